@@ -1,0 +1,1 @@
+"""One module a verb, and the statistics that the verbs share."""

@@ -1,0 +1,136 @@
+"""Metrics as records, and how the names and expressions that users give are resolved to them."""
+
+import math
+import re
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from typing import Literal, TypeVar
+
+import polars as pl
+
+from cutline.errors import ArgumentError, first_line, listing, suggestion
+from cutline.expressions import (
+    Column,
+    Columns,
+    alias_of,
+    as_list,
+    is_row_by_row,
+    null_on_zero_division,
+    parse_sql,
+    split_commas,
+)
+
+CELLS = ("tp", "fp", "fn", "tn")
+PROBABILITIES = "_probabilities"  # A hidden column: whether all of the model's scores lie in [0, 1].
+
+Frame = TypeVar("Frame", pl.DataFrame, pl.LazyFrame)
+
+
+@dataclass(frozen=True, eq=False)
+class Metric:
+    """A named expression, with the facts that intervals, verdicts and charts need."""
+
+    name: str
+    expr: pl.Expr
+    best: Literal["high", "low"] | None = None
+    range: tuple[float, float] = (-math.inf, math.inf)
+    description: str = ""
+    aliases: tuple[str, ...] = ()
+    proportion: bool = False
+    uses: tuple["Metric", ...] = ()  # The metrics that a user's expression names.
+    canonical: str | None = None  # The catalog's name for it; None for a user's expression.
+
+    def reads(self) -> set[str]:
+        """The columns that it is computed from."""
+        own = set(self.expr.meta.root_names()) - {used.name for used in self.uses}
+        return own.union(*(used.reads() for used in self.uses))
+
+
+@dataclass(frozen=True)
+class Catalog:
+    """The metrics that can be computed from one kind of frame."""
+
+    columns: tuple[str, ...]  # What users' expressions may name, besides metrics.
+    defaults: tuple[str, ...]
+    entries: dict[str, Metric] = field(default_factory=dict)
+    families: list[Callable[[str], Metric | None]] = field(default_factory=list)  # Such as f2 and f0.5.
+    hints: dict[str, str] = field(default_factory=dict)  # For names that need an option first.
+
+    def __iter__(self) -> Iterator[Metric]:
+        return iter(self.entries.values())
+
+    def find(self, name: str) -> Metric | None:
+        """The metric with this name or alias, named as it was asked for."""
+        wanted = name.strip().lower()
+        named = (metric for metric in self if wanted in (metric.name, *metric.aliases))
+        found = next(named, None) or next(filter(None, (family(wanted) for family in self.families)), None)
+        return found and replace(found, name=name.strip())
+
+    def resolve(self, asked: Columns | None, option: str = "--metrics") -> list[Metric]:
+        """Names, aliases, `all` and expressions, each once and in the order given."""
+        found: dict[str, Metric] = {}
+        for item in as_list(self.defaults if asked is None else asked):
+            for piece in split_commas(item) if isinstance(item, str) else [item]:
+                is_all = isinstance(piece, str) and piece.lower() == "all"
+                for metric in self if is_all else [self.one(piece, option)]:
+                    first = found.setdefault(metric.name, metric)
+                    if not first.expr.meta.eq(metric.expr):
+                        raise ArgumentError(f'Two metrics are named "{metric.name}". Rename one with AS.')
+        return list(found.values())
+
+    def one(self, asked: Column, option: str) -> Metric:
+        """A metric's name, or an expression over the frame's columns and other metrics."""
+        if isinstance(asked, str) and (known := self.find(asked)):
+            return known
+        if isinstance(asked, str) and asked.strip() in self.columns:
+            return Metric(asked.strip(), pl.col(asked.strip()))
+        if isinstance(asked, pl.Expr):
+            for metric in self:
+                if asked.meta.undo_aliases().meta.eq(metric.expr.meta.undo_aliases()):
+                    return replace(metric, name=asked.meta.output_name())
+        return self._expression(asked, option)
+
+    def _expression(self, asked: Column, option: str) -> Metric:
+        if isinstance(asked, str):
+            expr = parse_sql(re.sub(r'(?<![\w"])([fF]\d+\.\d+\w*)', r'"\1"', asked), option)
+        else:
+            expr = asked
+        roots = dict.fromkeys(expr.meta.root_names())
+        name = alias_of(expr) or (asked.strip() if isinstance(asked, str) else "value")
+        uses = tuple(self._needed(root, option) for root in roots if root not in self.columns)
+        if name in (*self.columns, *roots):
+            raise ArgumentError(f'{option} gives the name "{name}" to something else. Choose another name.')
+        metric = Metric(name, null_on_zero_division(expr), uses=uses)
+        inputs = {read: pl.Boolean if read == PROBABILITIES else pl.Float64 for read in metric.reads()}
+        try:
+            if not roots or not is_row_by_row(expr, dict.fromkeys(roots, pl.Float64)):
+                raise ArgumentError(f'{option} "{name}" must be computed from the metrics of one row.')
+            dtype = with_metrics(pl.DataFrame(schema=inputs), [metric]).schema[name]
+        except pl.exceptions.PolarsError as error:
+            raise ArgumentError(f'{option} "{name}" cannot be computed: {first_line(error)}.') from None
+        return replace(metric, expr=metric.expr.fill_nan(None)) if dtype.is_float() else metric
+
+    def _needed(self, name: str, option: str) -> Metric:
+        if known := self.find(name):
+            return known
+        if name.lower() in self.hints:
+            raise ArgumentError(self.hints[name.lower()])
+        names = [alias for metric in self for alias in (metric.name, *metric.aliases)]
+        raise ArgumentError(
+            f'{option} names "{name}", which is not a metric here.{suggestion(name, names)} '
+            f"There are: {listing([*self.columns, *self.entries], most=80)}."
+        )
+
+
+def with_metrics(frame: Frame, metrics: Iterable[Metric]) -> Frame:
+    """The frame with a column for each metric, and for the metrics that those name."""
+    metrics = list(metrics)
+    used = {used.name: used for metric in metrics for used in metric.uses}
+    if used:
+        frame = with_metrics(frame, used.values())
+    return frame.with_columns(metric.expr.alias(metric.name) for metric in metrics)
+
+
+def ratio(numerator: pl.Expr, denominator: pl.Expr) -> pl.Expr:
+    """A quotient that is null, never 0 or NaN, where the denominator is 0."""
+    return pl.when(denominator != 0).then(numerator / denominator)

@@ -1,0 +1,69 @@
+"""`cutline matrix`."""
+
+from collections.abc import Iterable, Iterator
+
+import polars as pl
+
+import cutline as cl
+from cutline.catalog import CELLS
+from cutline.cli.options import INTERVAL, METRICS, SEGMENTS, THRESHOLD, TOTALS
+from cutline.cli.output import Output
+from cutline.cli.session import Session, keys_before, verb
+from cutline.counting.observer import Reading
+from cutline.wording import decimals_for, exact, group_text, number
+
+MOST_DRAWN = 30
+COIN_TOSS_ACCURACY = 0.5  # Whatever the prevalence.
+
+
+@verb(THRESHOLD, METRICS, INTERVAL, *SEGMENTS, TOTALS)
+def matrix(session: Session) -> None:
+    """The confusion matrix at one threshold, beside the baselines."""
+    table = session.collect(cl.matrix)
+    output, notes = session.output, session.cut_notes()
+    if output.format == "table" and table.height <= MOST_DRAWN:
+        drawn = drawings(table, output, session.reading, session.binding.rule)
+        output.write_blocks([*drawn, *map(output.sentence, notes)])
+    else:
+        output.write(table, keys_before(table, "threshold"), after=notes)
+
+
+def drawings(table: pl.DataFrame, output: Output, reading: Reading, rule: str) -> Iterator[Iterable[str]]:
+    """For each row: a title, the matrix, the metrics and the baselines."""
+    keys, after = keys_before(table, "threshold"), table.columns[table.columns.index("tn") + 1 :]
+    names = [
+        name for name in after if not (name.endswith(("_low", "_high")) and name.rpartition("_")[0] in after)
+    ]
+    baselines = table.select(accuracy=cl.metrics.accuracy(), majority=cl.metrics.majority_accuracy())
+    for row, (accuracy, majority) in zip(table.iter_rows(named=True), baselines.iter_rows(), strict=True):
+        sign = ">" if rule == "gt" else ">="
+        cut = "" if row["threshold"] is None else f"flagging score {sign} {exact(row['threshold'])}"
+        if title := ": ".join(filter(None, [group_text(row, keys), cut])):
+            yield output.sentence(title[0].upper() + title[1:] if not keys else title)
+        decimals = decimals_for(row[cell] for cell in CELLS)
+        tp, fp, fn, tn = (number(row[cell], decimals) for cell in CELLS)
+        size = max(map(len, (tp, fp, fn, tn)))
+        cells = {
+            "": [f"actual {reading.positive}", f"actual {reading.negative}"],
+            f"predicted {reading.positive}": [f"{tp:>{size}} caught", f"{fp:>{size}} false alarms"],
+            f"predicted {reading.negative}": [f"{fn:>{size}} missed", f"{tn:>{size}} cleared"],
+        }
+        yield output.table(pl.DataFrame(cells))
+        figures = {"metric": names, "value": [number(row[name]) for name in names]}
+        if any(f"{name}_low" in row for name in names):
+            figures |= {end: [number(row.get(f"{name}_{end}")) for name in names] for end in ("low", "high")}
+        if names:
+            yield output.table(pl.DataFrame(figures))
+        if accuracy is not None:
+            larger = reading.positive if row["tp"] + row["fn"] > row["fp"] + row["tn"] else reading.negative
+            beats = (
+                "both"
+                if accuracy > majority
+                else "only the coin"
+                if accuracy > COIN_TOSS_ACCURACY
+                else "neither"
+            )
+            yield output.sentence(
+                f'Accuracy to beat: a coin toss {number(COIN_TOSS_ACCURACY)}, always answering "{larger}" '
+                f"{number(majority)}. At {number(accuracy)}, the model beats {beats}."
+            )

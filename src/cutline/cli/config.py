@@ -1,0 +1,65 @@
+"""Options from a TOML file. They become defaults, so flags win."""
+
+import tomllib
+from pathlib import Path
+from typing import Any
+
+import click
+
+from cutline.errors import ArgumentError, suggestion
+
+_FILE_ENDINGS = (".csv", ".json", ".parquet", ".sql")
+
+
+def apply_config(context: click.Context, _: click.Parameter, path: Path | None) -> Path | None:
+    """Top-level keys serve every command that has such an option; a table named for a command, only that."""
+    if path is None:
+        return None
+    try:
+        settings = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise ArgumentError(f"Cannot read {path}: {error}.") from None
+    root = context.find_root().command
+    commands = root.commands if isinstance(root, click.Group) else {}
+    options = {name: {p.name: p for p in command.params if p.name} for name, command in commands.items()}
+    sections = {name: settings.pop(name) for name in commands if isinstance(settings.get(name), dict)}
+    shared = _checked(settings, {name for known in options.values() for name in known}, str(path))
+    own = {
+        name: _checked(found, set(options[name]), f"[{name}] in {path}") for name, found in sections.items()
+    }
+    verb = context.command.name or ""
+    context.default_map = {
+        name: _as_flag(value, options[verb][name], path.parent)
+        for name, value in (shared | own.get(verb, {})).items()
+        if name in options[verb]
+    }
+    return path
+
+
+def _checked(settings: dict[str, Any], known: set[str], where: str) -> dict[str, Any]:
+    named = {key.replace("-", "_"): value for key, value in settings.items()}
+    for key in named.keys() - (known - {"config"}):
+        raise ArgumentError(f'{where} has "{key}", which is not an option.{suggestion(key, known)}')
+    return named
+
+
+def _as_flag(value: Any, option: click.Parameter, folder: Path) -> Any:
+    """A setting as it would be typed. Paths start from the file's own folder."""
+    if isinstance(value, dict):
+        value = [f"{key}={_text(item)}" for key, item in value.items()]
+    texts = [_text(item) for item in (value if isinstance(value, list) else [value])]
+    always = option.name in ("source", "labels") or isinstance(option.type, click.Path)
+    maybe = option.name in ("threshold", "query")
+    texts = [
+        str(folder / Path(text).expanduser())
+        if (always and text != "-" and "://" not in text) or (maybe and text.lower().endswith(_FILE_ENDINGS))
+        else text
+        for text in texts
+    ]
+    return texts if option.multiple or option.nargs == -1 else ",".join(texts)
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, list):
+        return ",".join(map(_text, value))
+    return str(value).lower() if isinstance(value, bool) else str(value)

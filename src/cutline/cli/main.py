@@ -1,0 +1,67 @@
+"""The `cutline` command, and its exit codes."""
+
+import os
+import sys
+import traceback
+from collections.abc import Sequence
+from importlib import import_module
+
+import click
+
+from cutline.cli.terminal import say
+from cutline.errors import CutlineError
+
+COMMANDS = (
+    "matrix",
+    "sweep",
+)
+BAD_INPUT, INTERNAL_FAULT, INTERRUPTED, PIPE_CLOSED = 2, 70, 130, 141
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(package_name="cutline")
+def cutline() -> None:
+    """Evaluate binary classifiers over large prediction tables.
+
+    SOURCE is a file, folder or glob. Wherever a column is asked for, a SQL expression serves too.
+
+    Exit codes: 0 done; 1 a check failed, or no threshold meets the requirements; 2 bad arguments or data.
+    """
+
+
+for _name in COMMANDS:
+    cutline.add_command(getattr(import_module(f"cutline.cli.commands.{_name}"), _name))
+
+
+def run(arguments: Sequence[str]) -> int:
+    """Run a command and give its exit code. Only a failed check gives 1, so that CI can rely on it."""
+    try:
+        with cutline.make_context("cutline", list(arguments)) as context:
+            return cutline.invoke(context) or 0
+    except click.exceptions.Exit as done:
+        return done.exit_code
+    except click.ClickException as error:
+        error.show()
+        return BAD_INPUT
+    except CutlineError as error:
+        say("error", str(error))
+        return BAD_INPUT
+    except MemoryError:
+        say("error", "Out of memory. Ask for fewer groups or thresholds, or keep fewer rows with --where.")
+        return BAD_INPUT
+    except KeyboardInterrupt:
+        return INTERRUPTED
+    except BrokenPipeError:
+        return PIPE_CLOSED
+
+
+def main() -> None:
+    """The console script."""
+    try:
+        code = run(sys.argv[1:])
+    except Exception:
+        traceback.print_exc()
+        code = INTERNAL_FAULT
+    if code in (INTERRUPTED, PIPE_CLOSED):
+        os._exit(code)  # A normal exit would wait for the reading threads, or flush into the closed pipe.
+    sys.exit(code)

@@ -1,0 +1,102 @@
+"""Where a result goes, and in which format."""
+
+import shutil
+import sys
+import textwrap
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import BinaryIO
+
+import polars as pl
+
+from cutline.cli.formats import write_csv, write_json
+from cutline.cli.text import markdown_lines, markdown_text, printable, table_lines
+from cutline.errors import ArgumentError, listing
+from cutline.saving import replacing
+
+EXTENSIONS = {".csv": "csv", ".json": "json", ".parquet": "parquet", ".md": "markdown", ".txt": "table"}
+
+
+@dataclass(frozen=True)
+class Output:
+    """Standard output, or a file whose extension gives the format."""
+
+    format: str
+    path: Path | None
+
+    @classmethod
+    def of(cls, format: str | None, path: Path | None) -> "Output":
+        if path is None:
+            return cls(format or "table", None)
+        if (found := EXTENSIONS.get(path.suffix.lower(), format)) is None:
+            raise ArgumentError(
+                f"Cannot tell the format of {path}. End its name in one of: {listing(EXTENSIONS)}."
+            )
+        return cls(found, path)
+
+    @property
+    def for_people(self) -> bool:
+        return self.format in ("table", "markdown")
+
+    @property
+    def width(self) -> int:
+        return shutil.get_terminal_size().columns if self.path is None else 120
+
+    def write(
+        self,
+        table: pl.DataFrame,
+        keys: Sequence[str] = (),
+        *,
+        before: Iterable[str] = (),
+        after: Iterable[str] = (),
+    ) -> None:
+        """The table. The sentences before and after it appear only in the formats for people."""
+        if self.for_people:
+            self.write_blocks(
+                [*map(self.sentence, before), self.table(table, keys), *map(self.sentence, after)]
+            )
+            return
+        with self._opened() as file:
+            if self.format == "parquet":
+                table.write_parquet(file)
+            else:
+                (write_csv if self.format == "csv" else write_json)(table, file)
+
+    def table(self, table: pl.DataFrame, keys: Sequence[str] = ()) -> Iterable[str]:
+        """A table's lines, for `write_blocks`."""
+        if self.format == "markdown":
+            return markdown_lines(table, keys)
+        return table_lines(table, keys, self.width)
+
+    def sentence(self, text: str) -> Iterable[str]:
+        """A paragraph's lines, for `write_blocks`."""
+        if self.format == "markdown":
+            return [markdown_text(text)]
+        return textwrap.wrap(printable(text), min(self.width, 100), break_on_hyphens=False)
+
+    def write_blocks(self, blocks: Iterable[Iterable[str]]) -> None:
+        """Blocks of lines, with an empty line between them."""
+        encoding = "utf-8" if self.path else sys.stdout.encoding
+        with self._opened() as file:
+            for order, lines in enumerate(blocks):
+                file.write(b"\n" if order else b"")
+                file.writelines(f"{line}\n".encode(encoding, "replace") for line in lines)
+
+    @contextmanager
+    def _opened(self) -> Iterator[BinaryIO]:
+        if self.path is None:
+            yield sys.stdout.buffer
+            sys.stdout.buffer.flush()
+        else:
+            with replacing(self.path) as file:
+                yield file
+
+
+def check_destination(path: Path, inputs: Iterable[str | Path]) -> None:
+    """Refuse, before any work, a file that cannot be written or that is one of the inputs."""
+    if not path.expanduser().resolve().parent.is_dir():
+        raise ArgumentError(f"Cannot write {path}: its folder does not exist.")
+    if path.exists() and any(Path(name).is_file() and path.samefile(name) for name in inputs):
+        raise ArgumentError(f"{path} is an input of this command. Give -o another file.")

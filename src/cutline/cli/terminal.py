@@ -1,0 +1,45 @@
+"""Progress and warnings, on standard error."""
+
+import sys
+import time
+from dataclasses import dataclass, field
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+
+from cutline.cli.text import printable
+from cutline.counting.observer import Observer
+
+_QUIET_SECONDS = 0.5
+
+
+def say(kind: str, message: str) -> None:
+    """An error, warning or note."""
+    print(f"{kind}: {printable(message)}", file=sys.stderr)
+
+
+@dataclass
+class Terminal(Observer):
+    """Shows a bar once the work has lasted a while, and only on a terminal."""
+
+    started: float = field(default_factory=time.monotonic)
+    bar: Progress | None = None
+
+    def progress(self, done: int, total: int | None) -> None:
+        if self.bar is None:
+            if not sys.stderr.isatty() or time.monotonic() - self.started < _QUIET_SECONDS:
+                return
+            columns = TextColumn("{task.completed:,} rows"), BarColumn(), TimeElapsedColumn()
+            self.bar = Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False)
+            self.bar.add_task("")
+            self.bar.start()
+        self.bar.update(self.bar.task_ids[0], completed=done, total=total)
+
+    def show(self, message: str) -> None:
+        say("warning", message)
+
+    def clear(self) -> None:
+        """Take the bar away, before anything is printed."""
+        if self.bar is not None:
+            self.bar.stop()
+            self.bar = None

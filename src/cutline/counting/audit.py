@@ -1,0 +1,90 @@
+"""What a pass finds wrong with its rows. It is tallied along the way, and judged at the end."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from cutline.counting.job import Job
+from cutline.counting.observer import Reading
+from cutline.errors import DataError, listing, plural
+
+
+class Fault(NamedTuple):
+    """One kind of bad value in one column."""
+
+    kind: Literal["missing", "negative", "infinite", "huge"]
+    role: str  # Such as `score`.
+    column: str
+
+    def describe(self, rows: int) -> str:
+        what = {
+            "missing": f"no {self.role}",
+            "negative": f"a negative {self.role}",
+            "infinite": f"an infinite {self.role}",
+            "huge": f"a {self.role} beyond 2^53",
+        }[self.kind]
+        where = "" if self.column == self.role else f' (column "{self.column}")'
+        return f"{plural(rows, 'row')} {'has' if rows == 1 else 'have'} {what}{where}"
+
+
+_REMEDIES = {
+    "missing": "Leave such rows out with --missing drop.",
+    "negative": "Weights must be finite and not negative. Mend them, or leave those rows out with --where.",
+    "infinite": "Mend them, or leave those rows out with --where.",
+    "huge": "Float64 cannot tell such integers apart. Subtract a constant in the expression.",
+}
+
+
+@dataclass
+class Audit:
+    """Adds up over chunks, files and machines."""
+
+    rows: int = 0  # Those that are counted, once for each model of a wide table.
+    weightless: int = 0
+    faults: Counter[Fault] = field(default_factory=Counter)
+    places: dict[Fault, dict[str, None]] = field(default_factory=dict)  # The parts in which each was seen.
+    classes: dict[str, str] = field(default_factory=dict)  # Canonical value to the user's spelling.
+
+    def note(self, fault: Fault, rows: int, place: str) -> None:
+        if rows:
+            self.faults[fault] += rows
+            self.places.setdefault(fault, {})[place] = None
+
+    def add(self, other: "Audit") -> None:
+        self.rows += other.rows
+        self.weightless += other.weightless
+        self.faults.update(other.faults)
+        for fault, places in other.places.items():
+            self.places.setdefault(fault, {}).update(places)
+        self.classes = other.classes | self.classes
+
+    def check_classes(self, job: Job) -> None:
+        binding = job.binding
+        subject = f'The label column "{binding.label.name}" of {binding.table.name}'
+        if binding.hard:
+            subject += f", with the predictions in {listing(role.name for role in binding.scores)},"
+        binding.classes.check(self.classes, subject)
+
+    def judge(self, job: Job) -> Reading:
+        """Refuse the rows, or say what was read and warn of what was left out."""
+        binding = job.binding
+        dropped = {f: n for f, n in self.faults.items() if f.kind == "missing" and binding.missing == "drop"}
+        if refused := [fault for fault in self.faults if fault not in dropped]:
+            places = listing(dict.fromkeys(place for fault in refused for place in self.places[fault]), 3)
+            found = "; ".join(fault.describe(self.faults[fault]) for fault in refused)
+            remedies = " ".join(dict.fromkeys(_REMEDIES[fault.kind] for fault in refused))
+            raise DataError(f"In {places}, {found}. {remedies}")
+        self.check_classes(job)
+        reasons = "; ".join(fault.describe(rows) for fault, rows in dropped.items())
+        if not self.rows:
+            cause = f": {reasons}" if reasons else ": every weight is 0" if self.weightless else ""
+            passing = " that meet --where" if binding.where and not cause else ""
+            raise DataError(f"{binding.table.name} has no rows{passing} to evaluate{cause}.")
+        if reasons:
+            job.observer.warn(f"Left out under --missing drop: {reasons}.")
+        positive, negative = binding.classes.names(self.classes)
+        if binding.classes.named is not None and binding.classes.positive not in self.classes:
+            job.observer.warn(f'No row has the positive label "{positive}". All are "{negative}".')
+        left_out = {f'no {fault.role} in "{fault.column}"': rows for fault, rows in dropped.items()}
+        left_out |= {"weight 0": self.weightless} if self.weightless else {}
+        return Reading(self.rows, left_out, positive, negative)

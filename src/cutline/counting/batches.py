@@ -1,0 +1,87 @@
+"""A batch: some checked rows as arrays, and the quantities that can be summed over them."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Protocol, TypeVar
+
+import numpy as np
+import polars as pl
+
+from cutline.counting.grids import Array
+from cutline.counting.groups import Groups
+from cutline.errors import DataError
+
+Result = TypeVar("Result")
+
+# What a row costs if it is flagged, and if it is not, where costs are columns.
+COSTS = ("cost_flagged", "cost_passed")
+_EPSILON = float(np.finfo(np.float64).eps)
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Rows whose scores share one floating-point type. None has a missing value or a weight of 0."""
+
+    group: Array
+    positive: Array
+    score: Array
+    weight: Array | None
+    extras: Mapping[str, Array] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return len(self.score)
+
+    def __getitem__(self, rows: slice | Array) -> "Batch":
+        weight = None if self.weight is None else self.weight[rows]
+        extras = {name: values[rows] for name, values in self.extras.items()}
+        return replace(
+            self, group=self.group[rows], positive=self.positive[rows], score=self.score[rows],
+            weight=weight, extras=extras,
+        )  # fmt: skip
+
+    def summand(self, name: str) -> Array | None:
+        """What each row adds to the sum of this name. None stands for 1, whose sums are integers."""
+        if name == "rows":
+            return None
+        if name == "weight":
+            return self.weight
+        if name == "weight_squared":
+            return None if self.weight is None else np.square(self.weight)
+        values = self.extras[name] if name in COSTS else _PER_ROW[name](self._probability(), self.positive)
+        return values if self.weight is None else values * self.weight
+
+    def _probability(self) -> Array:
+        # Other scores give null measures, so clipping them only keeps the arithmetic finite.
+        probability = self.score.astype(np.float64)
+        return np.clip(probability, 0, 1, out=probability)
+
+
+def _log_error(probability: Array, positive: Array) -> Array:
+    given_to_truth = np.where(positive, probability, 1 - probability)
+    return np.negative(np.log(np.clip(given_to_truth, _EPSILON, 1 - _EPSILON)))
+
+
+_PER_ROW: dict[str, Callable[[Array, Array], Array]] = {
+    "score": lambda probability, _: probability,
+    "squared_error": lambda probability, positive: np.square(probability - positive),
+    "log_error": _log_error,
+}
+
+
+class Feed(Protocol):
+    """Where batches come from: one pass over the table, or rows that are held in memory."""
+
+    def map(self, work: Callable[[Batch], Result]) -> Iterator[Result]:
+        """Do the work on every batch, in threads. Results come in the order of the rows."""
+
+    def size(self) -> int:
+        """How many groups are known so far."""
+
+    def keys(self) -> pl.DataFrame:
+        """The keys of the groups so far, in the order of their numbers."""
+
+    def groups(self) -> Groups:
+        """All groups in the order of their numbers, once `map` has finished."""
+
+    def too_many(self, what: str, remedy: str = "") -> DataError:
+        """The error for a result that would be too large."""

@@ -1,0 +1,109 @@
+"""Counts: sums by group, bin and class. They add up across files, days, segments and machines."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from cutline.counting.batches import Batch, Feed
+from cutline.counting.bins import Bins
+from cutline.counting.grids import Array
+from cutline.counting.groups import Groups
+from cutline.counting.job import Job
+from cutline.counting.scan import Extra, Scan
+
+MAX_RESULT_ROWS = 25_000_000
+BUCKETS = 256  # Units are hashed into this many, so that sums by cluster stay small and add up.
+_MAX_BUCKET_BINS = 100_000
+
+
+@dataclass(frozen=True)
+class Tally:
+    """What to count: the bins, the names of `Batch.summand`, and the hash that picks a row's bucket."""
+
+    bins: Bins
+    sums: tuple[str, ...] = ("weight",)
+    buckets: Extra | None = None
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        """Of one group's sums: buckets × bins × classes, the negative class first."""
+        return (BUCKETS if self.buckets else 1, self.bins.size + 1, 2)
+
+
+@dataclass(frozen=True)
+class Counts:
+    """Each sum as an array of groups × `Tally.shape`. The groups are sorted."""
+
+    groups: Groups
+    sums: Mapping[str, Array]
+
+    def rolled(self, names: Sequence[str]) -> "Counts":
+        """The counts by only these keys."""
+        groups, parents = self.groups.merged(names)
+        order = np.argsort(parents, kind="stable")
+        sums = {name: values[order] for name, values in self.sums.items()}
+        if len(groups) < len(self.groups):
+            starts = np.searchsorted(parents[order], np.arange(len(groups)))
+            sums = {name: np.add.reduceat(values, starts) for name, values in sums.items()}
+        return Counts(groups, sums)
+
+
+def count(job: Job, tally: Tally) -> Counts:
+    """Count a job's rows in one pass."""
+    return count_feed(Scan(job, [tally.buckets] if tally.buckets else []), tally)
+
+
+def bucket_of(hashes: Array) -> Array:
+    return (hashes % np.uint64(BUCKETS)).astype(np.intp)
+
+
+def count_feed(feed: Feed, tally: Tally) -> Counts:
+    """Count the batches of a feed."""
+    buckets, bins, classes = tally.shape
+    width = buckets * bins * classes
+
+    def reduce(batch: Batch) -> tuple[Array | None, list[Array | None]]:
+        _check_size(feed, tally)
+        cell = tally.bins.of(batch, feed)
+        slot = batch.group
+        if tally.buckets:
+            slot = slot * np.intp(buckets) + bucket_of(batch.extras[tally.buckets])
+        cell += slot * np.intp(bins)
+        cell += cell
+        cell += batch.positive
+        summands = [batch.summand(name) for name in tally.sums]
+        if feed.size() * width > 2 * len(batch):
+            return cell, summands  # Dense sums would be mostly zeros, so the rows are added one by one.
+        return None, [np.bincount(cell, values) for values in summands]
+
+    totals: list[Array] = []
+    for cell, parts in feed.map(reduce):
+        totals = totals or [np.zeros(0, np.int64 if part is None else part.dtype) for part in parts]
+        for number, part in enumerate(parts):
+            total = totals[number] = _grown(totals[number], feed.size() * width)
+            if cell is not None:
+                np.add.at(total, cell, 1 if part is None else part)
+            elif part is not None:
+                total[: len(part)] += part
+    groups = feed.groups()
+    size = len(groups) * width
+    totals = totals or [np.zeros(0, np.int64) for _ in tally.sums]
+    sums = [_grown(total, size)[:size].reshape(len(groups), *tally.shape) for total in totals]
+    return Counts(groups, dict(zip(tally.sums, sums, strict=True))).rolled(groups.names)
+
+
+def _grown(total: Array, size: int) -> Array:
+    if len(total) >= size:
+        return total
+    larger = np.zeros(size + size // 2, total.dtype)
+    larger[: len(total)] = total
+    return larger
+
+
+def _check_size(feed: Feed, tally: Tally) -> None:
+    each, remedy = f"{tally.bins.size:,} for each group", "Ask for fewer --thresholds. "
+    if feed.size() * tally.bins.size > MAX_RESULT_ROWS:
+        raise feed.too_many(f"more than the limit of {MAX_RESULT_ROWS:,} rows, at {each}", remedy)
+    if tally.buckets and feed.size() * (tally.bins.size + 1) > _MAX_BUCKET_BINS:
+        raise feed.too_many(f"more than {_MAX_BUCKET_BINS:,} bins to resample, at {each}", remedy)

@@ -1,0 +1,123 @@
+"""Groups: the combinations of model and segment that occur, numbered, and what is known of each."""
+
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from cutline.catalog import PROBABILITIES, ratio
+from cutline.counting.codes import Codebook, Coded
+from cutline.counting.grids import Array
+from cutline.counting.job import UNLABELLED
+from cutline.counting.segments import Key
+from cutline.errors import DataError
+from cutline.expressions import column
+
+MAX_GROUPS = 1_000_000
+
+# Row counts kept for each group. They add up when groups are merged.
+SEEN, NO_LABEL, IMPROBABLE = FACTS = ("_seen", "_no_label", "_improbable")
+
+
+@dataclass(frozen=True)
+class Groups:
+    """One row for each group: its keys, and the `FACTS`."""
+
+    frame: pl.DataFrame
+    modelled: bool  # Whether the first key is the model.
+
+    def __len__(self) -> int:
+        return self.frame.height
+
+    @property
+    def names(self) -> list[str]:
+        return [name for name in self.frame.columns if name not in FACTS]
+
+    def described(self) -> pl.DataFrame:
+        """The keys, the share of rows with no label, and whether the model's scores are probabilities."""
+        # Judged by model: a small segment of logits can fall within [0, 1] by chance.
+        improbable = pl.col(IMPROBABLE).sum().over("model") if self.modelled else pl.col(IMPROBABLE).sum()
+        return self.frame.with_columns(
+            ratio(pl.col(NO_LABEL), pl.col(SEEN)).alias(UNLABELLED), (improbable == 0).alias(PROBABILITIES)
+        ).drop(FACTS)
+
+    def merged(self, names: Sequence[str]) -> tuple["Groups", Array]:
+        """The sorted groups of only these keys, and the one into which each present group falls."""
+        frame = self.frame.with_row_index("_index")
+        if names:
+            frame = frame.sort([way for name in names for way in key_order(frame[name])], nulls_last=True)
+        number = pl.struct(map(column, names)).rle_id() if names else pl.lit(0)
+        frame = frame.with_columns(_parent=number)
+        parents = np.empty(len(self), np.int32)
+        parents[frame["_index"].to_numpy()] = frame["_parent"].to_numpy()
+        firsts = [column(name).first() for name in names]
+        merged = frame.group_by("_parent", maintain_order=True).agg(*firsts, pl.col(FACTS).sum())
+        return Groups(merged.drop("_parent"), self.modelled and "model" in names), parents
+
+
+def key_order(key: pl.Series) -> list[pl.Expr]:
+    """Text that is all numbers, as a CSV file's keys are, sorts as numbers."""
+    numeric = key.dtype == pl.String and key.cast(pl.Float64, strict=False).null_count() == key.null_count()
+    return [column(key.name).cast(pl.Float64), column(key.name)] if numeric else [column(key.name)]
+
+
+class GroupIndex:
+    """Gives each combination of keys a number, as chunks arrive from several threads."""
+
+    def __init__(self, keys: Sequence[Key]) -> None:
+        self._keys = keys
+        self._values = [Codebook(key.dtype) for key in keys]
+        # The first book numbers the first key, the second book pairs of that and the second key, and so on.
+        self._chains = [Codebook(pl.Int64()) for _ in keys]
+        self._lock = threading.Lock()
+
+    def __len__(self) -> int:
+        return len(self._chains[-1].values) if self._keys else 1
+
+    def assign(self, columns: Sequence[Coded], rows: int) -> Array:
+        """The group of each row."""
+        if not columns:
+            return np.zeros(rows, np.intp)
+        local, size = columns[0].codes.astype(np.intp), len(columns[0].values)
+        for codes, values in columns[1:]:
+            local *= len(values)
+            np.add(local, codes, out=local, casting="unsafe")
+            size *= len(values)
+            if size > 8 * rows:
+                distinct, local = np.unique(local, return_inverse=True)
+                size = len(distinct)
+        # One row stands for each combination in the chunk, so that only those are looked up.
+        table = np.full(size, -1, np.intp)
+        table[local] = np.arange(rows)
+        present = np.flatnonzero(table >= 0)
+        examples, group = table[present], np.zeros(len(present), np.int64)
+        with self._lock:
+            for (codes, values), book, chain in zip(columns, self._values, self._chains, strict=True):
+                pair = group << 32 | book.codes(values)[codes[examples]]
+                group = chain.codes(pl.Series(pair)).astype(np.int64)
+        if len(self) > MAX_GROUPS:
+            raise self.too_many(f"more than the limit of {MAX_GROUPS:,} groups")
+        table[present] = group
+        return table.take(local)
+
+    def keys(self) -> pl.DataFrame:
+        """The keys of the groups so far, in the order of their numbers."""
+        with self._lock:
+            group, found = np.arange(len(self)), []
+            for key, book, chain in reversed(list(zip(self._keys, self._values, self._chains, strict=True))):
+                pair = chain.values.to_numpy()[group]
+                group = pair >> 32
+                found.append(book.values.gather(pair & 0xFFFFFFFF).cast(key.dtype).alias(key.name))
+        return pl.DataFrame(found[::-1])
+
+    def too_many(self, what: str, remedy: str = "") -> DataError:
+        """The error for a result that would be too large, naming the key with the most values."""
+        if not self._keys:
+            return DataError(f"The result would have {what}. {remedy}")
+        size, name = max((len(b.values), key.name) for key, b in zip(self._keys, self._values, strict=True))
+        return DataError(
+            f'The result would have {what}: "{name}" has at least {size:,} values. {remedy}'
+            "Group by a coarser column, cut a number with --bands, or keep fewer rows with --where."
+        )

@@ -1,0 +1,146 @@
+"""A job: predictions, the keys that group them, and who is listening. Every verb starts with one."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, TypeAlias, TypedDict
+
+import polars as pl
+
+from cutline.counting.observer import Observer, current_observer
+from cutline.counting.segments import Bands, Key, band_keys, bind_columns, period_key, plain_key
+from cutline.errors import ArgumentError, suggestion
+from cutline.expressions import Column, Columns, column
+from cutline.inputs.predictions import OPTIONS, Binding, Missing, Predictions, Rule, binding_of
+from cutline.inputs.sources import Source
+
+TOTAL_OVER = "total_over"
+UNLABELLED = "unlabelled"
+
+Input: TypeAlias = Predictions | Source
+Schema: TypeAlias = Mapping[str, pl.DataType | type[pl.DataType]]
+
+
+class Options(TypedDict, total=False):
+    """What every verb takes: the segments, and any option of `Predictions`."""
+
+    by: Columns | None
+    time: Column | None
+    every: str | None
+    bands: Bands | None
+    totals: bool
+    label: Column
+    positive: object
+    score: Columns | None
+    predicted: Columns | None
+    model: Column | None
+    weight: Column | None
+    id: Column | None
+    unit: Column | None
+    where: Column | None
+    rule: Rule
+    missing: Missing
+    cost_fp: float | Column | None
+    cost_fn: float | Column | None
+    cost_tp: float | Column | None
+    cost_tn: float | Column | None
+
+
+@dataclass(frozen=True)
+class Job:
+    """What is to be read and how it is grouped, whatever is then computed."""
+
+    binding: Binding
+    model: Key | None
+    segments: tuple[Key, ...]
+    totals: bool
+    observer: Observer
+
+    @property
+    def keys(self) -> tuple[Key, ...]:
+        return (self.model, *self.segments) if self.model else self.segments
+
+    @property
+    def names(self) -> list[str]:
+        return [key.name for key in self.keys]
+
+    @property
+    def weighted(self) -> bool:
+        return self.binding.weight is not None
+
+    @property
+    def count_type(self) -> pl.DataType:
+        return pl.Float64() if self.weighted else pl.Int64()
+
+    @cached_property
+    def settled_keys(self) -> tuple[Key, ...]:
+        """The keys, ready to read. Bands at quantiles take a look at their column first."""
+        return tuple(key.settled(self.binding) for key in self.keys)
+
+    def pooled(self) -> "Job":
+        """The same rows, grouped by model alone."""
+        return replace(self, segments=(), totals=False)
+
+    def needs_scores(self, what: str) -> None:
+        """Refuse hard predictions."""
+        if self.binding.hard:
+            raise ArgumentError(f"{what} needs scores, and --predicted gives only classes. Use --score.")
+
+    def schema(self, columns: Schema) -> pl.Schema:
+        """A result's columns: the keys, then these."""
+        lead: dict[str, Any] = {TOTAL_OVER: pl.String} if self.totals else {}
+        tail = {UNLABELLED: pl.Float64} if self.binding.missing == "drop" and self.segments else {}
+        for name in self.names:
+            if name in {**lead, **columns, **tail}:
+                raise ArgumentError(
+                    f'The key "{name}" is named like a result column. '
+                    f'Rename it, as in --by "{name} AS {name}_key".'
+                )
+        return pl.Schema({key.name: key.dtype for key in self.keys} | lead | dict(columns) | tail)
+
+    def defer(self, compute: Callable[[], pl.DataFrame], columns: Schema) -> pl.LazyFrame:
+        """A result that is computed when collected, out of reach of an optimizer that would skip checks."""
+        return deferred(compute, self.schema(columns))
+
+
+def deferred(compute: Callable[[], pl.DataFrame], schema: pl.Schema) -> pl.LazyFrame:
+    """The named columns of what `compute` returns, in their types."""
+    return pl.defer(lambda: compute().select(column(n).cast(t) for n, t in schema.items()), schema=schema)
+
+
+def make_job(source: Input, options: Options) -> Job:
+    """Check a verb's common options against the table's columns."""
+    known = Options.__annotations__
+    for name in options.keys() - known.keys():
+        raise ArgumentError(f'There is no option "{name}".{suggestion(name, known)}')
+    binding = binding_of(source, {name: value for name, value in options.items() if name in OPTIONS})
+    model = Key("model", pl.String(), None) if binding.wide else None
+    if binding.model is not None:
+        model = plain_key(binding.table, binding.model, "model")
+    job = Job(binding, model, (), options.get("totals", False), current_observer())
+    job = with_segments(job, _segments(binding, options))
+    if job.totals and not job.segments:
+        raise ArgumentError("--totals needs segments to add up. Give --by, --time or --bands.")
+    return job
+
+
+def _segments(binding: Binding, options: Options) -> list[Key]:
+    table, time, every = binding.table, options.get("time"), options.get("every")
+    if time is None and every is not None:
+        raise ArgumentError("--every needs --time, the column that holds the dates.")
+    cut = band_keys(table, options.get("bands") or {})
+    cut += [] if time is None else [period_key(table, time, every or "1d")]
+    # A column that is both in `by` and cut keeps its place in `by`.
+    by_name = {key.name: key for key in cut}
+    roles = bind_columns(table, options.get("by"), "--by")
+    return [by_name.get(role.name) or plain_key(table, role) for role in roles] + cut
+
+
+def with_segments(job: Job, keys: Sequence[Key]) -> Job:
+    """The job with more segment keys. One that it already has is not added twice."""
+    known = {key.name: key for key in job.keys}
+    for key in keys:
+        first = known.setdefault(key.name, key)
+        if first is not key and str(first.role and first.role.source) != str(key.role and key.role.source):
+            raise ArgumentError(f'Two keys are named "{key.name}". Rename one, as in --by "... AS other".')
+    return replace(job, segments=tuple(key for key in known.values() if key is not job.model))

@@ -1,0 +1,32 @@
+"""Threads for work that releases the interpreter's lock, as numpy and pyarrow do."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+import polars as pl
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+def in_threads(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+    """Results in the order of the items, so that sums repeat exactly, and only a few ahead of the reader."""
+    workers = pl.thread_pool_size()
+    pending: deque[Future[Result]] = deque()
+    with ThreadPoolExecutor(workers) as pool:
+        try:
+            for item in items:
+                pending.append(pool.submit(work, item))
+                if len(pending) > 2 * workers:
+                    yield pending.popleft().result()
+            while pending:
+                yield pending.popleft().result()
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+
+def for_slices(work: Callable[[slice], object], length: int, size: int) -> None:
+    """Work through an array in place, a slice at a time."""
+    deque(in_threads(work, (slice(at, min(at + size, length)) for at in range(0, length, size))), maxlen=0)

@@ -1,0 +1,131 @@
+"""One streaming pass over a job's rows, reading only the columns that it needs."""
+
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import replace
+from typing import Literal, TypeAlias
+
+import numpy as np
+import polars as pl
+
+from cutline.counting.audit import Audit
+from cutline.counting.batches import Batch, Result
+from cutline.counting.codes import scramble
+from cutline.counting.decoding import MANY_CLASSES, Decoder
+from cutline.counting.grids import Array
+from cutline.counting.groups import FACTS, GroupIndex, Groups
+from cutline.counting.job import UNLABELLED, Job
+from cutline.counting.parallel import in_threads
+from cutline.errors import DataError, listing, plural
+from cutline.inputs.parts import Chunk, Part, Request, Role
+
+# Hashes that a batch can carry: of the `id` and `unit` columns, and of the row's position in the table.
+Extra: TypeAlias = Literal["id", "unit", "row"]
+
+# Through text, so that an identifier is the same whichever integer type a file gives it.
+HASH = pl.when(pl.col("_").is_not_null()).then(pl.col("_").cast(pl.String).hash(seed=0))
+HIGH_UNLABELLED = 0.2
+
+
+class Scan:
+    """A feed that reads the table. Bad rows raise when `map` reaches its end, before any result is built."""
+
+    def __init__(self, job: Job, extras: Collection[Extra] = ()) -> None:
+        self.job = job
+        self.audit = Audit()
+        self._extras = extras
+        self._index = GroupIndex(job.keys)
+        self._facts = {name: np.zeros(0, np.int64) for name in FACTS}
+        bound: dict[str, Role | None] = {"id": job.binding.id, "unit": job.binding.unit}
+        self._identities = {name: role for name, role in bound.items() if role and name in extras}
+
+    def request(self) -> Request:
+        binding = self.job.binding
+        roles = {
+            "label": binding.label,
+            "weight": binding.weight,
+            **{f"score{k}": role for k, role in enumerate(binding.scores)},
+            **{f"key{k}": key.role for k, key in enumerate(self.job.settled_keys)},
+            **{name: replace(role, then=HASH) for name, role in self._identities.items()},
+            **binding.costs,
+        }
+        return Request({name: role for name, role in roles.items() if role is not None}, binding.where)
+
+    def expected_rows(self) -> int | None:
+        """How many rows the table will give, where that is known beforehand."""
+        sizes = [part.rows for part in self.job.binding.table.parts]
+        return None if None in sizes or self.job.binding.where else sum(filter(None, sizes))
+
+    def map(self, work: Callable[[Batch], Result]) -> Iterator[Result]:
+        yield from self.map_unjudged(work)
+        self.job.observer.reading = self.audit.judge(self.job)
+        warn_of_unlabelled(self.job, self.groups())
+
+    def map_unjudged(self, work: Callable[[Batch], Result]) -> Iterator[Result]:
+        """As `map`, but what is wrong with the rows is only gathered, in `audit`."""
+
+        def process(item: tuple[Part, int, Chunk]) -> tuple[Decoder, int, list[Result]]:
+            part, first, chunk = item
+            with part.reading():
+                columns = chunk.load()
+            end = first + chunk.rows
+            extras = {"row": scramble(np.arange(first, end))} if "row" in self._extras else {}
+            decoder = Decoder(self.job, self._index, part.name, columns, extras)
+            return decoder, end, [work(batch) for batch in decoder.batches(self._identities)]
+
+        total = self.expected_rows()
+        for decoder, done, results in in_threads(process, self._chunks()):
+            self.audit.add(decoder.audit)
+            if len(self.audit.classes) > MANY_CLASSES:
+                self.audit.check_classes(self.job)
+            for name, rows in decoder.facts:
+                self._facts[name] = added(self._facts[name], rows)
+            self.job.observer.progress(done, total)
+            yield from results
+
+    def _chunks(self) -> Iterator[tuple[Part, int, Chunk]]:
+        request, first = self.request(), 0
+        for part in self.job.binding.table.parts_for(request):
+            with part.reading():
+                for chunk in part.chunks(request):
+                    if chunk.rows:
+                        yield part, first, chunk
+                        first += chunk.rows
+
+    def size(self) -> int:
+        return len(self._index)
+
+    def keys(self) -> pl.DataFrame:
+        return self._index.keys()
+
+    def groups(self) -> Groups:
+        facts = {name: added(np.zeros(self.size(), np.int64), rows) for name, rows in self._facts.items()}
+        return Groups(pl.DataFrame({**self.keys().to_dict(), **facts}), self.job.model is not None)
+
+    def too_many(self, what: str, remedy: str = "") -> DataError:
+        return self._index.too_many(what, remedy)
+
+
+def added(first: Array, second: Array) -> Array:
+    """The sum of two arrays, the shorter taken to end in zeros. The longer is overwritten."""
+    shorter, longer = sorted((first, second), key=len)
+    longer[: len(shorter)] += shorter
+    return longer
+
+
+def warn_of_unlabelled(job: Job, groups: Groups) -> None:
+    """Labels rarely go missing at random: those of one class tend to arrive first."""
+    if job.binding.missing != "drop":
+        return
+    segments = groups.merged([key.name for key in job.segments])[0]
+    high = segments.described().filter(pl.col(UNLABELLED) >= HIGH_UNLABELLED)
+    high = high.sort(UNLABELLED, descending=True, maintain_order=True)
+    if high.is_empty():
+        return
+    shares = [
+        " ".join([*(f"{name}={row[name]}" for name in segments.names), f"({row[UNLABELLED]:.0%})"])
+        for row in high.head(5).iter_rows(named=True)
+    ]
+    where = f"in {plural(high.height, 'segment')}, most in {listing(shares)}" if job.segments else shares[0]
+    job.observer.warn(
+        f"Many rows are still unlabelled {where}. Metrics from the labelled rows alone can be far off."
+    )

@@ -1,0 +1,115 @@
+"""The keys that split rows into segments: columns, periods of time, and bands of a number."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import TypeAlias
+
+import polars as pl
+
+from cutline.counting.grids import Quantiles, as_printed, parse_grid
+from cutline.errors import ArgumentError
+from cutline.expressions import Column, Columns, as_list, split_commas
+from cutline.inputs.parts import Request, Role, Table
+from cutline.inputs.predictions import Binding, bind_role
+
+Bands: TypeAlias = Mapping[str, str | Sequence[float]] | str | Sequence[str]
+
+
+@dataclass(frozen=True, eq=False)
+class Key:
+    """One column of a result's groups."""
+
+    name: str
+    dtype: pl.DataType
+    role: Role | None  # None for the model of a wide table, which no column holds.
+    quantiles: int | None = None  # Bands whose edges are not known until the rows are read.
+
+    def settled(self, binding: Binding) -> "Key":
+        """This key with its bands' edges found."""
+        if self.quantiles is None or self.role is None:
+            return self
+        request = Request({"value": self.role}, binding.where)
+        parts = binding.table.parts_for(request)
+        values = pl.concat([part.select(request) for part in parts], how="vertical_relaxed")
+        value = pl.col("value").filter(pl.col("value").is_finite())
+        cuts = [value.quantile(k / self.quantiles, "higher") for k in range(self.quantiles)]
+        with parts[0].reading():
+            found = values.select(pl.concat_list(cuts)).collect().item().drop_nulls().unique().sort()
+        edges = as_printed(found.cast(values.collect_schema()["value"]).to_numpy()[1:]).tolist()
+        return replace(self, role=replace(self.role, then=_band_names(edges)), quantiles=None)
+
+
+def bind_columns(table: Table, asked: Columns | None, option: str) -> list[Role]:
+    """Keys given one by one or with commas between them."""
+    pieces = (
+        piece
+        for item in as_list(asked)
+        for piece in (split_commas(item) if isinstance(item, str) and not table.has(item) else [item])
+    )
+    return [bind_role(table, piece, option, "key") for piece in pieces]
+
+
+def plain_key(table: Table, role: Role, name: str | None = None) -> Key:
+    """A key in a type that holds the values of every part."""
+    dtypes = list(dict.fromkeys(part.dtype(role) for part in table.kinds()))
+    dtypes = [dtype for dtype in dtypes if dtype != pl.Null] or [pl.String()]
+    if len(dtypes) > 1 and all(dtype.is_numeric() for dtype in dtypes):
+        empty = [pl.DataFrame(schema={"key": dtype}) for dtype in dtypes]
+        dtypes = pl.concat(empty, how="vertical_relaxed").dtypes
+    same = len(dtypes) == 1 and dtypes[0] != pl.Categorical
+    return Key(name or role.name, dtypes[0] if same else pl.String(), role)
+
+
+def period_key(table: Table, time: Column, every: str) -> Key:
+    """The start of each row's period. Weeks start on Monday, and days in the column's own time zone."""
+    if not re.fullmatch(r"[1-9]\d*(m|h|d|w|mo|q|y)", every):
+        raise ArgumentError(f'--every is a length of time such as 1h, 1d, 1w, 1mo, 1q or 1y, not "{every}".')
+    role = bind_role(table, time, "--time", "time")
+    dtypes = {part.dtype(role) for part in table.kinds()}
+    zones = {getattr(dtype, "time_zone", None) for dtype in dtypes}
+    if not all(dtype in (pl.Date, pl.Datetime) for dtype in dtypes) or len(zones) > 1:
+        raise ArgumentError(
+            f'--time "{role.name}" must hold dates, or datetimes of one time zone, but is '
+            f'{" and ".join(sorted(map(str, dtypes)))}. Convert it, as in --time "CAST({role.name} AS DATE)".'
+        )
+    within_day = every[-1] in "mh"
+    if within_day and pl.Date() in dtypes:
+        raise ArgumentError(f'--time "{role.name}" holds dates, which --every {every} cannot split.')
+    dtype = pl.Datetime("us", zones.pop()) if within_day else pl.Date()
+    # Taking the local date first also serves days whose midnight daylight saving skips.
+    start = (pl.col("_") if within_day else pl.col("_").dt.date()).dt.truncate(every).cast(dtype)
+    return Key(role.name, dtype, replace(role, then=start))
+
+
+def band_keys(table: Table, bands: Bands) -> list[Key]:
+    """Numeric columns cut at `quantiles:N` or at given edges."""
+    if not isinstance(bands, Mapping):
+        pairs = [text.rpartition("=") for text in ([bands] if isinstance(bands, str) else bands)]
+        if not all(name for name, _, _ in pairs):
+            raise ArgumentError("--bands takes COLUMN=EDGES, as in amount=10,100 or amount=quantiles:4.")
+        bands = {name.strip(): spec for name, _, spec in pairs}
+    keys = []
+    for name, spec in bands.items():
+        role, edges = bind_role(table, name, "--bands", "number"), parse_grid(spec, "--bands")
+        if isinstance(edges, Quantiles):
+            keys.append(Key(role.name, pl.String(), role, edges.count))
+        elif isinstance(edges, tuple):
+            keys.append(Key(role.name, pl.String(), replace(role, then=_band_names(edges))))
+        else:
+            raise ArgumentError(f'--bands takes edges or quantiles:N for "{name}", not "{spec}".')
+    return keys
+
+
+def _band_names(edges: Sequence[float]) -> pl.Expr:
+    """Names are numbered, so that they keep their order in any tool that sorts text."""
+    ends = [repr(float(edge)).removesuffix(".0") for edge in edges]
+    inner = [f"{low} to <{high}" for low, high in pairwise(ends)]
+    ranges = [f"<{ends[0]}", *inner, f"{ends[-1]}+"] if ends else ["all"]
+    width = len(str(len(ranges)))
+    names = [f"{number:0{width}}: {text}" for number, text in enumerate(ranges, 1)]
+    value = pl.col("_")
+    band = pl.sum_horizontal(pl.lit(0, pl.UInt32), *(value >= float(edge) for edge in edges))
+    known = value.cast(pl.Float64).is_not_nan()
+    return pl.when(known).then(band).replace_strict(range(len(names)), names, return_dtype=pl.String)

@@ -1,0 +1,43 @@
+"""What Cutline raises. A message names the cause and the way out, with options spelled as flags."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class CutlineError(Exception):
+    """The base of every error that Cutline raises on purpose."""
+
+
+class ArgumentError(CutlineError, ValueError):
+    """An option is wrong, or does not fit the table's columns."""
+
+
+class DataError(CutlineError, ValueError):
+    """The rows cannot be read, or break a convention."""
+
+
+class CutlineWarning(UserWarning):
+    """The result stands, but its reader should know something, such as that rows were left out."""
+
+
+def listing(values: Iterable[object], most: int = 20) -> str:
+    """Values for a message, cut short when there are many."""
+    texts = [str(value) for value in values]
+    more = f" and {len(texts) - most:,} more" if len(texts) > most else ""
+    return ", ".join(texts[:most]) + more
+
+
+def plural(count: int, noun: str) -> str:
+    """A count with its noun: `1 row`, `2,000 rows`."""
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """A sentence that offers the nearest known name, or nothing."""
+    near = get_close_matches(name, list(known), n=1)
+    return f' Did you mean "{near[0]}"?' if near else ""
+
+
+def first_line(error: BaseException) -> str:
+    """A library's message without the query plan or hints that follow it."""
+    return (str(error).strip() or type(error).__name__).splitlines()[0].rstrip(".")

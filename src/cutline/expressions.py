@@ -1,0 +1,88 @@
+"""Users' names, lists and SQL text, as Polars expressions."""
+
+import io
+import json
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any, TypeAlias
+
+import polars as pl
+
+from cutline.errors import ArgumentError, first_line
+
+Column: TypeAlias = str | pl.Expr
+Columns: TypeAlias = Column | Iterable[Column]
+
+_TOKENS = re.compile(r"""'[^']*'|"[^"]*"|.""", re.DOTALL)
+
+
+def column(name: str) -> pl.Expr:
+    """The column of exactly this name, which `pl.col` might take for a pattern."""
+    is_pattern = name == "*" or (name.startswith("^") and name.endswith("$"))
+    return pl.col(f"^{pl.escape_regex(name)}$" if is_pattern else name)
+
+
+def parse_sql(text: str, option: str) -> pl.Expr:
+    """One SQL expression."""
+    try:
+        expr = pl.sql_expr(text)
+    except pl.exceptions.PolarsError as error:
+        raise ArgumentError(f'{option} "{text}" is not a SQL expression: {first_line(error)}.') from None
+    # SQL reads the mistyped name `fraud flag` as the column `fraud` under another name.
+    if alias_of(expr) is not None and not re.search(r"\sas\s", text, re.IGNORECASE):
+        raise ArgumentError(f'{option} "{text}" is not a SQL expression. To name a result, use AS.')
+    return expr
+
+
+def alias_of(expr: pl.Expr) -> str | None:
+    """The name that the expression was given, if any."""
+    name = expr.meta.output_name(raise_if_undetermined=False)
+    inputs = expr.meta.pop()
+    return name if name is not None and len(inputs) == 1 and inputs[0].alias(name).meta.eq(expr) else None
+
+
+def is_row_by_row(expr: pl.Expr, schema: Mapping[str, Any]) -> bool:
+    """Whether each row's result depends on that row alone, given the types of the columns that it names."""
+    return expr.meta.is_row_separable(schema=schema) and expr.meta.is_length_preserving(schema=schema)
+
+
+def as_list(values: Columns | None) -> list[Column]:
+    """One column or several, as a list."""
+    if values is None:
+        return []
+    return [values] if isinstance(values, str | pl.Expr) else list(values)
+
+
+def split_commas(text: str) -> list[str]:
+    """Split at the commas that stand outside quotes and brackets."""
+    pieces, depth = [""], 0
+    for token in _TOKENS.findall(text):
+        depth += (token in ("(", "[")) - (token in (")", "]"))
+        if token == "," and depth == 0:
+            pieces.append("")
+        else:
+            pieces[-1] += token
+    return [piece.strip() for piece in pieces if piece.strip()]
+
+
+def null_on_zero_division(expr: pl.Expr) -> pl.Expr:
+    """The expression with `x / 0` as null. Polars gives NaN or infinity, and both pass `>= 0.9`."""
+    divisions = 0
+
+    def guard(node: dict[str, Any]) -> dict[str, Any]:
+        nonlocal divisions
+        if node.get("op") == "TrueDivide":
+            node["right"] = _unless_zero(node["right"])
+            divisions += 1
+        elif node.get("function") == {"Sql": {"Binary": "Div"}}:
+            node["input"][1] = _unless_zero(node["input"][1])
+            divisions += 1
+        return node
+
+    tree = json.loads(expr.meta.serialize(format="json"), object_hook=guard)
+    return pl.Expr.deserialize(io.StringIO(json.dumps(tree)), format="json") if divisions else expr
+
+
+def _unless_zero(divisor: dict[str, Any]) -> Any:
+    template = pl.when(pl.col("x") != 0).then(pl.col("x")).meta.serialize(format="json")
+    return json.loads(template, object_hook=lambda node: divisor if node == {"Column": "x"} else node)

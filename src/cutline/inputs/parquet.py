@@ -1,0 +1,98 @@
+"""Local Parquet files.
+
+Plain columns are read through pyarrow, which hands over a text column as the dictionary codes that the
+file already holds. Polars would build every string first, which alone costs more than all the counting.
+Filters and expressions go through Polars, which pushes them into the scan.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from cutline.errors import DataError, first_line
+from cutline.inputs.parts import CHUNK_ROWS, Chunk, Part, Request, Role
+
+_LARGE_ROW_GROUP = 16 * CHUNK_ROWS
+
+
+@dataclass(frozen=True, eq=False)
+class ParquetPart(Part):
+    """One file, with the keys that its folders' names add."""
+
+    path: Path
+    hive: pl.DataFrame  # One row, or no columns.
+
+    def scan(self) -> pl.LazyFrame:
+        frame = pl.scan_parquet(self.path, glob=False, hive_partitioning=False)
+        return frame.with_columns(pl.lit(key[0], key.dtype).alias(key.name) for key in self.hive)
+
+    def chunks(self, request: Request) -> Iterator[Chunk]:
+        names = {alias: self._plain(role) for alias, role in request.roles.items()}
+        if request.where is not None or None in names.values():
+            return super().chunks(request)
+        return self._row_groups({alias: name for alias, name in names.items() if name is not None})
+
+    def _plain(self, role: Role) -> str | None:
+        """The role's column, if it can be used just as it is stored."""
+        if not isinstance(role.source, str) or role.then is not None:
+            return None
+        name = self.actual(role.source, role)
+        dtype = self.schema[name]
+        if role.kind == "number":
+            return name if name not in self.hive and (dtype.is_float() or dtype.is_integer()) else None
+        simple = dtype.is_integer() or dtype in (pl.Boolean, pl.Float32, pl.Float64, pl.Date)
+        return name if simple or dtype in (pl.String, pl.Categorical, pl.Enum) else None
+
+    def _row_groups(self, names: dict[str, str]) -> Iterator[Chunk]:
+        metadata = pq.read_metadata(self.path)
+        stored = [name for name in dict.fromkeys(names.values()) if name not in self.hive]
+        text = [name for name in stored if self.schema[name] == pl.String]
+        open_file = partial(pq.ParquetFile, self.path, metadata=metadata, read_dictionary=text)
+
+        def read(indices: list[int]) -> dict[str, pa.Array]:
+            with open_file(pre_buffer=False) as file:
+                return self._columns(file.read_row_groups(indices, stored, use_threads=False), names)
+
+        pending: list[int] = []
+        rows = 0
+        sizes = [metadata.row_group(index).num_rows for index in range(metadata.num_row_groups)]
+        for index, size in enumerate(sizes):
+            if pending and rows + size > CHUNK_ROWS:
+                yield Chunk(rows, partial(read, pending))
+                pending, rows = [], 0
+            if size <= _LARGE_ROW_GROUP:
+                pending.append(index)
+                rows += size
+                continue
+            with open_file(buffer_size=1 << 20, pre_buffer=False) as file:
+                for batch in file.iter_batches(CHUNK_ROWS, [index], stored):
+                    yield Chunk(batch.num_rows, partial(self._columns, pa.table(batch), names))
+        if pending:
+            yield Chunk(rows, partial(read, pending))
+
+    def _columns(self, table: pa.Table, names: dict[str, str]) -> dict[str, pa.Array]:
+        def values(name: str) -> pa.Array:
+            if name in self.hive:
+                codes = pl.Series(np.zeros(table.num_rows, np.int32)).to_arrow()
+                return pa.DictionaryArray.from_arrays(codes, self.hive[name].to_arrow(), safe=False)
+            chunked = table.column(name)
+            return chunked.chunk(0) if chunked.num_chunks == 1 else chunked.combine_chunks()
+
+        return {alias: values(name) for alias, name in names.items()}
+
+
+def open_parquet(path: Path, hive: pl.DataFrame) -> ParquetPart:
+    """Read a file's footer. A column in the file comes before a folder's key of the same name."""
+    try:
+        rows = pq.read_metadata(path).num_rows
+        schema = pl.scan_parquet(path, glob=False, hive_partitioning=False).collect_schema()
+    except (pa.ArrowException, pl.exceptions.PolarsError, OSError) as error:
+        raise DataError(f"Cannot read {path} as Parquet: {first_line(error)}.") from error
+    hive = pl.DataFrame([key for key in hive if key.name not in schema])
+    return ParquetPart(str(path), pl.Schema({**schema, **hive.schema}), rows, path.absolute(), hive)

@@ -1,0 +1,50 @@
+"""Numbers and groups as people read them, the same in the terminal, in Markdown and on the page."""
+
+import math
+from collections.abc import Iterable, Mapping
+
+UNDEFINED = "–"
+
+
+def number(value: float | None, decimals: int | None = None) -> str:
+    """A figure. It is never rounded to 0 or 1 unless it is that."""
+    if value is None:
+        return UNDEFINED
+    if isinstance(value, int):
+        return f"{value:,}"
+    if decimals is None:
+        decimals = decimals_for([value])
+    if not math.isfinite(value):
+        return str(value)
+    if value and abs(value) < 10.0 ** (1 - max(decimals, 1)) and decimals > 2:
+        return f"{value:.2e}"
+    while value not in (0, 1) and round(value, decimals) in (0, 1) and decimals < 16:
+        decimals += 1
+    return f"{value + 0.0:,.{decimals}f}"
+
+
+def decimals_for(values: Iterable[float | None]) -> int:
+    """The decimals that suit a column."""
+    finite = [abs(value) for value in values if value is not None and math.isfinite(value)]
+    if max(finite, default=0) > 1 and all(value == int(value) for value in finite):
+        return 0
+    return 4 if max(finite, default=0) < 100 else 2
+
+
+def exact(value: float | None) -> str:
+    """A threshold, in full, so that it can be typed back."""
+    return UNDEFINED if value is None else repr(float(value)).removesuffix(".0")
+
+
+def key_text(value: object) -> str:
+    """A key's value. A null is told apart from the text `null`."""
+    if isinstance(value, bool):
+        return str(value).lower()
+    return "(null)" if value is None else "(empty)" if value == "" else str(value)
+
+
+def group_text(row: Mapping[str, object], names: Iterable[str]) -> str:
+    """A result row's model and segment, such as `forest, country=DE`."""
+    totalled = str(row.get("total_over") or "").split(", ")
+    values = {name: "(all)" if name in totalled else key_text(row[name]) for name in names}
+    return ", ".join(text if name == "model" else f"{name}={text}" for name, text in values.items())

@@ -21,9 +21,21 @@ __all__ = [
     "CutlineWarning",
     "DataError",
     "Predictions",
+    "calibration",
+    "charts",
+    "check",
+    "choose",
+    "compare",
     "confusion_counts",
+    "count",
+    "fairness",
+    "flag",
     "matrix",
     "metrics",
+    "report",
+    "slices",
+    "sql",
+    "summary",
     "sweep",
 ]
 
@@ -31,6 +43,7 @@ _MODULES = ("charts", "metrics")
 _HOMES = {
     "Predictions": "inputs.predictions",
     "confusion_counts": "counting.cells",
+    "report": "reporting.page",
 }
 
 

@@ -1,6 +1,7 @@
 """The `cutline` command, and its exit codes."""
 
 import os
+import pkgutil
 import sys
 import traceback
 from collections.abc import Sequence
@@ -8,13 +9,10 @@ from importlib import import_module
 
 import click
 
+from cutline.cli import commands
 from cutline.cli.terminal import say
 from cutline.errors import CutlineError
 
-COMMANDS = (
-    "matrix",
-    "sweep",
-)
 BAD_INPUT, INTERNAL_FAULT, INTERRUPTED, PIPE_CLOSED = 2, 70, 130, 141
 
 
@@ -29,7 +27,7 @@ def cutline() -> None:
     """
 
 
-for _name in COMMANDS:
+for _, _name, _ in pkgutil.iter_modules(commands.__path__):
     cutline.add_command(getattr(import_module(f"cutline.cli.commands.{_name}"), _name))
 
 

@@ -13,8 +13,8 @@ import cutline as cl
 from cutline.cli.options import CONFIG, FORMAT, OUTPUT, TABLE, Flag
 from cutline.cli.output import Output, check_destination
 from cutline.cli.terminal import Terminal, say
-from cutline.counting.observer import Reading, observing
 from cutline.errors import ArgumentError
+from cutline.observer import Reading, observing
 
 if TYPE_CHECKING:
     from cutline.inputs.predictions import Binding

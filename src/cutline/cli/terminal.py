@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
 from cutline.cli.text import printable
-from cutline.counting.observer import Observer
+from cutline.observer import Observer
 
 _QUIET_SECONDS = 0.5
 
@@ -35,8 +35,8 @@ class Terminal(Observer):
             self.bar.start()
         self.bar.update(self.bar.task_ids[0], completed=done, total=total)
 
-    def show(self, message: str) -> None:
-        say("warning", message)
+    def show(self, kind: str, message: str) -> None:
+        say(kind, message)
 
     def clear(self) -> None:
         """Take the bar away, before anything is printed."""

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from cutline.counting.job import Job
-from cutline.counting.observer import Reading
 from cutline.errors import DataError, listing, plural
+from cutline.observer import Reading
 
 
 class Fault(NamedTuple):

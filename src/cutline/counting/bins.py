@@ -8,12 +8,13 @@ import numpy as np
 import polars as pl
 
 from cutline.counting.batches import Batch, Feed
-from cutline.counting.grids import Array, in_precision
+from cutline.counting.grids import Array, in_precision, ordered_bits
 from cutline.inputs.predictions import Rule
 
 FLAGS = {"gt": np.greater, "ge": np.greater_equal}
 
-_SHIFT = 14  # Keeps nine bits of a Float32's fraction, enough to tell 0.998 from 0.999.
+_SHIFT = 12  # Keeps eleven bits of a Float32's fraction, so that cells near 1 are 1/4096 wide.
+_CROWDED = -(1 << 30)  # Marks a cell with several thresholds. One with the threshold k alone is marked ~k.
 _WORTH_A_TABLE = 20_000
 
 
@@ -42,9 +43,9 @@ class GridBins:
     def place(self, score: Array) -> Array:
         """A new array with each score's bin."""
         if self.size == 0:
-            return np.zeros(len(score), np.intp)
+            return np.zeros(len(score), np.int32)
         if self.size == 1:
-            return FLAGS[self.rule](score, in_precision(self.grid, score.dtype)[0]).astype(np.intp)
+            return FLAGS[self.rule](score, in_precision(self.grid, score.dtype)[0]).astype(np.int32)
         if score.dtype not in self._lookups:
             edges = in_precision(self.grid, score.dtype)
             if len(score) < _WORTH_A_TABLE:
@@ -71,7 +72,7 @@ class GroupBins:
             if self._known[0] is not feed or len(self._known[1]) < feed.size():
                 self._known = feed, self._lookup(feed.keys())
             thresholds = in_precision(self._known[1], batch.score.dtype)
-        return FLAGS[self._rule](batch.score, thresholds[batch.group]).astype(np.intp)
+        return FLAGS[self._rule](batch.score, thresholds[batch.group]).astype(np.int32)
 
     def thresholds(self, keys: pl.DataFrame) -> Array:
         return self._lookup(keys)[:, np.newaxis]
@@ -82,33 +83,37 @@ def _search(edges: Array, score: Array, rule: Rule) -> Array:
 
 
 class _Lookup:
-    """A binary search mispredicts at every step. This takes a table lookup and one comparison instead.
+    """A binary search mispredicts at every step. This takes one table lookup for nearly every score.
 
-    The top bits of a score, as a Float32, name a narrow cell of the number line. Most cells hold at most one
-    threshold, so the table gives the bin at the cell's low end, and the comparison settles the rest.
+    The top bits of a score, as a Float32, name a narrow cell of the number line. A cell with no threshold
+    in it has one bin. For the others the table holds a negative mark, and a comparison settles it.
     """
 
     def __init__(self, edges: Array, rule: Rule) -> None:
         self._edges, self._rule = edges, rule
-        first = np.arange(1 << (32 - _SHIFT), dtype=np.uint32) << _SHIFT
-        ends = first.view(np.float32), (first | ((1 << _SHIFT) - 1)).view(np.float32)
-        with np.errstate(invalid="ignore", over="ignore"):
-            # One step wider on each side, for Float64 scores that round into the cell.
-            low = np.nextafter(np.fmin(*ends), np.float32(-np.inf)).astype(np.float64)
-            high = np.nextafter(np.fmax(*ends), np.float32(np.inf)).astype(np.float64)
-        wide = edges.astype(np.float64)
-        lowest = _search(wide, low, rule)
-        crowded = (_search(wide, high, rule) - lowest > 1) | ~np.isfinite(low) | ~np.isfinite(high)
-        self._crowded = len(edges) + 1
-        self._table = np.where(crowded, self._crowded, lowest)
-        self._next_edge = np.append(edges, np.full(2, np.nan, edges.dtype))
+        with np.errstate(over="ignore"):
+            narrow = edges.astype(np.float32)
+            # One step to each side, for both zeros and for Float64 scores that round past a threshold.
+            ends = [np.nextafter(narrow, np.float32(end)) for end in (-np.inf, np.inf)]
+        low, high = ((ordered_bits(end) >> _SHIFT).astype(np.intp) for end in ends)
+        cells = 1 << (32 - _SHIFT)
+        table = np.repeat(
+            np.arange(len(edges) + 1, dtype=np.int32), np.diff(high + 1, prepend=0, append=cells)
+        )
+        near = np.unique([low, high])
+        first, last = np.searchsorted(high, near), np.searchsorted(low, near, side="right")
+        table[near] = np.where(last - first == 1, ~first, _CROWDED)
+        # From the order of the number line to the order of the raw bits, in which the sign comes first.
+        self._table = np.concatenate([table[cells // 2 :], table[: cells // 2][::-1]])
 
     def place(self, score: Array) -> Array:
         with np.errstate(over="ignore"):
             bits = score.astype(np.float32, copy=False).view(np.uint32)
-        bins: Array = self._table.take((bits >> _SHIFT).astype(np.intp), mode="wrap")
-        bins += FLAGS[self._rule](score, self._next_edge.take(bins, mode="wrap"))
-        if bins.max() == self._crowded:
-            rows = np.flatnonzero(bins == self._crowded)
-            bins[rows] = _search(self._edges, score[rows], self._rule)
+        bins: Array = self._table.take(bits >> _SHIFT, mode="wrap")
+        rows = np.flatnonzero(bins < 0)
+        marks, near = bins[rows], score[rows]
+        found = ~marks + FLAGS[self._rule](near, self._edges.take(~marks, mode="clip"))
+        crowded = np.flatnonzero(marks == _CROWDED)
+        found[crowded] = _search(self._edges, near[crowded], self._rule)
+        bins[rows] = found
         return bins

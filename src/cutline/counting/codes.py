@@ -14,29 +14,38 @@ class Coded(NamedTuple):
     """A column as `values[codes]`. Null is a value like any other, and some values may be unused."""
 
     codes: Array
-    values: pl.Series
+    values: pa.Array
+
+
+_BOOLEANS = pl.Series([False, True]).to_arrow()
 
 
 def to_numpy(array: pa.Array) -> Array:
-    """Numbers, with nulls as NaN. Through Polars, because pyarrow would import pandas for this."""
-    return pl.Series(array).to_numpy()
+    """Numbers, with nulls as NaN. pyarrow's own method would import pandas."""
+    if array.null_count or pa.types.is_boolean(array.type):
+        return pl.Series(array).to_numpy()
+    kind = "f" if pa.types.is_floating(array.type) else "i" if pa.types.is_signed_integer(array.type) else "u"
+    size = array.type.byte_width
+    return np.frombuffer(array.buffers()[1], f"{kind}{size}", len(array), array.offset * size)
 
 
 def encode(array: pa.Array) -> Coded:
     """Code a column that has at least one row."""
-    if not array.null_count and (pa.types.is_integer(array.type) or pa.types.is_boolean(array.type)):
+    if not array.null_count and pa.types.is_boolean(array.type):
+        return Coded(to_numpy(array).view(np.uint8), _BOOLEANS)
+    if not array.null_count and pa.types.is_integer(array.type):
         numbers = to_numpy(array)
-        if numbers.dtype == bool:
-            return Coded(numbers.view(np.uint8), pl.Series([False, True]))
         low, high = int(numbers.min()), int(numbers.max())
         if high - low < 128:
-            return Coded(numbers - low if low else numbers, pl.Series(np.array(range(low, high + 1))))
+            values = pa.py_buffer(np.array(range(low, high + 1), numbers.dtype))
+            codes = numbers - low if low else numbers
+            return Coded(codes, pa.Array.from_buffers(array.type, high - low + 1, [None, values]))
     if not pa.types.is_dictionary(array.type):
         array = array.dictionary_encode()
-    codes, values = pl.Series(array.indices), pl.Series(array.dictionary)
-    if array.null_count:
-        codes, values = codes.cast(pl.Int32).fill_null(len(values)), values.extend_constant(None, 1)
-    return Coded(codes.to_numpy(), values)
+    if not array.null_count:
+        return Coded(to_numpy(array.indices), array.dictionary)
+    filled = pl.Series(array.indices).cast(pl.Int32).fill_null(len(array.dictionary))
+    return Coded(filled.to_numpy(), pl.Series(array.dictionary).extend_constant(None, 1).to_arrow())
 
 
 class Codebook:
@@ -46,9 +55,9 @@ class Codebook:
         self.dtype = pl.String() if dtype == pl.Enum else dtype
         self.values = pl.Series(dtype=self.dtype)
 
-    def codes(self, values: pl.Series) -> Array:
+    def codes(self, given: pa.Array | Array) -> Array:
         """The number of each value."""
-        values = values.cast(self.dtype)
+        values = pl.Series(given).cast(self.dtype)
         if self.dtype.is_float():
             values = values.fill_nan(None).replace(0.0, 0.0)  # NaN is missing, and −0 is 0.
         found = pc.index_in(values.to_arrow(), value_set=self.values.to_arrow())

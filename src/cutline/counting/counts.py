@@ -55,7 +55,7 @@ def count(job: Job, tally: Tally) -> Counts:
 
 
 def bucket_of(hashes: Array) -> Array:
-    return (hashes % np.uint64(BUCKETS)).astype(np.intp)
+    return (hashes % np.uint64(BUCKETS)).astype(np.int32)
 
 
 def count_feed(feed: Feed, tally: Tally) -> Counts:
@@ -64,12 +64,12 @@ def count_feed(feed: Feed, tally: Tally) -> Counts:
     width = buckets * bins * classes
 
     def reduce(batch: Batch) -> tuple[Array | None, list[Array | None]]:
-        _check_size(feed, tally)
+        _check_size(feed, tally)  # The limits also keep a cell's number within Int32.
         cell = tally.bins.of(batch, feed)
         slot = batch.group
         if tally.buckets:
-            slot = slot * np.intp(buckets) + bucket_of(batch.extras[tally.buckets])
-        cell += slot * np.intp(bins)
+            slot = slot * buckets + bucket_of(batch.extras[tally.buckets])
+        cell += slot * bins
         cell += cell
         cell += batch.positive
         summands = [batch.summand(name) for name in tally.sums]

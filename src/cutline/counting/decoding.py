@@ -43,7 +43,9 @@ class Decoder:
         gaps += [self._identity(name, role) for name, role in identities.items()]
         keys = [encode(self.columns[f"key{k}"]) for k, key in enumerate(self.job.keys) if key.role]
         for number, role in enumerate(binding.scores):
-            model = [Coded(np.zeros(rows, np.uint8), pl.Series([role.name]))] if binding.wide else []
+            model = (
+                [Coded(np.zeros(rows, np.uint8), pl.Series([role.name]).to_arrow())] if binding.wide else []
+            )
             group = self.index.assign([*model, *keys], rows)
             if binding.missing == "drop":
                 self._fact(SEEN, group)
@@ -98,7 +100,7 @@ class Decoder:
             used = np.flatnonzero(np.bincount(codes.astype(np.intp)))[: 2 * MANY_CLASSES].tolist()
         is_positive, is_missing = np.zeros((2, len(values)), bool)
         for code in used:
-            value = values[code]
+            value = values[code].as_py()
             key = canonical(value)
             is_positive[code], is_missing[code] = key == self.job.binding.classes.positive, key is None
             if key is not None:

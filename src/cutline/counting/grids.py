@@ -116,3 +116,10 @@ def as_printed(scores: Array) -> Array:
         return scores.astype(np.float64)
     printed = pl.Series(scores).cast(pl.String).cast(pl.Float64).to_numpy()
     return np.where(in_precision(printed, scores.dtype) == scores, printed, scores)
+
+
+def ordered_bits(score: Array) -> Array:
+    """Unsigned integers in the order of the floats. Adding 0 makes −0 the same as 0."""
+    signed = (score + score.dtype.type(0)).view(f"i{score.itemsize}")
+    signed ^= (signed >> (8 * score.itemsize - 1)) | np.iinfo(signed.dtype).min
+    return signed.view(f"u{score.itemsize}")

@@ -1,11 +1,14 @@
 """Groups: the combinations of model and segment that occur, numbered, and what is known of each."""
 
+import math
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 import polars as pl
+import pyarrow as pa
 
 from cutline.catalog import PROBABILITIES, ratio
 from cutline.counting.codes import Codebook, Coded
@@ -16,6 +19,7 @@ from cutline.errors import DataError
 from cutline.expressions import column
 
 MAX_GROUPS = 1_000_000
+_FEW = 4096
 
 # Row counts kept for each group. They add up when groups are merged.
 SEEN, NO_LABEL, IMPROBABLE = FACTS = ("_seen", "_no_label", "_improbable")
@@ -63,6 +67,12 @@ def key_order(key: pl.Series) -> list[pl.Expr]:
     return [column(key.name).cast(pl.Float64), column(key.name)] if numeric else [column(key.name)]
 
 
+def _exact_in_python(dtype: pa.DataType) -> bool:
+    """Whether values that differ in Arrow differ in Python too. Nanoseconds do not, and True equals 1."""
+    kinds = pa.types.is_string, pa.types.is_large_string, pa.types.is_integer, pa.types.is_date32
+    return any(is_kind(dtype) for is_kind in kinds)
+
+
 class GroupIndex:
     """Gives each combination of keys a number, as chunks arrive from several threads."""
 
@@ -71,36 +81,53 @@ class GroupIndex:
         self._values = [Codebook(key.dtype) for key in keys]
         # The first book numbers the first key, the second book pairs of that and the second key, and so on.
         self._chains = [Codebook(pl.Int64()) for _ in keys]
+        self._seen: dict[tuple[object, ...], int] = {}
         self._lock = threading.Lock()
 
     def __len__(self) -> int:
         return len(self._chains[-1].values) if self._keys else 1
 
     def assign(self, columns: Sequence[Coded], rows: int) -> Array:
-        """The group of each row."""
+        """The group of each row, as Int32."""
         if not columns:
-            return np.zeros(rows, np.intp)
-        local, size = columns[0].codes.astype(np.intp), len(columns[0].values)
+            return np.zeros(rows, np.int32)
+        few = math.prod(len(values) for _, values in columns) <= _FEW
+        local: Array = columns[0].codes.astype(np.int32 if few else np.intp)
+        size = len(columns[0].values)
         for codes, values in columns[1:]:
             local *= len(values)
             np.add(local, codes, out=local, casting="unsafe")
             size *= len(values)
-            if size > 8 * rows:
+            if size > max(8 * rows, _FEW):
                 distinct, local = np.unique(local, return_inverse=True)
                 size = len(distinct)
-        # One row stands for each combination in the chunk, so that only those are looked up.
-        table = np.full(size, -1, np.intp)
-        table[local] = np.arange(rows)
+        if not few or not all(_exact_in_python(values.type) for _, values in columns):
+            return self._numbers(columns, local, size).take(local)
+        # Most chunks bring only combinations that were seen before, and then one lookup is all it takes.
+        combinations = list(product(*(values.to_pylist() for _, values in columns)))
+        group = np.array([self._seen.get(keys, -1) for keys in combinations], np.int32).take(
+            local, mode="wrap"
+        )
+        if group.min() >= 0:
+            return group
+        table = self._numbers(columns, local, size)
+        self._seen.update((keys, n) for keys, n in zip(combinations, table.tolist(), strict=True) if n >= 0)
+        return table.take(local)
+
+    def _numbers(self, columns: Sequence[Coded], local: Array, size: int) -> Array:
+        """The group of each of a chunk's own combinations, or −1 for one that no row has."""
+        # One row stands for each combination, so that only those are looked up.
+        table = np.full(size, -1, np.int32)
+        table[local] = np.arange(len(local), dtype=np.int32)
         present = np.flatnonzero(table >= 0)
         examples, group = table[present], np.zeros(len(present), np.int64)
         with self._lock:
             for (codes, values), book, chain in zip(columns, self._values, self._chains, strict=True):
-                pair = group << 32 | book.codes(values)[codes[examples]]
-                group = chain.codes(pl.Series(pair)).astype(np.int64)
+                group = chain.codes(group << 32 | book.codes(values)[codes[examples]]).astype(np.int64)
         if len(self) > MAX_GROUPS:
             raise self.too_many(f"more than the limit of {MAX_GROUPS:,} groups")
         table[present] = group
-        return table.take(local)
+        return table
 
     def keys(self) -> pl.DataFrame:
         """The keys of the groups so far, in the order of their numbers."""

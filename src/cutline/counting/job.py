@@ -3,16 +3,16 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, TypeAlias, TypedDict
+from typing import Any, TypeAlias
 
 import polars as pl
 
-from cutline.counting.observer import Observer, current_observer
 from cutline.counting.segments import Bands, Key, band_keys, bind_columns, period_key, plain_key
 from cutline.errors import ArgumentError, suggestion
 from cutline.expressions import Column, Columns, column
-from cutline.inputs.predictions import OPTIONS, Binding, Missing, Predictions, Rule, binding_of
+from cutline.inputs.predictions import OPTIONS, Binding, Predictions, ReadingOptions, binding_of
 from cutline.inputs.sources import Source
+from cutline.observer import Observer, current_observer
 
 TOTAL_OVER = "total_over"
 UNLABELLED = "unlabelled"
@@ -21,7 +21,7 @@ Input: TypeAlias = Predictions | Source
 Schema: TypeAlias = Mapping[str, pl.DataType | type[pl.DataType]]
 
 
-class Options(TypedDict, total=False):
+class Options(ReadingOptions, total=False):
     """What every verb takes: the segments, and any option of `Predictions`."""
 
     by: Columns | None
@@ -29,21 +29,6 @@ class Options(TypedDict, total=False):
     every: str | None
     bands: Bands | None
     totals: bool
-    label: Column
-    positive: object
-    score: Columns | None
-    predicted: Columns | None
-    model: Column | None
-    weight: Column | None
-    id: Column | None
-    unit: Column | None
-    where: Column | None
-    rule: Rule
-    missing: Missing
-    cost_fp: float | Column | None
-    cost_fn: float | Column | None
-    cost_tp: float | Column | None
-    cost_tn: float | Column | None
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from cutline.counting.grids import Array, Quantiles, as_printed, round_grid
 from cutline.counting.job import Job
 from cutline.counting.scan import Scan
 from cutline.inputs.predictions import Rule
+from cutline.observer import Quiet
 
 _SKETCH = 1 << 13  # Scores kept of each batch: quantiles are off by at most one part in this many rows.
 _KEPT = 1 << 20
@@ -16,8 +17,7 @@ _KEPT = 1 << 20
 
 def look(job: Job) -> Scan:
     """A pass that reads no keys. It keeps quiet, since the pass that counts will say the same and more."""
-    quiet = replace(job.observer, warned=[])
-    quiet.show = lambda message: None  # type: ignore[method-assign]
+    quiet = Quiet(loud=job.observer)
     return Scan(replace(job.pooled(), model=job.model if job.binding.wide else None, observer=quiet))
 
 

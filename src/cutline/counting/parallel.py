@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
+import numpy as np
 import polars as pl
 
 Item = TypeVar("Item")
@@ -13,6 +14,9 @@ Result = TypeVar("Result")
 
 def in_threads(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
     """Results in the order of the items, so that sums repeat exactly, and only a few ahead of the reader."""
+    # glibc gives freed memory back to the system unless it has seen a larger block freed. Showing it one
+    # spares every chunk the page faults of its temporary arrays.
+    np.empty(30 << 20, np.uint8)
     workers = pl.thread_pool_size()
     pending: deque[Future[Result]] = deque()
     with ThreadPoolExecutor(workers) as pool:

@@ -73,7 +73,7 @@ def load(job: Job, extras: Collection[Extra] = ()) -> Rows:
     arrays: dict[str, Array] = {}
     precisions: list[tuple[int, int]] = []
     used = 0
-    for batch in scan.map(lambda batch: replace(batch, group=batch.group.astype(np.int32))):
+    for batch in scan.map(lambda batch: batch):
         end = used + len(batch)
         _check_room(max(end, expected), bytes_per_row(batch), room)
         for name, values in arrays_of(batch).items():

@@ -1,6 +1,6 @@
 """One streaming pass over a job's rows, reading only the columns that it needs."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from typing import Literal, TypeAlias
 
@@ -9,12 +9,13 @@ import polars as pl
 
 from cutline.counting.audit import Audit
 from cutline.counting.batches import Batch, Result
-from cutline.counting.codes import scramble
+from cutline.counting.codes import encode, scramble
 from cutline.counting.decoding import MANY_CLASSES, Decoder
 from cutline.counting.grids import Array
 from cutline.counting.groups import FACTS, GroupIndex, Groups
 from cutline.counting.job import UNLABELLED, Job
 from cutline.counting.parallel import in_threads
+from cutline.counting.segments import Key
 from cutline.errors import DataError, listing, plural
 from cutline.inputs.parts import Chunk, Part, Request, Role
 
@@ -29,7 +30,10 @@ HIGH_UNLABELLED = 0.2
 class Scan:
     """A feed that reads the table. Bad rows raise when `map` reaches its end, before any result is built."""
 
-    def __init__(self, job: Job, extras: Collection[Extra] = ()) -> None:
+    def __init__(self, job: Job, extras: Collection[Extra] = (), others: Sequence[Key] = ()) -> None:
+        """`others` do not group the rows. Batches carry their codes as the extras `other0`, `other1`, …"""
+        self.others = {f"other{k}": GroupIndex([key]) for k, key in enumerate(others)}
+        self._other_keys = dict(zip(self.others, others, strict=True))
         self.job = job
         self.audit = Audit()
         self._extras = extras
@@ -46,9 +50,11 @@ class Scan:
             **{f"score{k}": role for k, role in enumerate(binding.scores)},
             **{f"key{k}": key.role for k, key in enumerate(self.job.settled_keys)},
             **{name: replace(role, then=HASH) for name, role in self._identities.items()},
+            **{name: key.settled(binding).role for name, key in self._other_keys.items()},
             **binding.costs,
         }
-        return Request({name: role for name, role in roles.items() if role is not None}, binding.where)
+        bound = {name: role for name, role in roles.items() if role is not None}
+        return Request(bound, binding.where, self.job.observer)
 
     def expected_rows(self) -> int | None:
         """How many rows the table will give, where that is known beforehand."""
@@ -69,6 +75,8 @@ class Scan:
                 columns = chunk.load()
             end = first + chunk.rows
             extras = {"row": scramble(np.arange(first, end))} if "row" in self._extras else {}
+            for name, index in self.others.items():
+                extras[name] = index.assign([encode(columns.pop(name))], chunk.rows)
             decoder = Decoder(self.job, self._index, part.name, columns, extras)
             return decoder, end, [work(batch) for batch in decoder.batches(self._identities)]
 

@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 
 from cutline.counting.batches import Batch
-from cutline.counting.grids import Array
+from cutline.counting.grids import Array, ordered_bits
 from cutline.counting.parallel import for_slices, in_threads
 from cutline.counting.rows import Rows, arrays_of, fits_one_word
 from cutline.inputs.parts import CHUNK_ROWS
@@ -17,13 +17,6 @@ def sort_rows(rows: Rows) -> None:
         rows.in_order = True
 
 
-def _ordered_bits(score: Array) -> Array:
-    """Unsigned integers in the order of the floats. Adding 0 makes −0 the same as 0."""
-    signed = (score + score.dtype.type(0)).view(f"i{score.itemsize}")
-    signed ^= (signed >> (8 * score.itemsize - 1)) | np.iinfo(signed.dtype).min
-    return signed.view(f"u{score.itemsize}")
-
-
 def _sort_packed(data: Batch, groups: int) -> None:
     """The key holds the whole row: group, score and class."""
     keys = np.empty(len(data), np.uint64)
@@ -32,7 +25,7 @@ def _sort_packed(data: Batch, groups: int) -> None:
         key = keys[at]
         key[:] = data.group[at]
         key <<= np.uint64(32)
-        key |= _ordered_bits(data.score[at].astype(np.float32, copy=False))
+        key |= ordered_bits(data.score[at].astype(np.float32, copy=False))
         key <<= np.uint64(1)
         key |= data.positive[at]
 
@@ -58,7 +51,7 @@ def _sort_indexed(data: Batch, groups: int) -> None:
     positions = (np.uint64(1) << row_bits) - np.uint64(1)
 
     def pack(at: slice) -> None:
-        key = _ordered_bits(data.score[at].astype(np.float64, copy=False))
+        key = ordered_bits(data.score[at].astype(np.float64, copy=False))
         key >>= group_bits
         key &= ~positions
         key |= data.group[at].astype(np.uint64) << (np.uint64(64) - group_bits)

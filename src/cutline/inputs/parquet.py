@@ -5,6 +5,7 @@ file already holds. Polars would build every string first, which alone costs mor
 Filters and expressions go through Polars, which pushes them into the scan.
 """
 
+import threading
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -18,7 +19,7 @@ import pyarrow.parquet as pq
 from cutline.errors import DataError, first_line
 from cutline.inputs.parts import CHUNK_ROWS, Chunk, Part, Request, Role
 
-_LARGE_ROW_GROUP = 16 * CHUNK_ROWS
+_LARGE_ROW_GROUP = 8 * CHUNK_ROWS
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,9 +56,12 @@ class ParquetPart(Part):
         text = [name for name in stored if self.schema[name] == pl.String]
         open_file = partial(pq.ParquetFile, self.path, metadata=metadata, read_dictionary=text)
 
+        readers: dict[int, pq.ParquetFile] = {}  # One for each thread. They close with the last chunk.
+
         def read(indices: list[int]) -> dict[str, pa.Array]:
-            with open_file(pre_buffer=False) as file:
-                return self._columns(file.read_row_groups(indices, stored, use_threads=False), names)
+            if (thread := threading.get_ident()) not in readers:
+                readers[thread] = open_file(pre_buffer=False)
+            return self._columns(readers[thread].read_row_groups(indices, stored, use_threads=False), names)
 
         pending: list[int] = []
         rows = 0

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, TypeAlias
 
 import polars as pl
@@ -10,8 +10,9 @@ import pyarrow as pa
 
 from cutline.errors import ArgumentError, DataError, first_line, listing, suggestion
 from cutline.expressions import column, is_row_by_row
+from cutline.observer import Observer
 
-CHUNK_ROWS = 1 << 17  # Small enough that a chunk's temporary arrays stay in the processor's cache.
+CHUNK_ROWS = 1 << 18  # Large enough to hide Python's share of the work, small enough to stay in cache.
 
 # What a column is read as: a score or weight; a label; a segment or identifier; a date or datetime; or,
 # inside a user's expression, whatever it naturally is.
@@ -39,6 +40,7 @@ class Request:
 
     roles: Mapping[str, Role]
     where: Role | None = None
+    observer: Observer = field(default_factory=Observer)
 
     def expressions(self) -> list[tuple[Role, pl.Expr]]:
         """The roles, and the filter, that are computed and not just read."""

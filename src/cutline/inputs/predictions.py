@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import KW_ONLY, dataclass, field, fields
-from typing import Any, Literal, TypeAlias
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any, Literal, TypeAlias, TypedDict
 
 import polars as pl
 
@@ -64,7 +64,27 @@ class Predictions:
         object.__setattr__(self, "_binding", _bind(table, self))
 
 
-OPTIONS = tuple(option.name for option in fields(Predictions) if option.init and option.kw_only)
+class ReadingOptions(TypedDict, total=False):
+    """The options of `Predictions`, as a verb takes them."""
+
+    label: Column
+    positive: object
+    score: Columns | None
+    predicted: Columns | None
+    model: Column | None
+    weight: Column | None
+    id: Column | None
+    unit: Column | None
+    where: Column | None
+    rule: Rule
+    missing: Missing
+    cost_fp: float | Column | None
+    cost_fn: float | Column | None
+    cost_tp: float | Column | None
+    cost_tn: float | Column | None
+
+
+OPTIONS = tuple(ReadingOptions.__annotations__)
 
 
 @dataclass(frozen=True)

@@ -1,1 +1,1 @@
-"""One module a command."""
+"""One module a command, holding the command of the same name."""

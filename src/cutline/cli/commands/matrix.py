@@ -9,7 +9,7 @@ from cutline.catalog import CELLS
 from cutline.cli.options import INTERVAL, METRICS, SEGMENTS, THRESHOLD, TOTALS
 from cutline.cli.output import Output
 from cutline.cli.session import Session, keys_before, verb
-from cutline.counting.observer import Reading
+from cutline.observer import Reading
 from cutline.wording import decimals_for, exact, group_text, number
 
 MOST_DRAWN = 30

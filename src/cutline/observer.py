@@ -21,21 +21,43 @@ class Reading:
 
 @dataclass
 class Observer:
-    """Keeps the last reading, and raises each warning once. Polars calls it from threads of its own."""
+    """Keeps the last reading, and says each thing once. Polars calls it from threads of its own."""
 
     reading: Reading | None = None
-    warned: list[str] = field(default_factory=list)
+    said: dict[str, str] = field(default_factory=dict)  # Each message, and whether it is a warning or a note.
 
     def progress(self, done: int, total: int | None) -> None:
         """Rows read so far in this pass."""
 
     def warn(self, message: str) -> None:
-        if message not in self.warned:
-            self.warned.append(message)
-            self.show(message)
+        """Something that may change how the result is read."""
+        self._say("warning", message)
 
-    def show(self, message: str) -> None:
-        warnings.warn(message, CutlineWarning, stacklevel=1)
+    def note(self, message: str) -> None:
+        """Something worth knowing. Only the command line and the report show it."""
+        self._say("note", message)
+
+    def _say(self, kind: str, message: str) -> None:
+        if message not in self.said:
+            self.said[message] = kind
+            self.show(kind, message)
+
+    def show(self, kind: str, message: str) -> None:
+        if kind == "warning":
+            warnings.warn(message, CutlineWarning, stacklevel=1)
+
+
+@dataclass
+class Quiet(Observer):
+    """For a pass whose findings another pass will repeat. Only its progress goes on to `loud`."""
+
+    loud: Observer = field(default_factory=Observer)
+
+    def progress(self, done: int, total: int | None) -> None:
+        self.loud.progress(done, total)
+
+    def show(self, kind: str, message: str) -> None:
+        pass
 
 
 _CURRENT: ContextVar[Observer | None] = ContextVar("observer", default=None)

@@ -1,0 +1,49 @@
+"""The benchmark table: 20M rows in 8 Parquet files, 4 models × 50 Zipf-sized segments, 5% positives."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+DATA = Path(os.environ.get("CUTLINE_BENCHMARK_DATA", Path(__file__).parent / "data"))
+ROWS, FILES, MODELS = 20_000_000, 8, 4
+
+
+def table(segments=50, scores="float32", times=1):
+    """The table's files, written on first use. `scores` may also be `float64` or `tied`.
+
+    With `times`, the same files are linked that many times over.
+    """
+    folder = DATA / f"{segments}-{scores}"
+    folder.mkdir(parents=True, exist_ok=True)
+    files = [folder / f"part-{number}.parquet" for number in range(FILES)]
+    for number, path in enumerate(files):
+        if not path.exists():
+            _part(number, segments, scores).write_parquet(path.with_suffix(".tmp"))
+            path.with_suffix(".tmp").rename(path)
+    if times == 1:
+        return [str(path) for path in files]
+    links = [DATA / f"{folder.name}-repeated" / f"part-{number}.parquet" for number in range(FILES * times)]
+    links[0].parent.mkdir(exist_ok=True)
+    for number, link in enumerate(links):
+        if not link.exists():
+            link.hardlink_to(files[number % FILES])
+    return [str(link) for link in links]
+
+
+def _part(seed, segments, scores):
+    rng, rows = np.random.default_rng(seed), ROWS // FILES
+    sizes = 1 / np.arange(1, segments + 1)
+    label, model = rng.random(rows) < 0.05, rng.integers(0, MODELS, rows)
+    score = 1 / (1 + np.exp(3.5 - 1.2 * rng.normal(size=rows) - label * (1.6 + 0.2 * model)))
+    segment = rng.choice(segments, rows, p=sizes / sizes.sum())
+    return pl.DataFrame(
+        {
+            "model": pl.Series([f"model_{k}" for k in range(MODELS)]).gather(model),
+            "segment": pl.Series([f"segment_{k:02}" for k in range(segments)]).gather(segment),
+            "label": label.astype(np.int8),
+            "score": np.full(rows, 0.25, np.float32) if scores == "tied" else score.astype(scores),
+            "weight": 2 * rng.random(rows),
+        }
+    )

@@ -27,8 +27,8 @@ def cutline() -> None:
     """
 
 
-for _, _name, _ in pkgutil.iter_modules(commands.__path__):
-    cutline.add_command(getattr(import_module(f"cutline.cli.commands.{_name}"), _name))
+for _found in pkgutil.iter_modules(commands.__path__):
+    cutline.add_command(getattr(import_module(f"cutline.cli.commands.{_found.name}"), _found.name))
 
 
 def run(arguments: Sequence[str]) -> int:

@@ -1,0 +1,47 @@
+"""Every example in the README and the docs runs."""
+
+import re
+import runpy
+import shutil
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *ROOT.glob("[qr]*/README.md")]
+
+
+def examples(page):
+    return re.findall(
+        r"^```(python|sh)\n(.*?)^```", page.read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE
+    )
+
+
+@pytest.fixture(scope="module")
+def fraud():
+    return runpy.run_path(str(ROOT / "reports/make_fraud.py"))["fraud_table"]()
+
+
+@pytest.mark.filterwarnings("ignore::cutline.CutlineWarning")
+@pytest.mark.parametrize("page", filter(examples, PAGES), ids=lambda page: str(page.relative_to(ROOT)))
+def test_examples_run(page, cli, fraud):
+    shutil.copytree(ROOT / "reports", "reports")
+    shutil.copytree(ROOT / "src/cutline/data", "src/cutline/data")
+    shutil.copy(ROOT / "src/cutline/data/breast_cancer.csv", ".")
+    for path in ("fraud.parquet", "reports/fraud.parquet"):
+        fraud.write_parquet(path)
+    namespace = {}
+    for language, code in examples(page):
+        if language == "python":
+            exec(compile(code, page.name, "exec"), namespace)
+            continue
+        for line in code.replace("\\\n", " ").splitlines():
+            if line.startswith("cutline "):
+                done = cli(line.removeprefix("cutline ").partition("  # ")[0])
+                assert done.code == line.endswith("# exit 1"), f"{line}\n{done.err}"
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text(encoding="utf-8"))
+    assert [target for target in targets if not (page.parent / target).exists()] == []

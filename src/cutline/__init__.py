@@ -4,7 +4,7 @@ The names in `__all__` are the public ones. Each is imported on first use, so th
 """
 
 from importlib import import_module
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from cutline.errors import ArgumentError, CutlineError, CutlineWarning, DataError
 
@@ -43,11 +43,12 @@ _MODULES = ("charts", "metrics")
 _HOMES = {
     "Predictions": "inputs.predictions",
     "confusion_counts": "counting.cells",
+    "flag": "analysis.flagging",
     "report": "reporting.page",
 }
 
 
-def __getattr__(name: str) -> object:
+def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 'cutline' has no attribute {name!r}")
     if name in _MODULES:

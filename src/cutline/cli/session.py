@@ -47,6 +47,14 @@ class Session:
     def binding(self) -> "Binding":
         return self.predictions._binding
 
+    @property
+    def keys(self) -> list[str]:
+        """The model and segment keys that the flags name."""
+        from cutline.counting.job import Options, make_job
+
+        segments: Any = {name: value for name, value in self.flags.items() if name in Options.__annotations__}
+        return make_job(self.predictions, segments).names
+
     @cached_property
     def output(self) -> Output:
         return Output.of(self.format, self.path)

@@ -39,6 +39,9 @@ class Batch:
             weight=weight, extras=extras,
         )  # fmt: skip
 
+    def with_extras(self, **more: Array) -> "Batch":
+        return replace(self, extras={**self.extras, **more})
+
     def summand(self, name: str) -> Array | None:
         """What each row adds to the sum of this name. None stands for 1, whose sums are integers."""
         if name == "rows":
@@ -47,8 +50,16 @@ class Batch:
             return self.weight
         if name == "weight_squared":
             return None if self.weight is None else np.square(self.weight)
-        values = self.extras[name] if name in COSTS else _PER_ROW[name](self._probability(), self.positive)
-        return values if self.weight is None else values * self.weight
+        if name in _PER_ROW:
+            values, weight = _PER_ROW[name](self._probability(), self.positive), self.weight
+        elif name in self.extras:
+            values, weight = self.extras[name], self.weight
+        else:
+            values, weight = (
+                np.square(self.extras[name.removesuffix("_squared")]),
+                self.summand("weight_squared"),
+            )
+        return values if weight is None else values * weight
 
     def _probability(self) -> Array:
         # Other scores give null measures, so clipping them only keeps the arithmetic finite.
@@ -57,8 +68,9 @@ class Batch:
 
 
 def _log_error(probability: Array, positive: Array) -> Array:
-    given_to_truth = np.where(positive, probability, 1 - probability)
-    return np.negative(np.log(np.clip(given_to_truth, _EPSILON, 1 - _EPSILON)))
+    truth = probability - ~positive
+    np.clip(np.abs(truth, out=truth), _EPSILON, 1 - _EPSILON, out=truth)
+    return np.negative(np.log(truth, out=truth), out=truth)
 
 
 _PER_ROW: dict[str, Callable[[Array, Array], Array]] = {

@@ -89,11 +89,16 @@ def running(values: Array, starts: Array, *, reverse: bool) -> Array:
     size = values.shape[1]
     if reverse:
         return running(values[:, ::-1], size - np.append(starts[1:], size)[::-1], reverse=False)[:, ::-1]
-    before = np.zeros_like(values)
+    before = np.zeros(values.shape, values.dtype)
     lengths = np.diff(starts, append=size)
-    if values.dtype.kind == "i" or len(starts) == 1:
+    if (lengths == lengths[0]).all():
+        shape = (2, len(starts), -1)
+        before = before.reshape(shape)
+        np.cumsum(values.reshape(shape)[:, :, :-1], axis=2, out=before[:, :, 1:])
+        return before.reshape(2, -1)
+    if values.dtype.kind == "i":
         np.cumsum(values[:, :-1], axis=1, out=before[:, 1:])
-        return before if len(starts) == 1 else before - np.repeat(before[:, starts], lengths, axis=1)
+        return before - np.repeat(before[:, starts], lengths, axis=1)
     # Floats are summed within each group: a difference of long sums would leave dust where 0 belongs.
     frame = pl.DataFrame({"group": np.repeat(starts, lengths), "0": values[0], "1": values[1]})
     sums = frame.set_sorted("group").select(pl.col("0", "1").cum_sum().over("group"))

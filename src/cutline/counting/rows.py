@@ -31,17 +31,25 @@ class Rows:
     in_order: bool = False  # Whether the rows are sorted by group, then by score.
 
     def map(self, work: Callable[[Batch], Result]) -> Iterator[Result]:
-        return in_threads(work, self._batches())
+        return in_threads(work, (batch for _, batch in self._batches()))
 
-    def _batches(self) -> Iterator[Batch]:
+    def each(self, work: Callable[[Batch], Array], dtype: type) -> Array:
+        """One value for each row, in the rows' order."""
+        values: Array = np.empty(len(self.data), dtype)
+        for rows, found in in_threads(lambda item: (item[0], work(item[1])), self._batches()):
+            values[rows] = found
+        return values
+
+    def _batches(self) -> Iterator[tuple[slice | Array, Batch]]:
         for first in range(0, len(self.data), CHUNK_ROWS):
-            batch = self.data[first : first + CHUNK_ROWS]
-            if PRECISION not in batch.extras:
-                yield batch
+            rows = slice(first, first + CHUNK_ROWS)
+            if PRECISION not in self.data.extras:
+                yield rows, self.data[rows]
                 continue
-            for size in np.unique(batch.extras[PRECISION]):
-                part = batch[batch.extras[PRECISION] == size]
-                yield replace(part, score=part.score.astype(f"f{size}"))
+            sizes = self.data.extras[PRECISION][rows]
+            for size in np.unique(sizes):
+                batch = self.data[picked := first + np.flatnonzero(sizes == size)]
+                yield picked, replace(batch, score=batch.score.astype(f"f{size}"))
 
     def size(self) -> int:
         return len(self.known)
@@ -66,8 +74,9 @@ class Rows:
         return replace(self, data=_rebuilt(self.data, {n: v.copy() for n, v in arrays_of(self.data).items()}))
 
 
-def load(job: Job, extras: Collection[Extra] = ()) -> Rows:
-    """Read a job's rows into memory, or refuse if they would not fit once sorted."""
+def load(job: Job, extras: Collection[Extra] = (), *, copies: int = 1) -> Rows:
+    """Read a job's rows into memory, or refuse if so many copies of them would not fit."""
+    copies += job.totals
     scan, room = Scan(job, extras), available_memory()
     expected = (scan.expected_rows() or 0) * len(job.binding.scores)
     arrays: dict[str, Array] = {}
@@ -75,7 +84,7 @@ def load(job: Job, extras: Collection[Extra] = ()) -> Rows:
     used = 0
     for batch in scan.map(lambda batch: batch):
         end = used + len(batch)
-        _check_room(max(end, expected), bytes_per_row(batch), room)
+        _check_room(max(end, expected), bytes_per_row(batch) * copies, room)
         for name, values in arrays_of(batch).items():
             held = arrays.get(name, values[:0])
             if len(held) < end or held.itemsize < values.itemsize:

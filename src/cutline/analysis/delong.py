@@ -1,0 +1,60 @@
+"""DeLong's variance of ROC AUC, and of a difference of two, for plain, weighted and clustered rows."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from cutline.counting.bins import GridBins
+from cutline.counting.counts import Tally, count_feed
+from cutline.counting.curves import Curves, Stretch
+from cutline.counting.grids import Array
+from cutline.counting.rows import Rows
+
+
+@dataclass(frozen=True)
+class Variance:
+    """By group. NaN where a class has fewer than two rows."""
+
+    value: Array
+    samples: Array  # For Student's t: the buckets that it was estimated from, or infinity.
+    rarer: Array  # How many independent rows or units the smaller class amounts to.
+    by_bucket: Array | None = None  # The influences' sums, where rows are clustered.
+
+
+def influence(curves: Curves, auc: Array) -> Array:
+    """For each sorted row, by how much a unit of weight there moves its group's AUC."""
+
+    def of(stretch: Stretch) -> Array:
+        curve = stretch.split("weight")
+        with np.errstate(divide="ignore", invalid="ignore"):
+            outranked_by = (curve.above + curve.at / 2) / curve.totals
+            by_class = (np.array([outranked_by[1], 1 - outranked_by[0]]) - auc[stretch.group]) / curve.totals
+        lengths = np.diff(stretch.firsts, append=len(stretch.rows))
+        by_row: Array = np.repeat(by_class, lengths, axis=1)
+        return np.where(stretch.rows.positive, by_row[1], by_row[0])
+
+    values = np.empty(len(curves.rows.data))
+    for span, found in zip(curves.spans, curves.map(of, corners=True), strict=True):
+        values[span] = found
+    return values
+
+
+def from_buckets(sums: Array, used: Array) -> Array:
+    """The variance from influences summed by bucket, as groups × buckets (Obuchowski)."""
+    return np.square(sums).sum(axis=1) * used / np.where(used > 1, used - 1, np.nan)
+
+
+def variance(rows: Rows, influences: Array, *, clustered: bool) -> Variance:
+    """The variance of a statistic with these influences. For a paired difference, give their differences."""
+    data = rows.data.with_extras(influence=influences)
+    names = ("weight", "weight_squared", "influence" if clustered else "influence_squared")
+    tally = Tally(GridBins((), "gt"), names, "unit" if clustered else None)
+    weight, squares, spread = (s[:, :, 0] for s in count_feed(replace(rows, data=data), tally).sums.values())
+    with np.errstate(divide="ignore", invalid="ignore"):
+        if clustered:
+            used = np.count_nonzero(weight, axis=1).min(axis=1)
+            return Variance(from_buckets(spread.sum(axis=2), used), used, used, spread.sum(axis=2))
+        size = weight[:, 0] / squares[:, 0] * weight[:, 0]  # Kish's: the number of rows, without weights.
+        value = (spread[:, 0] * size / (size - 1)).sum(axis=1)
+    rarer = size.min(axis=1)
+    return Variance(np.where(rarer > 1 + 1e-9, value, np.nan), np.full(len(value), np.inf), rarer)

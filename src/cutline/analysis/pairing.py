@@ -1,0 +1,145 @@
+"""Laying the models' rows side by side: the same segments for all, and the same cases where ids allow."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import polars as pl
+
+from cutline.counting.batches import COSTS
+from cutline.counting.codes import encode, scramble
+from cutline.counting.grids import Array
+from cutline.counting.groups import FACTS, MAX_GROUPS, Groups
+from cutline.counting.job import Job
+from cutline.counting.rows import Rows, load
+from cutline.counting.scan import HASH, Extra
+from cutline.errors import ArgumentError, DataError, listing, plural, suggestion
+from cutline.inputs.parts import Request
+from cutline.wording import key_text
+
+CASE = "case"  # An extra: the same small number for every model's row of one case.
+
+
+def hashes_of(job: Job) -> Extra | None:
+    """What tells cases apart, if anything does."""
+    return "id" if job.binding.id else "row" if job.binding.wide else None
+
+
+def load_cases(job: Job) -> Rows:
+    """The rows, with their `CASE` if they can be paired. An id need only be unique within its segment."""
+    pairing = hashes_of(job)
+    extras: list[Extra] = [pairing] if pairing else ["row"] if job.binding.costs else []
+    rows = load(job, [*extras, "unit"], copies=2)
+    if pairing is not None:
+        segment = rows.groups().merged([key.name for key in job.segments])[1]
+        identity = rows.data.extras[pairing] ^ scramble(segment)[rows.data.group]
+        rows.data = rows.data.with_extras(
+            **{CASE: encode(pl.Series(identity).to_arrow()).codes.astype(np.int32)}
+        )
+    return rows
+
+
+@dataclass(frozen=True)
+class Panel:
+    """Rows whose groups are every model in every segment, so that group = model × segments + segment."""
+
+    rows: Rows
+    models: list[str]
+    baseline: int
+
+    @classmethod
+    def of(cls, rows: Rows, baseline: str) -> "Panel":
+        groups = rows.groups()
+        models, model = groups.merged(["model"])
+        segments, segment = groups.merged(groups.names[1:])
+        names = [key_text(name) for name in models.frame["model"]]
+        if baseline not in names or len(names) < 2:
+            problem = "has no other model beside it" if baseline in names else "is not a model"
+            raise ArgumentError(
+                f'--baseline "{baseline}" {problem}. The models are: {listing(names)}.'
+                + suggestion(baseline, set(names) - {baseline})
+            )
+        if len(models) * len(segments) > MAX_GROUPS:
+            raise rows.too_many(f"more than the limit of {MAX_GROUPS:,} pairs of model and segment")
+        number = (model * len(segments) + segment).astype(np.int32)
+        every = np.arange(len(models) * len(segments))
+        keys = models.frame[["model"]][every // len(segments)].hstack(segments.frame[every % len(segments)])
+        facts = {name: np.bincount(number, groups.frame[name], len(every)).astype(np.int64) for name in FACTS}
+        data = rows.data if len(every) == len(groups) else replace(rows.data, group=number[rows.data.group])
+        full = Rows(data, Groups(keys.with_columns(**facts), modelled=True), rows.in_order)
+        if data is not rows.data:
+            full = full.copy()  # Sorting moves rows in place, which must not part them from their groups.
+        return cls(full, names, names.index(baseline))
+
+    @property
+    def segments(self) -> int:
+        return self.rows.size() // len(self.models)
+
+    @property
+    def twin(self) -> Array:
+        """For each group, the baseline's group in the same segment."""
+        return self.baseline * self.segments + np.arange(self.rows.size()) % self.segments
+
+    def model_of_rows(self) -> Array:
+        return self.rows.data.group // self.segments
+
+    def partners(self) -> Array:
+        """For each row, the baseline's row of the same case, or −1."""
+        case = self.rows.data.extras[CASE]
+        own = np.flatnonzero(self.model_of_rows() == self.baseline)
+        slots = np.full(case.max() + 1, -1, np.int32 if len(case) < 2**31 else np.int64)
+        slots[case[own]] = own
+        return slots[case]
+
+    def only(self, model: int) -> "Panel":
+        """The baseline and this model, on the cases that both scored."""
+        partners, kept = self.partners(), np.zeros(len(self.rows.data), bool)
+        shared = np.flatnonzero((self.model_of_rows() == model) & (partners >= 0))
+        kept[shared] = kept[partners[shared]] = True
+        return replace(self, rows=Rows(self.rows.data[np.flatnonzero(kept)], self.rows.groups()))
+
+    def check_cases(self, job: Job) -> bool:
+        """Refuse what cannot be paired. Says whether every model scored every one of the baseline's cases."""
+        data, model, partners = self.rows.data, self.model_of_rows(), self.partners()
+        cases = []
+        for number, name in enumerate(self.models):
+            rows = np.flatnonzero(model == number)
+            case = data.extras[CASE][rows]
+            if len(twice := rows[np.bincount(case)[case] > 1]):
+                problem = f'"{name}" has duplicate ids in {plural(len(twice), "row")}'
+                raise _refusal(
+                    job, self.rows, twice, problem, "Keep one row for each, or name --unit instead."
+                )
+            cases.append(rows)
+        carried = [("labels", data.positive), ("weights", data.weight), ("units", data.extras.get("unit"))]
+        for what, values in carried + [("costs", data.extras.get(name)) for name in COSTS]:
+            if values is not None and len(
+                odd := np.flatnonzero((values != values[partners]) & (partners >= 0))
+            ):
+                problem = f"The models' {what} disagree in {plural(len(odd), 'row')} of the same id"
+                raise _refusal(job, self.rows, odd, problem, "An id must stand for one case.")
+        complete = True
+        for name, rows in zip(self.models, cases, strict=True):
+            shared = int(np.count_nonzero(partners[rows] >= 0))
+            if alone := len(rows) + len(cases[self.baseline]) - 2 * shared:
+                complete = False
+                pair = f'"{name}" and "{self.models[self.baseline]}"'
+                found = f"{plural(alone, 'row')} scored by only one of {pair}"
+                if job.binding.missing == "error" or not shared:
+                    remedy = "Compare on the rest with --missing drop." if shared else "They share no case."
+                    raise DataError(f"{job.binding.table.name} has {found}. {remedy}")
+                job.observer.warn(f"Left out under --missing drop: {found}.")
+        return complete
+
+
+def _refusal(job: Job, rows: Rows, bad: Array, problem: str, remedy: str) -> DataError:
+    """Only hashes of the ids are kept, so an example takes another look at the table."""
+    binding = job.binding
+    assert binding.id is not None
+    request = Request({"_": binding.id}, binding.where)
+    wanted = pl.lit(int(rows.data.extras["id"][bad[0]]), pl.UInt64)
+    found = (
+        part.select(request).filter(wanted == HASH).head(1).collect()
+        for part in binding.table.parts_for(request)
+    )
+    example = next(frame.item() for frame in found if frame.height)
+    return DataError(f"{problem}, such as {binding.id.name} {example} in {binding.table.name}. {remedy}")

@@ -1,0 +1,56 @@
+"""`cutline compare`."""
+
+from collections.abc import Iterator
+
+import polars as pl
+
+import cutline as cl
+from cutline.cli.commands.summary import MEASURE_SETTINGS
+from cutline.cli.options import INTERVAL, METRICS, SEGMENTS, THRESHOLD, TOTALS, flag
+from cutline.cli.session import Session, keys_before, verb
+from cutline.errors import listing, plural
+from cutline.wording import group_text, key_text
+
+BASELINE = flag("--baseline", "MODEL", "The model to beat.", required=True)
+_VERDICTS = ("better", "worse", "higher", "lower", "not distinguishable", None)
+
+
+@verb(BASELINE, METRICS, THRESHOLD, INTERVAL, *MEASURE_SETTINGS, *SEGMENTS, TOTALS)
+def compare(session: Session) -> None:
+    """Whether each model is really better than the baseline."""
+    from cutline.analysis.measures import CATALOG
+
+    table, output = session.collect(cl.compare), session.output
+    keys = keys_before(table, "baseline")
+    at_cut = not all(CATALOG.find(name) for name in table["metric"].unique())
+    notes = session.cut_notes() if at_cut else []
+    if not output.for_people:
+        output.write(table)
+        return
+    method = (
+        f"{'Paired' if table['paired'][0] else 'Unpaired'} tests against {table['baseline'][0]}. "
+        f"Verdicts go by p_adjusted (Holm, over {plural(table['p_value'].count(), 'test')}). "
+        "Intervals are not adjusted."
+    )
+    output.write(table.drop("baseline", "paired"), keys, after=[*notes, method, *_verdicts(table, keys[1:])])
+
+
+def _verdicts(table: pl.DataFrame, segments: list[str]) -> Iterator[str]:
+    """A sentence for each model."""
+    for (model,), rows in table.group_by("model", maintain_order=True):
+        clauses = []
+        for verdict in _VERDICTS:
+            found = rows.filter(pl.col("verdict").eq_missing(verdict))
+            cases = [
+                f"{name} ({_where(own, segments)})" if segments else name
+                for (name,), own in found.group_by("metric", maintain_order=True)
+            ]
+            if cases:
+                clauses.append(f"{verdict or 'untested'} in {listing(cases)}")
+        yield f"Against {rows['baseline'][0]}, {key_text(model)} is {'; '.join(clauses)}."
+
+
+def _where(rows: pl.DataFrame, segments: list[str]) -> str:
+    if rows.height > 2:
+        return plural(rows.height, "segment")
+    return " and ".join(group_text(row, segments) for row in rows.iter_rows(named=True))

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import TypeAlias
 
+import numpy as np
 import polars as pl
 
 from cutline.counting.grids import Quantiles, as_printed, parse_grid
@@ -13,6 +14,7 @@ from cutline.errors import ArgumentError
 from cutline.expressions import Column, Columns, as_list, split_commas
 from cutline.inputs.parts import Request, Role, Table
 from cutline.inputs.predictions import Binding, bind_role
+from cutline.wording import exact
 
 Bands: TypeAlias = Mapping[str, str | Sequence[float]] | str | Sequence[str]
 
@@ -25,20 +27,14 @@ class Key:
     dtype: pl.DataType
     role: Role | None  # None for the model of a wide table, which no column holds.
     quantiles: int | None = None  # Bands whose edges are not known until the rows are read.
+    edges: tuple[float, ...] | None = None  # Where the values are bands.
+    every: str | None = None  # Where the values are periods.
 
     def settled(self, binding: Binding) -> "Key":
         """This key with its bands' edges found."""
         if self.quantiles is None or self.role is None:
             return self
-        request = Request({"value": self.role}, binding.where)
-        parts = binding.table.parts_for(request)
-        values = pl.concat([part.select(request) for part in parts], how="vertical_relaxed")
-        value = pl.col("value").filter(pl.col("value").is_finite())
-        cuts = [value.quantile(k / self.quantiles, "higher") for k in range(self.quantiles)]
-        with parts[0].reading():
-            found = values.select(pl.concat_list(cuts)).collect().item().drop_nulls().unique().sort()
-        edges = as_printed(found.cast(values.collect_schema()["value"]).to_numpy()[1:]).tolist()
-        return replace(self, role=replace(self.role, then=_band_names(edges)), quantiles=None)
+        return _banded(self.role, _quantile_edges(binding, self.role, self.quantiles))
 
 
 def bind_columns(table: Table, asked: Columns | None, option: str) -> list[Role]:
@@ -80,7 +76,7 @@ def period_key(table: Table, time: Column, every: str) -> Key:
     dtype = pl.Datetime("us", zones.pop()) if within_day else pl.Date()
     # Taking the local date first also serves days whose midnight daylight saving skips.
     start = (pl.col("_") if within_day else pl.col("_").dt.date()).dt.truncate(every).cast(dtype)
-    return Key(role.name, dtype, replace(role, then=start))
+    return Key(role.name, dtype, replace(role, then=start), every=every)
 
 
 def band_keys(table: Table, bands: Bands) -> list[Key]:
@@ -96,20 +92,45 @@ def band_keys(table: Table, bands: Bands) -> list[Key]:
         if isinstance(edges, Quantiles):
             keys.append(Key(role.name, pl.String(), role, edges.count))
         elif isinstance(edges, tuple):
-            keys.append(Key(role.name, pl.String(), replace(role, then=_band_names(edges))))
+            keys.append(_banded(role, edges))
         else:
             raise ArgumentError(f'--bands takes edges or quantiles:N for "{name}", not "{spec}".')
     return keys
 
 
-def _band_names(edges: Sequence[float]) -> pl.Expr:
+def _quantile_edges(binding: Binding, role: Role, count: int) -> tuple[float, ...]:
+    """Values that split the rows into equal shares, as nearly as ties allow. No band is empty."""
+    request = Request({"value": role}, binding.where)
+    held = []
+    for part in binding.table.parts_for(request):
+        with part.reading():
+            column = part.select(request).collect().to_series()
+        held.append((column if column.dtype.is_float() else column.cast(pl.Float64)).drop_nulls().to_numpy())
+    values = np.concatenate(held)
+    del held
+    values.sort()
+    values = values[: np.searchsorted(values, np.nan)]
+    if not len(values):
+        return ()
+    picked = values[(np.arange(1, count) * len(values) + count - 1) // count % len(values)]
+    # An edge on the lowest value would part nothing. The next value up sets that large tie apart.
+    above_lowest = values[np.searchsorted(values, values[0], side="right") % len(values)]
+    edges = np.unique(np.maximum(picked, above_lowest))
+    return tuple((as_printed(edges[(edges > values[0]) & np.isfinite(edges)]) + 0.0).tolist())
+
+
+def band_names(edges: Sequence[float]) -> list[str]:
     """Names are numbered, so that they keep their order in any tool that sorts text."""
-    ends = [repr(float(edge)).removesuffix(".0") for edge in edges]
+    ends = [exact(edge) for edge in edges]
     inner = [f"{low} to <{high}" for low, high in pairwise(ends)]
     ranges = [f"<{ends[0]}", *inner, f"{ends[-1]}+"] if ends else ["all"]
     width = len(str(len(ranges)))
-    names = [f"{number:0{width}}: {text}" for number, text in enumerate(ranges, 1)]
-    value = pl.col("_")
-    band = pl.sum_horizontal(pl.lit(0, pl.UInt32), *(value >= float(edge) for edge in edges))
+    return [f"{number:0{width}}: {text}" for number, text in enumerate(ranges, 1)]
+
+
+def _banded(role: Role, edges: tuple[float, ...]) -> Key:
+    value, names = pl.col("_"), band_names(edges)
+    band = pl.sum_horizontal(pl.lit(0, pl.UInt32), *(value >= edge for edge in edges))
     known = value.cast(pl.Float64).is_not_nan()
-    return pl.when(known).then(band).replace_strict(range(len(names)), names, return_dtype=pl.String)
+    named = pl.when(known).then(band).replace_strict(range(len(names)), names, return_dtype=pl.String)
+    return Key(role.name, pl.String(), replace(role, then=named), edges=edges)

@@ -1,0 +1,47 @@
+"""`cutline slices`."""
+
+from collections.abc import Iterator
+
+import polars as pl
+
+import cutline as cl
+from cutline.cli.options import SEGMENTS, THRESHOLD, flag
+from cutline.cli.session import Session, keys_before, verb
+from cutline.cli.text import printable
+from cutline.wording import group_text, number
+
+
+@verb(
+    flag("--over", "COL", "The columns to search. Repeat it, or use commas.", multiple=True),
+    flag("--depth", "N", "The most columns that one slice combines. [default: 2]", type=int),
+    flag("--metrics", "A,B", "What to be worse at. [default: accuracy]", multiple=True),
+    THRESHOLD,
+    flag("--min-rows", "N", "Smaller slices are not tested. [default: 30]", type=int),
+    flag("--alpha", "RATE", "The false discovery rate. [default: 0.05]", type=float),
+    flag("--interval", "LEVEL", "The level of the intervals. [default: 0.95]", type=float),
+    *SEGMENTS,
+)
+def slices(session: Session) -> None:
+    """Search for the slices on which a model does worse."""
+    table = session.collect(cl.slices, over=session.flags.get("over", ()))
+    output, notes = session.output, session.cut_notes()
+    if output.for_people and table.is_empty():
+        output.write_blocks(map(output.sentence, ["No slice is significantly worse than the rest.", *notes]))
+    elif output.format == "table":
+        output.write_blocks([*_entries(table), *map(output.sentence, notes)])
+    else:
+        output.write(table, [*keys_before(table, "slice"), "slice"], after=notes)
+
+
+def _entries(table: pl.DataFrame) -> Iterator[list[str]]:
+    """Conditions are too long for a table's cell, and must stay on one line to be pasted."""
+    keys = keys_before(table, "slice")
+    for row in table.iter_rows(named=True):
+        value, low, high, rest = (number(row[row["metric"] + end]) for end in ("", "_low", "_high", "_rest"))
+        figures = [
+            f"{row['metric']} {value} ({low} to {high}), against {rest} on the rest",
+            f"{number(row['rows'])} rows, {number(row['added_errors'], 1)} added errors, "
+            f"adjusted p {number(row['p_adjusted'])}",
+        ]
+        title = printable(": ".join(filter(None, [group_text(row, keys), row["slice"]])))
+        yield [title, *(f"  {line}" for line in figures)]

@@ -38,3 +38,14 @@ def rows_of(table, result_row, keys=("model", "segment")):
 
 def cells(row):
     return tuple(row[cell] for cell in CELLS)
+
+
+def placements(label, score):
+    """DeLong's components, from every pair of a positive and a negative."""
+    label, score = np.asarray(label) == 1, np.asarray(score)
+    pairs = (np.sign(score[label][:, None] - score[~label]) + 1) / 2
+    return pairs.mean(axis=1), pairs.mean(axis=0)
+
+
+def delong_variance(of_positives, of_negatives):
+    return of_positives.var(ddof=1) / len(of_positives) + of_negatives.var(ddof=1) / len(of_negatives)

@@ -1,7 +1,6 @@
 """Metrics as records, and how the names and expressions that users give are resolved to them."""
 
 import math
-import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Literal, TypeVar
@@ -17,6 +16,7 @@ from cutline.expressions import (
     is_row_by_row,
     null_on_zero_division,
     parse_sql,
+    quote_f_scores,
     split_commas,
 )
 
@@ -55,6 +55,7 @@ class Catalog:
     entries: dict[str, Metric] = field(default_factory=dict)
     families: list[Callable[[str], Metric | None]] = field(default_factory=list)  # Such as f2 and f0.5.
     hints: dict[str, str] = field(default_factory=dict)  # For names that need an option first.
+    listed: tuple[str, ...] = ()  # Names for an error to offer, where only families hold them.
 
     def __iter__(self) -> Iterator[Metric]:
         return iter(self.entries.values())
@@ -78,8 +79,10 @@ class Catalog:
                         raise ArgumentError(f'Two metrics are named "{metric.name}". Rename one with AS.')
         return list(found.values())
 
-    def one(self, asked: Column, option: str) -> Metric:
-        """A metric's name, or an expression over the frame's columns and other metrics."""
+    def one(self, asked: Column, option: str, dtype: pl.DataType | None = None) -> Metric:
+        """A metric's name, or an expression over the frame's columns and other metrics, of this type."""
+        if dtype is not None:
+            return self._expression(asked, option, dtype)
         if isinstance(asked, str) and (known := self.find(asked)):
             return known
         if isinstance(asked, str) and asked.strip() in self.columns:
@@ -90,15 +93,12 @@ class Catalog:
                     return replace(metric, name=asked.meta.output_name())
         return self._expression(asked, option)
 
-    def _expression(self, asked: Column, option: str) -> Metric:
-        if isinstance(asked, str):
-            expr = parse_sql(re.sub(r'(?<![\w"])([fF]\d+\.\d+\w*)', r'"\1"', asked), option)
-        else:
-            expr = asked
+    def _expression(self, asked: Column, option: str, wanted: pl.DataType | None = None) -> Metric:
+        expr = parse_sql(quote_f_scores(asked), option) if isinstance(asked, str) else asked
         roots = dict.fromkeys(expr.meta.root_names())
         name = alias_of(expr) or (asked.strip() if isinstance(asked, str) else "value")
         uses = tuple(self._needed(root, option) for root in roots if root not in self.columns)
-        if name in (*self.columns, *roots):
+        if name in (*self.columns, *roots) and wanted is None:
             raise ArgumentError(f'{option} gives the name "{name}" to something else. Choose another name.')
         metric = Metric(name, null_on_zero_division(expr), uses=uses)
         inputs = {read: pl.Boolean if read == PROBABILITIES else pl.Float64 for read in metric.reads()}
@@ -108,6 +108,10 @@ class Catalog:
             dtype = with_metrics(pl.DataFrame(schema=inputs), [metric]).schema[name]
         except pl.exceptions.PolarsError as error:
             raise ArgumentError(f'{option} "{name}" cannot be computed: {first_line(error)}.') from None
+        if wanted is not None and dtype != wanted:
+            raise ArgumentError(f'{option} "{name}" is not a condition, such as "recall >= 0.9".')
+        if wanted is None and not (dtype.is_numeric() or dtype == pl.Boolean):
+            raise ArgumentError(f'{option} "{name}" is {dtype}, and must be a number.')
         return replace(metric, expr=metric.expr.fill_nan(None)) if dtype.is_float() else metric
 
     def _needed(self, name: str, option: str) -> Metric:
@@ -115,10 +119,10 @@ class Catalog:
             return known
         if name.lower() in self.hints:
             raise ArgumentError(self.hints[name.lower()])
-        names = [alias for metric in self for alias in (metric.name, *metric.aliases)]
+        names = [alias for metric in self for alias in (metric.name, *metric.aliases)] + list(self.listed)
         raise ArgumentError(
             f'{option} names "{name}", which is not a metric here.{suggestion(name, names)} '
-            f"There are: {listing([*self.columns, *self.entries], most=80)}."
+            f"There are: {listing([*self.columns, *self.entries, *self.listed], most=80)}."
         )
 
 

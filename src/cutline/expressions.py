@@ -34,6 +34,11 @@ def parse_sql(text: str, option: str) -> pl.Expr:
     return expr
 
 
+def quote_f_scores(text: str) -> str:
+    """SQL would read the name f0.5 as a column and a number."""
+    return re.sub(r'(?<![\w"])((baseline_)?[fF]\d+\.\d+\w*)', r'"\1"', text)
+
+
 def alias_of(expr: pl.Expr) -> str | None:
     """The name that the expression was given, if any."""
     name = expr.meta.output_name(raise_if_undetermined=False)

@@ -37,9 +37,11 @@ class Difference:
     def columns(self, level: Level, width: float) -> dict[str, Array]:
         """`width` is that of the metric's range, which no difference can exceed."""
         difference = self.value - self.baseline_value
-        p = two_sided(difference, self.error, self.samples) if self.exact_p is None else self.exact_p
+        dust = 1e-12 * np.abs(self.value)  # Weighted sums in another order differ in their last bits.
+        difference, error = (np.where(np.abs(x) <= dust, 0, x) for x in (difference, self.error))
+        p = two_sided(difference, error, self.samples) if self.exact_p is None else self.exact_p
         p = np.where(np.isnan(difference), np.nan, p)
-        half = np.where(np.isnan(p), np.nan, level.t(self.samples) * self.error)
+        half = np.where(np.isnan(p), np.nan, level.t(self.samples) * error)
         return {
             "value": self.value,
             "baseline_value": self.baseline_value,
@@ -53,8 +55,7 @@ class Difference:
 def _error(moved: Array, buckets: Array) -> Array:
     """The spread of draws. Weighting K buckets gives (K − 1) / (K + 1) of the unbiased variance."""
     with np.errstate(divide="ignore", invalid="ignore"):
-        error = moved.std(axis=-1) * np.sqrt((1 + 1 / buckets) / (1 - 1 / buckets))
-    return np.where(error < 1e-14, 0, error)
+        return moved.std(axis=-1) * np.sqrt((1 + 1 / buckets) / (1 - 1 / buckets))
 
 
 def over_all_thresholds(panel: Panel, plan: Summary) -> dict[str, Difference]:

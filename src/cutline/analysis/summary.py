@@ -1,5 +1,6 @@
 """`summary`: how good each model is over all thresholds."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Unpack
@@ -67,6 +68,7 @@ class Summary:
     level: Level | None = None
     max_fpr: float = 0.1
     bins: int = 10
+    only: Collection[str] | None = None  # The metrics that get an interval, if not all.
 
     def __post_init__(self) -> None:
         if not 0 < self.max_fpr <= 1:
@@ -93,7 +95,8 @@ class Summary:
     @property
     def estimates(self) -> list[Metric]:
         """The metrics that get an interval."""
-        return [m for m in self.metrics if self.level and m.canonical not in measures.COUNTS]
+        asked = [m for m in self.metrics if self.only is None or m.name in self.only]
+        return [m for m in asked if self.level and m.canonical not in measures.COUNTS]
 
     @property
     def resampled(self) -> list[Metric]:

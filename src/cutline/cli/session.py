@@ -17,6 +17,7 @@ from cutline.errors import ArgumentError
 from cutline.observer import Reading, observing
 
 if TYPE_CHECKING:
+    from cutline.counting.job import Job
     from cutline.inputs.predictions import Binding
 
 
@@ -47,13 +48,13 @@ class Session:
     def binding(self) -> "Binding":
         return self.predictions._binding
 
-    @property
-    def keys(self) -> list[str]:
-        """The model and segment keys that the flags name."""
+    @cached_property
+    def job(self) -> "Job":
+        """The predictions with the segments that the flags name."""
         from cutline.counting.job import Options, make_job
 
         segments: Any = {name: value for name, value in self.flags.items() if name in Options.__annotations__}
-        return make_job(self.predictions, segments).names
+        return make_job(self.predictions, segments)
 
     @cached_property
     def output(self) -> Output:

@@ -78,7 +78,7 @@ class Audit:
         reasons = "; ".join(fault.describe(rows) for fault, rows in dropped.items())
         if not self.rows:
             cause = f": {reasons}" if reasons else ": every weight is 0" if self.weightless else ""
-            passing = " that meet --where" if binding.where and not cause else ""
+            passing = f" that meet {binding.where.option}" if binding.where and not cause else ""
             raise DataError(f"{binding.table.name} has no rows{passing} to evaluate{cause}.")
         if reasons:
             job.observer.warn(f"Left out under --missing drop: {reasons}.")

@@ -33,6 +33,17 @@ class Confusion:
         cells = {name: [cell[rows] for cell in four] for name, four in self.cells.items()}
         return Confusion(self.group[rows], self.threshold[rows], cells)
 
+    @classmethod
+    def joined(cls, parts: Sequence["Confusion"]) -> "Confusion":
+        """Several, end to end."""
+        cells = {
+            name: [np.concatenate([part.cells[name][k] for part in parts]) for k in range(4)]
+            for name in parts[0].cells
+        }
+        return cls(
+            np.concatenate([p.group for p in parts]), np.concatenate([p.threshold for p in parts]), cells
+        )
+
     def columns(self) -> dict[str, Array]:
         """The counts, and the cost from columns, still by bucket."""
         columns = dict(zip(CELLS, self.cells["weight"], strict=True))

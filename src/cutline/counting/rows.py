@@ -10,7 +10,7 @@ import psutil
 
 from cutline.counting.batches import Batch, Result
 from cutline.counting.grids import Array
-from cutline.counting.groups import Groups
+from cutline.counting.groups import FACTS, Groups
 from cutline.counting.job import Job
 from cutline.counting.parallel import for_slices, in_threads
 from cutline.counting.scan import Extra, Scan
@@ -55,7 +55,7 @@ class Rows:
         return len(self.known)
 
     def keys(self) -> pl.DataFrame:
-        return self.known.frame[self.known.names]
+        return self.known.frame.drop(FACTS)
 
     def groups(self) -> Groups:
         return self.known

@@ -13,4 +13,4 @@ MEASURE_SETTINGS = (
 @verb(METRICS, INTERVAL, *MEASURE_SETTINGS, *SEGMENTS, TOTALS)
 def summary(session: Session) -> None:
     """ROC AUC, average precision and other exact measures."""
-    session.output.write(session.collect(cl.summary), session.keys)
+    session.output.write(session.collect(cl.summary), session.job.names)

@@ -1,0 +1,196 @@
+"""`check`: a release gate. Every condition must hold for every model and segment."""
+
+import re
+from dataclasses import dataclass
+from typing import Any, Unpack
+
+import polars as pl
+
+from cutline.analysis import measures
+from cutline.analysis.compare import Comparison, every_metric, needs_cut
+from cutline.analysis.conditions import Condition, parse_conditions
+from cutline.analysis.cuts import Threshold, resolve_cut
+from cutline.analysis.draws import Level
+from cutline.analysis.summary import Summary
+from cutline.analysis.tables import MetricTable
+from cutline.catalog import CELLS, Catalog, Metric, with_metrics
+from cutline.counting.bins import Bins
+from cutline.counting.job import TOTAL_OVER, Input, Job, Options, Schema, make_job
+from cutline.errors import ArgumentError
+from cutline.expressions import Columns, column
+
+# How a condition's names for a comparison map to the columns of `compare`.
+_AGAINST = {
+    "baseline_(.+)": "baseline_value",
+    "(.+)_difference": "difference",
+    "(.+)_difference_low": "difference_low",
+    "(.+)_difference_high": "difference_high",
+    "(.+)_p_value": "p_value",
+    "(.+)_p_adjusted": "p_adjusted",
+}
+
+
+def check(
+    predictions: Input,
+    *,
+    require: Columns,
+    threshold: Threshold | None = None,
+    baseline: str | None = None,
+    min_rows: int = 0,
+    interval: float = 0.95,
+    max_fpr: float = 0.1,
+    bins: int = 10,
+    **options: Unpack[Options],
+) -> pl.LazyFrame:
+    """One row for each group and condition, with its `value` and whether it `passed`.
+
+    An undefined value does not pass. `passed` is null for a skipped group, unless every group is skipped:
+    a gate that checked nothing fails. So `result["passed"].all()` is the gate's verdict.
+
+    Args:
+        require: Conditions over the metrics of `sweep` and `summary`, and ends such as `recall_low`.
+        threshold: As for `matrix`.
+        baseline: A model. Conditions may then name `baseline_recall`, `recall_difference`, its `_low` and
+            `_high`, `recall_p_value` and `recall_p_adjusted`, and likewise for any metric.
+        min_rows: Groups with fewer rows are skipped.
+        interval: The level of the interval ends.
+        max_fpr, bins, options: As for `summary`.
+
+    >>> import polars as pl, cutline as cl
+    >>> rows = pl.DataFrame({"label": [1, 1, 0, 0], "score": [0.9, 0.4, 0.6, 0.1]})
+    >>> cl.check(rows, require=["roc_auc > 0.7", "recall > 0.7"]).select("value", "passed").collect().rows()
+    [(0.75, True), (0.5, False)]
+    """
+    job, cut = resolve_cut(make_job(predictions, options), threshold)
+    gate = Gate.of(job, require, cut, interval, baseline, min_rows=min_rows, max_fpr=max_fpr, bins=bins)
+    return job.defer(gate.run, gate.columns())
+
+
+@dataclass(frozen=True)
+class _Figure:
+    """A name in a condition: a metric's own value, an end of its interval, or a column of its comparison."""
+
+    metric: Metric
+    part: str  # Empty, `_low`, `_high`, or a column of `compare`.
+
+    @property
+    def compared(self) -> bool:
+        return self.part in _AGAINST.values()
+
+
+@dataclass(frozen=True)
+class Gate:
+    """Conditions for a job. Only the tables that they name are computed."""
+
+    job: Job
+    conditions: list[Condition]
+    figures: dict[str, _Figure]
+    cut: Bins
+    level: Level
+    baseline: str | None
+    min_rows: int = 0
+    max_fpr: float = 0.1
+    bins: int = 10
+
+    @classmethod
+    def of(
+        cls,
+        job: Job,
+        require: Columns,
+        cut: Bins,
+        interval: float = 0.95,
+        baseline: str | None = None,
+        **settings: Any,
+    ) -> "Gate":
+        known = every_metric(job)
+        figures: dict[str, _Figure] = {}
+
+        def figure(name: str) -> Metric | None:
+            if (found := _figure(known, name)) is None:
+                return None
+            if found.compared and baseline is None:
+                raise ArgumentError(f'--require names "{name}", which needs a model as --baseline.')
+            figures[name] = found
+            return Metric(name, pl.col(f"_figure {name}"))
+
+        catalog = Catalog(
+            known.columns, (), families=[figure], hints=known.hints, listed=tuple(known.entries)
+        )
+        if not (conditions := parse_conditions(require, catalog)):
+            raise ArgumentError('check needs a condition, such as --require "recall >= 0.9".')
+        if baseline is not None and not any(found.compared for found in figures.values()):
+            raise ArgumentError(
+                'No condition uses --baseline. Name its figures, as in --require "recall >= baseline_recall" '
+                'or --require "roc_auc_difference_low > -0.01".'
+            )
+        return cls(job, conditions, figures, cut, Level(interval), baseline, **settings)
+
+    def columns(self) -> Schema:
+        figures: Schema = {"rows": pl.Int64, "value": pl.Float64, "passed": pl.Boolean}
+        return {"condition": pl.String, **figures, "status": pl.String}
+
+    @property
+    def uses_cut(self) -> bool:
+        return any(
+            needs_cut(m)
+            for m in [*(c.test for c in self.conditions), *(f.metric for f in self.figures.values())]
+        )
+
+    def run(self) -> pl.DataFrame:
+        frame = self._figures().with_row_index("_group")
+        tables = []
+        for condition in self.conditions:
+            against = any(self.figures[used.name.lower()].compared for used in condition.test.uses)
+            rows = (
+                frame.filter(pl.col("model").cast(pl.String).ne_missing(self.baseline)) if against else frame
+            )
+            found = {"value": condition.value(rows), "passed": condition.holds(rows)}
+            tables.append(rows.with_columns(**found, condition=pl.lit(condition.text)))
+        skipped = pl.col("rows") < self.min_rows
+        outcome = pl.when("passed").then(pl.lit("passed")).otherwise(pl.lit("failed"))
+        return pl.concat(tables).sort("_group", maintain_order=True).with_columns(
+            passed=pl.when(~skipped).then("passed").when(skipped.all()).then(False),
+            status=pl.when(skipped).then(pl.lit("skipped")).otherwise(outcome),
+        )  # fmt: skip
+
+    def _wanted(self, *, at_cut: bool) -> tuple[list[Metric], Level | None]:
+        own = [f for f in self.figures.values() if not f.compared and needs_cut(f.metric) == at_cut]
+        level = self.level if any(figure.part for figure in own) else None
+        return list({figure.metric.name: figure.metric for figure in own}.values()), level
+
+    def _figures(self) -> pl.DataFrame:
+        """A row for each group, with a column for each name in the conditions."""
+        overall, level = self._wanted(at_cut=False)
+        ends = [f.metric.name for f in self.figures.values() if f.part and not f.compared]
+        asked = {metric.name: metric for metric in [measures.CATALOG.entries["rows"], *overall]}
+        frame = Summary(self.job, list(asked.values()), level, self.max_fpr, self.bins, ends).run()
+        at_cut, level = self._wanted(at_cut=True)
+        if at_cut or any(needs_cut(condition.test) for condition in self.conditions):
+            counted = with_metrics(MetricTable(self.job, at_cut, level).at(self.cut), at_cut)
+            frame = frame.hstack(counted.drop(frame.columns, strict=False))  # Both have the same groups.
+        plain = {name: f.metric.name + f.part for name, f in self.figures.items() if not f.compared}
+        frame = frame.with_columns(column(source).alias(f"_figure {name}") for name, source in plain.items())
+        return frame if self.baseline is None else self._with_comparison(frame, self.baseline)
+
+    def _with_comparison(self, frame: pl.DataFrame, baseline: str) -> pl.DataFrame:
+        wanted = {name: figure for name, figure in self.figures.items() if figure.compared}
+        metrics = list({figure.metric.name: figure.metric for figure in wanted.values()}.values())
+        table = Comparison(self.job, baseline, metrics, self.cut, self.level, self.max_fpr, self.bins).run()
+        keys = [*self.job.names, *([TOTAL_OVER] if self.job.totals else [])]
+        # A segment that only the baseline has is kept: a model that is absent there must not pass.
+        absent = table.filter(pl.col("rows") == 0)[keys].unique(maintain_order=True)
+        frame = frame.join(absent, keys, "full", nulls_equal=True, coalesce=True, maintain_order="left_right")
+        for name, figure in wanted.items():
+            own = table.filter(metric=figure.metric.name)
+            own = own.select(*map(column, keys), pl.col(figure.part).alias(f"_figure {name}"))
+            frame = frame.join(own, keys, "left", nulls_equal=True, maintain_order="left")
+        return frame.with_columns(pl.col("rows").fill_null(0))
+
+
+def _figure(known: Catalog, name: str) -> _Figure | None:
+    patterns = {"(.+)": "", "(.+)_low": "_low", "(.+)_high": "_high", **_AGAINST}
+    for pattern, part in patterns.items():
+        match = re.fullmatch(pattern, name)
+        if match and match[1] not in CELLS and (metric := known.find(match[1])):
+            return None if part and metric.canonical in measures.COUNTS else _Figure(metric, part)
+    return None

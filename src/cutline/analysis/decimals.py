@@ -1,0 +1,48 @@
+"""The shortest decimal among the thresholds that flag the same rows."""
+
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from cutline.counting.bins import FLAGS
+from cutline.counting.grids import Array, as_printed, in_precision
+from cutline.inputs.predictions import Rule
+
+
+def shortest_between(passed: Array, flagged: Array, dtype: np.dtype[Any], rule: Rule) -> Array:
+    """Thresholds that flag each score of `flagged` and not the one of `passed`. NaN stands for no such score.
+
+    It is a multiple of the largest power of ten that will do, and of those the nearest to the gap's middle.
+    """
+    passed, flagged, flags = passed.astype(dtype), flagged.astype(dtype), FLAGS[rule]
+    low, high = passed.astype(np.float64), flagged.astype(np.float64)
+    with np.errstate(over="ignore", invalid="ignore", divide="ignore"):
+        # An open end reaches just far enough to take in a round number.
+        low = np.where(np.isfinite(low), low, np.nan_to_num(high - np.maximum(np.abs(high), 1), nan=-1))
+        high = np.where(np.isfinite(high), high, np.nan_to_num(low + np.maximum(np.abs(low), 1)))
+        exponent = np.floor(np.log10(np.maximum(np.abs(low), np.abs(high)).clip(1e-300))).astype(np.int64) + 1
+    own, end = (passed, -np.inf) if rule == "gt" else (flagged, np.inf)
+    found = np.where(np.isnan(own), end, as_printed(own))  # Always right, and kept where nothing is shorter.
+    middle, left = low / 2 + high / 2, np.arange(len(own))
+    for digits in range(17):
+        with np.errstate(over="ignore", divide="ignore", invalid="ignore"):
+            scaled = np.nan_to_num(middle[left] / 10.0 ** (exponent[left] - digits), posinf=0, neginf=0)
+        nearest = np.round(scaled)
+        settled = np.zeros(len(left), bool)
+        for multiple in (nearest + np.where(scaled >= nearest, 1, -1), nearest):
+            decimal = _decimal(multiple, exponent[left] - digits)
+            cut = in_precision(decimal, dtype)
+            fits = ~flags(passed[left], cut) & (flags(flagged[left], cut) | np.isnan(flagged[left]))
+            fits &= np.isfinite(decimal) & (cut >= low[left]) & (cut <= high[left])
+            found[left[fits]] = decimal[fits]
+            settled |= fits
+        if not len(left := left[~settled]):
+            break
+    return found + 0.0
+
+
+def _decimal(multiple: Array, exponent: Array) -> Array:
+    """Through text, which gives the nearest double where a product need not."""
+    parts = pl.DataFrame({"multiple": multiple.astype(np.int64), "exponent": exponent})
+    return parts.select(pl.format("{}e{}", "multiple", "exponent").cast(pl.Float64)).to_series().to_numpy()

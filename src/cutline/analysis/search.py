@@ -1,0 +1,93 @@
+"""The best of all the ways to cut each group's scores."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import TypeAlias
+
+import numpy as np
+import polars as pl
+
+from cutline.analysis.decimals import shortest_between
+from cutline.catalog import PROBABILITIES
+from cutline.counting.confusion import Confusion, from_stretch, unify_precision
+from cutline.counting.curves import Curves, Stretch
+from cutline.counting.grids import Array
+from cutline.counting.rows import Rows
+from cutline.inputs.predictions import Rule
+
+# Values this close are equal: 2/3 − 1/3 and 1 − 2/3 differ in their last bits.
+_TOLERANCE = 1e-13
+
+# From a confusion frame and each row's group to what is to be maximised, with NaN for a row that is out.
+Merit: TypeAlias = Callable[[pl.DataFrame, Array], Array]
+
+
+@dataclass(frozen=True)
+class Best:
+    """One row for each group that has any cut in the running."""
+
+    confusion: Confusion
+    merit: Array
+
+    def spread(self, values: Array, groups: int) -> Array:
+        """Values for these rows, as one for every group."""
+        full = np.full(groups, np.nan)
+        full[self.confusion.group] = values
+        return full
+
+
+class Search:
+    """Walks every distinct score. Tied scores are never split."""
+
+    def __init__(self, rows: Rows, sums: Sequence[str], rule: Rule, reads: set[str]) -> None:
+        self.sums, self.rule, self._reads = sums, rule, reads
+        self._sizes = unify_precision(rows, rule)
+        self.curves = Curves(rows, sums)
+        self._context = rows.groups().described().select(reads & {PROBABILITIES})
+
+    def best(self, merit: Merit) -> Best:
+        """Each group's highest merit. Among equals, the cut that flags fewest."""
+
+        def local(stretch: Stretch) -> tuple[Confusion, Array, Array]:
+            confusion = from_stretch(stretch, self.sums, self.rule)
+            # Each gap between scores is judged at the threshold that would be returned for it.
+            judged = self.rounded(confusion) if "threshold" in self._reads else confusion
+            values = merit(judged.frame(self._context), confusion.group)
+            rows, sizes = _last_best(confusion.group, values, np.abs(values))
+            return confusion[rows], values[rows], sizes
+
+        parts, values, sizes = zip(*self.curves.map(local), strict=True)
+        confusion, merits = Confusion.joined(parts), np.concatenate(values)
+        rows, _ = _last_best(confusion.group, merits, np.concatenate(sizes))
+        return Best(confusion[rows], merits[rows])
+
+    def rounded(self, confusion: Confusion) -> Confusion:
+        """The same cuts, each at the shortest decimal that flags the same rows."""
+        scores, offsets = self.curves.rows.data.score, self.curves.offsets
+        group, own = confusion.group, confusion.threshold.astype(scores.dtype)
+        first, end = offsets[group], offsets[group + 1]
+        low, high = first.copy(), end.copy()
+        while len(open_ := np.flatnonzero(low < high)):  # A binary search within each row's own group.
+            middle = (low[open_] + high[open_]) // 2
+            flagged = scores[middle] > own[open_] if self.rule == "gt" else scores[middle] >= own[open_]
+            high[open_[flagged]], low[open_[~flagged]] = middle[flagged], middle[~flagged] + 1
+        passed = np.where(low > first, scores[low - 1], np.nan)
+        lowest_flagged = np.where(low < end, scores.take(low, mode="clip"), np.nan)
+        thresholds = np.empty(len(own))
+        for size in np.unique(self._sizes[group]):
+            at = self._sizes[group] == size
+            thresholds[at] = shortest_between(passed[at], lowest_flagged[at], np.dtype(f"f{size}"), self.rule)
+        return replace(confusion, threshold=thresholds)
+
+
+def _last_best(group: Array, values: Array, sizes: Array) -> tuple[Array, Array]:
+    """Each group's last row with its highest value, and the largest size seen in that group."""
+    if not len(group):
+        return np.zeros(0, np.intp), np.zeros(0)
+    starts = np.flatnonzero(np.append(True, group[1:] != group[:-1]))
+    best, size = np.fmax.reduceat(values, starts), np.fmax.reduceat(sizes, starts)
+    # Rounding error goes with the size of the terms, which for an optimum near 0 is not that of the optimum.
+    slack = _TOLERANCE * np.nan_to_num(np.maximum(np.abs(best), np.minimum(size, 1)), posinf=0)
+    rows = np.flatnonzero(values >= np.repeat(best - slack, np.diff(starts, append=len(group))))
+    rows = rows[np.append(group[rows][1:] != group[rows][:-1], True)[: len(rows)]]
+    return rows, size[~np.isnan(best)]

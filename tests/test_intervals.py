@@ -1,0 +1,149 @@
+import numpy as np
+import polars as pl
+import pytest
+from polars.testing import assert_frame_equal
+from reference import delong_variance, placements, random_table, rows_of
+from scipy import stats
+
+import cutline as cl
+from cutline.analysis import measures
+from cutline.metrics import CATALOG
+
+Z = stats.norm.ppf(0.975)
+
+
+def ends(row, name):
+    return row[f"{name}_low"], row[f"{name}_high"]
+
+
+def width(table, name):
+    return (table[f"{name}_high"] - table[f"{name}_low"]).item()
+
+
+def test_proportions_get_wilsons_interval():
+    result = cl.sweep(
+        random_table(0), thresholds=[0, 0.4], metrics="recall,fdr,accuracy", interval=0.9
+    ).collect()
+    for row in result.iter_rows(named=True):
+        tp, fp, fn, tn = row["tp"], row["fp"], row["fn"], row["tn"]
+        for name, (hits, misses) in {
+            "recall": (tp, fn),
+            "fdr": (fp, tp),
+            "accuracy": (tp + tn, fp + fn),
+        }.items():
+            expected = stats.binomtest(hits, hits + misses).proportion_ci(0.9, "wilson")
+            assert ends(row, name) == pytest.approx(tuple(expected))
+
+
+@pytest.mark.parametrize("threshold", [0.1, 0.5, 0.9])
+def test_other_metrics_get_the_quantiles_of_jeffreys_posterior(threshold):
+    row = (
+        cl.matrix(random_table(0), model="", threshold=threshold, interval=0.95).collect().row(0, named=True)
+    )
+    jaccard = stats.beta.ppf([0.025, 0.975], row["tp"] + 0.5, row["fp"] + row["fn"] + 1)
+    expected = 2 * jaccard / (1 + jaccard)
+    assert ends(row, "f1") == pytest.approx(expected, abs=0.03 * (expected[1] - expected[0]))
+
+
+@pytest.mark.parametrize("decimals", [None, 1])
+def test_roc_auc_gets_delongs_interval(small_chunks, decimals):
+    table = random_table(3, decimals=decimals)
+    for row in cl.summary(table, metrics="roc_auc,gini", interval=0.95).collect().iter_rows(named=True):
+        rows = rows_of(table, row, ["model"])
+        half = Z * np.sqrt(delong_variance(*placements(rows["label"], rows["score"])))
+        assert ends(row, "roc_auc") == pytest.approx((row["roc_auc"] - half, row["roc_auc"] + half))
+        assert row["gini_low"] == pytest.approx(2 * row["roc_auc_low"] - 1)
+
+
+def test_a_perfect_ranking_of_few_rows_is_not_certain():
+    table = pl.DataFrame({"label": [1, 1, 1, 0, 0, 0, 0], "score": range(7, 0, -1)})
+    row = cl.summary(table, interval=0.95).collect().row(0, named=True)
+    assert ends(row, "roc_auc") == pytest.approx((0.025 ** (1 / 3), 1))
+    assert ends(row, "average_precision") == (None, None)
+
+
+def test_the_brier_scores_interval_is_as_wide_as_that_of_a_mean():
+    table = random_table(5, 3000).drop("model")
+    expected = 2 * Z * stats.sem((table["score"] - table["label"]) ** 2)
+    assert width(cl.summary(table, interval=0.95).collect(), "brier") == pytest.approx(expected, rel=0.15)
+
+
+@pytest.mark.parametrize("options", [{}, {"weight": "weight"}, {"unit": "amount"}])
+def test_every_metric_has_an_interval_around_it_and_within_its_range(options):
+    options = {"metrics": "all", "interval": 0.95, "by": "segment", **options}
+    swept = cl.sweep(random_table(6), thresholds="0:1:0.25", **options).collect()
+    for result, catalog in (
+        (swept, CATALOG),
+        (cl.summary(random_table(6), **options).collect(), measures.CATALOG),
+    ):
+        for metric in (metric for metric in catalog if metric.name not in measures.COUNTS):
+            value, low, high = (result[metric.name + end] for end in ("", "_low", "_high"))
+            assert low.count() >= 0.8 * value.count() > 0, metric.name
+            assert (value.is_not_null() | low.is_null()).all(), metric.name
+            assert (
+                (metric.range[0] <= low) & (low <= value) & (value <= high) & (high <= metric.range[1])
+            ).all()
+
+
+@pytest.mark.parametrize("unit", [None, "amount"])
+@pytest.mark.parametrize("verb", [cl.matrix, cl.summary, cl.calibration, cl.compare])
+def test_scaling_the_weights_changes_no_interval(verb, unit):
+    table = random_table(7).drop("model").with_columns(other=pl.col("score") * (pl.col("amount") % 1))
+    options = {"interval": 0.95, "unit": unit, "score": ["score", "other"]}
+    options |= {"baseline": "score"} if verb is cl.compare else {}
+    options |= {} if verb is cl.calibration else {"metrics": "all"}
+    first, second = (verb(table, weight=w, **options).collect() for w in ("weight", "weight * 100"))
+    if verb is cl.compare:
+        first, second = (t.filter(pl.col("metric") != "flagged") for t in (first, second))
+    chosen = pl.selectors.matches("_(low|high)$|^p_") - pl.selectors.starts_with("flagged")
+    assert_frame_equal(first.select(chosen), second.select(chosen), rel_tol=1e-7, abs_tol=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("verb", "name"),
+    [(cl.matrix, "recall"), (cl.matrix, "mcc"), (cl.summary, "roc_auc"), (cl.summary, "average_precision")],
+)
+def test_repeating_each_unit_adds_no_certainty(verb, name):
+    table = random_table(8, 1500).drop("model").with_row_index("customer")
+    once, repeated, naive = (
+        width(verb(rows, metrics=name, interval=0.95, unit=unit).collect(), name)
+        for rows, unit in (
+            (table, None),
+            (pl.concat([table] * 9), "customer"),
+            (pl.concat([table] * 9), None),
+        )
+    )
+    assert repeated == pytest.approx(once, rel=0.15)
+    assert naive == pytest.approx(once / 3, rel=0.15)
+
+
+def test_one_unit_gives_no_interval():
+    table = random_table(0).with_columns(customer=1)
+    for verb in (cl.matrix, cl.summary):
+        assert (
+            verb(table, unit="customer", interval=0.9)
+            .collect()
+            .select(pl.col("^.*_low$").count())
+            .sum_horizontal()
+            .item()
+            == 0
+        )
+
+
+def test_a_cost_column_widens_the_interval_by_its_own_spread():
+    table = random_table(9, 4000).drop("model")
+    result = cl.matrix(table, cost_fn="amount", cost_fp=2, interval=0.95).collect()
+    flagged, positive = pl.col("score") > 0.5, pl.col("label") == 1
+    each = table.select((positive & ~flagged) * pl.col("amount") + 2 * (~positive & flagged)).to_series()
+    assert result["cost"].item() == pytest.approx(each.sum())
+    assert width(result, "cost") == pytest.approx(2 * Z * stats.sem(each) * len(each), rel=0.15)
+
+
+def test_an_interval_depends_on_its_own_counts_alone():
+    table = random_table(0, decimals=1)
+    options = {"metrics": "f1,recall", "interval": 0.95, "weight": "weight"}
+    alone = cl.matrix(table.reverse(), **options).collect()
+    for thresholds in ("auto", "all"):
+        assert_frame_equal(
+            cl.sweep(table, thresholds=thresholds, **options).collect().filter(threshold=0.5), alone
+        )

@@ -1,0 +1,29 @@
+"""Plain Altair charts of the verbs' results, lazy or collected.
+
+>>> import polars as pl, cutline as cl
+>>> rows = pl.DataFrame({"label": [1, 1, 0, 0], "score": [0.9, 0.4, 0.6, 0.1]})
+>>> chart = cl.charts.roc(cl.sweep(rows, thresholds="all")).properties(title="Last week")
+
+Each model has a colour, and each segment a panel. Colours go by the sorted names of the frame's models. To
+keep them the same in charts of different frames, give each chart the same list of names as `models`.
+"""
+
+from cutline.charts.classes import distribution, matrix, reliability
+from cutline.charts.curves import cost, decision_curve, gain, lift, precision_recall, roc, sweep
+from cutline.charts.estimates import differences, intervals, trend
+
+__all__ = [
+    "cost",
+    "decision_curve",
+    "differences",
+    "distribution",
+    "gain",
+    "intervals",
+    "lift",
+    "matrix",
+    "precision_recall",
+    "reliability",
+    "roc",
+    "sweep",
+    "trend",
+]

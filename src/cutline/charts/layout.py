@@ -1,0 +1,165 @@
+"""What all charts share: data that is safe in a page, axes, legends and panels."""
+
+import json
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import altair as alt
+import polars as pl
+
+from cutline.charts.theme import CONFIG, GUIDE, Pen
+
+Chart: TypeAlias = alt.LayerChart | alt.FacetChart
+
+FIGURE = ",.5~r"
+SIZE, PANEL_SIZE = (440, 290), (220, 160)
+_MOST_COLUMNS = 4
+_DATES = {"hours": "%H:%M", "minutes": "%H:%M", "date": "%-d %b", "week": "%-d %b", "month": "%b %Y"}
+
+
+def script_safe(json_text: str) -> str:
+    """JSON that cannot end the script element that holds it."""
+    return json_text.replace("<", "\\u003c")
+
+
+def inline(points: pl.DataFrame) -> alt.InlineData:
+    """Rows as one JSON text. Altair neither limits nor validates that row by row, and it can be escaped."""
+    return alt.InlineData(values=script_safe(points.write_json()), format={"type": "json"})
+
+
+def title_text(text: str) -> str:
+    """Altair writes titles into pages as they are. An invisible joiner keeps `</script>` a text."""
+    return re.sub(r"<(?=[/!])", "<\u2060", text)
+
+
+def lookup(texts: Sequence[object], index: str = "datum.value") -> str:
+    """A Vega expression for the text of this number. Numbers keep their order, whatever the names are."""
+    return f"{script_safe(json.dumps(list(texts)))}[{index}]"
+
+
+def named(texts: Sequence[str], index: str) -> pl.Expr:
+    return pl.col(index).replace_strict(dict(enumerate(texts)), return_dtype=pl.String)
+
+
+@dataclass(frozen=True)
+class Axis:
+    """A quantity along one side."""
+
+    title: str | None
+    domain: tuple[float, float] | None = None
+    log: bool = False
+    zero: bool = False
+    time: bool = False
+
+    def settings(self) -> dict[str, Any]:
+        """The arguments of `alt.X` or `alt.Y`."""
+        scale: dict[str, Any] = {"domain": list(self.domain), "nice": False} if self.domain else {}
+        axis: dict[str, Any] = {"title": self.title and title_text(self.title), "tickCount": 5}
+        if self.time:
+            axis |= {"grid": False, "ticks": True, "tickColor": GUIDE, "tickCount": 8, "format": _DATES}
+            return {"type": "temporal", "scale": {"type": "utc"}, "axis": axis}
+        if self.log and self.domain:
+            low, high = (math.log10(end) for end in self.domain)
+            powers = range(math.floor(high), math.ceil(low) - 1, -math.ceil((high - low) / 5))
+            scale["type"] = "log"
+            axis["values"] = [10.0**power for power in powers]
+            axis["labelExpr"] = "format(datum.value, datum.value < 1e-4 ? '~e' : ',~r')"
+        else:
+            scale["zero"] = self.zero
+            axis["labelExpr"] = "abs(datum.value) >= 1e4 ? format(datum.value, '~s') : datum.label"
+        return {"type": "quantitative", "scale": scale, "axis": axis}
+
+
+def strokes(pens: Sequence[Pen], *, legend: bool = True, symbol: str = "stroke") -> dict[str, Any]:
+    """The channels that tell series apart."""
+    numbers = list(range(len(pens)))
+    key = alt.Legend(title=None, labelExpr=lookup([pen.name for pen in pens]), symbolType=symbol)
+    shown = key if legend and pens[0].name else None
+    colours = alt.Scale(domain=numbers, range=[pen.colour for pen in pens])
+    channels: dict[str, Any] = {"color": alt.Color("series:N", scale=colours, legend=shown)}
+    if symbol == "stroke" and len({pen.dash for pen in pens}) > 1:
+        dashes = alt.Scale(domain=numbers, range=[list(pen.dash) for pen in pens])
+        channels["strokeDash"] = alt.StrokeDash("series:N", scale=dashes, legend=shown)
+    return channels
+
+
+def tips(**titles: str) -> list[alt.Tooltip]:
+    """A tooltip of these fields, which are texts or figures."""
+    return [
+        alt.Tooltip(f"{field}:N", title=title)
+        if field in ("name", "what", "at", "says")
+        else alt.Tooltip(f"{field}:Q", title=title, format=FIGURE)
+        for field, title in titles.items()
+    ]
+
+
+def once(chart: alt.Chart) -> alt.Chart:
+    """A layer that is drawn once in a panel, and not once for each row."""
+    return chart.transform_aggregate(rows="count()")
+
+
+def diagonal(top: float = 1) -> alt.Chart:
+    rule = once(alt.Chart()).mark_rule(color=GUIDE, strokeDash=[4, 4], clip=True)
+    return rule.encode(x=alt.datum(0), y=alt.datum(0), x2=alt.datum(top), y2=alt.datum(top))
+
+
+def level(**place: float) -> alt.Chart:
+    """A guide across the panel, at an `x` or a `y`."""
+    rule = once(alt.Chart()).mark_rule(color=GUIDE, strokeDash=[4, 4])
+    channels: dict[str, Any] = {side: alt.datum(value) for side, value in place.items()}
+    return rule.encode(**channels)
+
+
+@dataclass(frozen=True)
+class Panels:
+    """How a chart is split by the field `panel`, and what is said of the whole."""
+
+    titles: Sequence[str]
+    description: str
+    note: str = ""
+    columns: int = _MOST_COLUMNS
+    free: str = ""  # The side, x or y, on which each panel has a scale of its own.
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return SIZE if len(self.titles) == 1 else PANEL_SIZE
+
+    def draw(
+        self, layers: Sequence[alt.Chart], data: Any, size: tuple[int, int | alt.Step] | None = None
+    ) -> Chart:
+        width, height = size or self.size
+        whole: dict[str, Any] = {"config": CONFIG, "description": title_text(self.description)}
+        if len(self.titles) == 1:
+            if title := title_text(self.titles[0].replace("\n", ", ")):
+                whole["title"] = alt.Title(title, subtitle=self.note or alt.Undefined)
+            return alt.LayerChart(data=data, layer=layers, width=width, height=height, **whole)
+        if self.note:
+            whole["title"] = alt.Title(self.note, fontWeight="normal")
+        # A title's parts go on lines of their own, since a panel is narrow.
+        lines = [
+            re.split(r"\n|(?<=,) (?=[^,=]+=)", t) if len(t) > 30 or "\n" in t else [t] for t in self.titles
+        ]
+        tallest = max(map(len, lines))
+        header = alt.Header(
+            title=None,
+            labelExpr=lookup([[""] * (tallest - len(parts)) + parts for parts in lines]),
+            labelAnchor="start",
+            labelLineHeight=14,
+        )
+        scales = {self.free: "independent"} if self.free else {}
+        return alt.FacetChart(
+            data=data,
+            spec=alt.LayerChart(layer=layers, width=width, height=height),
+            facet=alt.Facet("panel:O", header=header),
+            columns=min(self.columns, len(self.titles)),
+            resolve=alt.Resolve(scale=scales, axis={"x": "independent"}),
+            **whole,
+        )
+
+
+def crossed(segments: Sequence[str], names: Sequence[str]) -> list[str]:
+    """The titles of a panel for each segment and name. Panel numbers are `segment * len(names) + name`."""
+    return ["\n".join(filter(None, [segment, name])) for segment in segments for name in names]

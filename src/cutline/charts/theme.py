@@ -1,0 +1,67 @@
+"""The one look of every chart. It is set on each chart, so Altair's global theme stays the user's."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+INK, MUTED, GUIDE, GRID = "#1c2430", "#566070", "#98a1ae", "#e8ebef"
+FONT = "Helvetica Neue, Helvetica, Arial, Liberation Sans, sans-serif"
+
+# Okabe and Ito's colour-blind-safe colours, with a brown in place of the yellow that white paper hides.
+_MODEL_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#222222", "#8a6a3b")
+# From Paul Tol's muted scheme, so that no metric or class is taken for a model.
+_OTHER_COLOURS = ("#332288", "#882255", "#999933", "#77808c", "#44aa99")
+_DASHES = ((1, 0), (7, 3), (2, 3), (9, 3, 2, 3))
+
+
+class Pen(NamedTuple):
+    """How one series is named and drawn."""
+
+    name: str
+    colour: str
+    dash: tuple[int, ...] = _DASHES[0]
+
+
+def model_pens(names: Sequence[str]) -> list[Pen]:
+    """Once the colours run out, they return with dashes."""
+    size = len(_MODEL_COLOURS)
+    return [
+        Pen(name, _MODEL_COLOURS[k % size], _DASHES[k // size % len(_DASHES)]) for k, name in enumerate(names)
+    ]
+
+
+def metric_pens(names: Sequence[str]) -> list[Pen]:
+    return [
+        Pen(name, _OTHER_COLOURS[k % len(_OTHER_COLOURS)], _DASHES[k % len(_DASHES)])
+        for k, name in enumerate(names)
+    ]
+
+
+def class_pens(positive: str, negative: str) -> list[Pen]:
+    return [Pen(positive, _OTHER_COLOURS[1]), Pen(negative, _OTHER_COLOURS[3])]
+
+
+_TEXT = {"labelFontSize": 11, "titleFontSize": 12, "titleFontWeight": "normal", "titleColor": MUTED}
+
+CONFIG: dict[str, Any] = {
+    "font": FONT,
+    "background": "white",
+    "padding": 8,
+    "aria": False,  # Thousands of labelled points help no reader; each chart has a description.
+    "view": {"stroke": None},
+    "axis": {
+        **_TEXT,
+        "labelColor": MUTED,
+        "gridColor": GRID,
+        "domain": False,
+        "ticks": False,
+        "labelPadding": 6,
+        "titlePadding": 8,
+        "labelSeparation": 8,
+        "labelOverlap": True,
+    },
+    "legend": {**_TEXT, "labelFontSize": 12, "labelColor": INK, "labelLimit": 0, "symbolLimit": 0},
+    "header": {**_TEXT, "labelFontSize": 12, "labelFontWeight": "bold", "labelColor": INK, "labelPadding": 8},
+    "title": {"anchor": "start", "color": INK, "fontSize": 14, "subtitleColor": MUTED, "offset": 10},
+    "facet": {"spacing": 26},
+    "line": {"strokeWidth": 2, "strokeJoin": "round"},
+}

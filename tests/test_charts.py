@@ -1,0 +1,177 @@
+import datetime as dt
+import json
+import xml.etree.ElementTree as ET
+
+import altair as alt
+import numpy as np
+import polars as pl
+import pytest
+from sklearn import metrics as sk
+
+import cutline as cl
+
+NAMES = ["</script>", 'it\'s "a\\b"', "模型"]
+
+
+def table(rows=600, seed=0):
+    rng = np.random.default_rng(seed)
+    label = rng.random(rows) < 0.3
+    cases = pl.DataFrame(
+        {
+            "id": np.arange(rows),
+            "label": label,
+            "a.b": pl.Series(["x[0]", None]).gather(rng.integers(0, 2, rows)),
+            "day": np.datetime64("2025-03-03") + rng.integers(0, 28, rows),
+        }
+    )
+    return pl.concat(
+        cases.with_columns(model=pl.lit(name), score=1 / (1 + np.exp(1 - rng.normal(size=rows) - label * k)))
+        for k, name in enumerate(NAMES, 1)
+    )
+
+
+def points(chart):
+    (data,) = chart.to_dict()["datasets"].values()
+    return pl.DataFrame(json.loads(data), infer_schema_length=None)
+
+
+def texts(chart, path):
+    chart.save(path)
+    return {text.replace("\u2060", "") for text in ET.parse(path).getroot().itertext()}
+
+
+AWKWARD = {"by": "a.b", "totals": True}
+RESULTS = {
+    "sweep": lambda rows: cl.sweep(rows, interval=0.9, metrics="recall,mcc", **AWKWARD),
+    "cost": lambda rows: cl.sweep(rows, cost_fn=5, cost_fp=1, **AWKWARD),
+    **dict.fromkeys(
+        ["roc", "precision_recall", "gain", "lift", "decision_curve", "distribution"],
+        lambda rows: cl.sweep(rows, thresholds="all", **AWKWARD),
+    ),
+    "matrix": lambda rows: cl.matrix(rows, **AWKWARD),
+    "intervals": lambda rows: cl.matrix(rows, interval=0.9, **AWKWARD),
+    "reliability": lambda rows: cl.calibration(rows, **AWKWARD),
+    "differences": lambda rows: cl.compare(rows, id="id", baseline=NAMES[1], **AWKWARD),
+    "trend": lambda rows: cl.matrix(rows, interval=0.9, metrics="recall", by="a.b", time="day", every="1w"),
+}
+
+
+@pytest.mark.parametrize("name", RESULTS)
+def test_every_chart_shows_awkward_names_as_typed_and_saves(name, tmp_path):
+    chart = getattr(cl.charts, name)(RESULTS[name](table()))
+    assert isinstance(chart, alt.TopLevelMixin)
+    shown = texts(chart, tmp_path / "chart.svg")
+    assert {"a.b=x[0]", "a.b=(null)"} <= shown
+    assert all(any(model in text for text in shown) for model in NAMES)
+    assert ("a.b=(all)" in shown) == (name != "trend")
+    assert "</script>" not in chart.to_json()
+    chart.save(tmp_path / "chart.png")
+    assert (tmp_path / "chart.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize("name", sorted(RESULTS.keys() - {"trend"}))
+def test_a_class_that_is_absent_draws_what_is_defined(name, tmp_path):
+    chart = getattr(cl.charts, name)(RESULTS[name](table(60).with_columns(label=False)))
+    assert "a.b=x[0]" in texts(chart, tmp_path / "chart.svg")
+
+
+def test_a_long_roc_curve_is_thinned_to_points_of_the_curve_with_the_same_area():
+    rows = table(60_000).filter(model=NAMES[0])
+    drawn = points(cl.charts.roc(cl.sweep(rows, thresholds="all")))
+    fpr, recall, _ = sk.roc_curve(rows["label"], rows["score"], drop_intermediate=False)
+    assert len(drawn) < 2000
+    assert set(drawn.select("x", "y").rows()) <= set(zip(fpr, recall, strict=True))
+    assert np.trapezoid(drawn["y"], drawn["x"]) == pytest.approx(np.trapezoid(recall, fpr), abs=1e-4)
+
+
+def test_thinning_keeps_a_spike_one_point_wide():
+    values = np.full(50_000, 0.5)
+    values[[12_345, 33_333]] = 0.9, 0.1
+    frame = pl.DataFrame({"threshold": np.linspace(0, 1, len(values)), "mine": values})
+    drawn = points(cl.charts.sweep(frame))
+    assert len(drawn) < 1000
+    assert (drawn["y"].min(), drawn["y"].max()) == (0.1, 0.9)
+
+
+def test_precision_recall_steps_enclose_the_average_precision():
+    rows = table(300).filter(model=NAMES[0])
+    chart = cl.charts.precision_recall(cl.sweep(rows, thresholds="all"))
+    drawn = points(chart)
+    assert "step-before" in chart.to_json()
+    area = np.diff(drawn["x"], prepend=0) @ drawn["y"].to_numpy()
+    assert area == pytest.approx(sk.average_precision_score(rows["label"], rows["score"]))
+
+
+def test_a_coarse_grid_still_gives_a_whole_roc_curve():
+    rows = pl.DataFrame({"label": [1, 1, 0, 0], "score": [0.9, 0.4, 0.6, 0.1]})
+    drawn = points(cl.charts.roc(cl.sweep(rows, thresholds=[0.3, 0.7])))
+    assert drawn.select("x", "y").rows() == [(0, 0), (0, 0.5), (0.5, 1), (1, 1)]
+
+
+def test_the_matrix_has_predicted_across_actual_down_and_the_positive_first():
+    drawn = points(cl.charts.matrix(pl.DataFrame({"tp": 1, "fp": 2, "fn": 3, "tn": 4000})))
+    cells = {(row["down"], row["across"]): row["says"] for row in drawn.iter_rows(named=True)}
+    assert cells == {(0, 0): "1", (0, 1): "3", (1, 0): "2", (1, 1): "4,000"}
+
+
+def test_the_distribution_is_each_class_histogram():
+    rows, edges = table().filter(model=NAMES[0]), [0.2, 0.4, 0.6, 0.8]
+    drawn = points(cl.charts.distribution(cl.sweep(rows, thresholds=edges)))
+    for name, label in (("positive", True), ("negative", False)):
+        counts, _ = np.histogram(rows.filter(label=label)["score"], [0, 0.4, 0.6, 1])
+        assert drawn.filter(name=name)["y"].to_list() == pytest.approx(counts / counts.sum())
+
+
+def test_the_decision_curve_has_the_two_default_policies():
+    rows = pl.DataFrame({"label": [1, 0, 0, 0], "score": [0.9, 0.4, 0.1, 0.1]})
+    drawn = points(cl.charts.decision_curve(cl.sweep(rows, thresholds=[0.2])))
+    expected = {"model": (1 - 1 / 4) / 4, "flag everything": (1 - 3 / 4) / 4, "flag nothing": 0}
+    assert dict(drawn.select("name", "y").rows()) == pytest.approx(expected)
+
+
+def test_rare_event_thresholds_get_a_log_axis_and_even_ones_do_not():
+    rows = table()
+    assert "log scale" in cl.charts.sweep(cl.sweep(rows, thresholds=np.geomspace(1e-6, 1, 30))).to_json()
+    assert "log scale" not in cl.charts.sweep(cl.sweep(rows)).to_json()
+
+
+def test_a_model_keeps_its_colour_when_others_are_left_out():
+    def colours(chart):
+        return next(layer for layer in chart.layer if layer.mark.type == "line").encoding.color["scale"].range
+
+    swept = cl.sweep(table()).collect()
+    alone = cl.charts.roc(swept.filter(model=NAMES[2]), models=NAMES)
+    assert colours(alone) == colours(cl.charts.roc(swept))[2:]
+
+
+def test_thousands_of_segments_show_the_largest_and_say_so():
+    rows = pl.DataFrame({"label": 1, "score": 0.5, "shop": [*range(6000), 77, 77]})
+    chart = cl.charts.intervals(cl.matrix(rows, by="shop", metrics="recall"))
+    assert "The largest 60 of 6,000 segments" in chart.to_json()
+    assert "shop=77" in points(chart)["at"]
+
+
+def test_a_trend_keeps_the_clock_of_its_own_time_zone():
+    at = pl.Series([dt.datetime(2025, 3, 3, 9, 30)]).dt.replace_time_zone("Asia/Tokyo")
+    result = cl.matrix(pl.DataFrame({"label": 1, "score": 0.9, "at": at}), time="at", every="1h")
+    x, period = points(cl.charts.trend(result, "recall")).select("x", "at").row(0)
+    assert (x, period) == (dt.datetime(2025, 3, 3, 9, tzinfo=dt.UTC).timestamp() * 1000, "2025-03-03 09:00")
+
+
+@pytest.mark.parametrize(
+    ("draw", "message"),
+    [
+        (lambda rows: cl.charts.roc(rows), "result of sweep"),
+        (lambda rows: cl.charts.roc(cl.Predictions(rows)), "verb's result"),
+        (lambda rows: cl.charts.roc(cl.sweep(rows).head(0)), "no rows"),
+        (lambda rows: cl.charts.roc(cl.sweep(rows, predicted="score > 0.5")), "needs scores"),
+        (lambda rows: cl.charts.cost(cl.sweep(rows)), "price of an outcome"),
+        (lambda rows: cl.charts.sweep(cl.sweep(rows), "recal"), "recall"),
+        (lambda rows: cl.charts.decision_curve(cl.sweep(rows, score="score * 9")), "probabilities"),
+        (lambda rows: cl.charts.intervals(cl.sweep(rows)), "one threshold"),
+        (lambda rows: cl.charts.trend(cl.matrix(rows)), "key of dates"),
+    ],
+)
+def test_the_wrong_frame_is_refused_with_the_way_out(draw, message):
+    with pytest.raises(cl.ArgumentError, match=message):
+        draw(table(50))

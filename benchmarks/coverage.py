@@ -23,7 +23,17 @@ AT_A_CUT = [
     "lift",
     "cost / (tp + fp + fn + tn) AS cost_per_row",
 ]
-OVERALL = ["prevalence", "roc_auc", "average_precision", "ks", "brier", "log_loss", "partial_auc", "equal_error_rate", "ece"]
+OVERALL = [
+    "prevalence",
+    "roc_auc",
+    "average_precision",
+    "ks",
+    "brier",
+    "log_loss",
+    "partial_auc",
+    "equal_error_rate",
+    "ece",
+]
 OVERALL += ["miscalibration", "discrimination"]
 DESIGNS = {"plain": {}, "weighted": {"weight": "weight"}, "clustered": {"unit": "unit"}}
 COSTS = {"cost_fn": "amount", "cost_fp": 1}

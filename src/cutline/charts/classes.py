@@ -127,6 +127,8 @@ def reliability(result: Result, *, models: Models = None) -> Chart:
     top = 1 if reach > 0.5 else reach * 1.05
     titles = {"x": "Mean score", "y": "Observed rate", "rows": "Rows"}
     lines = Lines(Axis(titles["x"], (0, top)), Axis(titles["y"], (0, top)), titles, [diagonal(top)])
-    return replace(lines, dots=True).draw(
-        points, table.pens, Panels(table.segments, "Reliability", table.note)
-    )
+    panels = Panels(table.segments, "Reliability", table.note)
+    if len(table.segments) == 1 and len(table.pens) > 2:  # More bands than two would hide each other.
+        points = points.with_columns(panel="series")
+        panels = replace(panels, titles=crossed(table.segments, [pen.name for pen in table.pens]))
+    return replace(lines, dots=True).draw(points, table.pens, panels)

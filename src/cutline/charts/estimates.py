@@ -6,7 +6,7 @@ import altair as alt
 import polars as pl
 
 from cutline.charts.frames import SEGMENT, SERIES, Models, Result, Table, collected, keys_of
-from cutline.charts.layout import Axis, Chart, Panels, crossed, inline, level, lookup, named, strokes, tips
+from cutline.charts.layout import Axis, Chart, Panels, crossed, inline, lookup, named, strokes, tips
 from cutline.charts.lines import Lines
 from cutline.charts.theme import INK
 from cutline.errors import ArgumentError, listing
@@ -124,9 +124,14 @@ def _dots(table: Table, points: pl.DataFrame, panels: Panels, x: Axis) -> Chart:
     settings["axis"] |= {"tickCount": 4}
     settings["scale"] |= {"padding": 8}
     layers = [
-        *([level(x=0)] if x.zero else []),
+        # A tick in each row, since one long line would run through the names.
+        *(
+            [alt.Chart().mark_tick(color=INK, size=14, thickness=1.5).encode(x=alt.datum(0), y=y)]
+            if x.zero
+            else []
+        ),
         base.mark_rule(strokeWidth=2.5, strokeCap="round").encode(x=alt.X("low", **settings), x2="high:Q"),
         base.mark_circle(size=70, opacity=1).encode(x=alt.X("y", **settings)),
     ]
     chart = panels.draw(layers, inline(points), (panels.size[0] + 40, height))
-    return chart if len(panels.titles) == 1 else chart.resolve_axis(y="independent")
+    return chart if len(panels.titles) == 1 else chart.resolve_axis(y="independent").properties(spacing=44)

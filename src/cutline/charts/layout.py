@@ -57,7 +57,7 @@ class Axis:
     def settings(self) -> dict[str, Any]:
         """The arguments of `alt.X` or `alt.Y`."""
         scale: dict[str, Any] = {"domain": list(self.domain), "nice": False} if self.domain else {}
-        axis: dict[str, Any] = {"title": self.title and title_text(self.title), "tickCount": 5}
+        axis: dict[str, Any] = {"title": self.title and title_text(self.title), "tickCount": 5, "grid": True}
         if self.time:
             axis |= {"grid": False, "ticks": True, "tickColor": GUIDE, "tickCount": 8, "format": _DATES}
             return {"type": "temporal", "scale": {"type": "utc"}, "axis": axis}

@@ -65,7 +65,7 @@ class Lines:
         place, filled = self.place(), alt.Chart().transform_calculate(shade="'' + datum.series")
         shades = alt.Scale(domain=list(map(str, range(len(pens)))), range=[pen.colour for pen in pens])
         fill = alt.Fill("shade:N", scale=shades, legend=None)
-        band = filled.mark_area(opacity=0.14, clip=True)
+        band = filled.mark_area(opacity=0.14 if len(pens) < 5 else 0.08, clip=True)
         band = band.encode(x=place["x"], y=alt.Y("low", **self.y.settings()), y2="high:Q", fill=fill)
         # A curve that runs along the edge of its scale would lose half its width to clipping.
         clip = self.y.domain is not None and self.y.domain[0] < 0

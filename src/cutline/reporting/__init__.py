@@ -1,0 +1,1 @@
+"""The report: one offline page on which a team can decide."""

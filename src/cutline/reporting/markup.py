@@ -1,0 +1,54 @@
+"""HTML in which every text is escaped unless it is marked as markup."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from html import escape
+from typing import TypeAlias
+
+
+class Html(str):
+    """Markup. Joining it to other text gives plain text again, which is then escaped."""
+
+    __slots__ = ()
+
+
+Content: TypeAlias = str | Iterable["Content"] | None
+
+
+def markup(content: Content) -> Html:
+    if isinstance(content, Html):
+        return content
+    if isinstance(content, str):
+        return Html(escape(content))
+    return Html("".join(map(markup, content or ())))
+
+
+def tag(name: str, *content: Content, **attributes: object) -> Html:
+    """An element. `p.note` has the class `note`; `aria_label` is the attribute `aria-label`."""
+    element, *classes = name.split(".")
+    given = {"class": " ".join(classes) or None, **attributes}
+    written = "".join(
+        f' {key.rstrip("_").replace("_", "-")}="{escape(str(value))}"'
+        for key, value in given.items()
+        if value is not None
+    )
+    ending = "" if element == "input" else f"{markup(content)}</{element}>"
+    return Html(f"<{element}{written}>{ending}")
+
+
+def facts(listed: Mapping[str, Content]) -> Html:
+    return tag("dl.facts", ([tag("dt", name), tag("dd", text)] for name, text in listed.items()))
+
+
+def table(label: str, heads: Sequence[str], rows: Iterable[Sequence[Content]], words: int = 1) -> Html:
+    """A table whose first `words` columns hold text, and the rest figures. It scrolls where it must."""
+
+    def cell(kind: str, place: int, content: Content, scope: str | None) -> Html:
+        return tag(kind + ("" if place < words else ".figure"), content, scope=scope)
+
+    head = tag("tr", (cell("th", place, text, "col") for place, text in enumerate(heads)))
+    body = [
+        tag("tr", cell("th", 0, row[0], "row"), (cell("td", k, row[k], None) for k in range(1, len(row))))
+        for row in rows
+    ]
+    whole = tag("table", tag("thead", head), tag("tbody", body))
+    return tag("div.scroll", whole, role="region", aria_label=label, tabindex=0)

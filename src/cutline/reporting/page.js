@@ -1,0 +1,31 @@
+// Starts the page. `data-drawn` on the body tells that every chart is there.
+
+const figures = await unpack(document.getElementById("figures").textContent);
+const live = explorer(figures.explorer);
+
+async function drawAll() {
+  for (const element of document.querySelectorAll(".chart")) {
+    const [spec, changes] = [figures.charts[element.id], live.changes()];
+    await draw(element, element.id in figures.explorer.plots ? live.current(element.id, spec) : spec);
+    if (live.changes() !== changes) await live.refresh(); // The reader moved while it was drawn.
+    await new Promise((resume) => setTimeout(resume)); // Lets the browser paint, and answer the reader.
+  }
+  document.body.dataset.drawn = "";
+}
+
+let drawing = drawAll();
+let resizing;
+addEventListener("resize", () => {
+  clearTimeout(resizing);
+  resizing = setTimeout(() => (drawing = drawing.then(drawAll)), 150);
+});
+
+// In a notebook's frame, a link to `#section` would load the notebook itself.
+for (const link of document.querySelectorAll("nav a")) {
+  link.addEventListener("click", (event) => {
+    event.preventDefault();
+    const section = document.getElementById(link.hash.slice(1));
+    section.scrollIntoView();
+    section.focus({ preventScroll: true });
+  });
+}

@@ -1,0 +1,106 @@
+"""What was read, and the command that makes the page again."""
+
+import os
+import re
+import shlex
+from collections.abc import Mapping
+from dataclasses import fields
+from importlib.metadata import version
+from numbers import Real
+from typing import Any
+
+import polars as pl
+
+from cutline.catalog import CELLS
+from cutline.counting.job import Input
+from cutline.errors import listing, plural
+from cutline.inputs.predictions import Predictions
+from cutline.reporting.brief import Asked
+from cutline.reporting.decision import SIGNS
+from cutline.reporting.findings import Findings
+from cutline.reporting.markup import Content, facts, tag
+from cutline.wording import exact
+
+_IN_MEMORY = "<from Python>"
+_PRICED = {"tp": "a catch", "fp": "a false alarm", "fn": "a miss", "tn": "a cleared row"}
+
+
+def provenance(found: Findings, command: str) -> Content:
+    binding, reading = found.brief.job.binding, found.reading
+    models = len(found.standings.names)
+    prices = {cell: exact(price) for cell, price in binding.prices.items()}
+    prices |= {cell: role.name for cell, role in binding.costs.items()}
+    scores = listing(role.name for role in binding.scores)
+    said = found.brief.job.observer.said
+    listed = {
+        "Source": _without_secrets(binding.table.name),
+        "Rows": f"{reading.rows:,}" + ", counting a case once for each model that scored it" * (models > 1),
+        "Filter": binding.where and binding.where.name,
+        "Left out": "; ".join(f"{plural(rows, 'row')} with {why}" for why, rows in reading.left_out.items())
+        or "None",
+        "Positive class": f"“{reading.positive}” in {binding.label.name}, against “{reading.negative}”",
+        "Rule": f"Classes as predicted in {scores}"
+        if binding.hard
+        else f"Flag when {scores} {SIGNS[binding.rule]} threshold",
+        "Weights": binding.weight and binding.weight.name,
+        "Units": binding.unit and f"Intervals and tests respect the clusters of {binding.unit.name}",
+        "Costs": "; ".join(f"{prices[cell]} for {_PRICED[cell]}" for cell in CELLS if cell in prices),
+        "Notes": " ".join(message for message, kind in said.items() if kind == "note"),
+        "Made by": f"Cutline {version('cutline')}",
+    }
+    unwritten = (
+        f"What is marked {_IN_MEMORY} was a frame or a Polars expression. Give a file or SQL in its place."
+    )
+    return [
+        facts({name: text for name, text in listed.items() if text}),
+        tag("h3", "To make this page again"),
+        tag(
+            "pre",
+            tag("code", ([tag("span", part), " "] for part in re.split(" (?=-[-o])", command)), id="command"),
+        ),
+        tag("p.note", unwritten) if _IN_MEMORY in command else None,
+    ]
+
+
+def command_of(predictions: Input, asked: Asked, options: Mapping[str, Any]) -> str:
+    """The options are the flags' namesakes, so the command follows from the call."""
+    given: dict[str, Any] = {}
+    source: Any = predictions
+    if isinstance(predictions, Predictions):
+        source = predictions.source
+        for each in fields(predictions)[1:]:
+            value = getattr(predictions, each.name)
+            if each.init and not (isinstance(value, str) and value == each.default):
+                given[each.name] = value
+    given |= {**options, **vars(asked)}
+    words = ["cutline", "report"]
+    words += [
+        f"./{text}" if text.startswith("-") and text != "-" else text for text in _texts(source, "source")
+    ]
+    for name, value in given.items():
+        flag = "--" + name.replace("_", "-")
+        if name == "totals":
+            words += [flag] * bool(value)
+        elif value is not None:
+            words += [word for text in _texts(value, name) for word in (flag, text)]
+    return shlex.join([*map(_without_secrets, words), "-o", "report.html"])
+
+
+def _texts(value: Any, name: str) -> list[str]:
+    """An option's value as it is typed: one text for each time that its flag is given."""
+    if isinstance(value, Mapping) and name in ("threshold", "bands"):
+        return [f"{key}={_texts(item, 'thresholds')[0]}" for key, item in value.items()]
+    if isinstance(value, str | Real | os.PathLike) or name == "positive":
+        return [str(value)]
+    if isinstance(value, pl.Expr) and value.meta.is_column():
+        return [value.meta.output_name()]
+    if name == "thresholds":
+        return [",".join(map(str, value))]
+    if isinstance(value, list | tuple):
+        return [text for item in value for text in _texts(item, name)]
+    return [_IN_MEMORY]
+
+
+def _without_secrets(text: str) -> str:
+    """A page is sent around, and an address may hold a password or a signature."""
+    return re.sub(r"^(\w[\w+]*://)(?:[^/]*@)?([^?]*).*", r"\1\2", text)

@@ -1,0 +1,149 @@
+"""The section on segments: the table, their sweeps, the slices and the trend."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import polars as pl
+
+from cutline import charts
+from cutline.errors import listing, plural
+from cutline.reporting.breakdown import MOST_PERIODS, SMALL_CLASS, Segments, Trend, focus_of
+from cutline.reporting.findings import Findings
+from cutline.reporting.markup import Content, Html, table, tag
+from cutline.reporting.sheet import Sheet, estimate, p_text, renamed, spoken
+from cutline.wording import number
+
+_MOST_PANELS, _PANEL_STEPS, _MOST_SLICES = 8, 60, 10
+
+
+def segments(found: Findings, sheet: Sheet) -> Content:
+    parts = [
+        found.segments and _table(found, found.segments, sheet),
+        found.segments and not found.brief.job.binding.hard and _sweeps(found, found.segments, sheet),
+        found.slices is not None and _slices(found, found.slices, sheet),
+        found.trend and _trend(found, found.trend, sheet),
+    ]
+    return [part for part in parts if isinstance(part, list)]
+
+
+def _leader(found: Findings) -> str:
+    return found.standings.names[found.standings.leader] or "the model"
+
+
+def _table(found: Findings, shown: Segments, sheet: Sheet) -> list[Content]:
+    frame, (first, *others) = shown.table, shown.metrics
+    others = [metric for metric in others if frame[metric.name].count()]
+    overall = found.standings.row()[first.name]
+    reach = [
+        overall,
+        *(value for end in ("", "_low", "_high") for value in frame[first.name + end].drop_nulls()),
+    ]
+    colour = sheet.pens[found.standings.leader].colour
+    rows = [
+        [
+            [shown.labels[row["_number"]], " ", tag("span.badge", "small") if row["_small"] else None],
+            estimate(row, first.name),
+            _range(row, first.name, overall, (min(reach), max(reach)), colour),
+            number(row["_rows"]),
+            number(row["_positives"]),
+            *(estimate(row, metric.name) for metric in others),
+        ]
+        for row in frame.iter_rows(named=True)
+    ]
+    left_out = shown.total - len(rows)
+    note = [
+        f"How {_leader(found)} does in each segment, worst {spoken(first)} first, with "
+        f"{found.brief.level_text} intervals. The upright line is its {number(overall)} on all rows.",
+        f" These are the worst and the largest of {shown.total:,}; {left_out:,} are left out."
+        * bool(left_out),
+        f" A small segment has under {found.brief.min_rows:,} rows, or under {SMALL_CLASS} of a class that "
+        f"{spoken(first)} depends on." * frame["_small"].any(),
+        " Rows and positives are counted without their weights." * found.brief.job.weighted,
+    ]
+    heads = ["Segment", spoken(first), "Interval", "Rows", "Positives", *map(spoken, others)]
+    return [tag("p.note", note), table("Segments", heads, rows), sheet.explain([first, *others])]
+
+
+def _range(row: Mapping[str, Any], name: str, overall: float, span: tuple[float, float], colour: str) -> Html:
+    """The value and its interval, drawn on a scale that all the rows share."""
+
+    def place(value: float) -> float:
+        return round(100 * (value - span[0]) / (span[1] - span[0]), 1) if span[1] > span[0] else 50
+
+    value, low, high = (row[name + end] for end in ("", "_low", "_high"))
+    marks = [tag("span.whole", style=f"left: {place(overall)}%")]
+    if low is not None and high is not None:
+        marks.append(tag("span.ends", style=f"left: {place(low)}%; right: {100 - place(high):.1f}%"))
+    if value is not None:
+        marks.append(tag("span.value", style=f"left: {place(value)}%"))
+    return tag("span.range", marks, style=f"color: {colour}", aria_hidden="true")
+
+
+def _sweeps(found: Findings, shown: Segments, sheet: Sheet) -> list[Content]:
+    brief, focus = found.brief, focus_of(found.brief, found.standings)
+    worst = shown.table.sort("_small", maintain_order=True)["_number"].head(_MOST_PANELS).to_list()
+    steps = found.sweeps.steps[:: 1 + len(found.sweeps.steps) // _PANEL_STEPS]
+    frame = found.sweeps.table.filter(pl.col("_segment").is_in(worst), pl.col("threshold").is_in(steps))
+    frame = frame.sort(pl.col("_segment").replace_strict(worst, range(len(worst))), maintain_order=True)
+    frame = renamed(frame, [*brief.models, *brief.segments, "threshold"], [focus])
+    which = "each segment" if len(worst) == shown.total else f"the {len(worst)} worst segments"
+    chart = charts.sweep(frame, [spoken(focus)], models=sheet.models)
+    title = f"How {spoken(focus)} moves with the threshold in {which}"
+    return [sheet.figure("segment-sweeps", chart, sheet.pens, title), sheet.explain([focus])]
+
+
+def _slices(found: Findings, slices: pl.DataFrame, sheet: Sheet) -> list[Content]:
+    search, focus = found.brief.search, focus_of(found.brief, found.standings)
+    assert search is not None
+    searched = (
+        f"A search of {listing(key.name for key in search.over)} for where {_leader(found)} has worse "
+        f"{spoken(focus)} than on the other rows found {plural(len(slices), 'slice')}, "
+        f"at a false discovery rate of {search.alpha:g}."
+    )
+    rows = [
+        [
+            tag("code", row["slice"]),
+            estimate(row, focus.name),
+            number(row[f"{focus.name}_rest"]),
+            number(row["rows"]),
+            number(row["added_errors"], 1),
+            p_text(row["p_adjusted"]),
+        ]
+        for row in slices.head(_MOST_SLICES).iter_rows(named=True)
+    ]
+    heads = ["Slice", spoken(focus), "On the other rows", "Rows", "Added errors", "Adjusted p"]
+    return [
+        tag("h3", "Slices"),
+        tag("p.note", searched, f" These {len(rows)} add the most errors." * (len(rows) < len(slices))),
+        [table("Slices", heads, rows), sheet.explain([focus])] if rows else None,
+    ]
+
+
+def _trend(found: Findings, trend: Trend, sheet: Sheet) -> list[Content]:
+    brief = found.brief
+    assert brief.period is not None
+    figures = [
+        sheet.figure(
+            f"trend-{k}",
+            charts.trend(
+                renamed(trend.table, [*brief.models, brief.period, "tp"], [metric]),
+                [spoken(metric)],
+                time=brief.period,
+                models=sheet.models,
+            ),
+            sheet.pens,
+        )
+        for k, metric in enumerate(trend.metrics)
+    ]
+    latest = f" These are the latest {MOST_PERIODS} of {trend.periods:,} periods." * (
+        trend.periods > MOST_PERIODS
+    )
+    return [
+        tag("h3", "Over time"),
+        tag(
+            "p.note",
+            f"Each period's figure at the threshold, with {brief.level_text} intervals as bands.{latest}",
+        ),
+        tag("div.charts", figures),
+        sheet.explain(trend.metrics),
+    ]

@@ -27,7 +27,7 @@ CASES = [
 
 
 def true_rates(risk, thresholds):
-    above = np.cumsum(risk(GRID)[::-1])[::-1] / len(GRID)
+    above = np.append(np.cumsum(risk((GRID[1:] + GRID[:-1]) / 2)[::-1])[::-1], 0) / (len(GRID) - 1)
     tp, flagged = np.interp(thresholds, GRID, above), 1 - np.clip(thresholds, 0, 1)
     cells = {"tp": tp, "fp": flagged - tp, "fn": above[0] - tp, "tn": 1 - above[0] - flagged + tp}
     names = ("recall", "specificity", "precision", "f1")

@@ -7,6 +7,9 @@ from pathlib import Path
 
 import pytest
 
+from cutline.analysis import measures
+from cutline.metrics import CATALOG
+
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *ROOT.glob("[qr]*/README.md")]
 
@@ -23,7 +26,7 @@ def fraud():
 
 
 @pytest.mark.filterwarnings("ignore::cutline.CutlineWarning")
-@pytest.mark.parametrize("page", filter(examples, PAGES), ids=lambda page: str(page.relative_to(ROOT)))
+@pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: str(page.relative_to(ROOT)))
 def test_examples_run(page, cli, fraud):
     shutil.copytree(ROOT / "reports", "reports")
     shutil.copytree(ROOT / "src/cutline/data", "src/cutline/data")
@@ -45,3 +48,13 @@ def test_examples_run(page, cli, fraud):
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text(encoding="utf-8"))
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+@pytest.mark.parametrize(("section", "catalog"), [(1, CATALOG), (2, measures.CATALOG)])
+def test_the_metric_reference_matches_the_catalog(section, catalog):
+    text = (ROOT / "docs/metrics.md").read_text(encoding="utf-8").split("\n## ")[section]
+    rows = [[cell.strip() for cell in line.split("|")] for line in text.splitlines() if line.startswith("| `")]
+    assert [(row[1], row[2], row[4], row[5]) for row in rows] == [
+        (f"`{m.name}`", ", ".join(f"`{a}`" for a in m.aliases), "{:g} to {:g}".format(*m.range), m.best or "")
+        for m in catalog
+    ]

@@ -17,6 +17,7 @@ from cutline.errors import ArgumentError
 DRAWS = 1024
 _SEED = 20_240_229
 _MOST_CELLS = 8
+_LATTICE = 313  # Of the odd multipliers for 1,024 points, the one that fills eight dimensions most evenly.
 _TABLE_STEP, _TABLE_END = 1 / 16, 8.125
 
 
@@ -49,9 +50,11 @@ class Level:
 def _gamma_tables() -> tuple[Array, Array]:
     """Evenly spread normal deviates, and the matching Gamma deviates for small shapes."""
     from scipy.special import gammaincinv, ndtri
-    from scipy.stats import qmc
 
-    uniform = qmc.Sobol(_MOST_CELLS, seed=_SEED).random(DRAWS).T
+    # A shifted Korobov lattice: its points fill the cube more evenly than random ones.
+    steps = np.array([pow(_LATTICE, cell, DRAWS) for cell in range(_MOST_CELLS)])[:, np.newaxis]
+    shifts = np.random.default_rng(_SEED).integers(0, DRAWS, steps.shape)
+    uniform = ((np.arange(DRAWS) * steps + shifts) % DRAWS + 0.5) / DRAWS
     shapes = np.arange(1, _TABLE_END / _TABLE_STEP + 2) * _TABLE_STEP
     return ndtri(uniform), gammaincinv(shapes[np.newaxis, :, np.newaxis], uniform[:, np.newaxis])
 

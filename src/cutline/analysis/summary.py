@@ -218,8 +218,8 @@ def _normal_ends(
     low, high = metric.range
     half = np.where(error > 1e-12 * np.abs(value), level.z * error, np.nan)  # No spread is no information.
     if metric.canonical in _OPTIMISED or not np.isfinite(low):
-        centre = value - bias if metric.canonical in _OPTIMISED else value
-        return centre - half, centre + half
+        # The draws show how much noise adds, and the lower end allows for that.
+        return value - half - (np.maximum(bias, 0) if metric.canonical in _OPTIMISED else 0), value + half
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
         if np.isinf(high):
             return value * np.exp(-half / value), value * np.exp(half / value)

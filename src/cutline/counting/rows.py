@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import psutil
+import pyarrow as pa
 
 from cutline.counting.batches import Batch, Result
 from cutline.counting.grids import Array
@@ -98,6 +99,7 @@ def load(job: Job, extras: Collection[Extra] = (), *, copies: int = 1) -> Rows:
     sizes, lengths = zip(*precisions, strict=True)
     if len(set(sizes)) > 1:
         arrays[PRECISION] = np.repeat(np.array(sizes, np.uint8), lengths)
+    pa.default_memory_pool().release_unused()  # The reader's buffers make room for the sort.
     groups = scan.groups()
     return Rows(_rebuilt(batch, arrays), groups).rolled(groups.names)
 

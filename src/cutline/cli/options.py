@@ -31,6 +31,7 @@ TABLE = (
     flag("--model", "COL", "Tells the models of a long table apart. [default: model, if there is one]"),
     flag("--weight", "COL", "Sampling weights."),
     flag("--id", "COL", "The case identifier, which pairs rows across models."),
+    flag("--labels", "SOURCE", "Another table that holds the label, joined on --id.", multiple=True),
     flag("--unit", "COL", "What rows repeat, such as a customer. Intervals respect those clusters."),
     flag("--where", "SQL", "Keep only the rows that meet this condition."),
     choice("--rule", ["gt", "ge"], "Flag score > threshold, or score >= threshold. [default: gt]"),
@@ -39,6 +40,10 @@ TABLE = (
     flag("--cost-fn", "N|COL", "The cost of a miss."),
     flag("--cost-tp", "N|COL", "The cost of a positive that is caught. A gain is negative."),
     flag("--cost-tn", "N|COL", "The cost of a negative that passes."),
+    flag("--encoding", "NAME", "Of text files, such as cp1250. [default: detected]"),
+    flag("--decimal", ".|,", "The decimal mark, where a file's numbers leave it open."),
+    flag("--date-format", "PATTERN", "Such as %d/%m/%Y, where a file's dates leave it open."),
+    flag("--storage-options", "KEY=VALUE", "For URLs, as Polars takes them. Repeat it.", multiple=True),
 )
 SEGMENTS = (
     flag("--by", "COL", "Segments. Repeat it, or use commas.", multiple=True),

@@ -16,7 +16,6 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from cutline.errors import DataError, first_line
 from cutline.inputs.parts import CHUNK_ROWS, Chunk, Part, Request, Role
 
 _LARGE_ROW_GROUP = 8 * CHUNK_ROWS
@@ -24,18 +23,18 @@ _LARGE_ROW_GROUP = 8 * CHUNK_ROWS
 
 @dataclass(frozen=True, eq=False)
 class ParquetPart(Part):
-    """One file, with the keys that its folders' names add."""
+    """One file."""
 
     path: Path
-    hive: pl.DataFrame  # One row, or no columns.
 
     def scan(self) -> pl.LazyFrame:
-        frame = pl.scan_parquet(self.path, glob=False, hive_partitioning=False)
-        return frame.with_columns(pl.lit(key[0], key.dtype).alias(key.name) for key in self.hive)
+        # Given the schema, planning opens no file.
+        schema = {name: dtype for name, dtype in self.schema.items() if name not in self.hive}
+        return pl.scan_parquet(self.path, glob=False, hive_partitioning=False, schema=schema)
 
     def chunks(self, request: Request) -> Iterator[Chunk]:
         names = {alias: self._plain(role) for alias, role in request.roles.items()}
-        if request.where is not None or None in names.values():
+        if None in names.values() or not self.verdict(request.where):
             return super().chunks(request)
         return self._row_groups({alias: name for alias, name in names.items() if name is not None})
 
@@ -47,6 +46,8 @@ class ParquetPart(Part):
         dtype = self.schema[name]
         if role.kind == "number":
             return name if name not in self.hive and (dtype.is_float() or dtype.is_integer()) else None
+        if role.kind == "time":
+            return None
         simple = dtype.is_integer() or dtype in (pl.Boolean, pl.Float32, pl.Float64, pl.Date)
         return name if simple or dtype in (pl.String, pl.Categorical, pl.Enum) else None
 
@@ -91,12 +92,8 @@ class ParquetPart(Part):
         return {alias: values(name) for alias, name in names.items()}
 
 
-def open_parquet(path: Path, hive: pl.DataFrame) -> ParquetPart:
-    """Read a file's footer. A column in the file comes before a folder's key of the same name."""
-    try:
-        rows = pq.read_metadata(path).num_rows
-        schema = pl.scan_parquet(path, glob=False, hive_partitioning=False).collect_schema()
-    except (pa.ArrowException, pl.exceptions.PolarsError, OSError) as error:
-        raise DataError(f"Cannot read {path} as Parquet: {first_line(error)}.") from error
-    hive = pl.DataFrame([key for key in hive if key.name not in schema])
-    return ParquetPart(str(path), pl.Schema({**schema, **hive.schema}), rows, path.absolute(), hive)
+def open_parquet(path: Path, name: str) -> ParquetPart:
+    """Read a file's footer."""
+    rows = pq.read_metadata(path).num_rows
+    schema = pl.scan_parquet(path, glob=False, hive_partitioning=False).collect_schema()
+    return ParquetPart(name, schema, rows, path)

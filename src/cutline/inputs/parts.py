@@ -1,22 +1,23 @@
 """A table is a list of parts, each with one schema: a file, or a frame."""
 
+import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
-from typing import Literal, NamedTuple, TypeAlias
+from dataclasses import KW_ONLY, dataclass, field
+from functools import cached_property
+from typing import NamedTuple
 
 import polars as pl
 import pyarrow as pa
 
 from cutline.errors import ArgumentError, DataError, first_line, listing, suggestion
 from cutline.expressions import column, is_row_by_row
+from cutline.inputs.spelling import SAMPLE_ROWS, Notation, Spelling, spell
+from cutline.inputs.spelling import Kind as Kind
+from cutline.inputs.uses import Read, conjuncts, fitted
 from cutline.observer import Observer
 
 CHUNK_ROWS = 1 << 18  # Large enough to hide Python's share of the work, small enough to stay in cache.
-
-# What a column is read as: a score or weight; a label; a segment or identifier; a date or datetime; or,
-# inside a user's expression, whatever it naturally is.
-Kind: TypeAlias = Literal["number", "class", "key", "time", "value"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,11 +56,19 @@ class Chunk(NamedTuple):
     load: Callable[[], dict[str, pa.Array]]
 
 
-def find_column(schema: Mapping[str, object], name: str) -> str | None:
-    """The column of this name, or else the only one that differs in letter case or outer spaces."""
+def namesakes(schema: Mapping[str, object], name: str) -> list[str]:
+    """The column of this name, or else those that differ only in case, outer spaces or a repeat's `#2`."""
     if name in schema:
-        return name
-    near = [actual for actual in schema if actual.strip().casefold() == name.strip().casefold()]
+        return [name]
+    wanted = name.strip().casefold()
+    near = [actual for actual in schema if actual.strip().casefold() == wanted]
+    repeats = [actual for actual in schema if re.fullmatch(rf"{re.escape(wanted)}#\d+", actual.casefold())]
+    return near or (repeats if len(repeats) > 1 else [])
+
+
+def find_column(schema: Mapping[str, object], name: str) -> str | None:
+    """The one column that this name can mean."""
+    near = namesakes(schema, name)
     return near[0] if len(near) == 1 else None
 
 
@@ -70,51 +79,127 @@ class Part:
     name: str
     schema: pl.Schema  # Each column's natural type.
     rows: int | None  # Where known without reading them.
+    _: KW_ONLY
+    hive: pl.DataFrame = field(default_factory=pl.DataFrame)  # One row: the keys in its folders' names.
+    notation: Notation = field(default_factory=Notation)
+    _dates: dict[str, Spelling] = field(default_factory=dict)  # Of the text columns that were asked as times.
+
+    def signature(self) -> object:
+        """The same for parts in which every role has the same type."""
+        return type(self), str(self.schema)
 
     def scan(self) -> pl.LazyFrame:
-        """All columns, as they are stored."""
+        """All columns but the hive keys, as they are stored."""
         raise NotImplementedError
 
+    def stored(self, reads: Mapping[str, Read]) -> pl.LazyFrame:
+        """Columns as they are stored, under the given aliases."""
+        return self.picked(self.scan(), reads)
+
+    def picked(self, frame: pl.LazyFrame, reads: Mapping[str, Read]) -> pl.LazyFrame:
+        """Those columns of a frame, or of the hive keys."""
+        frame = frame.with_columns(pl.lit(key[0], key.dtype).alias(key.name) for key in self.hive)
+        return frame.select(column(read.name).alias(alias) for alias, read in reads.items())
+
     def convert(self, stored: pl.Expr, name: str, kind: Kind) -> pl.Expr:
-        """The stored values of the column `name`, as a role of this kind needs them."""
-        return stored
+        """The stored values of the column `name`, as a use of this kind needs them."""
+        is_text = self.schema[name] in (pl.String, pl.Categorical, pl.Enum)
+        if kind == "time" and is_text:
+            return self._spelling_of(name).convert(stored.cast(pl.String), kind)
+        return stored.cast(pl.String) if kind == "text" and (is_text or name in self.hive) else stored
+
+    def _spelling_of(self, name: str) -> Spelling:
+        if name not in self._dates:
+            with self.reading():
+                text = self.stored({name: Read(name, "key")}).cast(pl.String).head(SAMPLE_ROWS).collect()
+            self._dates.update(spell(text, self.name, self.notation, point_is_usual=True, complete=False))
+        return self._dates[name]
 
     def typed(self) -> pl.LazyFrame:
         """All columns, in their natural types."""
-        return self.scan().select(self.convert(column(n), n, "value").alias(n) for n in self.schema)
+        frame = self.stored({name: Read(name, "value") for name in self.schema})
+        return frame.select(self.convert(column(n), n, "value").alias(n) for n in self.schema)
 
     def actual(self, name: str, role: Role) -> str:
         """This part's spelling of a column that the role reads."""
-        if (found := find_column(self.schema, name)) is not None:
-            return found
+        near = namesakes(self.schema, name)
+        if len(near) == 1:
+            return near[0]
+        if near:
+            raise ArgumentError(
+                f'{self.name} has {len(near)} columns named "{name}": {listing(near)}. '
+                f"Name one of them with {role.option}."
+            )
         raise ArgumentError(
             f'{self.name} has no column "{name}". It has: {listing(self.schema, most=40)}.'
             f"{suggestion(name, self.schema)} Name the right one with {role.option}."
         )
 
+    def _fit(self, role: Role) -> tuple[pl.Expr, dict[str, Read]]:
+        """The role as an expression, and this part's columns under the names by which it knows them."""
+
+        def dtype_of(read: Read) -> pl.DataType:
+            return self._types({"_": Read(self.actual(read.name, role), read.kind)})["_"]
+
+        if isinstance(role.source, str):
+            reads = [Read(role.source, role.kind)]
+            expr = column(reads[0].alias)
+        else:
+            expr, reads = fitted(role.source, dtype_of, is_label=role.kind == "class")
+        return expr, {read.alias: Read(self.actual(read.name, role), read.kind) for read in reads}
+
+    def _converted(self, stored: pl.LazyFrame, reads: Mapping[str, Read]) -> pl.LazyFrame:
+        return stored.with_columns(
+            self.convert(pl.col(f"\0{a}"), *read).alias(a) for a, read in reads.items()
+        )
+
+    def _types(self, reads: Mapping[str, Read]) -> pl.Schema:
+        stored = self.stored({f"\0{alias}": read for alias, read in reads.items()})
+        return self._converted(stored, reads).collect_schema()
+
     def select(self, request: Request) -> pl.LazyFrame:
         """The requested rows and roles."""
-        # Plain columns are set aside as stored, since an expression may need them in another type.
-        stored, wanted = {}, {}
-        for alias, role in request.roles.items():
-            if isinstance(role.source, str):
-                name = self.actual(role.source, role)
-                stored[f"\0{alias}"] = column(name)
-                wanted[alias] = self.convert(pl.col(f"\0{alias}"), name, role.kind)
-            else:
-                wanted[alias] = role.source
-        for role, _ in request.expressions():
-            for root in role.needs():
-                name = self.actual(root, role)
-                stored[root] = self.convert(column(name), name, "value")
-        frame = self.scan().with_columns(**stored)
-        if request.where is not None:
-            frame = frame.filter(request.where.source)
-        frame = frame.with_columns(**wanted).select(list(wanted))
+        condition, tested = (None, {}) if request.where is None else self._fit(request.where)
+        fits = {alias: self._fit(role) for alias, role in request.roles.items()}
+        reads = {
+            alias: read for _, own in fits.values() for alias, read in own.items() if alias not in tested
+        }
+        frame = self.stored({f"\0{alias}": read for alias, read in (tested | reads).items()})
+        if condition is not None:  # First, so that --where can leave out a row that cannot be read.
+            frame = self._converted(frame, tested).filter(condition)
+        frame = self._converted(frame, reads).with_columns(expr.alias(a) for a, (expr, _) in fits.items())
+        frame = frame.select(list(fits))
         for alias, role in request.roles.items():
             if role.then is not None:
                 frame = frame.rename({alias: "_"}).with_columns(_=role.then).rename({"_": alias})
         return frame
+
+    def stored_beside(self, reads: Mapping[str, Read], role: Role, alias: str) -> pl.LazyFrame:
+        """Columns as they are stored, and one role in its final form."""
+        expr, own = self._fit(role)
+        frame = self.stored({**{f"\0{name}": read for name, read in own.items()}, **reads})
+        return self._converted(frame, own).select(*map(column, reads), expr.alias(alias))
+
+    def is_row_by_row(self, role: Role) -> bool:
+        """Whether each row's value of the role depends on that row alone."""
+        expr, reads = self._fit(role)
+        return is_row_by_row(expr, self._types(reads))
+
+    def verdict(self, where: Role | None) -> bool | None:
+        """Whether all rows meet the condition, or none. None unless the hive keys alone tell."""
+        if where is None:
+            return True
+        if self.hive.is_empty():
+            return None
+        condition, reads = self._fit(where)
+        known = {alias: read for alias, read in reads.items() if read.name in self.hive}
+        keys = self.hive.select(self.convert(column(r.name), *r).alias(a) for a, r in known.items())
+        found: list[bool | None] = []
+        for test in conjuncts(condition):
+            roots = set(test.meta.root_names())
+            decided = roots and roots <= known.keys() and is_row_by_row(test, keys.schema)
+            found.append(bool(keys.select(test).item()) if decided else None)
+        return False if False in found else None if None in found else True
 
     def dtype(self, role: Role) -> pl.DataType:
         """The type in which the role is read. Reads no rows."""
@@ -127,6 +212,8 @@ class Part:
 
     def chunks(self, request: Request) -> Iterator[Chunk]:
         """The requested rows and roles in order, a bounded number at a time."""
+        if self.verdict(request.where) is False:
+            return
         frame = self.select(request)
         text = pl.Categorical(pl.Categories.random())
         casts: dict[str, pl.DataType] = {}
@@ -143,8 +230,14 @@ class Part:
         """Turn a reader's failure into an error that names this part."""
         try:
             yield
+        except DataError as error:  # Polars adds its plan to an error that is raised inside a query.
+            raise DataError(str(error).partition("\n\n")[0]) from None
         except (pl.exceptions.PolarsError, pa.ArrowException, OSError) as error:
-            raise DataError(f"Cannot read {self.name}: {first_line(error)}.") from error
+            raise DataError(f"Cannot read {self.name}: {self.cause(error)}.") from error
+
+    def cause(self, error: Exception) -> str:
+        """What a reader's failure means."""
+        return first_line(error)
 
 
 @dataclass(frozen=True, eq=False)
@@ -157,31 +250,64 @@ class FramePart(Part):
         return self.frame
 
 
+@dataclass(frozen=True, eq=False)
+class _Together(Part):
+    """Several parts as one, in common types. Each converts its own columns first."""
+
+    parts: tuple[Part, ...]
+
+    def typed(self) -> pl.LazyFrame:
+        frames = []
+        for part in self.parts:
+            names = {find_column(part.schema, name): name for name in self.schema}
+            frames.append(part.typed().rename({own: names.get(own, own) for own in part.schema}))
+        return pl.concat(frames, how="diagonal_relaxed")
+
+    def scan(self) -> pl.LazyFrame:
+        return self.typed()
+
+    def convert(self, stored: pl.Expr, name: str, kind: Kind) -> pl.Expr:
+        return stored
+
+    def stored(self, reads: Mapping[str, Read]) -> pl.LazyFrame:
+        roles = {f"read{k}": Role("SOURCE", r.name, r.name, r.kind) for k, r in enumerate(reads.values())}
+        frame = pl.concat([part.select(Request(roles)) for part in self.parts], how="vertical_relaxed")
+        return frame.rename(dict(zip(roles, reads, strict=True)))
+
+
 @dataclass(frozen=True)
 class Table:
     """Everything that was given as the source."""
 
     name: str
     parts: tuple[Part, ...]
+    files: tuple[str, ...] = ()  # Every file behind it, with those that have no rows or only labels.
 
     def has(self, name: str) -> bool:
         """Whether any part has this column."""
-        return any(find_column(part.schema, name) is not None for part in self.kinds())
+        return any(namesakes(part.schema, name) for part in self.kinds())
 
     def kinds(self) -> list[Part]:
         """One part of each format and schema, which is enough to check columns and types."""
-        return list({(type(p), str(p.schema)): p for p in reversed(self.parts)}.values())[::-1]
+        return self._kinds
+
+    @cached_property
+    def _kinds(self) -> list[Part]:
+        return list({p.signature(): p for p in reversed(self.parts)}.values())[::-1]
 
     def whole(self) -> Part:
         """All parts as one, in common types."""
-        frame = pl.concat([part.typed() for part in self.parts], how="diagonal_relaxed")
-        return FramePart(self.name, frame.collect_schema(), None, frame)
+        if len(self.parts) == 1:
+            return self.parts[0]
+        dtypes: dict[str, pl.DataType] = {}
+        for part in self.kinds():
+            for name, dtype in part.schema.items():
+                # A name in another case is the same column, unless this part has both.
+                known = find_column(dtypes, name)
+                dtypes.setdefault(name if known is None or known in part.schema else known, dtype)
+        return _Together(self.name, pl.Schema(dtypes), None, self.parts)
 
     def parts_for(self, request: Request) -> tuple[Part, ...]:
         """The parts to read one by one. An expression such as `p / max(p)` has to see them together."""
-        first = self.parts[0]
-        separable = all(
-            is_row_by_row(expr, {name: first.schema[first.actual(name, role)] for name in role.needs()})
-            for role, expr in request.expressions()
-        )
-        return self.parts if separable or len(self.parts) == 1 else (self.whole(),)
+        separable = all(self.parts[0].is_row_by_row(role) for role, _ in request.expressions())
+        return self.parts if separable else (self.whole(),)

@@ -11,8 +11,11 @@ from cutline.catalog import CELLS
 from cutline.errors import ArgumentError
 from cutline.expressions import Column, Columns, alias_of, as_list, parse_sql
 from cutline.inputs.classes import Classes, canonical
+from cutline.inputs.labels import with_labels
 from cutline.inputs.parts import Kind, Role, Table
-from cutline.inputs.sources import Source, open_table
+from cutline.inputs.remote import StorageOptions
+from cutline.inputs.sources import Opening, Source, open_table
+from cutline.inputs.spelling import Notation
 
 Rule: TypeAlias = Literal["gt", "ge"]
 Missing: TypeAlias = Literal["error", "drop"]
@@ -25,7 +28,7 @@ class Predictions:
     A column is a name, a SQL expression or a `pl.Expr`.
 
     Args:
-        source: A file, folder, glob or list of them, or a Polars, pandas or pyarrow frame.
+        source: A file, folder, glob, URL or list of them, or a Polars, pandas or pyarrow frame.
         label: The truth.
         positive: The positive class. Not needed for Booleans, 0/1, −1/1, true/false or yes/no.
         score: Higher means positive. Default `score`. Several make a wide table, each one a model.
@@ -38,6 +41,11 @@ class Predictions:
         rule: Flag `score > threshold` (`gt`) or `score >= threshold` (`ge`).
         missing: Refuse (`error`) or leave out (`drop`) the rows with no label, score or weight.
         cost_fp, cost_fn, cost_tp, cost_tn: The price of each outcome, as a number or a column.
+        labels: Another source that holds the label, joined on `id`.
+        encoding: Of text files, such as `cp1250`, where it is not found rightly.
+        decimal: `.` or `,`, where a file's numbers leave it open.
+        date_format: Such as `%d/%m/%Y`, where a file's dates leave it open.
+        storage_options: For URLs, as Polars takes them.
     """
 
     source: Source = field(repr=False)
@@ -57,11 +65,24 @@ class Predictions:
     cost_fn: float | Column | None = None
     cost_tp: float | Column | None = None
     cost_tn: float | Column | None = None
+    labels: Source | None = field(default=None, repr=False)
+    encoding: str | None = None
+    decimal: str | None = None
+    date_format: str | None = None
+    storage_options: StorageOptions | None = field(default=None, repr=False)
+    _tables: tuple[Table, Table | None] = field(init=False, repr=False)  # The source and the labels, opened.
     _binding: "Binding" = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
-        table = self.source if isinstance(self.source, Table) else open_table(self.source)
-        object.__setattr__(self, "_binding", _bind(table, self))
+        asked = [self.label, self.id, "score", *as_list(self.score), *as_list(self.predicted)]
+        notation = Notation(self.encoding, self.decimal, self.date_format)
+        opening = Opening(notation, self.storage_options, [name for name in asked if isinstance(name, str)])
+        table = open_table(self.source, opening)
+        labels = None if self.labels is None else open_table(self.labels, opening)
+        object.__setattr__(self, "_tables", (table, labels))
+        object.__setattr__(
+            self, "_binding", _bind(table if labels is None else _join(table, labels, self), self)
+        )
 
 
 class ReadingOptions(TypedDict, total=False):
@@ -82,9 +103,15 @@ class ReadingOptions(TypedDict, total=False):
     cost_fn: float | Column | None
     cost_tp: float | Column | None
     cost_tn: float | Column | None
+    labels: Source | None
+    encoding: str | None
+    decimal: str | None
+    date_format: str | None
+    storage_options: StorageOptions | None
 
 
 OPTIONS = tuple(ReadingOptions.__annotations__)
+_OPENING = {"encoding", "decimal", "date_format", "storage_options"}
 
 
 @dataclass(frozen=True)
@@ -122,23 +149,29 @@ def binding_of(source: Predictions | Source, options: Mapping[str, Any]) -> Bind
     if not options:
         return source._binding
     own = {name: getattr(source, name) for name in OPTIONS}
-    return Predictions(source._binding.table, **{**own, **options})._binding  # type: ignore[arg-type]
+    table: Any = source.source
+    if options.keys().isdisjoint({*_OPENING, "labels", "label", "id"}):
+        table, own["labels"] = source._binding.table, None  # Already joined.
+    elif options.keys().isdisjoint(_OPENING):
+        table, own["labels"] = source._tables
+    return Predictions(table, **{**own, **options})._binding
 
 
 def bind_role(table: Table, asked: Column, option: str, kind: Kind) -> Role:
     """A real column of this name, or else an expression. Checked against every schema in the table."""
-    if isinstance(asked, pl.Expr):
-        name = asked.meta.output_name(raise_if_undetermined=False) or option.lstrip("-")
-        role = Role(option, name, name if asked.meta.is_column() else asked, kind)
-    elif not isinstance(asked, str):
-        raise ArgumentError(f"{option} takes a column's name or an expression, not {asked!r}.")
-    elif table.has(asked):
-        role = Role(option, asked, asked, kind)
-    else:
-        role = _sql_role(asked, option, kind)
+    role = _role(table, asked, option, kind)
     for part in table.kinds():
         _check_type(role, part.dtype(role), part.name)
     return role
+
+
+def _role(table: Table, asked: Column, option: str, kind: Kind) -> Role:
+    if isinstance(asked, pl.Expr):
+        name = asked.meta.output_name(raise_if_undetermined=False) or option.lstrip("-")
+        return Role(option, name, name if asked.meta.is_column() else asked, kind)
+    if not isinstance(asked, str):
+        raise ArgumentError(f"{option} takes a column's name or an expression, not {asked!r}.")
+    return Role(option, asked, asked, kind) if table.has(asked) else _sql_role(asked, option, kind)
 
 
 def _sql_role(text: str, option: str, kind: Kind) -> Role:
@@ -170,6 +203,19 @@ def bind_condition(table: Table, asked: Column, option: str) -> Role:
     """A condition on rows, always as an expression."""
     role = bind_role(table, asked, option, "value")
     return Role(option, role.name, pl.col(role.source), "value") if isinstance(role.source, str) else role
+
+
+def _join(table: Table, labels: Table, given: Predictions) -> Table:
+    if given.id is None:
+        raise ArgumentError("--labels needs --id, the column that names a case in both tables.")
+    id = bind_role(table, given.id, "--id", "key")
+    bind_role(labels, given.id, "--id", "key")
+    label = _role(labels, given.label, "--label", "class")
+    late = [name for name in label.needs() if labels.has(name)] or label.needs()
+    for part in labels.kinds():
+        for name in late:
+            part.actual(name, label)
+    return with_labels(table, labels, id, late)
 
 
 def _bind(table: Table, given: Predictions) -> Binding:

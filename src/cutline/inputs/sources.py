@@ -1,18 +1,25 @@
-"""Paths and frames become a table."""
+"""Paths, addresses and frames become a table."""
 
-import glob
 import os
-from collections.abc import Sequence
+import re
+import sys
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Protocol, TypeAlias
-from urllib.parse import unquote
 
 import polars as pl
+import pyarrow as pa
 
-from cutline.errors import ArgumentError, listing
-from cutline.inputs.parquet import open_parquet
+from cutline.errors import ArgumentError, DataError, first_line, listing, plural
+from cutline.inputs.folders import absolute, find_files, is_marker
+from cutline.inputs.formats import open_file
+from cutline.inputs.hive import keys_in, with_keys
 from cutline.inputs.parts import FramePart, Part, Table
-from cutline.inputs.text import open_text
+from cutline.inputs.remote import StorageOptions, is_address, open_addresses, shown
+from cutline.inputs.spelling import Notation
+from cutline.inputs.streams import Bytes, copied
+from cutline.observer import current_observer
 
 
 class ArrowStream(Protocol):
@@ -25,60 +32,96 @@ PathLike: TypeAlias = str | os.PathLike[str]
 Source: TypeAlias = PathLike | Sequence[PathLike] | pl.DataFrame | pl.LazyFrame | ArrowStream
 
 
-def open_table(source: Source) -> Table:
-    """Find the files and their schemas. Reads no rows of a Parquet file."""
+@dataclass(frozen=True)
+class Opening:
+    """What the user has said that bears on opening files."""
+
+    notation: Notation = field(default_factory=Notation)
+    storage_options: StorageOptions | None = field(default=None, repr=False)
+    expected: Collection[str] = ("label", "score")  # Names that tell a header from a title. None is required.
+
+
+def open_table(source: Source | Table, opening: Opening | None = None) -> Table:
+    """Find the files and their schemas. Reads no rows of a Parquet file, and the first of a CSV file."""
+    if isinstance(source, Table):
+        return source
+    opening = opening or Opening()
     if isinstance(source, str | os.PathLike):
         source = [source]
     if not isinstance(source, Sequence):
-        return Table("the frame", (_frame_part(source),))
-    if not source or not all(isinstance(item, str | os.PathLike) for item in source):
+        return Table("the frame", (replace(_frame_part(source), notation=opening.notation),))
+    if not source or not all(isinstance(item, str | os.PathLike) and os.fspath(item) for item in source):
         raise ArgumentError("The source must be a path, a list of paths, or one frame.")
-    paths = list({path.resolve(): path for item in source for path in _files(Path(item))}.values())
-    hive = _hive_keys(paths)
-    parts = [
-        open_text(path) if path.suffix.lower() == ".csv" else open_parquet(path, hive[index : index + 1])
-        for index, path in enumerate(paths)
-    ]
-    return Table(listing(source, most=3), tuple(parts))
+    items = list(dict.fromkeys(os.fspath(item) for item in source))
+    parts = _local_parts([item for item in items if item != "-" and not is_address(item)], opening)
+    files = tuple(part.name for part in parts)
+    parts += open_addresses(list(filter(is_address, items)), opening.storage_options, opening.notation)
+    if "-" in items:
+        stdin = copied(sys.stdin.buffer)
+        parts.append(open_file(stdin, "standard input", None, opening.notation, opening.expected))
+    name = listing(("standard input" if item == "-" else shown(item) for item in items), 3)
+    parts = [replace(part, notation=opening.notation) for part in parts]
+    return Table(name, _with_rows(parts, name), files)
 
 
 def _frame_part(source: object) -> Part:
-    if isinstance(source, pl.LazyFrame):
-        return FramePart("the frame", source.collect_schema(), None, source)
-    if not hasattr(source, "__arrow_c_stream__"):
+    if not isinstance(source, pl.LazyFrame) and not hasattr(source, "__arrow_c_stream__"):
         raise ArgumentError(f"Cannot read a {type(source).__name__}. Give paths, or a table.")
-    frame = pl.DataFrame(source)
+    try:
+        if isinstance(source, pl.LazyFrame):
+            return FramePart("the frame", source.collect_schema(), None, source)
+        # Through Arrow, so that a pandas index is a column too.
+        frame = source if isinstance(source, pl.DataFrame) else pl.DataFrame(pa.table(source))
+    except (pl.exceptions.PolarsError, pa.ArrowException, OSError, ValueError, TypeError) as error:
+        raise DataError(f"Cannot read the frame: {first_line(error)}.") from error
     return FramePart("the frame", frame.schema, frame.height, frame.lazy())
 
 
-def _files(path: Path) -> list[Path]:
-    """A name that exists is taken literally, even with brackets in it. Otherwise it is a pattern."""
-    path = path.expanduser()
-    if path.is_file():
-        return [path]
-    if path.is_dir():
-        found = [f for f in sorted(path.rglob("*")) if f.suffix in (".parquet", ".csv") and f.is_file()]
-    else:
-        matches = sorted(glob.glob(str(path), recursive=True))  # noqa: PTH207
-        found = [file for match in matches for file in _files(Path(match))]
+def _local_parts(items: list[str], opening: Opening) -> list[Part]:
+    found: list[tuple[Path, str | None]] = []
+    roots = []
+    for item in items:
+        path, sheet = _split_sheet(item)
+        if len(items) == 1 or not is_marker(path):
+            try:
+                root, files = find_files(path)
+            except OSError as error:
+                raise DataError(f"Cannot read {error.filename or path}: {error.strerror}.") from error
+            roots.append(root)
+            found += [(file, sheet) for file in files]
     if not found:
-        raise ArgumentError(f"Found no file at {path}.")
-    return found
+        return []
+    top = Path(os.path.commonpath([absolute(root) for root in roots]))
+    keys = [keys_in(absolute(path), top) for path, _ in found]
+    # Of two ways to one file, the one with more keys is kept: `day=3/` and not the link `latest/`.
+    chosen: dict[tuple[Path, str | None], int] = {}
+    for index, (path, sheet) in enumerate(found):
+        first = chosen.setdefault(identity := (path.resolve(), sheet), index)
+        chosen[identity] = index if len(keys[index]) > len(keys[first]) else first
+    parts = [_open(*found[index], opening) for index in chosen.values()]
+    return with_keys(parts, [keys[index] for index in chosen.values()])
 
 
-def _hive_keys(paths: list[Path]) -> pl.DataFrame:
-    """A row for each file, with the keys of its `key=value` folders."""
-    rows = [
-        {unquote(k): unquote(v) for k, _, v in (name.partition("=") for name in path.parent.parts) if v}
-        for path in paths
-    ]
-    keys = pl.DataFrame(rows, infer_schema_length=None)
-    return pl.DataFrame([_narrowed(key.replace("__HIVE_DEFAULT_PARTITION__", None)) for key in keys])
+def _split_sheet(item: str) -> tuple[Path, str | None]:
+    """`book.xlsx#March` names a sheet."""
+    path, named = Path(item).expanduser(), re.fullmatch(r"(?i)(.*\.(?:xls[xmb]?|ods))#(.+)", item)
+    return (Path(named[1]).expanduser(), named[2]) if named and not path.exists() else (path, None)
 
 
-def _narrowed(text: pl.Series) -> pl.Series:
-    """Integers or dates where nothing of the spelling is lost, so that `01` stays text."""
-    for typed in (text.cast(pl.Int64, strict=False), text.str.to_date("%Y-%m-%d", strict=False)):
-        if typed.cast(pl.String).equals(text):
-            return typed
-    return text
+def _open(path: Path, sheet: str | None, opening: Opening) -> Part:
+    source: Bytes = path.absolute()
+    if path.exists() and not path.is_file():  # A pipe can be read only once.
+        with path.open("rb") as pipe:
+            source = copied(pipe)
+    return open_file(source, str(path), sheet, opening.notation, opening.expected)
+
+
+def _with_rows(parts: list[Part], name: str) -> tuple[Part, ...]:
+    """Writers leave empty parts, whose columns are often missing or of no type."""
+    blank = [part.name for part in parts if len(part.schema) == part.hive.width]
+    kept = [part for part in parts if part.name not in blank or part.rows]
+    if not kept:
+        raise DataError(f"{name} is empty: it has no header and no rows.")
+    if len(kept) < len(parts):
+        current_observer().note(f"Skipped {plural(len(blank), 'empty file')}: {listing(blank, 3)}.")
+    return tuple(part for part in kept if part.rows != 0) or (kept[0],)

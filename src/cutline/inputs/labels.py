@@ -1,0 +1,85 @@
+"""Late labels: the predictions' parts, each with the label's columns from another table beside its own."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+import polars as pl
+
+from cutline.expressions import column
+from cutline.inputs.batching import in_batches
+from cutline.inputs.outcomes import Outcomes
+from cutline.inputs.parts import CHUNK_ROWS, Chunk, Kind, Part, Request, Role, Table, find_column
+from cutline.inputs.uses import Read
+from cutline.observer import current_observer
+
+_ID = "\0id"
+
+
+@dataclass(frozen=True, eq=False)
+class LabelledPart(Part):
+    """Labels are looked up row by row, so that the rows stay the same in number and order."""
+
+    own: Part
+    outcomes: Outcomes
+
+    def signature(self) -> object:
+        return self.own.signature()
+
+    def stored(self, reads: Mapping[str, Read]) -> pl.LazyFrame:
+        late = {alias: read for alias, read in reads.items() if read.name in self.outcomes.columns}
+        own = {alias: read for alias, read in reads.items() if alias not in late}
+        if not late:
+            return self.own.stored(own)
+        return self._beside(self.own.stored_beside(own, self.outcomes.id, _ID), late)
+
+    def convert(self, stored: pl.Expr, name: str, kind: Kind) -> pl.Expr:
+        return stored if name in self.outcomes.columns else self.own.convert(stored, name, kind)
+
+    def typed(self) -> pl.LazyFrame:
+        frame = self.own.typed().select(column(n) for n in self.schema if n not in self.outcomes.columns)
+        ids = self.own.select(Request({"id": self.outcomes.id})).rename({"id": _ID})
+        late = {name: Read(name, "value") for name in self.outcomes.columns}
+        return self._beside(pl.concat([frame, ids], how="horizontal"), late)
+
+    def chunks(self, request: Request) -> Iterator[Chunk]:
+        self.outcomes.report(request.observer)
+        return super().chunks(request)
+
+    def cause(self, error: Exception) -> str:
+        return self.own.cause(error)
+
+    def _beside(self, frame: pl.LazyFrame, late: dict[str, Read]) -> pl.LazyFrame:
+        """The frame with these columns of the labels table in place of its ids."""
+        observer, labels = current_observer(), self.outcomes.labels.whole()
+        dtypes = {alias: labels.dtype(Role("--label", r.name, r.name, r.kind)) for alias, r in late.items()}
+        schema = pl.Schema({**frame.drop(_ID).collect_schema(), **dtypes})
+
+        def step(rows: pl.DataFrame) -> pl.DataFrame:
+            self.outcomes.report(observer)
+            return rows.with_columns(self.outcomes.look_up(rows[_ID], late))
+
+        return in_batches(frame, step, schema, CHUNK_ROWS)
+
+
+def with_labels(predictions: Table, labels: Table, id: Role, needed: list[str]) -> Table:
+    """The predictions, with the `needed` columns of the labels table in place of any of their own."""
+    columns = list(dict.fromkeys(labels.whole().actual(n, id) for n in needed))
+    outcomes = Outcomes(labels, predictions, id, _id_type(id, predictions, labels), columns)
+    brought = {name: labels.whole().schema[name] for name in columns}
+    parts = []
+    for part in predictions.parts:
+        replaced = [find_column(part.schema, name) for name in columns]
+        schema = {name: dtype for name, dtype in part.schema.items() if name not in replaced}
+        hive = part.hive.drop(name for name in replaced if name in part.hive.columns)
+        parts.append(
+            LabelledPart(part.name, pl.Schema(schema | brought), part.rows, part, outcomes, hive=hive)
+        )
+    return Table(f"{predictions.name} with {labels.name}", tuple(parts), predictions.files + labels.files)
+
+
+def _id_type(id: Role, *tables: Table) -> pl.DataType:
+    """Text, in which 7 and "7" are one case, unless all files agree on something quicker."""
+    dtypes = {part.dtype(id) for table in tables for part in table.kinds()}
+    if all(dtype.is_integer() and dtype not in (pl.UInt64, pl.Int128, pl.UInt128) for dtype in dtypes):
+        return pl.Int64()
+    return dtypes.pop() if dtypes in ({pl.Binary()}, {pl.UInt64()}) else pl.String()

@@ -1,0 +1,253 @@
+"""A column of text: what its first rows show it to be, and its values in the type that a use needs.
+
+The first rows only choose how to read. Every value is checked as it is read, so a surprise further down
+is either read rightly or refused by name.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Literal, TypeAlias
+
+import polars as pl
+
+from cutline.errors import ArgumentError, DataError
+from cutline.inputs.dates import ISO, best_formats, date_type, read_dates
+from cutline.inputs.numerals import (
+    MARKS,
+    MISSING,
+    NO_NUMBER,
+    are_numbers,
+    is_missing,
+    marks_shown,
+    undecided,
+    under,
+)
+
+SAMPLE_ROWS = 10_000
+
+# What a column is read as: a score or weight; a label; a segment or identifier; a date or datetime. Inside
+# a user's expression it is whatever it naturally is (`value`), unless it stands beside text, a number
+# (`operand`) or a date in quotes (`moment`). `stored` is no conversion at all.
+Kind: TypeAlias = Literal["number", "class", "key", "time", "value", "text", "operand", "moment", "stored"]
+
+
+@dataclass(frozen=True)
+class Notation:
+    """What the user has said of how text is written."""
+
+    encoding: str | None = None
+    decimal: str | None = None
+    date_format: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.decimal not in (None, *MARKS):
+            raise ArgumentError(f'--decimal is "." or ",", not "{self.decimal}".')
+        try:
+            "".encode(self.encoding or "utf-8")
+        except LookupError:
+            raise ArgumentError(f'--encoding "{self.encoding}" is unknown. Try cp1252 or utf-16.') from None
+        if self.date_format is not None and "%" not in self.date_format:
+            raise ArgumentError(f'--date-format is a pattern such as %d/%m/%Y, not "{self.date_format}".')
+
+
+@dataclass(frozen=True)
+class Spelling:
+    """How one column of one file writes its values."""
+
+    place: str  # The column and the file, for messages.
+    natural: pl.DataType
+    decimal: str | None
+    point_is_usual: bool  # Whether `1.234` is a decimal when nothing else tells.
+    formats: tuple[str, ...]
+    dates: pl.DataType
+    complete: bool  # Whether every row was seen.
+
+    def revised(self, values: pl.Series, notation: Notation) -> "Spelling":
+        """The spelling of the whole column, given its `witnesses`."""
+        given = replace(notation, decimal=self.decimal)
+        found = spell(values.to_frame(), "", given, point_is_usual=self.point_is_usual, complete=True)
+        return replace(found[values.name], place=self.place)
+
+    def convert(self, stored: pl.Expr, kind: Kind) -> pl.Expr:
+        """The text as this kind of use needs it."""
+        if kind == "stored":
+            return stored
+        read, dtype = self._reader(kind)
+        return stored.map_batches(read, dtype, is_elementwise=True)
+
+    def _reader(self, kind: Kind) -> tuple[Callable[[pl.Series], pl.Series], pl.DataType]:
+        natural, is_text = self.natural, self.natural == pl.String
+        dated = natural.is_temporal() or (is_text and len(self.formats) > 1)
+        # ISO dates among other text can be compared as text. No other spelling can.
+        if kind == "moment" and (self.formats != (ISO,) or not is_text):
+            kind = "time"
+        if kind == "class":
+            return self._classes, pl.String()
+        if (kind == "time" and self.formats) or (kind in ("value", "operand") and dated):
+            return self._dates, self.dates
+        if kind in ("key", "text") or (is_text and kind not in ("number", "operand")):
+            return tidied, pl.String()
+        if natural == pl.Boolean:
+            return self._booleans, natural
+        if natural == pl.Int64 and kind != "number" and self.complete:
+            return self._integers, natural
+        return self._numbers, pl.Float64()  # Below a run of whole numbers there may be any other.
+
+    def numbers(self, text: pl.Series) -> pl.Series:
+        """Null for what is no number."""
+        if self.decimal is None:
+            return undecided(text, point_is_usual=self.point_is_usual)
+        return under(self.decimal, text)
+
+    def _numbers(self, text: pl.Series) -> pl.Series:
+        numbers = self.numbers(text)
+        if (value := _unread(text, numbers)) is None:
+            return numbers
+        readings = [under(mark, pl.Series([value])).item() for mark in MARKS]
+        if None not in readings:
+            cause = f"which could be {readings[0]:g} or {readings[1]:g}. Give the decimal mark with --decimal"
+        elif readings != [None, None]:
+            cause = f'but its decimal mark is "{self.decimal}". Write all of its numbers in one way'
+        else:
+            cause = "which is not a number. Mend it, write NA if it is missing, or leave it out with --where"
+        raise DataError(f'{self.place} holds "{value}", {cause}.')
+
+    def _integers(self, text: pl.Series) -> pl.Series:
+        integers = text.str.strip_chars().cast(pl.Int64, strict=False)
+        if (value := _unread(text, integers)) is not None:
+            raise DataError(f'{self.place} holds "{value}" below whole numbers. Use CAST(… AS DOUBLE).')
+        return integers
+
+    def _booleans(self, text: pl.Series) -> pl.Series:
+        truths = _truths(text)
+        if (value := _unread(text, truths)) is not None:
+            raise DataError(f'{self.place} holds "{value}" among true and false. Mend it.')
+        return truths
+
+    def _dates(self, text: pl.Series) -> pl.Series:
+        if len(self.formats) > 1 and len(given := text.filter(~is_missing(text))):
+            options = " or ".join(f"--date-format {format}" for format in self.formats)
+            raise DataError(
+                f'{self.place} is ambiguous: in "{given[0]}", day and month could be either way round. '
+                f"Give {options}."
+            )
+        dates = _by_value(text, partial(read_dates, format=self.formats[0], dtype=self.dates))
+        if (value := _unread(text, dates)) is not None:
+            raise DataError(
+                f'{self.place} holds "{value}", which is not a date like the others ({self.formats[0]}). '
+                "Mend it, or give the pattern with --date-format."
+            )
+        return dates
+
+    def _classes(self, text: pl.Series) -> pl.Series:
+        if text.str.len_bytes().max() == 1 and not (text == ".").any():
+            return text
+
+        def read(values: pl.Series) -> pl.Series:
+            values = values.set(is_missing(values, MISSING if self.natural == pl.String else NO_NUMBER), None)
+            return _tidied(values).str.replace(r"^(-?\d+),0{1,2}$", "$1")
+
+        return _by_value(text, read)
+
+
+def tidied(text: pl.Series) -> pl.Series:
+    """Text without the differences that nobody can see: outer spaces, and how accents are composed."""
+    repeats = text.head(1000).n_unique() < 500
+    return _by_value(text, _tidied) if repeats else _tidied(text)
+
+
+def _tidied(text: pl.Series) -> pl.Series:
+    text = text.str.strip_chars()
+    lengths = text.str.len_bytes()
+    if lengths.sum() != text.str.len_chars().sum():
+        text = text.str.normalize("NFC")
+    return text.replace("", None) if lengths.min() == 0 else text
+
+
+def spell(
+    sample: pl.DataFrame, place: str, notation: Notation, *, point_is_usual: bool, complete: bool
+) -> dict[str, Spelling]:
+    """The spelling of each column of a sample."""
+    values = {column.name: _present(column) for column in sample}
+    shown = {name: marks_shown(text) for name, text in values.items()}
+    in_file = set().union(*shown.values())
+    found = {}
+    for name, text in values.items():
+        marks = shown[name] or in_file
+        # A column that proves both marks is read by the point, and refused at its first comma.
+        decimal = notation.decimal or (max(marks) if len(marks) == 1 or shown[name] else None)
+        blank = Spelling(
+            f'The column "{name}" of {place}',
+            pl.String(),
+            decimal,
+            point_is_usual,
+            (ISO,),
+            pl.Date(),
+            complete,
+        )
+        found[name] = _judged(blank, text, notation)
+    return found
+
+
+def witnesses(text: pl.Series, spelling: Spelling) -> pl.Series:
+    """A few values that are spelled in all the ways of the rest: one of each shape, or of each day."""
+    text = text.drop_nulls()
+    if spelling.formats:
+        text = text.unique()
+        shapes = text.str.head(10) + text.str.slice(10).str.replace_all(r"\d", "0")
+        return text.filter(shapes.is_first_distinct())
+    odd = text.cast(pl.Float64, strict=False).is_null() | text.str.contains(r"^[+-]?0\d+$")
+    whole = text.cast(pl.Int64, strict=False).is_not_null()
+    others = text.filter(odd).unique()
+    others = others.filter(others.str.replace_all("[1-9]", "1").is_first_distinct())
+    return pl.concat([others, text.filter(whole).head(1), text.filter(~odd & ~whole).head(1)])
+
+
+def _present(text: pl.Series) -> pl.Series:
+    text = text.drop_nulls()
+    if (numbers := text.cast(pl.Float64, strict=False)).is_not_nan().sum() == len(numbers):
+        return text
+    text = text.unique(maintain_order=True).str.strip_chars()
+    return text.filter(~is_missing(text))
+
+
+def _judged(spelling: Spelling, text: pl.Series, notation: Notation) -> Spelling:
+    if text.is_empty():
+        return spelling
+    formats = best_formats(text, notation.date_format)
+    spelling = replace(spelling, formats=formats, dates=date_type(text) if formats else pl.Date())
+    if text[0].lower() in ("true", "false") and not _truths(text).has_nulls():
+        return replace(spelling, natural=pl.Boolean())
+    if text.str.contains("^[+-]?0[0-9]+$").any():
+        return spelling  # A code, whose zeros a number would lose.
+    if not (integers := text.cast(pl.Int64, strict=False)).has_nulls():
+        long = not integers.is_between(-(2**53), 2**53).all()  # Identifiers, which Float64 would merge.
+        return replace(spelling, natural=pl.Int64(), complete=spelling.complete or long)
+    if not text.cast(pl.Float64, strict=False).has_nulls() or are_numbers(text):
+        return spelling if text.str.contains("^[0-9]+$").all() else replace(spelling, natural=pl.Float64())
+    if len(formats) == 1 and not read_dates(text, formats[0], spelling.dates).has_nulls():
+        return replace(spelling, natural=spelling.dates)
+    return spelling
+
+
+def _truths(text: pl.Series) -> pl.Series:
+    words = text.str.strip_chars().str.to_lowercase()
+    return words.replace_strict({"true": True, "false": False}, default=None, return_dtype=pl.Boolean)
+
+
+def _by_value(text: pl.Series, read: Callable[[pl.Series], pl.Series]) -> pl.Series:
+    """Read each distinct value once."""
+    values = text.unique().drop_nulls()
+    found = read(values)
+    if found.equals(values, check_dtypes=True):
+        return text
+    return text.replace_strict(values, found, default=None, return_dtype=found.dtype)
+
+
+def _unread(text: pl.Series, found: pl.Series) -> str | None:
+    """The first value that gave null and is no word for a missing one."""
+    if found.null_count() == text.null_count():
+        return None
+    rest = text.filter(found.is_null())
+    return next((value.strip()[:60] for value in rest.filter(~is_missing(rest)).head(1)), None)

@@ -1,0 +1,40 @@
+"""A sheet of a workbook, as the CSV that it would be with every digit kept."""
+
+import polars as pl
+
+from cutline.errors import ArgumentError, DataError, first_line, listing
+from cutline.inputs.streams import Bytes, Copy, opened
+
+
+def sheet_as_text(source: Bytes, name: str, sheet: str | None) -> Copy:
+    """The named sheet, or the only one that has cells."""
+    try:
+        import fastexcel
+    except ImportError:
+        raise ArgumentError(f'{name} is a workbook, which needs: pip install "cutline[xlsx]".') from None
+    try:
+        with opened(source) as stream:
+            book = fastexcel.read_excel(stream.read())
+        if sheet is not None and sheet not in book.sheet_names:
+            raise ArgumentError(f'{name} has no sheet "{sheet}". It has: {listing(book.sheet_names)}.')
+        asked = book.sheet_names if sheet is None else [sheet]
+        sheets = [book.load_sheet(each, header_row=None, dtypes="string") for each in asked]
+        filled = [each for each in sheets if each.height and (sheet or each.visible == "visible")]
+        if len(filled) > 1:
+            raise ArgumentError(
+                f"{name} has several sheets: {listing(each.name for each in filled)}. "
+                f'Name one, as in "{name}#{filled[0].name}".'
+            )
+        if not filled:
+            return Copy(b"")
+        numbers = book.load_sheet(filled[0].name, header_row=None, dtypes="float").to_polars()
+        cells = pl.DataFrame(map(_in_full, filled[0].to_polars(), numbers))
+    except fastexcel.FastExcelError as error:
+        raise DataError(f"Cannot read {name} as a workbook: {first_line(error)}.") from error
+    return Copy(b"sep=,\n" + cells.write_csv(include_header=False).encode())
+
+
+def _in_full(text: pl.Series, number: pl.Series) -> pl.Series:
+    # As text, fastexcel rounds a number to nine decimals.
+    rounded = (text.cast(pl.Float64, strict=False) != number).fill_null(False)
+    return number.cast(pl.String).zip_with(rounded, text.str.replace(r"^([\d-]{10}) 00:00:00$", "$1"))

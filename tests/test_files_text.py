@@ -171,6 +171,18 @@ def test_a_surprise_far_down_is_otherwise_refused(save, last, options, says):
         cells(save(below(last)), **options)
 
 
+@pytest.mark.parametrize(
+    "odd", ["", "key,label,score", "a,TRUE,0.75", "a,1,75%", "a,1,0.75,", " a , 1 , 0.75 "]
+)
+def test_no_row_is_lost_or_repeated_where_a_clean_file_turns_odd(save, monkeypatch, odd):
+    for module in ("parts", "text"):
+        monkeypatch.setattr(f"cutline.inputs.{module}.CHUNK_ROWS", 7001)
+    rows = [f"a,{k % 2},0.{k % 10}" for k in range(300_000)]
+    path = save("\n".join(["key,label,score", *rows[:250_000], odd, *rows[250_000:], ""]))
+    expected = [("a", 60_000 + ("75" in odd), 60_000, 60_000, 30_000)]
+    assert cells(path, by="key", where="score > 0.2") == expected
+
+
 def test_a_total_below_a_long_table_is_refused(save):
     with pytest.raises(cl.DataError, match="totals"):
         cells(save(below("1,5,1,1") + "Total,,1,1\n"))

@@ -15,12 +15,12 @@ import polars as pl
 import pyarrow as pa
 
 from cutline.errors import DataError, first_line
+from cutline.inputs.delimited import in_utf8, open_text
 from cutline.inputs.parquet import open_parquet
 from cutline.inputs.parts import Part
 from cutline.inputs.spelled import ScannedPart
 from cutline.inputs.spelling import Notation
 from cutline.inputs.streams import Bytes, Copy, content, copied, opened, scannable, start_of, unpacked
-from cutline.inputs.text import in_utf8, open_text
 from cutline.inputs.workbooks import sheet_as_text
 
 PARQUET = (".parquet", ".parq", ".pq")

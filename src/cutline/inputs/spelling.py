@@ -76,6 +76,13 @@ class Spelling:
         read, dtype = self._reader(kind)
         return stored.map_batches(read, dtype, is_elementwise=True)
 
+    def plain_type(self, kind: Kind) -> pl.DataType | None:
+        """A type in which Polars' own parser gives this use the same values, wherever it gives any."""
+        if kind == "class":
+            return pl.Int8() if self.natural == pl.Int64 else None
+        is_float = kind != "stored" and self.natural.is_numeric() and self._reader(kind)[1] == pl.Float64
+        return pl.Float64() if is_float and self.decimal == "." else None
+
     def _reader(self, kind: Kind) -> tuple[Callable[[pl.Series], pl.Series], pl.DataType]:
         natural, is_text = self.natural, self.natural == pl.String
         dated = natural.is_temporal() or (is_text and len(self.formats) > 1)

@@ -1,31 +1,26 @@
 """Delimited text. Every column is scanned as it was typed, and converted for the use that it is put to."""
 
-import codecs
-import csv
-import io
-import shutil
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass, replace
-from itertools import islice
-from typing import IO
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, fields
+from functools import partial
 
 import polars as pl
+import pyarrow as pa
 
 from cutline.errors import DataError, first_line
 from cutline.expressions import column
 from cutline.inputs.batching import in_batches
-from cutline.inputs.layout import Layout, find_layout
-from cutline.inputs.parts import CHUNK_ROWS, FramePart, Part
+from cutline.inputs.layout import Layout
+from cutline.inputs.parts import CHUNK_ROWS, Chunk, Kind, Request
 from cutline.inputs.spelled import SpelledPart
-from cutline.inputs.spelling import SAMPLE_ROWS, Notation
-from cutline.inputs.streams import Bytes, Copy, codec_of, encoding_of, opened, scannable, text_of
+from cutline.inputs.spelling import SAMPLE_ROWS
+from cutline.inputs.streams import Bytes, scannable
 from cutline.inputs.uses import Read
-from cutline.observer import current_observer
 
 BOM = "\ufeff"
-_HEAD = 1 << 18
 _SPILL = "\0spill"  # One column more than the header. Polars overlooks extra fields when it skips columns.
-_NOT_UTF8 = "part of it is not in {}. Name its encoding, as in --encoding cp1252, or save it as UTF-8"
+NOT_DECODED = "part of it is not in {}. Name its encoding, as in --encoding cp1252, or save it as UTF-8"
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,21 +39,47 @@ class TextPart(SpelledPart):
         watched = {*names[:2], names[-1], *(read.name for read in reads.values())}
         return self.picked(self._cases([name for name in names if name in watched], CHUNK_ROWS), reads)
 
-    def _cases(self, names: list[str], size: int) -> pl.LazyFrame:
+    def chunks(self, request: Request) -> Iterator[Chunk]:
+        """As a clean file for as long as it is one, and with every care from there on."""
+        done = 0
+        if self.rows is None and (dtypes := self._plain_types(request)):
+            own = {field.name: getattr(self, field.name) for field in fields(self)}
+            with suppress(pl.exceptions.ComputeError, _IrregularError):
+                for chunk in SpelledPart.chunks(_CleanText(**own, dtypes=dtypes), request):
+                    yield chunk
+                    done += chunk.rows
+                return
+        for chunk in super().chunks(request):
+            if done < chunk.rows:
+                yield Chunk(chunk.rows - done, partial(_from_row, done, chunk))
+            done = max(done - chunk.rows, 0)
+
+    def _plain_types(self, request: Request) -> dict[str, pl.DataType]:
+        """The columns that Polars can parse as it scans, which is faster than converting their text."""
+        found: dict[str, set[pl.DataType | None]] = {}
+        for role in filter(None, [*request.roles.values(), request.where]):
+            for name, kind in self._fit(role)[1].values():
+                # Only a label by itself may be a number. In an expression it stands beside text.
+                is_plain = name in self.spellings and (kind != "class" or isinstance(role.source, str))
+                found.setdefault(name, set()).add(self.spellings[name].plain_type(kind) if is_plain else None)
+        return {name: dtype for name, (dtype, *others) in found.items() if dtype is not None and not others}
+
+    def _cases(self, names: list[str], size: int, dtypes: Mapping[str, pl.DataType] = {}) -> pl.LazyFrame:
         """These columns, without empty rows and repeats of the header."""
+        schema = {name: dtypes.get(name, pl.String()) for name in [*self.layout.names, _SPILL]}
         frame = pl.scan_csv(
             scannable(self.source),
             has_header=False,
             skip_lines=self.layout.lines,
             separator=self.layout.separator,
-            schema=dict.fromkeys([*self.layout.names, _SPILL], pl.String),
+            schema=schema,
             missing_columns="insert",
             extra_columns="ignore",
             truncate_ragged_lines=True,
             glob=False,
         )
-        schema = pl.Schema(dict.fromkeys(names, pl.String))
-        return in_batches(frame.select(map(column, [*names, _SPILL])), self._checked, schema, size)
+        kept = pl.Schema({name: schema[name] for name in names})
+        return in_batches(frame.select(map(column, [*names, _SPILL])), self._checked, kept, size)
 
     def _checked(self, rows: pl.DataFrame) -> pl.DataFrame:
         spill, cells = rows[_SPILL], rows.drop(_SPILL)
@@ -81,7 +102,7 @@ class TextPart(SpelledPart):
 
     def cause(self, error: Exception) -> str:
         if "invalid utf-8" in str(error):
-            return _NOT_UTF8.format("UTF-8")
+            return NOT_DECODED.format("UTF-8")
         if "CSV malformed" in str(error) or "not properly escaped" in str(error):
             return (
                 'a quote (") is not closed, or stands inside a field. Quote that field, and double the quote'
@@ -89,61 +110,30 @@ class TextPart(SpelledPart):
         return first_line(error)
 
 
-def in_utf8(source: Bytes, name: str, notation: Notation) -> tuple[Bytes, str]:
-    """The source in UTF-8 with line ends that Polars knows, and the start of its text."""
-    encoding = codecs.lookup(notation.encoding or encoding_of(source)).name
-    if notation.encoding is None and not encoding.startswith(("utf", "ascii")):
-        current_observer().warn(
-            f"{name} is not in UTF-8, and was read as {encoding}. If its letters look wrong, give --encoding."
-        )
-    encoding = "utf-8-sig" if encoding in ("utf-8", "ascii") else encoding
-    try:
-        with text_of(source, encoding) as text:
-            head = text.read(_HEAD).removeprefix(BOM)
-            ends = text.newlines if isinstance(text.newlines, tuple) else (text.newlines,)
-            if encoding == "utf-8-sig" and "\r" not in ends:
-                return source, head
-
-            def write(file: IO[bytes]) -> None:
-                file.write(head.encode())
-                shutil.copyfileobj(text, codecs.getwriter("utf-8")(file))
-
-            return Copy(write), head
-    except UnicodeError:
-        raise DataError(f"Cannot read {name}: {_NOT_UTF8.format(encoding.removesuffix('-sig'))}.") from None
+class _IrregularError(Exception):
+    """A row needs a closer look."""
 
 
-def open_text(source: Bytes, head: str, name: str, notation: Notation, expected: Collection[str]) -> Part:
-    """Find the header of UTF-8 text, and the types of its first rows. `expected` names help to find it."""
-    if (layout := find_layout(head, expected)) is None:
-        return FramePart(name, pl.Schema(), 0, pl.LazyFrame())
-    if len(head) < _HEAD or not codec_of(source):
-        layout.check_end(head, head if len(head) < _HEAD else _tail(source), name)
-    if layout.has_stray_quotes(head.split("\n", layout.lines)[-1]):
-        source, layout = _requoted(source, layout, name), replace(layout, lines=0)
-    part = TextPart(name, pl.Schema(dict.fromkeys(layout.names, pl.String)), None, source, layout)
-    return part.sampled(notation, point_is_usual=layout.separator != ";")
+@dataclass(frozen=True, eq=False)
+class _CleanText(TextPart):
+    """The file, read in the hope that it is clean. A repeated header fails here as a number."""
+
+    dtypes: Mapping[str, pl.DataType]
+
+    def stored(self, reads: Mapping[str, Read]) -> pl.LazyFrame:
+        wanted = {*self.dtypes, *(read.name for read in reads.values())}
+        names = [name for name in self.layout.names if name in wanted]
+        return self.picked(self._cases(names, CHUNK_ROWS, self.dtypes), reads)
+
+    def convert(self, stored: pl.Expr, name: str, kind: Kind) -> pl.Expr:
+        return stored if name in self.dtypes else super().convert(stored, name, kind)
+
+    def _checked(self, rows: pl.DataFrame) -> pl.DataFrame:
+        numberless = pl.all_horizontal(column(name).is_null() for name in self.dtypes)
+        if rows[_SPILL].count() or rows.select(numberless.any()).item():
+            raise _IrregularError
+        return rows
 
 
-def _tail(source: Bytes) -> str:
-    with opened(source) as stream:
-        stream.seek(-_HEAD, io.SEEK_END)
-        return stream.read().decode(errors="replace")
-
-
-def _requoted(source: Bytes, layout: Layout, name: str) -> Copy:
-    """The rows as a spreadsheet would take their quotes, written by the rules."""
-    with text_of(source, "utf-8-sig") as text:
-        lines = islice(text, layout.lines, None)
-        rows = csv.reader(lines, delimiter=layout.separator, skipinitialspace=True, strict=True)
-        try:
-            return Copy(
-                lambda file: csv.writer(
-                    codecs.getwriter("utf-8")(file), delimiter=layout.separator
-                ).writerows(rows)
-            )
-        except csv.Error:
-            raise DataError(
-                f'Cannot read {name}: a quote (") at or above line {layout.lines + rows.line_num:,} is not '
-                "closed where its field ends. Close it, and double any quote inside the field."
-            ) from None
+def _from_row(first: int, chunk: Chunk) -> dict[str, pa.Array]:
+    return {alias: values.slice(first) for alias, values in chunk.load().items()}

@@ -5,13 +5,8 @@ import gzip
 import json
 import os
 from dataclasses import dataclass, field
-from functools import cache
-from importlib.resources import files
 from string import Template
 from typing import Unpack
-
-import altair as alt
-import vl_convert
 
 from cutline.analysis.cuts import Threshold
 from cutline.charts import theme
@@ -21,6 +16,7 @@ from cutline.counting.segments import period_key
 from cutline.errors import plural
 from cutline.expressions import Column, Columns
 from cutline.reporting import sections
+from cutline.reporting.assets import asset, vega_script
 from cutline.reporting.brief import Asked, Brief
 from cutline.reporting.decision import decision, decision_metrics
 from cutline.reporting.explorer import explorer
@@ -95,7 +91,9 @@ def report(
     )  # fmt: skip
     job, time = make_job(predictions, options), options.get("time")
     period = None if time is None else period_key(job.binding.table, time, options.get("every") or "1d").name
-    found = gather(Brief.of(job, asked, timed=period))
+    brief = Brief.of(job, asked, timed=period)
+    vega_script()
+    found = gather(brief)
     sentences = decision(found)
     page = _page(found, sentences, command_of(predictions, asked, options))
     return Report(page, "\n".join(f"{topic}: {text}" for topic, text in sentences.items()), found.passed)
@@ -130,7 +128,7 @@ def _page(found: Findings, sentences: dict[str, str], command: str) -> str:
         "grid": theme.GRID,
         "font": theme.FONT,
     }
-    return Template(_asset("page.html")).substitute(
+    return Template(asset("page.html")).substitute(
         title=markup(brief.asked.title or "Classifier evaluation"),
         subtitle=markup(" · ".join(sizes)),
         contents=markup(tag("a", title, href=f"#{name}") for name, (title, _) in parts.items()),
@@ -139,17 +137,8 @@ def _page(found: Findings, sentences: dict[str, str], command: str) -> str:
             for name, (title, content) in parts.items()
         ),
         colours=" ".join(f"--{name}: {value};" for name, value in colours.items()),
-        style=_asset("page.css"),
+        style=asset("page.css"),
         figures=base64.b64encode(gzip.compress(figures.encode(), 4, mtime=0)).decode(),
-        vega=_vega(),
-        script="\n".join(map(_asset, ("charts.js", "explorer.js", "page.js"))),
+        vega=vega_script().result(),
+        script="\n".join(map(asset, ("charts.js", "explorer.js", "page.js"))),
     )
-
-
-def _asset(name: str) -> str:
-    return files("cutline.reporting").joinpath(name).read_text(encoding="utf-8")
-
-
-@cache
-def _vega() -> str:
-    return vl_convert.javascript_bundle(vl_version=alt.SCHEMA_VERSION.rpartition(".")[0])  # type: ignore[call-arg]

@@ -54,10 +54,7 @@ class Standings:
 
 def standings_of(brief: Brief, source: Source) -> Standings:
     choice = _choice(brief, source)
-    cut = brief.cut
-    if choice is not None:
-        decided = choice.with_columns(pl.col("threshold").fill_null(DEFAULT_THRESHOLD))
-        cut = resolve_cut(brief.job.pooled(), decided[[*brief.models, "feasible", "threshold", "rule"]])[1]
+    cut = _cut(brief, source, choice)
     metrics = distinct([*brief.metrics, *map(brief.metric, _ALWAYS)])
     figures = source.table(brief.models, cut, metrics, brief.level)
     if not brief.job.binding.hard:
@@ -83,6 +80,19 @@ def _choice(brief: Brief, source: Source) -> pl.DataFrame | None:
             "A model has rows only in the holdout. Change --holdout, or leave it out with --where."
         )
     return chosen
+
+
+def _cut(brief: Brief, source: Source, choice: pl.DataFrame | None) -> Bins:
+    """The thresholds as chosen or given, in a form that also serves some of the models without the others."""
+    keys, job = source.numbered(brief.models)[0], brief.job.pooled()
+    if choice is not None:
+        thresholds = choice["threshold"].fill_null(DEFAULT_THRESHOLD).to_numpy()
+    elif keys.width and brief.asked.threshold is not None and not varies_within(brief.cut, keys):
+        thresholds = np.broadcast_to(brief.cut.thresholds(keys).ravel(), len(keys))
+    else:
+        return brief.cut
+    decided = {**keys.to_dict(), "feasible": True, "threshold": thresholds, "rule": job.binding.rule}
+    return resolve_cut(job, pl.DataFrame(decided))[1]
 
 
 def _headline(brief: Brief, figures: pl.DataFrame, *, any_feasible: bool) -> Metric:

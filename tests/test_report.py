@@ -2,6 +2,8 @@
 
 import html
 import re
+import runpy
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -155,7 +157,30 @@ def test_a_clear_lead_is_told_from_one_that_may_be_chance():
 
 def test_a_total_cost_does_not_favour_the_model_with_fewer_rows():
     table = long_table().filter((pl.col("model") == "new") | (pl.col("id") < 100))
-    assert topics(cl.report(table, cost_fn=5, cost_fp=1))["Model"].startswith("new leads with ROC AUC")
+    said = topics(cl.report(table, cost_fn=5, cost_fp=1))["Model"]
+    assert said.startswith("new leads with ROC AUC")
+    assert "totals cannot be compared" in said
+
+
+def test_models_that_cannot_be_ranked_or_tested_are_not_said_to_differ():
+    table = long_table().with_columns(label=pl.when(model="old").then(0).otherwise("label"))
+    said = topics(cl.report(table))["Model"]
+    assert said.startswith("new leads")
+    assert "Its lead over old could not be tested" in said
+
+
+def test_an_identifier_as_the_model_is_refused():
+    with pytest.raises(cl.DataError, match="up to 100 models, and there are 1,500"):
+        cl.report(long_table(), model="id")
+
+
+def test_the_fraud_recipe_finds_the_planted_weakness(cli):
+    shutil.copy(ROOT / "reports/fraud.toml", ".")
+    runpy.run_path(str(ROOT / "reports/make_fraud.py"))["fraud_table"]().write_parquet("fraud.parquet")
+    done = cli("report --config fraud.toml")
+    assert done.code == 0
+    assert re.search("challenger leads.*country=BR, channel=phone", " ".join(done.out.split()))
+    assert "Over time" in Path("fraud.html").read_text(encoding="utf-8")
 
 
 def test_a_goal_that_only_one_model_can_meet():

@@ -91,12 +91,14 @@ def _estimated(table: Table, metrics: Columns | None) -> tuple[Table, list[str]]
 def _dots(table: Table, points: pl.DataFrame, panels: Panels, x: Axis) -> Chart:
     """A row for each segment, or else for each model. Its name stands above it, where a long one fits."""
     models, by_segment = [pen.name for pen in table.pens], bool(table.segments[0])
-    labels, rows = (table.segments, "segment") if by_segment else (models, "series")
+    order = points["segment" if by_segment else "series"].unique(maintain_order=True).to_list()
+    labels = [(table.segments if by_segment else models)[k] for k in order]
+    row = pl.col("segment" if by_segment else "series").replace_strict(order, range(len(order)))
     lanes = len(models) if by_segment else 1
     # In units of pixels: each row has room for its name, and then a lane for each model.
     pitch = 24 + 10 * lanes
     points = points.with_columns(
-        lane=pl.col(rows) * pitch + 24 + (pl.col("series") * 10 if by_segment else 0),
+        lane=row * pitch + 24 + (pl.col("series") * 10 if by_segment else 0),
         name=named(models, "series"),
         at=named(table.segments, "segment"),
     )

@@ -24,8 +24,8 @@ SERIES, SEGMENT = "\0series", "\0segment"
 _AFTER_KEYS = {
     "observed_rate": ("bin",),
     "difference": ("baseline",),
-    "feasible": ("feasible",),
-    "slice": ("rows",),
+    "rule": ("feasible",),
+    "added_errors": ("rows",),
     "threshold": ("threshold", "tp"),
     "tp": ("tp",),
     "rows": ("rows",),
@@ -34,8 +34,9 @@ _AFTER_KEYS = {
 
 def keys_of(frame: pl.DataFrame) -> list[str]:
     """The model and segment columns. In a frame of the user's own they are those that are not floats."""
-    firsts = next((firsts for sign, firsts in _AFTER_KEYS.items() if sign in frame.columns), ())
-    places = [frame.columns.index(name) for name in firsts if name in frame.columns]
+    kinds = (firsts for sign, firsts in _AFTER_KEYS.items() if sign in frame.columns)
+    found = ([frame.columns.index(name) for name in firsts if name in frame.columns] for firsts in kinds)
+    places = next(filter(None, found), None)
     floatless = [name for name, dtype in frame.schema.items() if not dtype.is_float()]
     return [name for name in (frame.columns[: min(places)] if places else floatless) if name != TOTAL_OVER]
 
@@ -144,7 +145,7 @@ def _models(frame: pl.DataFrame, keys: list[str], models: Models) -> tuple[pl.Se
         return pl.zeros(len(frame), pl.Int64, eager=True), model_pens([""])
     present = frame["model"].unique().to_list()
     # A baseline has no rows of its own in a comparison, but keeps its colour.
-    baselines = frame["baseline"].unique().to_list() if "difference" in frame.columns else []
+    baselines = frame["baseline"].unique().to_list() if "baseline" in set(frame.columns) - set(keys) else []
     names = sorted({key_text(model) for model in present + baselines})
     given = list(dict.fromkeys(map(key_text, models or ())))
     order = given + [name for name in names if name not in given]

@@ -1,6 +1,5 @@
 """The files that go into every page: its own, and Vega's script."""
 
-import os
 import subprocess
 import sys
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -8,6 +7,7 @@ from functools import cache
 from importlib.resources import files
 
 import altair as alt
+import vl_convert
 
 _BUNDLE = (
     "import sys, vl_convert as v; sys.stdout.buffer.write(v.javascript_bundle(None, sys.argv[1]).encode())"
@@ -20,17 +20,17 @@ def asset(name: str) -> str:
 
 @cache
 def vega_script() -> Future[str]:
-    """Starts to bundle Vega. That holds Python's lock for seconds, so another process does it meanwhile."""
-    command = [sys.executable, "-P", "-c", _BUNDLE, alt.SCHEMA_VERSION.rpartition(".")[0]]
-    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
+    """Starts to bundle Vega, once, so that the rows can be counted meanwhile."""
     pool = ThreadPoolExecutor(1)
-    script = pool.submit(
-        subprocess.check_output,
-        command,
-        env=environment,
-        stdin=subprocess.DEVNULL,
-        encoding="utf-8",
-        start_new_session=True,  # Or a notebook's interrupt would end it, and its failure be cached.
-    )
+    script = pool.submit(_bundle, alt.SCHEMA_VERSION.rpartition(".")[0])
     pool.shutdown(wait=False)
     return script
+
+
+def _bundle(version: str) -> str:
+    """In another process where one can be started, since the bundler holds Python's lock for seconds."""
+    command = [str(sys.executable), "-P", "-c", _BUNDLE, version]
+    try:
+        return subprocess.run(command, input=b"", capture_output=True, check=True).stdout.decode()
+    except (OSError, subprocess.CalledProcessError):
+        return vl_convert.javascript_bundle(vl_version=version)  # type: ignore[call-arg]

@@ -6,7 +6,7 @@ from typing import Any
 
 import polars as pl
 
-from cutline.analysis.choose import HOLDOUT
+from cutline.analysis.choose import HOLDOUT, Goal
 from cutline.analysis.compare import UNDECIDED
 from cutline.analysis.cuts import DEFAULT_THRESHOLD
 from cutline.catalog import CELLS, Metric
@@ -15,6 +15,7 @@ from cutline.inputs.classes import canonical
 from cutline.reporting.breakdown import Segments
 from cutline.reporting.findings import Findings
 from cutline.reporting.sheet import interval_text, spoken
+from cutline.reporting.standings import same_size
 from cutline.wording import decimals_for, exact, key_text, number
 
 COIN_TOSS_ACCURACY = 0.5
@@ -22,7 +23,7 @@ SIGNS = {"gt": ">", "ge": "≥"}
 _MOST_NAMED, _MANY_SEGMENTS = 3, 20
 
 
-def decision(found: Findings) -> dict[str, str]:
+def decision(found: Findings) -> dict[str, list[str]]:
     """The sentences under their topics. A topic with nothing to say is left out."""
     topics = {
         "Model": _model,
@@ -32,7 +33,7 @@ def decision(found: Findings) -> dict[str, str]:
         "Weakest": _weakest,
         "Checks": _checks,
     }
-    return {topic: text for topic, say in topics.items() if (text := " ".join(say(found)))}
+    return {topic: sentences for topic, say in topics.items() if (sentences := list(say(found)))}
 
 
 def decision_metrics(found: Findings) -> list[Metric]:
@@ -51,10 +52,16 @@ def _and(names: list[str], word: str = "and") -> str:
     return names[0] if len(names) == 1 else f"{', '.join(names[:-1])} {word} {names[-1]}"
 
 
+def _decimals(value: float | None, metric: Metric) -> int:
+    """A cost of 0 or 1 is a whole amount, where a rate of 0 or 1 keeps its decimals."""
+    return 0 if metric.canonical == "cost" and value in (0, 1) else decimals_for([value])
+
+
 def _stated(row: dict[str, Any], metric: Metric, found: Findings) -> str:
-    ends = interval_text(row, metric.name, decimals_for([row[metric.name]]))
+    decimals = _decimals(row[metric.name], metric)
+    ends = interval_text(row, metric.name, decimals)
     within = f" ({found.brief.level_text} interval {ends})" if ends else ""
-    return f"{spoken(metric)} {number(row[metric.name])}{within}"
+    return f"{spoken(metric)} {number(row[metric.name], decimals)}{within}"
 
 
 def _model(found: Findings) -> Iterator[str]:
@@ -67,35 +74,43 @@ def _model(found: Findings) -> Iterator[str]:
     choice, rivals = standings.choice, standings.ranking[1:]
     if choice is not None and choice["feasible"].any():
         rivals = [model for model in rivals if choice["feasible"][model]]
-        if not rivals:
-            yield f"{name} leads, as the only model that can meet the goal. It has {stated}."
-            return
-    level = [
-        standings.names[model]
-        for model in rivals
-        if _equal(standings.row(model)[headline.name], row[headline.name])
-    ]
-    yield (
-        f"{_and([name, *level])} tie for the lead with {stated}." if level else f"{name} leads with {stated}."
-    )
-    tests = found.comparisons[name].filter(metric=headline.name)
+    values = {standings.names[model]: standings.row(model)[headline.name] for model in rivals}
+    tied = [other for other, value in values.items() if _equal(value, row[headline.name])]
+    among = "" if len(rivals) == len(standings.names) - 1 else ", among the models that can meet the goal,"
+    if not rivals:
+        yield f"{name} leads, as the only model that can meet the goal. It has {stated}."
+    elif tied:
+        yield f"{_and([name, *tied])} tie for the lead{among} with {stated}."
+        yield f"What follows is about {name}."
+    else:
+        yield f"{name} leads{among} with {stated}."
+    if others := [other for other in values if other not in tied]:
+        yield from _verdicts(found.comparisons[name].filter(metric=headline.name), others)
+    if not same_size(standings.figures) and (found.brief.goal or standings.trivial is not None):
+        yield "The models scored different numbers of rows, so their totals cannot be compared."
+
+
+def _verdicts(tests: pl.DataFrame, others: list[str]) -> Iterator[str]:
+    """How the leader stands to the others, from their comparison with it as the baseline."""
     verdicts = {key_text(model): verdict for model, verdict in tests["model", "verdict"].rows()}
     clauses = {
-        "worse": "It is distinguishably better than {}.",
         UNDECIDED: "It cannot be told apart from {}: the gap may be chance.",
         "better": "On the cases that both scored, it does worse than {}.",
+        "worse": "It is distinguishably better than {}.",
         None: "Its lead over {} could not be tested.",
     }
     for verdict, clause in clauses.items():
-        others = [
-            standings.names[model] for model in rivals if verdicts.get(standings.names[model]) == verdict
-        ]
-        if others := [other for other in others if other not in level]:
-            yield clause.format(_and(others, "or" if verdict == UNDECIDED else "and"))
+        if names := [other for other in others if verdicts.get(other) == verdict]:
+            many = (
+                [f"{len(names)} other models"]
+                if verdict == "worse"
+                else [*names[:2], f"{len(names) - 2} more"]
+            )
+            yield clause.format(
+                _and(names if len(names) <= _MOST_NAMED else many, "or" if verdict == UNDECIDED else "and")
+            )
     if len(tests) and not tests["paired"][0]:
         yield "The test is unpaired, since no id ties the models' rows together."
-    if level:
-        yield f"What follows is about {name}."
 
 
 def _equal(first: Any, second: Any) -> bool:
@@ -127,14 +142,15 @@ def _threshold(found: Findings) -> Iterator[str]:
         f", with {brief.asked.confidence * 100:g}% confidence on new data" if brief.asked.confidence else ""
     )
     yield f"{rule}. That gives {aim}{f' where {_and(conditions)}{sure}' if conditions else ''}."
-    yield from _holdout(choice, goal.objective, bool(conditions))
+    yield from _holdout(choice, goal, "weighted rows" if brief.job.weighted else "rows")
     if unmet := [
         name for name, met in zip(standings.names, standings.choice["feasible"], strict=True) if not met
     ]:
         yield f"No threshold meets the goal for {_and(unmet)}, shown at {exact(DEFAULT_THRESHOLD)}."
 
 
-def _holdout(choice: dict[str, Any], objective: Metric, has_conditions: bool) -> Iterator[str]:
+def _holdout(choice: dict[str, Any], goal: Goal, rows: str) -> Iterator[str]:
+    objective = goal.objective
     if HOLDOUT + "feasible" not in choice:
         yield "It was chosen on these same rows, so new ones may do worse."
     elif choice[HOLDOUT + "feasible"] is None:
@@ -144,8 +160,8 @@ def _holdout(choice: dict[str, Any], objective: Metric, has_conditions: bool) ->
         own_rows, held_rows = (sum(choice[part + cell] for cell in CELLS) for part in ("", HOLDOUT))
         kept = f", where the conditions {'hold' if choice[HOLDOUT + 'feasible'] else 'do not hold'}"
         yield (
-            f"Its {spoken(objective)} is {number(own)} on the {number(own_rows)} rows that chose it, and "
-            f"{number(held)} on the {number(held_rows)} held out{kept if has_conditions else ''}. "
+            f"Its {spoken(objective)} is {number(own)} on the {number(own_rows)} {rows} that chose it, and "
+            f"{number(held)} on the {number(held_rows)} held out{kept if goal.conditions else ''}. "
             "The other figures are of all rows."
         )
 
@@ -175,7 +191,8 @@ def _outcome(found: Findings) -> Iterator[str]:
     else:
         yield "It flags nothing, so it raises no false alarms."
     if found.standings.trivial is not None:
-        yield f"The total cost is {number(row[metric('cost').name])}."
+        cost = row[metric("cost").name]
+        yield f"The total cost is {number(cost, _decimals(cost, metric('cost')))}."
     if found.brief.job.weighted:
         yield "Counts are weighted."
 
@@ -186,21 +203,22 @@ def _baselines(found: Findings) -> Iterator[str]:
     if standings.trivial is not None:
         costs = standings.trivial.row(standings.leader, named=True)
         others = {f"flagging {what}": costs[f"flag {what}"] for what in ("nothing", "everything")}
-        yield f"On cost it {_against(row[metric('cost').name], others, -1)}."
+        yield f"On cost it {_against(row[metric('cost').name], others, metric('cost'))}."
     positives, negatives = row["tp"] + row["fn"], row["fp"] + row["tn"]
     larger = found.reading.positive if positives > negatives else found.reading.negative
     accuracy, majority = (row[metric(name).name] for name in ("accuracy", "majority_accuracy"))
     others = {"a coin toss": COIN_TOSS_ACCURACY, f"always answering “{larger}”": majority}
-    yield f"On accuracy, at {number(accuracy)}, it {_against(accuracy, others, 1)}."
+    yield f"On accuracy, at {number(accuracy)}, it {_against(accuracy, others, metric('accuracy'))}."
 
 
-def _against(value: float, others: dict[str, float], sign: int) -> str:
+def _against(value: float, others: dict[str, float], metric: Metric) -> str:
+    sign = 1 if metric.best == "high" else -1
     verbs: dict[str, list[str]] = {"beats": [], "only matches": [], "loses to": []}
     for name, other in others.items():
         verb = (
             "only matches" if _equal(value, other) else "beats" if sign * (value - other) > 0 else "loses to"
         )
-        verbs[verb].append(f"{name} ({number(other)})")
+        verbs[verb].append(f"{name} ({number(other, _decimals(other, metric))})")
     return ", but ".join(f"{verb} {_and(names)}" for verb, names in verbs.items() if names)
 
 

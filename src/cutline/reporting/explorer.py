@@ -14,7 +14,7 @@ from cutline.charts.classes import OUTCOMES
 from cutline.charts.curves import against_threshold, precision_recall_lines, roc_lines, shared_range
 from cutline.charts.layout import Axis, Panels, strokes
 from cutline.charts.lines import Lines, threshold_axis
-from cutline.charts.theme import INK, Pen, metric_pens
+from cutline.charts.theme import MUTED, Pen, metric_pens
 from cutline.reporting.decision import SIGNS
 from cutline.reporting.findings import CURVE_METRICS, Findings
 from cutline.reporting.markup import Content, Html, tag
@@ -191,10 +191,11 @@ def _marked(lines: Lines, pens: list[Pen], title: str, *, by_model: bool, ruled:
     own = "datum.series === model" if by_model else "true"
     line = line.transform_filter("!datum.outside").encode(opacity=alt.value(alt.expr(f"{own} ? 1 : 0.3")))
     here = alt.Chart().transform_filter(f"datum.step === step && {own}")
+    rule = here.transform_aggregate(x="max(x)").mark_rule(color=MUTED, strokeWidth=1)
     marker = here.mark_circle(size=90, opacity=1, stroke="white", strokeWidth=1.5, style="marker")
     layers = [
         *guides,
-        *([here.mark_rule(color=INK, strokeWidth=1).encode(x=lines.place()["x"])] if ruled else []),
+        *([rule.encode(x=lines.place()["x"])] if ruled else []),
         line,
         marker.encode(**lines.place(), color=strokes(pens)["color"]),
         points.transform_filter(f"!datum.outside && {own}"),

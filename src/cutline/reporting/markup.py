@@ -1,5 +1,6 @@
 """HTML in which every text is escaped unless it is marked as markup."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from html import escape
 from typing import TypeAlias
@@ -31,8 +32,13 @@ def tag(name: str, *content: Content, **attributes: object) -> Html:
         for key, value in given.items()
         if value is not None
     )
-    ending = "" if element == "input" else f"{markup(content)}</{element}>"
+    ending = "" if element in ("input", "wbr") else f"{markup(content)}</{element}>"
     return Html(f"<{element}{written}>{ending}")
+
+
+def breakable(name: str) -> Content:
+    """A name that a narrow column can wrap at its underscores and signs, and not in mid-word."""
+    return [[part, tag("wbr")] for part in re.split("(?<=[_=/])", name)]
 
 
 def facts(listed: Mapping[str, Content]) -> Html:

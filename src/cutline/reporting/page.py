@@ -96,14 +96,18 @@ def report(
     found = gather(brief)
     sentences = decision(found)
     page = _page(found, sentences, command_of(predictions, asked, options))
-    return Report(page, "\n".join(f"{topic}: {text}" for topic, text in sentences.items()), found.passed)
+    return Report(
+        page, "\n".join(f"{topic}: {' '.join(said)}" for topic, said in sentences.items()), found.passed
+    )
 
 
-def _page(found: Findings, sentences: dict[str, str], command: str) -> str:
+def _page(found: Findings, sentences: dict[str, list[str]], command: str) -> str:
     brief, names = found.brief, found.standings.names
     sheet = Sheet(theme.model_pens(names))
     warnings = [tag("p.warning", text) for text, kind in brief.job.observer.said.items() if kind == "warning"]
-    opening = [facts(sentences), warnings, sheet.explain(decision_metrics(found))]
+    topics: dict[str, Content] = {topic: " ".join(said) for topic, said in sentences.items()}
+    topics["Model"] = [tag("strong", sentences["Model"][0]), " ", " ".join(sentences["Model"][1:])]
+    opening = [facts(topics), warnings, sheet.explain(decision_metrics(found))]
     explored, data = explorer(found, sheet)
     parts: dict[str, tuple[str, Content]] = {
         "decision": ("The decision", opening),

@@ -60,7 +60,7 @@ def models(found: Findings, sheet: Sheet) -> Content:
 
 
 def _intervals(found: Findings, sheet: Sheet, metrics: list[Metric]) -> Any:
-    frame = renamed(found.standings.figures, ["model", "tp"], metrics)
+    frame = renamed(found.standings.figures[found.standings.ranking], ["model", "tp"], metrics)
     return charts.intervals(frame, list(map(spoken, metrics)), models=sheet.models)
 
 
@@ -75,6 +75,8 @@ def _differences(found: Findings, sheet: Sheet) -> Content:
     tests = tests.select("model", pl.exclude("model", "unlabelled", "^_.*$")).with_columns(
         pl.col("metric").replace(names)
     )
+    places = {found.standings.names[model]: place for place, model in enumerate(found.standings.ranking)}
+    tests = tests.sort(pl.Series([places[key_text(name)] for name in tests["model"]]), maintain_order=True)
     metrics, rows = tests["metric"].unique(maintain_order=True), []
     for (model,), own in tests.group_by("model", maintain_order=True):
         cells: dict[str, Content] = {}
@@ -143,7 +145,9 @@ def calibration(found: Findings, sheet: Sheet) -> Content:
                 f"positives are more common than the score says. "
                 f"Bands are {found.brief.level_text} intervals.{others}",
             ),
-            sheet.figure("reliability", chart, [pen for pen in sheet.pens if pen.name in drawn]),
+            sheet.figure(
+                "reliability", chart, [pen for pen in sheet.pens if pen.name in drawn and len(drawn) == 2]
+            ),
         ]
     if found.histogram is not None:
         classes = {"positive": found.reading.positive, "negative": found.reading.negative}

@@ -9,8 +9,8 @@ from cutline import charts
 from cutline.errors import listing, plural
 from cutline.reporting.breakdown import MOST_PERIODS, SMALL_CLASS, Segments, Trend, focus_of
 from cutline.reporting.findings import Findings
-from cutline.reporting.markup import Content, Html, table, tag
-from cutline.reporting.sheet import Sheet, estimate, p_text, renamed, spoken
+from cutline.reporting.markup import Content, Html, breakable, table, tag
+from cutline.reporting.sheet import Sheet, estimate, key, p_text, renamed, spoken
 from cutline.wording import number
 
 _MOST_PANELS, _PANEL_STEPS, _MOST_SLICES = 8, 60, 10
@@ -41,7 +41,11 @@ def _table(found: Findings, shown: Segments, sheet: Sheet) -> list[Content]:
     colour = sheet.pens[found.standings.leader].colour
     rows = [
         [
-            [shown.labels[row["_number"]], " ", tag("span.badge", "small") if row["_small"] else None],
+            [
+                breakable(shown.labels[row["_number"]]),
+                " ",
+                tag("span.badge", "small") if row["_small"] else None,
+            ],
             estimate(row, first.name),
             _range(row, first.name, overall, (min(reach), max(reach)), colour),
             number(row["_rows"]),
@@ -131,7 +135,6 @@ def _trend(found: Findings, trend: Trend, sheet: Sheet) -> list[Content]:
                 time=brief.period,
                 models=sheet.models,
             ),
-            sheet.pens,
         )
         for k, metric in enumerate(trend.metrics)
     ]
@@ -144,6 +147,7 @@ def _trend(found: Findings, trend: Trend, sheet: Sheet) -> list[Content]:
             "p.note",
             f"Each period's figure at the threshold, with {brief.level_text} intervals as bands.{latest}",
         ),
+        key(sheet.pens),
         tag("div.charts", figures),
         sheet.explain(trend.metrics),
     ]

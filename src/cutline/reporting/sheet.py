@@ -9,7 +9,7 @@ import polars as pl
 from cutline.catalog import Metric
 from cutline.charts.layout import Chart
 from cutline.charts.theme import Pen
-from cutline.reporting.markup import Html, tag
+from cutline.reporting.markup import Html, breakable, tag
 from cutline.wording import decimals_for, number
 
 _SPOKEN = {"roc_auc": "ROC AUC", "partial_auc": "partial AUC"}
@@ -28,7 +28,7 @@ class Sheet:
     def model(self, name: str) -> Html:
         """A model's name after its colour."""
         colour = self.pens[self.models.index(name)].colour
-        return tag("span", tag("span.swatch", style=f"background: {colour}"), name)
+        return tag("span.model", tag("span.swatch", style=f"background: {colour}"), breakable(name))
 
     def figure(self, name: str, chart: Chart, pens: Sequence[Pen] = (), title: str | None = None) -> Html:
         """A chart. Its legend is HTML, which wraps on a narrow screen as Vega's cannot."""
@@ -36,7 +36,7 @@ class Sheet:
         spec.pop("title", None)
         self.charts[name] = spec
         drawing = tag("div.chart", id=name, role="img", aria_label=spec["description"])
-        return tag("figure", title and tag("h3", title), drawing, key(pens))
+        return tag("figure", title and tag("h3", title), key(pens), drawing)
 
     def explain(self, metrics: Iterable[Metric]) -> Html | None:
         """A line for each of these metrics that has had none yet."""

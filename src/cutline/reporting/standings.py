@@ -22,6 +22,8 @@ from cutline.reporting.brief import Brief, distinct
 from cutline.reporting.sources import Source, varies_within
 from cutline.wording import key_text
 
+MOST_MODELS = 100
+
 # What the page's sentences and tables use, whichever metrics were asked for.
 _ALWAYS = ("accuracy", "balanced_accuracy", "majority_accuracy", "precision", "recall", "specificity")
 _RARE_SCORES = 0.3  # Scores that all lie below this would fill only three of ten even bins.
@@ -53,6 +55,11 @@ class Standings:
 
 
 def standings_of(brief: Brief, source: Source) -> Standings:
+    if (models := len(source.numbered(brief.models)[0])) > MOST_MODELS:
+        raise DataError(
+            f"A report takes up to {MOST_MODELS} models, and there are {models:,}. "
+            "Rank them with `cutline summary`, and keep the best with --where."
+        )
     choice = _choice(brief, source)
     cut = _cut(brief, source, choice)
     metrics = distinct([*brief.metrics, *map(brief.metric, _ALWAYS)])
@@ -101,13 +108,18 @@ def _headline(brief: Brief, figures: pl.DataFrame, *, any_feasible: bool) -> Met
     candidates = list(filter(None, [catalog.find("cost")]))
     if goal and goal.objective.name not in catalog.columns:
         candidates.insert(0, replace(goal.objective, best="high" if goal.sign > 0 else "low"))
-    sizes = figures.select(pl.sum_horizontal(CELLS)).to_series().to_numpy()
-    if not np.allclose(sizes, sizes[0], rtol=1e-9):
+    if not same_size(figures):
         # A total favours whichever model scored fewer rows.
         candidates = [metric for metric in candidates if _is_rate(metric, figures)]
     general = ["balanced_accuracy" if brief.job.binding.hard else "roc_auc", "accuracy"]
     candidates = [*(candidates if any_feasible else []), *map(brief.metric, general)]
     return next(metric for metric in candidates if figures[metric.name].is_not_null().any())
+
+
+def same_size(figures: pl.DataFrame) -> bool:
+    """Whether every model scored as many rows, by weight."""
+    sizes = figures.select(pl.sum_horizontal(CELLS)).to_series().to_numpy()
+    return bool(np.allclose(sizes, sizes[0], rtol=1e-9, atol=0))
 
 
 def _is_rate(metric: Metric, figures: pl.DataFrame) -> bool:

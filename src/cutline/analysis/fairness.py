@@ -138,7 +138,7 @@ class Fairness:
             if lacking.height:
                 found = lacking.unique(maintain_order=True).iter_rows(named=True)
                 groups = listing((f"({group_text(row, self.job.names)})" for row in found), most=5)
-                where = " at some thresholds" if rate == "precision" and gaps["_step"].any() else ""
+                where = " at some thresholds" if rate == "precision" and gaps["_step"].max() else ""
                 affected = " and ".join(name for name, among in MEASURES.items() if rate in among)
                 warn(
                     f"There are {lack}{where} in {groups}, so {rate} is undefined there, and with it "

@@ -16,6 +16,8 @@ from cutline.inputs.parts import Request, Role, Table
 from cutline.inputs.predictions import Binding, bind_role
 from cutline.wording import exact
 
+MAX_BANDS = 1_000
+
 Bands: TypeAlias = Mapping[str, str | Sequence[float]] | str | Sequence[str]
 
 
@@ -60,7 +62,7 @@ def plain_key(table: Table, role: Role, name: str | None = None) -> Key:
 
 def period_key(table: Table, time: Column, every: str) -> Key:
     """The start of each row's period. Weeks start on Monday, and days in the column's own time zone."""
-    if not re.fullmatch(r"[1-9]\d*(m|h|d|w|mo|q|y)", every):
+    if not re.fullmatch(r"[1-9]\d{0,3}(m|h|d|w|mo|q|y)", every):
         raise ArgumentError(f'--every is a length of time such as 1h, 1d, 1w, 1mo, 1q or 1y, not "{every}".')
     role = bind_role(table, time, "--time", "time")
     dtypes = {part.dtype(role) for part in table.kinds()}
@@ -72,7 +74,9 @@ def period_key(table: Table, time: Column, every: str) -> Key:
         )
     within_day = every[-1] in "mh"
     if within_day and pl.Date() in dtypes:
-        raise ArgumentError(f'--time "{role.name}" holds dates, which --every {every} cannot split.')
+        raise ArgumentError(
+            f'--time "{role.name}" holds dates, which --every {every} cannot split. A month is 1mo.'
+        )
     dtype = pl.Datetime("us", zones.pop()) if within_day else pl.Date()
     # Taking the local date first also serves days whose midnight daylight saving skips.
     start = (pl.col("_") if within_day else pl.col("_").dt.date()).dt.truncate(every).cast(dtype)
@@ -86,25 +90,30 @@ def band_keys(table: Table, bands: Bands) -> list[Key]:
         if not all(name for name, _, _ in pairs):
             raise ArgumentError("--bands takes COLUMN=EDGES, as in amount=10,100 or amount=quantiles:4.")
         bands = {name.strip(): spec for name, _, spec in pairs}
+        if len(bands) < len(pairs):
+            raise ArgumentError("--bands cuts one column twice. Give all its edges at once: amount=10,100.")
     keys = []
     for name, spec in bands.items():
         role, edges = bind_role(table, name, "--bands", "number"), parse_grid(spec, "--bands")
+        if isinstance(edges, str):
+            raise ArgumentError(f'--bands takes edges or quantiles:N for "{name}", not "{spec}".')
+        if (edges.count if isinstance(edges, Quantiles) else len(edges) - 1) > MAX_BANDS:
+            raise ArgumentError(f'--bands cuts "{name}" into more than the limit of {MAX_BANDS:,} bands.')
         if isinstance(edges, Quantiles):
             keys.append(Key(role.name, pl.String(), role, edges.count))
-        elif isinstance(edges, tuple):
-            keys.append(_banded(role, edges))
         else:
-            raise ArgumentError(f'--bands takes edges or quantiles:N for "{name}", not "{spec}".')
+            keys.append(_banded(role, edges))
     return keys
 
 
 def _quantile_edges(binding: Binding, role: Role, count: int) -> tuple[float, ...]:
     """Values that split the rows into equal shares, as nearly as ties allow. No band is empty."""
-    request = Request({"value": role}, binding.where)
+    request = Request({"value": role} | ({"weight": binding.weight} if binding.weight else {}), binding.where)
+    counts = pl.col("weight").cast(pl.Float64) > 0 if binding.weight else pl.lit(True)
     held = []
     for part in binding.table.parts_for(request):
         with part.reading():
-            column = part.select(request).collect().to_series()
+            column = part.select(request).filter(counts).select("value").collect().to_series()
         held.append((column if column.dtype.is_float() else column.cast(pl.Float64)).drop_nulls().to_numpy())
     values = np.concatenate(held)
     del held

@@ -1,0 +1,21 @@
+-- What share of the positives lies in the top tenth of the scores, the top fifth, and so on?
+-- Each row is the lowest threshold that stays within its decile. Tied scores can skip a decile.
+-- Per: model
+-- Default: --thresholds all
+WITH deciles AS (
+    -- The small term keeps rounding from pushing exactly 30% into the fourth decile.
+    SELECT
+        model,
+        CAST(ceil(flag_rate * 10 - 1e-12) AS INTEGER) AS decile,
+        threshold,
+        flag_rate,
+        recall,
+        precision,
+        lift
+    FROM sweep
+    WHERE flag_rate > 0
+)
+SELECT *
+FROM deciles
+QUALIFY row_number() OVER (PARTITION BY model, decile ORDER BY threshold) = 1
+ORDER BY model NULLS LAST, decile

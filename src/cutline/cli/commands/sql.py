@@ -29,7 +29,7 @@ def sql(session: Session) -> None:
     if session.flags.pop("list", False):
         _list(session.output)
     elif "query" in session.flags:
-        table, keys = session.collect(cl.sql), [*session.keys, "model", "period"]
+        table, keys = session.collect(cl.sql), [*session.job.names, "model", "period"]
         session.output.write(table, list(takewhile(keys.__contains__, table.columns)))
     else:
         raise ArgumentError("Give --query: SQL, a .sql file, or one of the names that --list shows.")

@@ -167,6 +167,22 @@ def test_pure_noise_seldom_gives_a_slice(shape, options):
     assert search(runs, **options)["model"].n_unique() <= 4
 
 
+def test_p_values_hold_for_small_slices_that_miss_the_heavy_rows():
+    rng, runs = np.random.default_rng(0), 5000
+
+    def drawn(sets, rows):
+        cell, weight = (
+            rng.choice(4, (sets, rows), p=[0.2, 0.03, 0.3, 0.47]),
+            rng.lognormal(0, 2, (sets, rows)),
+        )
+        inside = cell == np.arange(4)[:, np.newaxis, np.newaxis]
+        return Sets(*((inside * weight**power).sum(axis=2, keepdims=True) for power in range(3)))
+
+    gauge = Gauge(cl.metrics.CATALOG.find("recall"), pl.DataFrame({"threshold": [0.5] * runs}))
+    found = stats.norm.sf(evidence(gauge, drawn(runs, 40), drawn(50, 5000)[np.arange(runs) % 50]))
+    assert np.mean(found <= 0.002) < 0.002
+
+
 def test_scaling_the_weights_changes_no_p_value():
     rows = table(7, weak=PLANTED)
     for one, other in (("weight", "weight * 1000"), (None, "weight * 0 + 0.01")):
@@ -317,6 +333,22 @@ def test_a_number_with_many_values_is_cut_into_bands(cli, file):
     assert done.rows[0]["slice"] == "amount >= 1125 AND amount < 1200"
     again = cli(f"matrix {file} --where {shlex.quote(done.rows[0]['slice'])} --format json")
     assert cells(again.rows[0]) == cells(done.rows[0])
+
+
+def test_conditions_on_a_csv_file_can_be_pasted(cli):
+    rows = table(0, 4000, pl.col("b") == "3").with_columns(
+        code="0" + pl.col("b"),
+        day=pl.date(2025, 1, pl.col("b").cast(pl.Int8) + 1),
+        odd=pl.col("b") == "3",
+        price=pl.col("b") + ".50",
+        gap=pl.when(pl.col("b") != "3").then(1),
+    )
+    rows.write_csv("rows.csv")
+    for name in ("b", "code", "day", "odd", "price", "gap"):
+        (row,) = cli(f"slices rows.csv --over {name} --metrics recall --format json").rows
+        again = cli(f"matrix rows.csv --where {shlex.quote(row['slice'])} --format json")
+        assert again.code == 0, again.err
+        assert cells(again.rows[0]) == cells(row) == direct_counts(rows.filter(b="3"), 0.5)
 
 
 def test_columns_with_too_many_values_are_refused():

@@ -103,7 +103,9 @@ def evidence(gauge: Gauge, sets: Sets, others: Sets) -> Array:
 def _deviates(gauge: Gauge, sets: Sets, others: Sets) -> Array:
     spreads = [Spread.of(side.sums(), CELL_CLASSES, clustered=False) for side in (sets, others)]
     sums, each = np.vstack([s.sums for s in spreads]), np.vstack([s.each for s in spreads])
-    deviates, fitted = _test(gauge, sums, each)
+    widening = np.sign(gauge.gap(sums + each / 2)[1])
+    each = np.where(widening < 0, np.maximum(each, _unseen_weights(sums, each)), each)
+    deviates, fitted = _test(gauge, sums, each, widening)
     if sets.rows.shape[2] == 1:
         return deviates
     # Rao and Scott's correction: each row counts for less, by how much units inflate the gap's variance.
@@ -112,14 +114,25 @@ def _deviates(gauge: Gauge, sets: Sets, others: Sets) -> Array:
     by_bucket = np.einsum("cs,csb->sb", effects, np.vstack([sets.weight, others.weight]))
     with np.errstate(divide="ignore", invalid="ignore"):
         inflation = np.square(by_bucket).sum(axis=1) / (np.square(effects) * each * sums).sum(axis=0)
-    return _test(gauge, sums, each * np.fmax(inflation, 1))[0]
+    return _test(gauge, sums, each * np.fmax(inflation, 1), widening)[0]
 
 
-def _test(gauge: Gauge, sums: Array, each: Array) -> tuple[Array, Array]:
+def _unseen_weights(sums: Array, each: Array) -> Array:
+    """What a row might weigh in a cell that is small because, by chance, it got none of the heavy rows.
+
+    Heavy rows are plausible there only if both that cell, on either side, and that side have some.
+    """
+    totals, squares = sums.reshape(2, 4, -1), (sums * each).reshape(2, 4, -1)
+    with np.errstate(invalid="ignore"):
+        by_cell, by_side = (squares.sum(k, keepdims=True) / totals.sum(k, keepdims=True) for k in (0, 1))
+    return np.nan_to_num(np.minimum(by_cell, by_side)).reshape(sums.shape)
+
+
+def _test(gauge: Gauge, sums: Array, each: Array, widening: Array) -> tuple[Array, Array]:
     """The root of the deviance, and the likeliest cells with no gap. A cell is `each` × a Poisson count."""
     from scipy.special import kl_div
 
-    widening = np.sign(gauge.gap(sums + each / 2)[1])
+    # The continuity correction moves each cell half a row, in the direction that narrows the gap.
     counts = np.maximum(sums / each - widening / 2, _EMPTY)
     fitted = counts.copy()
     worse = gauge.gap(counts * each)[0] > 0

@@ -71,6 +71,13 @@ def test_a_delta_table_is_refused_since_its_folder_keeps_deleted_rows(source):
         cells(source)
 
 
+def test_a_named_file_of_a_delta_table_is_read_with_a_warning():
+    put("out/a.parquet")
+    put("out/_delta_log/0.json", b"{}")
+    with pytest.warns(cl.CutlineWarning, match="Delta"):
+        assert cells("out/a.parquet") == [(1, 0, 0, 0)]
+
+
 def test_a_file_counts_once_however_it_is_named():
     put("out/day=3/a.parquet")
     Path("out/current").symlink_to("day=3")
@@ -101,6 +108,12 @@ def test_where_reads_no_file_that_its_keys_rule_out(where):
     predictions = cl.Predictions("out", where=where)
     Path("out/day=2024-03-01/n=1/a.parquet").write_bytes(b"gone")
     assert cells(predictions) == [(1, 0, 0, 0)]
+
+
+def test_a_key_with_leading_zeros_is_a_number_beside_one():
+    for month in ("02", "10"):
+        put(f"out/month={month}/a.parquet")
+    assert cells("out", where="month > 3", by="month") == [("10", 1, 0, 0, 0)]
 
 
 def test_a_condition_that_keys_cannot_settle_reads_every_file():

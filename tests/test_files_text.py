@@ -69,6 +69,8 @@ SAVED = {
     "inch marks": CLEAN.replace("\n1,", '\n1" a,').replace("\n3,", '\n3" b,'),
     "line break in a field": CLEAN.replace("\n5,", '\n"5\nfive",'),
     "decomposed accent": CLEAN.replace("ö", "o\u0308", 1),
+    "a NUL in a field": CLEAN.replace("\n1,", "\n1\0,"),
+    "trailing separator in the header alone": CLEAN.replace("score", "score,").rstrip(),
     "percent": CLEAN.replace("0.9", "90%").replace("0.4", "40 %"),
     "label spellings": CLEAN.replace(",1,0.9", ",TRUE,0.9").replace(",1,0.8", ",1.0,0.8"),
     "labels with decimal commas": CLEAN.replace(",", ";").replace(".", ",").replace(";1;", ";1,0;"),
@@ -230,9 +232,32 @@ def test_keys_stay_as_typed_and_conditions_take_them_as_text_or_numbers(save):
     assert cells(path, where=pl.col("amount").map_batches(lambda s: s > 9, pl.Boolean)) == [(0, 1, 0, 0)]
 
 
+def test_keys_that_differ_only_in_case_are_kept_apart_with_a_warning(save):
+    path = save("k,label,score\nDE,1,0.9\nde,0,0.9\n")
+    with pytest.warns(cl.CutlineWarning, match='"DE" and "de"'):
+        assert len(cells(path, by="k")) == 2
+    assert cells(path, by="upper(k)") == [("DE", 1, 1, 0, 0)]
+
+
+def test_a_model_called_average_is_no_total(save):
+    path = save(below("average,1,1", "a,0,0", "model,label,score") + "average,0,0\n")
+    assert cells(path)[1] == ("average", 1, 0, 0, 1)
+
+
+def test_a_spreadsheet_s_serial_dates_are_refused_with_a_way_out(save):
+    path = save("day,label,score\n45352.5,1,0.9\n")
+    with pytest.raises(cl.ArgumentError, match="25569"):
+        cells(path, time="CAST(day AS DATE)")
+    assert cells(path, time="CAST(CAST(day AS INT) - 25569 AS DATE)") == [(date(2024, 3, 1), 1, 0, 0, 0)]
+
+
 def test_a_word_for_missing_is_no_negative(save):
     path = save("kind,score\nfraud,0.9\nNULL,0.8\nNone,0.1\n")
-    for options in ({"label": "kind", "positive": "fraud"}, {"label": "kind = 'fraud'"}):
+    for options in (
+        {"label": "kind", "positive": "fraud"},
+        {"label": "kind = 'fraud'"},
+        {"label": "kind LIKE 'f%'"},
+    ):
         with pytest.warns(cl.CutlineWarning, match="1 row has no label|unlabelled"):
             assert cells(path, missing="drop", **options) == [(1, 0, 0, 1)]
 

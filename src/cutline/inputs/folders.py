@@ -19,7 +19,7 @@ _FAMILIES = {
     ".xlsx": "xlsx",
 }
 _OFTEN_NOTES = (".txt", ".json")
-_MARKER = re.compile(r"_(SUCCESS|temporary|(common_)?metadata|started_.*|committed_.*)|.*\.crc|.*_\$folder\$")
+_MARKER = re.compile(r"_(SUCCESS|(common_)?metadata|started_.*|committed_.*)|.*\.crc|.*_\$folder\$")
 LOGS = {
     "_delta_log": "a Delta table, so it may hold rows that were deleted. Give pl.scan_delta(…) as the source",
     ".hoodie": "a Hudi table, so it may hold rows that were deleted. Export the table first",
@@ -33,6 +33,8 @@ def find_files(path: Path) -> tuple[Path, list[Path]]:
     if path.is_dir():
         root, found = path, _tables_in(path)
     elif path.exists():
+        for warning in _logs_above([path]):  # A shell may have expanded a glob.
+            current_observer().warn(warning)
         return path.parent, [path]
     else:
         root = next((folder for folder in path.parents if folder.is_dir()), Path())
@@ -41,7 +43,8 @@ def find_files(path: Path) -> tuple[Path, list[Path]]:
         found = [file for match in shown if not is_marker(match) for file in _matched(match)]
     if not found:
         raise ArgumentError(f"Found no {'table in' if path.is_dir() else 'file at'} {path}.")
-    _refuse_logs({folder for file in found for folder in absolute(file).parents})
+    for refusal in _logs_above(found):
+        raise ArgumentError(refusal)
     return root, found
 
 
@@ -52,7 +55,7 @@ def absolute(path: Path) -> Path:
 
 def is_marker(path: Path) -> bool:
     """Whether a writer left this beside the data. A shell's `out/*` names such files too."""
-    return _MARKER.fullmatch(path.name) is not None
+    return _MARKER.fullmatch(path.name) is not None or "_temporary" in path.parts
 
 
 def is_hidden(name: str) -> bool:
@@ -99,8 +102,8 @@ def _family(path: Path) -> str | None:
     return "Parquet" if bare else _FAMILIES.get(_suffix(path))
 
 
-def _refuse_logs(folders: set[Path]) -> None:
-    for folder in folders:
+def _logs_above(files: list[Path]) -> Iterator[str]:
+    for folder in {folder for file in files for folder in absolute(file).parents}:
         for pattern, what in LOGS.items():
             if (folder / Path(pattern).parts[0]).is_dir() and any(folder.glob(pattern)):
-                raise ArgumentError(f"{folder} is {what}.")
+                yield f"{folder} is {what}."

@@ -48,9 +48,11 @@ class Layout:
             return
         cells = next(csv.reader([line], delimiter=self.separator, skipinitialspace=True))
         first = next((cell.strip() for cell in cells if cell.strip()), "")
-        if len(cells) < len(self.header) and (len(cells) == 1 or tail.endswith(line)):
+        width = max(k for k, name in enumerate(self.header, 1) if name.strip())
+        others = (head + tail).split("\n", self.lines)[-1].replace(line, "")
+        if len(cells) < width and (len(cells) == 1 or tail.endswith(line)):
             cause = "which lacks fields. If the file was cut off, get it again; if that is a note, delete it"
-        elif _TOTAL.fullmatch(first) and first not in head.replace(line, "", 1).split("\n", self.lines)[-1]:
+        elif _TOTAL.fullmatch(first) and first not in others:  # A model may well be called `average`.
             cause = "which looks like a row of totals. Delete it, or move it up if it is a case"
         else:
             return

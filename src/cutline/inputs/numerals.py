@@ -39,6 +39,11 @@ def _decorated(mark: str, text: pl.Series) -> pl.Series:
     )
 
 
+def beyond_float(numbers: pl.Series) -> pl.Series:
+    """Where Float64 no longer tells one integer from the next."""
+    return (numbers.abs() >= 2**53) & numbers.is_finite()
+
+
 def are_numbers(text: pl.Series) -> bool:
     """Whether every value is a number, under one decimal mark or the other."""
     if text.str.contains(r"^[a-hj-zA-HJ-Z]|[0-9][-/:][0-9]").any():  # Spares words and dates the slow look.

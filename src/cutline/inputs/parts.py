@@ -106,7 +106,10 @@ class Part:
         is_text = self.schema[name] in (pl.String, pl.Categorical, pl.Enum)
         if kind == "time" and is_text:
             return self._spelling_of(name).convert(stored.cast(pl.String), kind)
-        return stored.cast(pl.String) if kind == "text" and (is_text or name in self.hive) else stored
+        if kind in ("text", "word") and (is_text or name in self.hive):
+            return stored.cast(pl.String)
+        # The folders `month=01` to `month=12` hold text, for the sake of their zeros.
+        return stored.cast(pl.Float64) if kind == "operand" and is_text and name in self.hive else stored
 
     def _spelling_of(self, name: str) -> Spelling:
         if name not in self._dates:

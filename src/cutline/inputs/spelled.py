@@ -1,17 +1,21 @@
 """Parts whose columns, or some of them, are text that stands for numbers and dates."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property, partial
 from typing import Self
+from unicodedata import normalize
 
 import polars as pl
 import pyarrow as pa
 
 from cutline.expressions import column
-from cutline.inputs.parts import Chunk, Kind, Part, Request
+from cutline.inputs.parts import Chunk, Kind, Part, Request, Role
 from cutline.inputs.spelling import SAMPLE_ROWS, Notation, Spelling, spell, tidied, witnesses
 from cutline.inputs.uses import Read
+from cutline.observer import Observer
+
+_FEW_KEYS = 1000  # More are not typed by hand, and may well be codes in which case matters.
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,7 +62,7 @@ class SpelledPart(Part):
         if (
             len(spelling.formats) > 1
             and not spelling.complete
-            and kind not in ("key", "text", "class", "stored")
+            and kind in ("time", "moment", "value", "operand")
         ):
             spelling = self._dated[name]
         return spelling.convert(stored, kind)
@@ -72,7 +76,23 @@ class SpelledPart(Part):
             if self.actual(role.source, role) in self.spellings
         }
         for chunk in super().chunks(replace(request, roles={**request.roles, **keys})):
-            yield Chunk(chunk.rows, partial(_with_tidy_keys, chunk, keys))
+            yield Chunk(chunk.rows, partial(self._with_tidy_keys, chunk, keys, request.observer))
+
+    def _with_tidy_keys(
+        self, chunk: Chunk, keys: Mapping[str, Role], observer: Observer
+    ) -> dict[str, pa.Array]:
+        columns = chunk.load()
+        for alias, role in keys.items():
+            values = tidied(pl.Series(columns[alias].dictionary))
+            columns[alias] = pa.DictionaryArray.from_arrays(
+                columns[alias].indices, values.to_arrow(), safe=False
+            )
+            if len(values) <= _FEW_KEYS and (twins := _twins(values)):
+                observer.warn(
+                    f'{role.option} "{role.name}" has both "{twins[0]}" and "{twins[1]}", which are kept '
+                    f'apart. To join them, use "upper({role.name})".'
+                )
+        return columns
 
     @cached_property
     def _exact(self) -> Mapping[str, Spelling]:
@@ -93,12 +113,12 @@ class SpelledPart(Part):
         )
 
 
-def _with_tidy_keys(chunk: Chunk, keys: Iterable[str]) -> dict[str, pa.Array]:
-    columns = chunk.load()
-    for alias in keys:
-        values = tidied(pl.Series(columns[alias].dictionary)).to_arrow()
-        columns[alias] = pa.DictionaryArray.from_arrays(columns[alias].indices, values, safe=False)
-    return columns
+def _twins(keys: pl.Series) -> list[str]:
+    """Keys that differ only in the case or width of their letters, as happens where people type them."""
+    alike: dict[str, list[str]] = {}
+    for key in sorted(set(keys.drop_nulls())):
+        alike.setdefault(normalize("NFKC", key).casefold(), []).append(key)
+    return next((found for found in alike.values() if len(found) > 1), [])
 
 
 @dataclass(frozen=True, eq=False)

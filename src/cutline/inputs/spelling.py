@@ -26,10 +26,12 @@ from cutline.inputs.numerals import (
 
 SAMPLE_ROWS = 10_000
 
-# What a column is read as: a score or weight; a label; a segment or identifier; a date or datetime. Inside
-# a user's expression it is whatever it naturally is (`value`), unless it stands beside text, a number
-# (`operand`) or a date in quotes (`moment`). `stored` is no conversion at all.
-Kind: TypeAlias = Literal["number", "class", "key", "time", "value", "text", "operand", "moment", "stored"]
+# What a role reads a column as: a score or weight; a label; a segment or identifier; a date or datetime.
+_OfRole: TypeAlias = Literal["number", "class", "key", "time"]
+# Inside an expression it is what it naturally is, unless it stands beside text, beside text in a label,
+# beside a number, or beside a date in quotes.
+_InExpression: TypeAlias = Literal["value", "text", "word", "operand", "moment"]
+Kind: TypeAlias = _OfRole | _InExpression | Literal["stored"]
 
 
 @dataclass(frozen=True)
@@ -73,6 +75,11 @@ class Spelling:
         """The text as this kind of use needs it."""
         if kind == "stored":
             return stored
+        if kind == "time" and self.natural.is_numeric() and not self.formats:
+            raise ArgumentError(
+                f"{self.place} holds numbers, not dates. If a spreadsheet saved its dates so, format them "
+                'as dates there, or use "CAST(CAST(COLUMN AS INT) - 25569 AS DATE)".'
+            )
         read, dtype = self._reader(kind)
         return stored.map_batches(read, dtype, is_elementwise=True)
 
@@ -89,7 +96,7 @@ class Spelling:
         # ISO dates among other text can be compared as text. No other spelling can.
         if kind == "moment" and (self.formats != (ISO,) or not is_text):
             kind = "time"
-        if kind == "class":
+        if kind in ("class", "word"):
             return self._classes, pl.String()
         if (kind == "time" and self.formats) or (kind in ("value", "operand") and dated):
             return self._dates, self.dates

@@ -117,8 +117,10 @@ def encoding_of(source: Bytes) -> str:
     with content(source) as stream:
         for _ in range(_LOOK // _BLOCK):
             block = stream.read(_BLOCK) + stream.readline(_BLOCK)
-            if not block.isascii() or b"\0" in block:
-                telling += b"".join(x for x in block.splitlines(True) if not x.isascii() or b"\0" in x)
+            if block.count(0) * 10 > len(block):  # Two or four bytes to a letter: lines cannot be picked.
+                telling += block
+            elif not block.isascii():
+                telling += b"".join(x for x in block.replace(b"\0", b"").splitlines(True) if not x.isascii())
             if not block or len(telling) > _BLOCK:
                 break
     return chardet.detect(telling, include_encodings=_ENCODINGS)["encoding"] or "utf-8"

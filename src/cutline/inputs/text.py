@@ -59,9 +59,8 @@ class TextPart(SpelledPart):
         found: dict[str, set[pl.DataType | None]] = {}
         for role in filter(None, [*request.roles.values(), request.where]):
             for name, kind in self._fit(role)[1].values():
-                # Only a label by itself may be a number. In an expression it stands beside text.
-                is_plain = name in self.spellings and (kind != "class" or isinstance(role.source, str))
-                found.setdefault(name, set()).add(self.spellings[name].plain_type(kind) if is_plain else None)
+                spelling = self.spellings.get(name)
+                found.setdefault(name, set()).add(spelling.plain_type(kind) if spelling else None)
         return {name: dtype for name, (dtype, *others) in found.items() if dtype is not None and not others}
 
     def _cases(self, names: list[str], size: int, dtypes: Mapping[str, pl.DataType] = {}) -> pl.LazyFrame:

@@ -103,11 +103,9 @@ def _kind(operation: str, constants: list[object], *, is_label: bool) -> Kind | 
     texts = [value for value in constants if isinstance(value, str)]
     if operation in _COMPARISONS and texts and all(map(_moment, texts)):
         return "moment"
-    if operation in _EQUALITIES and texts:
+    if (operation in _EQUALITIES and texts) or operation in ("StringExpr", "AsString"):
         # In `--label "kind = 'fraud'"`, a kind of `NULL` is no label, and must not pass for a negative.
-        return "class" if is_label and not any(text.lower() in MISSING for text in texts) else "text"
-    if operation in ("StringExpr", "AsString"):
-        return "text"
+        return "word" if is_label and not any(text.lower() in MISSING for text in texts) else "text"
     if operation in ("TemporalExpr", "AsDate", "AsDatetime") or any(isinstance(v, date) for v in constants):
         return "time"
     beside_number = constants and not texts and operation in (*_COMPARISONS, "Plus", "Add")

@@ -163,6 +163,7 @@ def test_a_surprise_far_down_is_read_rightly(save, last, options, expected):
     [
         ("1,5,1,0,75", {}, "more fields"),
         ('1,5,1,"1,234"', {}, "--decimal"),
+        ("9007199254740993,5,1,0.5", {"where": "shop % 2 = 1"}, "too long"),
         ("1,5,1,high", {}, '"high"'),
         ("1,some,1,0.5", {"where": "amount > 1"}, '"amount".*"some"'),
         ('1" a,5,1,0.5', {}, "quote"),
@@ -359,11 +360,29 @@ def test_a_workbook_keeps_every_digit_and_its_keys(tmp_path):
         sheet.write_row(3, 1, ["01", date(2024, 3, 2), True, 0.5000000000001])
         sheet.write_row(5, 1, [1, date(2024, 3, 2), False, 0.5])
         book.add_worksheet("Empty")
+        book.add_worksheet("Read me").write_column(0, 0, ["label", "score"])
     day = date(2024, 3, 2)
     assert cells(tmp_path / "book.xlsx", by="shop", time="day") == [
         ("01", day, 1, 0, 0, 0),
         ("1", day, 0, 0, 0, 1),
     ]
+
+
+@pytest.mark.parametrize(("error", "says"), [("#DIV/0!", "#ERROR!"), ("#N/A", "1 row has no score")])
+def test_a_cell_s_error_is_no_empty_cell(tmp_path, error, says):
+    with xlsxwriter.Workbook(tmp_path / "book.xlsx") as book:
+        sheet = book.add_worksheet()
+        sheet.write_row(2, 1, ["label", "score"])
+        sheet.write_column(3, 1, [1, 0])
+        sheet.write(3, 2, 0.9)
+        sheet.write_formula(4, 2, "=1/0", None, error)
+    with pytest.raises(cl.DataError, match=says):
+        cells(tmp_path / "book.xlsx")
+
+
+def test_nan_in_json_is_named(save):
+    with pytest.raises(cl.DataError, match="NaN and Infinity"):
+        cells(save(json.dumps({"label": 1, "score": float("nan")}), "t.jsonl"))
 
 
 def test_one_of_several_sheets_must_be_named(tmp_path):

@@ -32,7 +32,7 @@ def in_utf8(source: Bytes, name: str, notation: Notation) -> tuple[Bytes, str]:
     encoding = "utf-8-sig" if encoding in ("utf-8", "ascii") else encoding
     try:
         with text_of(source, encoding) as text:
-            head = text.read(_HEAD).removeprefix(BOM)
+            head = text.read(_HEAD + 1).removeprefix(BOM)
             ends = text.newlines if isinstance(text.newlines, tuple) else (text.newlines,)
             if encoding == "utf-8-sig" and "\r" not in ends:
                 return source, head

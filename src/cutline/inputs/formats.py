@@ -49,14 +49,19 @@ def open_file(
             format = " as Arrow IPC"
             return _scanned(name, _ipc if start.startswith(b"ARROW1") else _ipc_stream, source)
         if start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-            source, notation = sheet_as_text(source, name, sheet), replace(notation, encoding="utf-8")
+            source, notation = (
+                sheet_as_text(source, name, sheet, expected),
+                replace(notation, encoding="utf-8"),
+            )
         source, head = in_utf8(source, name, notation)
-        if re.match(r'\s*(\{\s*"|\[\s*\{)', head):
+        if (suffix in JSON and head.strip()) or re.match(r'\s*(\{\s*"|\[\s*\{)', head):
             format = " as JSON"
             return _json(source, name, notation, is_array=head.lstrip().startswith("["))
         return open_text(source, head, name, notation, expected)
     except _FAILURES as error:
         cause = getattr(error, "strerror", None) or first_line(error)
+        if re.search(r"TapeError.*\('[NI-]'\)", cause):  # Python's json module writes them.
+            cause = "NaN and Infinity are not JSON. Write null for a missing number"
         raise DataError(f"Cannot read {name}{format}: {cause}.") from error
 
 

@@ -12,7 +12,7 @@ from unicodedata import normalize
 from cutline.errors import DataError
 
 _SEPARATORS = [",", ";", "\t", "|"]
-_TOP_ROWS, _TOP_CHARACTERS = 100, 1 << 14
+TOP_ROWS, _TOP_CHARACTERS = 100, 1 << 14
 _TOTAL = re.compile(r"(grand |sub)?(totals?|totale|sum|summe|gesamt|average|mean):?", re.IGNORECASE)
 
 
@@ -63,7 +63,7 @@ def find_layout(head: str, expected: Collection[str]) -> Layout | None:
     """The header is the row with the most expected names, and then the most words. None if all is blank."""
     separator = _separator(head)
     reader = csv.reader(io.StringIO(head), delimiter=separator, skipinitialspace=True)
-    rows = [Layout(separator, tuple(row), reader.line_num) for row in islice(reader, _TOP_ROWS)]
+    rows = [Layout(separator, tuple(row), reader.line_num) for row in islice(reader, TOP_ROWS)]
     wanted = {name.strip().casefold() for name in expected}
 
     def likeness(row: Layout) -> tuple[bool, int, int]:
@@ -78,7 +78,7 @@ def _separator(head: str) -> str:
     if told := re.match(r'"?sep=([ -~\t])"?\n', head):
         return told[1]
     lines = head.splitlines(keepends=True)
-    top = "".join(lines[:_TOP_ROWS])[: max(_TOP_CHARACTERS, sum(map(len, lines[:3])))]
+    top = "".join(lines[:TOP_ROWS])[: max(_TOP_CHARACTERS, sum(map(len, lines[:3])))]
     present = [separator for separator in _SEPARATORS if separator in top]
     if len(present) < 2:
         return next(iter(present), ",")

@@ -12,8 +12,9 @@ import pyarrow as pa
 
 from cutline.errors import ArgumentError, DataError, first_line, listing, suggestion
 from cutline.expressions import column, is_row_by_row
-from cutline.inputs.spelling import SAMPLE_ROWS, Notation, Spelling, spell
+from cutline.inputs.sampling import SAMPLE_ROWS, spell
 from cutline.inputs.spelling import Kind as Kind
+from cutline.inputs.spelling import Notation, Spelling
 from cutline.inputs.uses import Read, conjuncts, fitted
 from cutline.observer import Observer
 

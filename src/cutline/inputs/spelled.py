@@ -11,7 +11,8 @@ import pyarrow as pa
 
 from cutline.expressions import column
 from cutline.inputs.parts import Chunk, Kind, Part, Request, Role
-from cutline.inputs.spelling import SAMPLE_ROWS, Notation, Spelling, spell, tidied, witnesses
+from cutline.inputs.sampling import SAMPLE_ROWS, revised, spell, witnesses
+from cutline.inputs.spelling import Notation, Spelling, tidied
 from cutline.inputs.uses import Read
 from cutline.observer import Observer
 
@@ -49,7 +50,7 @@ class SpelledPart(Part):
             for rows in self.stored({name: Read(name, "stored") for name in names}).collect_batches():
                 for text in rows:
                     kept[text.name] = witnesses(pl.concat([kept[text.name], text]), self.spellings[text.name])
-        return {name: self.spellings[name].revised(kept[name], self.notation) for name in names}
+        return {name: revised(self.spellings[name], kept[name], self.notation) for name in names}
 
     @cached_property
     def _dated(self) -> dict[str, Spelling]:

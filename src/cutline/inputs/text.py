@@ -12,9 +12,10 @@ from cutline.errors import DataError, first_line
 from cutline.expressions import column
 from cutline.inputs.batching import in_batches
 from cutline.inputs.layout import Layout
+from cutline.inputs.numerals import beyond_float
 from cutline.inputs.parts import CHUNK_ROWS, Chunk, Kind, Request
+from cutline.inputs.sampling import SAMPLE_ROWS
 from cutline.inputs.spelled import SpelledPart
-from cutline.inputs.spelling import SAMPLE_ROWS
 from cutline.inputs.streams import Bytes, scannable
 from cutline.inputs.uses import Read
 
@@ -129,7 +130,8 @@ class _CleanText(TextPart):
 
     def _checked(self, rows: pl.DataFrame) -> pl.DataFrame:
         numberless = pl.all_horizontal(column(name).is_null() for name in self.dtypes)
-        if rows[_SPILL].count() or rows.select(numberless.any()).item():
+        long = any(beyond_float(values).any() for values in rows if values.dtype == pl.Float64)
+        if long or rows[_SPILL].count() or rows.select(numberless.any()).item():
             raise _IrregularError
         return rows
 

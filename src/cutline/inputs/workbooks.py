@@ -1,13 +1,17 @@
 """A sheet of a workbook, as the CSV that it would be with every digit kept."""
 
+from collections.abc import Collection
+
 import polars as pl
 
 from cutline.errors import ArgumentError, DataError, first_line, listing
+from cutline.inputs.layout import TOP_ROWS
 from cutline.inputs.streams import Bytes, Copy, opened
+from cutline.observer import current_observer
 
 
-def sheet_as_text(source: Bytes, name: str, sheet: str | None) -> Copy:
-    """The named sheet, or the only one that has cells."""
+def sheet_as_text(source: Bytes, name: str, sheet: str | None, expected: Collection[str]) -> Copy:
+    """The named sheet, or else the only one that has cells, or a header of the `expected` names."""
     try:
         import fastexcel
     except ImportError:
@@ -20,6 +24,12 @@ def sheet_as_text(source: Bytes, name: str, sheet: str | None) -> Copy:
         asked = book.sheet_names if sheet is None else [sheet]
         sheets = [book.load_sheet(each, header_row=None, dtypes="string") for each in asked]
         filled = [each for each in sheets if each.height and (sheet or each.visible == "visible")]
+        if (
+            len(filled) > 1
+            and len(headed := [s for s in filled if _has_header(s.to_polars(), expected)]) == 1
+        ):
+            filled = headed
+            current_observer().note(f'Read only the sheet "{filled[0].name}" of {name}.')
         if len(filled) > 1:
             raise ArgumentError(
                 f"{name} has several sheets: {listing(each.name for each in filled)}. "
@@ -28,10 +38,19 @@ def sheet_as_text(source: Bytes, name: str, sheet: str | None) -> Copy:
         if not filled:
             return Copy(b"")
         numbers = book.load_sheet(filled[0].name, header_row=None, dtypes="float").to_polars()
-        cells = pl.DataFrame(map(_in_full, filled[0].to_polars(), numbers))
+        texts, errors = filled[0].to_arrow_with_errors()
+        cells = pl.DataFrame(map(_in_full, pl.DataFrame(texts), numbers))
+        for error in errors.errors if errors else ():
+            cells[error.offset_position] = "#N/A" if "(NA)" in error.detail else "#ERROR!"
     except fastexcel.FastExcelError as error:
         raise DataError(f"Cannot read {name} as a workbook: {first_line(error)}.") from error
     return Copy(b"sep=,\n" + cells.write_csv(include_header=False).encode())
+
+
+def _has_header(cells: pl.DataFrame, expected: Collection[str]) -> bool:
+    wanted = {name.strip().casefold() for name in expected}
+    rows = cells.head(TOP_ROWS).iter_rows()
+    return any(len(wanted & {cell.strip().casefold() for cell in row if cell}) > 1 for row in rows)
 
 
 def _in_full(text: pl.Series, number: pl.Series) -> pl.Series:

@@ -10,7 +10,7 @@ from sklearn import metrics as sk
 
 import cutline as cl
 
-NAMES = ["</script>", 'it\'s "a\\b"', "模型"]
+NAMES = ["</script>", 'it\'s "a\\b"', "模型", "constructor"]
 
 
 def table(rows=600, seed=0):
@@ -141,7 +141,13 @@ def test_a_model_keeps_its_colour_when_others_are_left_out():
 
     swept = cl.sweep(table()).collect()
     alone = cl.charts.roc(swept.filter(model=NAMES[2]), models=NAMES)
-    assert colours(alone) == colours(cl.charts.roc(swept))[2:]
+    assert colours(alone) == colours(cl.charts.roc(swept, models=NAMES))[2:3]
+
+
+def test_charts_join_and_keep_their_names(tmp_path):
+    swept = cl.sweep(table()).collect()
+    joined = (cl.charts.roc(swept.filter(model=NAMES[2])) | cl.charts.lift(swept)) & cl.charts.sweep(swept)
+    assert {*NAMES, "Lift", "False positive rate"} <= texts(joined, tmp_path / "chart.svg")
 
 
 def test_thousands_of_segments_show_the_largest_and_say_so():

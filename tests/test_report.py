@@ -183,6 +183,17 @@ def test_the_fraud_recipe_finds_the_planted_weakness(cli):
     assert "Over time" in Path("fraud.html").read_text(encoding="utf-8")
 
 
+def test_a_count_as_the_goal_ranks_the_models():
+    table = long_table()
+    best = table.filter(model="new").top_k(100, by="score")["label"].sum()
+    said = topics(cl.report(table, maximize="tp", require="flagged <= 100"))["Model"]
+    assert figures("new leads with tp count #", said) == [best]
+
+
+def test_storage_keys_stay_off_the_page():
+    assert "hunter2" not in cl.report(long_table(rows=100), storage_options=["secret=hunter2"]).html
+
+
 def test_a_goal_that_only_one_model_can_meet():
     report = cl.report(long_table(), maximize="recall", require=["precision >= 0.8", "recall >= 0.5"])
     assert "new leads, as the only model that can meet the goal" in report.decision
@@ -228,8 +239,9 @@ def test_failed_checks_are_named_and_exit_with_1(cli):
     table.write_parquet("p.parquet")
     done = cli("report p.parquet --by region --where \"model = 'new'\" --require 'roc_auc > 0.9' -o r.html")
     north = auc(table.filter(model="new", region="north").with_columns(w=1))
-    page = html.unescape(Path("r.html").read_text(encoding="utf-8"))
+    page = " ".join(done.out.split())
     assert done.code == 1
+    assert "Failed 1 of 3 checks" in Path("r.html").read_text(encoding="utf-8")
     assert figures(r"Failed 1 of 3 checks: roc_auc > 0.9 for new, region=north \(#", page) == near(north)
     assert (
         cli("report p.parquet --check 'roc_auc >= baseline_roc_auc' --baseline old --id id -o r.html").code

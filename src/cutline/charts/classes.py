@@ -10,7 +10,7 @@ from cutline.catalog import CELLS, ratio
 from cutline.charts.frames import SEGMENT, SERIES, Models, Result, Table, exact_text
 from cutline.charts.layout import Axis, Chart, Panels, crossed, diagonal, inline, lookup, named, strokes, tips
 from cutline.charts.lines import Lines, threshold_axis
-from cutline.charts.theme import INK, class_pens
+from cutline.charts.theme import AXIS, FONT, INK, class_pens
 from cutline.errors import ArgumentError
 from cutline.wording import decimals_for, exact, number
 
@@ -37,10 +37,11 @@ def matrix(
         decimals = decimals_for(row[cell] for cell in CELLS)
         for k, (cell, outcome) in enumerate(OUTCOMES.items()):
             actual = row["tp"] + row["fn"] if k < 2 else row["fp"] + row["tn"]
-            place = {"panel": panel, "series": row[SERIES], "across": k % 2, "down": k // 2}
+            place = {"panel": panel, "name": table.pens[row[SERIES]].name, "across": k % 2, "down": k // 2}
             share = row[cell] / actual if actual else 0.0
             cells.append({**place, "says": number(row[cell], decimals), "what": outcome, "share": share})
     names: dict[str, Any] = {
+        **AXIS,
         "labelExpr": lookup([positive, negative]),
         "labelFontSize": 12,
         "labelLimit": 110,
@@ -57,8 +58,8 @@ def matrix(
     colour = strokes(table.pens, legend=False)["color"]
     layers = [
         base.mark_rect(cornerRadius=4).encode(color=colour, opacity=shade),
-        base.mark_text(color=INK, fontSize=17, fontWeight="bold", dy=-7).encode(text="says:N"),
-        base.mark_text(color=INK, fontSize=11, dy=12).encode(text="what:N"),
+        base.mark_text(font=FONT, color=INK, fontSize=17, fontWeight="bold", dy=-7).encode(text="says:N"),
+        base.mark_text(font=FONT, color=INK, fontSize=11, dy=12).encode(text="what:N"),
     ]
     panels = Panels(["\n".join(filter(None, parts)) for parts in titles], "Confusion matrix", table.note)
     return panels.draw(layers, inline(pl.DataFrame(cells)), (240, 150))

@@ -8,7 +8,7 @@ import polars as pl
 from cutline.charts.frames import SEGMENT, SERIES, Models, Result, Table, collected, keys_of
 from cutline.charts.layout import Axis, Chart, Panels, crossed, inline, lookup, named, strokes, tips
 from cutline.charts.lines import Lines
-from cutline.charts.theme import INK
+from cutline.charts.theme import AXIS, INK
 from cutline.errors import ArgumentError, listing
 from cutline.expressions import Columns, column
 from cutline.wording import key_text
@@ -103,18 +103,18 @@ def _dots(table: Table, points: pl.DataFrame, panels: Panels, x: Axis) -> Chart:
         at=named(table.segments, "segment"),
     )
     height = pitch * len(labels) + 4
-    names = alt.Axis(
-        title=None,
-        values=[k * pitch + 10 for k in range(len(labels))],
-        labelExpr=lookup(labels, f"floor(datum.value / {pitch})"),
-        labelAlign="left",
-        labelPadding=0,
-        labelLimit=0,
-        labelColor=INK,
-        labelOverlap=False,
-        grid=False,
-        zindex=1,
-    )
+    names = AXIS | {
+        "title": None,
+        "values": [k * pitch + 10 for k in range(len(labels))],
+        "labelExpr": lookup(labels, f"floor(datum.value / {pitch})"),
+        "labelAlign": "left",
+        "labelPadding": 0,
+        "labelLimit": 0,
+        "labelColor": INK,
+        "labelOverlap": False,
+        "grid": False,
+        "zindex": 1,
+    }
     y = alt.Y("lane:Q", scale=alt.Scale(domain=[height, 0], nice=False), axis=names)
     titles = ({"name": "Model"} if models[0] else {}) | ({"at": "Segment"} if by_segment else {})
     titles |= {"y": "Value", "low": "Interval from", "high": "Interval to"}

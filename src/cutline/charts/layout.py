@@ -10,11 +10,11 @@ from typing import Any, TypeAlias
 import altair as alt
 import polars as pl
 
-from cutline.charts.theme import CONFIG, GUIDE, Pen
+from cutline.charts.theme import AXIS, GUIDE, HEADER, LEGEND, TITLE, Pen
 
 Chart: TypeAlias = alt.LayerChart | alt.FacetChart
 
-FIGURE = ",.5~r"
+FIGURE = ",.8~r"
 SIZE, PANEL_SIZE = (440, 290), (220, 160)
 _MOST_COLUMNS = 4
 _DATES = {"hours": "%H:%M", "minutes": "%H:%M", "date": "%-d %b", "week": "%-d %b", "month": "%b %Y"}
@@ -37,7 +37,14 @@ def title_text(text: str) -> str:
 
 def lookup(texts: Sequence[object], index: str = "datum.value") -> str:
     """A Vega expression for the text of this number. Numbers keep their order, whatever the names are."""
-    return f"{script_safe(json.dumps(list(texts)))}[{index}]"
+    return f"{_literal(texts)}[{index}]"
+
+
+def _literal(value: object) -> str:
+    if isinstance(value, Sequence) and not isinstance(value, str):
+        return f"[{', '.join(map(_literal, value))}]"
+    # Vega's parser takes the bare texts "if" and "constructor" for identifiers.
+    return f"slice({script_safe(json.dumps(f' {value}'))}, 1)"
 
 
 def named(texts: Sequence[str], index: str) -> pl.Expr:
@@ -57,7 +64,12 @@ class Axis:
     def settings(self) -> dict[str, Any]:
         """The arguments of `alt.X` or `alt.Y`."""
         scale: dict[str, Any] = {"domain": list(self.domain), "nice": False} if self.domain else {}
-        axis: dict[str, Any] = {"title": self.title and title_text(self.title), "tickCount": 5, "grid": True}
+        axis: dict[str, Any] = {
+            "title": self.title and title_text(self.title),
+            "tickCount": 5,
+            "grid": True,
+            **AXIS,
+        }
         if self.time:
             axis |= {"grid": False, "ticks": True, "tickColor": GUIDE, "tickCount": 8, "format": _DATES}
             return {"type": "temporal", "scale": {"type": "utc"}, "axis": axis}
@@ -68,21 +80,26 @@ class Axis:
             axis["values"] = [10.0**power for power in powers]
             axis["labelExpr"] = "format(datum.value, datum.value < 1e-4 ? '~e' : ',~r')"
         else:
-            scale["zero"] = self.zero
+            scale = {"zero": self.zero, "nice": axis["tickCount"], **scale}
             axis["labelExpr"] = "abs(datum.value) >= 1e4 ? format(datum.value, '~s') : datum.label"
         return {"type": "quantitative", "scale": scale, "axis": axis}
 
 
+def by_name(pens: Sequence[Pen], values: Sequence[object]) -> alt.Scale:
+    """A scale from the series' names. Where one could end a script, they are spelled as an expression."""
+    names = [pen.name for pen in pens]
+    domain = {"expr": _literal(names)} if any("<" in name for name in names) else names
+    return alt.Scale(domain=domain, range=list(values))  # type: ignore[arg-type]
+
+
 def strokes(pens: Sequence[Pen], *, legend: bool = True, symbol: str = "stroke") -> dict[str, Any]:
-    """The channels that tell series apart."""
-    numbers = list(range(len(pens)))
-    key = alt.Legend(title=None, labelExpr=lookup([pen.name for pen in pens]), symbolType=symbol)
-    shown = key if legend and pens[0].name else None
-    colours = alt.Scale(domain=numbers, range=[pen.colour for pen in pens])
-    channels: dict[str, Any] = {"color": alt.Color("series:N", scale=colours, legend=shown)}
+    """The channels that tell series apart, by the field `name`."""
+    shown = alt.Legend(title=None, symbolType=symbol, **LEGEND) if legend and pens[0].name else None
+    colours = by_name(pens, [pen.colour for pen in pens])
+    channels: dict[str, Any] = {"color": alt.Color("name:N", scale=colours, legend=shown)}
     if symbol == "stroke" and len({pen.dash for pen in pens}) > 1:
-        dashes = alt.Scale(domain=numbers, range=[list(pen.dash) for pen in pens])
-        channels["strokeDash"] = alt.StrokeDash("series:N", scale=dashes, legend=shown)
+        dashes = by_name(pens, [list(pen.dash) for pen in pens])
+        channels["strokeDash"] = alt.StrokeDash("name:N", scale=dashes, legend=shown)
     return channels
 
 
@@ -131,13 +148,14 @@ class Panels:
         self, layers: Sequence[alt.Chart], data: Any, size: tuple[int, int | alt.Step] | None = None
     ) -> Chart:
         width, height = size or self.size
-        whole: dict[str, Any] = {"config": CONFIG, "description": title_text(self.description)}
+        whole: dict[str, Any] = {"description": title_text(self.description)}
+        frame: dict[str, Any] = {"layer": layers, "width": width, "height": height, "view": {"stroke": None}}
         if len(self.titles) == 1:
             if title := title_text(self.titles[0].replace("\n", ", ")):
-                whole["title"] = alt.Title(title, subtitle=self.note or alt.Undefined)
-            return alt.LayerChart(data=data, layer=layers, width=width, height=height, **whole)
+                whole["title"] = alt.Title(title, subtitle=self.note or alt.Undefined, **TITLE)
+            return alt.LayerChart(data=data, **frame, **whole)
         if self.note:
-            whole["title"] = alt.Title(self.note, fontWeight="normal")
+            whole["title"] = alt.Title(self.note, fontWeight="normal", **TITLE)
         # A title's parts go on lines of their own, since a panel is narrow.
         lines = [
             re.split(r"\n|(?<=,) (?=[^,=]+=)", t) if len(t) > 30 or "\n" in t else [t] for t in self.titles
@@ -148,13 +166,15 @@ class Panels:
             labelExpr=lookup([[""] * (tallest - len(parts)) + parts for parts in lines]),
             labelAnchor="start",
             labelLineHeight=14,
+            **HEADER,
         )
         scales = {self.free: "independent"} if self.free else {}
         return alt.FacetChart(
             data=data,
-            spec=alt.LayerChart(layer=layers, width=width, height=height),
+            spec=alt.LayerChart(**frame),
             facet=alt.Facet("panel:O", header=header),
             columns=min(self.columns, len(self.titles)),
+            spacing=26,
             resolve=alt.Resolve(scale=scales, axis={"x": "independent"}),
             **whole,
         )

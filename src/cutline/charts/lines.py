@@ -8,7 +8,7 @@ import altair as alt
 import numpy as np
 import polars as pl
 
-from cutline.charts.layout import Axis, Chart, Panels, inline, named, strokes, tips
+from cutline.charts.layout import Axis, Chart, Panels, by_name, inline, named, strokes, tips
 from cutline.charts.theme import MUTED, Pen
 
 _CURVE = ("panel", "series")
@@ -62,8 +62,8 @@ class Lines:
     def layers(self, pens: Sequence[Pen], *, banded: bool = False) -> list[alt.Chart]:
         """The guides, any bands, the lines, and last the points that carry the tooltips."""
         # Fills get a domain of their own, or Vega-Lite would merge the lines' legend into their absent one.
-        place, filled = self.place(), alt.Chart().transform_calculate(shade="'' + datum.series")
-        shades = alt.Scale(domain=list(map(str, range(len(pens)))), range=[pen.colour for pen in pens])
+        place, filled = self.place(), alt.Chart().transform_calculate(shade="' ' + datum.name")
+        shades = by_name([pen._replace(name=f" {pen.name}") for pen in pens], [pen.colour for pen in pens])
         fill = alt.Fill("shade:N", scale=shades, legend=None)
         band = filled.mark_area(opacity=0.14 if len(pens) < 5 else 0.08, clip=True)
         band = band.encode(x=place["x"], y=alt.Y("low", **self.y.settings()), y2="high:Q", fill=fill)
@@ -72,7 +72,9 @@ class Lines:
         line = alt.Chart().mark_line(interpolate=self.interpolate, clip=clip)
         titles = ({"name": "Series"} if pens[0].name else {}) | self.tooltip
         titles |= {"low": "Interval from", "high": "Interval to"} if banded else {}
-        point = filled.mark_circle(size=26 if self.dots else 110, opacity=int(self.dots), clip=clip)
+        point = filled.mark_circle(
+            size=26 if self.dots else 110, opacity=int(self.dots), clip=clip, aria=False
+        )
         return [
             *self.guides,
             *([band] if banded else []),

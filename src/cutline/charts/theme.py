@@ -1,4 +1,4 @@
-"""The one look of every chart. It is set on each chart, so Altair's global theme stays the user's."""
+"""The one look of every chart. It is written into each part, so that charts join with `|` and `&`."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -40,28 +40,32 @@ def class_pens(positive: str, negative: str) -> list[Pen]:
     return [Pen(positive, _OTHER_COLOURS[1]), Pen(negative, _OTHER_COLOURS[3])]
 
 
-_TEXT = {"labelFontSize": 11, "titleFontSize": 12, "titleFontWeight": "normal", "titleColor": MUTED}
-
-CONFIG: dict[str, Any] = {
-    "font": FONT,
-    "background": "white",
-    "padding": 8,
-    "aria": False,  # Thousands of labelled points help no reader; each chart has a description.
-    "view": {"stroke": None},
-    "axis": {
-        **_TEXT,
-        "labelColor": MUTED,
-        "gridColor": GRID,
-        "domain": False,
-        "ticks": False,
-        "labelPadding": 6,
-        "titlePadding": 8,
-        "labelSeparation": 8,
-        "labelOverlap": True,
-    },
-    "legend": {**_TEXT, "labelFontSize": 12, "labelColor": INK, "labelLimit": 0, "symbolLimit": 0},
-    "header": {**_TEXT, "labelFontSize": 12, "labelFontWeight": "bold", "labelColor": INK, "labelPadding": 8},
-    "title": {"anchor": "start", "color": INK, "fontSize": 14, "subtitleColor": MUTED, "offset": 10},
-    "facet": {"spacing": 26},
-    "line": {"strokeWidth": 2, "strokeJoin": "round"},
+_TEXT = {
+    "labelFont": FONT,
+    "titleFont": FONT,
+    "titleFontSize": 12,
+    "titleFontWeight": "normal",
+    "titleColor": MUTED,
 }
+
+AXIS: dict[str, Any] = {
+    **_TEXT,
+    "labelFontSize": 11,
+    "labelColor": MUTED,
+    "gridColor": GRID,
+    "domain": False,
+    "ticks": False,
+    "labelPadding": 6,
+    "titlePadding": 8,
+    "labelSeparation": 8,
+    "labelOverlap": True,
+}
+LEGEND: dict[str, Any] = {**_TEXT, "labelFontSize": 12, "labelColor": INK, "labelLimit": 0, "symbolLimit": 0}
+HEADER: dict[str, Any] = {
+    **_TEXT,
+    "labelFontSize": 12,
+    "labelFontWeight": "bold",
+    "labelColor": INK,
+    "labelPadding": 8,
+}
+TITLE: dict[str, Any] = {"font": FONT, "anchor": "start", "color": INK, "fontSize": 14, "offset": 10}

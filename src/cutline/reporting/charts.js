@@ -12,7 +12,7 @@ async function unpack(base64) {
 function fitted(spec, width) {
   if (!spec.facet) return { ...spec, width: Math.min(width, MOST_WIDTH), autosize: { type: "fit-x", contains: "padding" } };
   const columns = Math.max(1, Math.min(spec.columns, Math.floor(width / LEAST_PANEL)));
-  const gaps = (columns - 1) * (spec.spacing ?? spec.config.facet.spacing);
+  const gaps = (columns - 1) * spec.spacing;
   return { ...spec, columns, spec: { ...spec.spec, width: Math.floor((width - AXIS_ROOM - gaps) / columns) } };
 }
 
@@ -24,7 +24,8 @@ async function draw(element, spec) {
   if (!width || drawn.get(element)?.width === width) return;
   drawn.get(element)?.finalize();
   const patch = (compiled) => ({ ...compiled, legends: [] }); // The page has legends of its own.
-  const options = { actions: false, renderer: "svg", defaultStyle: false, patch };
+  const config = { aria: false, padding: 8 }; // The element has a label, and the tables have the figures.
+  const options = { actions: false, renderer: "svg", defaultStyle: false, config, patch };
   const { view, finalize } = await vegaEmbed(element, fitted(spec, width), options);
   drawn.set(element, { view, finalize, width });
 }

@@ -24,12 +24,13 @@ function explorer(data) {
     return points.filter((point) => Number.isFinite(point.x) && Number.isFinite(point.y)).reverse();
   }
 
-  function curves({ x, y, metrics }) {
+  function curves({ x, y, metrics, names }) {
     const own = figures(picked(model));
-    if (metrics) return own ? metrics.flatMap((name, k) => curve(own, k, name, null, name)) : [];
-    return data.models.flatMap((name, k) => {
+    if (metrics) return own ? metrics.flatMap((name, k) => curve(own, k, names[k], null, name)) : [];
+    const onTop = picked(model);
+    return [...[...data.models.keys()].filter((k) => k !== onTop), onTop].flatMap((k) => {
       const texts = figures(k);
-      return texts ? curve(texts, k, name, x, y) : [];
+      return texts ? curve(texts, k, data.models[k], x, y) : [];
     });
   }
 

@@ -169,7 +169,14 @@ def _plots(found: Findings, sheet: Sheet, axis: Axis, plots: dict[str, Any]) -> 
     bounded = [metric for metric in brief.metrics if shared_range([metric.name])][:_MOST_LINES]
     names = [metric.name for metric in bounded] or [precision, recall]
     pens = metric_pens([spoken(metric) for metric in bounded] or names)
-    add("sweep", "Metrics", against_threshold(axis, Axis("Value", shared_range(names))), pens, metrics=names)
+    add(
+        "sweep",
+        "Metrics",
+        against_threshold(axis, Axis("Value", shared_range(names))),
+        pens,
+        metrics=names,
+        names=[pen.name for pen in pens],
+    )
     add("roc", "ROC curve", roc_lines(), sheet.pens, x=fpr, y=recall)
     add(
         "precision-recall",

@@ -107,6 +107,9 @@ def _page(found: Findings, sentences: dict[str, list[str]], command: str) -> str
     warnings = [tag("p.warning", text) for text, kind in brief.job.observer.said.items() if kind == "warning"]
     topics: dict[str, Content] = {topic: " ".join(said) for topic, said in sentences.items()}
     topics["Model"] = [tag("strong", sentences["Model"][0]), " ", " ".join(sentences["Model"][1:])]
+    if found.checks is not None and not found.checks["passed"].all():
+        verdict, _, cases = " ".join(sentences["Checks"]).partition(":")
+        topics["Checks"] = [tag("span.bad", verdict, ":"), cases]
     opening = [facts(topics), warnings, sheet.explain(decision_metrics(found))]
     explored, data = explorer(found, sheet)
     parts: dict[str, tuple[str, Content]] = {

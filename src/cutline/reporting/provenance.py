@@ -15,6 +15,7 @@ from cutline.catalog import CELLS
 from cutline.counting.job import Input
 from cutline.errors import listing, plural
 from cutline.inputs.predictions import Predictions
+from cutline.inputs.remote import shown
 from cutline.reporting.brief import Asked
 from cutline.reporting.decision import SIGNS
 from cutline.reporting.findings import Findings
@@ -33,7 +34,7 @@ def provenance(found: Findings, command: str) -> Content:
     scores = listing(role.name for role in binding.scores)
     said = found.brief.job.observer.said
     listed = {
-        "Source": _without_secrets(binding.table.name),
+        "Source": _public(binding.table.name),
         "Rows": f"{reading.rows:,}" + ", counting a case once for each model that scored it" * (models > 1),
         "Filter": binding.where and binding.where.name,
         "Left out": "; ".join(f"{plural(rows, 'row')} with {why}" for why, rows in reading.left_out.items())
@@ -73,6 +74,7 @@ def command_of(predictions: Input, asked: Asked, options: Mapping[str, Any]) -> 
             if each.init and not (isinstance(value, str) and value == each.default):
                 given[each.name] = value
     given |= {**options, **vars(asked)}
+    given.pop("storage_options", None)  # A page is sent around, and these hold keys.
     words = ["cutline", "report"]
     words += [
         f"./{text}" if text.startswith("-") and text != "-" else text for text in _texts(source, "source")
@@ -83,7 +85,12 @@ def command_of(predictions: Input, asked: Asked, options: Mapping[str, Any]) -> 
             words += [flag] * bool(value)
         elif value is not None:
             words += [word for text in _texts(value, name) for word in (flag, text)]
-    return shlex.join([*map(_without_secrets, words), "-o", "report.html"])
+    return shlex.join([*words, "-o", "report.html"])
+
+
+def _public(source: str) -> str:
+    """An address without its signature or password."""
+    return re.sub(r"(?<=://)[^/@:]*:[^/]*@", "", shown(source))
 
 
 def _texts(value: Any, name: str) -> list[str]:
@@ -91,7 +98,7 @@ def _texts(value: Any, name: str) -> list[str]:
     if isinstance(value, Mapping) and name in ("threshold", "bands"):
         return [f"{key}={_texts(item, 'thresholds')[0]}" for key, item in value.items()]
     if isinstance(value, str | Real | os.PathLike) or name == "positive":
-        return [str(value)]
+        return [_public(str(value)) if name in ("source", "labels") else str(value)]
     if isinstance(value, pl.Expr) and value.meta.is_column():
         return [value.meta.output_name()]
     if name == "thresholds":
@@ -99,8 +106,3 @@ def _texts(value: Any, name: str) -> list[str]:
     if isinstance(value, list | tuple):
         return [text for item in value for text in _texts(item, name)]
     return [_IN_MEMORY]
-
-
-def _without_secrets(text: str) -> str:
-    """A page is sent around, and an address may hold a password or a signature."""
-    return re.sub(r"^(\w[\w+]*://)(?:[^/]*@)?([^?]*).*", r"\1\2", text)

@@ -5,13 +5,14 @@ from typing import Any
 import polars as pl
 
 from cutline import charts
+from cutline.analysis.compare import needs_cut
 from cutline.catalog import Metric
 from cutline.charts.theme import class_pens
 from cutline.errors import plural
 from cutline.reporting.brief import distinct
 from cutline.reporting.findings import Findings
 from cutline.reporting.markup import Content, Html, table, tag
-from cutline.reporting.sheet import Sheet, estimate, p_text, renamed, spoken
+from cutline.reporting.sheet import Sheet, estimate, interval_text, p_text, renamed, spoken
 from cutline.wording import UNDEFINED, decimals_for, exact, key_text, number
 
 _MOST_CHECKS = 30
@@ -29,10 +30,16 @@ def models(found: Findings, sheet: Sheet) -> Content:
     def listed(title: str, metrics: list[Metric], *, at_cut: bool) -> Content:
         if not (metrics := [metric for metric in metrics if figures[metric.name].is_not_null().any()]):
             return None
+        if not several:
+            row, heads = standings.row(), ["Metric", "Value", f"{brief.level_text} interval"]
+            lines = [
+                [spoken(m), number(row[m.name]), interval_text(row, m.name) or UNDEFINED] for m in metrics
+            ]
+            return tag("div", tag("h3", title), table(title, heads, lines), sheet.explain(metrics))
         with_cut = at_cut and figures["threshold"].is_not_null().any()
         rows = [
             [
-                sheet.model(sheet.models[model]) if sheet.models[model] else "The model",
+                sheet.model(sheet.models[model]),
                 *([exact(figures["threshold"][model])] if with_cut else []),
                 *(estimate(standings.row(model), m.name, decimals_for(figures[m.name])) for m in metrics),
             ]
@@ -45,17 +52,22 @@ def models(found: Findings, sheet: Sheet) -> Content:
     drawn = [
         m for m in distinct([standings.headline, *map(brief.metric, general)]) if figures[m.name].count()
     ][:3]
-    at_cut = [standings.headline] if standings.headline.canonical == "balanced_accuracy" else []
-    return [
-        tag(
-            "p.note",
-            f"Each figure comes with its {found.brief.level_text} interval.",
-            " The best model is first." * several,
+    at_cut = list(filter(needs_cut, [standings.headline]))
+    tables = [
+        listed(
+            "At the threshold" if brief.measures else "Metrics",
+            distinct([*at_cut, *brief.metrics]),
+            at_cut=True,
         ),
-        sheet.figure("intervals", _intervals(found, sheet, drawn)) if several else None,
-        listed("At the threshold", distinct([*at_cut, *brief.metrics]), at_cut=True),
         listed("Over all thresholds", brief.measures, at_cut=False),
-        _differences(found, sheet) if found.comparisons else None,
+    ]
+    if not several:
+        return tag("div.charts", tables)
+    return [
+        tag("p.note", f"The leader is first. Each figure comes with its {brief.level_text} interval."),
+        sheet.figure("intervals", _intervals(found, sheet, drawn)),
+        tables,
+        _differences(found, sheet),
     ]
 
 

@@ -39,7 +39,7 @@ def _table(found: Findings, shown: Segments, sheet: Sheet) -> list[Content]:
         *(value for end in ("", "_low", "_high") for value in frame[first.name + end].drop_nulls()),
     ]
     colour = sheet.pens[found.standings.leader].colour
-    rows = [
+    rows: list[list[Content]] = [
         [
             [
                 breakable(shown.labels[row["_number"]]),

@@ -62,7 +62,7 @@ def standings_of(brief: Brief, source: Source) -> Standings:
         )
     choice = _choice(brief, source)
     cut = _cut(brief, source, choice)
-    metrics = distinct([*brief.metrics, *map(brief.metric, _ALWAYS)])
+    metrics = distinct([*brief.metrics, *_objective(brief), *map(brief.metric, _ALWAYS)])
     figures = source.table(brief.models, cut, metrics, brief.level)
     if not brief.job.binding.hard:
         measures = distinct([*brief.measures, brief.metric("roc_auc")])
@@ -102,12 +102,17 @@ def _cut(brief: Brief, source: Source, choice: pl.DataFrame | None) -> Bins:
     return resolve_cut(job, pl.DataFrame(decided))[1]
 
 
+def _objective(brief: Brief) -> list[Metric]:
+    """The goal's objective, in the goal's direction. Thresholds of different models do not compare."""
+    if (goal := brief.goal) is None or goal.objective.name == "threshold":
+        return []
+    name = f"{goal.objective.name} count" if goal.objective.name in CELLS else goal.objective.name
+    return [replace(goal.objective, name=name, best="high" if goal.sign > 0 else "low")]
+
+
 def _headline(brief: Brief, figures: pl.DataFrame, *, any_feasible: bool) -> Metric:
     """The first of the goal, the cost and some general measures by which these models can be ranked."""
-    goal, catalog = brief.goal, catalog_of(brief.job)
-    candidates = list(filter(None, [catalog.find("cost")]))
-    if goal and goal.objective.name not in catalog.columns:
-        candidates.insert(0, replace(goal.objective, best="high" if goal.sign > 0 else "low"))
+    candidates = [*_objective(brief), *filter(None, [catalog_of(brief.job).find("cost")])]
     if not same_size(figures):
         # A total favours whichever model scored fewer rows.
         candidates = [metric for metric in candidates if _is_rate(metric, figures)]

@@ -6,4 +6,5 @@ import cutline as cl
 def cells(source, at=0.5, **options):
     """A row of keys, tp, fp, fn and tn for each group."""
     table = cl.sweep(source, thresholds=[at], **options).collect()
-    return table.select(*table.columns[: table.columns.index("threshold")], "tp", "fp", "fn", "tn").rows()
+    keys = table.columns.index("threshold")
+    return [row[:keys] + row[keys + 1 : keys + 5] for row in table.rows()]

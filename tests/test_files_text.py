@@ -294,6 +294,17 @@ def test_ambiguous_dates_are_refused_until_the_format_is_given(save):
     assert cells(path, where="day = '01/02/2024'", by="day") == [("01/02/2024", 1, 0, 0, 0)]
 
 
+def test_a_date_format_that_the_file_contradicts_is_refused(save):
+    with pytest.raises(cl.DataError, match="02/25/2024"):
+        cells(save("day,label,score\n02/25/2024,1,0.9\n"), time="day", date_format="%d/%m/%Y")
+
+
+def test_a_name_is_never_a_pattern(save):
+    path = save(below("x,2,1,0.9", "y,1,0,0", "^a$,*,label,score"))
+    assert cells(path, by=["^a$", "*"]) == [("x", "2", 1, 0, 0, 0), ("y", "1", 0, 0, 0, FAR + 1)]
+    assert open_table(path).whole().typed().collect().row(FAR) == ("x", 2, 1, 0.9)
+
+
 def test_a_date_far_down_settles_day_and_month(save):
     path = save(below("02/13/2024,1,1", "02/01/2024,0,0", "day,label,score"))
     assert cells(path, time="day", every="1mo") == [(date(2024, 2, 1), 1, 0, 0, FAR + 1)]

@@ -69,6 +69,8 @@ def best_formats(text: pl.Series, given: str | None) -> tuple[str, ...]:
     if given is not None and read_dates(text, given, dtype).count():
         return (given,)
     known = [format for format, shape in _SHAPE_OF.items() if any(re.match(shape, value) for value in first)]
+    if given is not None and len(known) > 1:
+        return (given,)  # The file contradicts it, which must not pass in silence.
     dates = {format: read_dates(text, format, dtype) for format in known}
     most = max((found.count() for found in dates.values()), default=0)
     best = [format for format, found in dates.items() if most and found.count() == most]

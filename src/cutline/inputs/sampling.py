@@ -15,7 +15,7 @@ def spell(
     sample: pl.DataFrame, place: str, notation: Notation, *, point_is_usual: bool, complete: bool
 ) -> dict[str, Spelling]:
     """The spelling of each column of a sample."""
-    values = {column.name: _present(column) for column in sample}
+    values = {column.name: _present(column.alias("text")) for column in sample}
     shown = {name: marks_shown(text) for name, text in values.items()}
     in_file = set().union(*shown.values())
     found = {}
@@ -38,7 +38,7 @@ def spell(
 
 def witnesses(text: pl.Series, spelling: Spelling) -> pl.Series:
     """A few values that are spelled in all the ways of the rest: one of each shape, or of each day."""
-    text = text.drop_nulls()
+    text = text.alias("text").drop_nulls()
     if spelling.formats:
         text = text.unique()
         shapes = text.str.head(10) + text.str.slice(10).str.replace_all(r"\d", "0")
@@ -53,8 +53,8 @@ def witnesses(text: pl.Series, spelling: Spelling) -> pl.Series:
 def revised(spelling: Spelling, values: pl.Series, notation: Notation) -> Spelling:
     """The spelling of the whole column, given its `witnesses`."""
     given = replace(notation, decimal=spelling.decimal)
-    found = spell(values.to_frame(), "", given, point_is_usual=spelling.point_is_usual, complete=True)
-    return replace(found[values.name], place=spelling.place)
+    found = spell(values.to_frame("text"), "", given, point_is_usual=spelling.point_is_usual, complete=True)
+    return replace(found["text"], place=spelling.place)
 
 
 def _present(text: pl.Series) -> pl.Series:

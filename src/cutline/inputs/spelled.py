@@ -48,8 +48,8 @@ class SpelledPart(Part):
         kept = {name: pl.Series(name, dtype=pl.String) for name in names}
         with self.reading():
             for rows in self.stored({name: Read(name, "stored") for name in names}).collect_batches():
-                for text in rows:
-                    kept[text.name] = witnesses(pl.concat([kept[text.name], text]), self.spellings[text.name])
+                for name in names:
+                    kept[name] = witnesses(pl.concat([kept[name], rows[name]]), self.spellings[name])
         return {name: revised(self.spellings[name], kept[name], self.notation) for name in names}
 
     @cached_property
@@ -109,7 +109,7 @@ class SpelledPart(Part):
         """Nothing tells how a query will use a column, so here all rows have a say in its type."""
         frame = self.stored({name: Read(name, "value") for name in self.schema})
         return frame.with_columns(
-            found.convert(column(name), "key" if found.natural == pl.String else "value")
+            found.convert(column(name), "key" if found.natural == pl.String else "value").alias(name)
             for name, found in self._exact.items()
         )
 

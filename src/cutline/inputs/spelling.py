@@ -64,7 +64,7 @@ class Spelling:
                 'as dates there, or use "CAST(CAST(COLUMN AS INT) - 25569 AS DATE)".'
             )
         read, dtype = self._reader(kind)
-        return stored.map_batches(read, dtype, is_elementwise=True)
+        return stored.alias("text").map_batches(read, dtype, is_elementwise=True)
 
     def plain_type(self, kind: Kind) -> pl.DataType | None:
         """A type in which Polars' own parser gives this use the same values, wherever it gives any."""

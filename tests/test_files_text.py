@@ -198,6 +198,12 @@ def test_natural_types_come_from_all_rows(save):
     assert frame.row(FAR) == ("01", 5.5, 1, 0.75, "x")
 
 
+def test_a_query_sees_a_code_far_down_as_typed(save):
+    query = "SELECT shop, sum(amount) AS total FROM predictions GROUP BY shop ORDER BY shop"
+    found = cl.sql(save(below("01,7,1,0.75")), query=query).collect()
+    assert (found.rows(), found.dtypes) == ([("01", 7), ("1", 5 * FAR + 5)], [pl.String, pl.Int64])
+
+
 def test_a_percentage_is_exactly_its_decimal(save):
     path = save("label,score\n" + "".join(f"1,{k / 10}%\n" for k in range(1001)))
     scores = open_table(path).whole().typed().collect()["score"]
@@ -301,7 +307,7 @@ def test_a_date_format_that_the_file_contradicts_is_refused(save):
 
 def test_a_name_is_never_a_pattern(save):
     path = save(below("x,2,1,0.9", "y,1,0,0", "^a$,*,label,score"))
-    assert cells(path, by=["^a$", "*"]) == [("x", "2", 1, 0, 0, 0), ("y", "1", 0, 0, 0, FAR + 1)]
+    assert cells(path, weight="*") == [(2, 0, 0, FAR + 1)]
     assert open_table(path).whole().typed().collect().row(FAR) == ("x", 2, 1, 0.9)
 
 

@@ -89,6 +89,8 @@ def test_the_label_serves_in_other_expressions_and_in_the_whole_table(tmp_path):
     whole = predictions._binding.table.whole().typed()
     assert whole.collect().equals(SCORES.with_columns(label=pl.Series([None, 0, 1, 0])))
     assert whole.filter(pl.col("label") == 0).select("score").head(1).collect().item() == 0.8
+    query = "SELECT id FROM predictions WHERE label = 1"
+    assert cl.sql(predictions, query=query).collect().rows() == [(3,)]
     assert whole.select(pl.len()).collect().item() == 4
 
 

@@ -12,7 +12,7 @@ from cutline.inputs.parts import CHUNK_ROWS, Chunk, Kind, Part, Request, Role, T
 from cutline.inputs.uses import Read
 from cutline.observer import Observer, Quiet, current_observer
 
-_ID = "\0id"
+_ID = "\0\0id"  # No read of a column has such an alias.
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +38,7 @@ class LabelledPart(Part):
     def typed(self) -> pl.LazyFrame:
         frame = self.own.typed().select(column(n) for n in self.schema if n not in self.outcomes.columns)
         ids = self.own.select(Request({"id": self.outcomes.id})).rename({"id": _ID})
-        late = {name: Read(name, "value") for name in self.outcomes.columns}
+        late = {name: Read(name, "natural") for name in self.outcomes.columns}
         return self._beside(pl.concat([frame, ids], how="horizontal"), late, current_observer())
 
     def chunks(self, request: Request) -> Iterator[Chunk]:
@@ -51,7 +51,7 @@ class LabelledPart(Part):
     def _beside(self, frame: pl.LazyFrame, late: dict[str, Read], observer: Observer) -> pl.LazyFrame:
         """The frame with these columns of the labels table in place of its ids."""
         labels = self.outcomes.labels.whole()
-        dtypes = {alias: labels.dtype(Role("--label", r.name, r.name, r.kind)) for alias, r in late.items()}
+        dtypes = {alias: labels.dtype(Role.of(r)) for alias, r in late.items()}
         schema = pl.Schema({**frame.drop(_ID).collect_schema(), **dtypes})
 
         def step(rows: pl.DataFrame) -> pl.DataFrame:

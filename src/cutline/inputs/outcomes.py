@@ -111,8 +111,7 @@ class Outcomes:
     def _all(self, read: Read) -> pl.Series:
         whole = self.labels.whole()
         with whole.reading():
-            role = Role("--label", read.name, read.name, read.kind)
-            return whole.select(Request({"value": role})).collect().to_series()
+            return whole.select(Request({"value": Role.of(read)})).collect().to_series()
 
     def _ids(self, table: Table) -> Iterator[pl.Series]:
         request = Request({"id": self.id})

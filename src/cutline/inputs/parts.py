@@ -31,6 +31,11 @@ class Role:
     kind: Kind
     then: pl.Expr | None = None  # A last step, written over `pl.col("_")`, such as cutting into bands.
 
+    @classmethod
+    def of(cls, read: Read) -> "Role":
+        """The role that gives just what this read does."""
+        return cls("SOURCE", read.name, column(read.name) if read.kind == "value" else read.name, read.kind)
+
     def needs(self) -> list[str]:
         """The table's columns that it reads."""
         return [self.source] if isinstance(self.source, str) else self.source.meta.root_names()
@@ -121,8 +126,8 @@ class Part:
 
     def typed(self) -> pl.LazyFrame:
         """All columns, in their natural types."""
-        frame = self.stored({name: Read(name, "value") for name in self.schema})
-        return frame.select(self.convert(column(n), n, "value").alias(n) for n in self.schema)
+        frame = self.stored({name: Read(name, "natural") for name in self.schema})
+        return frame.select(self.convert(column(n), n, "natural").alias(n) for n in self.schema)
 
     def actual(self, name: str, role: Role) -> str:
         """This part's spelling of a column that the role reads."""
@@ -146,7 +151,7 @@ class Part:
             return self._types({"_": Read(self.actual(read.name, role), read.kind)})["_"]
 
         if isinstance(role.source, str):
-            reads = [Read(role.source, role.kind)]
+            reads = [Read(role.source, "natural" if role.kind == "value" else role.kind)]
             expr = column(reads[0].alias)
         else:
             expr, reads = fitted(role.source, dtype_of, is_label=role.kind == "class")
@@ -234,8 +239,6 @@ class Part:
         """Turn a reader's failure into an error that names this part."""
         try:
             yield
-        except DataError as error:  # Polars adds its plan to an error that is raised inside a query.
-            raise DataError(str(error).partition("\n\n")[0]) from None
         except (pl.exceptions.PolarsError, pa.ArrowException, OSError) as error:
             raise DataError(f"Cannot read {self.name}: {self.cause(error)}.") from error
 
@@ -274,7 +277,7 @@ class _Together(Part):
         return stored
 
     def stored(self, reads: Mapping[str, Read]) -> pl.LazyFrame:
-        roles = {f"read{k}": Role("SOURCE", r.name, r.name, r.kind) for k, r in enumerate(reads.values())}
+        roles = {f"read{k}": Role.of(read) for k, read in enumerate(reads.values())}
         frame = pl.concat([part.select(Request(roles)) for part in self.parts], how="vertical_relaxed")
         return frame.rename(dict(zip(roles, reads, strict=True)))
 

@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any, Literal, TypeAlias, TypedDict
 
 import polars as pl
 
 from cutline.catalog import CELLS
 from cutline.errors import ArgumentError
-from cutline.expressions import Column, Columns, alias_of, as_list, parse_sql
+from cutline.expressions import Column, Columns, alias_of, as_list, column, parse_sql
 from cutline.inputs.classes import Classes, canonical
 from cutline.inputs.labels import with_labels
 from cutline.inputs.parts import Kind, Role, Table
@@ -159,7 +159,10 @@ def binding_of(source: Predictions | Source, options: Mapping[str, Any]) -> Bind
 
 def bind_role(table: Table, asked: Column, option: str, kind: Kind) -> Role:
     """A real column of this name, or else an expression. Checked against every schema in the table."""
-    role = _role(table, asked, option, kind)
+    return _checked(table, _role(table, asked, option, kind))
+
+
+def _checked(table: Table, role: Role) -> Role:
     for part in table.kinds():
         _check_type(role, part.dtype(role), part.name)
     return role
@@ -201,8 +204,9 @@ def _check_type(role: Role, dtype: pl.DataType, part: str) -> None:
 
 def bind_condition(table: Table, asked: Column, option: str) -> Role:
     """A condition on rows, always as an expression."""
-    role = bind_role(table, asked, option, "value")
-    return Role(option, role.name, pl.col(role.source), "value") if isinstance(role.source, str) else role
+    role = _role(table, asked, option, "value")
+    role = replace(role, source=column(role.source)) if isinstance(role.source, str) else role
+    return _checked(table, role)
 
 
 def _join(table: Table, labels: Table, given: Predictions) -> Table:

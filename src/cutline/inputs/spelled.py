@@ -60,6 +60,9 @@ class SpelledPart(Part):
     def convert(self, stored: pl.Expr, name: str, kind: Kind) -> pl.Expr:
         if (spelling := self.spellings.get(name)) is None:
             return super().convert(stored, name, kind)
+        if kind == "natural":
+            spelling = self._exact[name]
+            return spelling.convert(stored, "key" if spelling.natural == pl.String else "value")
         if (
             len(spelling.formats) > 1
             and not spelling.complete
@@ -97,6 +100,7 @@ class SpelledPart(Part):
 
     @cached_property
     def _exact(self) -> Mapping[str, Spelling]:
+        """Nothing tells how a query will use a column, so here all rows have a say in its type."""
         # Text stays text whatever follows, unless it is dates or the sample had no value.
         unsure = [
             name
@@ -104,14 +108,6 @@ class SpelledPart(Part):
             if not found.complete and (found.natural != pl.String or found.formats)
         ]
         return {**self.spellings, **(self._judged_whole(unsure) if unsure else {})}
-
-    def typed(self) -> pl.LazyFrame:
-        """Nothing tells how a query will use a column, so here all rows have a say in its type."""
-        frame = self.stored({name: Read(name, "value") for name in self.schema})
-        return frame.with_columns(
-            found.convert(column(name), "key" if found.natural == pl.String else "value").alias(name)
-            for name, found in self._exact.items()
-        )
 
 
 def _twins(keys: pl.Series) -> list[str]:

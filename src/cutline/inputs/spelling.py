@@ -20,7 +20,8 @@ _OfRole: TypeAlias = Literal["number", "class", "key", "time"]
 # Inside an expression it is what it naturally is, unless it stands beside text, beside text in a label,
 # beside a number, or beside a date in quotes.
 _InExpression: TypeAlias = Literal["value", "text", "word", "operand", "moment"]
-Kind: TypeAlias = _OfRole | _InExpression | Literal["stored"]
+# For a query of the user's own it has the type that suits all of its rows.
+Kind: TypeAlias = _OfRole | _InExpression | Literal["natural", "stored"]
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,13 @@ class Notation:
             raise ArgumentError(f'--encoding "{self.encoding}" is unknown. Try cp1252 or utf-16.') from None
         if self.date_format is not None and "%" not in self.date_format:
             raise ArgumentError(f'--date-format is a pattern such as %d/%m/%Y, not "{self.date_format}".')
+
+
+class _UnreadError(DataError):
+    """Raised inside a query, from where Polars raises it anew with its plan added."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(message.partition("\n\nThis error occurred")[0])
 
 
 @dataclass(frozen=True)
@@ -100,7 +108,9 @@ class Spelling:
     def _numbers(self, text: pl.Series) -> pl.Series:
         numbers = self.numbers(text)
         for long in text.filter(beyond_float(numbers)).str.extract(r"^\s*(-?\d+)\s*$").drop_nulls():
-            raise DataError(f"{self.place} holds {long}, too long to be exact as a number. Use it as text.")
+            raise _UnreadError(
+                f"{self.place} holds {long}, too long to be exact as a number. Use it as text."
+            )
         if (value := _unread(text, numbers)) is None:
             return numbers
         readings = [under(mark, pl.Series([value])).item() for mark in MARKS]
@@ -110,30 +120,30 @@ class Spelling:
             cause = f'but its decimal mark is "{self.decimal}". Write all of its numbers in one way'
         else:
             cause = "which is not a number. Mend it, write NA if it is missing, or leave it out with --where"
-        raise DataError(f'{self.place} holds "{value}", {cause}.')
+        raise _UnreadError(f'{self.place} holds "{value}", {cause}.')
 
     def _integers(self, text: pl.Series) -> pl.Series:
         integers = text.str.strip_chars().cast(pl.Int64, strict=False)
         if (value := _unread(text, integers)) is not None:
-            raise DataError(f'{self.place} holds "{value}" below whole numbers. Use CAST(… AS DOUBLE).')
+            raise _UnreadError(f'{self.place} holds "{value}" below whole numbers. Use CAST(… AS DOUBLE).')
         return integers
 
     def _booleans(self, text: pl.Series) -> pl.Series:
         truths = truths_of(text)
         if (value := _unread(text, truths)) is not None:
-            raise DataError(f'{self.place} holds "{value}" among true and false. Mend it.')
+            raise _UnreadError(f'{self.place} holds "{value}" among true and false. Mend it.')
         return truths
 
     def _dates(self, text: pl.Series) -> pl.Series:
         if len(self.formats) > 1 and len(given := text.filter(~is_missing(text))):
             options = " or ".join(f"--date-format {format}" for format in self.formats)
-            raise DataError(
+            raise _UnreadError(
                 f'{self.place} is ambiguous: in "{given[0]}", day and month could be either way round. '
                 f"Give {options}."
             )
         dates = _by_value(text, partial(read_dates, format=self.formats[0], dtype=self.dates))
         if (value := _unread(text, dates)) is not None:
-            raise DataError(
+            raise _UnreadError(
                 f'{self.place} holds "{value}", which is not a date like the others ({self.formats[0]}). '
                 "Mend it, or give the pattern with --date-format."
             )

@@ -5,12 +5,11 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from cutline.expressions import column
 from cutline.inputs.batching import in_batches
 from cutline.inputs.outcomes import Outcomes
 from cutline.inputs.parts import CHUNK_ROWS, Chunk, Kind, Part, Request, Role, Table, find_column
 from cutline.inputs.uses import Read
-from cutline.observer import Observer, Quiet, current_observer
+from cutline.observer import Quiet, current_observer
 
 _ID = "\0\0id"  # No read of a column has such an alias.
 
@@ -30,16 +29,10 @@ class LabelledPart(Part):
         own = {alias: read for alias, read in reads.items() if alias not in late}
         if not late:
             return self.own.stored(own)
-        return self._beside(self.own.stored_beside(own, self.outcomes.id, _ID), late, Quiet())
+        return self._beside(self.own.stored_beside(own, self.outcomes.id, _ID), late)
 
     def convert(self, stored: pl.Expr, name: str, kind: Kind) -> pl.Expr:
         return stored if name in self.outcomes.columns else self.own.convert(stored, name, kind)
-
-    def typed(self) -> pl.LazyFrame:
-        frame = self.own.typed().select(column(n) for n in self.schema if n not in self.outcomes.columns)
-        ids = self.own.select(Request({"id": self.outcomes.id})).rename({"id": _ID})
-        late = {name: Read(name, "natural") for name in self.outcomes.columns}
-        return self._beside(pl.concat([frame, ids], how="horizontal"), late, current_observer())
 
     def chunks(self, request: Request) -> Iterator[Chunk]:
         self.outcomes.report(request.observer)
@@ -48,9 +41,11 @@ class LabelledPart(Part):
     def cause(self, error: Exception) -> str:
         return self.own.cause(error)
 
-    def _beside(self, frame: pl.LazyFrame, late: dict[str, Read], observer: Observer) -> pl.LazyFrame:
+    def _beside(self, frame: pl.LazyFrame, late: dict[str, Read]) -> pl.LazyFrame:
         """The frame with these columns of the labels table in place of its ids."""
         labels = self.outcomes.labels.whole()
+        # A counting pass reports in `chunks`. A query of the user's own never gets there.
+        observer = current_observer() if any(read.kind == "natural" for read in late.values()) else Quiet()
         dtypes = {alias: labels.dtype(Role.of(r)) for alias, r in late.items()}
         schema = pl.Schema({**frame.drop(_ID).collect_schema(), **dtypes})
 

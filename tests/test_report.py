@@ -194,6 +194,15 @@ def test_storage_keys_stay_off_the_page():
     assert "hunter2" not in cl.report(long_table(rows=100), storage_options=["secret=hunter2"]).html
 
 
+def test_segments_keep_their_figures_when_only_some_keys_look_like_numbers():
+    table = long_table(segments=["10", "9", "2", "other"]).filter(
+        (pl.col("region") != "other") | (pl.col("model") == "old")
+    )
+    text = section(cl.report(table, by="region", threshold=0.5), "segments").replace("= ", "=")
+    for (name,), part in table.filter(model="new", label=1).group_by("region"):
+        assert figures(f"region={name} +#", text) == near((part["score"] > 0.5).mean())
+
+
 def test_a_goal_that_only_one_model_can_meet():
     report = cl.report(long_table(), maximize="recall", require=["precision >= 0.8", "recall >= 0.5"])
     assert "new leads, as the only model that can meet the goal" in report.decision

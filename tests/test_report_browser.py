@@ -158,7 +158,7 @@ def test_names_show_as_typed_in_text_charts_and_tooltips(visit):
         assert set(page.locator("#segment-sweeps text").all_text_contents()) >= {
             f"a.b={name}" for name in AWKWARD
         }
-        page.locator("#intervals .mark-symbol path").first.hover()
+        page.locator("#intervals .mark-symbol path").last.hover()
         expect(page.locator("#vg-tooltip-element")).to_contain_text(AWKWARD[0])
 
 

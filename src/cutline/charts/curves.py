@@ -8,7 +8,7 @@ import polars as pl
 from cutline import metrics as formulas
 from cutline.catalog import CELLS
 from cutline.charts.frames import SEGMENT, SERIES, Models, Result, Table, exact_text
-from cutline.charts.layout import Axis, Chart, Panels, crossed, diagonal, level
+from cutline.charts.layout import Axis, Chart, Panels, diagonal, level, metric_panels
 from cutline.charts.lines import Lines, threshold_axis
 from cutline.charts.theme import GUIDE, Pen, metric_pens
 from cutline.errors import ArgumentError
@@ -57,14 +57,9 @@ def sweep(result: Result, metrics: Columns | None = None, *, models: Models = No
         .with_columns(series=pl.lit(k, pl.Int64) if together else pl.col("series"))
         for k, name in enumerate(names)
     ]
-    alone = together or len(names) == 1
-    panels = Panels(
-        table.segments if alone else crossed(table.segments, names),
-        f"{', '.join(names)} against the threshold",
-        table.note,
-        columns=4 if alone else min(len(names), 6),
-        free="" if span else "y",
-    )
+    description = f"{', '.join(names)} against the threshold"
+    panels = metric_panels(table.segments, names[:1] if together else names, description, table.note)
+    panels = replace(panels, free="") if span else panels
     y = Axis(names[0] if len(names) == 1 else "Value", span if span == _UNIT else None, zero=True)
     lines = against_threshold(threshold_axis(table.frame["threshold"]), y)
     lines = replace(lines, dots=table.frame["threshold"].n_unique() <= 12)

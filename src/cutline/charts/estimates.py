@@ -6,7 +6,17 @@ import altair as alt
 import polars as pl
 
 from cutline.charts.frames import SEGMENT, SERIES, Models, Result, Table, collected, keys_of
-from cutline.charts.layout import Axis, Chart, Panels, crossed, inline, lookup, named, strokes, tips
+from cutline.charts.layout import (
+    Axis,
+    Chart,
+    Panels,
+    inline,
+    lookup,
+    metric_panels,
+    named,
+    strokes,
+    tips,
+)
 from cutline.charts.lines import Lines
 from cutline.charts.theme import AXIS, INK
 from cutline.errors import ArgumentError, listing
@@ -69,15 +79,8 @@ def trend(
         )
         for k, name in enumerate(names)
     ).sort("x")
-    alone = len(names) == 1
-    panels = Panels(
-        table.segments if alone else crossed(table.segments, names),
-        f"{', '.join(names)} over time",
-        table.note,
-        columns=4 if alone else min(len(names), 6),
-        free="" if alone else "y",
-    )
-    y = Axis(names[0] if alone else "Value")
+    panels = metric_panels(table.segments, names, f"{', '.join(names)} over time", table.note)
+    y = Axis(names[0] if len(names) == 1 else "Value")
     lines = Lines(Axis(time, time=True), y, {"at": "Period from", "what": "Metric", "y": "Value"})
     return replace(lines, dots=points["x"].n_unique() <= _MOST_DOTTED).draw(points, table.pens, panels)
 

@@ -183,3 +183,10 @@ class Panels:
 def crossed(segments: Sequence[str], names: Sequence[str]) -> list[str]:
     """The titles of a panel for each segment and name. Panel numbers are `segment * len(names) + name`."""
     return ["\n".join(filter(None, [segment, name])) for segment in segments for name in names]
+
+
+def metric_panels(segments: Sequence[str], names: Sequence[str], description: str, note: str) -> Panels:
+    """A panel for each segment. With several metrics, a row for each segment and a column for each metric."""
+    if len(names) == 1:
+        return Panels(segments, description, note)
+    return Panels(crossed(segments, names), description, note, columns=min(len(names), 6), free="y")

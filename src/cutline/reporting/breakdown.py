@@ -56,8 +56,8 @@ def segments_of(brief: Brief, source: Source, standings: Standings, most: int) -
         return None
     keys, segment_of = source.numbered(names)
     leads = source.numbered(brief.models)[1] == standings.leader
-    own, numbers = source.only(leads), np.unique(segment_of[leads])
-    grouped, ranked_by = [*brief.models, *names], _ranked_by(brief, standings)
+    own, grouped, ranked_by = source.only(leads), [*brief.models, *names], _ranked_by(brief, standings)
+    numbers = segment_of[leads][own.firsts(grouped)]
     general = ["precision", "recall", *([] if brief.job.binding.hard else ["roc_auc"])]
     metrics = distinct([ranked_by, *map(brief.metric, general)])
     at_cut, table = list(filter(needs_cut, metrics)), pl.DataFrame({"_number": numbers})
@@ -75,9 +75,12 @@ def segments_of(brief: Brief, source: Source, standings: Standings, most: int) -
     worst = numbers[np.lexsort((value, ~judged))][: most // 2]
     largest = np.argsort(-source.sizes(names).sum(axis=1), kind="stable")
     picked = np.sort(list(dict.fromkeys([*worst.tolist(), *largest[:most].tolist()]))[:most])
-    shown = own.only(np.isin(segment_of[leads], picked)).table(grouped, standings.cut, at_cut, brief.level)
+    kept = np.isin(segment_of[leads], picked)
+    part = own.only(kept)
     ends = [metric.name + end for metric in at_cut for end in ("", "_low", "_high")]
-    table = table.filter(np.isin(numbers, picked)).hstack(shown[ends])
+    shown = part.table(grouped, standings.cut, at_cut, brief.level)[ends]
+    shown = shown.with_columns(_number=segment_of[leads][kept][part.firsts(grouped)])
+    table = table.join(shown, "_number", maintain_order="left")
     return Segments(
         total=len(keys),
         labels={number: group_text(keys.row(number, named=True), names) for number in picked.tolist()},

@@ -57,31 +57,18 @@ def gather(brief: Brief) -> Findings:
     assert reading is not None
     standings = standings_of(brief, source)
     steps = [] if brief.job.binding.hard else explorer_steps(source.rows, brief.grid, brief.job.binding.rule)
-    each = len(standings.names) * (len(steps) + 1) * (len(brief.metrics) + 7)
-    segments = segments_of(
-        brief, source, standings, int(np.clip(_MOST_FIGURES // each, _FEWEST_SEGMENTS, _MOST_SEGMENTS))
-    )
-    sweeps, trend = _sweeps(brief, source, standings, segments, steps), trend_of(brief, source, standings)
-    calibration, comparisons = (
-        calibration_of(brief, source, standings),
-        comparisons_of(brief, source, standings),
-    )
-    histogram = _histogram(brief, source, steps)
+    each = len(standings.names) * (len(steps) + 1) * (len(CELLS) + len(CURVE_METRICS) + len(brief.metrics))
+    most = int(np.clip(_MOST_FIGURES // each, _FEWEST_SEGMENTS, _MOST_SEGMENTS))
+    segments = segments_of(brief, source, standings, most)
+    sweeps = _sweeps(brief, source, standings, segments, steps)
+    trend, histogram = trend_of(brief, source, standings), _histogram(brief, source, steps)
+    calibration = calibration_of(brief, source, standings)
+    comparisons = comparisons_of(brief, source, standings)
     del source  # The search and the gate read for themselves.
-    slices, checks = slices_of(brief, standings), checks_of(brief, standings)
     return Findings(
-        brief,
-        reading,
-        standings,
-        comparisons,
-        segments,
-        sweeps,
-        trend,
-        calibration,
-        histogram,
-        slices,
-        checks,
-    )
+        brief, reading, standings, comparisons, segments, sweeps, trend, calibration, histogram,
+        slices_of(brief, standings), checks_of(brief, standings),
+    )  # fmt: skip
 
 
 def _sweeps(
@@ -98,8 +85,8 @@ def _sweeps(
     cuts: dict[tuple[int, int], float] = {}
     groups = []
     for part, names, pairs in levels:
-        keys, parents = part.numbered(names)
-        groups.append(pairs[np.unique(parents, return_index=True)[1]])
+        keys = part.numbered(names)[0]
+        groups.append(pairs[part.firsts(names)])
         if not varies_within(standings.cut, keys):
             decided = np.broadcast_to(standings.cut.thresholds(keys).ravel(), len(groups[-1]))
             cuts |= dict(zip(map(tuple, groups[-1].tolist()), decided.tolist(), strict=True))

@@ -46,6 +46,10 @@ class Source:
         groups, parents = self.rows.groups().merged(names)
         return groups.frame[list(names)], parents
 
+    def firsts(self, names: Sequence[str]) -> Array:
+        """A group from each row of a table by these keys. Some of the keys may sort otherwise than all do."""
+        return np.unique(self.numbered(names)[1], return_index=True)[1]
+
     def only(self, kept: Array) -> "Source":
         """The rows of the groups that this mask keeps."""
         if kept.all():

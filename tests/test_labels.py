@@ -48,6 +48,11 @@ def test_ids_match_whatever_their_types(own, other):
     assert cells(SCORES.cast({"id": own}), labels=labels, id="id") == [(1, 1, 1, 1)]
 
 
+def test_ids_that_were_floats_match_from_a_csv_file(tmp_path):
+    LABELS.cast({"id": pl.Float64}).write_csv(tmp_path / "labels.csv")
+    assert cells(SCORES, labels=tmp_path / "labels.csv", id="id") == [(1, 1, 1, 1)]
+
+
 def test_long_ids_stay_apart_and_floats_that_cannot_are_refused(tmp_path):
     scores = SCORES.with_columns(pl.col("id") + 2**60)
     LABELS.with_columns(pl.col("id") + 2**60).write_csv(tmp_path / "labels.csv")

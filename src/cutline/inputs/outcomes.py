@@ -133,7 +133,9 @@ class Outcomes:
         if ids.dtype.is_decimal():
             ids = ids.cast(pl.String).str.replace(r"\.0*$", "")
         ids = ids.cast(self.id_type)
-        return tidied(ids) if self.id_type == pl.String else ids
+        if self.id_type != pl.String:
+            return ids
+        return tidied(ids).str.replace(r"^(-?[0-9]{1,15})\.0$", "$1")  # Such floats, written to CSV.
 
     def _build(self) -> tuple[_Index, int, int]:
         ids = pl.concat([pl.Series("id", dtype=self.id_type), *self._ids(self.labels)])
@@ -188,14 +190,14 @@ class Outcomes:
             near := strays.filter(_loosely(strays).is_in(_loosely(unused).implode()))
         ):
             self._said.warn(
-                f"Some ids, such as {_some(near)}, miss their label only by letter case, leading zeros or "
-                f'".0". If they are the same cases, use --id "lower({self.id.name})" or '
+                f"Some ids, such as {_some(near)}, miss their label only by letter case or leading zeros. If "
+                f'they are the same cases, use --id "lower({self.id.name})" or '
                 f'"CAST({self.id.name} AS BIGINT)".'
             )
 
 
 def _loosely(ids: pl.Series) -> pl.Series:
-    return ids.str.to_lowercase().str.replace_all(r"^0+|\.0+$", "")
+    return ids.str.to_lowercase().str.strip_chars_start("0")
 
 
 def _some(ids: pl.Series) -> str:

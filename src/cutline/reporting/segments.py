@@ -86,7 +86,8 @@ def _range(row: Mapping[str, Any], name: str, overall: float, span: tuple[float,
 def _sweeps(found: Findings, shown: Segments, sheet: Sheet) -> list[Content]:
     brief, focus = found.brief, focus_of(found.brief, found.standings)
     worst = shown.table.sort("_small", maintain_order=True)["_number"].head(_MOST_PANELS).to_list()
-    steps = found.sweeps.steps[:: 1 + len(found.sweeps.steps) // _PANEL_STEPS]
+    every = found.sweeps.steps
+    steps = [*every[:2], *every[:: 1 + len(every) // _PANEL_STEPS], *every[-2:]]
     frame = found.sweeps.table.filter(pl.col("_segment").is_in(worst), pl.col("threshold").is_in(steps))
     frame = frame.sort(pl.col("_segment").replace_strict(worst, range(len(worst))), maintain_order=True)
     frame = renamed(frame, [*brief.models, *brief.segments, "threshold"], [focus])

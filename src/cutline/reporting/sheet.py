@@ -33,7 +33,6 @@ class Sheet:
     def figure(self, name: str, chart: Chart, pens: Sequence[Pen] = (), title: str | None = None) -> Html:
         """A chart. Its legend is HTML, which wraps on a narrow screen as Vega's cannot."""
         spec = chart.to_dict(validate=False)
-        spec.pop("title", None)
         self.charts[name] = spec
         drawing = tag("div.chart", id=name, role="img", aria_label=spec["description"])
         return tag("figure", title and tag("h3", title), key(pens), drawing)

@@ -53,7 +53,9 @@ def test_links_lead_somewhere(page):
 @pytest.mark.parametrize(("section", "catalog"), [(1, CATALOG), (2, measures.CATALOG)])
 def test_the_metric_reference_matches_the_catalog(section, catalog):
     text = (ROOT / "docs/metrics.md").read_text(encoding="utf-8").split("\n## ")[section]
-    rows = [[cell.strip() for cell in line.split("|")] for line in text.splitlines() if line.startswith("| `")]
+    rows = [
+        [cell.strip() for cell in line.split("|")] for line in text.splitlines() if line.startswith("| `")
+    ]
     assert [(row[1], row[2], row[4], row[5]) for row in rows] == [
         (f"`{m.name}`", ", ".join(f"`{a}`" for a in m.aliases), "{:g} to {:g}".format(*m.range), m.best or "")
         for m in catalog

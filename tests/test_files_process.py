@@ -66,7 +66,9 @@ def test_a_failed_run_leaves_the_output_whole(cli):
     assert Path("out.csv").read_text() == "before"
 
 
-@pytest.mark.parametrize("arguments", ["in -o in/t.csv", "in/t.csv -o link.csv"])
+@pytest.mark.parametrize(
+    "arguments", ["in -o in/t.csv", "in/t.csv -o link.csv", "in --labels y.csv --id id -o y.csv"]
+)
 def test_output_never_replaces_an_input(cli, arguments):
     Path("in").mkdir()
     for name in ("in/t.csv", "y.csv"):

@@ -4,16 +4,27 @@ The names in `__all__` are the public ones. Each is imported on first use, so th
 """
 
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from cutline.errors import ArgumentError, CutlineError, CutlineWarning, DataError
 
 if TYPE_CHECKING:
-    from cutline import metrics
+    from cutline import charts, metrics
+    from cutline.analysis.calibration import calibration
+    from cutline.analysis.check import check
+    from cutline.analysis.choose import choose
+    from cutline.analysis.compare import compare
+    from cutline.analysis.count import count
+    from cutline.analysis.fairness import fairness
+    from cutline.analysis.flagging import flag
     from cutline.analysis.matrix import matrix
+    from cutline.analysis.slices import slices
+    from cutline.analysis.sql import sql
+    from cutline.analysis.summary import summary
     from cutline.analysis.sweep import sweep
     from cutline.counting.cells import confusion_counts
     from cutline.inputs.predictions import Predictions
+    from cutline.reporting.page import report
 
 __all__ = [
     "ArgumentError",
@@ -48,7 +59,7 @@ _HOMES = {
 }
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> object:
     if name not in __all__:
         raise AttributeError(f"module 'cutline' has no attribute {name!r}")
     if name in _MODULES:

@@ -16,10 +16,14 @@ Columns: TypeAlias = Column | Iterable[Column]
 _TOKENS = re.compile(r"""'[^']*'|"[^"]*"|.""", re.DOTALL)
 
 
+def is_pattern(name: str) -> bool:
+    """Whether `pl.col` would take the name for a wildcard or a regular expression."""
+    return name == "*" or (name.startswith("^") and name.endswith("$"))
+
+
 def column(name: str) -> pl.Expr:
-    """The column of exactly this name, which `pl.col` might take for a pattern."""
-    is_pattern = name == "*" or (name.startswith("^") and name.endswith("$"))
-    return pl.col(f"^{pl.escape_regex(name)}$" if is_pattern else name)
+    """The column of exactly this name."""
+    return pl.col(f"^{pl.escape_regex(name)}$" if is_pattern(name) else name)
 
 
 def parse_sql(text: str, option: str) -> pl.Expr:

@@ -27,6 +27,8 @@ CATALOG = Catalog(
     hints={"cost": "cost needs the price of an outcome: give --cost-fp, --cost-fn, --cost-tp or --cost-tn."},
 )
 
+COIN_TOSS_ACCURACY = 0.5  # Whatever the prevalence.
+
 # In Float64, because products of integer counts overflow silently.
 TP, FP, FN, TN = (pl.col(cell).cast(pl.Float64) for cell in CELLS)
 ALL = TP + FP + FN + TN

@@ -1,13 +1,13 @@
 """`calibration`: whether scores can be read as probabilities."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Unpack
 
 import numpy as np
 import polars as pl
 
 from cutline.analysis.draws import Level
-from cutline.analysis.intervals import Spread, finished, wilson, with_ends
+from cutline.analysis.intervals import finished, positive_share_ends, with_ends
 from cutline.catalog import PROBABILITIES, Metric, ratio
 from cutline.counting.batches import Batch, Feed
 from cutline.counting.bins import GridBins
@@ -15,10 +15,11 @@ from cutline.counting.counts import Counts, Tally, count, count_feed
 from cutline.counting.curves import Curves, Stretch
 from cutline.counting.grids import Array, Quantiles, as_printed, parse_grid
 from cutline.counting.job import Input, Job, Options, Schema, make_job
+from cutline.counting.recounting import bin_ends
 from cutline.counting.rows import Rows, load
 from cutline.counting.totals import with_totals
 from cutline.errors import ArgumentError
-from cutline.inputs.predictions import Rule
+from cutline.inputs.binding import Rule
 
 MAX_BINS = 1000
 _RATE = Metric("observed_rate", ratio(pl.col("positives"), pl.col("_weight")), range=(0, 1))
@@ -92,13 +93,16 @@ class Calibration:
 
         place_of = np.concatenate(list(curves.map(place)))
         data = rows.data
-        placed = Rows(data.with_extras(bin=place_of), rows.groups())
+        placed = Rows(replace(data.with_extras(bin=place_of), grid=None), rows.groups())
         firsts = np.flatnonzero(np.append(True, (place_of[1:] != place_of[:-1]) | (np.diff(data.group) != 0)))
         lasts = np.append(firsts[1:], len(data)) - 1
         table = self._table(count_feed(placed, self._tally(_Placed(self.bins.grid, "gt"))))
-        return table.with_columns(
-            score_from=as_printed(data.score[firsts]), score_to=as_printed(data.score[lasts])
-        )
+        low, high = as_printed(data.score[firsts]), as_printed(data.score[lasts])
+        if rows.grid is not None:
+            low, high = (
+                bin_ends(rows.grid, end, self.job.binding.rule)[k] for k, end in enumerate((low, high))
+            )
+        return table.with_columns(score_from=low, score_to=high)
 
     def _tally(self, bins: GridBins) -> Tally:
         sums = ("weight", "weight_squared", "rows", "score")
@@ -119,9 +123,7 @@ class Calibration:
             _mean=sums["score"] / sums["weight"],
         )
         table = table.with_columns(observed_rate=_RATE.expr, mean_score=pl.when(PROBABILITIES).then("_mean"))
-        cells = {name: list(values) for name, values in by_class.items()}
-        spread = Spread.of(cells, np.arange(2), clustered=self.job.binding.unit is not None)
-        ends = wilson(spread, np.array([False, True]), np.array([True, False]), self.level)
+        ends = positive_share_ends(by_class, self.level, clustered=self.job.binding.unit is not None)
         table = table.hstack(finished(_RATE, table[_RATE.name], *ends))
         if self.by_quantile or table[PROBABILITIES].all():
             return table

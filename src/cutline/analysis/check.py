@@ -2,11 +2,13 @@
 
 import re
 from dataclasses import dataclass
+from itertools import product
 from typing import Any, Unpack
 
 import polars as pl
 
 from cutline.analysis import measures
+from cutline.analysis.bounds import BOUNDS
 from cutline.analysis.compare import Comparison, every_metric, needs_cut
 from cutline.analysis.conditions import Condition, parse_conditions
 from cutline.analysis.cuts import Threshold, resolve_cut
@@ -71,7 +73,11 @@ class _Figure:
     """A name in a condition: a metric's own value, an end of its interval, or a column of its comparison."""
 
     metric: Metric
-    part: str  # Empty, `_low`, `_high`, or a column of `compare`.
+    part: str  # Empty, `_low`, `_high`, `_min`, `_max`, or a column of `compare`.
+
+    @property
+    def is_end(self) -> bool:
+        return self.part in ("_low", "_high")
 
     @property
     def compared(self) -> bool:
@@ -110,6 +116,10 @@ class Gate:
                 return None
             if found.compared and baseline is None:
                 raise ArgumentError(f'--require names "{name}", which needs a model as --baseline.')
+            if found.part in BOUNDS and not Summary(job, [found.metric]).bounded:
+                raise ArgumentError(
+                    f'--require names "{name}". Only curve measures of stored counts have bounds.'
+                )
             figures[name] = found
             return Metric(name, pl.col(f"_figure {name}"))
 
@@ -144,7 +154,7 @@ class Gate:
             rows = (
                 frame.filter(pl.col("model").cast(pl.String).ne_missing(self.baseline)) if against else frame
             )
-            found = {"value": condition.value(rows), "passed": condition.holds(rows)}
+            found = {"value": condition.value(rows), "passed": self._holds(condition, rows)}
             tables.append(rows.with_columns(**found, condition=pl.lit(condition.text)))
         skipped = pl.col("rows") < self.min_rows
         outcome = pl.when("passed").then(pl.lit("passed")).otherwise(pl.lit("failed"))
@@ -153,15 +163,27 @@ class Gate:
             status=pl.when(skipped).then(pl.lit("skipped")).otherwise(outcome),
         )  # fmt: skip
 
+    def _holds(self, condition: Condition, frame: pl.DataFrame) -> pl.Series:
+        """Where stored counts give a measure only within bounds, the condition must hold at both."""
+        named = {used.name.lower(): self.figures[used.name.lower()] for used in condition.test.uses}
+        bounded = {
+            n: f.metric.name for n, f in named.items() if not f.part and f.metric.name + BOUNDS[0] in frame
+        }
+        holds = condition.holds(frame)
+        for ends in product(BOUNDS, repeat=len(bounded)):
+            corner = {f"_figure {name}": bounded[name] + end for name, end in zip(bounded, ends, strict=True)}
+            holds &= condition.holds(frame.with_columns(**corner))
+        return holds
+
     def _wanted(self, *, at_cut: bool) -> tuple[list[Metric], Level | None]:
         own = [f for f in self.figures.values() if not f.compared and needs_cut(f.metric) == at_cut]
-        level = self.level if any(figure.part for figure in own) else None
+        level = self.level if any(figure.is_end for figure in own) else None
         return list({figure.metric.name: figure.metric for figure in own}.values()), level
 
     def _figures(self) -> pl.DataFrame:
         """A row for each group, with a column for each name in the conditions."""
         overall, level = self._wanted(at_cut=False)
-        ends = [f.metric.name for f in self.figures.values() if f.part and not f.compared]
+        ends = [f.metric.name for f in self.figures.values() if f.is_end]
         asked = {metric.name: metric for metric in [measures.CATALOG.entries["rows"], *overall]}
         frame = Summary(self.job, list(asked.values()), level, self.max_fpr, self.bins, ends).run()
         at_cut, level = self._wanted(at_cut=True)
@@ -188,7 +210,14 @@ class Gate:
 
 
 def _figure(known: Catalog, name: str) -> _Figure | None:
-    patterns = {"(.+)": "", "(.+)_low": "_low", "(.+)_high": "_high", **_AGAINST}
+    patterns = {
+        "(.+)": "",
+        "(.+)_low": "_low",
+        "(.+)_high": "_high",
+        "(.+)_min": "_min",
+        "(.+)_max": "_max",
+        **_AGAINST,
+    }
     for pattern, part in patterns.items():
         match = re.fullmatch(pattern, name)
         if match and match[1] not in CELLS and (metric := known.find(match[1])):

@@ -24,7 +24,7 @@ from cutline.counting.totals import levels, stacked, with_totals
 from cutline.errors import ArgumentError
 from cutline.expressions import Column, Columns, column
 from cutline.inputs.parts import Role
-from cutline.inputs.predictions import bind_condition
+from cutline.inputs.roles import bind_condition
 
 HOLDOUT = "holdout_"
 ALTERNATIVES = ("default 0.5", "flag nothing", "flag everything")
@@ -121,6 +121,8 @@ class Chooser:
             if metric.name not in catalog_of(job).columns:
                 shown.setdefault(metric.name, metric)
         role = None if holdout is None else bind_condition(job.binding.table, holdout, "--holdout")
+        if role is not None:
+            job.binding.check_stored(role)
         return cls(MetricTable(job, list(shown.values())), goal, role)
 
     def columns(self) -> Schema:
@@ -132,6 +134,8 @@ class Chooser:
     def run(self, *, alternatives: bool = False) -> pl.DataFrame:
         """With `alternatives`, also the objective under each of the `ALTERNATIVES`, and `_meets NAME`."""
         job = self._part(held=False)
+        if job.binding.stored is not None:
+            job.observer.note("From stored counts, the threshold is the best one on their grid.")
 
         def table(rows: Rows) -> pl.DataFrame:
             others = self.alternatives(rows) if alternatives else []
@@ -193,8 +197,7 @@ class Chooser:
         side = self.holdout.source.fill_null(False) == held
         option = "--holdout" if held else "the opposite of --holdout"
         where = replace(self.holdout, option=option, source=side & where.source if where else side)
-        segments = job.settled_keys[len(job.keys) - len(job.segments) :]
-        return replace(job, binding=replace(job.binding, where=where), segments=segments)
+        return replace(job.settled(), binding=replace(job.binding, where=where))
 
     def _with_holdout(self, chosen: pl.DataFrame) -> pl.DataFrame:
         """Each level's thresholds are counted on the held-out rows. A group with no threshold stays null."""

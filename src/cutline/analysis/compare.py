@@ -96,6 +96,7 @@ class Comparison:
     bins: int = 10
 
     def __post_init__(self) -> None:
+        self.job.needs_rows("A test against --baseline")
         if self.job.model is None:
             raise ArgumentError("--baseline needs several models: name --model, or give --score for each.")
         if not self._compared:

@@ -16,8 +16,8 @@ from cutline.counting.job import TOTAL_OVER, Job, with_segments
 from cutline.counting.segments import plain_key
 from cutline.errors import ArgumentError, DataError, listing
 from cutline.expressions import column
-from cutline.inputs.predictions import bind_role
 from cutline.inputs.results import read_result
+from cutline.inputs.roles import bind_role
 
 DEFAULT_THRESHOLD = 0.5
 

@@ -7,7 +7,7 @@ import polars as pl
 
 from cutline.counting.bins import FLAGS
 from cutline.counting.grids import Array, as_printed, in_precision
-from cutline.inputs.predictions import Rule
+from cutline.inputs.binding import Rule
 
 
 def shortest_between(passed: Array, flagged: Array, dtype: np.dtype[Any], rule: Rule) -> Array:

@@ -8,9 +8,10 @@ import polars as pl
 from cutline.analysis import delong
 from cutline.analysis.draws import Level, bucket_weights, draw_cells
 from cutline.analysis.intervals import BLOCK, CELL_CLASSES, Spread, evaluate
+from cutline.analysis.measure_intervals import DELONG, auc_of
 from cutline.analysis.pairing import CASE, Panel, hashes_of
 from cutline.analysis.significance import two_sided
-from cutline.analysis.summary import DELONG, Summary, auc_of
+from cutline.analysis.summary import Summary
 from cutline.analysis.tables import MetricTable
 from cutline.catalog import with_metrics
 from cutline.counting.bins import Bins, GridBins

@@ -8,7 +8,7 @@ from cutline.counting.bins import FLAGS
 from cutline.counting.grids import in_precision
 from cutline.errors import ArgumentError
 from cutline.expressions import Column, column
-from cutline.inputs.predictions import Rule
+from cutline.inputs.binding import Rule
 
 
 def flag(choice: Choice, *, score: Column = "score", rule: Rule | None = None, **keys: Column) -> pl.Expr:

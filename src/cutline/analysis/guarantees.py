@@ -17,7 +17,8 @@ import numpy as np
 import polars as pl
 
 from cutline.analysis.conditions import Condition
-from cutline.counting.curves import Curves
+from cutline.counting.batches import Batch
+from cutline.counting.curves import Curves, by_class, class_sizes
 from cutline.counting.grids import Array
 from cutline.counting.job import Job
 from cutline.errors import ArgumentError
@@ -45,16 +46,15 @@ class Guarantee:
         """The cuts that pass, in each group."""
         from scipy.stats import binom
 
-        data, offsets = curves.rows.data, curves.offsets
-        spans = list(map(slice, offsets[:-1], offsets[1:]))
+        data = curves.rows.data
+        groups = (data[first:end][::-1] for first, end in pairwise(curves.offsets))
         if self.rate == "precision":
-            found = [self._passing_ranks(data.score[at][::-1], data.positive[at][::-1]) for at in spans]
-            ranges = np.full((len(spans), max(1, *map(len, found)), 2), -1)
+            found = list(map(self._passing_ranks, groups))
+            ranges = np.full((len(found), max(1, *map(len, found)), 2), -1)
             for group, own in enumerate(found):
                 ranges[group, : len(own)] = np.reshape(own, (-1, 2))
             return Certified(self, ranges)
-        positives = np.array([np.count_nonzero(data.positive[at]) for at in spans])
-        trials = positives if self.rate == "recall" else np.diff(offsets) - positives
+        trials = np.array([class_sizes(rows)[int(self.rate == "recall")] for rows in groups])
         least = binom.isf(self.risk, trials, self.floor) + 1
         return Certified(self, np.stack([least, trials], axis=1)[:, np.newaxis])
 
@@ -70,18 +70,18 @@ class Guarantee:
     def _perfect_trials(self, risk: float) -> int:
         return math.ceil(math.log(risk) / math.log(self.floor))
 
-    def _passing_ranks(self, score: Array, positive: Array) -> list[tuple[int, int]]:
-        """Ranges of the number of flagged rows, given the rows from the highest score down."""
+    def _passing_ranks(self, rows: Batch) -> list[tuple[int, int]]:
+        """Ranges of the number of flagged rows, given a group's rows from the highest score down."""
         from scipy.special import bdtrc
 
-        if not len(score):
+        if not len(rows):
             return []
-        starts = self._starts(len(score))
-        # Past this rank precision is below the floor even with every positive found.
-        reach = min(int(np.count_nonzero(positive) / self.floor) + 2, len(score))
-        last_of_tie = np.append(score[1 : reach + 1] != score[: len(score[1 : reach + 1])], True)[:reach]
-        flagged = np.flatnonzero(last_of_tie) + 1
-        hits = np.cumsum(positive[:reach])[flagged - 1]
+        sizes = class_sizes(rows)
+        starts = self._starts(int(sizes.sum()))
+        # Past this rank precision is below the floor even with every positive found, so a split tie fails.
+        rows = rows[: int(sizes[1] / self.floor) + 2]
+        points = by_class(rows, "rows", np.flatnonzero(np.append(True, rows.score[1:] != rows.score[:-1])))
+        flagged, hits = np.cumsum(points.sum(axis=0)), np.cumsum(points[1])
         ranges, shares = [], 0
         ends = [*np.searchsorted(flagged, starts).tolist(), len(flagged)]
         for first, end in pairwise(ends):

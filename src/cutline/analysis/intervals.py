@@ -13,6 +13,7 @@ from cutline.counting.grids import Array
 from cutline.counting.job import Job, Schema
 from cutline.counting.parallel import in_threads
 from cutline.counting.scan import Extra
+from cutline.errors import listing
 
 CELL_CLASSES = np.array([1, 0, 1, 0])
 BLOCK = 128  # Result rows that are resampled together.
@@ -28,7 +29,15 @@ def buckets_for(job: Job, metrics: Sequence[Metric]) -> Extra | None:
     """What to resample by, where the four cells alone do not tell how a metric varies."""
     if job.binding.unit:
         return "unit"
-    return "row" if any(ROW_COST in metric.reads() for metric in metrics) else None
+    priced = any(ROW_COST in metric.reads() for metric in metrics)
+    return "row" if priced and job.binding.stored is None else None
+
+
+def warn_of_no_interval(job: Job, metrics: Sequence[Metric]) -> None:
+    """For the metrics whose spread stored counts do not keep."""
+    if metrics and job.binding.stored is not None:
+        names = listing(metric.name for metric in metrics)
+        job.observer.warn(f"Intervals for {names} need the rows, so stored counts give none.")
 
 
 @dataclass(frozen=True)
@@ -73,7 +82,9 @@ def interval_columns(
             rest = [
                 m for m in metrics if not m.proportion and by_bucket == (clustered or ROW_COST in m.reads())
             ]
-            if rest:
+            if by_bucket and spread.buckets is None:
+                ends |= dict.fromkeys((m.name for m in rest), (np.full(len(part), np.nan),) * 2)
+            elif rest:
                 draws, scale = spread.draws(by_bucket=by_bucket)
                 costs = part.columns().get(ROW_COST) if by_bucket else None
                 values = evaluate(
@@ -141,6 +152,15 @@ def wilson(spread: Spread, hits: Array, misses: Array, level: Level) -> tuple[Ar
         pull = level.z**2 / size
         half = np.sqrt(pull * share * (1 - share) + pull**2 / 4)
         return (share + pull / 2 - half) / (1 + pull), (share + pull / 2 + half) / (1 + pull)
+
+
+def positive_share_ends(
+    by_class: Mapping[str, Array], level: Level, *, clustered: bool
+) -> tuple[Array, Array]:
+    """Wilson's interval for the share of positives, from sums as classes × results × buckets."""
+    positive = np.array([False, True])
+    spread = Spread.of({name: list(sums) for name, sums in by_class.items()}, positive, clustered=clustered)
+    return wilson(spread, positive, ~positive, level)
 
 
 def _clustered_size(hits: Array, rows: Array, independent: Array, level: Level) -> Array:

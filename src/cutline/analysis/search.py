@@ -12,8 +12,9 @@ from cutline.catalog import PROBABILITIES
 from cutline.counting.confusion import Confusion, from_stretch, unify_precision
 from cutline.counting.curves import Curves, Stretch
 from cutline.counting.grids import Array
+from cutline.counting.recounting import bin_ends
 from cutline.counting.rows import Rows
-from cutline.inputs.predictions import Rule
+from cutline.inputs.binding import Rule
 
 # Values this close are equal: 2/3 − 1/3 and 1 − 2/3 differ in their last bits.
 _TOLERANCE = 1e-13
@@ -73,11 +74,28 @@ class Search:
             high[open_[flagged]], low[open_[~flagged]] = middle[flagged], middle[~flagged] + 1
         passed = np.where(low > first, scores[low - 1], np.nan)
         lowest_flagged = np.where(low < end, scores.take(low, mode="clip"), np.nan)
+        if (grid := self.curves.rows.grid) is not None:
+            return replace(confusion, threshold=_on_grid(grid, passed, lowest_flagged, own, self.rule))
         thresholds = np.empty(len(own))
         for size in np.unique(self._sizes[group]):
             at = self._sizes[group] == size
             thresholds[at] = shortest_between(passed[at], lowest_flagged[at], np.dtype(f"f{size}"), self.rule)
         return replace(confusion, threshold=thresholds)
+
+
+def _on_grid(grid: tuple[float, ...], passed: Array, flagged: Array, own: Array, rule: Rule) -> Array:
+    """In stored counts a score stands for its whole bin, which narrows the gap on one side."""
+    with np.errstate(over="ignore"):
+        if rule == "gt":
+            flagged = np.where(
+                np.isnan(flagged), np.nan, np.nextafter(bin_ends(grid, flagged, rule)[0], np.inf)
+            )
+        else:
+            passed = np.where(
+                np.isnan(passed), np.nan, np.nextafter(bin_ends(grid, passed, rule)[1], -np.inf)
+            )
+    shortest = shortest_between(passed, flagged, own.dtype, rule)
+    return np.where(np.isin(shortest, grid), shortest, own)
 
 
 def _last_best(group: Array, values: Array, sizes: Array) -> tuple[Array, Array]:

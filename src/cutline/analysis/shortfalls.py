@@ -9,6 +9,7 @@ import polars as pl
 from cutline.analysis.conditions import Condition
 from cutline.analysis.guarantees import Guarantee
 from cutline.analysis.search import Search
+from cutline.counting.curves import class_sizes
 from cutline.counting.grids import Array
 from cutline.errors import listing
 
@@ -48,7 +49,10 @@ def explain(
         best = search.best(lambda frame, _: -np.max([g.growth(frame) for g in guarantees], axis=0))
         growth, texts = best.spread(-best.merit, len(sizes)), listing(g.text for g in guarantees)
         for group in open_groups():
-            reasons[group] = f"{texts} holds on this sample, but {_too_few(int(sizes[group]), growth[group])}"
+            rows = int(
+                class_sizes(search.curves.rows.data[slice(*search.curves.offsets[group : group + 2])]).sum()
+            )
+            reasons[group] = f"{texts} holds on this sample, but {_too_few(rows, growth[group])}"
     reasons |= dict.fromkeys(open_groups(), f"{objective} is undefined at every threshold that is allowed")
     return [reasons.get(group) for group in range(len(sizes))]
 

@@ -89,6 +89,7 @@ class SliceSearch:
         interval: float = 0.95,
     ) -> "SliceSearch":
         """A name in `over` that is one of the job's segments is searched, and no longer splits the search."""
+        job.needs_rows("The search for slices")
         keys = _searched(job, over)
         for option, value in (("--depth", depth), ("--min-rows", min_rows)):
             if not isinstance(value, int) or value < 1:

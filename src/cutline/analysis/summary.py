@@ -2,16 +2,18 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Unpack
+from functools import cached_property, partial
+from typing import Any, Unpack
 
 import numpy as np
 import polars as pl
 
-from cutline.analysis import delong, measures
+from cutline.analysis import measures
+from cutline.analysis.bounds import BOUNDS, bound_columns
 from cutline.analysis.calibration import even_bins
-from cutline.analysis.draws import DRAWS, Level, bucket_stretch
-from cutline.analysis.intervals import Spread, finished, wilson, with_ends
+from cutline.analysis.draws import DRAWS, Level
+from cutline.analysis.intervals import finished, positive_share_ends, warn_of_no_interval, with_ends
+from cutline.analysis.measure_intervals import DELONG, delong_ends, drawn_ends
 from cutline.analysis.resampling import Resampler, sum_columns
 from cutline.analysis.shapes import SHAPES, Shapes
 from cutline.catalog import PROBABILITIES, Metric, with_metrics
@@ -19,14 +21,11 @@ from cutline.counting.counts import Counts, Tally, count, count_feed
 from cutline.counting.curves import Curves
 from cutline.counting.grids import Array
 from cutline.counting.job import Input, Job, Options, Schema, make_job
-from cutline.counting.parallel import in_threads
 from cutline.counting.rows import Rows, load
 from cutline.counting.totals import with_totals
 from cutline.errors import ArgumentError
 from cutline.expressions import Columns
 
-DELONG = {"roc_auc": 1, "gini": 2}  # Each with its slope in ROC AUC.
-_OPTIMISED = ("ks", "ece", "miscalibration", "discrimination")  # Noise alone raises these.
 _SUMS = {"_rows": "rows", "_squared_error": "squared_error", "_log_error": "log_error", "_bin_gaps": "score"}
 
 
@@ -79,6 +78,8 @@ class Summary:
         for metric in self.metrics:
             if metric.reads() - {"_rows", "_positives", "_negatives"}:
                 self.job.needs_scores(metric.name)
+            if metric.canonical is None and metric.reads().intersection(SHAPES):
+                self.job.needs_rows(f'An expression over curve measures, such as "{metric.name}",')
 
     @cached_property
     def reads(self) -> set[str]:
@@ -102,6 +103,12 @@ class Summary:
     def resampled(self) -> list[Metric]:
         return [m for m in self.estimates if m.canonical not in (*DELONG, "prevalence")]
 
+    @property
+    def bounded(self) -> list[Metric]:
+        """The metrics that stored counts give only within bounds."""
+        stored = self.job.binding.stored is not None
+        return [metric for metric in self.metrics if stored and metric.reads().intersection(SHAPES)]
+
     def tally(self) -> Tally:
         sums = ("weight", *(name for column, name in _SUMS.items() if column in self.reads))
         bins = even_bins(self.bins if "score" in sums else 1, self.job.binding.rule)
@@ -111,13 +118,16 @@ class Summary:
 
     def columns(self) -> Schema:
         """The result's columns after its keys."""
-        types = {"_rows": pl.Int64, "_positives": self.job.count_type, PROBABILITIES: pl.Boolean}
-        empty = pl.DataFrame(schema={name: types.get(name, pl.Float64) for name in self.reads})  # type: ignore[misc]
+        types: Schema = {"_rows": pl.Int64, "_positives": self.job.count_type, PROBABILITIES: pl.Boolean}
+        empty = pl.DataFrame(schema={name: types.get(name, pl.Float64) for name in self.reads})
         found = with_metrics(empty, self.metrics).schema
-        levels = {m.name: self.level if m in self.estimates else None for m in self.metrics}
-        return {
-            k: v for name, level in levels.items() for k, v in with_ends({name: found[name]}, level).items()
-        }
+        columns: dict[str, Any] = {}
+        for metric in self.metrics:
+            columns |= with_ends(
+                {metric.name: found[metric.name]}, self.level if metric in self.estimates else None
+            )
+            columns |= {metric.name + end: pl.Float64 for end in BOUNDS if metric in self.bounded}
+        return columns
 
     def run(self) -> pl.DataFrame:
         """Read the rows: into memory if a curve is needed, and otherwise in a streaming pass."""
@@ -154,76 +164,22 @@ class Summary:
 
     def _table(self, counts: Counts, curves: Curves | None = None) -> pl.DataFrame:
         table = self.values(counts, curves)
+        if curves is not None and self.bounded:
+            table = table.hstack(bound_columns(table, self.bounded, curves, self.shapes))
         if (level := self.level) is None:
             return table
-        ends = (
-            {} if curves is None else self._delong(table, curves, level) | self._drawn(table, curves, level)
-        )
+        unknown = np.full(table.height, np.nan)
+        ends = {metric.name: (unknown, unknown) for metric in self.estimates}
+        if curves is not None:
+            ends |= delong_ends(table, self.estimates, curves, level, clustered=self.clustered)
+        warn_of_no_interval(self.job, self.resampled)
+        if self.resampled and curves is not None and self.job.binding.stored is None:
+            resampler = self.resampler(curves, "unit" if self.clustered else None)
+            ends |= drawn_ends(table, self.resampled, partial(self.deviations, resampler), level)
         for metric in self.estimates:
             if metric.canonical == "prevalence":
-                by_class = {
-                    name: list(sums.sum(axis=2).transpose(2, 0, 1)) for name, sums in counts.sums.items()
-                }
-                spread = Spread.of(by_class, np.arange(2), clustered=self.clustered)
-                ends[metric.name] = wilson(spread, np.array([False, True]), np.array([True, False]), level)
+                by_class = {name: sums.sum(axis=2).transpose(2, 0, 1) for name, sums in counts.sums.items()}
+                ends[metric.name] = positive_share_ends(by_class, level, clustered=self.clustered)
         return table.hstack(
             [end for m in self.estimates for end in finished(m, table[m.name], *ends[m.name])]
         )
-
-    def _delong(self, table: pl.DataFrame, curves: Curves, level: Level) -> dict[str, tuple[Array, Array]]:
-        slopes = {m.name: DELONG[m.canonical] for m in self.estimates if m.canonical in DELONG}
-        if not slopes:
-            return {}
-        auc = auc_of(table)
-        found = delong.variance(curves.rows, delong.influence(curves, auc), clustered=self.clustered)
-        half = level.t(found.samples) * np.sqrt(found.value)
-        # DeLong sees no spread in a perfect ranking. That many disjoint pairs in order bound it exactly.
-        with np.errstate(divide="ignore"):
-            half = np.where(np.abs(auc - 0.5) > 0.5 - 1e-12, 1 - level.tail ** (1 / found.rarer), half)
-        return {
-            name: (table[name].to_numpy() - s * half, table[name].to_numpy() + s * half)
-            for name, s in slopes.items()
-        }
-
-    def _drawn(self, table: pl.DataFrame, curves: Curves, level: Level) -> dict[str, tuple[Array, Array]]:
-        if not self.resampled:
-            return {}
-        resampler = self.resampler(curves, "unit" if self.clustered else None)
-
-        def moments(group: int) -> Array:
-            moved, used = self.deviations(resampler, group)
-            with np.errstate(invalid="ignore"):
-                return np.array(
-                    [moved.mean(axis=1), moved.std(axis=1) * bucket_stretch(np.array(used), level)]
-                )
-
-        bias, error = np.array(list(in_threads(moments, range(table.height)))).transpose(1, 2, 0)
-        return {
-            metric.name: _normal_ends(
-                metric, table[metric.name].cast(pl.Float64).to_numpy(), bias[k], error[k], level
-            )
-            for k, metric in enumerate(self.resampled)
-        }
-
-
-def auc_of(table: pl.DataFrame) -> Array:
-    """ROC AUC from the columns of `Summary.values`, NaN where it is undefined."""
-    return table.select(measures.CATALOG.entries["roc_auc"].expr).to_series().to_numpy()
-
-
-def _normal_ends(
-    metric: Metric, value: Array, bias: Array, error: Array, level: Level
-) -> tuple[Array, Array]:
-    """Value ± z × error, on a scale that stretches the metric's range to the whole line."""
-    low, high = metric.range
-    half = np.where(error > 1e-12 * np.abs(value), level.z * error, np.nan)  # No spread is no information.
-    if metric.canonical in _OPTIMISED or not np.isfinite(low):
-        # The draws show how much noise adds, and the lower end allows for that.
-        return value - half - (np.maximum(bias, 0) if metric.canonical in _OPTIMISED else 0), value + half
-    with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-        if np.isinf(high):
-            return value * np.exp(-half / value), value * np.exp(half / value)
-        share = (value - low) / (high - low)
-        factor = np.exp(half / (high - low) / (share * (1 - share)))
-        lower, upper = (low + (high - low) * share / (share + (1 - share) * f) for f in (factor, 1 / factor))
-    return lower, upper

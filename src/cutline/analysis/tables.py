@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import polars as pl
 
 from cutline.analysis.draws import Level
-from cutline.analysis.intervals import buckets_for, interval_columns, with_ends
+from cutline.analysis.intervals import buckets_for, interval_columns, warn_of_no_interval, with_ends
 from cutline.analysis.pricing import catalog_of, sums_of
 from cutline.catalog import CELLS, PROBABILITIES, Metric, with_metrics
 from cutline.counting.bins import Bins
@@ -57,6 +57,7 @@ class MetricTable:
             frame = frame.with_columns(threshold=pl.lit(None, pl.Float64))
         if self.level is None or not self.metrics:
             return frame
+        warn_of_no_interval(self.job, [metric for metric in self.metrics if ROW_COST in metric.reads()])
         clustered = self.job.binding.unit is not None
         return frame.hstack(interval_columns(confusion, frame, self.metrics, self.level, clustered=clustered))
 

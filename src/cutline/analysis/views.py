@@ -70,6 +70,7 @@ class Views:
         return found
 
     def _predictions(self) -> pl.LazyFrame:
+        self.job.needs_rows("The table predictions")
         binding = self.job.binding
 
         def rows(part: Part) -> pl.LazyFrame:
@@ -97,10 +98,10 @@ class Views:
         found = {metric.name: metric for metric in given or catalog.resolve(None)}
         interval = self.interval
         for word in self.words:
-            name = re.sub("_(low|high)$", "", word)
+            name = re.sub("_(low|high|min|max)$", "", word)
             if word not in self.job.names and (metric := found.get(name) or catalog.find(name)):
                 found[name] = metric
-                interval = _USUAL_LEVEL if interval is None and name != word else interval
+                interval = _USUAL_LEVEL if interval is None and word.endswith(("_low", "_high")) else interval
         metrics = [metric for name, metric in found.items() if name not in catalog.columns]
         return metrics, None if interval is None else Level(interval)
 

@@ -53,8 +53,8 @@ def run(arguments: Sequence[str]) -> int:
         return PIPE_CLOSED
 
 
-def main() -> None:
-    """The console script."""
+def run_and_exit() -> None:
+    """Run the process's own command line."""
     try:
         code = run(sys.argv[1:])
     except Exception:

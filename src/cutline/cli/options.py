@@ -51,6 +51,7 @@ SEGMENTS = (
     flag("--every", "1d|1w|1mo", "The length of a period. [default: 1d]"),
     flag("--bands", "COL=EDGES", "Segment by a number: amount=10,100 or amount=quantiles:4.", multiple=True),
 )
+CLUSTER = flag("--cluster", "ADDRESS", "Count on Dask: tcp://host:port, or local to start workers here.")
 TOTALS = click.option("--totals/--no-totals", default=None, help="Add totals beside the segments.")
 THRESHOLDS = flag("--thresholds", "SPEC", "auto, 0.3,0.5, 0:1:0.05, quantiles:100 or all. [default: auto]")
 THRESHOLD = flag(

@@ -10,7 +10,7 @@ import click
 import polars as pl
 
 import cutline as cl
-from cutline.cli.options import CONFIG, FORMAT, OUTPUT, TABLE, Flag
+from cutline.cli.options import CLUSTER, CONFIG, FORMAT, OUTPUT, TABLE, Flag
 from cutline.cli.output import Output, check_destination
 from cutline.cli.terminal import Terminal, say
 from cutline.errors import ArgumentError
@@ -18,7 +18,7 @@ from cutline.observer import Reading, observing
 
 if TYPE_CHECKING:
     from cutline.counting.job import Job
-    from cutline.inputs.predictions import Binding
+    from cutline.inputs.binding import Binding
 
 
 @dataclass
@@ -39,7 +39,7 @@ class Session:
             raise ArgumentError("Name the predictions: a file, folder or glob, or `source` in --config.")
         predictions = cl.Predictions(self.source, **self.reading_flags)
         if self.path is not None:
-            read = [part.name for part in predictions._binding.table.parts]
+            read = predictions._binding.table.files
             others = [*self.flags.get("threshold", ()), self.flags.get("query"), self.config]
             check_destination(self.path, [*read, *(name for name in others if name and len(str(name)) < 255)])
         return predictions
@@ -112,7 +112,7 @@ def verb(*flags: Flag, formats: bool = True) -> Callable[[Callable[[Session], in
                 session.terminal.clear()
 
         command: Callable[..., Any] = run
-        for option in reversed((*flags, *TABLE, *([FORMAT] if formats else []), OUTPUT, CONFIG)):
+        for option in reversed((*flags, *TABLE, CLUSTER, *([FORMAT] if formats else []), OUTPUT, CONFIG)):
             command = option(command)
         command = click.argument("source", nargs=-1)(command)
         return click.command(function.__name__, help=function.__doc__)(command)

@@ -77,7 +77,10 @@ def table_lines(table: pl.DataFrame, keys: Sequence[str], width: int) -> Iterato
     """A table within the width. Keys become headings, and columns wrap into blocks, where they must."""
     shown = table.head(MAX_ROWS)
     columns = {
-        name: _padded([printable(text) for text in (name, *texts)], right=shown[name].dtype.is_numeric())
+        name: _padded(
+            [printable(text) for text in (_heading(name, table), *texts)],
+            right=shown[name].dtype.is_numeric(),
+        )
         for name, texts in cell_texts(shown, keys).items()
     }
     rest = [name for name in columns if name not in keys]
@@ -92,6 +95,14 @@ def table_lines(table: pl.DataFrame, keys: Sequence[str], width: int) -> Iterato
         yield from _blocks(columns, lead, rest, range(1, len(shown) + 1), width)
     if len(shown) < len(table):
         yield f"… and {len(table) - len(shown):,} more rows. Use --format csv, or -o FILE, for all of them."
+
+
+def _heading(name: str, table: pl.DataFrame) -> str:
+    """An interval's ends stand beside their value, so they need not repeat its name."""
+    own, _, end = name.rpartition("_")
+    before = table.columns[: table.columns.index(name)]
+    beside = {"low": [own], "high": [own, f"{own}_low"]}.get(end)
+    return end if beside and before[-len(beside) :] == beside else name
 
 
 def _padded(texts: list[str], *, right: bool) -> list[str]:

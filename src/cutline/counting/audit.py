@@ -2,7 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from cutline.counting.job import Job
 from cutline.errors import DataError, listing, plural
@@ -12,7 +12,7 @@ from cutline.observer import Reading
 class Fault(NamedTuple):
     """One kind of bad value in one column."""
 
-    kind: Literal["missing", "negative", "infinite", "huge"]
+    kind: str  # One of the `FAULTS`.
     role: str  # Such as `score`.
     column: str
 
@@ -27,7 +27,7 @@ class Fault(NamedTuple):
         return f"{plural(rows, 'row')} {'has' if rows == 1 else 'have'} {what}{where}"
 
 
-_REMEDIES = {
+FAULTS = {  # Each with its remedy.
     "missing": "Leave such rows out with --missing drop.",
     "negative": "Weights must be finite and not negative. Mend them, or leave those rows out with --where.",
     "infinite": "Mend them, or leave those rows out with --where.",
@@ -72,7 +72,7 @@ class Audit:
         if refused := [fault for fault in self.faults if fault not in dropped]:
             places = listing(dict.fromkeys(place for fault in refused for place in self.places[fault]), 3)
             found = "; ".join(fault.describe(self.faults[fault]) for fault in refused)
-            remedies = " ".join(dict.fromkeys(_REMEDIES[fault.kind] for fault in refused))
+            remedies = " ".join(dict.fromkeys(FAULTS[fault.kind] for fault in refused))
             raise DataError(f"In {places}, {found}. {remedies}")
         self.check_classes(job)
         reasons = "; ".join(fault.describe(rows) for fault, rows in dropped.items())
@@ -80,6 +80,8 @@ class Audit:
             cause = f": {reasons}" if reasons else ": every weight is 0" if self.weightless else ""
             passing = f" that meet {binding.where.option}" if binding.where and not cause else ""
             raise DataError(f"{binding.table.name} has no rows{passing} to evaluate{cause}.")
+        for doubt in binding.stored.doubts if binding.stored else ():
+            job.observer.warn(doubt)
         if reasons:
             job.observer.warn(f"Left out under --missing drop: {reasons}.")
         positive, negative = binding.classes.names(self.classes)

@@ -15,7 +15,8 @@ Result = TypeVar("Result")
 
 # What a row costs if it is flagged, and if it is not, where costs are columns.
 COSTS = ("cost_flagged", "cost_passed")
-_EPSILON = float(np.finfo(np.float64).eps)
+STORED = "sum_"  # Before the name of a summand that stored counts bring with them.
+EPSILON = float(np.finfo(np.float64).eps)
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,7 @@ class Batch:
     score: Array
     weight: Array | None
     extras: Mapping[str, Array] = field(default_factory=dict)
+    grid: tuple[float, ...] | None = field(default=None, repr=False)  # Where the rows are stored counts.
 
     def __len__(self) -> int:
         return len(self.score)
@@ -44,6 +46,10 @@ class Batch:
 
     def summand(self, name: str) -> Array | None:
         """What each row adds to the sum of this name. None stands for 1, whose sums are integers."""
+        if STORED + name in self.extras:
+            return self.extras[STORED + name]
+        if name == "improbable":
+            return ((self.score < 0) | (self.score > 1)).astype(np.int64)
         if name == "rows":
             return None
         if name == "weight":
@@ -69,7 +75,7 @@ class Batch:
 
 def _log_error(probability: Array, positive: Array) -> Array:
     truth = probability - ~positive
-    np.clip(np.abs(truth, out=truth), _EPSILON, 1 - _EPSILON, out=truth)
+    np.clip(np.abs(truth, out=truth), EPSILON, 1 - EPSILON, out=truth)
     return np.negative(np.log(truth, out=truth), out=truth)
 
 
@@ -82,6 +88,10 @@ _PER_ROW: dict[str, Callable[[Array, Array], Array]] = {
 
 class Feed(Protocol):
     """Where batches come from: one pass over the table, or rows that are held in memory."""
+
+    @property
+    def grid(self) -> tuple[float, ...] | None:
+        """For stored counts, the only thresholds at which they are known."""
 
     def map(self, work: Callable[[Batch], Result]) -> Iterator[Result]:
         """Do the work on every batch, in threads. Results come in the order of the rows."""

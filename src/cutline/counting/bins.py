@@ -1,6 +1,5 @@
 """Which bin between thresholds a score falls in, exactly as a direct comparison would have it."""
 
-import threading
 from collections.abc import Callable
 from typing import Any, Protocol
 
@@ -9,7 +8,7 @@ import polars as pl
 
 from cutline.counting.batches import Batch, Feed
 from cutline.counting.grids import Array, in_precision, ordered_bits
-from cutline.inputs.predictions import Rule
+from cutline.inputs.binding import Rule
 
 FLAGS = {"gt": np.greater, "ge": np.greater_equal}
 
@@ -65,13 +64,12 @@ class GroupBins:
     def __init__(self, lookup: Callable[[pl.DataFrame], Array], rule: Rule) -> None:
         self._lookup, self._rule = lookup, rule
         self._known: tuple[Feed | None, Array] = (None, np.empty(0))
-        self._lock = threading.Lock()
 
     def of(self, batch: Batch, feed: Feed) -> Array:
-        with self._lock:
-            if self._known[0] is not feed or len(self._known[1]) < feed.size():
-                self._known = feed, self._lookup(feed.keys())
-            thresholds = in_precision(self._known[1], batch.score.dtype)
+        known = self._known  # Taken once, since other threads may replace it.
+        if known[0] is not feed or len(known[1]) < feed.size():
+            known = self._known = feed, self._lookup(feed.keys())
+        thresholds = in_precision(known[1], batch.score.dtype)
         return FLAGS[self._rule](batch.score, thresholds[batch.group]).astype(np.int32)
 
     def thresholds(self, keys: pl.DataFrame) -> Array:

@@ -13,7 +13,7 @@ from cutline.counting.counts import Counts
 from cutline.counting.curves import Stretch
 from cutline.counting.grids import Array, in_precision
 from cutline.counting.rows import PRECISION, Rows
-from cutline.inputs.predictions import Rule
+from cutline.inputs.binding import Rule
 
 ROW_COST = "_row_cost"  # A hidden column: the part of the cost that comes from columns.
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -10,11 +11,15 @@ from cutline.counting.bins import Bins
 from cutline.counting.grids import Array
 from cutline.counting.groups import Groups
 from cutline.counting.job import Job
-from cutline.counting.scan import Extra, Scan
+from cutline.counting.passes import reduce_rows
+from cutline.counting.recounting import check_on_grid
+from cutline.counting.scan import Extra
+from cutline.errors import DataError
 
 MAX_RESULT_ROWS = 25_000_000
 BUCKETS = 256  # Units are hashed into this many, so that sums by cluster stay small and add up.
 _MAX_BUCKET_BINS = 100_000
+_FEWER = "Ask for fewer --thresholds. "
 
 
 @dataclass(frozen=True)
@@ -38,6 +43,16 @@ class Counts:
     groups: Groups
     sums: Mapping[str, Array]
 
+    def plus(self, other: "Counts") -> "Counts":
+        """The counts of both."""
+        sums = {name: np.concatenate([values, other.sums[name]]) for name, values in self.sums.items()}
+        total = Counts(self.groups.followed_by(other.groups), sums).rolled(self.groups.names)
+        if len(total.groups) * (total.sums["weight"].shape[2] - 1) > MAX_RESULT_ROWS:
+            raise DataError(
+                f"The result would have more than the limit of {MAX_RESULT_ROWS:,} rows. {_FEWER}"
+            )
+        return total
+
     def rolled(self, names: Sequence[str]) -> "Counts":
         """The counts by only these keys."""
         groups, parents = self.groups.merged(names)
@@ -51,7 +66,7 @@ class Counts:
 
 def count(job: Job, tally: Tally) -> Counts:
     """Count a job's rows in one pass."""
-    return count_feed(Scan(job, [tally.buckets] if tally.buckets else []), tally)
+    return reduce_rows(job, [tally.buckets] if tally.buckets else [], partial(count_feed, tally=tally))
 
 
 def bucket_of(hashes: Array) -> Array:
@@ -73,8 +88,9 @@ def count_feed(feed: Feed, tally: Tally) -> Counts:
         cell += cell
         cell += batch.positive
         summands = [batch.summand(name) for name in tally.sums]
-        if feed.size() * width > 2 * len(batch):
-            return cell, summands  # Dense sums would be mostly zeros, so the rows are added one by one.
+        # Rows are added one by one where dense sums would be mostly zeros, or would turn integers to floats.
+        if feed.size() * width > 2 * len(batch) or any(map(_is_whole, summands)):
+            return cell, summands
         return None, [np.bincount(cell, values) for values in summands]
 
     totals: list[Array] = []
@@ -87,10 +103,16 @@ def count_feed(feed: Feed, tally: Tally) -> Counts:
             elif part is not None:
                 total[: len(part)] += part
     groups = feed.groups()
+    if feed.grid is not None:
+        check_on_grid(feed.grid, tally.bins.thresholds(groups.frame).ravel())
     size = len(groups) * width
     totals = totals or [np.zeros(0, np.int64) for _ in tally.sums]
     sums = [_grown(total, size)[:size].reshape(len(groups), *tally.shape) for total in totals]
     return Counts(groups, dict(zip(tally.sums, sums, strict=True))).rolled(groups.names)
+
+
+def _is_whole(values: Array | None) -> bool:
+    return values is not None and values.dtype.kind == "i"
 
 
 def _grown(total: Array, size: int) -> Array:
@@ -102,8 +124,8 @@ def _grown(total: Array, size: int) -> Array:
 
 
 def _check_size(feed: Feed, tally: Tally) -> None:
-    each, remedy = f"{tally.bins.size:,} for each group", "Ask for fewer --thresholds. "
+    each = f"{tally.bins.size:,} for each group"
     if feed.size() * tally.bins.size > MAX_RESULT_ROWS:
-        raise feed.too_many(f"more than the limit of {MAX_RESULT_ROWS:,} rows, at {each}", remedy)
+        raise feed.too_many(f"more than the limit of {MAX_RESULT_ROWS:,} rows, at {each}", _FEWER)
     if tally.buckets and feed.size() * (tally.bins.size + 1) > _MAX_BUCKET_BINS:
-        raise feed.too_many(f"more than {_MAX_BUCKET_BINS:,} bins to resample, at {each}", remedy)
+        raise feed.too_many(f"more than {_MAX_BUCKET_BINS:,} bins to resample, at {each}", _FEWER)

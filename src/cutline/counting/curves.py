@@ -84,6 +84,11 @@ def by_class(rows: Batch, name: str, firsts: Array) -> Array:
     return np.array([np.add.reduceat(side, firsts) for side in (values - of_positives, of_positives)])
 
 
+def class_sizes(rows: Batch) -> Array:
+    """The numbers of negative and of positive rows."""
+    return by_class(rows, "rows", np.zeros(1, np.intp))[:, 0] if len(rows) else np.zeros(2, np.int64)
+
+
 def running(values: Array, starts: Array, *, reverse: bool) -> Array:
     """For each column of classes × points, the sum of those before it (or after it) in its group."""
     size = values.shape[1]

@@ -70,6 +70,11 @@ class Decoder:
         self.audit.note(fault, rows, self.place)
         return bad if rows else None
 
+    def _keep(self, kept: Array) -> None:
+        mask = pl.Series(kept).to_arrow()
+        self.columns = {name: values.filter(mask) for name, values in self.columns.items()}
+        self.extras = {name: values[kept] for name, values in self.extras.items()}
+
     def _weights(self) -> tuple[Array | None, list[Array | None]]:
         """Also removes the rows of weight 0, before anything else can object to them."""
         role = self.job.binding.weight
@@ -80,9 +85,7 @@ class Decoder:
             return weight, []
         kept = weight != 0
         self.audit.weightless += len(kept) - int(np.count_nonzero(kept))
-        mask = pl.Series(kept).to_arrow()
-        self.columns = {name: values.filter(mask) for name, values in self.columns.items()}
-        self.extras = {name: values[kept] for name, values in self.extras.items()}
+        self._keep(kept)
         weight = weight[kept]
         return weight, [
             self._note(Fault("missing", "weight", role.name), np.isnan(weight)),
@@ -92,6 +95,11 @@ class Decoder:
 
     def _classes(self, name: str, role: Role) -> tuple[Array, Array | None]:
         """Which rows are positive, and which have no value."""
+        positive, missing = self._read_classes(name)
+        fault = Fault("missing", "label" if name == "label" else "prediction", role.name)
+        return positive, None if missing is None else self._note(fault, missing)
+
+    def _read_classes(self, name: str) -> tuple[Array, Array | None]:
         codes, values = encode(self.columns[name])
         if len(values) == 2:
             second = codes != 0
@@ -109,8 +117,7 @@ class Decoder:
             positive = second if is_positive[1] else ~second
         else:
             positive = is_positive[codes]
-        fault = Fault("missing", "label" if name == "label" else "prediction", role.name)
-        return positive, self._note(fault, is_missing[codes]) if is_missing.any() else None
+        return positive, is_missing[codes] if is_missing.any() else None
 
     def _scores(self, name: str, role: Role) -> tuple[Array, Array | None, bool]:
         """The scores, the rows that have none, and whether all are sure to lie in [0, 1]."""

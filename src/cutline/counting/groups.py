@@ -47,6 +47,10 @@ class Groups:
             ratio(pl.col(NO_LABEL), pl.col(SEEN)).alias(UNLABELLED), (improbable == 0).alias(PROBABILITIES)
         ).drop(FACTS)
 
+    def followed_by(self, other: "Groups") -> "Groups":
+        """Both lists of groups, end to end. `merged` then finds those that they share."""
+        return Groups(pl.concat([self.frame, other.frame]), self.modelled)
+
     def merged(self, names: Sequence[str]) -> tuple["Groups", Array]:
         """The sorted groups of only these keys, and the one into which each present group falls."""
         frame = self.frame.with_row_index("_index")

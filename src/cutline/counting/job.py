@@ -7,10 +7,12 @@ from typing import Any, TypeAlias
 
 import polars as pl
 
+from cutline.counting.cluster import Cluster
 from cutline.counting.segments import Bands, Key, band_keys, bind_columns, period_key, plain_key
 from cutline.errors import ArgumentError, suggestion
-from cutline.expressions import Column, Columns, column
-from cutline.inputs.predictions import OPTIONS, Binding, Predictions, ReadingOptions, binding_of
+from cutline.expressions import Column, Columns, column, is_pattern
+from cutline.inputs.binding import Binding
+from cutline.inputs.predictions import OPTIONS, Predictions, ReadingOptions, binding_of
 from cutline.inputs.sources import Source
 from cutline.observer import Observer, current_observer
 
@@ -22,13 +24,14 @@ Schema: TypeAlias = Mapping[str, pl.DataType | type[pl.DataType]]
 
 
 class Options(ReadingOptions, total=False):
-    """What every verb takes: the segments, and any option of `Predictions`."""
+    """What every verb takes: the segments, where to count, and any option of `Predictions`."""
 
     by: Columns | None
     time: Column | None
     every: str | None
     bands: Bands | None
     totals: bool
+    cluster: object
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,7 @@ class Job:
     segments: tuple[Key, ...]
     totals: bool
     observer: Observer
+    cluster: Cluster | None = None
 
     @property
     def keys(self) -> tuple[Key, ...]:
@@ -62,6 +66,10 @@ class Job:
         """The keys, ready to read. Bands at quantiles take a look at their column first."""
         return tuple(key.settled(self.binding) for key in self.keys)
 
+    def settled(self) -> "Job":
+        """The job with its bands' edges fixed, so that they hold for any subset of the rows."""
+        return replace(self, segments=self.settled_keys[len(self.keys) - len(self.segments) :])
+
     def pooled(self) -> "Job":
         """The same rows, grouped by model alone."""
         return replace(self, segments=(), totals=False)
@@ -71,11 +79,18 @@ class Job:
         if self.binding.hard:
             raise ArgumentError(f"{what} needs scores, and --predicted gives only classes. Use --score.")
 
+    def needs_rows(self, what: str) -> None:
+        """Refuse stored counts."""
+        if self.binding.stored is not None:
+            raise ArgumentError(f"{what} needs the rows, and {self.binding.table.name} holds only counts.")
+
     def schema(self, columns: Schema) -> pl.Schema:
         """A result's columns: the keys, then these."""
         lead: dict[str, Any] = {TOTAL_OVER: pl.String} if self.totals else {}
         tail = {UNLABELLED: pl.Float64} if self.binding.missing == "drop" and self.segments else {}
         for name in self.names:
+            if is_pattern(name):
+                raise ArgumentError(f"""Polars takes the key "{name}" for a pattern. Rename it.""")
             if name in {**lead, **columns, **tail}:
                 raise ArgumentError(
                     f'The key "{name}" is named like a result column. '
@@ -102,7 +117,8 @@ def make_job(source: Input, options: Options) -> Job:
     model = Key("model", pl.String(), None) if binding.wide else None
     if binding.model is not None:
         model = plain_key(binding.table, binding.model, "model")
-    job = Job(binding, model, (), options.get("totals", False), current_observer())
+    cluster = None if options.get("cluster") is None else Cluster(options["cluster"])
+    job = Job(binding, model, (), options.get("totals", False), current_observer(), cluster)
     job = with_segments(job, _segments(binding, options))
     if job.totals and not job.segments:
         raise ArgumentError("--totals needs segments to add up. Give --by, --time or --bands.")
@@ -125,6 +141,10 @@ def with_segments(job: Job, keys: Sequence[Key]) -> Job:
     """The job with more segment keys. One that it already has is not added twice."""
     known = {key.name: key for key in job.keys}
     for key in keys:
+        if key.quantiles:
+            job.needs_rows("--bands at quantiles")
+        if key.role is not None:
+            job.binding.check_stored(key.role)
         first = known.setdefault(key.name, key)
         if first is not key and str(first.role and first.role.source) != str(key.role and key.role.source):
             raise ArgumentError(f'Two keys are named "{key.name}". Rename one, as in --by "... AS other".')

@@ -1,60 +1,65 @@
 """Grids that depend on the scores, found by one cheap look at them."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from cutline.counting.batches import Batch, Feed
 from cutline.counting.grids import Array, Quantiles, as_printed, round_grid
 from cutline.counting.job import Job
-from cutline.counting.scan import Scan
-from cutline.inputs.predictions import Rule
+from cutline.counting.passes import Look
+from cutline.inputs.binding import Rule
+from cutline.inputs.stored import default_grid
 from cutline.observer import Quiet
 
 _SKETCH = 1 << 13  # Scores kept of each batch: quantiles are off by at most one part in this many rows.
 _KEPT = 1 << 20
 
 
-def look(job: Job) -> Scan:
+def look(job: Job) -> Look:
     """A pass that reads no keys. It keeps quiet, since the pass that counts will say the same and more."""
     quiet = Quiet(loud=job.observer)
-    return Scan(replace(job.pooled(), model=job.model if job.binding.wide else None, observer=quiet))
+    return Look(replace(job.pooled(), model=job.model if job.binding.wide else None, observer=quiet))
 
 
-def auto_grid(feed: Feed) -> tuple[float, ...]:
-    """About 100 round numbers that span the finite scores."""
-
-    def span(batch: Batch) -> tuple[float, float, bool] | None:
-        score = batch.score
-        ends = np.array([score.min(), score.max()])
-        if not np.isfinite(ends).all():
-            score = score[np.isfinite(score)]
-            if not len(score):
-                return None
-            ends = np.array([score.min(), score.max()])
-        low, high = as_printed(ends).tolist()
-        return low, high, low.is_integer() and high.is_integer() and bool((score == np.floor(score)).all())
-
-    spans = [found for found in feed.map(span) if found] or [(0.0, 0.0, True)]
+def auto_grid(feed: Feed | Look) -> tuple[float, ...]:
+    """About 100 round numbers that span the finite scores. Of stored counts, only those on their grid."""
+    if feed.grid is not None and feed.grid[1:-1] != default_grid():
+        return feed.grid[1:-1] or feed.grid
+    spans = [found for found in feed.map(_span) if found] or [(0.0, 0.0, True)]
     lows, highs, wholes = zip(*spans, strict=True)
-    return round_grid(min(lows), max(highs), whole=all(wholes))
+    grid = round_grid(min(lows), max(highs), whole=all(wholes))
+    return grid if feed.grid is None else tuple(np.intersect1d(grid, feed.grid).tolist()) or (min(lows),)
 
 
-def quantile_grid(feed: Feed, quantiles: Quantiles, rule: Rule) -> tuple[float, ...]:
+def _span(batch: Batch) -> tuple[float, float, bool] | None:
+    score = batch.score
+    ends = np.array([score.min(), score.max()])
+    if not np.isfinite(ends).all():
+        score = score[np.isfinite(score)]
+        if not len(score):
+            return None
+        ends = np.array([score.min(), score.max()])
+    low, high = as_printed(ends).tolist()
+    return low, high, low.is_integer() and high.is_integer() and bool((score == np.floor(score)).all())
+
+
+def quantile_grid(feed: Feed | Look, quantiles: Quantiles, rule: Rule) -> tuple[float, ...]:
     """Scores at which the flagged share of all rows falls in equal steps. Ties merge steps."""
     # Under `ge` a score flags itself, so the steps are counted from the top.
     sign = 1 if rule == "gt" else -1
-
-    def sketch(batch: Batch) -> tuple[Array, Array]:
-        score, weight = _thinned(sign * batch.score, batch.weight, _SKETCH)
-        return as_printed(score), weight
-
     kept: list[tuple[Array, Array]] = []
-    for piece in feed.map(sketch):
+    for piece in feed.map(partial(_sketch, sign)):
         kept.append(piece)
         if len(kept) * _SKETCH > 2 * _KEPT:
             kept = [_merged(kept, _KEPT // 8)]
     return tuple(np.unique(sign * _merged(kept, quantiles.count, always=True)[0] + 0.0).tolist())
+
+
+def _sketch(sign: int, batch: Batch) -> tuple[Array, Array]:
+    score, weight = _thinned(sign * batch.score, batch.weight, _SKETCH)
+    return as_printed(score), weight
 
 
 def _merged(pieces: list[tuple[Array, Array]], size: int, *, always: bool = False) -> tuple[Array, Array]:

@@ -31,6 +31,10 @@ class Rows:
     known: Groups
     in_order: bool = False  # Whether the rows are sorted by group, then by score.
 
+    @property
+    def grid(self) -> tuple[float, ...] | None:
+        return self.data.grid
+
     def map(self, work: Callable[[Batch], Result]) -> Iterator[Result]:
         return in_threads(work, (batch for _, batch in self._batches()))
 
@@ -78,6 +82,11 @@ class Rows:
 def load(job: Job, extras: Collection[Extra] = (), *, copies: int = 1) -> Rows:
     """Read a job's rows into memory, or refuse if so many copies of them would not fit."""
     copies += job.totals
+    if job.cluster is not None:
+        job.observer.warn(
+            "Exact curves need every score in one place, so these rows are read here and not on "
+            "the cluster. Stored counts give bounded ones."
+        )
     scan, room = Scan(job, extras), available_memory()
     expected = (scan.expected_rows() or 0) * len(job.binding.scores)
     arrays: dict[str, Array] = {}

@@ -15,6 +15,7 @@ from cutline.counting.grids import Array
 from cutline.counting.groups import FACTS, GroupIndex, Groups
 from cutline.counting.job import UNLABELLED, Job
 from cutline.counting.parallel import in_threads
+from cutline.counting.recounting import StoredDecoder, stored_roles
 from cutline.counting.segments import Key
 from cutline.errors import DataError, listing, plural
 from cutline.inputs.parts import Chunk, Part, Request, Role
@@ -30,29 +31,44 @@ HIGH_UNLABELLED = 0.2
 class Scan:
     """A feed that reads the table. Bad rows raise when `map` reaches its end, before any result is built."""
 
-    def __init__(self, job: Job, extras: Collection[Extra] = (), others: Sequence[Key] = ()) -> None:
-        """`others` do not group the rows. Batches carry their codes as the extras `other0`, `other1`, …"""
-        self.others = {f"other{k}": GroupIndex([key]) for k, key in enumerate(others)}
-        self._other_keys = dict(zip(self.others, others, strict=True))
+    def __init__(
+        self,
+        job: Job,
+        extras: Collection[Extra] = (),
+        others: Sequence[Key] = (),
+        *,
+        piece: int | None = None,
+    ) -> None:
+        """`others` do not group the rows. Batches carry their codes as the extras `other0`, `other1`, …
+
+        With `piece`, the job's table is that part of a larger one, whose reader judges the `audit`.
+        """
         self.job = job
         self.audit = Audit()
-        self._extras = extras
+        self.others = {f"other{k}": GroupIndex([key]) for k, key in enumerate(others)}
+        self._other_keys = dict(zip(self.others, others, strict=True))
+        self._extras, self._piece = extras, piece
         self._index = GroupIndex(job.keys)
         self._facts = {name: np.zeros(0, np.int64) for name in FACTS}
         bound: dict[str, Role | None] = {"id": job.binding.id, "unit": job.binding.unit}
         self._identities = {name: role for name, role in bound.items() if role and name in extras}
 
+    @property
+    def grid(self) -> tuple[float, ...] | None:
+        return None if self.job.binding.stored is None else self.job.binding.stored.grid
+
     def request(self) -> Request:
         binding = self.job.binding
-        roles = {
+        roles: dict[str, Role | None] = {
             "label": binding.label,
             "weight": binding.weight,
             **{f"score{k}": role for k, role in enumerate(binding.scores)},
-            **{f"key{k}": key.role for k, key in enumerate(self.job.settled_keys)},
             **{name: replace(role, then=HASH) for name, role in self._identities.items()},
-            **{name: key.settled(binding).role for name, key in self._other_keys.items()},
             **binding.costs,
         }
+        roles = roles if binding.stored is None else {**stored_roles(binding.stored)}
+        roles |= {f"key{k}": key.role for k, key in enumerate(self.job.settled_keys)}
+        roles |= {name: key.settled(binding).role for name, key in self._other_keys.items()}
         bound = {name: role for name, role in roles.items() if role is not None}
         return Request(bound, binding.where, self.job.observer)
 
@@ -62,37 +78,36 @@ class Scan:
         return None if None in sizes or self.job.binding.where else sum(filter(None, sizes))
 
     def map(self, work: Callable[[Batch], Result]) -> Iterator[Result]:
-        yield from self.map_unjudged(work)
-        self.job.observer.reading = self.audit.judge(self.job)
-        warn_of_unlabelled(self.job, self.groups())
-
-    def map_unjudged(self, work: Callable[[Batch], Result]) -> Iterator[Result]:
-        """As `map`, but what is wrong with the rows is only gathered, in `audit`."""
+        decoding = Decoder if self.grid is None else StoredDecoder
 
         def process(item: tuple[Part, int, Chunk]) -> tuple[Decoder, int, list[Result]]:
             part, first, chunk = item
             with part.reading():
                 columns = chunk.load()
-            end = first + chunk.rows
-            extras = {"row": scramble(np.arange(first, end))} if "row" in self._extras else {}
+            extras = {"row": scramble(first + np.arange(chunk.rows))} if "row" in self._extras else {}
             for name, index in self.others.items():
                 extras[name] = index.assign([encode(columns.pop(name))], chunk.rows)
-            decoder = Decoder(self.job, self._index, part.name, columns, extras)
-            return decoder, end, [work(batch) for batch in decoder.batches(self._identities)]
+            decoder = decoding(self.job, self._index, part.name, columns, extras)
+            return decoder, chunk.rows, [work(batch) for batch in decoder.batches(self._identities)]
 
-        total = self.expected_rows()
-        for decoder, done, results in in_threads(process, self._chunks()):
+        done, total = 0, self.expected_rows()
+        for decoder, rows, results in in_threads(process, self._chunks()):
             self.audit.add(decoder.audit)
             if len(self.audit.classes) > MANY_CLASSES:
                 self.audit.check_classes(self.job)
-            for name, rows in decoder.facts:
-                self._facts[name] = added(self._facts[name], rows)
-            self.job.observer.progress(done, total)
+            for name, counts in decoder.facts:
+                self._facts[name] = added(self._facts[name], counts)
+            self.job.observer.progress(done := done + rows, total)
             yield from results
+        if self._piece is None:
+            self.job.observer.reading = self.audit.judge(self.job)
+            warn_of_unlabelled(self.job, self.groups())
 
     def _chunks(self) -> Iterator[tuple[Part, int, Chunk]]:
-        request, first = self.request(), 0
-        for part in self.job.binding.table.parts_for(request):
+        """Each chunk with its part, and a number for its first row that no other row of the table has."""
+        request = self.request()
+        for number, part in enumerate(self.job.binding.table.parts_for(request), self._piece or 0):
+            first = number << 40
             with part.reading():
                 for chunk in part.chunks(request):
                     if chunk.rows:

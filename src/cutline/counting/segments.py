@@ -12,8 +12,9 @@ import polars as pl
 from cutline.counting.grids import Quantiles, as_printed, parse_grid
 from cutline.errors import ArgumentError
 from cutline.expressions import Column, Columns, as_list, split_commas
+from cutline.inputs.binding import Binding
 from cutline.inputs.parts import Request, Role, Table
-from cutline.inputs.predictions import Binding, bind_role
+from cutline.inputs.roles import bind_role
 from cutline.wording import exact
 
 MAX_BANDS = 1_000

@@ -21,6 +21,11 @@ def canonical(value: object) -> str | None:
     return str(int(number)) if number.is_integer() and abs(number) < 2**53 else text
 
 
+def spellings(key: str) -> set[str]:
+    """The lower-case words that stand for a canonical value."""
+    return {key, *(word for word, meaning in _WORDS.items() if meaning == key)}
+
+
 @dataclass(frozen=True)
 class Classes:
     """The positive class, if the user named one."""

@@ -7,8 +7,9 @@ Filters and expressions go through Polars, which pushes them into the scan.
 
 import threading
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from itertools import accumulate
 from pathlib import Path
 
 import numpy as np
@@ -26,11 +27,22 @@ class ParquetPart(Part):
     """One file."""
 
     path: Path
+    span: range | None = None  # The row groups of a piece of the file.
+    skipped: int = 0  # The rows before them.
 
     def scan(self) -> pl.LazyFrame:
         # Given the schema, planning opens no file.
         schema = {name: dtype for name, dtype in self.schema.items() if name not in self.hive}
-        return pl.scan_parquet(self.path, glob=False, hive_partitioning=False, schema=schema)
+        frame = pl.scan_parquet(self.path, glob=False, hive_partitioning=False, schema=schema)
+        return frame if self.span is None else frame.slice(self.skipped, self.rows)
+
+    def pieces(self, rows: int) -> list[Part]:
+        if self.rows is None or self.rows <= rows:
+            return [self]
+        with self.reading():
+            runs = list(_runs(pq.read_metadata(self.path), None, rows))
+        starts = accumulate((size for _, size in runs), initial=0)
+        return [replace(self, rows=size, span=span, skipped=next(starts)) for span, size in runs]
 
     def chunks(self, request: Request) -> Iterator[Chunk]:
         names = {alias: self._plain(role) for alias, role in request.roles.items()}
@@ -64,22 +76,13 @@ class ParquetPart(Part):
                 readers[thread] = open_file(pre_buffer=False)
             return self._columns(readers[thread].read_row_groups(indices, stored, use_threads=False), names)
 
-        pending: list[int] = []
-        rows = 0
-        sizes = [metadata.row_group(index).num_rows for index in range(metadata.num_row_groups)]
-        for index, size in enumerate(sizes):
-            if pending and rows + size > CHUNK_ROWS:
-                yield Chunk(rows, partial(read, pending))
-                pending, rows = [], 0
-            if size <= _LARGE_ROW_GROUP:
-                pending.append(index)
-                rows += size
+        for indices, rows in _runs(metadata, self.span, CHUNK_ROWS):
+            if rows <= _LARGE_ROW_GROUP:
+                yield Chunk(rows, partial(read, list(indices)))
                 continue
             with open_file(buffer_size=1 << 20, pre_buffer=False) as file:
-                for batch in file.iter_batches(CHUNK_ROWS, [index], stored):
+                for batch in file.iter_batches(CHUNK_ROWS, list(indices), stored):
                     yield Chunk(batch.num_rows, partial(self._columns, pa.table(batch), names))
-        if pending:
-            yield Chunk(rows, partial(read, pending))
 
     def _columns(self, table: pa.Table, names: dict[str, str]) -> dict[str, pa.Array]:
         def values(name: str) -> pa.Array:
@@ -90,6 +93,20 @@ class ParquetPart(Part):
             return chunked.chunk(0) if chunked.num_chunks == 1 else chunked.combine_chunks()
 
         return {alias: values(name) for alias, name in names.items()}
+
+
+def _runs(metadata: pq.FileMetaData, span: range | None, most: int) -> Iterator[tuple[range, int]]:
+    """Runs of row groups with their rows, which pass `most` only where one row group does."""
+    span = span or range(metadata.num_row_groups)
+    first, rows = span.start, 0
+    for index in span:
+        size = metadata.row_group(index).num_rows
+        if rows and rows + size > most:
+            yield range(first, index), rows
+            first, rows = index, 0
+        rows += size
+    if rows:
+        yield range(first, span.stop), rows
 
 
 def open_parquet(path: Path, name: str) -> ParquetPart:

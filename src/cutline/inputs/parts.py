@@ -219,6 +219,10 @@ class Part:
                 f'{role.option} "{role.name}" does not fit {self.name}: {first_line(error)}.'
             ) from None
 
+    def pieces(self, rows: int) -> list["Part"]:
+        """This part in pieces of about so many rows, if its format lets them be read apart."""
+        return [self]
+
     def chunks(self, request: Request) -> Iterator[Chunk]:
         """The requested rows and roles in order, a bounded number at a time."""
         if self.verdict(request.where) is False:

@@ -30,7 +30,8 @@ def is_address(source: str) -> bool:
 
 
 def shown(source: str) -> str:
-    """A source as messages name it. A signed URL carries its secret in the query."""
+    """A source as messages name it: without a password, or the query in which a signed URL has its secret."""
+    source = re.sub(r"(?<=://)[^/@:]*:[^/]*@", "", source)
     return source.partition("?")[0] if source.startswith(("http://", "https://")) else source
 
 

@@ -184,7 +184,7 @@ def _gate(job: Job, conditions: list[Column], cut: Bins, asked: Asked) -> Gate:
 def _search(job: Job, asked: Asked, timed: str | None) -> SliceSearch | None:
     """Without `over`, several segment keys are searched, since the table shows only their full crossing."""
     keys = [key.name for key in job.segments if key.name != timed]
-    if asked.over is None and len(keys) < 2:
+    if asked.over is None and (len(keys) < 2 or job.binding.stored is not None):
         return None
     settings = asked.given("depth", "alpha", "interval")
     settings["min_rows"] = asked.min_rows or SMALL_ROWS

@@ -6,19 +6,20 @@ from typing import Any
 
 import polars as pl
 
+from cutline.analysis.bounds import BOUNDS
 from cutline.analysis.choose import HOLDOUT, Goal
 from cutline.analysis.compare import UNDECIDED
 from cutline.analysis.cuts import DEFAULT_THRESHOLD
 from cutline.catalog import CELLS, Metric
 from cutline.errors import plural
 from cutline.inputs.classes import canonical
+from cutline.metrics import COIN_TOSS_ACCURACY
 from cutline.reporting.breakdown import Segments
 from cutline.reporting.findings import Findings
 from cutline.reporting.sheet import interval_text, spoken
 from cutline.reporting.standings import same_size
 from cutline.wording import decimals_for, exact, key_text, number
 
-COIN_TOSS_ACCURACY = 0.5
 SIGNS = {"gt": ">", "ge": "≥"}
 _MOST_NAMED, _MANY_SEGMENTS = 3, 20
 
@@ -32,6 +33,7 @@ def decision(found: Findings) -> dict[str, list[str]]:
         "Baselines": _baselines,
         "Weakest": _weakest,
         "Checks": _checks,
+        "Source": _source,
     }
     return {topic: sentences for topic, say in topics.items() if (sentences := list(say(found)))}
 
@@ -85,14 +87,15 @@ def _model(found: Findings) -> Iterator[str]:
     else:
         yield f"{name} leads{among} with {stated}."
     if others := [other for other in values if other not in tied]:
-        yield from _verdicts(found.comparisons[name].filter(metric=headline.name), others)
+        yield from _verdicts(found.comparisons.get(name), headline, others)
     if not same_size(standings.figures) and (found.brief.goal or standings.trivial is not None):
         yield "The models scored different numbers of rows, so their totals cannot be compared."
 
 
-def _verdicts(tests: pl.DataFrame, others: list[str]) -> Iterator[str]:
+def _verdicts(tests: pl.DataFrame | None, metric: Metric, others: list[str]) -> Iterator[str]:
     """How the leader stands to the others, from their comparison with it as the baseline."""
-    verdicts = {key_text(model): verdict for model, verdict in tests["model", "verdict"].rows()}
+    rows = [] if tests is None else tests.filter(metric=metric.name).to_dicts()
+    verdicts = {key_text(row["model"]): row["verdict"] for row in rows}
     clauses = {
         UNDECIDED: "It cannot be told apart from {}: the gap may be chance.",
         "better": "On the cases that both scored, it does worse than {}.",
@@ -109,7 +112,7 @@ def _verdicts(tests: pl.DataFrame, others: list[str]) -> Iterator[str]:
             yield clause.format(
                 _and(names if len(names) <= _MOST_NAMED else many, "or" if verdict == UNDECIDED else "and")
             )
-    if len(tests) and not tests["paired"][0]:
+    if rows and not rows[0]["paired"]:
         yield "The test is unpaired, since no id ties the models' rows together."
 
 
@@ -286,3 +289,15 @@ def _checks(found: Findings) -> Iterator[str]:
     yield f"Failed {len(failed):,} of {made}: {'; '.join(cases)}{more}." if cases else f"Passed {made}."
     if skipped:
         yield f"Skipped {skipped:,}, in groups with too few rows."
+
+
+def _source(found: Findings) -> Iterator[str]:
+    if found.brief.job.binding.stored is None:
+        return
+    yield "The page is made from stored counts, which allow no test between models and no search for slices."
+    row = found.standings.row()
+    bounded = [metric for metric in found.brief.measures if row.get(f"{metric.name}_min") is not None]
+    ends = {spoken(metric): [number(row[metric.name + end]) for end in BOUNDS] for metric in bounded}
+    ranges = [f"{name} from {least} to {most}" for name, (least, most) in ends.items()]
+    if ranges:
+        yield f"They give curve measures within bounds: {_and(ranges)}."

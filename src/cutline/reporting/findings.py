@@ -7,6 +7,7 @@ import polars as pl
 
 from cutline.catalog import CELLS
 from cutline.counting.bins import GridBins
+from cutline.counting.recounting import onto_grid
 from cutline.observer import Reading
 from cutline.reporting.breakdown import Segments, Trend, checks_of, focus_of, segments_of, slices_of, trend_of
 from cutline.reporting.brief import Brief, distinct
@@ -105,6 +106,6 @@ def _sweeps(
 def _histogram(brief: Brief, source: Source, steps: list[float]) -> pl.DataFrame | None:
     rule = brief.job.binding.rule
     spanning = steps if brief.grid == "auto" else explorer_steps(source.rows, "auto", rule)
-    if len(edges := bar_edges(spanning)) < 2:
+    if len(edges := onto_grid(source.rows.grid, bar_edges(spanning))) < 2:
         return None
     return source.table(brief.models, GridBins(edges, rule), [])[[*brief.models, "threshold", *CELLS]]

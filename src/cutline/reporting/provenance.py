@@ -34,7 +34,7 @@ def provenance(found: Findings, command: str) -> Content:
     scores = listing(role.name for role in binding.scores)
     said = found.brief.job.observer.said
     listed = {
-        "Source": _public(binding.table.name),
+        "Source": binding.table.name,
         "Rows": f"{reading.rows:,}" + ", counting a case once for each model that scored it" * (models > 1),
         "Filter": binding.where and binding.where.name,
         "Left out": "; ".join(f"{plural(rows, 'row')} with {why}" for why, rows in reading.left_out.items())
@@ -75,6 +75,8 @@ def command_of(predictions: Input, asked: Asked, options: Mapping[str, Any]) -> 
                 given[each.name] = value
     given |= {**options, **vars(asked)}
     given.pop("storage_options", None)  # A page is sent around, and these hold keys.
+    if not isinstance(given.get("cluster"), str):
+        given.pop("cluster", None)
     words = ["cutline", "report"]
     words += [
         f"./{text}" if text.startswith("-") and text != "-" else text for text in _texts(source, "source")
@@ -88,17 +90,12 @@ def command_of(predictions: Input, asked: Asked, options: Mapping[str, Any]) -> 
     return shlex.join([*words, "-o", "report.html"])
 
 
-def _public(source: str) -> str:
-    """An address without its signature or password."""
-    return re.sub(r"(?<=://)[^/@:]*:[^/]*@", "", shown(source))
-
-
 def _texts(value: Any, name: str) -> list[str]:
     """An option's value as it is typed: one text for each time that its flag is given."""
     if isinstance(value, Mapping) and name in ("threshold", "bands"):
         return [f"{key}={_texts(item, 'thresholds')[0]}" for key, item in value.items()]
     if isinstance(value, str | Real | os.PathLike) or name == "positive":
-        return [_public(str(value)) if name in ("source", "labels") else str(value)]
+        return [shown(str(value)) if name in ("source", "labels") else str(value)]
     if isinstance(value, pl.Expr) and value.meta.is_column():
         return [value.meta.output_name()]
     if name == "thresholds":

@@ -77,6 +77,8 @@ def _intervals(found: Findings, sheet: Sheet, metrics: list[Metric]) -> Any:
 
 
 def _differences(found: Findings, sheet: Sheet) -> Content:
+    if not found.comparisons:
+        return None
     baseline, tests = list(found.comparisons.items())[-1]
     headline = found.standings.headline
     names = {

@@ -29,7 +29,7 @@ class Source:
 
     @classmethod
     def read(cls, job: Job) -> "Source":
-        extras: list[Extra] = ["unit", "row"] if job.binding.costs else ["unit"]
+        extras: list[Extra] = ["unit", "row"] if job.binding.costs and not job.binding.stored else ["unit"]
         return cls(job, load(job, extras, copies=2))
 
     @cached_property

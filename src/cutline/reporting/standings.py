@@ -148,7 +148,8 @@ def comparisons_of(brief: Brief, source: Source, standings: Standings) -> dict[s
     metrics = distinct([standings.headline, *map(brief.metric, [*general, "precision", "recall"])])
     if standings.by_segment:  # `compare` takes one threshold for each of its groups.
         metrics = [metric for metric in metrics if not needs_cut(metric)]
-    baselines = [standings.names[standings.leader]] if len(standings.names) > 1 else []
+    testable = len(standings.names) > 1 and brief.job.binding.stored is None
+    baselines = [standings.names[standings.leader]] if testable else []
     baselines += [] if brief.asked.baseline is None else [str(brief.asked.baseline)]
     job = brief.job.pooled()
     plans = [Comparison(job, name, metrics, standings.cut, brief.level) for name in dict.fromkeys(baselines)]

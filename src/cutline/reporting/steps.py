@@ -10,8 +10,9 @@ import polars as pl
 from cutline.charts.lines import threshold_axis
 from cutline.counting.grids import Array, Grid, Quantiles
 from cutline.counting.looks import auto_grid, quantile_grid
+from cutline.counting.recounting import onto_grid
 from cutline.counting.rows import Rows
-from cutline.inputs.predictions import Rule
+from cutline.inputs.binding import Rule
 
 _CLASS_STEPS = _BARS = 40
 _SAMPLE = 200_000
@@ -31,7 +32,7 @@ def explorer_steps(rows: Rows, grid: Grid, rule: Rule) -> list[float]:
         if len(picks):
             sample = replace(rows, data=rows.data[picks])
             finer += _where_crowded(np.array(quantile_grid(sample, Quantiles(_CLASS_STEPS), rule)), even)
-    return [*even.tolist(), *finer]
+    return [*even.tolist(), *onto_grid(rows.grid, finer)]
 
 
 def with_cuts(steps: Iterable[float], cuts: Iterable[float], rule: Rule) -> tuple[float, ...]:

@@ -57,15 +57,17 @@ def _blocks(
     output, keys, goal = session.output, session.job.names, plan.goal
     lead = result.columns[: result.columns.index("feasible")]
     held = [name for name in result.columns if name.startswith(HOLDOUT)]
-    yield list(output.table(result.drop(*held, "unmet"), keys))
+    chosen = table.filter("feasible")
+    yield list(
+        output.table(result.drop(*held, "unmet") if len(chosen) else result[[*lead, "feasible"]], keys)
+    )
+    if chosen.is_empty():
+        return
     if held:
         yield list(output.sentence("On the held-out rows:"))
         yield list(
             output.table(result[[*lead, *held]].rename({n: n.removeprefix(HOLDOUT) for n in held}), keys)
         )
-    chosen = table.filter("feasible")
-    if chosen.is_empty():
-        return
     name, values = goal.objective.name, chosen[goal.objective.name].cast(pl.Float64)
     decimals = decimals_for(value for other in (name, *ALTERNATIVES) for value in chosen[other])
 

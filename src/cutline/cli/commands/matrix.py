@@ -9,11 +9,11 @@ from cutline.catalog import CELLS
 from cutline.cli.options import INTERVAL, METRICS, SEGMENTS, THRESHOLD, TOTALS
 from cutline.cli.output import Output
 from cutline.cli.session import Session, keys_before, verb
+from cutline.metrics import COIN_TOSS_ACCURACY
 from cutline.observer import Reading
 from cutline.wording import decimals_for, exact, group_text, number
 
 MOST_DRAWN = 30
-COIN_TOSS_ACCURACY = 0.5  # Whatever the prevalence.
 
 
 @verb(THRESHOLD, METRICS, INTERVAL, *SEGMENTS, TOTALS)

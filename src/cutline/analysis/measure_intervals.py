@@ -1,0 +1,83 @@
+"""Intervals for the measures over all thresholds: DeLong's for ROC AUC, and resampled ones for the rest."""
+
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
+
+import numpy as np
+import polars as pl
+
+from cutline.analysis import delong, measures
+from cutline.analysis.bounds import BOUNDS
+from cutline.analysis.draws import Level, bucket_stretch
+from cutline.catalog import Metric
+from cutline.counting.curves import Curves
+from cutline.counting.grids import Array
+from cutline.counting.parallel import in_threads
+
+DELONG = {"roc_auc": 1, "gini": 2}  # Each with its slope in ROC AUC.
+_OPTIMISED = ("ks", "ece", "miscalibration", "discrimination")  # Noise alone raises these.
+
+Ends: TypeAlias = dict[str, tuple[Array, Array]]
+
+
+def auc_of(table: pl.DataFrame) -> Array:
+    """ROC AUC from the columns of `Summary.values`, NaN where it is undefined."""
+    return table.select(measures.CATALOG.entries["roc_auc"].expr).to_series().to_numpy()
+
+
+def delong_ends(
+    table: pl.DataFrame, metrics: Sequence[Metric], curves: Curves, level: Level, *, clustered: bool
+) -> Ends:
+    """For those of the metrics that are ROC AUC in some form. An interval reaches out from any bounds."""
+    slopes = {metric.name: DELONG[metric.canonical] for metric in metrics if metric.canonical in DELONG}
+    if not slopes:
+        return {}
+    auc = auc_of(table)
+    found = delong.variance(curves.rows, delong.influence(curves, auc), clustered=clustered)
+    half = level.t(found.samples) * np.sqrt(found.value)
+    # DeLong sees no spread in a perfect ranking. That many disjoint pairs in order bound it exactly.
+    with np.errstate(divide="ignore"):
+        half = np.where(np.abs(auc - 0.5) > 0.5 - 1e-12, 1 - level.tail ** (1 / found.rarer), half)
+    ends = {}
+    for name, slope in slopes.items():
+        least, most = (table.get_column(name + end, default=table[name]).to_numpy() for end in BOUNDS)
+        ends[name] = least - slope * half, most + slope * half
+    return ends
+
+
+def drawn_ends(
+    table: pl.DataFrame,
+    metrics: Sequence[Metric],
+    deviations: Callable[[int], tuple[Array, int]],
+    level: Level,
+) -> Ends:
+    """From each group's draws, as `Summary.deviations` gives them."""
+
+    def moments(group: int) -> Array:
+        moved, used = deviations(group)
+        with np.errstate(invalid="ignore"):
+            return np.array([moved.mean(axis=1), moved.std(axis=1) * bucket_stretch(np.array(used), level)])
+
+    biases, errors = np.array(list(in_threads(moments, range(table.height)))).transpose(1, 2, 0)
+    return {
+        metric.name: _normal_ends(metric, table[metric.name].cast(pl.Float64).to_numpy(), bias, error, level)
+        for metric, bias, error in zip(metrics, biases, errors, strict=True)
+    }
+
+
+def _normal_ends(
+    metric: Metric, value: Array, bias: Array, error: Array, level: Level
+) -> tuple[Array, Array]:
+    """Value ± z × error, on a scale that stretches the metric's range to the whole line."""
+    low, high = metric.range
+    half = np.where(error > 1e-12 * np.abs(value), level.z * error, np.nan)  # No spread is no information.
+    if metric.canonical in _OPTIMISED or not np.isfinite(low):
+        # The draws show how much noise adds, and the lower end allows for that.
+        return value - half - (np.maximum(bias, 0) if metric.canonical in _OPTIMISED else 0), value + half
+    with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
+        if np.isinf(high):
+            return value * np.exp(-half / value), value * np.exp(half / value)
+        share = (value - low) / (high - low)
+        factor = np.exp(half / (high - low) / (share * (1 - share)))
+        lower, upper = (low + (high - low) * share / (share + (1 - share) * f) for f in (factor, 1 / factor))
+    return lower, upper

@@ -1,0 +1,183 @@
+"""What the options of `Predictions` come to for one table: each column bound to its role."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal, TypeAlias
+
+import polars as pl
+
+from cutline.catalog import CELLS
+from cutline.errors import ArgumentError, listing
+from cutline.expressions import Column, as_list
+from cutline.inputs.classes import Classes, canonical
+from cutline.inputs.parts import Kind, Role, Table, find_column
+from cutline.inputs.roles import bind_condition, bind_role, parse_role
+from cutline.inputs.stored import MARKER, Description, describe
+
+if TYPE_CHECKING:
+    from cutline.inputs.predictions import Predictions
+
+Rule: TypeAlias = Literal["gt", "ge"]
+Missing: TypeAlias = Literal["error", "drop"]
+
+
+@dataclass(frozen=True)
+class Binding:
+    """What the options of `Predictions` came to."""
+
+    table: Table
+    label: Role
+    classes: Classes
+    scores: tuple[Role, ...]
+    model: Role | None
+    weight: Role | None
+    id: Role | None
+    unit: Role | None
+    where: Role | None
+    rule: Rule
+    missing: Missing
+    prices: Mapping[str, float]  # By cell, where the cost is a number.
+    costs: Mapping[str, Role]  # By cell, where it is a column.
+    stored: Description | None = None  # Where the table holds counts, not predictions.
+
+    @property
+    def wide(self) -> bool:
+        return len(self.scores) > 1
+
+    @property
+    def hard(self) -> bool:
+        """Whether the models give classes, not scores."""
+        return self.scores[0].kind == "class"
+
+    def check_stored(self, role: Role) -> None:
+        """Of stored counts, only the keys can be grouped by or filtered on."""
+        if self.stored is not None:
+            _check_keys(self.table, self.stored, role)
+            if not self.table.parts[0].is_row_by_row(role):
+                raise ArgumentError(f'{role.option} "{role.name}" needs the rows, not counts of them.')
+
+
+def bind(table: Table, given: "Predictions") -> Binding:
+    """Check the options against the table."""
+
+    def optional(name: str, kind: Kind) -> Role | None:
+        asked = getattr(given, name)
+        return None if asked is None else bind_role(table, asked, "--" + name.replace("_", "-"), kind)
+
+    for option, value, allowed in (
+        ("--rule", given.rule, ("gt", "ge")),
+        ("--missing", given.missing, ("error", "drop")),
+    ):
+        if value not in (None, *allowed):
+            raise ArgumentError(f'{option} is {" or ".join(allowed)}, not "{value}".')
+    if given.positive is not None and canonical(given.positive) is None:
+        raise ArgumentError("--positive is empty. Give the label value of the positive class.")
+    if table.has(MARKER):
+        return _bind_stored(table, given, describe(table))
+    label = bind_role(table, given.label, "--label", "class")
+    scores = _bind_scores(table, given)
+    prices = {cell: _price(table, getattr(given, f"cost_{cell}"), cell) for cell in CELLS}
+    costs = {cell: optional(f"cost_{cell}", "number") for cell in CELLS if prices[cell] is None}
+    return Binding(
+        table=table,
+        label=label,
+        classes=Classes(given.positive),
+        scores=scores,
+        model=_bind_model(table, given.model, wide=len(scores) > 1),
+        weight=optional("weight", "number"),
+        id=optional("id", "key"),
+        unit=optional("unit", "key"),
+        where=None if given.where is None else bind_condition(table, given.where, "--where"),
+        rule=given.rule or "gt",
+        missing=given.missing or "error",
+        prices={cell: price for cell, price in prices.items() if price is not None},
+        costs={cell: role for cell, role in costs.items() if role is not None},
+    )
+
+
+def _bind_scores(table: Table, given: "Predictions") -> tuple[Role, ...]:
+    scores, predicted = as_list(given.score), as_list(given.predicted)
+    if scores and predicted:
+        raise ArgumentError("Give --score or --predicted, not both.")
+    roles = [bind_role(table, asked, "--predicted", "class") for asked in predicted]
+    roles = roles or [bind_role(table, asked, "--score", "number") for asked in scores or ["score"]]
+    names = [role.name for role in roles]
+    if twice := [name for name in names if names.count(name) > 1]:
+        raise ArgumentError(f'Two models are named "{twice[0]}". Give each once, or rename one with AS.')
+    return tuple(roles)
+
+
+def _bind_model(table: Table, asked: Column | None, *, wide: bool) -> Role | None:
+    if (isinstance(asked, str) and not asked) or (asked is None and not table.has("model")):
+        return None
+    role = bind_role(table, "model" if asked is None else asked, "--model", "key")
+    if wide:
+        raise ArgumentError(
+            f'Models are told apart both by several score columns and by the column "{role.name}". '
+            f"Add --model '' to ignore it, and --by \"{role.name} AS version\" to keep its rows apart."
+        )
+    return role
+
+
+def _price(table: Table, asked: float | Column | None, cell: str) -> float | None:
+    """The cost as a number, or None if it is absent or a column."""
+    if asked is None or isinstance(asked, pl.Expr) or (isinstance(asked, str) and table.has(asked)):
+        return None
+    try:
+        price = float(asked)
+    except ValueError:
+        return None
+    if not math.isfinite(price):
+        raise ArgumentError(f"--cost-{cell} must be finite, not {asked}.")
+    return price
+
+
+def _check_keys(table: Table, stored: Description, role: Role) -> None:
+    for name in role.needs():
+        if find_column(dict.fromkeys(stored.keys), name) is None:
+            raise ArgumentError(
+                f'The counts in {table.name} have no key "{name}" for {role.option}. '
+                f"They were counted by: {listing(stored.keys) or 'nothing'}."
+            )
+
+
+def _bind_stored(table: Table, given: "Predictions", stored: Description) -> Binding:
+    """What counting settled cannot change. Options may repeat it, so that one recipe serves both steps."""
+    prices = {cell: _price(table, getattr(given, f"cost_{cell}"), cell) for cell in CELLS}
+    for name in ("label", "score", "predicted", "weight", "unit", *(f"cost_{cell}" for cell in CELLS)):
+        asked, counted = getattr(given, name), stored.columns.get(name, [])
+        option, is_price = "--" + name.replace("_", "-"), prices.get(name.removeprefix("cost_")) is not None
+        named = [] if is_price else [parse_role(table, item, option, "key").name for item in as_list(asked)]
+        if (is_price and counted) or named not in ([], ["label"], counted):
+            was = f"with {option} {listing(counted)}" if counted else f"without {option}"
+            raise ArgumentError(f"{table.name} was counted {was}. Changing that needs the rows.")
+    if given.rule not in (None, stored.rule):
+        raise ArgumentError(f"{table.name} was counted with --rule {stored.rule}. Another needs the rows.")
+    classes = Classes(stored.positive)
+    if given.positive is not None and Classes(given.positive).positive != classes.positive:
+        raise ArgumentError(f'{table.name} was counted with --positive "{stored.positive or 1}".')
+
+    def role(name: str, kind: Kind) -> Role:
+        return Role("SOURCE", listing(stored.columns[name]), "bin", kind)
+
+    model = _bind_model(table, given.model, wide=False)
+    binding = Binding(
+        table=table,
+        label=role("label", "class"),
+        classes=classes,
+        scores=(role("predicted", "class") if "predicted" in stored.columns else role("score", "number"),),
+        model=model,
+        weight=role("weight", "number") if "weight" in stored.columns else None,
+        id=None,
+        unit=None,
+        where=None if given.where is None else bind_condition(table, given.where, "--where"),
+        rule=stored.rule,
+        missing=given.missing or stored.missing,
+        prices=stored.prices | {cell: price for cell, price in prices.items() if price is not None},
+        costs={cell: role(f"cost_{cell}", "number") for cell in CELLS if f"cost_{cell}" in stored.columns},
+        stored=stored,
+    )
+    for bound in filter(None, (binding.model, binding.where)):
+        binding.check_stored(bound)
+    return binding

@@ -1,0 +1,101 @@
+"""Databases that run a query over a table, and export its result as their users would."""
+
+import os
+import shutil
+import socket
+import subprocess
+import tempfile
+from contextlib import contextmanager
+from pathlib import Path
+
+import polars as pl
+import pytest
+
+TABLE = 'my "scores"'
+QUOTED = '"my ""scores"""'
+POSTGRES_TYPES = {
+    pl.Float32: "real",
+    pl.Float64: "float8",
+    pl.String: "text",
+    pl.Boolean: "bool",
+    pl.Date: "date",
+}
+
+
+@contextmanager
+def duckdb():
+    import duckdb
+
+    def run(table, query, folder):
+        table.write_parquet(folder / "rows.parquet")
+        with duckdb.connect() as connection:
+            connection.read_parquet(str(folder / "rows.parquet")).to_table(QUOTED)
+            connection.sql(query).write_parquet(str(folder / "export.parquet"))
+        return folder / "export.parquet"
+
+    yield run
+
+
+@contextmanager
+def postgres():
+    import psycopg
+
+    found = shutil.which("initdb") or max(Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=None)
+    if found is None:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("PostgreSQL's initdb is not installed")
+    programs, user = Path(found).resolve().parent, "nobody" if os.geteuid() == 0 else None
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+
+    def run(table, query, folder):
+        with psycopg.connect(host="127.0.0.1", port=port, user="test", dbname="postgres") as connection:
+            kinds = [POSTGRES_TYPES.get(t, "numeric" if t.is_decimal() else "bigint") for t in table.dtypes]
+            names = [psycopg.sql.Identifier(name).as_string() for name in table.columns]
+            cursor = connection.cursor()
+            cursor.execute(
+                f"CREATE TEMP TABLE {QUOTED} ({', '.join(map(' '.join, zip(names, kinds, strict=True)))})"
+            )
+            with cursor.copy(f"COPY {QUOTED} FROM STDIN (FORMAT csv, HEADER)") as copy:
+                copy.write(table.write_csv())
+            with cursor.copy(f"COPY ({query}) TO STDOUT (FORMAT csv, HEADER)") as copy:
+                (folder / "export.csv").write_bytes(b"".join(copy))
+        return folder / "export.csv"
+
+    with tempfile.TemporaryDirectory() as home:
+        if user:  # The server refuses to run as root.
+            shutil.chown(home, user)
+
+        def control(program, *arguments):
+            line = [programs / program, "-D", f"{home}/data", *arguments]
+            subprocess.run(line, check=True, user=user, cwd=home, stdout=subprocess.DEVNULL)
+
+        control("initdb", "-U", "test", "-A", "trust", "-E", "UTF8", "--no-sync")
+        control("pg_ctl", "-w", "-l", f"{home}/log", "-o", f"-h 127.0.0.1 -p {port} -k ''", "start")
+        try:
+            yield run
+        finally:
+            control("pg_ctl", "-m", "immediate", "stop")
+
+
+@contextmanager
+def spark():
+    from pyspark.sql import SparkSession
+
+    os.environ["SPARK_LOCAL_IP"] = "127.0.0.1"
+    settings = {"driver.host": "127.0.0.1", "ui.enabled": "false", "sql.shuffle.partitions": "2"}
+    session = SparkSession.builder.master("local[1]").config(
+        map={f"spark.{k}": v for k, v in settings.items()}
+    )
+    session = session.getOrCreate()
+
+    def run(table, query, folder):
+        table.write_parquet(folder / "rows.parquet")
+        session.read.parquet(str(folder / "rows.parquet")).createOrReplaceTempView(f"`{TABLE}`")
+        session.sql(query).write.mode("overwrite").parquet(str(folder / "export"))
+        return folder / "export"
+
+    try:
+        yield run
+    finally:
+        session.stop()

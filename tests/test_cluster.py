@@ -1,0 +1,157 @@
+import multiprocessing
+import os
+import signal
+import socket
+import subprocess
+import sys
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from pathlib import Path
+
+import polars as pl
+import pytest
+from distributed import Client, LocalCluster
+from polars.testing import assert_frame_equal
+from reference import random_table
+
+import cutline as cl
+from cutline.observer import Observer, observing
+
+FILES = 24
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    path = tmp_path_factory.mktemp("scores")
+    for number in range(FILES):
+        table = random_table(number, 200).filter((number != 3) | (pl.col("model") == "b"))
+        table.write_parquet(path / f"{number:02}.parquet", row_group_size=50)
+    return path
+
+
+def dask(workers):
+    return LocalCluster(
+        host="127.0.0.1",
+        dashboard_address="127.0.0.1:0",
+        n_workers=workers,
+        threads_per_worker=1,
+        silence_logs=50,
+    )
+
+
+def pool():
+    return ProcessPoolExecutor(2, mp_context=multiprocessing.get_context("spawn"))
+
+
+class Killer(Observer):
+    """Kills a worker process once the first results are in."""
+
+    def __init__(self, victim):
+        super().__init__()
+        self.victim, self.steps = victim, []
+
+    def progress(self, done, total):
+        self.steps.append(done)
+        if len(self.steps) == 4:
+            os.kill(self.victim(), signal.SIGKILL)
+
+
+@pytest.mark.parametrize(
+    ("verb", "options"),
+    [
+        (cl.sweep, {"by": "segment", "totals": True}),
+        (cl.sweep, {"thresholds": "quantiles:5", "weight": "weight", "where": "amount > 80"}),
+        (cl.matrix, {"threshold": {"a": 0.3, "b": 0.6}, "bands": "amount=quantiles:3"}),
+        (cl.matrix, {"interval": 0.9, "cost_fn": "amount"}),
+        (cl.matrix, {"interval": 0.9, "unit": "amount"}),
+        (cl.matrix, {"score": "score / max(score)"}),
+        (cl.calibration, {"model": ""}),
+        (cl.count, {"by": "segment"}),
+    ],
+)
+def test_an_executor_gives_what_one_process_gives(folder, small_chunks, monkeypatch, verb, options):
+    monkeypatch.setattr("cutline.counting.passes.TASK_ROWS", 100)
+    with ThreadPoolExecutor(2) as executor:
+        spread = verb(folder, cluster=executor, **options).collect()
+    assert_frame_equal(spread, verb(folder, **options).collect(), rel_tol=1e-12)
+
+
+def test_a_large_file_is_split_between_its_row_groups(folder, small_chunks, monkeypatch):
+    monkeypatch.setattr("cutline.counting.passes.TASK_ROWS", 100)
+    with ThreadPoolExecutor(1) as executor, observing(observer := Killer(None)):
+        cl.matrix(folder / "00.parquet", cluster=executor).collect()
+    assert observer.steps == [100, 200]
+
+
+def test_bad_rows_are_judged_over_all_the_pieces(tmp_path):
+    for name, label in (("a", ["x", "y", None]), ("b", ["x", "z", None])):
+        pl.DataFrame({"label": label, "score": 0.5}).write_parquet(tmp_path / f"{name}.parquet")
+    with ThreadPoolExecutor(2) as executor:
+        for missing, message in (("error", "2 rows have no label"), ("drop", "more than two values")):
+            with pytest.raises(cl.DataError, match=message):
+                cl.matrix(tmp_path, positive="x", missing=missing, cluster=executor).collect()
+
+
+def test_what_needs_every_score_says_that_it_stays_here(folder):
+    with ThreadPoolExecutor(1) as executor, pytest.warns(cl.CutlineWarning, match="not on the cluster"):
+        assert_frame_equal(cl.summary(folder, cluster=executor).collect(), cl.summary(folder).collect())
+
+
+def test_a_process_pool_that_loses_a_worker_still_gives_the_whole_result(folder):
+    with pool() as executor, observing(Killer(lambda: next(iter(executor._processes)))):
+        lazy = cl.sweep(folder, by="segment", thresholds="0:1:0.1", cluster=executor)
+        with pytest.warns(cl.CutlineWarning, match="A worker died"):
+            result = lazy.collect()
+    assert_frame_equal(result, cl.sweep(folder, by="segment", thresholds="0:1:0.1").collect())
+
+
+@pytest.mark.filterwarnings("ignore::ResourceWarning", "ignore::pytest.PytestUnraisableExceptionWarning")
+def test_dask_survives_a_killed_worker_sees_rewritten_files_and_names_unreadable_ones(folder, tmp_path):
+    with dask(2) as cluster, Client(cluster, set_as_default=False) as client:
+        victim = next(iter(client.run(os.getpid).values()))
+        with observing(observer := Killer(lambda: victim)):
+            result = cl.sweep(
+                folder, by="segment", thresholds="0:1:0.1", cluster=cluster.scheduler_address
+            ).collect()
+        assert len(observer.steps) == FILES
+        assert victim not in client.run(os.getpid, on_error="ignore").values()
+        assert_frame_equal(result, cl.sweep(folder, by="segment", thresholds="0:1:0.1").collect())
+
+        random_table(0).write_parquet(path := tmp_path / "t.parquet")
+        lazy = cl.matrix(path, cluster=client)
+        for seed in (0, 1):
+            random_table(seed).write_parquet(path)
+            assert_frame_equal(lazy.collect(), cl.matrix(path).collect())
+        path.unlink()
+        with pytest.raises(cl.DataError, match=r"Cannot read .*t\.parquet"):
+            lazy.collect()
+
+
+def test_the_command_line_starts_local_workers(folder, cli):
+    line = [
+        Path(sys.executable).with_name("cutline"),
+        "sweep",
+        folder,
+        "--cluster",
+        "local",
+        "--format",
+        "csv",
+    ]
+    done = subprocess.run(line, capture_output=True, text=True, timeout=120, check=True)
+    assert (done.stdout, done.stderr) == (cli(f"sweep {folder} --format csv").out, "")
+
+
+@pytest.mark.filterwarnings("ignore::ResourceWarning", "ignore::pytest.PytestUnraisableExceptionWarning")
+def test_a_cluster_that_cannot_work_is_a_quick_error(folder, monkeypatch):
+    monkeypatch.setattr("cutline.counting.cluster.WAIT_SECONDS", 1)
+    with socket.socket() as reserved:
+        reserved.bind(("127.0.0.1", 0))  # Ours, but not listening.
+        with pytest.raises(cl.ArgumentError, match="Cannot reach a Dask scheduler"):
+            cl.matrix(folder, cluster=f"tcp://127.0.0.1:{reserved.getsockname()[1]}").collect()
+    with dask(0) as cluster, pytest.raises(cl.ArgumentError, match="has no workers"):
+        cl.matrix(folder, cluster=cluster.scheduler_address).collect()
+
+
+def test_a_forking_pool_is_refused_before_it_can_hang(folder):
+    forking = ProcessPoolExecutor(1, mp_context=multiprocessing.get_context("fork"))
+    with forking, pytest.raises(cl.ArgumentError, match="spawn"):
+        cl.matrix(folder, cluster=forking)

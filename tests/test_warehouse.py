@@ -1,0 +1,157 @@
+"""Spark runs only where CUTLINE_TEST_SPARK is set; it needs pyspark and Java."""
+
+import datetime as dt
+import math
+import os
+import shlex
+
+import databases
+import numpy as np
+import polars as pl
+import pytest
+from polars.testing import assert_frame_equal
+from reference import random_table
+
+import cutline as cl
+from cutline.inputs.stored import default_grid
+
+DIALECTS = ["duckdb", "postgres", *(["spark"] if os.environ.get("CUTLINE_TEST_SPARK") else [])]
+
+
+@pytest.fixture(scope="module", params=DIALECTS)
+def database(request):
+    with getattr(databases, request.param)() as run:
+        yield request.param, run
+
+
+@pytest.fixture
+def exported(database, cli, tmp_path):
+    """Counts a table inside the database, and gives the path of the export."""
+    dialect, run = database
+
+    def export(table, flags=""):
+        name = f"`{databases.TABLE}`" if dialect == "spark" else databases.QUOTED
+        done = cli(f"count --emit-sql {dialect} --table {shlex.quote(name)} {flags}")
+        assert done.code == 0, done.err
+        return run(table, done.out, tmp_path)
+
+    return export
+
+
+@pytest.mark.parametrize("rule", ["gt", "ge"])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_counts_equal_cutlines_own_on_and_beside_every_edge(exported, dtype, rule):
+    on = np.array([*default_grid(), 1e-200]).astype(dtype)
+    score = np.concatenate([on, np.nextafter(on, dtype(0)), np.nextafter(on, dtype(1))])
+    table = pl.DataFrame({"label": np.arange(len(score)) % 2, "score": score})
+    stored = exported(table, f"--rule {rule}")
+    for verb, asked in (
+        (cl.sweep, {"thresholds": default_grid()}),
+        (cl.summary, {"metrics": "brier,log_loss,ece"}),
+    ):
+        assert_frame_equal(
+            verb(stored, **asked).collect(), verb(table, rule=rule, **asked).collect(), rel_tol=1e-9
+        )
+
+
+@pytest.mark.parametrize("rule", ["gt", "ge"])
+@pytest.mark.parametrize(
+    "score",
+    [
+        pl.Series([-math.inf, -2.0, 0.7, 3.0, math.inf]),
+        pl.Series([-9, -2, 0, 3, 4]),
+        pl.Series(["-2", "0.69", "0.70", "0.71", "3"]).cast(pl.Decimal(5, 2)),
+    ],
+    ids=lambda score: str(score.dtype),
+)
+def test_other_scores_are_counted_on_a_given_grid(exported, score, rule):
+    table, grid = (
+        pl.DataFrame({"label": [True, False, True, True, False], "score": score}),
+        "-inf,-2,0.7,3:6:1,inf",
+    )
+    stored = exported(table, f"--thresholds={grid} --rule {rule}")
+    assert_frame_equal(
+        cl.sweep(stored, thresholds=grid).collect(), cl.sweep(table, thresholds=grid, rule=rule).collect()
+    )
+
+
+def test_names_and_values_stay_text_and_every_option_is_carried(exported):
+    key, positive = "shop; -- DROP", "O'Brien \\ :head %s"
+    table = random_table(0, dtype=pl.Float32, decimals=2).with_columns(
+        label=pl.when(label=1).then(pl.lit(f" {positive.upper()}")).otherwise(pl.lit("ok")),
+        day=pl.lit(dt.date(2025, 1, 1)) + pl.duration(days=pl.col("amount").cast(int) % 20),
+        **{key: pl.col("segment").replace({"x": "01", "y": 'a,"b'})},
+    )
+    options = {
+        "positive": positive,
+        "weight": "weight",
+        "cost_fn": "amount",
+        "cost_fp": "2",
+        "where": "amount > 2",
+    }
+    flags = shlex.join(f"--{name.replace('_', '-')}={value}" for name, value in options.items())
+    stored = exported(table, f"{flags} --model model --by {shlex.quote(key)} --time day --every 1w")
+    for verb, asked in (
+        (cl.sweep, {"by": key, "time": "day", "every": "1w"}),
+        (cl.matrix, {"metrics": "recall,f1", "interval": 0.9}),
+        (cl.calibration, {}),
+    ):
+        assert_frame_equal(
+            verb(stored, **asked).collect(), verb(table, **asked, **options).collect(), rel_tol=1e-9
+        )
+
+
+def test_a_wide_table_with_expressions_merges_with_cutlines_own_counts(exported, tmp_path):
+    first, second = (
+        random_table(seed).drop("model").with_columns(pl.col("label").cast(float)) for seed in (0, 1)
+    )
+    scores = ["score", "1 - score AS flipped"]
+    cl.count(second, score=scores).sink_parquet(tmp_path / "own.parquet")
+    both = [exported(first, shlex.join(f"--score={score}" for score in scores)), tmp_path / "own.parquet"]
+    assert_frame_equal(cl.sweep(both).collect(), cl.sweep(pl.concat([first, second]), score=scores).collect())
+
+
+@pytest.mark.parametrize(
+    ("column", "bad", "message"),
+    [
+        ("label", None, "2 rows have no label"),
+        ("label", math.nan, "2 rows have no label"),
+        ("label", 2.0, "more than two values"),
+        ("score", math.nan, "2 rows have no score"),
+        ("score", 1.5, "Count with --thresholds"),
+        ("weight", None, "2 rows have no weight"),
+        ("weight", -1.0, "2 rows have a negative weight"),
+        ("weight", math.inf, "2 rows have an infinite weight"),
+    ],
+)
+def test_bad_rows_are_counted_there_and_refused_on_reading(exported, column, bad, message):
+    table = pl.DataFrame({"label": [1.0, 0.0, 1.0, 0.0], "score": 0.7, "weight": 1.0})
+    table[[2, 3], column] = bad
+    stored = exported(table, "--weight weight")
+    with pytest.raises(cl.DataError, match=message):
+        cl.matrix(stored).collect()
+    if " no " in message:
+        with pytest.warns(cl.CutlineWarning):
+            assert cl.matrix(stored, missing="drop").collect().select("tp", "fp").row(0) == (1, 1)
+
+
+def test_an_empty_table_says_so(exported):
+    with pytest.raises(cl.DataError, match="no rows"):
+        cl.matrix(exported(pl.DataFrame(schema={"label": pl.Int64, "score": pl.Float64}))).collect()
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--emit-sql oracle --table t", "duckdb, postgres, spark"),
+        ("--emit-sql duckdb", "together"),
+        ("--emit-sql duckdb --table t --predicted p", "does not take --predicted"),
+        ("--emit-sql duckdb --table t --where 'a = 1; DROP TABLE t'", "not a single SQL expression"),
+        ("--emit-sql duckdb --table t --by 'f(' ", "not valid duckdb SQL"),
+        ("--emit-sql duckdb --table t --by bin", "named like a result column"),
+    ],
+)
+def test_what_cannot_be_emitted_is_refused(cli, flags, message):
+    done = cli(f"count {flags}")
+    assert (done.code, done.out) == (2, "")
+    assert message in done.err

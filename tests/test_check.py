@@ -93,3 +93,54 @@ def test_markdown_leads_with_the_verdict_and_the_failures(cli):
     shown, folded = done.out.split("<details>")
     assert shown.startswith("### Failed: 4 of 18 checks did not pass.")
     assert (shown.count("failed"), shown.count("passed"), folded.count("✅")) == (4, 0, 14)
+
+
+@pytest.mark.parametrize("require", ["sqrt(fp - 100) > 5", "least(precision, specificity) > 0.9"])
+def test_undefined_does_not_pass_inside_a_function(require):
+    assert not cl.check(TABLE, require=require, threshold=2).collect()["passed"].any()
+
+
+@pytest.mark.parametrize("weight", [1, 0.1, 1 / 3])
+def test_a_condition_that_is_met_exactly_holds(weight):
+    table = pl.DataFrame({"label": [1] * 10 + [0] * 5, "score": [*range(10), 0, 0, 5, 5, 5], "w": weight})
+    require = ["youden >= 0.2", "recall BETWEEN 0.8 AND 0.8", "NOT youden > 0.2", "youden - 0.2 >= 0"]
+    assert cl.check(table, weight="w", threshold=1, require=require).collect()["passed"].all()
+    assert (
+        cl.choose(table, weight="w", minimize="flagged", require="recall >= 0.8").collect()["threshold"][0]
+        == 1
+    )
+
+
+def test_conditions_are_named_as_they_were_typed():
+    require = [
+        "recall > 0.1 AND (fp < 3 OR auc > .5)",
+        "tp > 1 AND 0.5 < auc",
+        cl.metrics.recall() >= 0.5,
+        "fp IN (1, 2)",
+    ]
+    result = cl.check(TABLE, model="", require=require).collect()
+    assert result["condition"].to_list() == [require[0], "tp > 1", "0.5 < auc", "recall >= 0.5", require[3]]
+    assert result["value"].is_null().to_list() == [True, False, False, False, False]
+
+
+def test_beside_the_baseline_a_model_is_judged_on_the_cases_that_both_scored():
+    table = pl.DataFrame({"label": 1, "new": [0.9, 0.9, 0.9, 0.1, 0.1], "old": [None, None, None, 0.9, 0.1]})
+    options = {"score": ["new", "old"], "baseline": "old", "missing": "drop"}
+    with pytest.warns(cl.CutlineWarning):
+        result = cl.check(table, require=["recall >= baseline_recall", "recall > 0.5"], **options).collect()
+    assert result.filter(model="new").select("rows", "value", "passed").rows() == [
+        (2, 0, False),
+        (5, 0.6, True),
+    ]
+
+
+@pytest.mark.parametrize("name", ["precision", "tp", "metric", "_group"])
+def test_a_key_cannot_stand_in_for_a_figure(name):
+    with pytest.raises(cl.ArgumentError, match="named like a result column"):
+        cl.check(TABLE, by=f"amount AS {name}", baseline="a", require="precision >= baseline_precision")
+
+
+def test_two_perfect_rankings_of_few_rows_prove_no_equality():
+    table = pl.DataFrame({"label": [1, 1, 0, 0], "a": [4, 3, 2, 1], "b": [3, 4, 1, 2]})
+    result = cl.check(table, score=["a", "b"], baseline="a", require="auc_difference_low > -0.1").collect()
+    assert result.select("value", "passed").row(0) == (pytest.approx(0.025**0.5 - 1), False)

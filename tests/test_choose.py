@@ -284,3 +284,28 @@ def test_an_infeasible_goal_exits_with_1_and_still_writes_the_table(cli):
     assert done.code == 1
     assert "the best within reach is 0.5" in done.err
     assert "false,,gt" in Path("out.csv").read_text()
+
+
+def test_rows_of_one_model_take_that_models_thresholds():
+    table = SMALL.with_columns(other=1 - pl.col("score"))
+    choice = cl.choose(table, score=["score", "other"], maximize="youden").collect()
+    assert cells(cl.matrix(table, score="other", threshold=choice).collect().row(0, named=True)) == (
+        1,
+        0,
+        1,
+        2,
+    )
+    with pytest.raises(cl.ArgumentError, match="these rows name none"):
+        cl.matrix(table, score="other AS third", threshold=choice)
+    with pytest.warns(cl.CutlineWarning, match='chosen for the model "other"'):
+        cl.matrix(table, threshold=choice.filter(model="other"))
+
+
+def test_a_choice_does_not_serve_keys_that_are_made_otherwise():
+    table = SMALL.with_row_index().with_columns(
+        day=pl.date(2025, pl.col("index") + 1, 1), size=pl.col("index") / 2
+    )
+    with pytest.raises(cl.ArgumentError, match="other periods"):
+        cl.matrix(table, time="day", every="1q", threshold=cl.choose(table, time="day", maximize="accuracy"))
+    with pytest.raises(cl.DataError, match="here that key is Int64"):
+        table.cast({"size": int}).select(cl.flag(cl.choose(table, by="size", maximize="accuracy")))

@@ -124,3 +124,18 @@ def test_users_text_stays_text_in_every_format(cli):
     assert "\\x1b[31m[red]" in shown("table")
     assert r"a\|\<b\>\*c\*" in shown("markdown")
     assert "@team" not in shown("markdown")
+
+
+def test_a_flag_wins_over_a_setting_that_it_excludes(cli, small):
+    Path("r.toml").write_text('maximize = "recall"\nthreshold = 0.3\nthresholds = "0.1,0.2"\nformat = "json"')
+    assert cli(f"choose {small} --config r.toml --minimize fp").rows[0]["fp"] == 0
+    for flags, expected in (("", [0.3]), ("--thresholds 0.4", [0.4])):
+        rows = cli(f"fairness {small} --by 'score > 0.5 AS high' --config r.toml {flags}").rows
+        assert [row["threshold"] for row in rows] == expected
+
+
+@pytest.mark.parametrize("format", ["csv", "json", "table"])
+def test_keys_of_any_plain_type_can_be_written(cli, format):
+    table = pl.DataFrame({"label": 1, "score": 0.9, "raw": [b"\xfe"]}).with_columns(wait=pl.duration(hours=2))
+    table.write_parquet("t.parquet")
+    assert "fe" in cli(f"matrix t.parquet --by raw,wait --format {format}").out

@@ -1,3 +1,4 @@
+import gc
 import multiprocessing
 import os
 import signal
@@ -5,7 +6,6 @@ import socket
 import subprocess
 import sys
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
-from pathlib import Path
 
 import polars as pl
 import pytest
@@ -17,6 +17,17 @@ import cutline as cl
 from cutline.observer import Observer, observing
 
 FILES = 24
+
+# Dask leaves the sockets and coroutines of a killed worker to the garbage collector.
+pytestmark = pytest.mark.filterwarnings(
+    "ignore::ResourceWarning", "ignore::pytest.PytestUnraisableExceptionWarning"
+)
+
+
+@pytest.fixture(autouse=True)
+def collected():
+    yield
+    gc.collect()
 
 
 @pytest.fixture(scope="module")
@@ -104,7 +115,6 @@ def test_a_process_pool_that_loses_a_worker_still_gives_the_whole_result(folder)
     assert_frame_equal(result, cl.sweep(folder, by="segment", thresholds="0:1:0.1").collect())
 
 
-@pytest.mark.filterwarnings("ignore::ResourceWarning", "ignore::pytest.PytestUnraisableExceptionWarning")
 def test_dask_survives_a_killed_worker_sees_rewritten_files_and_names_unreadable_ones(folder, tmp_path):
     with dask(2) as cluster, Client(cluster, set_as_default=False) as client:
         victim = next(iter(client.run(os.getpid).values()))
@@ -126,27 +136,26 @@ def test_dask_survives_a_killed_worker_sees_rewritten_files_and_names_unreadable
             lazy.collect()
 
 
+def command(*arguments):
+    line = [sys.executable, "-m", "cutline", *map(str, arguments)]
+    return subprocess.run(line, capture_output=True, text=True, timeout=120, check=False)
+
+
 def test_the_command_line_starts_local_workers(folder, cli):
-    line = [
-        Path(sys.executable).with_name("cutline"),
-        "sweep",
-        folder,
-        "--cluster",
-        "local",
-        "--format",
-        "csv",
-    ]
-    done = subprocess.run(line, capture_output=True, text=True, timeout=120, check=True)
+    done = command("sweep", folder, "--cluster", "local", "--format", "csv")
     assert (done.stdout, done.stderr) == (cli(f"sweep {folder} --format csv").out, "")
 
 
-@pytest.mark.filterwarnings("ignore::ResourceWarning", "ignore::pytest.PytestUnraisableExceptionWarning")
-def test_a_cluster_that_cannot_work_is_a_quick_error(folder, monkeypatch):
-    monkeypatch.setattr("cutline.counting.cluster.WAIT_SECONDS", 1)
+def test_an_unreachable_scheduler_is_an_error(folder):
     with socket.socket() as reserved:
         reserved.bind(("127.0.0.1", 0))  # Ours, but not listening.
-        with pytest.raises(cl.ArgumentError, match="Cannot reach a Dask scheduler"):
-            cl.matrix(folder, cluster=f"tcp://127.0.0.1:{reserved.getsockname()[1]}").collect()
+        done = command("matrix", folder, "--cluster", f"tcp://127.0.0.1:{reserved.getsockname()[1]}")
+    assert done.returncode == 2
+    assert done.stderr.startswith("error: Cannot reach a Dask scheduler")
+
+
+def test_a_cluster_without_workers_is_an_error(folder, monkeypatch):
+    monkeypatch.setattr("cutline.counting.cluster.WAIT_SECONDS", 1)
     with dask(0) as cluster, pytest.raises(cl.ArgumentError, match="has no workers"):
         cl.matrix(folder, cluster=cluster.scheduler_address).collect()
 

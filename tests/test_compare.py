@@ -178,3 +178,10 @@ def test_the_terminal_ends_with_the_verdict_in_words(cli):
     done = cli("compare t.parquet --score new --score old --baseline old --metrics roc_auc,prevalence")
     assert " ".join(done.out.split()).endswith("new is better in roc_auc; not distinguishable in prevalence.")
     assert max(map(len, done.out.splitlines())) <= 80
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_wide_table_is_paired_by_row_in_any_segments(seed):
+    table = wide(seed, 60).with_columns(part=pl.col("amount").cast(int) % 4)
+    options = {"by": "part", "metrics": "roc_auc,accuracy"}
+    assert_frame_equal(compared(table, **options), compared(table, id="id", **options))

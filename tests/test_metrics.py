@@ -142,3 +142,11 @@ def test_decision_measures_are_null_for_a_model_whose_scores_are_no_probabilitie
 def test_a_bad_metric_is_refused_before_any_row_is_read(metrics, message):
     with pytest.raises(cl.ArgumentError, match=message):
         cl.sweep(TABLE, metrics=metrics)
+
+
+def test_own_expressions_are_computed_in_float64():
+    table = pl.DataFrame({"label": 1, "score": [0.9] * 70_000})
+    result = cl.matrix(
+        table, metrics="tp * tp * tp * tp AS large, tp - 0.5 * fp AS half, power(tp, -1) AS small"
+    )
+    assert result.collect().row(0)[5:] == pytest.approx((70_000**4, 70_000, 1 / 70_000))

@@ -322,3 +322,31 @@ def test_the_command_line_counts_and_reads_counts(cli):
     ):
         assert cli(line.format("counts.parquet")).out == cli(line.format("t.parquet")).out != ""
     assert cli("report counts.parquet --by segment --time day --maximize f1 -o r.html").code == 0
+
+
+def test_periods_roll_up_only_where_they_nest(store):
+    weekly = store(*days(), time="day", every="1w")
+    for every in ("1d", "1mo"):
+        with pytest.raises(cl.ArgumentError, match="counted with --every 1w"):
+            cl.matrix(weekly, time="day", every=every)
+    assert_frame_equal(*(cl.matrix(s, time="day", every="2w").collect() for s in (weekly, pl.concat(days()))))
+    with pytest.raises(cl.ArgumentError, match="counted with --every 1w"):
+        cl.matrix(cl.count(weekly, by="day").collect(), time="day", every="1mo")
+    with pytest.warns(cl.CutlineWarning, match="whole periods"):
+        cl.matrix(weekly, where="day >= '2025-01-05'")
+
+
+@pytest.mark.parametrize(
+    "options",
+    [[{"time": "day", "every": e} for e in ("1w", "1mo")], [{"bands": f"amount={e}"} for e in (5, 9)]],
+)
+def test_keys_that_were_cut_otherwise_do_not_merge(store, options):
+    store(days()[0], **options[0])
+    with pytest.raises(cl.DataError, match="disagree in their periods or bands"):
+        cl.matrix(store(days()[1], **options[1]))
+
+
+def test_counts_of_another_column_merge_with_a_warning(store):
+    store(days(pl.Float64)[0], model="")
+    with pytest.warns(cl.CutlineWarning, match=r'--score "score", and .* "1 - score"'):
+        cl.matrix(store(days(pl.Float64)[1], model="", score="1 - score")).collect()

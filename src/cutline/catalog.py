@@ -7,6 +7,7 @@ from typing import Literal, TypeVar
 
 import polars as pl
 
+from cutline.arithmetic import conventional
 from cutline.errors import ArgumentError, first_line, listing, suggestion
 from cutline.expressions import (
     Column,
@@ -14,7 +15,6 @@ from cutline.expressions import (
     alias_of,
     as_list,
     is_row_by_row,
-    null_on_zero_division,
     parse_sql,
     quote_f_scores,
     split_commas,
@@ -56,6 +56,7 @@ class Catalog:
     families: list[Callable[[str], Metric | None]] = field(default_factory=list)  # Such as f2 and f0.5.
     hints: dict[str, str] = field(default_factory=dict)  # For names that need an option first.
     listed: tuple[str, ...] = ()  # Names for an error to offer, where only families hold them.
+    elsewhere: str = ""  # A sentence on where the other metrics are.
 
     def __iter__(self) -> Iterator[Metric]:
         return iter(self.entries.values())
@@ -100,7 +101,7 @@ class Catalog:
         uses = tuple(self._needed(root, option) for root in roots if root not in self.columns)
         if name in (*self.columns, *roots) and wanted is None:
             raise ArgumentError(f'{option} gives the name "{name}" to something else. Choose another name.')
-        metric = Metric(name, null_on_zero_division(expr), uses=uses)
+        metric = Metric(name, conventional(expr), uses=uses)
         inputs = {read: pl.Boolean if read == PROBABILITIES else pl.Float64 for read in metric.reads()}
         try:
             if not roots or not is_row_by_row(expr, dict.fromkeys(roots, pl.Float64)):
@@ -112,7 +113,9 @@ class Catalog:
             raise ArgumentError(f'{option} "{name}" is not a condition, such as "recall >= 0.9".')
         if wanted is None and not (dtype.is_numeric() or dtype == pl.Boolean):
             raise ArgumentError(f'{option} "{name}" is {dtype}, and must be a number.')
-        return replace(metric, expr=metric.expr.fill_nan(None)) if dtype.is_float() else metric
+        if dtype.is_float() or dtype.is_decimal():
+            return replace(metric, expr=metric.expr.cast(pl.Float64).fill_nan(None))
+        return metric
 
     def _needed(self, name: str, option: str) -> Metric:
         if known := self.find(name):
@@ -122,7 +125,7 @@ class Catalog:
         names = [alias for metric in self for alias in (metric.name, *metric.aliases)] + list(self.listed)
         raise ArgumentError(
             f'{option} names "{name}", which is not a metric here.{suggestion(name, names)} '
-            f"There are: {listing([*self.columns, *self.entries, *self.listed], most=80)}."
+            f"There are: {listing([*self.columns, *self.entries, *self.listed], most=80)}.{self.elsewhere}"
         )
 
 

@@ -1,7 +1,5 @@
 """Users' names, lists and SQL text, as Polars expressions."""
 
-import io
-import json
 import re
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias
@@ -72,26 +70,3 @@ def split_commas(text: str) -> list[str]:
         else:
             pieces[-1] += token
     return [piece.strip() for piece in pieces if piece.strip()]
-
-
-def null_on_zero_division(expr: pl.Expr) -> pl.Expr:
-    """The expression with `x / 0` as null. Polars gives NaN or infinity, and both pass `>= 0.9`."""
-    divisions = 0
-
-    def guard(node: dict[str, Any]) -> dict[str, Any]:
-        nonlocal divisions
-        if node.get("op") == "TrueDivide":
-            node["right"] = _unless_zero(node["right"])
-            divisions += 1
-        elif node.get("function") == {"Sql": {"Binary": "Div"}}:
-            node["input"][1] = _unless_zero(node["input"][1])
-            divisions += 1
-        return node
-
-    tree = json.loads(expr.meta.serialize(format="json"), object_hook=guard)
-    return pl.Expr.deserialize(io.StringIO(json.dumps(tree)), format="json") if divisions else expr
-
-
-def _unless_zero(divisor: dict[str, Any]) -> Any:
-    template = pl.when(pl.col("x") != 0).then(pl.col("x")).meta.serialize(format="json")
-    return json.loads(template, object_hook=lambda node: divisor if node == {"Column": "x"} else node)

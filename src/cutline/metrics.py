@@ -24,6 +24,7 @@ _P = ParamSpec("_P")
 CATALOG = Catalog(
     columns=("threshold", *CELLS),
     defaults=("accuracy", "precision", "recall", "f1"),
+    elsewhere=" Measures over all thresholds, such as roc_auc, are in summary.",
     hints={"cost": "cost needs the price of an outcome: give --cost-fp, --cost-fn, --cost-tp or --cost-tn."},
 )
 

@@ -20,6 +20,7 @@ from cutline.counting.bins import Bins
 from cutline.counting.job import TOTAL_OVER, Input, Job, Options, Schema, make_job
 from cutline.errors import ArgumentError
 from cutline.expressions import Columns, column
+from cutline.wording import key_text
 
 # How a condition's names for a comparison map to the columns of `compare`.
 _AGAINST = {
@@ -30,6 +31,7 @@ _AGAINST = {
     "(.+)_p_value": "p_value",
     "(.+)_p_adjusted": "p_adjusted",
 }
+_SHARED = "_shared "
 
 
 def check(
@@ -133,7 +135,10 @@ class Gate:
                 'No condition uses --baseline. Name its figures, as in --require "recall >= baseline_recall" '
                 'or --require "roc_auc_difference_low > -0.01".'
             )
-        return cls(job, conditions, figures, cut, Level(interval), baseline, **settings)
+        joined = () if baseline is None else ("metric", "baseline", *_AGAINST.values())
+        job.reserve((found.metric for found in figures.values()), *CELLS, "threshold", *figures, *joined)
+        named = None if baseline is None else str(baseline)
+        return cls(job, conditions, figures, cut, Level(interval), named, **settings)
 
     def columns(self) -> Schema:
         figures: Schema = {"rows": pl.Int64, "value": pl.Float64, "passed": pl.Boolean}
@@ -150,10 +155,11 @@ class Gate:
         frame = self._figures().with_row_index("_group")
         tables = []
         for condition in self.conditions:
-            against = any(self.figures[used.name.lower()].compared for used in condition.test.uses)
-            rows = (
-                frame.filter(pl.col("model").cast(pl.String).ne_missing(self.baseline)) if against else frame
-            )
+            rows = frame
+            if self._is_against_baseline(condition):
+                others = frame.filter([key_text(model) != self.baseline for model in frame["model"]])
+                shared = pl.selectors.starts_with(_SHARED).name.map(lambda name: name.removeprefix(_SHARED))
+                rows = others.with_columns(shared).cast(frame.schema)
             found = {"value": condition.value(rows), "passed": self._holds(condition, rows)}
             tables.append(rows.with_columns(**found, condition=pl.lit(condition.text)))
         skipped = pl.col("rows") < self.min_rows
@@ -162,6 +168,9 @@ class Gate:
             passed=pl.when(~skipped).then("passed").when(skipped.all()).then(False),
             status=pl.when(skipped).then(pl.lit("skipped")).otherwise(outcome),
         )  # fmt: skip
+
+    def _is_against_baseline(self, condition: Condition) -> bool:
+        return any(self.figures[used.name.lower()].compared for used in condition.test.uses)
 
     def _holds(self, condition: Condition, frame: pl.DataFrame) -> pl.Series:
         """Where stored counts give a measure only within bounds, the condition must hold at both."""
@@ -195,7 +204,13 @@ class Gate:
         return frame if self.baseline is None else self._with_comparison(frame, self.baseline)
 
     def _with_comparison(self, frame: pl.DataFrame, baseline: str) -> pl.DataFrame:
-        wanted = {name: figure for name, figure in self.figures.items() if figure.compared}
+        wanted = {f"_figure {name}": figure for name, figure in self.figures.items() if figure.compared}
+        # Beside the baseline's figures, a model's own are taken on the cases that both scored.
+        for condition in filter(self._is_against_baseline, self.conditions):
+            for name in (used.name.lower() for used in condition.test.uses):
+                if not (own := self.figures[name]).part and own.metric.canonical not in measures.COUNTS:
+                    wanted[f"{_SHARED}_figure {name}"] = _Figure(own.metric, "value")
+        wanted[f"{_SHARED}rows"] = _Figure(next(iter(wanted.values())).metric, "rows")
         metrics = list({figure.metric.name: figure.metric for figure in wanted.values()}.values())
         table = Comparison(self.job, baseline, metrics, self.cut, self.level, self.max_fpr, self.bins).run()
         keys = [*self.job.names, *([TOTAL_OVER] if self.job.totals else [])]
@@ -203,9 +218,8 @@ class Gate:
         absent = table.filter(pl.col("rows") == 0)[keys].unique(maintain_order=True)
         frame = frame.join(absent, keys, "full", nulls_equal=True, coalesce=True, maintain_order="left_right")
         for name, figure in wanted.items():
-            own = table.filter(metric=figure.metric.name)
-            own = own.select(*map(column, keys), pl.col(figure.part).alias(f"_figure {name}"))
-            frame = frame.join(own, keys, "left", nulls_equal=True, maintain_order="left")
+            found = table.filter(metric=figure.metric.name).select(*map(column, keys), **{name: figure.part})
+            frame = frame.join(found, keys, "left", nulls_equal=True, maintain_order="left")
         return frame.with_columns(pl.col("rows").fill_null(0))
 
 

@@ -72,7 +72,9 @@ def every_metric(job: Job) -> Catalog:
             at_cut, hints={**at_cut.hints, **dict.fromkeys(measures.CATALOG.entries, _NEEDS_SCORES)}
         )
     entries = at_cut.entries | {n: m for n, m in measures.CATALOG.entries.items() if n not in at_cut.entries}
-    return replace(at_cut, entries=entries, defaults=("roc_auc", "average_precision", *at_cut.defaults))
+    return replace(
+        at_cut, elsewhere="", entries=entries, defaults=("roc_auc", "average_precision", *at_cut.defaults)
+    )
 
 
 _NEEDS_SCORES = "Measures over all thresholds need scores, and --predicted gives only classes. Use --score."
@@ -99,6 +101,7 @@ class Comparison:
         self.job.needs_rows("A test against --baseline")
         if self.job.model is None:
             raise ArgumentError("--baseline needs several models: name --model, or give --score for each.")
+        self.job.reserve(self.metrics, *CELLS, "threshold")
         if not self._compared:
             raise ArgumentError("--metrics names nothing to compare.")
         for metric in filter(needs_cut, self.metrics):

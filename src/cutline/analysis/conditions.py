@@ -1,17 +1,14 @@
 """Requirements such as `precision >= 0.9`, and the value that each one is about."""
 
-import io
-import json
 from dataclasses import dataclass, replace
-from typing import Any
 
 import polars as pl
 
+from cutline.arithmetic import SIGNS, outermost
 from cutline.catalog import Catalog, Metric, with_metrics
-from cutline.errors import ArgumentError
 from cutline.expressions import Column, Columns, alias_of, as_list, parse_sql, quote_f_scores
+from cutline.wording import exact
 
-_SIGNS = {"Gt": ">", "GtEq": ">=", "Lt": "<", "LtEq": "<=", "Eq": "=", "NotEq": "!="}
 _MIRRORED = {">": "<", ">=": "<=", "<": ">", "<=": ">="}
 
 
@@ -45,36 +42,28 @@ def _conditions(asked: Column, catalog: Catalog) -> list[Condition]:
     text = asked.strip() if isinstance(asked, str) else alias_of(expr)
     test = catalog.one(expr.alias(text or "the condition"), "--require", dtype=pl.Boolean())
     test = replace(test, name="_holds")
-    operator, sides = _top(expr.meta.undo_aliases())
-    if operator in ("And", "LogicalAnd"):
+    operator, sides = outermost(expr)
+    if operator in ("And", "LogicalAnd") and (text is None or _in_words(expr)):
         return [condition for side in sides for condition in _conditions(side, catalog)]
-    if operator not in _SIGNS:
-        return [Condition(text or str(expr), test)]
-    sign, constants = _SIGNS[operator], [not side.meta.root_names() for side in sides]
+    text = text or _in_words(expr) or str(expr)
+    if operator not in SIGNS:
+        roots = set(expr.meta.root_names())
+        return [Condition(text, test, catalog.one(roots.pop(), "--require") if len(roots) == 1 else None)]
+    sign, constants = SIGNS[operator], [not side.meta.root_names() for side in sides]
     if constants[0]:
         sides, sign = sides[::-1], _MIRRORED.get(sign, sign)
-    name = sides[0].meta.output_name() if sides[0].meta.is_column() else None
-    subject = catalog.one(name, "--require") if name else catalog.one(sides[0].alias("_value"), "--require")
+    side = sides[0].meta.output_name() if sides[0].meta.is_column() else sides[0].alias("_value")
     bound = pl.select(sides[1].cast(pl.Float64)).item() if any(constants) else None
-    other = sides[1].meta.output_name() if sides[1].meta.is_column() else sides[1]
-    shown = other if bound is None else repr(bound).removesuffix(".0")
-    text = text or f"{name or sides[0]} {sign} {shown}"
-    return [Condition(text, test, subject, sign, bound)]
+    return [Condition(text, test, catalog.one(side, "--require"), sign, bound)]
 
 
-def _top(expr: pl.Expr) -> tuple[str | None, list[pl.Expr]]:
-    """The outermost operator and its operands. Polars shows these only in the serialised tree."""
-    [(kind, node)] = json.loads(expr.meta.serialize(format="json")).items()
-    if kind == "BinaryExpr":
-        return node["op"], [_revived(node["left"]), _revived(node["right"])]
-    function = node["function"] if kind == "Function" else None
-    if isinstance(function, dict) and isinstance(function.get("Sql"), dict):
-        return function["Sql"].get("Binary"), [_revived(side) for side in node["input"]]
-    return None, []
-
-
-def _revived(node: Any) -> pl.Expr:
-    try:
-        return pl.Expr.deserialize(io.StringIO(json.dumps(node)), format="json")
-    except pl.exceptions.PolarsError:
-        raise ArgumentError("--require takes only finite constants.") from None
+def _in_words(expr: pl.Expr) -> str | None:
+    """Comparisons of names and numbers, as they would be typed. None for anything more involved."""
+    if not expr.meta.root_names():
+        return exact(pl.select(expr.cast(pl.Float64)).item())
+    if expr.meta.is_column() or alias_of(expr):
+        return expr.meta.output_name()
+    operator, sides = outermost(expr)
+    word = {**SIGNS, "And": "AND", "LogicalAnd": "AND"}.get(operator or "")
+    texts = [_in_words(side) for side in sides] if word else [None]
+    return None if None in texts else f"{texts[0]} {word} {texts[1]}"

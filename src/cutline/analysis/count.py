@@ -73,11 +73,21 @@ def _planned(job: Job, thresholds: Thresholds | None) -> Description:
     binding, grid = job.binding, fixed_grid(thresholds)
     if grid is not None:
         job.needs_scores("--thresholds")
+    cuts = {key.name: key.every or str(list(key.edges or ())) for key in job.keys if key.every or key.edges}
     if (stored := binding.stored) is not None:
+        kept = {
+            key.name: key.role.source for key in job.keys if key.role and isinstance(key.role.source, str)
+        }
+        cuts = {name: stored.cuts[source] for name, source in kept.items() if source in stored.cuts} | cuts
         check_on_grid(stored.grid, np.array(grid or []))
         grid = stored.thresholds if grid is None else grid  # type: ignore[assignment]
         return replace(
-            stored, thresholds=grid, keys=job.names, prices=dict(binding.prices), missing=binding.missing
+            stored,
+            thresholds=grid,
+            keys=job.names,
+            cuts=cuts,
+            prices=dict(binding.prices),
+            missing=binding.missing,
         )
     if any(key.quantiles for key in job.keys):
         raise ArgumentError(
@@ -99,6 +109,7 @@ def _planned(job: Job, thresholds: Thresholds | None) -> Description:
         score_type="+".join(sorted(compared)),
         positive=None if binding.classes.named is None else str(binding.classes.named),
         keys=job.names,
+        cuts=cuts,
         columns={option: [role.name for role in named] for option, named in roles.items()},
         prices=dict(binding.prices),
         missing=binding.missing,

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeAlias
 
@@ -68,18 +68,22 @@ class Policy:
 
 
 def _like(saved: pl.Series, dtype: pl.DataType) -> pl.Series:
-    """Saved keys in the type of the new rows. A key that cannot take that type matches no row."""
+    """Saved keys in the type of the new rows."""
     try:
         if saved.dtype == pl.String and dtype == pl.Boolean:
             return saved.replace_strict({"true": True, "false": False}, return_dtype=pl.Boolean)
         if saved.dtype == pl.String and isinstance(dtype, pl.Datetime):
             return saved.str.to_datetime(time_zone=dtype.time_zone).cast(dtype)
-        return saved.str.to_date() if saved.dtype == pl.String and dtype == pl.Date else saved.cast(dtype)
+        if saved.dtype == pl.String and dtype in (pl.Date, pl.Time):
+            return saved.str.to_date() if dtype == pl.Date else saved.str.to_time()
+        if not (saved.dtype.is_float() and dtype.is_integer() and (saved != saved.round()).any()):
+            return saved.cast(dtype)
     except pl.exceptions.PolarsError:
-        raise DataError(
-            f'The thresholds were chosen for "{saved.name}" values such as {saved.drop_nulls()[0]}, '
-            f"but here that key is {dtype}. Give the same --by, --bands and --time as to choose."
-        ) from None
+        pass
+    raise DataError(
+        f'The thresholds were chosen for "{saved.name}" values such as {saved.drop_nulls()[0]}, '
+        f"but here that key is {dtype}. Make the key as it was made for choose."
+    )
 
 
 def chosen_policy(choice: Choice) -> Policy:
@@ -115,15 +119,37 @@ def resolve_cut(job: Job, threshold: Threshold | None) -> tuple[Job, Bins]:
         return job, GridBins((policy,), rule)
     policy.check_rule(rule)
     table, absent = job.binding.table, [name for name in policy.names if name not in job.names]
-    if "model" in absent and policy.table["model"].n_unique() == 1 and policy.rule is not None:
-        policy = Policy(policy.table.drop("model"), policy.origin, policy.rule)
+    if "model" in absent:
+        policy = _for_only_model(policy, job)
         absent.remove("model")
-    if unknown := [name for name in absent if name == "model" or not table.has(name)]:
+    if unknown := [name for name in absent if not table.has(name)]:
         raise ArgumentError(
-            f'{policy.origin} gives a threshold for each "{unknown[0]}", and these rows have no such key.'
+            f'{policy.origin} gives a threshold for each "{unknown[0]}", and these rows have no such key. '
+            "Give the same --by as to choose."
         )
+    for key in job.segments:
+        if key.every and key.name in policy.names:
+            starts = _like(policy.table[key.name], key.dtype)
+            if (starts != starts.dt.truncate(key.every)).any():
+                raise ArgumentError(f"{policy.origin} was chosen for other periods than --every {key.every}.")
     job = with_segments(job, [plain_key(table, bind_role(table, name, "--by", "key")) for name in absent])
     return job, _PolicyBins(policy, job)
+
+
+def _for_only_model(policy: Policy, job: Job) -> Policy:
+    """Rows with no model key are the model that their score column names, or the policy's only one."""
+    score, models = job.binding.scores[0].name, policy.table["model"].cast(pl.String)
+    if score not in models and (policy.rule is None or models.n_unique() > 1):
+        raise ArgumentError(
+            f"{policy.origin} gives thresholds for the models {listing(models.unique(maintain_order=True))}, "
+            f"and these rows name none. Say which they are, as in --score '{score} AS {models[0]}'."
+        )
+    if score not in models:
+        job.observer.warn(
+            f'{policy.origin} was chosen for the model "{models[0]}", and is used on "{score}".'
+        )
+    own = policy.table.filter(models == score) if score in models else policy.table
+    return replace(policy, table=own.drop("model"))
 
 
 class _PolicyBins(GroupBins):
@@ -135,7 +161,7 @@ class _PolicyBins(GroupBins):
         policy = self._policy
         if not set(policy.names) <= set(keys.columns):
             return np.full((1, 1), np.nan)  # A total over several thresholds.
-        if policy.rule is None:
+        if policy.rule is None and policy.names:
             models = keys["model"].cast(pl.String).unique(maintain_order=True).to_list()
             if unknown := [name for name in policy.table["model"] if name not in models]:
                 raise ArgumentError(f'--threshold names "{unknown[0]}". The models are: {listing(models)}.')
@@ -153,6 +179,8 @@ def _policy(threshold: Threshold) -> Policy | float:
         first = given[0] if len(given) == 1 else None
         if isinstance(first, str) and Path(first).suffix.lower() in (".csv", ".json", ".parquet"):
             return chosen_policy(first)
+        if isinstance(first, str) and all("=" in piece for piece in first.split(",")):
+            given = first.split(",")
         split = [item.rpartition("=") if isinstance(item, str) else ("", "", item) for item in given]
         pairs = [(model.strip() or None, value) for model, _, value in split]
     cuts = {model: parse_threshold(value, "--threshold") for model, value in pairs}

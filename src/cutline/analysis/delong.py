@@ -39,6 +39,12 @@ def influence(curves: Curves, auc: Array) -> Array:
     return values
 
 
+def perfect_margin(rarer: Array, tail: float) -> Array:
+    """How far below 1 the true AUC of a perfect ranking may lie, with that many disjoint pairs in order."""
+    with np.errstate(divide="ignore"):
+        return 1 - tail ** (1 / rarer)
+
+
 def from_buckets(sums: Array, used: Array) -> Array:
     """The variance from influences summed by bucket, as groups × buckets (Obuchowski)."""
     return np.square(sums).sum(axis=1) * used / np.where(used > 1, used - 1, np.nan)

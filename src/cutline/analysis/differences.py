@@ -17,7 +17,7 @@ from cutline.catalog import with_metrics
 from cutline.counting.bins import Bins, GridBins
 from cutline.counting.confusion import ROW_COST, Confusion
 from cutline.counting.counts import count_feed
-from cutline.counting.curves import Curves
+from cutline.counting.curves import Curves, class_sizes
 from cutline.counting.grids import Array
 from cutline.counting.parallel import in_threads
 from cutline.counting.rows import PRECISION, Rows
@@ -67,7 +67,13 @@ def over_all_thresholds(panel: Panel, plan: Summary) -> dict[str, Difference]:
     table = plan.values(counts, curves)
     values = {metric.name: table[metric.name].cast(pl.Float64).to_numpy() for metric in plan.metrics}
     if slopes := {m.name: DELONG[m.canonical] for m in plan.metrics if m.canonical in DELONG}:
-        error, samples = _delong(panel, delong.influence(curves, auc_of(table)), clustered=plan.clustered)
+        auc = auc_of(table)
+        error, samples = _delong(panel, delong.influence(curves, auc), clustered=plan.clustered)
+        # Two perfect rankings show no spread. Either may truly be as low as its own exact bound.
+        perfect, level = np.minimum(auc, auc[twin]) > 1 - 1e-12, plan.level or Level(0.95)
+        for group in np.flatnonzero(perfect):
+            rarer = class_sizes(rows.data[slice(*curves.offsets[group : group + 2])]).min()
+            error[group] = delong.perfect_margin(rarer, level.tail) / level.z
         found |= {n: Difference(values[n], values[n][twin], s * error, samples) for n, s in slopes.items()}
     if plan.resampled:
         resampler = plan.resampler(curves, "unit" if plan.clustered else hashes_of(plan.job))

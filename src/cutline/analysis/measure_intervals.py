@@ -35,9 +35,8 @@ def delong_ends(
     auc = auc_of(table)
     found = delong.variance(curves.rows, delong.influence(curves, auc), clustered=clustered)
     half = level.t(found.samples) * np.sqrt(found.value)
-    # DeLong sees no spread in a perfect ranking. That many disjoint pairs in order bound it exactly.
-    with np.errstate(divide="ignore"):
-        half = np.where(np.abs(auc - 0.5) > 0.5 - 1e-12, 1 - level.tail ** (1 / found.rarer), half)
+    is_perfect = np.abs(auc - 0.5) > 0.5 - 1e-12  # DeLong sees no spread there.
+    half = np.where(is_perfect, delong.perfect_margin(found.rarer, level.tail), half)
     ends = {}
     for name, slope in slopes.items():
         least, most = (table.get_column(name + end, default=table[name]).to_numpy() for end in BOUNDS)

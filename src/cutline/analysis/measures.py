@@ -9,6 +9,7 @@ from cutline.catalog import PROBABILITIES, Catalog, Metric, ratio
 
 CATALOG = Catalog(
     columns=(),
+    elsewhere=" Metrics at a threshold, such as recall and cost, are in matrix and sweep.",
     defaults=("rows", "positives", "prevalence", "roc_auc", "average_precision", "ks", "brier", "log_loss"),
 )
 COUNTS = ("rows", "positives")  # They describe the sample, so they have no interval.

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from cutline.counting.batches import COSTS
-from cutline.counting.codes import encode, scramble
+from cutline.counting.codes import encode
 from cutline.counting.grids import Array
 from cutline.counting.groups import FACTS, MAX_GROUPS, Groups
 from cutline.counting.job import Job
@@ -31,7 +31,7 @@ def load_cases(job: Job) -> Rows:
     rows = load(job, [*extras, "unit"], copies=2)
     if pairing is not None:
         segment = rows.groups().merged([key.name for key in job.segments])[1]
-        identity = rows.data.extras[pairing] ^ scramble(segment)[rows.data.group]
+        identity = rows.data.extras[pairing] + segment.astype(np.uint64)[rows.data.group]
         rows.data = rows.data.with_extras(
             **{CASE: encode(pl.Series(identity).to_arrow()).codes.astype(np.int32)}
         )

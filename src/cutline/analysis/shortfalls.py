@@ -71,7 +71,7 @@ def _reach(search: Search, earlier: Sequence[Condition], condition: Condition) -
 
 
 def _closest(condition: Condition, value: float) -> str:
-    if condition.subject is None or condition.sign in ("=", "!="):
+    if condition.subject is None or condition.sign in ("=", None):
         return ""
     if math.isnan(value):
         return ": it is undefined"

@@ -127,6 +127,7 @@ class _Query:
             score_type="",
             positive=None if options.get("positive") is None else str(options["positive"]),
             keys=[*(["model"] if len(scores) > 1 else []), *keys],
+            cuts={self.column(options["time"])[0]: options.get("every") or "1d"} if "time" in options else {},
             columns={"score": list(scores)}
             | {option: [self.column(text)[0]] for option, text in roles.items()},
             prices={name.removeprefix("cost_"): price for name, price in prices.items()},

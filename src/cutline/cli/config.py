@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
 from cutline.errors import ArgumentError, suggestion
 
@@ -34,6 +35,17 @@ def apply_config(context: click.Context, _: click.Parameter, path: Path | None) 
         if name in options[verb]
     }
     return path
+
+
+def without_overruled(given: dict[str, Any], context: click.Context) -> dict[str, Any]:
+    """A flag also wins over a setting that it excludes, as --minimize does over `maximize`."""
+    typed = {name for name in given if context.get_parameter_source(name) == ParameterSource.COMMANDLINE}
+    rivals = [{"score", "predicted"}, {"maximize", "minimize", "threshold"}]
+    if context.command.name == "fairness":  # It takes one or the other, and a shared recipe may hold both.
+        rivals.append({"threshold", "thresholds"})
+        typed |= {"threshold"} & given.keys() if "thresholds" not in typed else set()
+    overruled = {name for group in rivals if group & typed for name in group - typed}
+    return {name: value for name, value in given.items() if name not in overruled}
 
 
 def _checked(settings: dict[str, Any], known: set[str], where: str) -> dict[str, Any]:

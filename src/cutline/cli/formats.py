@@ -12,6 +12,7 @@ _SLICE = 100_000
 
 def write_csv(table: pl.DataFrame, file: BinaryIO) -> None:
     """Users' text, in the header too, is guarded against being run as a formula."""
+    table = _writable(table)
     header = pl.Series("name", table.columns).to_frame().select(guarded(pl.col("name"))).to_series()
     cells = []
     for index, (name, dtype) in enumerate(zip(header, table.dtypes, strict=True)):
@@ -24,6 +25,7 @@ def write_csv(table: pl.DataFrame, file: BinaryIO) -> None:
 
 def write_json(table: pl.DataFrame, file: BinaryIO) -> None:
     """An array of objects, one to a line."""
+    table = _writable(table)
     members = [
         json.dumps(name, ensure_ascii=False) + pl.lit(": ") + _as_json(pl.nth(index), dtype)
         for index, (name, dtype) in enumerate(table.schema.items())
@@ -33,6 +35,11 @@ def write_json(table: pl.DataFrame, file: BinaryIO) -> None:
     for order, rows in enumerate(table.iter_slices(_SLICE)):
         file.write((",\n" if order else "\n").encode() + rows.select(line.str.join(",\n")).item().encode())
     file.write(b"\n]\n")
+
+
+def _writable(table: pl.DataFrame) -> pl.DataFrame:
+    """Bytes as hexadecimal, and durations in ISO 8601."""
+    return table.with_columns(pl.selectors.binary().bin.encode("hex"), pl.selectors.duration().dt.to_string())
 
 
 def _as_json(value: pl.Expr, dtype: pl.DataType) -> pl.Expr:

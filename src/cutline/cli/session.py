@@ -10,6 +10,7 @@ import click
 import polars as pl
 
 import cutline as cl
+from cutline.cli.config import without_overruled
 from cutline.cli.options import CLUSTER, CONFIG, FORMAT, OUTPUT, TABLE, Flag
 from cutline.cli.output import Output, check_destination
 from cutline.cli.terminal import Terminal, say
@@ -103,6 +104,7 @@ def verb(*flags: Flag, formats: bool = True) -> Callable[[Callable[[Session], in
             from cutline.inputs.predictions import OPTIONS
 
             given = {name: value for name, value in values.items() if value is not None and value != ()}
+            given = without_overruled(given, click.get_current_context())
             reading = {name: given.pop(name) for name in OPTIONS if name in given}
             session = Session(source, reading, given, given.pop("format", None), output, config, Terminal())
             try:

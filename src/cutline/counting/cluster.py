@@ -5,8 +5,7 @@ import os
 import weakref
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import BrokenExecutor, Executor
-from contextlib import ExitStack
-from functools import cached_property
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import polars as pl
@@ -20,7 +19,7 @@ _AHEAD = 4  # Tasks under way for each worker. It bounds the results that the dr
 
 
 class Cluster:
-    """Connects on first use. What it started, it stops once nothing refers to it any more."""
+    """Connects for each pass. Local workers start on first use, and stop once nothing refers to this."""
 
     def __init__(self, given: object) -> None:
         if not (isinstance(given, Executor | str) or hasattr(given, "get_executor")):
@@ -36,28 +35,27 @@ class Cluster:
                 'ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")).'
             )
         self._given: Any = given
-        self._started = ExitStack()
-        weakref.finalize(self, self._started.close)
 
-    @cached_property
-    def _connection(self) -> tuple[Executor, int]:
+    @contextmanager
+    def _connected(self) -> Iterator[tuple[Executor, int]]:
         """An executor, and its number of workers."""
         if isinstance(self._given, Executor):
-            return self._given, getattr(self._given, "_max_workers", None) or os.cpu_count() or 1
-        client = self._client(self._given) if isinstance(self._given, str) else self._given
-        try:
-            client.wait_for_workers(1, timeout=WAIT_SECONDS)
-        except TimeoutError:
-            raise ArgumentError(f"The cluster at {client.scheduler.address} has no workers.") from None
-        # Not pure: Dask would answer from its cache for a file that has since been rewritten.
-        return client.get_executor(pure=False), sum(client.nthreads().values())
+            yield self._given, getattr(self._given, "_max_workers", None) or os.cpu_count() or 1
+            return
+        with self._client() if isinstance(self._given, str) else nullcontext(self._given) as client:
+            try:
+                client.wait_for_workers(1, timeout=WAIT_SECONDS)
+            except TimeoutError:
+                raise ArgumentError(f"The cluster at {client.scheduler.address} has no workers.") from None
+            # Not pure: Dask would answer from its cache for a file that has since been rewritten.
+            yield client.get_executor(pure=False), sum(client.nthreads().values())
 
-    def _client(self, address: str) -> Any:
+    def _client(self) -> Any:
         try:
             from distributed import Client, LocalCluster
         except ImportError:
             raise ArgumentError('--cluster needs Dask. Install Cutline with the extra "dask".') from None
-        if address == "local":
+        if self._given == "local":
             local = LocalCluster(
                 host="127.0.0.1",
                 dashboard_address="127.0.0.1:0",
@@ -66,22 +64,25 @@ class Cluster:
                 env={"POLARS_MAX_THREADS": "1"},  # Or each worker would take every core.
                 silence_logs=logging.CRITICAL,
             )
-            address = self._started.enter_context(local).scheduler_address
+            weakref.finalize(self, local.close)
+            self._given = local.scheduler_address
         try:
-            return self._started.enter_context(Client(address, timeout=WAIT_SECONDS, set_as_default=False))
+            return Client(self._given, timeout=WAIT_SECONDS, set_as_default=False)
         except (OSError, ValueError) as error:
-            raise ArgumentError(f"Cannot reach a Dask scheduler at {address}: {first_line(error)}.") from None
+            raise ArgumentError(
+                f"Cannot reach a Dask scheduler at {self._given}: {first_line(error)}."
+            ) from None
 
     def map(
         self, work: Callable[[Item], Result], items: Iterable[Item], observer: Observer
     ) -> Iterator[Result]:
         """Results in order. Dask reruns a lost worker's tasks; a broken process pool's are run here."""
-        executor, workers = self._connection
         items, done = list(items), 0
         try:
-            for result in in_order(executor, work, items, _AHEAD * workers):
-                done += 1
-                yield result
+            with self._connected() as (executor, workers):
+                for result in in_order(executor, work, items, _AHEAD * workers):
+                    done += 1
+                    yield result
         except BrokenExecutor:
             observer.warn("A worker died and took its pool down. The rest is counted in this process.")
             yield from map(work, items[done:])

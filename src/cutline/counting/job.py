@@ -1,12 +1,14 @@
 """A job: predictions, the keys that group them, and who is listening. Every verb starts with one."""
 
-from collections.abc import Callable, Mapping, Sequence
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, TypeAlias
 
 import polars as pl
 
+from cutline.catalog import Metric
 from cutline.counting.cluster import Cluster
 from cutline.counting.segments import Bands, Key, band_keys, bind_columns, period_key, plain_key
 from cutline.errors import ArgumentError, suggestion
@@ -18,6 +20,11 @@ from cutline.observer import Observer, current_observer
 
 TOTAL_OVER = "total_over"
 UNLABELLED = "unlabelled"
+# Columns that stand beside the keys while a result is made.
+_WORKING = re.compile(
+    "_(group|index|parent|one|known|seen|no_label|improbable|probabilities|row_cost|best|holds|value"
+    "|rows|positives|negatives|weight|mean)"
+)
 
 Input: TypeAlias = Predictions | Source
 Schema: TypeAlias = Mapping[str, pl.DataType | type[pl.DataType]]
@@ -84,6 +91,12 @@ class Job:
         if self.binding.stored is not None:
             raise ArgumentError(f"{what} needs the rows, and {self.binding.table.name} holds only counts.")
 
+    def reserve(self, metrics: Iterable[Metric], *names: str) -> None:
+        """Refuse a key named like a column that is computed on the way to the result."""
+        self.schema(
+            dict.fromkeys([*names, *(m.name for own in metrics for m in (own, *own.uses))], pl.Float64)
+        )
+
     def schema(self, columns: Schema) -> pl.Schema:
         """A result's columns: the keys, then these."""
         lead: dict[str, Any] = {TOTAL_OVER: pl.String} if self.totals else {}
@@ -91,7 +104,7 @@ class Job:
         for name in self.names:
             if is_pattern(name):
                 raise ArgumentError(f"""Polars takes the key "{name}" for a pattern. Rename it.""")
-            if name in {**lead, **columns, **tail}:
+            if name in {**lead, **columns, **tail} or _WORKING.fullmatch(name):
                 raise ArgumentError(
                     f'The key "{name}" is named like a result column. '
                     f'Rename it, as in --by "{name} AS {name}_key".'
@@ -144,7 +157,7 @@ def with_segments(job: Job, keys: Sequence[Key]) -> Job:
         if key.quantiles:
             job.needs_rows("--bands at quantiles")
         if key.role is not None:
-            job.binding.check_stored(key.role)
+            job.binding.check_stored(key.role, key.every)
         first = known.setdefault(key.name, key)
         if first is not key and str(first.role and first.role.source) != str(key.role and key.role.source):
             raise ArgumentError(f'Two keys are named "{key.name}". Rename one, as in --by "... AS other".')

@@ -19,6 +19,7 @@ from cutline.counting.recounting import StoredDecoder, stored_roles
 from cutline.counting.segments import Key
 from cutline.errors import DataError, listing, plural
 from cutline.inputs.parts import Chunk, Part, Request, Role
+from cutline.wording import key_text
 
 # Hashes that a batch can carry: of the `id` and `unit` columns, and of the row's position in the table.
 Extra: TypeAlias = Literal["id", "unit", "row"]
@@ -145,7 +146,7 @@ def warn_of_unlabelled(job: Job, groups: Groups) -> None:
     if high.is_empty():
         return
     shares = [
-        " ".join([*(f"{name}={row[name]}" for name in segments.names), f"({row[UNLABELLED]:.0%})"])
+        " ".join([*(f"{name}={key_text(row[name])}" for name in segments.names), f"({row[UNLABELLED]:.0%})"])
         for row in high.head(5).iter_rows(named=True)
     ]
     where = f"in {plural(high.height, 'segment')}, most in {listing(shares)}" if job.segments else shares[0]

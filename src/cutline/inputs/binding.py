@@ -14,6 +14,7 @@ from cutline.inputs.classes import Classes, canonical
 from cutline.inputs.parts import Kind, Role, Table, find_column
 from cutline.inputs.roles import bind_condition, bind_role, parse_role
 from cutline.inputs.stored import MARKER, Description, describe
+from cutline.observer import current_observer
 
 if TYPE_CHECKING:
     from cutline.inputs.predictions import Predictions
@@ -50,12 +51,29 @@ class Binding:
         """Whether the models give classes, not scores."""
         return self.scores[0].kind == "class"
 
-    def check_stored(self, role: Role) -> None:
-        """Of stored counts, only the keys can be grouped by or filtered on."""
-        if self.stored is not None:
-            _check_keys(self.table, self.stored, role)
-            if not self.table.parts[0].is_row_by_row(role):
-                raise ArgumentError(f'{role.option} "{role.name}" needs the rows, not counts of them.')
+    def check_stored(self, role: Role, every: str | None = None) -> None:
+        """Of stored counts, only the keys can be grouped by or filtered on. `every` is for periods."""
+        if (stored := self.stored) is None:
+            return
+        if not self.table.parts[0].is_row_by_row(role):
+            raise ArgumentError(f'{role.option} "{role.name}" needs the rows, not counts of them.')
+        for name in role.needs():
+            if (key := find_column(dict.fromkeys(stored.keys), name)) is None:
+                raise ArgumentError(
+                    f'The counts in {self.table.name} have no key "{name}" for {role.option}. '
+                    f"They were counted by: {listing(stored.keys) or 'nothing'}."
+                )
+            cut = stored.cuts.get(key, "")
+            if every is not None and not stored.nests(key, every):
+                raise ArgumentError(
+                    f"{self.table.name} was counted with --every {cut}, whose periods do not add up to those "
+                    f"of --every {every}. Give --every {cut}, or count by day."
+                )
+            if isinstance(role.source, pl.Expr) and cut[-1:].isalpha() and cut != "1d":
+                current_observer().warn(
+                    f'In these counts "{key}" is the start of a period of {cut}, so {role.option} takes or '
+                    "leaves whole periods."
+                )
 
 
 def bind(table: Table, given: "Predictions") -> Binding:
@@ -131,15 +149,6 @@ def _price(table: Table, asked: float | Column | None, cell: str) -> float | Non
     if not math.isfinite(price):
         raise ArgumentError(f"--cost-{cell} must be finite, not {asked}.")
     return price
-
-
-def _check_keys(table: Table, stored: Description, role: Role) -> None:
-    for name in role.needs():
-        if find_column(dict.fromkeys(stored.keys), name) is None:
-            raise ArgumentError(
-                f'The counts in {table.name} have no key "{name}" for {role.option}. '
-                f"They were counted by: {listing(stored.keys) or 'nothing'}."
-            )
 
 
 def _bind_stored(table: Table, given: "Predictions", stored: Description) -> Binding:

@@ -19,6 +19,15 @@ from cutline.inputs.parts import Part, Request, Role, Table
 FORMAT = 1
 MARKER = "cutline_counts"  # The column that holds the description, and by which such a table is known.
 LEFT_OUT = "missing score, weight or cost"  # The problem of rows that were dropped with their label.
+_WITHIN = {
+    "1m": ("m", "h", "d", "w", "mo", "q", "y"),
+    "1h": ("h", "d", "w", "mo", "q", "y"),
+    "1d": ("d", "w", "mo", "q", "y"),
+    "1w": ("w",),
+    "1mo": ("mo", "q", "y"),
+    "1q": ("q", "y"),
+    "1y": ("y",),
+}
 MEASURED = ("score", "squared_error", "log_error")
 CELL_COLUMNS = {"label": pl.String, "positive": pl.Boolean, "bin": pl.Int32, "problem": pl.String}
 
@@ -50,6 +59,7 @@ class Description:
     score_type: str
     positive: str | None
     keys: Sequence[str]
+    cuts: dict[str, str]  # For a key that is periods, their length; for one that is bands, their edges.
     columns: dict[str, list[str]]
     prices: dict[str, float]
     missing: Literal["error", "drop"]
@@ -68,6 +78,11 @@ class Description:
         costs = ("cost_flagged", "cost_passed") if any(n.startswith("cost_") for n in self.columns) else ()
         return ("rows", "improbable", *weights, *MEASURED, *costs)
 
+    def nests(self, key: str, every: str) -> bool:
+        """Whether each of the key's stored periods lies within one period of this length."""
+        own, unit = self.cuts.get(key, every), every.lstrip("0123456789")
+        return own == every or unit in _WITHIN.get(own, ())
+
     def text(self, lines: object) -> str:
         """As JSON, with the number of other rows in the table."""
         fields = {name: value for name, value in asdict(self).items() if name != "doubts"}
@@ -82,6 +97,7 @@ class Description:
             "score type": self.score_type,
             "positive class": Classes(self.positive).positive,
             "keys": tuple(sorted(self.keys)),
+            "periods or bands": tuple(sorted(f"{key} by {cut}" for key, cut in self.cuts.items())),
             "weights": "weight" in self.columns,
             "hard predictions": "predicted" in self.columns,
             "costs": tuple(
@@ -113,7 +129,7 @@ def describe(table: Table) -> Description:
         first,
         missing="drop" if any(d.missing == "drop" for _, d in found) else "error",
         sources=[source for _, description in found for source in description.sources],
-        doubts=tuple(dict(_overlaps(found)).values()),
+        doubts=tuple(dict([*_overlaps(found), *_renamings(found)]).values()),
     )
 
 
@@ -158,6 +174,19 @@ def _description(record: dict[str, Any]) -> Description:
     del record["format"]
     record["sources"] = [Origin(**source) for source in record["sources"]]
     return Description(**record)
+
+
+def _renamings(found: list[tuple[str, Description]]) -> Iterator[tuple[str, str]]:
+    """A column may just have been renamed, or be another one. Where there are models, scores may differ."""
+    (first_name, first), *others = found
+    for name, other in others:
+        for option in first.columns.keys() - ({"score"} if "model" in first.keys else set()):
+            ours, theirs = (listing(side.columns.get(option, [])) for side in (first, other))
+            if ours != theirs:
+                yield (
+                    option,
+                    f'{first_name} counts --{option} "{ours}", and {name} "{theirs}". They are added up.',
+                )
 
 
 def _overlaps(found: list[tuple[str, Description]]) -> Iterator[tuple[str, str]]:

@@ -16,10 +16,11 @@ def cutline(data, weight=None, metrics="roc_auc,average_precision"):
 
 
 def polars_ds(data):
+    """It takes only Float64 scores."""
     import polars_ds as pds
 
     grouped = pl.scan_parquet(table(**data)).group_by("model", "segment")
-    return grouped.agg(pds.query_binary_metrics("label", "score")).collect
+    return grouped.agg(pds.query_binary_metrics("label", pl.col("score").cast(pl.Float64))).collect
 
 
 def rapidstats(data, weight=None):
@@ -75,7 +76,7 @@ JOBS = {
     "AUC and AP": beside(["polars-ds", "rapidstats", "scikit-learn"], {}),
     "Float64 scores": beside(["polars-ds", "rapidstats"], {"scores": "float64"}),
     "Weights": beside(["rapidstats", "scikit-learn"], {}, weight="weight"),
-    "10,000 segments": beside(["polars-ds"], {"segments": 10_000}),
+    "10,000 segments": beside([], {"segments": 10_000}),  # polars-ds raises an error on this table.
     "Every score tied": beside(["polars-ds"], {"scores": "tied"}),
     "Best F1": {
         "Cutline's AUC alone": partial(cutline, {}, metrics="roc_auc"),

@@ -8,6 +8,7 @@ from harness import main
 from table import DATA, table
 
 import cutline as cl
+from cutline.counting.cluster import local_workers
 
 COUNTS = DATA / "counts.parquet"
 
@@ -16,11 +17,9 @@ def sweep(times, workers=0):
     """With workers, the memory is the driver's. Each worker has one thread, and is started beforehand."""
     files, client = table(times=times), None
     if workers:
-        from distributed import Client, LocalCluster
+        from distributed import Client
 
-        loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": 50}
-        threads = {"threads_per_worker": 1, "env": {"POLARS_MAX_THREADS": "1"}}
-        client = Client(LocalCluster(n_workers=workers, **loopback, **threads))
+        client = Client(local_workers(workers))
     return lambda: cl.sweep(files, by="segment", thresholds="0:1:0.01", cluster=client).collect()
 
 

@@ -24,18 +24,18 @@ class Variance:
 def influence(curves: Curves, auc: Array) -> Array:
     """For each sorted row, by how much a unit of weight there moves its group's AUC."""
 
-    def of(stretch: Stretch) -> Array:
+    values = np.empty(len(curves.rows.data))
+
+    def fill(stretch: Stretch) -> None:
         curve = stretch.split("weight")
         with np.errstate(divide="ignore", invalid="ignore"):
             outranked_by = (curve.above + curve.at / 2) / curve.totals
             by_class = (np.array([outranked_by[1], 1 - outranked_by[0]]) - auc[stretch.group]) / curve.totals
         lengths = np.diff(stretch.firsts, append=len(stretch.rows))
         by_row: Array = np.repeat(by_class, lengths, axis=1)
-        return np.where(stretch.rows.positive, by_row[1], by_row[0])
+        values[stretch.span] = np.where(stretch.rows.positive, by_row[1], by_row[0])
 
-    values = np.empty(len(curves.rows.data))
-    for span, found in zip(curves.spans, curves.map(of, corners=True), strict=True):
-        values[span] = found
+    list(curves.map(fill, corners=True))
     return values
 
 

@@ -18,6 +18,23 @@ WAIT_SECONDS = 5  # For the scheduler to answer, and then for a first worker.
 _AHEAD = 4  # Tasks under way for each worker. It bounds the results that the driver holds.
 
 
+def local_workers(workers: int) -> Any:
+    """A Dask cluster on 127.0.0.1, with one thread for each worker."""
+    import dask
+    from distributed import LocalCluster
+
+    # Dask's own setting makes a worker give back, and fault in again, every temporary array.
+    with dask.config.set({"distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None}):
+        return LocalCluster(
+            host="127.0.0.1",
+            dashboard_address="127.0.0.1:0",
+            n_workers=workers,
+            threads_per_worker=1,
+            env={"POLARS_MAX_THREADS": "1"},  # Or each worker would take every core.
+            silence_logs=logging.CRITICAL,
+        )
+
+
 class Cluster:
     """Connects for each pass. Local workers start on first use, and stop once nothing refers to this."""
 
@@ -52,18 +69,11 @@ class Cluster:
 
     def _client(self) -> Any:
         try:
-            from distributed import Client, LocalCluster
+            from distributed import Client
         except ImportError:
             raise ArgumentError('--cluster needs Dask. Install Cutline with the extra "dask".') from None
         if self._given == "local":
-            local = LocalCluster(
-                host="127.0.0.1",
-                dashboard_address="127.0.0.1:0",
-                n_workers=pl.thread_pool_size(),
-                threads_per_worker=1,
-                env={"POLARS_MAX_THREADS": "1"},  # Or each worker would take every core.
-                silence_logs=logging.CRITICAL,
-            )
+            local = local_workers(pl.thread_pool_size())
             weakref.finalize(self, local.close)
             self._given = local.scheduler_address
         try:

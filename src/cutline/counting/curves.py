@@ -47,7 +47,7 @@ class Curves:
         def run(span: slice) -> Result:
             ends = span.start, span.stop
             opens, closes = (bool(self.offsets[np.searchsorted(self.offsets, at)] == at) for at in ends)
-            return work(Stretch(data[span], beyond.get(span.start, {}), corners, opens, closes))
+            return work(Stretch(data[span], span, beyond.get(span.start, {}), corners, opens, closes))
 
         return in_threads(run, self.spans)
 
@@ -117,6 +117,7 @@ class Stretch:
     """Consecutive points of curves. A point is the rows of one group that share a score."""
 
     rows: Batch
+    span: slice  # Where those rows lie among all.
     beyond: dict[str, Array]
     corners: bool
     opens: bool  # Whether its first group starts here.

@@ -409,3 +409,9 @@ def test_one_of_several_sheets_must_be_named(tmp_path):
     with pytest.raises(cl.ArgumentError, match=r"March, April.*book\.xlsx#March"):
         cells(tmp_path / "book.xlsx")
     assert cells(f"{tmp_path}/book.xlsx#April") == [(0, 1, 0, 0)]
+
+
+def test_a_key_typed_with_a_final_stop_is_kept_apart_with_a_warning(tmp_path):
+    (path := tmp_path / "t.csv").write_text("model,label,score\nforest,1,0.9\nforest.,0,0.2\n")
+    with pytest.warns(cl.CutlineWarning, match=r'both "forest" and "forest\."'):
+        assert cl.matrix(path).collect().height == 2

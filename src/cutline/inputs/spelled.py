@@ -94,7 +94,7 @@ class SpelledPart(Part):
             if len(values) <= _FEW_KEYS and (twins := _twins(values)):
                 observer.warn(
                     f'{role.option} "{role.name}" has both "{twins[0]}" and "{twins[1]}", which are kept '
-                    f'apart. To join them, use "upper({role.name})".'
+                    f'apart. To join them, use an expression such as "upper({role.name})".'
                 )
         return columns
 
@@ -111,10 +111,10 @@ class SpelledPart(Part):
 
 
 def _twins(keys: pl.Series) -> list[str]:
-    """Keys that differ only in the case or width of their letters, as happens where people type them."""
+    """Keys that differ only in the case or width of their letters or by a final stop, as typed ones do."""
     alike: dict[str, list[str]] = {}
     for key in sorted(set(keys.drop_nulls())):
-        alike.setdefault(normalize("NFKC", key).casefold(), []).append(key)
+        alike.setdefault(normalize("NFKC", key).casefold().rstrip("."), []).append(key)
     return next((found for found in alike.values() if len(found) > 1), [])
 
 

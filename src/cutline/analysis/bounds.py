@@ -11,7 +11,7 @@ import polars as pl
 
 from cutline.analysis.shapes import ISOTONIC, Partial, Shapes
 from cutline.catalog import Metric, with_metrics
-from cutline.counting.curves import Curves, Split, Stretch
+from cutline.counting.curves import Curves, Split, Stretch, run_starts
 from cutline.counting.grids import Array
 
 BOUNDS = ("_min", "_max")
@@ -54,7 +54,7 @@ def _arranged(curve: Split, group: Array, top: int) -> tuple[Split, Array]:
     at[1 - top, 0::2], at[top, 1::2] = curve.at[1 - top], curve.at[top]
     kept = np.flatnonzero(at.sum(axis=0))
     group = np.repeat(group, 2)[kept]
-    return Split(at[:, kept], np.flatnonzero(np.append(True, group[1:] != group[:-1])), curve.beyond), group
+    return Split(at[:, kept], run_starts(group), curve.beyond), group
 
 
 def _least_precision_sum(curve: Split) -> Array:

@@ -89,7 +89,7 @@ class Calibration:
             curve = stretch.split("weight")
             share = curve.below.sum(axis=0) / curve.totals.sum(axis=0)
             found = np.minimum(share * size + 1e-9, size - 1).astype(np.int16)
-            return np.repeat(found, np.diff(stretch.firsts, append=len(stretch.rows)))
+            return stretch.by_row(found)
 
         place_of = np.concatenate(list(curves.map(place)))
         data = rows.data

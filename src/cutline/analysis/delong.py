@@ -31,8 +31,7 @@ def influence(curves: Curves, auc: Array) -> Array:
         with np.errstate(divide="ignore", invalid="ignore"):
             outranked_by = (curve.above + curve.at / 2) / curve.totals
             by_class = (np.array([outranked_by[1], 1 - outranked_by[0]]) - auc[stretch.group]) / curve.totals
-        lengths = np.diff(stretch.firsts, append=len(stretch.rows))
-        by_row: Array = np.repeat(by_class, lengths, axis=1)
+        by_row = stretch.by_row(by_class)
         values[stretch.span] = np.where(stretch.rows.positive, by_row[1], by_row[0])
 
     list(curves.map(fill, corners=True))

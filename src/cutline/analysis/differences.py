@@ -72,7 +72,7 @@ def over_all_thresholds(panel: Panel, plan: Summary) -> dict[str, Difference]:
         # Two perfect rankings show no spread. Either may truly be as low as its own exact bound.
         perfect, level = np.minimum(auc, auc[twin]) > 1 - 1e-12, plan.level or Level(0.95)
         for group in np.flatnonzero(perfect):
-            rarer = class_sizes(rows.data[slice(*curves.offsets[group : group + 2])]).min()
+            rarer = class_sizes(curves.of_group(int(group))).min()
             error[group] = delong.perfect_margin(rarer, level.tail) / level.z
         found |= {n: Difference(values[n], values[n][twin], s * error, samples) for n, s in slopes.items()}
     if plan.resampled:

@@ -18,7 +18,7 @@ import polars as pl
 
 from cutline.analysis.conditions import Condition
 from cutline.counting.batches import Batch
-from cutline.counting.curves import Curves, by_class, class_sizes
+from cutline.counting.curves import Curves, by_class, class_sizes, run_starts
 from cutline.counting.grids import Array
 from cutline.counting.job import Job
 from cutline.errors import ArgumentError
@@ -46,8 +46,7 @@ class Guarantee:
         """The cuts that pass, in each group."""
         from scipy.stats import binom
 
-        data = curves.rows.data
-        groups = (data[first:end][::-1] for first, end in pairwise(curves.offsets))
+        groups = (curves.of_group(group)[::-1] for group in range(curves.rows.size()))
         if self.rate == "precision":
             found = list(map(self._passing_ranks, groups))
             ranges = np.full((len(found), max(1, *map(len, found)), 2), -1)
@@ -80,7 +79,7 @@ class Guarantee:
         starts = self._starts(int(sizes.sum()))
         # Past this rank precision is below the floor even with every positive found, so a split tie fails.
         rows = rows[: int(sizes[1] / self.floor) + 2]
-        points = by_class(rows, "rows", np.flatnonzero(np.append(True, rows.score[1:] != rows.score[:-1])))
+        points = by_class(rows, "rows", run_starts(rows.score))
         flagged, hits = np.cumsum(points.sum(axis=0)), np.cumsum(points[1])
         ranges, shares = [], 0
         ends = [*np.searchsorted(flagged, starts).tolist(), len(flagged)]

@@ -97,4 +97,4 @@ def _steps(stretch: Stretch) -> Array:
         np.floor(sums / totals * _STEPS + 1e-9) for sums in (curve.above, curve.above + curve.at)
     )
     step = 3 * _STEPS - (before[0] + before[1] + after[1])
-    return np.repeat(step.astype(np.uint8), np.diff(stretch.firsts, append=len(stretch.rows)))
+    return stretch.by_row(step.astype(np.uint8))

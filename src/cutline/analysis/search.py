@@ -10,7 +10,7 @@ import polars as pl
 from cutline.analysis.decimals import shortest_between
 from cutline.catalog import PROBABILITIES
 from cutline.counting.confusion import Confusion, from_stretch, unify_precision
-from cutline.counting.curves import Curves, Stretch
+from cutline.counting.curves import Curves, Stretch, run_starts
 from cutline.counting.grids import Array
 from cutline.counting.recounting import bin_ends
 from cutline.counting.rows import Rows
@@ -102,7 +102,7 @@ def _last_best(group: Array, values: Array, sizes: Array) -> tuple[Array, Array]
     """Each group's last row with its highest value, and the largest size seen in that group."""
     if not len(group):
         return np.zeros(0, np.intp), np.zeros(0)
-    starts = np.flatnonzero(np.append(True, group[1:] != group[:-1]))
+    starts = run_starts(group)
     best, size = np.fmax.reduceat(values, starts), np.fmax.reduceat(sizes, starts)
     # Rounding error goes with the size of the terms, which for an optimum near 0 is not that of the optimum.
     slack = _TOLERANCE * np.nan_to_num(np.maximum(np.abs(best), np.minimum(size, 1)), posinf=0)

@@ -49,9 +49,7 @@ def explain(
         best = search.best(lambda frame, _: -np.max([g.growth(frame) for g in guarantees], axis=0))
         growth, texts = best.spread(-best.merit, len(sizes)), listing(g.text for g in guarantees)
         for group in open_groups():
-            rows = int(
-                class_sizes(search.curves.rows.data[slice(*search.curves.offsets[group : group + 2])]).sum()
-            )
+            rows = int(class_sizes(search.curves.of_group(group)).sum())
             reasons[group] = f"{texts} holds on this sample, but {_too_few(rows, growth[group])}"
     reasons |= dict.fromkeys(open_groups(), f"{objective} is undefined at every threshold that is allowed")
     return [reasons.get(group) for group in range(len(sizes))]

@@ -23,7 +23,7 @@ class Curves:
         sort_rows(rows)
         self.rows = rows
         self.offsets = np.searchsorted(rows.data.group, np.arange(rows.size() + 1, dtype=np.int32))
-        self.spans = [slice(*ends) for ends in pairwise(self._cuts())]
+        self._spans = [slice(*ends) for ends in pairwise(self._cuts())]
         self._sums = sums
 
     def _cuts(self) -> list[int]:
@@ -35,6 +35,10 @@ class Curves:
             if end - first > CHUNK_ROWS:
                 cuts |= {end, first + int(np.searchsorted(data.score[first:end], data.score[row]))}
         return sorted(cuts)
+
+    def of_group(self, group: int) -> Batch:
+        """One group's rows, by rising score."""
+        return self.rows.data[self.offsets[group] : self.offsets[group + 1]]
 
     def map(self, work: Callable[["Stretch"], Result], *, corners: bool = False) -> Iterator[Result]:
         """Work on each stretch, in threads.
@@ -49,14 +53,14 @@ class Curves:
             opens, closes = (bool(self.offsets[np.searchsorted(self.offsets, at)] == at) for at in ends)
             return work(Stretch(data[span], span, beyond.get(span.start, {}), corners, opens, closes))
 
-        return in_threads(run, self.spans)
+        return in_threads(run, self._spans)
 
     @cached_property
     def _beyond(self) -> dict[int, dict[str, Array]]:
         """For each piece of a large group, the class sums of the pieces below it and above it."""
         data = self.rows.data
         pieces: dict[int, list[slice]] = {}
-        for span in self.spans:
+        for span in self._spans:
             pieces.setdefault(int(data.group[span.start]), []).append(span)
 
         def totals(span: slice) -> list[Array]:
@@ -72,6 +76,11 @@ class Curves:
                     sides = np.array([table[:k].sum(axis=0), table[k + 1 :].sum(axis=0)])
                     beyond.setdefault(span.start, {})[name] = sides
         return beyond
+
+
+def run_starts(values: Array) -> Array:
+    """Where each run of equal values begins."""
+    return np.flatnonzero(np.append(True, values[1:] != values[:-1]))
 
 
 def by_class(rows: Batch, name: str, firsts: Array) -> Array:
@@ -151,7 +160,11 @@ class Stretch:
     @cached_property
     def starts(self) -> Array:
         """Each group's first point."""
-        return np.flatnonzero(np.append(True, self.group[1:] != self.group[:-1]))
+        return run_starts(self.group)
+
+    def by_row(self, values: Array) -> Array:
+        """Each point's value, along the last axis, repeated for its rows."""
+        return np.repeat(values, np.diff(self.firsts, append=len(self.rows)), axis=-1)
 
     def split(self, name: str) -> "Split":
         """A summand at each point, and on either side of it."""

@@ -48,7 +48,7 @@ def test_conditions_against_a_baseline_use_the_paired_comparison():
 
 def test_a_model_that_lacks_one_of_the_baselines_segments_does_not_pass():
     rows = TABLE.filter((pl.col("model") == "a") | pl.col("segment").ne_missing("y"))
-    with pytest.warns(cl.CutlineWarning, match="unpaired"):
+    with pytest.warns(cl.CutlineWarning, match="unpaired|no rows for"):
         result = cl.check(rows, by="segment", baseline="a", require="accuracy_difference > -1").collect()
     assert result.filter(~pl.col("passed")).select("model", "segment", "rows").rows() == [("b", "y", 0)]
 

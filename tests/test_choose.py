@@ -70,7 +70,7 @@ def chosen(scores, label=(0, 1), dtype=pl.Float64, **options):
         ([0.4873, 0.5127], {}, 0.5),
         ([0.00029, 0.00031], {}, 0.0003),
         ([-3.0, 2.0], {}, 0),
-        ([0.1, 0.2], {"dtype": pl.Float32}, 0.1),
+        ([0.1, 0.2], {"dtype": pl.Float32}, 0.15),
         ([0.1, 0.2], {"dtype": pl.Float32, "rule": "ge"}, 0.2),
         ([0.7, 0.71], {"dtype": pl.Float32}, 0.7),
         ([595, 642], {"dtype": pl.Int64}, 600),
@@ -102,10 +102,10 @@ def test_no_coarser_decimal_flags_the_same_rows(dtype, rule):
         found = Decimal(repr(threshold)).normalize()
         step = Decimal(10) ** (found.as_tuple().exponent + 1)
         cuts = [
-            dtype(str(t))
+            (dtype(str(t)), np.float64(t))
             for t in (found, *(k * step for k in range(int(found / step) - 1, int(found / step) + 2)))
         ]
-        fits = [below <= cut < above if rule == "gt" else below < cut <= above for cut in cuts]
+        fits = [all(below <= t < above if rule == "gt" else below < t <= above for t in cut) for cut in cuts]
         assert fits == [True, False, False, False] or threshold == 0
 
 

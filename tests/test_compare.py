@@ -147,6 +147,7 @@ def test_rows_that_only_one_model_scored_follow_missing():
         (lambda rows: rows.with_columns(id=pl.when(pl.col("id") != 3).then("id")), "2 rows have no id"),
     ],
 )
+@pytest.mark.filterwarnings("ignore:.*repeats in")
 def test_ids_that_cannot_be_paired_are_refused(change, message):
     with pytest.raises(cl.DataError, match=message):
         compared(change(long(wide())), id="id")

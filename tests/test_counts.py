@@ -138,6 +138,7 @@ def test_files_of_different_precision_each_obey_the_rule_in_their_own_type(thres
         assert cells(row) == tuple(np.sum([direct_counts(p, row["threshold"], rule) for p in parts], axis=0))
 
 
+@pytest.mark.filterwarnings("ignore:.*lie from 0.5 to 1")
 def test_scores_that_differ_only_in_their_last_bits_stay_apart(small_chunks):
     rng = np.random.default_rng(0)
     table = pl.DataFrame(

@@ -321,6 +321,7 @@ def test_a_date_unlike_the_others_is_refused(save):
         cells(save(below("02/13/2024,1,1", "25/01/2024,0,0", "day,label,score")), time="day")
 
 
+@pytest.mark.filterwarnings("ignore:.*backwards")
 def test_random_tables_in_random_dialects_give_the_counts_of_their_rows(save):
     rng = random.Random(7)
     for _ in range(60):

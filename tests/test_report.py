@@ -238,6 +238,7 @@ def test_thresholds_chosen_by_segment_are_each_applied():
     assert "its own threshold" in report.decision
 
 
+@pytest.mark.filterwarnings("ignore:.*repeats in")
 def test_ids_may_repeat_between_segments():
     table = pl.concat([long_table().with_columns(region=pl.lit(name)) for name in "ab"])
     assert "distinguishably better than old" in cl.report(table, by="region", id="id").decision

@@ -202,6 +202,7 @@ def test_counts_can_be_merged_into_counts(store, tmp_path):
         ({"score": "CAST(score AS DOUBLE)"}, "score type: float32, float64"),
     ],
 )
+@pytest.mark.filterwarnings("ignore:.*backwards")
 def test_files_that_disagree_are_refused(store, options, what):
     store(days()[0])
     with pytest.raises(cl.DataError, match=rf"day0\.parquet and .*day1\.parquet disagree in their {what}"):
@@ -346,6 +347,7 @@ def test_keys_that_were_cut_otherwise_do_not_merge(store, options):
         cl.matrix(store(days()[1], **options[1]))
 
 
+@pytest.mark.filterwarnings("ignore:.*backwards")
 def test_counts_of_another_column_merge_with_a_warning(store):
     store(days(pl.Float64)[0], model="")
     with pytest.warns(cl.CutlineWarning, match=r'--score "score", and .* "1 - score"'):

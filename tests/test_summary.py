@@ -92,7 +92,7 @@ def test_only_what_is_asked_for_is_computed(monkeypatch):
 
 def test_hard_predictions_have_no_curve():
     with pytest.raises(cl.ArgumentError, match="needs scores"):
-        cl.summary(random_table(0), predicted="label")
+        cl.summary(random_table(0), predicted="score > 0.5")
 
 
 def test_totals_are_exact_too():

@@ -101,6 +101,7 @@ def test_names_and_values_stay_text_and_every_option_is_carried(exported):
         )
 
 
+@pytest.mark.filterwarnings("ignore:.*backwards")
 def test_a_wide_table_with_expressions_merges_with_cutlines_own_counts(exported, tmp_path):
     first, second = (
         random_table(seed).drop("model").with_columns(pl.col("label").cast(float)) for seed in (0, 1)

@@ -7,21 +7,14 @@ from typing import Literal, TypeVar
 
 import polars as pl
 
-from cutline.arithmetic import conventional
-from cutline.errors import ArgumentError, first_line, listing, suggestion
-from cutline.expressions import (
-    Column,
-    Columns,
-    alias_of,
-    as_list,
-    is_row_by_row,
-    parse_sql,
-    quote_f_scores,
-    split_commas,
-)
+from cutline.errors import ArgumentError, first_line, listing, shortened, suggestion
+from cutline.expressions import Column, Columns, as_list, is_row_by_row, parse, split_commas
+from cutline.expressions.arithmetic import over_metrics
+from cutline.expressions.terms import Term
 
 CELLS = ("tp", "fp", "fn", "tn")
 PROBABILITIES = "_probabilities"  # A hidden column: whether all of the model's scores lie in [0, 1].
+_PR_AUC = ("prauc", "auprc", "aucpr", "aupr", "prcauc", "aucprc", "areaunderpr")
 
 Frame = TypeVar("Frame", pl.DataFrame, pl.LazyFrame)
 
@@ -80,10 +73,8 @@ class Catalog:
                         raise ArgumentError(f'Two metrics are named "{metric.name}". Rename one with AS.')
         return list(found.values())
 
-    def one(self, asked: Column, option: str, dtype: pl.DataType | None = None) -> Metric:
-        """A metric's name, or an expression over the frame's columns and other metrics, of this type."""
-        if dtype is not None:
-            return self._expression(asked, option, dtype)
+    def one(self, asked: Column, option: str) -> Metric:
+        """A metric's name, or an expression over the frame's columns and other metrics."""
         if isinstance(asked, str) and (known := self.find(asked)):
             return known
         if isinstance(asked, str) and asked.strip() in self.columns:
@@ -92,27 +83,28 @@ class Catalog:
             for metric in self:
                 if asked.meta.undo_aliases().meta.eq(metric.expr.meta.undo_aliases()):
                     return replace(metric, name=asked.meta.output_name())
-        return self._expression(asked, option)
-
-    def _expression(self, asked: Column, option: str, wanted: pl.DataType | None = None) -> Metric:
-        expr = parse_sql(quote_f_scores(asked), option) if isinstance(asked, str) else asked
-        roots = dict.fromkeys(expr.meta.root_names())
-        name = alias_of(expr) or (asked.strip() if isinstance(asked, str) else "value")
-        uses = tuple(self._needed(root, option) for root in roots if root not in self.columns)
-        if name in (*self.columns, *roots) and wanted is None:
+        term = parse(asked, option)
+        name = term.alias or (asked.strip() if isinstance(asked, str) else "value")
+        if name in (*self.columns, *term.columns) and term.alias:
             raise ArgumentError(f'{option} gives the name "{name}" to something else. Choose another name.')
-        metric = Metric(name, conventional(expr), uses=uses)
-        inputs = {read: pl.Boolean if read == PROBABILITIES else pl.Float64 for read in metric.reads()}
+        return self.computed(term, name, option)
+
+    def computed(self, term: Term, name: str, option: str, *, is_condition: bool = False) -> Metric:
+        """A number, or a condition, that is computed from the metrics of one row."""
+        subject = f'{option} "{shortened(name)}"'
+        uses = tuple(self._needed(root, option) for root in term.columns if root not in self.columns)
         try:
-            if not roots or not is_row_by_row(expr, dict.fromkeys(roots, pl.Float64)):
-                raise ArgumentError(f'{option} "{name}" must be computed from the metrics of one row.')
+            metric = Metric(name, over_metrics(term), uses=uses)
+            inputs = {read: pl.Boolean if read == PROBABILITIES else pl.Float64 for read in metric.reads()}
+            if not term.columns or not is_row_by_row(metric.expr, dict.fromkeys(term.columns, pl.Float64)):
+                raise ArgumentError(f"{subject} must be computed from the metrics of one row.")
             dtype = with_metrics(pl.DataFrame(schema=inputs), [metric]).schema[name]
         except pl.exceptions.PolarsError as error:
-            raise ArgumentError(f'{option} "{name}" cannot be computed: {first_line(error)}.') from None
-        if wanted is not None and dtype != wanted:
-            raise ArgumentError(f'{option} "{name}" is not a condition, such as "recall >= 0.9".')
-        if wanted is None and not (dtype.is_numeric() or dtype == pl.Boolean):
-            raise ArgumentError(f'{option} "{name}" is {dtype}, and must be a number.')
+            raise ArgumentError(f"{subject} cannot be computed: {first_line(error)}.") from None
+        if is_condition and dtype != pl.Boolean:
+            raise ArgumentError(f'{subject} is not a condition, such as "recall >= 0.9".')
+        if not (dtype.is_numeric() or dtype == pl.Boolean):
+            raise ArgumentError(f"{subject} is {dtype}, and must be a number.")
         if dtype.is_float() or dtype.is_decimal():
             return replace(metric, expr=metric.expr.cast(pl.Float64).fill_nan(None))
         return metric
@@ -122,6 +114,11 @@ class Catalog:
             return known
         if name.lower() in self.hints:
             raise ArgumentError(self.hints[name.lower()])
+        if name.lower().replace("_", "") in _PR_AUC:
+            raise ArgumentError(
+                f'{option} names "{name}". The area under the precision-recall curve is average_precision, '
+                "in summary, check and compare. It sums steps, where a trapezoid would overstate it."
+            )
         names = [alias for metric in self for alias in (metric.name, *metric.aliases)] + list(self.listed)
         raise ArgumentError(
             f'{option} names "{name}", which is not a metric here.{suggestion(name, names)} '

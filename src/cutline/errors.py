@@ -41,3 +41,8 @@ def suggestion(name: str, known: Iterable[str]) -> str:
 def first_line(error: BaseException) -> str:
     """A library's message without the query plan or hints that follow it."""
     return (str(error).strip() or type(error).__name__).splitlines()[0].rstrip(".")
+
+
+def shortened(text: str, most: int = 120) -> str:
+    """A user's text for a message, cut short when it is long."""
+    return text if len(text) <= most else text[:most] + "…"

@@ -1,6 +1,7 @@
 """Numbers and groups as people read them, the same in the terminal, in Markdown and on the page."""
 
 import math
+import shlex
 from collections.abc import Iterable, Mapping
 
 UNDEFINED = "–"
@@ -48,3 +49,19 @@ def group_text(row: Mapping[str, object], names: Iterable[str]) -> str:
     totalled = str(row.get("total_over") or "").split(", ")
     values = {name: "(all)" if name in totalled else key_text(row[name]) for name in names}
     return ", ".join(text if name == "model" else f"{name}={text}" for name, text in values.items())
+
+
+def sql_text(value: object) -> str:
+    """Text as a SQL constant."""
+    return "'" + str(value).replace("'", "''") + "'"
+
+
+def sql_constant(label: str) -> str:
+    """A class as a SQL constant: bare if it is a number or a truth value."""
+    is_number = label.removeprefix("-").replace(".", "", 1).isdecimal()
+    return label if is_number or label.lower() in ("true", "false") else sql_text(label)
+
+
+def shell_text(text: str) -> str:
+    """An argument in advice, quoted so that a shell passes it on as it is."""
+    return f'"{text}"' if set(text).isdisjoint('"$`\\!') else shlex.quote(text)

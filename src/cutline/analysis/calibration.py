@@ -19,7 +19,7 @@ from cutline.counting.recounting import bin_ends
 from cutline.counting.rows import Rows, load
 from cutline.counting.totals import with_totals
 from cutline.errors import ArgumentError
-from cutline.inputs.binding import Rule
+from cutline.inputs.binding import Binding
 
 MAX_BINS = 1000
 _RATE = Metric("observed_rate", ratio(pl.col("positives"), pl.col("_weight")), range=(0, 1))
@@ -44,11 +44,17 @@ def calibration(
     return plan.job.defer(plan.run, plan.columns())
 
 
-def even_bins(size: int, rule: Rule) -> GridBins:
+def even_bins(size: int, binding: Binding) -> GridBins:
     """Bins from 0 to 1. A score on an edge falls as it would at that threshold."""
     if not isinstance(size, int) or not 1 <= size <= MAX_BINS:
         raise ArgumentError(f'--bins must be a whole number from 1 to {MAX_BINS:,}, not "{size}".')
-    return GridBins(tuple(k / size for k in range(1, size)), rule)
+    edges = tuple(k / size for k in range(1, size))
+    if binding.stored is not None and not set(edges) <= set(binding.stored.grid):
+        raise ArgumentError(
+            f"ece and calibration need the edges of {size} even bins, which are not all on the grid of these "
+            "counts. Give other --bins, or count again on the default grid."
+        )
+    return GridBins(edges, binding.rule)
 
 
 @dataclass(frozen=True)
@@ -66,7 +72,8 @@ class Calibration:
         text = str(bins).strip().lower()
         spec = parse_grid(text, "--bins") if text.startswith("quantiles") else None
         size = spec.count if isinstance(spec, Quantiles) else int(text) if text.isdecimal() else bins
-        return cls(job, even_bins(size, job.binding.rule), spec is not None, Level(interval))  # type: ignore[arg-type]
+        binding = job.binding if spec is None else replace(job.binding, stored=None)
+        return cls(job, even_bins(size, binding), spec is not None, Level(interval))  # type: ignore[arg-type]
 
     def columns(self) -> Schema:
         edges = {"bin": pl.Int64, "score_from": pl.Float64, "score_to": pl.Float64}

@@ -1,8 +1,8 @@
 """`check`: a release gate. Every condition must hold for every model and segment."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import product
 from typing import Any, Unpack
 
 import polars as pl
@@ -11,16 +11,17 @@ from cutline.analysis import measures
 from cutline.analysis.bounds import BOUNDS
 from cutline.analysis.compare import Comparison, every_metric, needs_cut
 from cutline.analysis.conditions import Condition, parse_conditions
-from cutline.analysis.cuts import Threshold, resolve_cut
+from cutline.analysis.cuts import PolicyBins, Threshold, resolve_cut
 from cutline.analysis.draws import Level
 from cutline.analysis.summary import Summary
 from cutline.analysis.tables import MetricTable
 from cutline.catalog import CELLS, Catalog, Metric, with_metrics
 from cutline.counting.bins import Bins
-from cutline.counting.job import TOTAL_OVER, Input, Job, Options, Schema, make_job
-from cutline.errors import ArgumentError
+from cutline.counting.groups import UNSCORED
+from cutline.counting.job import TOTAL_OVER, UNLABELLED, Input, Job, Options, Schema, make_job
+from cutline.errors import ArgumentError, listing, suggestion
 from cutline.expressions import Columns, column
-from cutline.wording import key_text
+from cutline.wording import group_text, key_text
 
 # How a condition's names for a comparison map to the columns of `compare`.
 _AGAINST = {
@@ -32,6 +33,7 @@ _AGAINST = {
     "(.+)_p_adjusted": "p_adjusted",
 }
 _SHARED = "_shared "
+_DROPPED = {"unlabelled": UNLABELLED, "unscored": UNSCORED}
 
 
 def check(
@@ -40,6 +42,7 @@ def check(
     require: Columns,
     threshold: Threshold | None = None,
     baseline: str | None = None,
+    candidate: str | Sequence[str] | None = None,
     min_rows: int = 0,
     interval: float = 0.95,
     max_fpr: float = 0.1,
@@ -48,15 +51,16 @@ def check(
 ) -> pl.LazyFrame:
     """One row for each group and condition, with its `value` and whether it `passed`.
 
-    An undefined value does not pass. `passed` is null for a skipped group, unless every group is skipped:
-    a gate that checked nothing fails. So `result["passed"].all()` is the gate's verdict.
+    An undefined value does not pass. `passed` is null for a skipped group, unless all of its
+    model's are: a model with nothing checked fails. So `result["passed"].all()` is the gate's verdict.
 
     Args:
         require: Conditions over the metrics of `sweep` and `summary`, and ends such as `recall_low`.
         threshold: As for `matrix`.
         baseline: A model. Conditions may then name `baseline_recall`, `recall_difference`, its `_low` and
             `_high`, `recall_p_value` and `recall_p_adjusted`, and likewise for any metric.
-        min_rows: Groups with fewer rows are skipped.
+        candidate: The models to put the conditions to. Default: all.
+        min_rows: A segment is skipped if no model has so many rows in it.
         interval: The level of the interval ends.
         max_fpr, bins, options: As for `summary`.
 
@@ -66,7 +70,9 @@ def check(
     [(0.75, True), (0.5, False)]
     """
     job, cut = resolve_cut(make_job(predictions, options), threshold)
-    gate = Gate.of(job, require, cut, interval, baseline, min_rows=min_rows, max_fpr=max_fpr, bins=bins)
+    gate = Gate.of(
+        job, require, cut, interval, baseline, candidate, min_rows=min_rows, max_fpr=max_fpr, bins=bins
+    )
     return job.defer(gate.run, gate.columns())
 
 
@@ -96,6 +102,7 @@ class Gate:
     cut: Bins
     level: Level
     baseline: str | None
+    candidates: list[str]
     min_rows: int = 0
     max_fpr: float = 0.1
     bins: int = 10
@@ -108,12 +115,15 @@ class Gate:
         cut: Bins,
         interval: float = 0.95,
         baseline: str | None = None,
+        candidate: str | Sequence[str] | None = None,
         **settings: Any,
     ) -> "Gate":
         known = every_metric(job)
         figures: dict[str, _Figure] = {}
 
         def figure(name: str) -> Metric | None:
+            if name in _DROPPED:
+                return Metric(name, pl.col(_DROPPED[name]), description=f"Share of the rows that are {name}.")
             if (found := _figure(known, name)) is None:
                 return None
             if found.compared and baseline is None:
@@ -126,7 +136,7 @@ class Gate:
             return Metric(name, pl.col(f"_figure {name}"))
 
         catalog = Catalog(
-            known.columns, (), families=[figure], hints=known.hints, listed=tuple(known.entries)
+            known.columns, (), families=[figure], hints=known.hints, listed=(*known.entries, *_DROPPED)
         )
         if not (conditions := parse_conditions(require, catalog)):
             raise ArgumentError('check needs a condition, such as --require "recall >= 0.9".')
@@ -137,8 +147,12 @@ class Gate:
             )
         joined = () if baseline is None else ("metric", "baseline", *_AGAINST.values())
         job.reserve((found.metric for found in figures.values()), *CELLS, "threshold", *figures, *joined)
+        given = candidate if isinstance(candidate, list | tuple) else [candidate]
+        candidates = [key_text(name) for name in given if name is not None]
+        if candidates and job.model is None:
+            raise ArgumentError("--candidate needs several models: name --model, or give --score for each.")
         named = None if baseline is None else str(baseline)
-        return cls(job, conditions, figures, cut, Level(interval), named, **settings)
+        return cls(job, conditions, figures, cut, Level(interval), named, candidates, **settings)
 
     def columns(self) -> Schema:
         figures: Schema = {"rows": pl.Int64, "value": pl.Float64, "passed": pl.Boolean}
@@ -155,34 +169,92 @@ class Gate:
         frame = self._figures().with_row_index("_group")
         tables = []
         for condition in self.conditions:
-            rows = frame
+            rows, lacking = frame.filter("_judged"), pl.col("_absent")
             if self._is_against_baseline(condition):
-                others = frame.filter([key_text(model) != self.baseline for model in frame["model"]])
+                others = rows.filter(pl.col("_model") != self.baseline)
                 shared = pl.selectors.starts_with(_SHARED).name.map(lambda name: name.removeprefix(_SHARED))
-                rows = others.with_columns(shared).cast(frame.schema)
-            found = {"value": condition.value(rows), "passed": self._holds(condition, rows)}
-            tables.append(rows.with_columns(**found, condition=pl.lit(condition.text)))
-        skipped = pl.col("rows") < self.min_rows
+                rows, lacking = (
+                    others.with_columns(shared).cast(frame.schema),
+                    lacking | pl.col("_no_baseline"),
+                )
+            passed = ~lacking & self._holds(condition, rows)
+            tables.append(
+                rows.with_columns(
+                    value=condition.value(rows), passed=passed, condition=pl.lit(condition.text)
+                )
+            )
+        table = pl.concat(tables).sort("_group", maintain_order=True)
+        if unchecked := [name for name in self.candidates if name not in table["_model"]]:
+            raise ArgumentError(
+                f'--candidate "{unchecked[0]}" is the baseline, so no condition is put to it.'
+            )
+        skipped = pl.col("_largest") < self.min_rows
         outcome = pl.when("passed").then(pl.lit("passed")).otherwise(pl.lit("failed"))
-        return pl.concat(tables).sort("_group", maintain_order=True).with_columns(
-            passed=pl.when(~skipped).then("passed").when(skipped.all()).then(False),
+        return table.with_columns(
+            passed=pl.when(~skipped).then("passed").when(skipped.all().over("_model")).then(False),
             status=pl.when(skipped).then(pl.lit("skipped")).otherwise(outcome),
-        )  # fmt: skip
+        )
+
+    def _named(self, condition: Condition) -> dict[str, _Figure]:
+        names = (used.name for used in condition.test.uses)
+        return {name: self.figures[name.lower()] for name in names if name.lower() in self.figures}
 
     def _is_against_baseline(self, condition: Condition) -> bool:
-        return any(self.figures[used.name.lower()].compared for used in condition.test.uses)
+        return any(figure.compared for figure in self._named(condition).values())
 
     def _holds(self, condition: Condition, frame: pl.DataFrame) -> pl.Series:
-        """Where stored counts give a measure only within bounds, the condition must hold at both."""
-        named = {used.name.lower(): self.figures[used.name.lower()] for used in condition.test.uses}
-        bounded = {
-            n: f.metric.name for n, f in named.items() if not f.part and f.metric.name + BOUNDS[0] in frame
+        """Where stored counts give a measure only within bounds, the condition must hold all through them."""
+        bounds = {
+            name: [frame[figure.metric.name + end] for end in BOUNDS]
+            for name, figure in self._named(condition).items()
+            if not figure.part and figure.metric.name + BOUNDS[0] in frame
         }
-        holds = condition.holds(frame)
-        for ends in product(BOUNDS, repeat=len(bounded)):
-            corner = {f"_figure {name}": bounded[name] + end for name, end in zip(bounded, ends, strict=True)}
-            holds &= condition.holds(frame.with_columns(**corner))
-        return holds
+        return condition.holds_between(frame, bounds) if bounds else condition.holds(frame)
+
+    def _with_coverage(self, frame: pl.DataFrame) -> pl.DataFrame:
+        """Every model in every segment, with whether it lacks that segment and whether it is judged there."""
+        job = self.job
+        segment = [*(key.name for key in job.segments), *([TOTAL_OVER] if job.totals else [])]
+        if isinstance(self.cut, PolicyBins):
+            self.cut.policy.warn_of_unused(frame, job)
+        if job.model is None:
+            return frame.with_columns(_model=pl.lit(""), _largest="rows", _absent=False, _judged=True)
+        models = frame["model"].unique(maintain_order=True)
+        names = pl.DataFrame({"model": models, "_model": list(map(key_text, models))})
+        for name in set(self.candidates) - set(names["_model"]):
+            known = names["_model"]
+            raise ArgumentError(
+                f'--candidate "{name}" is not a model. The models are: {listing(known)}.'
+                + suggestion(name, known)
+            )
+        if segment:
+            segments = frame.select(map(column, segment)).unique(maintain_order=True)
+            names = names.join(segments, how="cross")
+        keys = ["model", *segment]
+        frame = frame.join(names, keys, "full", nulls_equal=True, coalesce=True, maintain_order="left_right")
+        model, rows = pl.col("_model"), pl.col("rows").fill_null(0)
+        within = list(map(column, segment)) or [pl.lit(0)]
+        is_candidate = model.is_in(self.candidates) if self.candidates else pl.lit(True)
+        must_have = bool(self.candidates) or self.baseline is not None
+        frame = frame.with_columns(
+            rows=rows,
+            _largest=rows.max().over(within),
+            _absent=rows == 0,
+            _no_baseline=((model == pl.lit(self.baseline, pl.String)) & (rows == 0)).any().over(within),
+            _judged=is_candidate & (pl.col("rows").is_not_null() | must_have),
+        )
+        lacking = frame.filter(
+            pl.col("_absent"),
+            pl.col("_largest") > 0,
+            is_candidate | (model == self.baseline if self.baseline else False),
+        )
+        if segment and len(lacking):
+            found = listing(
+                f"({group_text(row, job.names)})" for row in lacking.head(5).iter_rows(named=True)
+            )
+            more = f" and {len(lacking) - 5:,} more" * (len(lacking) > 5)
+            job.observer.warn(f"There are no rows for {found}{more}, though another model has that segment.")
+        return frame
 
     def _wanted(self, *, at_cut: bool) -> tuple[list[Metric], Level | None]:
         own = [f for f in self.figures.values() if not f.compared and needs_cut(f.metric) == at_cut]
@@ -200,27 +272,30 @@ class Gate:
             counted = with_metrics(MetricTable(self.job, at_cut, level).at(self.cut), at_cut)
             frame = frame.hstack(counted.drop(frame.columns, strict=False))  # Both have the same groups.
         plain = {name: f.metric.name + f.part for name, f in self.figures.items() if not f.compared}
+        binding, named = self.job.binding, any(UNSCORED in c.test.reads() for c in self.conditions)
+        if named and binding.stored and (binding.weight or binding.costs) and frame[UNSCORED].sum():
+            self.job.observer.warn("In these counts, unscored also holds the rows with no weight or cost.")
         frame = frame.with_columns(column(source).alias(f"_figure {name}") for name, source in plain.items())
+        frame = self._with_coverage(frame)
         return frame if self.baseline is None else self._with_comparison(frame, self.baseline)
 
     def _with_comparison(self, frame: pl.DataFrame, baseline: str) -> pl.DataFrame:
         wanted = {f"_figure {name}": figure for name, figure in self.figures.items() if figure.compared}
         # Beside the baseline's figures, a model's own are taken on the cases that both scored.
         for condition in filter(self._is_against_baseline, self.conditions):
-            for name in (used.name.lower() for used in condition.test.uses):
-                if not (own := self.figures[name]).part and own.metric.canonical not in measures.COUNTS:
-                    wanted[f"{_SHARED}_figure {name}"] = _Figure(own.metric, "value")
+            for name, own in self._named(condition).items():
+                if not own.part and own.metric.canonical not in measures.COUNTS:
+                    wanted[f"{_SHARED}_figure {name.lower()}"] = _Figure(own.metric, "value")
         wanted[f"{_SHARED}rows"] = _Figure(next(iter(wanted.values())).metric, "rows")
         metrics = list({figure.metric.name: figure.metric for figure in wanted.values()}.values())
-        table = Comparison(self.job, baseline, metrics, self.cut, self.level, self.max_fpr, self.bins).run()
+        table = Comparison(
+            self.job, baseline, metrics, self.cut, self.level, self.max_fpr, self.bins, self.candidates
+        ).run()
         keys = [*self.job.names, *([TOTAL_OVER] if self.job.totals else [])]
-        # A segment that only the baseline has is kept: a model that is absent there must not pass.
-        absent = table.filter(pl.col("rows") == 0)[keys].unique(maintain_order=True)
-        frame = frame.join(absent, keys, "full", nulls_equal=True, coalesce=True, maintain_order="left_right")
         for name, figure in wanted.items():
             found = table.filter(metric=figure.metric.name).select(*map(column, keys), **{name: figure.part})
             frame = frame.join(found, keys, "left", nulls_equal=True, maintain_order="left")
-        return frame.with_columns(pl.col("rows").fill_null(0))
+        return frame
 
 
 def _figure(known: Catalog, name: str) -> _Figure | None:

@@ -1,17 +1,18 @@
 """`choose`: the threshold that best meets a goal, exactly, for each model and segment."""
 
 from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Unpack
 
 import numpy as np
 import polars as pl
 
 from cutline.analysis.conditions import Condition, parse_conditions
-from cutline.analysis.cuts import DEFAULT_THRESHOLD, Policy
+from cutline.analysis.cuts import DEFAULT_THRESHOLD, PERIOD_LENGTH, SCORE_COLUMN, Policy
 from cutline.analysis.guarantees import Guarantee, guarantees_of
 from cutline.analysis.pricing import catalog_of
 from cutline.analysis.search import Search
-from cutline.analysis.shortfalls import all_hold, explain
+from cutline.analysis.shortfalls import all_hold, explain, unused_budgets
 from cutline.analysis.tables import MetricTable
 from cutline.catalog import Metric, with_metrics
 from cutline.counting.bins import GridBins, GroupBins
@@ -23,9 +24,12 @@ from cutline.counting.rows import Rows, load
 from cutline.counting.totals import levels, stacked, with_totals
 from cutline.errors import ArgumentError
 from cutline.expressions import Column, Columns, column
+from cutline.expressions.terms import Term, placeholder
 from cutline.inputs.parts import Role
-from cutline.inputs.roles import bind_condition
+from cutline.inputs.roles import all_of, bind_condition
+from cutline.wording import group_text
 
+_MOST_WARNINGS = 5
 HOLDOUT = "holdout_"
 ALTERNATIVES = ("default 0.5", "flag nothing", "flag everything")
 
@@ -120,7 +124,7 @@ class Chooser:
         for metric in [*named, *MetricTable.of(job, metrics, None).metrics]:
             if metric.name not in catalog_of(job).columns:
                 shown.setdefault(metric.name, metric)
-        role = None if holdout is None else bind_condition(job.binding.table, holdout, "--holdout")
+        role = bind_condition(job.binding.table, holdout, "--holdout")
         if role is not None:
             job.binding.check_stored(role)
         return cls(MetricTable(job, list(shown.values())), goal, role)
@@ -129,7 +133,19 @@ class Chooser:
         threshold, *figures = self.shown.columns().items()
         own: Schema = {"feasible": pl.Boolean, **dict([threshold]), "rule": pl.String, **dict(figures)}
         held = {HOLDOUT + name: dtype for name, dtype in own.items() if name not in ("threshold", "rule")}
-        return {**own, **(held if self.holdout else {}), "unmet": pl.String}
+        return {
+            **own,
+            **(held if self.holdout else {}),
+            "unmet": pl.String,
+            **dict.fromkeys(self.origin(), pl.String),
+        }
+
+    def origin(self) -> dict[str, str]:
+        """What a saved choice must remember, so that it is not used on other scores or periods."""
+        job = self.shown.job
+        score = {} if job.binding.wide else {SCORE_COLUMN: job.binding.scores[0].name}
+        every = next((key.every for key in job.segments if key.every), None)
+        return score | ({PERIOD_LENGTH: every} if every else {})
 
     def run(self, *, alternatives: bool = False) -> pl.DataFrame:
         """With `alternatives`, also the objective under each of the `ALTERNATIVES`, and `_meets NAME`."""
@@ -142,13 +158,16 @@ class Chooser:
             return self.table(rows.copy() if job.totals else rows).hstack(others)
 
         chosen = with_totals(job, load(job), table)
+        chosen = chosen.with_columns(**{name: pl.lit(text) for name, text in self.origin().items()})
         return self._with_holdout(chosen) if self.holdout else chosen
 
     def table(self, rows: Rows) -> pl.DataFrame:
         """The choice for these rows, without totals or holdout. It sorts them, and may change their type."""
         goal, rule = self.goal, self.shown.job.binding.rule
         reads = goal.objective.reads().union(*(condition.test.reads() for condition in goal.conditions))
-        search = Search(rows, self.shown.sums, rule, reads)
+        job = self.shown.job
+        narrow = job.binding.stored is not None and "float32" in job.binding.stored.score_type
+        search = Search(rows, self.shown.sums, rule, reads, narrow=narrow)
         certified = [guarantee.certify(search.curves) for guarantee in goal.guarantees]
 
         def merit(frame: pl.DataFrame, group: Array) -> Array:
@@ -157,7 +176,17 @@ class Chooser:
                 allowed &= passing.holds(frame, group)
             return np.where(allowed, goal.sign * goal.value(frame), np.nan)
 
-        best, groups = search.rounded(search.best(merit).confusion), rows.groups().described()
+        chosen, groups = search.best(merit), rows.groups().described()
+        best = search.rounded(chosen.confusion)
+        unused = unused_budgets(
+            search, chosen, lambda frame, _: goal.sign * goal.value(frame), goal.conditions
+        )
+        for group, text in islice(unused, _MOST_WARNINGS):
+            whose = group_text(groups.row(group, named=True), rows.groups().names)
+            job.observer.warn(
+                f"{f'For {whose}, ' if whose else ''}{text}. Finer scores would get more from the same "
+                "budget, so break the ties before you compare models by it."
+            )
         found = with_metrics(best.frame(groups), self.shown.metrics).drop(groups.columns, strict=False)
         row = pl.repeat(None, groups.height, dtype=pl.UInt32, eager=True).scatter(
             best.group, range(len(best))
@@ -193,10 +222,10 @@ class Chooser:
         job, where = self.shown.job, self.shown.job.binding.where
         if self.holdout is None:
             return job
-        assert isinstance(self.holdout.source, pl.Expr)
-        side = self.holdout.source.fill_null(False) == held
+        assert isinstance(self.holdout.source, Term)
+        side = Term("call", (self.holdout.source,), template=pl.col(placeholder(0)).fill_null(False) == held)
         option = "--holdout" if held else "the opposite of --holdout"
-        where = replace(self.holdout, option=option, source=side & where.source if where else side)
+        where = all_of([replace(self.holdout, option=option, source=side), *filter(None, [where])])
         return replace(job.settled(), binding=replace(job.binding, where=where))
 
     def _with_holdout(self, chosen: pl.DataFrame) -> pl.DataFrame:

@@ -1,5 +1,6 @@
 """`compare`: whether each model differs from the baseline by more than chance."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import Unpack
 
@@ -20,7 +21,7 @@ from cutline.counting.bins import Bins
 from cutline.counting.job import Input, Job, Options, Schema, make_job
 from cutline.counting.rows import Rows
 from cutline.counting.totals import with_totals
-from cutline.errors import ArgumentError
+from cutline.errors import ArgumentError, listing
 from cutline.expressions import Columns
 
 UNDECIDED = "not distinguishable"
@@ -96,6 +97,7 @@ class Comparison:
     level: Level
     max_fpr: float = 0.1
     bins: int = 10
+    models: Collection[str] = ()  # Those to compare with the baseline, if not all.
 
     def __post_init__(self) -> None:
         self.job.needs_rows("A test against --baseline")
@@ -103,7 +105,11 @@ class Comparison:
             raise ArgumentError("--baseline needs several models: name --model, or give --score for each.")
         self.job.reserve(self.metrics, *CELLS, "threshold")
         if not self._compared:
-            raise ArgumentError("--metrics names nothing to compare.")
+            raise ArgumentError(
+                "--metrics names nothing to compare. rows and positives only describe the cases."
+            )
+        if skipped := [metric.name for metric in self.metrics if metric not in self._compared]:
+            self.job.observer.note(f"Not tested, since they only describe the cases: {listing(skipped)}.")
         for metric in filter(needs_cut, self.metrics):
             if not all(needs_cut(used) for used in metric.uses):
                 raise ArgumentError(
@@ -143,7 +149,8 @@ class Comparison:
     def _unadjusted(self, rows: Rows) -> pl.DataFrame:
         panel = Panel.of(rows, self.baseline)
         others = [model for model in range(len(panel.models)) if model != panel.baseline]
-        if CASE not in rows.data.extras or panel.check_cases(self.job):
+        others = [model for model in others if not self.models or panel.models[model] in self.models]
+        if CASE not in rows.data.extras or (panel.check_cases(self.job, others) and not self.models):
             return self._differences(panel, others)
         return pl.concat(self._differences(panel.only(model), [model]) for model in others)
 

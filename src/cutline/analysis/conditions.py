@@ -1,12 +1,15 @@
 """Requirements such as `precision >= 0.9`, and the value that each one is about."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import product
 
 import polars as pl
 
-from cutline.arithmetic import SIGNS, outermost
 from cutline.catalog import Catalog, Metric, with_metrics
-from cutline.expressions import Column, Columns, alias_of, as_list, parse_sql, quote_f_scores
+from cutline.expressions import Columns, as_list, parse
+from cutline.expressions.arithmetic import applied, over_metrics
+from cutline.expressions.terms import COLUMN, COMPARISONS, Term
 from cutline.wording import exact
 
 _MIRRORED = {">": "<", ">=": "<=", "<": ">", "<=": ">="}
@@ -17,6 +20,7 @@ class Condition:
     """A test of one result row. The rest is known where the test is a single comparison."""
 
     text: str
+    term: Term
     test: Metric
     subject: Metric | None = None  # The side that is not a constant, or the left one.
     sign: str | None = None
@@ -26,6 +30,10 @@ class Condition:
         """An undefined metric satisfies no condition."""
         return with_metrics(frame, [self.test])[self.test.name].fill_null(False)
 
+    def holds_between(self, frame: pl.DataFrame, bounds: Mapping[str, Sequence[pl.Series]]) -> pl.Series:
+        """Whether it holds for all values that some of its metrics can have, each given by its two ends."""
+        return _ends(self.term, with_metrics(frame, self.test.uses), bounds)[0].fill_null(False)
+
     def value(self, frame: pl.DataFrame) -> pl.Series:
         if self.subject is None:
             return pl.repeat(None, frame.height, dtype=pl.Float64, eager=True)
@@ -34,36 +42,86 @@ class Condition:
 
 def parse_conditions(asked: Columns | None, catalog: Catalog) -> list[Condition]:
     """SQL or Polars conditions over the catalog's metrics. `a AND b` gives two."""
-    return [condition for item in as_list(asked) for condition in _conditions(item, catalog)]
+    conditions = []
+    for item in as_list(asked):
+        term = parse(item, "--require")
+        text = item.strip() if isinstance(item, str) else term.alias
+        parts = term.bare.conjuncts()
+        if len(parts) > 1 and (text is None or all(map(_in_words, parts))):
+            conditions += [_condition(p, _in_words(p) or str(item), catalog) for p in parts]
+        else:
+            conditions.append(_condition(term.bare, text or _in_words(term) or str(item), catalog))
+    return conditions
 
 
-def _conditions(asked: Column, catalog: Catalog) -> list[Condition]:
-    expr = parse_sql(quote_f_scores(asked), "--require") if isinstance(asked, str) else asked
-    text = asked.strip() if isinstance(asked, str) else alias_of(expr)
-    test = catalog.one(expr.alias(text or "the condition"), "--require", dtype=pl.Boolean())
-    test = replace(test, name="_holds")
-    operator, sides = outermost(expr)
-    if operator in ("And", "LogicalAnd") and (text is None or _in_words(expr)):
-        return [condition for side in sides for condition in _conditions(side, catalog)]
-    text = text or _in_words(expr) or str(expr)
-    if operator not in SIGNS:
-        roots = set(expr.meta.root_names())
-        return [Condition(text, test, catalog.one(roots.pop(), "--require") if len(roots) == 1 else None)]
-    sign, constants = SIGNS[operator], [not side.meta.root_names() for side in sides]
-    if constants[0]:
-        sides, sign = sides[::-1], _MIRRORED.get(sign, sign)
-    side = sides[0].meta.output_name() if sides[0].meta.is_column() else sides[0].alias("_value")
-    bound = pl.select(sides[1].cast(pl.Float64)).item() if any(constants) else None
-    return [Condition(text, test, catalog.one(side, "--require"), sign, bound)]
+def _condition(term: Term, text: str, catalog: Catalog) -> Condition:
+    def number(side: Term) -> Metric:
+        if side.operator == COLUMN:
+            return catalog.one(side.value, "--require")
+        return catalog.computed(side, "_value", "--require")
+
+    test = replace(catalog.computed(term, text, "--require", is_condition=True), name="_holds")
+    if (sign := (term := term.bare).operator) not in COMPARISONS or sign == "!=":
+        return Condition(
+            text, term, test, number(Term.column(term.columns[0])) if len(term.columns) == 1 else None
+        )
+    subject, other = term.operands
+    if not subject.columns:
+        subject, other, sign = other, subject, _MIRRORED.get(sign, sign)
+    return Condition(text, term, test, number(subject), sign, None if other.columns else _constant(other))
 
 
-def _in_words(expr: pl.Expr) -> str | None:
-    """Comparisons of names and numbers, as they would be typed. None for anything more involved."""
-    if not expr.meta.root_names():
-        return exact(pl.select(expr.cast(pl.Float64)).item())
-    if expr.meta.is_column() or alias_of(expr):
-        return expr.meta.output_name()
-    operator, sides = outermost(expr)
-    word = {**SIGNS, "And": "AND", "LogicalAnd": "AND"}.get(operator or "")
-    texts = [_in_words(side) for side in sides] if word else [None]
-    return None if None in texts else f"{texts[0]} {word} {texts[1]}"
+def _ends(term: Term, frame: pl.DataFrame, bounds: Mapping[str, Sequence[pl.Series]]) -> Sequence[pl.Series]:
+    """The least and the most that a term can be, by interval arithmetic. False is less than true."""
+    if bounds.keys().isdisjoint(term.columns):
+        return [frame.with_columns(result=over_metrics(term))["result"]] * 2
+    if term.operator == COLUMN:
+        return bounds[term.value]
+    if (
+        term.operator in ("AND", "OR", "+")
+        and (half := len(term.operands) // 2) + (len(term.operands) % 2) > 1
+    ):
+        halves = [
+            part[0] if len(part) == 1 else replace(term, operands=part)
+            for part in (term.operands[:half], term.operands[half:])
+        ]
+        term = replace(term, operands=tuple(halves))
+    spans = [
+        [pl.lit(end) for end in _ends(side, frame, bounds)] if side.columns else [over_metrics(side)]
+        for side in term.operands
+    ]
+    # Between its operands' ends, an operator can turn only at 0, as abs does, or where they meet, as = does.
+    meetings = [span[0] for span in spans] if term.operator in ("=", "!=") else []
+    listed = [pl.lit(value) for side in term.operands[1:] if term.operator == "IN" for value in side.value]
+    tried = []
+    for side, span in zip(term.operands, spans, strict=True):
+        varies = not bounds.keys().isdisjoint(side.columns)
+        is_number = varies and frame.select(span[0]).dtypes[0].is_numeric()
+        turns = (
+            [turn.cast(pl.Float64).clip(*span) for turn in (pl.lit(0), *meetings, *listed)]
+            if is_number
+            else []
+        )
+        tried.append([*span, *turns] if varies else span[:1])
+    values = frame.select(
+        applied(term, list(corner)).alias(str(k)) for k, corner in enumerate(product(*tried))
+    )
+    known = pl.all_horizontal(pl.all().is_not_null())
+    return values.select(
+        low=pl.when(known).then(pl.min_horizontal(pl.all())),
+        high=pl.when(known).then(pl.max_horizontal(pl.all())),
+    ).get_columns()
+
+
+def _constant(term: Term) -> float:
+    return pl.select(over_metrics(term).cast(pl.Float64)).item()
+
+
+def _in_words(term: Term) -> str | None:
+    """A comparison of names and numbers, as it would be typed. None for anything more involved."""
+    if not term.columns:
+        return exact(_constant(term))
+    if term.operator == COLUMN or term.alias:
+        return term.value
+    texts = [_in_words(side) for side in term.operands] if term.operator in COMPARISONS else [None]
+    return None if None in texts else f"{texts[0]} {term.operator} {texts[1]}"

@@ -13,13 +13,13 @@ from cutline.analysis.sweep import HARD_CUT
 from cutline.counting.batches import STORED
 from cutline.counting.bins import GridBins
 from cutline.counting.grids import Thresholds, parse_grid
-from cutline.counting.groups import IMPROBABLE, NO_LABEL, SEEN
+from cutline.counting.groups import IMPROBABLE, NO_LABEL, NO_SCORE, SEEN
 from cutline.counting.job import Input, Job, Options, Schema, deferred, make_job
 from cutline.counting.recounting import NEEDS_THRESHOLDS, check_on_grid
 from cutline.counting.sparse import Sparse, count_sparsely
 from cutline.errors import ArgumentError, DataError
 from cutline.inputs.parts import Role
-from cutline.inputs.stored import CELL_COLUMNS, LEFT_OUT, MARKER, Description, Origin
+from cutline.inputs.stored import CELL_COLUMNS, LEFT_OUT, MARKER, NO_SCORE_PROBLEM, Description, Origin
 
 _SAMPLED_BYTES = 1 << 16
 
@@ -140,19 +140,28 @@ def _table(job: Job, description: Description) -> pl.DataFrame:
 
 
 def _left_out(counts: Sparse, counted: pl.DataFrame) -> Iterator[pl.DataFrame]:
-    """Rows for what `--missing drop` left out, so that readers can still tell the share unlabelled."""
+    """Rows for what `--missing drop` left out, so that readers can still tell the shares of such rows."""
     facts = counts.groups.frame
     kept = np.bincount(counted["_group"], counted[STORED + "rows"], len(facts)).astype(np.int64)
     others = facts[SEEN] - facts[NO_LABEL] - kept
-    for rows, problem in ((facts[NO_LABEL], None), (others, LEFT_OUT)):
+    neither = (facts[NO_SCORE] - others.clip(0)).clip(0)
+    for rows, problem in ((facts[NO_LABEL] - neither, None), (neither, NO_SCORE_PROBLEM), (others, LEFT_OUT)):
         frame = rows.alias(STORED + "rows").to_frame().with_row_index("_group")
         yield frame.filter(rows > 0).with_columns(problem=pl.lit(problem, pl.String))
+
+
+def _recorded(condition: str) -> str:
+    """A condition in Polars' notation, as format 1 holds it, so that its spacing does not matter."""
+    try:
+        return str(pl.sql_expr(condition))
+    except pl.exceptions.PolarsError:
+        return condition
 
 
 def _origins(job: Job, rows: pl.DataFrame) -> Iterator[Origin]:
     """Each source with a fingerprint of its content, by which a second count of it is known."""
     binding = job.binding
-    where = None if binding.where is None else str(binding.where.source)
+    where = None if binding.where is None else _recorded(binding.where.typed)
     if binding.stored is not None:
         for source in binding.stored.sources:
             yield replace(source, where=" AND ".join(filter(None, [source.where, where])) or None)

@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from cutline.analysis.sweep import HARD_CUT
-from cutline.counting.bins import Bins, GridBins, GroupBins
+from cutline.counting.bins import Bins, DefaultBins, GridBins, GroupBins
 from cutline.counting.grids import Array, parse_threshold
 from cutline.counting.job import TOTAL_OVER, Job, with_segments
 from cutline.counting.segments import plain_key
@@ -18,8 +18,10 @@ from cutline.errors import ArgumentError, DataError, listing
 from cutline.expressions import column
 from cutline.inputs.results import read_result
 from cutline.inputs.roles import bind_role
+from cutline.wording import group_text
 
 DEFAULT_THRESHOLD = 0.5
+SCORE_COLUMN, PERIOD_LENGTH = "score_column", "period_length"  # Columns of a saved choice.
 
 Choice: TypeAlias = pl.DataFrame | pl.LazyFrame | str | os.PathLike[str]
 Threshold: TypeAlias = float | Choice | Mapping[str, float] | Sequence[str]
@@ -33,6 +35,8 @@ class Policy:
     origin: str
     rule: str | None = None
     otherwise: float | None = None
+    score: str | None = None  # What it was chosen for, where that is known.
+    every: str | None = None
 
     @property
     def names(self) -> list[str]:
@@ -44,6 +48,19 @@ class Policy:
                 f"{self.origin} was chosen under the rule {self.rule}, and would flag other rows under the "
                 f"rule {rule}. Give --rule {self.rule}, or choose again."
             )
+
+    def warn_of_unused(self, keys: pl.DataFrame, job: Job) -> None:
+        """A gate should not pass in silence over a group that has gone from the data."""
+        if self.names and self.rule is not None:
+            keys = keys[self.names].cast({pl.Categorical: pl.String, pl.Enum: pl.String})
+            known = pl.DataFrame([_like(self.table[key.name], key.dtype) for key in keys])
+            if len(unused := known.join(keys, self.names, "anti", nulls_equal=True, maintain_order="left")):
+                groups = listing(
+                    (f"({group_text(row, self.names)})" for row in unused.iter_rows(named=True)), 5
+                )
+                job.observer.warn(
+                    f"{self.origin} has thresholds for {groups}, where there are no rows to check."
+                )
 
     def lookup(self, keys: pl.DataFrame) -> Array:
         """The threshold of each row of keys."""
@@ -105,19 +122,28 @@ def chosen_policy(choice: Choice) -> Policy:
         raise ArgumentError(f"{origin} has more than one threshold for a group.")
     values = [None if value is None else parse_threshold(value, origin) for value in table["threshold"]]
     thresholds = pl.Series("threshold", values, pl.Float64)
-    return Policy(table.select(*map(column, names), thresholds), origin, table["rule"][0])
+    first = table.row(0, named=True)
+    table = table.select(*map(column, names), thresholds)
+    return Policy(table, origin, first["rule"], None, first.get(SCORE_COLUMN), first.get(PERIOD_LENGTH))
 
 
 def resolve_cut(job: Job, threshold: Threshold | None) -> tuple[Job, Bins]:
     """The bins of one cut, and the job with any segments that the cut depends on."""
     rule = job.binding.rule
     if threshold is None:
-        return job, GridBins((HARD_CUT if job.binding.hard else DEFAULT_THRESHOLD,), rule)
+        return job, GridBins((HARD_CUT,), rule) if job.binding.hard else DefaultBins(
+            (DEFAULT_THRESHOLD,), rule
+        )
     job.needs_scores("--threshold")
     policy = _policy(threshold)
     if not isinstance(policy, Policy):
         return job, GridBins((policy,), rule)
     policy.check_rule(rule)
+    used = job.binding.scores[0].name
+    if policy.score is not None and not job.binding.wide and policy.score.casefold() != used.casefold():
+        job.observer.warn(
+            f'{policy.origin} was chosen for the score "{policy.score}", and is used on "{used}".'
+        )
     table, absent = job.binding.table, [name for name in policy.names if name not in job.names]
     if "model" in absent:
         policy = _for_only_model(policy, job)
@@ -127,13 +153,20 @@ def resolve_cut(job: Job, threshold: Threshold | None) -> tuple[Job, Bins]:
             f'{policy.origin} gives a threshold for each "{unknown[0]}", and these rows have no such key. '
             "Give the same --by as to choose."
         )
+    if policy.every not in (None, "1d") and not any(key.every for key in job.segments):
+        raise ArgumentError(
+            f"{policy.origin} has a threshold for each period. Give --time and --every {policy.every}."
+        )
     for key in job.segments:
         if key.every and key.name in policy.names:
             starts = _like(policy.table[key.name], key.dtype)
-            if (starts != starts.dt.truncate(key.every)).any():
-                raise ArgumentError(f"{policy.origin} was chosen for other periods than --every {key.every}.")
+            if policy.every not in (None, key.every) or (starts != starts.dt.truncate(key.every)).any():
+                remedy = f" Give --every {policy.every}." if policy.every else ""
+                raise ArgumentError(
+                    f"{policy.origin} was chosen for other periods than --every {key.every}.{remedy}"
+                )
     job = with_segments(job, [plain_key(table, bind_role(table, name, "--by", "key")) for name in absent])
-    return job, _PolicyBins(policy, job)
+    return job, PolicyBins(policy, job)
 
 
 def _for_only_model(policy: Policy, job: Job) -> Policy:
@@ -152,13 +185,13 @@ def _for_only_model(policy: Policy, job: Job) -> Policy:
     return replace(policy, table=own.drop("model"))
 
 
-class _PolicyBins(GroupBins):
+class PolicyBins(GroupBins):
     def __init__(self, policy: Policy, job: Job) -> None:
         super().__init__(policy.lookup, job.binding.rule)
-        self._policy = policy
+        self.policy = policy
 
     def thresholds(self, keys: pl.DataFrame) -> Array:
-        policy = self._policy
+        policy = self.policy
         if not set(policy.names) <= set(keys.columns):
             return np.full((1, 1), np.nan)  # A total over several thresholds.
         if policy.rule is None and policy.names:

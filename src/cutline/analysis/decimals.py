@@ -23,8 +23,16 @@ def shortest_between(passed: Array, flagged: Array, dtype: np.dtype[Any], rule: 
         high = np.where(np.isfinite(high), high, np.nan_to_num(low + np.maximum(np.abs(low), 1)))
         exponent = np.floor(np.log10(np.maximum(np.abs(low), np.abs(high)).clip(1e-300))).astype(np.int64) + 1
     own, end = (passed, -np.inf) if rule == "gt" else (flagged, np.inf)
-    found = np.where(np.isnan(own), end, as_printed(own))  # Always right, and kept where nothing is shorter.
     middle, left = low / 2 + high / 2, np.arange(len(own))
+
+    def parts(threshold: Array, at: Array) -> Array:
+        """In the scores' own type and in Float64, as a join with the saved threshold would compare them."""
+        cuts = in_precision(threshold, dtype), threshold
+        sides = [~flags(passed[at], cut) & (flags(flagged[at], cut) | np.isnan(flagged[at])) for cut in cuts]
+        return sides[0] & sides[1]
+
+    printed = as_printed(own)  # The score itself is always right, and is kept where nothing is shorter.
+    found = np.where(np.isnan(own), end, np.where(parts(printed, left), printed, own.astype(np.float64)))
     for digits in range(17):
         with np.errstate(over="ignore", divide="ignore", invalid="ignore"):
             scaled = np.nan_to_num(middle[left] / 10.0 ** (exponent[left] - digits), posinf=0, neginf=0)
@@ -33,8 +41,7 @@ def shortest_between(passed: Array, flagged: Array, dtype: np.dtype[Any], rule: 
         for multiple in (nearest + np.where(scaled >= nearest, 1, -1), nearest):
             decimal = _decimal(multiple, exponent[left] - digits)
             cut = in_precision(decimal, dtype)
-            fits = ~flags(passed[left], cut) & (flags(flagged[left], cut) | np.isnan(flagged[left]))
-            fits &= np.isfinite(decimal) & (cut >= low[left]) & (cut <= high[left])
+            fits = parts(decimal, left) & np.isfinite(decimal) & (cut >= low[left]) & (cut <= high[left])
             found[left[fits]] = decimal[fits]
             settled |= fits
         if not len(left := left[~settled]):

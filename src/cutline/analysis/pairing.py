@@ -97,7 +97,7 @@ class Panel:
         kept[shared] = kept[partners[shared]] = True
         return replace(self, rows=Rows(self.rows.data[np.flatnonzero(kept)], self.rows.groups()))
 
-    def check_cases(self, job: Job) -> bool:
+    def check_cases(self, job: Job, models: list[int]) -> bool:
         """Refuse what cannot be paired. Says whether every model scored every one of the baseline's cases."""
         data, model, partners = self.rows.data, self.model_of_rows(), self.partners()
         cases = []
@@ -118,7 +118,7 @@ class Panel:
                 problem = f"The models' {what} disagree in {plural(len(odd), 'row')} of the same id"
                 raise _refusal(job, self.rows, odd, problem, "An id must stand for one case.")
         complete = True
-        for name, rows in zip(self.models, cases, strict=True):
+        for name, rows in ((self.models[model], cases[model]) for model in models):
             shared = int(np.count_nonzero(partners[rows] >= 0))
             if alone := len(rows) + len(cases[self.baseline]) - 2 * shared:
                 complete = False

@@ -1,7 +1,6 @@
 """A key's value as the SQL condition that selects its rows."""
 
 import math
-import re
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -9,29 +8,8 @@ import polars as pl
 
 from cutline.counting.job import Job
 from cutline.counting.segments import Key, band_names
-from cutline.expressions import column
 from cutline.inputs.parts import Role
-from cutline.wording import exact
-
-_NAN = "CAST('NaN' AS DOUBLE)"
-
-
-def identifier(name: str) -> str:
-    """A column's name, in quotes unless SQL reads it rightly without."""
-    if re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII) and _means(f"{name} IS NULL", column(name).is_null()):
-        return name
-    return '"' + name.replace('"', '""') + '"'
-
-
-def _means(text: str, expr: pl.Expr) -> bool:
-    try:
-        return pl.sql_expr(text).meta.eq(expr)
-    except pl.exceptions.PolarsError:
-        return False
-
-
-def _text(value: object) -> str:
-    return "'" + str(value).replace("'", "''") + "'"
+from cutline.wording import exact, sql_text
 
 
 def _number(value: float) -> str:
@@ -54,16 +32,12 @@ class Conditions:
     @cached_property
     def subject(self) -> str:
         """The column or expression."""
-        name, source = self.role.name, self.role.source
-        if isinstance(source, str):
-            return identifier(source)
-        if _means(name, source):
-            return f"({name})"
-        self.job.observer.warn(
-            f'"{name}" is computed, and is not a column of the table. To use a slice in --where, '
-            "put the expression in place of that name."
-        )
-        return identifier(name)
+        if not isinstance(self.role.source, str) and not self.role.is_sql:
+            self.job.observer.warn(
+                f'"{self.role.name}" is computed, and is not a column of the table. To use a slice in '
+                "--where, put the expression in place of that name."
+            )
+        return self.role.sql
 
     @cached_property
     def stored(self) -> set[pl.DataType]:
@@ -71,15 +45,10 @@ class Conditions:
         plain = Role(self.role.option, self.role.name, self.role.source, self.role.kind)
         return {part.dtype(plain) for part in self.job.binding.table.kinds()}
 
-    @property
-    def may_be_nan(self) -> bool:
-        """NaN counts as null in a key, but in SQL it is a value above all others."""
-        return self.values.has_nulls() and any(dtype.is_float() for dtype in self.stored)
-
     def __getitem__(self, position: int) -> str:
         value, subject = self.values[position : position + 1], self.subject
         if value.has_nulls():
-            return f"({subject} IS NULL OR {subject} = {_NAN})" if self.may_be_nan else f"{subject} IS NULL"
+            return f"{subject} IS NULL"
         if self.key.edges is not None:
             return self._band(self.key.edges, band_names(self.key.edges).index(value[0]))
         if self.key.every is not None:
@@ -103,14 +72,12 @@ class Conditions:
         if dtype in (pl.Duration, pl.Time):
             return f"CAST({subject} AS BIGINT) = {value.to_physical()[0]}"
         is_text = all(stored in (pl.String, pl.Categorical, pl.Enum) for stored in self.stored)
-        return f"{subject if is_text else f'CAST({subject} AS TEXT)'} = {_text(value.cast(pl.String)[0])}"
+        return f"{subject if is_text else f'CAST({subject} AS TEXT)'} = {sql_text(value.cast(pl.String)[0])}"
 
     def _band(self, edges: tuple[float, ...], band: int) -> str:
         ends = [f">= {_number(edges[band - 1])}"] if band else []
         if band < len(edges):
             ends.append(f"< {_number(edges[band])}")
-        elif self.may_be_nan:
-            ends.append(f"!= {_NAN}")
         return " AND ".join(f"{self.subject} {end}" for end in ends or ["IS NOT NULL"])
 
     def _period(self, every: str, start: pl.Series) -> str:

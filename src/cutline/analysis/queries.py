@@ -2,21 +2,16 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
 from pathlib import Path
 from typing import TypeAlias
 
 from cutline.errors import ArgumentError, listing, suggestion
+from cutline.expressions.query import names_in
 
 Parameters: TypeAlias = Mapping[str, object] | str | Sequence[str]
-
-_TOKENS = re.compile(
-    r"""--[^\n]*|/\*.*?\*/|'[^']*'|::|[$:](?P<parameter>[^\W\d]\w*)|"(?P<quoted>[^"]*)"|(?P<word>\w+)""",
-    re.DOTALL,
-)
 
 
 def shipped() -> dict[str, Path]:
@@ -53,16 +48,10 @@ class Query:
         except UnicodeDecodeError:
             raise ArgumentError(f"{given} is not UTF-8 text. Save it in that encoding.") from None
 
-    def _tokens(self, *kinds: str) -> Iterator[str]:
-        return (found[found.lastgroup] for found in _TOKENS.finditer(self.text) if found.lastgroup in kinds)
-
     @cached_property
     def words(self) -> list[str]:
         """The names that it uses, outside comments and strings, but for those that it makes with AS."""
-        made: dict[str, bool] = {}
-        for before, word in pairwise(["", *self._tokens("word", "quoted")]):
-            made.setdefault(word, before.upper() == "AS")
-        return [word for word, is_made in made.items() if not is_made]
+        return names_in(self.text)[1]
 
     def _declared(self, heading: str, pattern: str) -> list[re.Match[str]]:
         return list(re.finditer(rf"^-- {heading}: {pattern}", self.text, re.MULTILINE))
@@ -94,7 +83,7 @@ class Query:
 
     def values(self, given: Parameters | None) -> dict[str, object]:
         """A value for each parameter that it uses."""
-        used, defaults = list(dict.fromkeys(self._tokens("parameter"))), self.defaults
+        used, defaults = names_in(self.text)[0], self.defaults
         if not isinstance(given, Mapping):
             pairs = [text.partition("=") for text in ([given] if isinstance(given, str) else given or ())]
             if not all(sign for _, sign, _ in pairs):

@@ -40,8 +40,11 @@ class Best:
 class Search:
     """Walks every distinct score. Tied scores are never split."""
 
-    def __init__(self, rows: Rows, sums: Sequence[str], rule: Rule, reads: set[str]) -> None:
-        self.sums, self.rule, self._reads = sums, rule, reads
+    def __init__(
+        self, rows: Rows, sums: Sequence[str], rule: Rule, reads: set[str], *, narrow: bool = False
+    ) -> None:
+        """`narrow` says that stored counts were made from Float32 scores."""
+        self.sums, self.rule, self._reads, self._narrow = sums, rule, reads, narrow
         self._sizes = unify_precision(rows, rule)
         self.curves = Curves(rows, sums)
         self._context = rows.groups().described().select(reads & {PROBABILITIES})
@@ -51,9 +54,7 @@ class Search:
 
         def local(stretch: Stretch) -> tuple[Confusion, Array, Array]:
             confusion = from_stretch(stretch, self.sums, self.rule)
-            # Each gap between scores is judged at the threshold that would be returned for it.
-            judged = self.rounded(confusion) if "threshold" in self._reads else confusion
-            values = merit(judged.frame(self._context), confusion.group)
+            values = merit(self.frame(confusion), confusion.group)
             rows, sizes = _last_best(confusion.group, values, np.abs(values))
             return confusion[rows], values[rows], sizes
 
@@ -61,6 +62,10 @@ class Search:
         confusion, merits = Confusion.joined(parts), np.concatenate(values)
         rows, _ = _last_best(confusion.group, merits, np.concatenate(sizes))
         return Best(confusion[rows], merits[rows])
+
+    def frame(self, confusion: Confusion) -> pl.DataFrame:
+        """These cuts as a goal sees them, each with the threshold that would be returned for it."""
+        return (self.rounded(confusion) if "threshold" in self._reads else confusion).frame(self._context)
 
     def rounded(self, confusion: Confusion) -> Confusion:
         """The same cuts, each at the shortest decimal that flags the same rows."""
@@ -75,7 +80,9 @@ class Search:
         passed = np.where(low > first, scores[low - 1], np.nan)
         lowest_flagged = np.where(low < end, scores.take(low, mode="clip"), np.nan)
         if (grid := self.curves.rows.grid) is not None:
-            return replace(confusion, threshold=_on_grid(grid, passed, lowest_flagged, own, self.rule))
+            return replace(
+                confusion, threshold=_on_grid(grid, passed, lowest_flagged, own, self.rule, self._narrow)
+            )
         thresholds = np.empty(len(own))
         for size in np.unique(self._sizes[group]):
             at = self._sizes[group] == size
@@ -83,7 +90,9 @@ class Search:
         return replace(confusion, threshold=thresholds)
 
 
-def _on_grid(grid: tuple[float, ...], passed: Array, flagged: Array, own: Array, rule: Rule) -> Array:
+def _on_grid(
+    grid: tuple[float, ...], passed: Array, flagged: Array, own: Array, rule: Rule, narrow: bool
+) -> Array:
     """In stored counts a score stands for its whole bin, which narrows the gap on one side."""
     with np.errstate(over="ignore"):
         if rule == "gt":
@@ -94,8 +103,13 @@ def _on_grid(grid: tuple[float, ...], passed: Array, flagged: Array, own: Array,
             passed = np.where(
                 np.isnan(passed), np.nan, np.nextafter(bin_ends(grid, passed, rule)[1], -np.inf)
             )
+    if narrow:  # A score on the edge of its bin lies a little to one side of it in Float64.
+        edge = (passed if rule == "gt" else flagged).astype(np.float32)
+        passed, flagged = (
+            (np.maximum(passed, edge), flagged) if rule == "gt" else (passed, np.minimum(flagged, edge))
+        )
     shortest = shortest_between(passed, flagged, own.dtype, rule)
-    return np.where(np.isin(shortest, grid), shortest, own)
+    return np.where(np.isin(shortest, grid) & ~(passed >= flagged), shortest, own)
 
 
 def _last_best(group: Array, values: Array, sizes: Array) -> tuple[Array, Array]:

@@ -1,17 +1,21 @@
 """Why no threshold is feasible for a group: the condition that fails, and how close one can get."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import polars as pl
 
 from cutline.analysis.conditions import Condition
 from cutline.analysis.guarantees import Guarantee
-from cutline.analysis.search import Search
+from cutline.analysis.search import Best, Merit, Search
+from cutline.counting.bins import FLAGS
 from cutline.counting.curves import class_sizes
 from cutline.counting.grids import Array
 from cutline.errors import listing
+from cutline.wording import number
+
+_WELL_USED = 0.9
 
 
 def all_hold(conditions: Sequence[Condition], frame: pl.DataFrame) -> Array:
@@ -55,6 +59,38 @@ def explain(
     return [reasons.get(group) for group in range(len(sizes))]
 
 
+def unused_budgets(
+    search: Search, chosen: Best, goal_value: Merit, conditions: Sequence[Condition]
+) -> Iterator[tuple[int, str]]:
+    """The groups in which tied scores stop the choice well short of a ceiling, each with a sentence."""
+    for budget in (c for c in conditions if (c.sign or "").startswith("<") and (c.bound or 0) > 0):
+        assert budget.bound is not None and budget.subject is not None
+        if not (budget.value(search.frame(chosen.confusion)) < _WELL_USED * budget.bound).any():
+            continue
+
+        def under(wanted: Sequence[Condition], merit: Merit) -> Best:
+            return search.best(
+                lambda frame, group: np.where(all_hold(wanted, frame), merit(frame, group), np.nan)
+            )
+
+        most = under([budget], lambda frame, _: (frame["tp"] + frame["fp"]).to_numpy()).confusion
+        free, size = under([c for c in conditions if c is not budget], goal_value), search.curves.rows.size()
+        is_held_back = free.spread(free.merit, size) > chosen.spread(chosen.merit, size)
+        used = budget.value(search.frame(most)).to_numpy()
+        for row in np.flatnonzero((used < _WELL_USED * budget.bound) & is_held_back[most.group]):
+            rows = search.curves.of_group(most.group[row])
+            passed = rows[~FLAGS[search.rule](rows.score, most.threshold[row])]
+            tied = int(class_sizes(passed[passed.score == passed.score[-1]]).sum()) if len(passed) else 0
+            if tied > 1:
+                yield (
+                    int(most.group[row]),
+                    (
+                        f"{budget.text} can only be used up to {number(float(used[row]))}, because the next "
+                        f"{tied:,} rows share one score"
+                    ),
+                )
+
+
 def _reach(search: Search, earlier: Sequence[Condition], condition: Condition) -> tuple[Array, Array]:
     """Whether each group can meet the condition along with the earlier ones, and if not its best value."""
     sign = -1 if (condition.sign or "").startswith("<") else 1
@@ -80,5 +116,7 @@ def _closest(condition: Condition, value: float) -> str:
 def _too_few(rows: int, growth: float) -> str:
     if math.isnan(growth):
         return "with no margin, so that no number of such rows would guarantee it"
-    needed = max(math.ceil(rows * growth - 1e-9), rows + 1)
+    if growth <= 1:  # Such a cut passes alone, but not in the sequence of tests that leads to it.
+        return "no threshold reaches it with this confidence"
+    needed = math.ceil(rows * growth - 1e-9)
     return f"{rows:,} rows are too few to guarantee it: at these rates it would take about {needed:,} rows"

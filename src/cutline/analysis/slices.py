@@ -1,7 +1,6 @@
 """`slices`: the values and combinations of some columns on which a model does worse than elsewhere."""
 
 import math
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Unpack
@@ -205,7 +204,9 @@ def _searched(job: Job, over: Columns) -> list[Key]:
                 continue
             # A condition has to spell the expression out, so a name given with AS is of no use.
             if isinstance(piece, str) and not table.has(piece):
-                piece = re.sub(r'\s+AS\s+(\w+|"[^"]*")$', "", piece, flags=re.IGNORECASE)
+                from cutline.expressions.syntax import without_alias
+
+                piece = without_alias(piece)
             role = bind_columns(table, piece, "--over")[0]
             keys.append(segments.get(role.name) or plain_key(table, role))
     if job.model and any(key.name == "model" for key in keys):

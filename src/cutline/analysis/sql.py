@@ -16,6 +16,8 @@ from cutline.counting.grids import Thresholds, parse_grid
 from cutline.counting.job import Input, Job, Options, make_job
 from cutline.errors import ArgumentError, first_line, listing
 from cutline.expressions import Columns, as_list, split_commas
+from cutline.expressions.query import conventional_query
+from cutline.expressions.syntax import SqlSyntaxError
 
 
 def sql(
@@ -54,11 +56,19 @@ def sql(
     each = [
         one for item in as_list(metrics) for one in (split_commas(item) if isinstance(item, str) else [item])
     ]
-    views = Views(job, asked.words, grid, each, interval, bins, max_fpr)
+    try:
+        (text, operands), doubt = conventional_query(asked.text), None
+    except (
+        SqlSyntaxError
+    ) as error:  # Polars says what is wrong, unless it knows a form that the parser does not.
+        text, operands, doubt = asked.text, set(), error
+    views = Views(job, asked.words, operands, grid, each, interval, bins, max_fpr)
     context = pl.SQLContext({name: views.table(name) for name in views.named})
     with _explained(asked, views):
-        plan = context.execute(asked.text, params=values, eager=False)
+        plan = context.execute(text, params=values, eager=False)
         schema = plan.collect_schema()
+    if doubt is not None:
+        job.observer.warn(f"{asked.name} runs by Polars' own rules for chains and division, since {doubt}.")
     if not schema:
         raise ArgumentError(f"{asked.name} gives no columns. Write a SELECT.")
 

@@ -1,7 +1,7 @@
 """`summary`: how good each model is over all thresholds."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, Unpack
 
@@ -74,7 +74,10 @@ class Summary:
             raise ArgumentError(f"--max-fpr must be above 0 and at most 1, not {self.max_fpr}.")
         if not self.metrics:
             raise ArgumentError("--metrics names no measure.")
-        even_bins(self.bins, "gt")
+        even_bins(
+            self.bins,
+            self.job.binding if "_bin_gaps" in self.reads else replace(self.job.binding, stored=None),
+        )
         for metric in self.metrics:
             if metric.reads() - {"_rows", "_positives", "_negatives"}:
                 self.job.needs_scores(metric.name)
@@ -111,7 +114,7 @@ class Summary:
 
     def tally(self) -> Tally:
         sums = ("weight", *(name for column, name in _SUMS.items() if column in self.reads))
-        bins = even_bins(self.bins if "score" in sums else 1, self.job.binding.rule)
+        bins = even_bins(self.bins if "score" in sums else 1, self.job.binding)
         if self.level is None or all(metric.canonical != "prevalence" for metric in self.metrics):
             return Tally(bins, sums)
         return Tally(bins, (*sums, "weight_squared"), "unit" if self.clustered else None)
@@ -152,7 +155,7 @@ class Summary:
         """For the `resampled` metrics."""
         reads = set().union(*(metric.reads() for metric in self.resampled))
         sums = ("weight", *(name for column, name in _SUMS.items() if column in reads))
-        bins = even_bins(self.bins if "score" in sums else 1, self.job.binding.rule)
+        bins = even_bins(self.bins if "score" in sums else 1, self.job.binding)
         return Resampler.of(curves, sums, bins, Shapes(reads.intersection(SHAPES), self.max_fpr), hashes)
 
     def deviations(self, resampler: Resampler, group: int) -> tuple[Array, int]:

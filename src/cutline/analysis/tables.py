@@ -9,12 +9,36 @@ from cutline.analysis.draws import Level
 from cutline.analysis.intervals import buckets_for, interval_columns, warn_of_no_interval, with_ends
 from cutline.analysis.pricing import catalog_of, sums_of
 from cutline.catalog import CELLS, PROBABILITIES, Metric, with_metrics
-from cutline.counting.bins import Bins
+from cutline.counting.bins import Bins, DefaultBins
 from cutline.counting.confusion import ROW_COST, Confusion, from_counts
 from cutline.counting.counts import Counts, Tally, count
 from cutline.counting.job import Job, Schema
 from cutline.counting.totals import with_totals
 from cutline.expressions import Columns, column
+from cutline.wording import key_text
+
+
+def warn_of_default(job: Job, counts: Counts) -> None:
+    """0.5 means nothing on a scale such as 0 to 100."""
+    models = counts.rolled(job.pooled().names)
+    passed, flagged = models.sums["weight"].sum(axis=(1, 3)).T
+    for row, out, within in zip(
+        models.groups.described().iter_rows(named=True), flagged, passed, strict=True
+    ):
+        if not row[PROBABILITIES] and (out > 9 * within or (within and not out)):
+            share = (
+                "every row"
+                if not within
+                else "no row"
+                if not out
+                else f"{out / (out + within):.0%} of the rows"
+            )
+            whose = f' of "{key_text(row["model"])}"' if job.model else ""
+            job.observer.warn(
+                f"The scores{whose} are not probabilities, and the default threshold of 0.5 flags {share}. "
+                "Give --threshold."
+            )
+            return
 
 
 @dataclass(frozen=True)
@@ -64,6 +88,8 @@ class MetricTable:
     def at(self, bins: Bins, counts: Counts | None = None) -> pl.DataFrame:
         """`frame` at these thresholds, totals included. Counts that match `tally` spare the pass."""
         counts = counts or count(self.job, self.tally(bins))
+        if isinstance(bins, DefaultBins):
+            warn_of_default(self.job, counts)
         return with_totals(self.job, counts, lambda c: self.frame(from_counts(c, bins), c.groups.described()))
 
     def lazy(self, compute: Callable[[], pl.DataFrame]) -> pl.LazyFrame:

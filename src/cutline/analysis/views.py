@@ -33,6 +33,7 @@ class Views:
 
     job: Job
     words: list[str]  # The names in the query.
+    operands: set[str]  # Those that it does arithmetic on.
     grid: Grid
     metrics: list[Column]
     interval: float | None
@@ -78,7 +79,10 @@ class Views:
             return part.select(Request(roles, binding.where)).rename({k: r.name for k, r in roles.items()})
 
         parts = binding.table.parts_for(Request({}, binding.where))
-        return pl.concat(map(rows, parts), how="diagonal_relaxed")
+        small = pl.selectors.by_dtype(pl.Int8, pl.Int16, pl.Int32, pl.UInt8, pl.UInt16, pl.UInt32)
+        small &= pl.selectors.by_name(self.operands, require_all=False)
+        table = pl.concat(map(rows, parts), how="diagonal_relaxed")
+        return table.with_columns(small.cast(pl.Int64), pl.selectors.float().fill_nan(None))
 
     def _sweep(self) -> pl.LazyFrame:
         return sweep_of(MetricTable(self.job, *self._wanted(catalog_of(self.job))), self.grid)

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
-from typing import Any, TypeAlias
+from typing import Any
 
 import sqlglot
 from sqlglot import exp
@@ -16,13 +16,12 @@ from cutline.counting.batches import EPSILON, STORED
 from cutline.counting.grids import Thresholds
 from cutline.errors import ArgumentError, first_line, listing
 from cutline.expressions import split_commas
+from cutline.expressions.portable import as_number, portable, template, type_of
+from cutline.expressions.syntax import Node
 from cutline.inputs.classes import Classes, spellings
 from cutline.inputs.stored import CELL_COLUMNS, MARKER, Description, Origin
 
-Node: TypeAlias = Any
-
-# For each dialect, the function that names a value's type.
-DIALECTS = {"duckdb": "typeof", "postgres": "pg_typeof", "spark": "typeof"}
+DIALECTS = ("duckdb", "postgres", "spark")
 _PERIODS = {"1d": "day", "1w": "week", "1mo": "month", "1q": "quarter", "1y": "year"}
 _OPTIONS = {
     "label",
@@ -60,11 +59,6 @@ def counting_query(
         raise ArgumentError(f"An option is not valid {dialect} SQL: {first_line(error)}.") from None
 
 
-def _sql(template: str, **nodes: Node) -> Node:
-    """Our own SQL, with `:name` standing for a node."""
-    return exp.replace_placeholders(sqlglot.parse_one(template), **nodes)
-
-
 def _as_list(value: str | Sequence[str] | None) -> list[str]:
     return [] if value is None else [value] if isinstance(value, str) else list(value)
 
@@ -76,12 +70,21 @@ class _Query:
     options: Mapping[str, Any]
 
     def column(self, text: str) -> tuple[str, Node]:
-        """A name and a node. With no schema to consult, text that has no operator in it is a name."""
-        if not re.search(r"""[=<>()'"`*/+]|::|\s(-|as|is|in|like|between)\s""", text, re.IGNORECASE):
+        """A name and a node. With no schema to consult, text that is no expression is taken for a name."""
+        is_name = set(text).isdisjoint("=<>()'\"`*/+%:[|")
+        try:
+            node = self.expression(text)
+        except (sqlglot.errors.SqlglotError, ArgumentError):
+            if not is_name:
+                raise
             return text, exp.column(text, quoted=True)
-        node = self.expression(text)
-        named = isinstance(node, exp.Alias | exp.Column)
-        return node.alias_or_name if named else text, exp.paren(node.unalias())
+        is_word = len(text.split()) == 1 and not (isinstance(node, exp.Column) and node.table)
+        if is_name and (is_word or "--" in text or (node.alias and "AS" not in text.upper().split())):
+            return text, exp.column(text, quoted=True)
+        inner = node.unalias()
+        is_plain = isinstance(inner, exp.Column) and not inner.table
+        name = node.alias or (inner.name if is_plain else text)
+        return name, inner if is_plain else exp.paren(portable(inner, self.dialect, self.table))
 
     def expression(self, text: str) -> Node:
         nodes = sqlglot.parse(text, self.dialect)
@@ -93,6 +96,8 @@ class _Query:
         pieces = (piece for item in _as_list(self.options.get("by")) for piece in split_commas(item))
         model = {"model": self.column(self.options["model"])[1]} if self.options.get("model") else {}
         keys = model | dict(map(self.column, pieces))
+        if self.dialect == "postgres":  # Its export would spell a Boolean as t or f.
+            keys = {name: exp.cast(node, "text") for name, node in keys.items()}
         if "time" in self.options or "every" in self.options:
             every = self.options.get("every") or "1d"
             if every not in _PERIODS or "time" not in self.options:
@@ -120,7 +125,9 @@ class _Query:
         }
         roles |= {"weight": options["weight"]} if "weight" in options else {}
         source = exp.to_table(self.table, dialect=self.dialect)
-        where = self.expression(options["where"]) if "where" in options else None
+        conditions = [self.expression(text) for text in _as_list(options.get("where"))]
+        typed = exp.and_(*conditions).sql() if conditions else None
+        where = portable(exp.and_(*conditions), self.dialect, self.table) if conditions else None
         description = Description(
             thresholds=fixed_grid(thresholds),
             rule=options.get("rule", "gt"),
@@ -132,10 +139,14 @@ class _Query:
             | {option: [self.column(text)[0]] for option, text in roles.items()},
             prices={name.removeprefix("cost_"): price for name, price in prices.items()},
             missing=options.get("missing", "error"),
-            sources=[Origin(source.sql(), source.sql(), "", where and where.sql())],
+            sources=[Origin(source.sql(), source.sql(), "", typed)],
         )
-        for name in set(description.keys) & set(columns_of(description)):
-            raise ArgumentError(f'The key "{name}" is named like a result column. Rename it with AS.')
+        # A database may take `Bin` and `bin` for one name, and an export would then rename one of them.
+        for name in (key for key in description.keys if key.lower() in columns_of(description)):
+            raise ArgumentError(
+                f'The key "{name}" is named like a result column. '
+                f'Rename it, as in --by "{name} AS {name}_key".'
+            )
         nodes = {option: self.column(text)[1] for option, text in roles.items()}
         selects = [
             self.read(([exp.convert(name)] if len(scores) > 1 else []) + list(keys.values()), score, nodes)
@@ -152,18 +163,17 @@ class _Query:
 
     def read(self, keys: list[Node], score: Node, roles: dict[str, Node]) -> Node:
         """The user's columns under our own names."""
-        kind = exp.Anonymous(this=DIALECTS[self.dialect].upper(), expressions=[score.copy()])
         numbers = {"s": score, "w": roles.get("weight", exp.convert(1))}
         numbers |= {cell: roles.get(f"cost_{cell}", exp.convert(0)) for cell in CELLS}
         return exp.select(
             *(exp.alias_(node, f"k{k}") for k, node in enumerate(keys)),
-            _sql("NULLIF(NULLIF(TRIM(CAST(:label AS TEXT)), 'NaN'), 'nan') AS y", label=roles["label"]),
-            _sql("LOWER(CAST(:kind AS TEXT)) AS kind", kind=kind),
-            *(_sql(f"NULLIF(CAST(:x AS DOUBLE), {_NAN}) AS {name}", x=x) for name, x in numbers.items()),
+            template("NULLIF(NULLIF(TRIM(CAST(:label AS TEXT)), 'NaN'), 'nan') AS y", label=roles["label"]),
+            type_of(score, self.dialect).as_("kind"),
+            *(as_number(x, self.dialect).as_(name) for name, x in numbers.items()),
         )
 
 
-_NAN, _INFINITY = "CAST('NaN' AS DOUBLE)", "CAST('Infinity' AS DOUBLE)"
+_INFINITY = "CAST('Infinity' AS DOUBLE)"
 
 
 def _judged(description: Description) -> Node:
@@ -172,10 +182,10 @@ def _judged(description: Description) -> Node:
     text = "REGEXP_REPLACE(LOWER(y), '[.]0*$', '')" if re.fullmatch(r"-?\d+", wanted) else "LOWER(y)"
     typed = {(description.positive or wanted).strip().lower()}
     positive = exp.In(
-        this=_sql(text), expressions=[exp.convert(s) for s in sorted(spellings(wanted) | typed)]
+        this=template(text), expressions=[exp.convert(s) for s in sorted(spellings(wanted) | typed)]
     )
     # PostgreSQL raises an error where a product underflows, so the tiniest scores count as 0 in the sums.
-    return _sql(
+    return template(
         """SELECT *, :positive AS hit, kind IN ('float', 'real') AS narrow,
             CASE WHEN s < 1e-100 THEN 0 WHEN s > 1 THEN 1 ELSE s END AS p
         FROM cutline_read WHERE w IS NULL OR w <> 0""",
@@ -192,7 +202,10 @@ def _placed(description: Description) -> Node:
         values = exp.values(edges, alias="v", columns=["node", *names])
         numbers = ", ".join(f"CAST({name} AS DOUBLE) AS {name}" for name in names)
         joins.append(
-            (_sql(f"SELECT node, {numbers}").from_(values).subquery(f"l{level}"), f"l{level}.node = {node}")
+            (
+                template(f"SELECT node, {numbers}").from_(values).subquery(f"l{level}"),
+                f"l{level}.node = {node}",
+            )
         )
         steps = (
             f"CASE WHEN s {'>' if description.rule == 'gt' else '>='} CASE WHEN narrow "
@@ -200,7 +213,7 @@ def _placed(description: Description) -> Node:
             for name in names
         )
         node = f"l{level}.node * {_FAN} + {' + '.join(steps)}"
-    query = _sql(
+    query = template(
         f"""SELECT cutline_judged.*, {node} AS place, {flagged} AS if_flagged, {passed} AS if_passed, CASE
             WHEN w < 0 THEN 'negative weight'
             WHEN w = {_INFINITY} THEN 'infinite weight'
@@ -248,7 +261,7 @@ def _summed(description: Description) -> Node:
         [*(f"k{k}" for k in range(len(description.keys))), "y", "hit", "place", "fault", "narrow"]
     )
     columns = ", ".join(f"{sums[name]} AS {STORED}{name}" for name in description.sums)
-    return _sql(f"SELECT {groups}, {columns} FROM cutline_placed GROUP BY {groups}")
+    return template(f"SELECT {groups}, {columns} FROM cutline_placed GROUP BY {groups}")
 
 
 def _result(description: Description) -> Node:
@@ -259,7 +272,7 @@ def _result(description: Description) -> Node:
     counts = exp.select(*map(exp.alias_, inner, (exp.to_identifier(name, quoted=True) for name in outer)))
     head, rest = replace(description, score_type="?").text("?").split('"lines": "?"', 1)
     middle, tail = rest.split('"score_type": "?"', 1)
-    text = _sql(
+    text = template(
         """:head || CAST(COUNT(*) AS TEXT) || :middle || CASE
             WHEN COUNT(CASE WHEN narrow THEN 1 END) = 0 THEN 'float64'
             WHEN COUNT(CASE WHEN narrow THEN 1 END) = COUNT(*) THEN 'float32' ELSE 'float32+float64'

@@ -1,5 +1,6 @@
 """Tables for programs: CSV, JSON and Parquet, with every digit."""
 
+import io
 import json
 from typing import BinaryIO
 
@@ -35,6 +36,12 @@ def write_json(table: pl.DataFrame, file: BinaryIO) -> None:
     for order, rows in enumerate(table.iter_slices(_SLICE)):
         file.write((",\n" if order else "\n").encode() + rows.select(line.str.join(",\n")).item().encode())
     file.write(b"\n]\n")
+
+
+def write_parquet(table: pl.DataFrame, file: BinaryIO) -> None:
+    """Through memory, because Polars would turn a full disk's error into one of its own."""
+    table.write_parquet(buffer := io.BytesIO())
+    file.write(buffer.getbuffer())
 
 
 def _writable(table: pl.DataFrame) -> pl.DataFrame:

@@ -1,5 +1,7 @@
 """The `cutline` command, and its exit codes."""
 
+import errno
+import io
 import os
 import pkgutil
 import sys
@@ -10,7 +12,7 @@ from importlib import import_module
 import click
 
 from cutline.cli import commands
-from cutline.cli.terminal import say
+from cutline.cli.terminal import complain, say
 from cutline.errors import CutlineError
 
 BAD_INPUT, INTERNAL_FAULT, INTERRUPTED, PIPE_CLOSED = 2, 70, 130, 141
@@ -39,7 +41,8 @@ def run(arguments: Sequence[str]) -> int:
     except click.exceptions.Exit as done:
         return done.exit_code
     except click.ClickException as error:
-        error.show()
+        error.show(text := io.StringIO())
+        complain(text.getvalue())
         return BAD_INPUT
     except CutlineError as error:
         say("error", str(error))
@@ -51,15 +54,25 @@ def run(arguments: Sequence[str]) -> int:
         return INTERRUPTED
     except BrokenPipeError:
         return PIPE_CLOSED
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EBADF):
+            raise
+        say("error", f"Cannot write: {error.strerror}.")
+        return BAD_INPUT
 
 
 def run_and_exit() -> None:
     """Run the process's own command line."""
     try:
         code = run(sys.argv[1:])
-    except Exception:
-        traceback.print_exc()
+    except BaseException:  # A Polars panic is not an Exception, and would leave Python with exit code 1.
+        complain(traceback.format_exc())
         code = INTERNAL_FAULT
     if code in (INTERRUPTED, PIPE_CLOSED):
         os._exit(code)  # A normal exit would wait for the reading threads, or flush into the closed pipe.
+    for stream in filter(None, [sys.stdout, sys.stderr]):
+        try:
+            stream.flush()
+        except OSError:  # Python would try again as it ends, and then exit with 120.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
     sys.exit(code)

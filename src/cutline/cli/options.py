@@ -33,7 +33,7 @@ TABLE = (
     flag("--id", "COL", "The case identifier, which pairs rows across models."),
     flag("--labels", "SOURCE", "Another table that holds the label, joined on --id.", multiple=True),
     flag("--unit", "COL", "What rows repeat, such as a customer. Intervals respect those clusters."),
-    flag("--where", "SQL", "Keep only the rows that meet this condition."),
+    flag("--where", "SQL", "Keep only the rows that meet this condition. Repeat it for more.", multiple=True),
     choice("--rule", ["gt", "ge"], "Flag score > threshold, or score >= threshold. [default: gt]"),
     choice("--missing", ["error", "drop"], "Rows with no label, score or weight. [default: error]"),
     flag("--cost-fp", "N|COL", "The cost of a false alarm."),

@@ -11,7 +11,7 @@ from typing import BinaryIO
 
 import polars as pl
 
-from cutline.cli.formats import write_csv, write_json
+from cutline.cli.formats import write_csv, write_json, write_parquet
 from cutline.cli.text import markdown_lines, markdown_text, printable, table_lines
 from cutline.errors import ArgumentError, listing
 from cutline.saving import replacing
@@ -60,7 +60,7 @@ class Output:
             return
         with self._opened() as file:
             if self.format == "parquet":
-                table.write_parquet(file)
+                write_parquet(table, file)
             else:
                 (write_csv if self.format == "csv" else write_json)(table, file)
 
@@ -78,8 +78,8 @@ class Output:
 
     def write_blocks(self, blocks: Iterable[Iterable[str]]) -> None:
         """Blocks of lines, with an empty line between them."""
-        encoding = "utf-8" if self.path else sys.stdout.encoding
         with self._opened() as file:
+            encoding = "utf-8" if self.path else sys.stdout.encoding
             for order, lines in enumerate(blocks):
                 file.write(b"\n" if order else b"")
                 file.writelines(f"{line}\n".encode(encoding, "replace") for line in lines)
@@ -87,6 +87,8 @@ class Output:
     @contextmanager
     def _opened(self) -> Iterator[BinaryIO]:
         if self.path is None:
+            if sys.stdout is None:
+                raise ArgumentError("Standard output is closed. Give -o a file.")
             yield sys.stdout.buffer
             sys.stdout.buffer.flush()
         else:

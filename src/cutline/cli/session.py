@@ -91,6 +91,20 @@ class Session:
         return sentences
 
 
+class Command(click.Command):
+    """Warns where a flag that takes one value is given twice."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        given = self.make_parser(ctx).parse_args(list(args))[2]
+        for option in dict.fromkeys(given):
+            if given.count(option) > 1 and not option.multiple and not getattr(option, "is_flag", True):
+                say(
+                    "warning",
+                    f"{option.opts[-1]} is given {given.count(option)} times. Only the last counts.",
+                )
+        return super().parse_args(ctx, args)
+
+
 def keys_before(table: pl.DataFrame, first: str) -> list[str]:
     """A result's keys, given the first column that is not one."""
     return [name for name in table.columns[: table.columns.index(first)] if name != "total_over"]
@@ -117,6 +131,6 @@ def verb(*flags: Flag, formats: bool = True) -> Callable[[Callable[[Session], in
         for option in reversed((*flags, *TABLE, CLUSTER, *([FORMAT] if formats else []), OUTPUT, CONFIG)):
             command = option(command)
         command = click.argument("source", nargs=-1)(command)
-        return click.command(function.__name__, help=function.__doc__)(command)
+        return click.command(function.__name__, cls=Command, help=function.__doc__)(command)
 
     return decorate

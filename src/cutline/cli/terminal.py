@@ -2,6 +2,7 @@
 
 import sys
 import time
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from rich.console import Console
@@ -15,7 +16,15 @@ _QUIET_SECONDS = 0.5
 
 def say(kind: str, message: str) -> None:
     """An error, warning or note."""
-    print(f"{kind}: {printable(message)}", file=sys.stderr)
+    complain(f"{kind}: {printable(message)}\n")
+
+
+def complain(text: str) -> None:
+    """Write to standard error. One that is closed or full must not change the exit code."""
+    if sys.stderr is not None:
+        with suppress(OSError):
+            sys.stderr.write(text)
+            sys.stderr.flush()
 
 
 @dataclass
@@ -27,7 +36,7 @@ class Terminal(Observer):
 
     def progress(self, done: int, total: int | None) -> None:
         if self.bar is None:
-            if not sys.stderr.isatty() or time.monotonic() - self.started < _QUIET_SECONDS:
+            if not (sys.stderr and sys.stderr.isatty()) or time.monotonic() - self.started < _QUIET_SECONDS:
                 return
             columns = TextColumn("{task.completed:,} rows"), BarColumn(), TimeElapsedColumn()
             self.bar = Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False)

@@ -7,6 +7,9 @@ from typing import NamedTuple
 from cutline.counting.job import Job
 from cutline.errors import DataError, listing, plural
 from cutline.observer import Reading
+from cutline.wording import shell_text, sql_constant
+
+VAST = 1e140  # The square of a sum of such weights or costs still fits Float64.
 
 
 class Fault(NamedTuple):
@@ -22,6 +25,7 @@ class Fault(NamedTuple):
             "negative": f"a negative {self.role}",
             "infinite": f"an infinite {self.role}",
             "huge": f"a {self.role} beyond 2^53",
+            "vast": f"a {self.role} beyond {VAST:g}",
         }[self.kind]
         where = "" if self.column == self.role else f' (column "{self.column}")'
         return f"{plural(rows, 'row')} {'has' if rows == 1 else 'have'} {what}{where}"
@@ -31,6 +35,7 @@ FAULTS = {  # Each with its remedy.
     "missing": "Leave such rows out with --missing drop.",
     "negative": "Weights must be finite and not negative. Mend them, or leave those rows out with --where.",
     "infinite": "Mend them, or leave those rows out with --where.",
+    "vast": "Products of their sums would overflow. Divide them all by a constant.",
     "huge": "Float64 cannot tell such integers apart. Subtract a constant in the expression.",
 }
 
@@ -41,9 +46,11 @@ class Audit:
 
     rows: int = 0  # Those that are counted, once for each model of a wide table.
     weightless: int = 0
+    heaviest: float = 0
     faults: Counter[Fault] = field(default_factory=Counter)
     places: dict[Fault, dict[str, None]] = field(default_factory=dict)  # The parts in which each was seen.
     classes: dict[str, str] = field(default_factory=dict)  # Canonical value to the user's spelling.
+    predicted: dict[str, str] = field(default_factory=dict)  # The same, for hard predictions.
 
     def note(self, fault: Fault, rows: int, place: str) -> None:
         if rows:
@@ -53,6 +60,8 @@ class Audit:
     def add(self, other: "Audit") -> None:
         self.rows += other.rows
         self.weightless += other.weightless
+        self.heaviest = max(self.heaviest, other.heaviest)
+        self.predicted |= other.predicted
         self.faults.update(other.faults)
         for fault, places in other.places.items():
             self.places.setdefault(fault, {}).update(places)
@@ -63,7 +72,16 @@ class Audit:
         subject = f'The label column "{binding.label.name}" of {binding.table.name}'
         if binding.hard:
             subject += f", with the predictions in {listing(role.name for role in binding.scores)},"
-        binding.classes.check(self.classes, subject)
+        binding.classes.check(self.predicted | self.classes, subject, self._one_against_rest(job))
+
+    def _one_against_rest(self, job: Job) -> str:
+        """The flags that would set the first class against all others."""
+        binding, found = job.binding, self.predicted | self.classes
+        value = sql_constant(found.get(binding.classes.positive or "") or min(found.values(), default=""))
+        roles = [binding.label, *(binding.scores if binding.hard else ())]
+        if len(self.classes) <= 2 < len(self.predicted) and not isinstance(binding.label.source, str):
+            roles, value = roles[1:], binding.label.typed.rpartition("=")[2].strip()
+        return " ".join(f"{role.option} {shell_text(f'{role.sql} = {value}')}" for role in roles)
 
     def judge(self, job: Job) -> Reading:
         """Refuse the rows, or say what was read and warn of what was left out."""
@@ -80,12 +98,17 @@ class Audit:
             cause = f": {reasons}" if reasons else ": every weight is 0" if self.weightless else ""
             passing = f" that meet {binding.where.option}" if binding.where and not cause else ""
             raise DataError(f"{binding.table.name} has no rows{passing} to evaluate{cause}.")
+        if 0 < self.heaviest < 1 / VAST:
+            raise DataError(f"Every weight is below {1 / VAST:g}. Multiply them all by a constant.")
         for doubt in binding.stored.doubts if binding.stored else ():
             job.observer.warn(doubt)
         if reasons:
             job.observer.warn(f"Left out under --missing drop: {reasons}.")
-        positive, negative = binding.classes.names(self.classes)
-        if binding.classes.named is not None and binding.classes.positive not in self.classes:
+        positive, negative = binding.classes.names(self.predicted | self.classes)
+        if (
+            binding.classes.named is not None
+            and binding.classes.positive not in self.predicted | self.classes
+        ):
             job.observer.warn(f'No row has the positive label "{positive}". All are "{negative}".')
         left_out = {f'no {fault.role} in "{fault.column}"': rows for fault, rows in dropped.items()}
         left_out |= {"weight 0": self.weightless} if self.weightless else {}

@@ -56,6 +56,10 @@ class GridBins:
         return np.array(self.grid)[np.newaxis]
 
 
+class DefaultBins(GridBins):
+    """The one threshold that applies where nobody gave one."""
+
+
 class GroupBins:
     """One threshold for each group, looked up from its keys as groups appear."""
 

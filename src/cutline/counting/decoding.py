@@ -7,11 +7,12 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from cutline.counting.audit import Audit, Fault
+from cutline.counting.audit import VAST, Audit, Fault
 from cutline.counting.batches import COSTS, Batch
+from cutline.counting.clues import CASE_ID, Clues
 from cutline.counting.codes import Coded, encode, to_numpy
 from cutline.counting.grids import Array
-from cutline.counting.groups import IMPROBABLE, NO_LABEL, SEEN, GroupIndex
+from cutline.counting.groups import IMPROBABLE, NO_LABEL, NO_SCORE, SEEN, GroupIndex
 from cutline.counting.job import Job
 from cutline.inputs.classes import canonical
 from cutline.inputs.parts import Role
@@ -28,6 +29,7 @@ class Decoder:
     place: str
     columns: dict[str, pa.Array]
     extras: dict[str, Array]
+    clues: Clues
     audit: Audit = field(default_factory=Audit)
     facts: list[tuple[str, Array]] = field(default_factory=list)  # Row counts by group.
 
@@ -47,11 +49,14 @@ class Decoder:
                 [Coded(np.zeros(rows, np.uint8), pl.Series([role.name]).to_arrow())] if binding.wide else []
             )
             group = self.index.assign([*model, *keys], rows)
+            score, no_score, probabilities = self._scores(f"score{number}", role)
             if binding.missing == "drop":
                 self._fact(SEEN, group)
-                if no_label is not None:
-                    self._fact(NO_LABEL, group[no_label])
-            score, no_score, probabilities = self._scores(f"score{number}", role)
+                for name, lacking in ((NO_LABEL, no_label), (NO_SCORE, no_score)):
+                    if lacking is not None:
+                        self._fact(name, group[lacking])
+            if not number and CASE_ID in self.columns:
+                self.clues.note_ids(self.columns[CASE_ID], group)
             batch = Batch(group, positive, score, weight, self.extras)
             if masks := [mask for mask in (*gaps, no_score) if mask is not None]:
                 batch = batch[np.flatnonzero(~np.logical_or.reduce(masks))]
@@ -59,6 +64,7 @@ class Decoder:
                 self._fact(IMPROBABLE, batch.group[(batch.score < 0) | (batch.score > 1)])
             self.audit.rows += len(batch)
             if len(batch):
+                self.clues.note_scores(batch)
                 yield batch
 
     def _fact(self, name: str, group: Array) -> None:
@@ -81,7 +87,8 @@ class Decoder:
         if role is None:
             return None, []
         weight = to_numpy(self.columns["weight"]).astype(np.float64, copy=False)
-        if weight.min() > 0 and weight.max() < np.inf:
+        self.audit.heaviest = float(np.fmax.reduce(weight, initial=0))
+        if weight.min() > 0 and self.audit.heaviest <= VAST:
             return weight, []
         kept = weight != 0
         self.audit.weightless += len(kept) - int(np.count_nonzero(kept))
@@ -91,6 +98,7 @@ class Decoder:
             self._note(Fault("missing", "weight", role.name), np.isnan(weight)),
             self._note(Fault("negative", "weight", role.name), weight < 0),
             self._note(Fault("infinite", "weight", role.name), weight == np.inf),
+            self._note(Fault("vast", "weight", role.name), (weight > VAST) & (weight < np.inf)),
         ]
 
     def _classes(self, name: str, role: Role) -> tuple[Array, Array | None]:
@@ -112,7 +120,9 @@ class Decoder:
             key = canonical(value)
             is_positive[code], is_missing[code] = key == self.job.binding.classes.positive, key is None
             if key is not None:
-                self.audit.classes.setdefault(key, str(value).strip())
+                (self.audit.classes if name == "label" else self.audit.predicted).setdefault(
+                    key, str(value).strip()
+                )
         if len(values) == 2 and is_positive[0] != is_positive[1]:
             positive = second if is_positive[1] else ~second
         else:
@@ -143,6 +153,9 @@ class Decoder:
             cost = np.where(applies, pl.Series(self.columns[cell]).cast(pl.Float64).to_numpy(), 0)
             gaps.append(self._note(Fault("missing", "cost", role.name), np.isnan(cost)))
             gaps.append(self._note(Fault("infinite", "cost", role.name), np.isinf(cost)))
+            gaps.append(
+                self._note(Fault("vast", "cost", role.name), (np.abs(cost) > VAST) & np.isfinite(cost))
+            )
             for name, cells in zip(COSTS, (("tp", "fp"), ("fn", "tn")), strict=True):
                 so_far = self.extras.setdefault(name, np.zeros(len(cost)))
                 if cell in cells:

@@ -4,6 +4,7 @@ import math
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import date
 from itertools import product
 
 import numpy as np
@@ -18,11 +19,12 @@ from cutline.counting.segments import Key
 from cutline.errors import DataError
 from cutline.expressions import column
 
+UNSCORED = "_unscored"
 MAX_GROUPS = 1_000_000
 _FEW = 4096
 
 # Row counts kept for each group. They add up when groups are merged.
-SEEN, NO_LABEL, IMPROBABLE = FACTS = ("_seen", "_no_label", "_improbable")
+SEEN, NO_LABEL, NO_SCORE, IMPROBABLE = FACTS = ("_seen", "_no_label", "_no_score", "_improbable")
 
 
 @dataclass(frozen=True)
@@ -40,11 +42,13 @@ class Groups:
         return [name for name in self.frame.columns if name not in FACTS]
 
     def described(self) -> pl.DataFrame:
-        """The keys, the share of rows with no label, and whether the model's scores are probabilities."""
+        """The keys, the shares of rows dropped, and whether the model's scores are probabilities."""
         # Judged by model: a small segment of logits can fall within [0, 1] by chance.
         improbable = pl.col(IMPROBABLE).sum().over("model") if self.modelled else pl.col(IMPROBABLE).sum()
         return self.frame.with_columns(
-            ratio(pl.col(NO_LABEL), pl.col(SEEN)).alias(UNLABELLED), (improbable == 0).alias(PROBABILITIES)
+            ratio(pl.col(NO_LABEL), pl.col(SEEN)).fill_null(0).alias(UNLABELLED),
+            ratio(pl.col(NO_SCORE), pl.col(SEEN)).fill_null(0).alias(UNSCORED),
+            (improbable == 0).alias(PROBABILITIES),
         ).drop(FACTS)
 
     def followed_by(self, other: "Groups") -> "Groups":
@@ -77,6 +81,14 @@ def _exact_in_python(dtype: pa.DataType) -> bool:
     return any(is_kind(dtype) for is_kind in kinds)
 
 
+def _check_years(values: pa.Array) -> None:
+    """Polars holds dates that Python cannot print."""
+    if pa.types.is_date32(values.type) and not pl.Series(values).is_between(date.min, date.max).all():
+        raise DataError(
+            "A key has dates outside the years 1 to 9999. If they were made from numbers, those are not days."
+        )
+
+
 class GroupIndex:
     """Gives each combination of keys a number, as chunks arrive from several threads."""
 
@@ -105,6 +117,8 @@ class GroupIndex:
             if size > max(8 * rows, _FEW):
                 distinct, local = np.unique(local, return_inverse=True)
                 size = len(distinct)
+        for _, values in columns:
+            _check_years(values)
         if not few or not all(_exact_in_python(values.type) for _, values in columns):
             return self._numbers(columns, local, size).take(local)
         # Most chunks bring only combinations that were seen before, and then one lookup is all it takes.

@@ -22,7 +22,7 @@ TOTAL_OVER = "total_over"
 UNLABELLED = "unlabelled"
 # Columns that stand beside the keys while a result is made.
 _WORKING = re.compile(
-    "_(group|index|parent|one|known|seen|no_label|improbable|probabilities|row_cost|best|holds|value"
+    "_(group|index|parent|one|known|seen|no_label|no_score|unscored|improbable|probabilities|row_cost|best|holds|value"
     "|rows|positives|negatives|weight|mean)"
 )
 
@@ -99,6 +99,8 @@ class Job:
 
     def schema(self, columns: Schema) -> pl.Schema:
         """A result's columns: the keys, then these."""
+        if self.totals and not self.segments:
+            raise ArgumentError("--totals needs segments to add up. Give --by, --time or --bands.")
         lead: dict[str, Any] = {TOTAL_OVER: pl.String} if self.totals else {}
         tail = {UNLABELLED: pl.Float64} if self.binding.missing == "drop" and self.segments else {}
         for name in self.names:
@@ -132,10 +134,7 @@ def make_job(source: Input, options: Options) -> Job:
         model = plain_key(binding.table, binding.model, "model")
     cluster = None if options.get("cluster") is None else Cluster(options["cluster"])
     job = Job(binding, model, (), options.get("totals", False), current_observer(), cluster)
-    job = with_segments(job, _segments(binding, options))
-    if job.totals and not job.segments:
-        raise ArgumentError("--totals needs segments to add up. Give --by, --time or --bands.")
-    return job
+    return with_segments(job, _segments(binding, options))
 
 
 def _segments(binding: Binding, options: Options) -> list[Key]:
@@ -159,6 +158,11 @@ def with_segments(job: Job, keys: Sequence[Key]) -> Job:
         if key.role is not None:
             job.binding.check_stored(key.role, key.every)
         first = known.setdefault(key.name, key)
-        if first is not key and str(first.role and first.role.source) != str(key.role and key.role.source):
+        if first is not key and _definition(first) != _definition(key):
             raise ArgumentError(f'Two keys are named "{key.name}". Rename one, as in --by "... AS other".')
     return replace(job, segments=tuple(key for key in known.values() if key is not job.model))
+
+
+def _definition(key: Key) -> str | None:
+    role = key.role
+    return None if role is None else role.source if isinstance(role.source, str) else role.typed

@@ -20,7 +20,10 @@ _KEPT = 1 << 20
 def look(job: Job) -> Look:
     """A pass that reads no keys. It keeps quiet, since the pass that counts will say the same and more."""
     quiet = Quiet(loud=job.observer)
-    return Look(replace(job.pooled(), model=job.model if job.binding.wide else None, observer=quiet))
+    binding = replace(job.binding, id=None)
+    return Look(
+        replace(job.pooled(), binding=binding, model=job.model if job.binding.wide else None, observer=quiet)
+    )
 
 
 def auto_grid(feed: Feed | Look) -> tuple[float, ...]:

@@ -7,6 +7,7 @@ from typing import Generic, Protocol, Self, TypeVar
 
 from cutline.counting.audit import Audit
 from cutline.counting.batches import Batch, Feed, Result
+from cutline.counting.clues import Clues
 from cutline.counting.groups import Groups
 from cutline.counting.job import Job
 from cutline.counting.scan import Extra, Scan, warn_of_unlabelled
@@ -70,15 +71,17 @@ class _Task(Generic[Result]):
     extras: Collection[Extra]
     reduce: Callable[[Feed], Result]
 
-    def run(self) -> tuple[Result, Audit]:
+    def run(self) -> tuple[Result, Audit, Clues]:
         scan = Scan(self.job, self.extras, piece=self.number)
-        return self.reduce(scan), scan.audit
+        return self.reduce(scan), scan.audit, scan.clues
 
 
 def _on_cluster(job: Job, extras: Collection[Extra], reduce: Callable[[Feed], Result]) -> Iterator[Result]:
     assert job.cluster is not None
     scan, table = Scan(job, extras), job.binding.table
     alone = replace(job.settled(), cluster=None, observer=Quiet())
+    # A piece would know neither its rows' places in the part, nor an aggregate such as max(score).
+    is_divisible = "row" not in extras and table.is_row_by_row(scan.request())
     tasks = [
         _Task(
             replace(alone, binding=replace(job.binding, table=Table(table.name, (piece,)))),
@@ -87,12 +90,13 @@ def _on_cluster(job: Job, extras: Collection[Extra], reduce: Callable[[Feed], Re
             reduce,
         )
         for number, part in enumerate(table.parts_for(scan.request()))
-        # Rows are hashed by their place in the part, which a piece would not know.
-        for piece in ([part] if "row" in extras else part.pieces(TASK_ROWS))
+        for piece in (part.pieces(TASK_ROWS) if is_divisible else [part])
     ]
-    total, expected = Audit(), scan.expected_rows()
-    for result, audit in job.cluster.map(_Task.run, tasks, job.observer):
+    total, clues, expected = Audit(), Clues(), scan.expected_rows()
+    for result, audit, found in job.cluster.map(_Task.run, tasks, job.observer):
         total.add(audit)
+        clues.add(found)
         job.observer.progress(total.rows // len(job.binding.scores), expected)
         yield result
     job.observer.reading = total.judge(job)
+    clues.warn(job, job.observer.reading)

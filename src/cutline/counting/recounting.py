@@ -11,11 +11,11 @@ from cutline.counting.batches import STORED, Batch
 from cutline.counting.codes import encode
 from cutline.counting.decoding import Decoder
 from cutline.counting.grids import Array
-from cutline.counting.groups import IMPROBABLE, NO_LABEL, SEEN
+from cutline.counting.groups import IMPROBABLE, NO_LABEL, NO_SCORE, SEEN
 from cutline.errors import ArgumentError, DataError
 from cutline.inputs.binding import Rule
 from cutline.inputs.parts import Role
-from cutline.inputs.stored import LEFT_OUT, Description
+from cutline.inputs.stored import LEFT_OUT, NO_SCORE_PROBLEM, Description
 
 NEEDS_THRESHOLDS = (
     "The default grid is for probabilities, and some scores lie outside [0, 1]. Count with --thresholds."
@@ -71,7 +71,9 @@ class StoredDecoder(Decoder):
         no_label = problems.ne_missing(LEFT_OUT).to_numpy() & (False if missing is None else missing)
         self._note_problems(problems, rows, no_label)
         good = np.flatnonzero(~no_label & problems.is_null().to_numpy())
-        for name, values in ((SEEN, rows), (NO_LABEL, rows * no_label), (IMPROBABLE, improbable)):
+        no_score = problems.is_in([LEFT_OUT, NO_SCORE_PROBLEM]).fill_null(False).to_numpy()
+        facts = {SEEN: rows, NO_LABEL: rows * no_label, NO_SCORE: rows * no_score, IMPROBABLE: improbable}
+        for name, values in facts.items():
             self.facts.append((name, np.bincount(group, values).astype(np.int64)))
         if stored.thresholds is None and improbable[good].any():
             raise DataError(f"{self.place}: {NEEDS_THRESHOLDS}")
@@ -98,9 +100,11 @@ class StoredDecoder(Decoder):
         self.audit.rows += int(rows[good].sum())
         if len(good):
             kept = {name: values[good] for name, values in extras.items()}
-            yield Batch(
-                group[good], positive[good], grid[edge.astype(np.intp)], weight[good], kept, stored.grid
+            score = grid[edge.astype(np.intp)]
+            self.clues.note_scores(
+                batch := Batch(group[good], positive[good], score, weight[good], kept, stored.grid)
             )
+            yield batch
 
     def _numbers(self, name: str) -> Array:
         return pl.Series(self.columns[name]).cast(pl.Float64).to_numpy()

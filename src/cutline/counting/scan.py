@@ -9,6 +9,7 @@ import polars as pl
 
 from cutline.counting.audit import Audit
 from cutline.counting.batches import Batch, Result
+from cutline.counting.clues import CASE_ID, Clues
 from cutline.counting.codes import encode, scramble
 from cutline.counting.decoding import MANY_CLASSES, Decoder
 from cutline.counting.grids import Array
@@ -45,7 +46,7 @@ class Scan:
         With `piece`, the job's table is that part of a larger one, whose reader judges the `audit`.
         """
         self.job = job
-        self.audit = Audit()
+        self.audit, self.clues = Audit(), Clues()
         self.others = {f"other{k}": GroupIndex([key]) for k, key in enumerate(others)}
         self._other_keys = dict(zip(self.others, others, strict=True))
         self._extras, self._piece = extras, piece
@@ -66,6 +67,7 @@ class Scan:
             **{f"score{k}": role for k, role in enumerate(binding.scores)},
             **{name: replace(role, then=HASH) for name, role in self._identities.items()},
             **binding.costs,
+            CASE_ID: binding.id,
         }
         roles = roles if binding.stored is None else {**stored_roles(binding.stored)}
         roles |= {f"key{k}": key.role for k, key in enumerate(self.job.settled_keys)}
@@ -88,20 +90,23 @@ class Scan:
             extras = {"row": scramble(first + np.arange(chunk.rows))} if "row" in self._extras else {}
             for name, index in self.others.items():
                 extras[name] = index.assign([encode(columns.pop(name))], chunk.rows)
-            decoder = decoding(self.job, self._index, part.name, columns, extras)
+            decoder = decoding(self.job, self._index, part.name, columns, extras, self.clues.blank())
             return decoder, chunk.rows, [work(batch) for batch in decoder.batches(self._identities)]
 
         done, total = 0, self.expected_rows()
         for decoder, rows, results in in_threads(process, self._chunks()):
             self.audit.add(decoder.audit)
-            if len(self.audit.classes) > MANY_CLASSES:
+            self.clues.add(decoder.clues)
+            if len(self.audit.classes | self.audit.predicted) > MANY_CLASSES:
                 self.audit.check_classes(self.job)
             for name, counts in decoder.facts:
                 self._facts[name] = added(self._facts[name], counts)
             self.job.observer.progress(done := done + rows, total)
             yield from results
+        self.clues.name_groups(self.keys(), self.job)
         if self._piece is None:
             self.job.observer.reading = self.audit.judge(self.job)
+            self.clues.warn(self.job, self.job.observer.reading)
             warn_of_unlabelled(self.job, self.groups())
 
     def _chunks(self) -> Iterator[tuple[Part, int, Chunk]]:

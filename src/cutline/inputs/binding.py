@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Literal, TypeAlias
 
 import polars as pl
@@ -11,8 +11,9 @@ from cutline.catalog import CELLS
 from cutline.errors import ArgumentError, listing
 from cutline.expressions import Column, as_list
 from cutline.inputs.classes import Classes, canonical
+from cutline.inputs.labels import late_columns
 from cutline.inputs.parts import Kind, Role, Table, find_column
-from cutline.inputs.roles import bind_condition, bind_role, parse_role
+from cutline.inputs.roles import bind_condition, bind_role, checked_role, parse_role
 from cutline.inputs.stored import MARKER, Description, describe
 from cutline.observer import current_observer
 
@@ -69,7 +70,7 @@ class Binding:
                     f"{self.table.name} was counted with --every {cut}, whose periods do not add up to those "
                     f"of --every {every}. Give --every {cut}, or count by day."
                 )
-            if isinstance(role.source, pl.Expr) and cut[-1:].isalpha() and cut != "1d":
+            if not isinstance(role.source, str) and cut[-1:].isalpha() and cut != "1d":
                 current_observer().warn(
                     f'In these counts "{key}" is the start of a period of {cut}, so {role.option} takes or '
                     "leaves whole periods."
@@ -93,8 +94,18 @@ def bind(table: Table, given: "Predictions") -> Binding:
         raise ArgumentError("--positive is empty. Give the label value of the positive class.")
     if table.has(MARKER):
         return _bind_stored(table, given, describe(table))
-    label = bind_role(table, given.label, "--label", "class")
-    scores = _bind_scores(table, given)
+    label, scores = _bind_label(table, given.label), _bind_scores(table, given)
+    for role in scores:
+        if late := [name for name in role.needs() if find_column(late_columns(table), name)]:
+            own = listing(name for name in table.parts[0].schema if name not in late_columns(table))
+            raise ArgumentError(
+                f'{role.option} names "{late[0]}", which is the label in --labels. Name a column of the '
+                f"predictions: {own}."
+            )
+        if role.source == label.source:
+            current_observer().warn(
+                f'"{role.name}" is both --label and {role.option}, so it cannot be wrong.'
+            )
     prices = {cell: _price(table, getattr(given, f"cost_{cell}"), cell) for cell in CELLS}
     costs = {cell: optional(f"cost_{cell}", "number") for cell in CELLS if prices[cell] is None}
     return Binding(
@@ -106,12 +117,23 @@ def bind(table: Table, given: "Predictions") -> Binding:
         weight=optional("weight", "number"),
         id=optional("id", "key"),
         unit=optional("unit", "key"),
-        where=None if given.where is None else bind_condition(table, given.where, "--where"),
+        where=bind_condition(table, given.where, "--where"),
         rule=given.rule or "gt",
         missing=given.missing or "error",
         prices={cell: price for cell, price in prices.items() if price is not None},
         costs={cell: role for cell, role in costs.items() if role is not None},
     )
+
+
+def _bind_label(table: Table, asked: Column) -> Role:
+    """Where the labels' table and the predictions share a name, only the label takes the former's column."""
+    role, here = parse_role(table, asked, "--label", "class"), {v: k for k, v in late_columns(table).items()}
+
+    def renamed(name: str) -> str:
+        return here.get(find_column(here, name) or "", name)
+
+    source = renamed(role.source) if isinstance(role.source, str) else role.source.renamed(renamed)
+    return checked_role(table, replace(role, source=source))
 
 
 def _bind_scores(table: Table, given: "Predictions") -> tuple[Role, ...]:
@@ -168,7 +190,7 @@ def _bind_stored(table: Table, given: "Predictions", stored: Description) -> Bin
         raise ArgumentError(f'{table.name} was counted with --positive "{stored.positive or 1}".')
 
     def role(name: str, kind: Kind) -> Role:
-        return Role("SOURCE", listing(stored.columns[name]), "bin", kind)
+        return Role("SOURCE", listing(stored.columns[name]), stored.columns[name][0], kind)
 
     model = _bind_model(table, given.model, wide=False)
     binding = Binding(
@@ -180,7 +202,7 @@ def _bind_stored(table: Table, given: "Predictions", stored: Description) -> Bin
         weight=role("weight", "number") if "weight" in stored.columns else None,
         id=None,
         unit=None,
-        where=None if given.where is None else bind_condition(table, given.where, "--where"),
+        where=bind_condition(table, given.where, "--where"),
         rule=stored.rule,
         missing=given.missing or stored.missing,
         prices=stored.prices | {cell: price for cell, price in prices.items() if price is not None},

@@ -7,10 +7,11 @@ import polars as pl
 
 from cutline.inputs.batching import in_batches
 from cutline.inputs.outcomes import Outcomes
-from cutline.inputs.parts import CHUNK_ROWS, Chunk, Kind, Part, Request, Role, Table, find_column
+from cutline.inputs.parts import CHUNK_ROWS, Chunk, Kind, Part, Request, Role, Table
 from cutline.inputs.uses import Read
 from cutline.observer import Quiet, current_observer
 
+LATE = "labels."  # Before the name of a column that both tables have, where it is the labels' one.
 _ID = "\0\0id"  # No read of a column has such an alias.
 
 
@@ -20,19 +21,22 @@ class LabelledPart(Part):
 
     own: Part
     outcomes: Outcomes
+    late: Mapping[str, str]  # The labels table's columns, by the names that they have here.
 
     def signature(self) -> object:
         return self.own.signature()
 
     def stored(self, reads: Mapping[str, Read]) -> pl.LazyFrame:
-        late = {alias: read for alias, read in reads.items() if read.name in self.outcomes.columns}
+        late = {
+            a: Read(self.late[read.name], read.kind) for a, read in reads.items() if read.name in self.late
+        }
         own = {alias: read for alias, read in reads.items() if alias not in late}
         if not late:
             return self.own.stored(own)
         return self._beside(self.own.stored_beside(own, self.outcomes.id, _ID), late)
 
     def convert(self, stored: pl.Expr, name: str, kind: Kind) -> pl.Expr:
-        return stored if name in self.outcomes.columns else self.own.convert(stored, name, kind)
+        return stored if name in self.late else self.own.convert(stored, name, kind)
 
     def chunks(self, request: Request) -> Iterator[Chunk]:
         self.outcomes.report(request.observer)
@@ -57,19 +61,23 @@ class LabelledPart(Part):
 
 
 def with_labels(predictions: Table, labels: Table, id: Role, needed: list[str]) -> Table:
-    """The predictions, with the `needed` columns of the labels table in place of any of their own."""
+    """The predictions, with the `needed` columns of the labels table beside their own."""
     columns = list(dict.fromkeys(labels.whole().actual(n, id) for n in needed))
     outcomes = Outcomes(labels, predictions, id, _id_type(id, predictions, labels), columns)
-    brought = {name: labels.whole().schema[name] for name in columns}
-    parts = []
-    for part in predictions.parts:
-        replaced = [find_column(part.schema, name) for name in columns]
-        schema = {name: dtype for name, dtype in part.schema.items() if name not in replaced}
-        hive = part.hive.drop(name for name in replaced if name in part.hive.columns)
-        parts.append(
-            LabelledPart(part.name, pl.Schema(schema | brought), part.rows, part, outcomes, hive=hive)
+    late = {LATE * predictions.has(name) + name: name for name in columns}
+    brought = {here: labels.whole().schema[name] for here, name in late.items()}
+    parts = [
+        LabelledPart(
+            part.name, pl.Schema({**part.schema, **brought}), part.rows, part, outcomes, late, hive=part.hive
         )
+        for part in predictions.parts
+    ]
     return Table(f"{predictions.name} with {labels.name}", tuple(parts), predictions.files + labels.files)
+
+
+def late_columns(table: Table) -> Mapping[str, str]:
+    """The columns that a labels table has brought, with their names there."""
+    return table.parts[0].late if isinstance(table.parts[0], LabelledPart) else {}
 
 
 def _id_type(id: Role, *tables: Table) -> pl.DataType:

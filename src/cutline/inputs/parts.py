@@ -3,19 +3,21 @@
 import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
 import polars as pl
 import pyarrow as pa
 
-from cutline.errors import ArgumentError, DataError, first_line, listing, suggestion
+from cutline.errors import ArgumentError, DataError, first_line, listing, shortened, suggestion
 from cutline.expressions import column, is_row_by_row
+from cutline.expressions.arithmetic import BEYOND_INT64
+from cutline.expressions.terms import Term
 from cutline.inputs.sampling import SAMPLE_ROWS, spell
 from cutline.inputs.spelling import Kind as Kind
 from cutline.inputs.spelling import Notation, Spelling
-from cutline.inputs.uses import Read, conjuncts, fitted
+from cutline.inputs.uses import Read, compiled, with_reads
 from cutline.observer import Observer
 
 CHUNK_ROWS = 1 << 18  # Large enough to hide Python's share of the work, small enough to stay in cache.
@@ -27,18 +29,35 @@ class Role:
 
     option: str  # The flag that named it.
     name: str  # What messages and results call it.
-    source: str | pl.Expr
+    source: str | Term
     kind: Kind
     then: pl.Expr | None = None  # A last step, written over `pl.col("_")`, such as cutting into bands.
+    typed: str = ""  # An expression as the user gave it.
 
     @classmethod
     def of(cls, read: Read) -> "Role":
         """The role that gives just what this read does."""
-        return cls("SOURCE", read.name, column(read.name) if read.kind == "value" else read.name, read.kind)
+        return cls(
+            "SOURCE", read.name, Term.column(read.name) if read.kind == "value" else read.name, read.kind
+        )
+
+    @property
+    def is_sql(self) -> bool:
+        """Whether it was given as a SQL expression."""
+        return isinstance(self.source, Term) and self.source.from_sql
+
+    @property
+    def sql(self) -> str:
+        """The column or expression as part of a larger one."""
+        from cutline.expressions.syntax import identifier, without_alias
+
+        if self.is_sql:
+            return f"({without_alias(self.typed)})"
+        return identifier(self.source if isinstance(self.source, str) else self.name)
 
     def needs(self) -> list[str]:
         """The table's columns that it reads."""
-        return [self.source] if isinstance(self.source, str) else self.source.meta.root_names()
+        return [self.source] if isinstance(self.source, str) else self.source.columns
 
 
 @dataclass(frozen=True)
@@ -49,10 +68,10 @@ class Request:
     where: Role | None = None
     observer: Observer = field(default_factory=Observer)
 
-    def expressions(self) -> list[tuple[Role, pl.Expr]]:
+    def expressions(self) -> list[tuple[Role, Term]]:
         """The roles, and the filter, that are computed and not just read."""
         roles = [*self.roles.values(), *filter(None, [self.where])]
-        return [(role, role.source) for role in roles if isinstance(role.source, pl.Expr)]
+        return [(role, role.source) for role in roles if isinstance(role.source, Term)]
 
 
 class Chunk(NamedTuple):
@@ -142,20 +161,23 @@ class Part:
         raise ArgumentError(
             f'{self.name} has no column "{name}". It has: {listing(self.schema, most=40)}.'
             f"{suggestion(name, self.schema)} Name the right one with {role.option}."
+            + ' A name with a hyphen needs double quotes, as in a."b-c".'
+            * (f"-{name}" in role.typed)
         )
 
     def _fit(self, role: Role) -> tuple[pl.Expr, dict[str, Read]]:
         """The role as an expression, and this part's columns under the names by which it knows them."""
-
-        def dtype_of(read: Read) -> pl.DataType:
-            return self._types({"_": Read(self.actual(read.name, role), read.kind)})["_"]
-
         if isinstance(role.source, str):
-            reads = [Read(role.source, "natural" if role.kind == "value" else role.kind)]
-            expr = column(reads[0].alias)
-        else:
-            expr, reads = fitted(role.source, dtype_of, is_label=role.kind == "class")
-        return expr, {read.alias: Read(self.actual(read.name, role), read.kind) for read in reads}
+            read = Read(role.source, "natural" if role.kind == "value" else role.kind)
+            return column(read.alias), {read.alias: Read(self.actual(read.name, role), read.kind)}
+        term, wanted = with_reads(role.source, is_label=role.kind == "class")
+        reads = {read.alias: Read(self.actual(read.name, role), read.kind) for read in wanted}
+        dtypes = self._types(reads)
+        is_amount = role.option.startswith(("--weight", "--cost"))
+        try:
+            return compiled(term, tuple((name, dtypes[name]) for name in reads), is_amount=is_amount), reads
+        except ArgumentError as error:
+            raise ArgumentError(f'In {role.option} "{shortened(role.name)}", {error}') from None
 
     def _converted(self, stored: pl.LazyFrame, reads: Mapping[str, Read]) -> pl.LazyFrame:
         return stored.with_columns(
@@ -200,14 +222,14 @@ class Part:
             return True
         if self.hive.is_empty():
             return None
-        condition, reads = self._fit(where)
-        known = {alias: read for alias, read in reads.items() if read.name in self.hive}
-        keys = self.hive.select(self.convert(column(r.name), *r).alias(a) for a, r in known.items())
+        assert isinstance(where.source, Term)
         found: list[bool | None] = []
-        for test in conjuncts(condition):
-            roots = set(test.meta.root_names())
-            decided = roots and roots <= known.keys() and is_row_by_row(test, keys.schema)
-            found.append(bool(keys.select(test).item()) if decided else None)
+        for term in where.source.bare.conjuncts():
+            test, reads = self._fit(replace(where, source=term))
+            found.append(None)
+            if reads and all(read.name in self.hive for read in reads.values()):
+                keys = self.hive.select(self.convert(column(r.name), *r).alias(a) for a, r in reads.items())
+                found[-1] = bool(keys.select(test).item()) if is_row_by_row(test, keys.schema) else None
         return False if False in found else None if None in found else True
 
     def dtype(self, role: Role) -> pl.DataType:
@@ -244,6 +266,8 @@ class Part:
         try:
             yield
         except (pl.exceptions.PolarsError, pa.ArrowException, OSError) as error:
+            if "from `i128` to `i64`" in str(error):
+                raise DataError(f"In {self.name}, {BEYOND_INT64}") from error
             raise DataError(f"Cannot read {self.name}: {self.cause(error)}.") from error
 
     def cause(self, error: Exception) -> str:
@@ -318,7 +342,10 @@ class Table:
                 dtypes.setdefault(name if known is None or known in part.schema else known, dtype)
         return _Together(self.name, pl.Schema(dtypes), None, self.parts)
 
+    def is_row_by_row(self, request: Request) -> bool:
+        """False where an expression such as `p / max(p)` has to see all rows together."""
+        return all(self.parts[0].is_row_by_row(role) for role, _ in request.expressions())
+
     def parts_for(self, request: Request) -> tuple[Part, ...]:
-        """The parts to read one by one. An expression such as `p / max(p)` has to see them together."""
-        separable = all(self.parts[0].is_row_by_row(role) for role, _ in request.expressions())
-        return self.parts if separable else (self.whole(),)
+        """The parts to read one by one."""
+        return self.parts if self.is_row_by_row(request) else (self.whole(),)

@@ -32,7 +32,7 @@ class Predictions:
         weight: Sampling weights.
         id: The case identifier, which pairs the models' rows in a long table.
         unit: What rows repeat, such as a customer. Intervals and tests then respect those clusters.
-        where: Keeps only the rows that meet this condition.
+        where: Keeps only the rows that meet this condition, or all of these.
         rule: Flag `score > threshold` (`gt`, the default) or `score >= threshold` (`ge`).
         missing: Refuse (`error`, the default) or leave out (`drop`) rows with no label, score or weight.
         cost_fp, cost_fn, cost_tp, cost_tn: The price of each outcome, as a number or a column.
@@ -53,7 +53,7 @@ class Predictions:
     weight: Column | None = None
     id: Column | None = None
     unit: Column | None = None
-    where: Column | None = None
+    where: Columns | None = None
     rule: Rule | None = None
     missing: Missing | None = None
     cost_fp: float | Column | None = None
@@ -91,7 +91,7 @@ class ReadingOptions(TypedDict, total=False):
     weight: Column | None
     id: Column | None
     unit: Column | None
-    where: Column | None
+    where: Columns | None
     rule: Rule | None
     missing: Missing | None
     cost_fp: float | Column | None

@@ -5,7 +5,8 @@ from dataclasses import replace
 import polars as pl
 
 from cutline.errors import ArgumentError
-from cutline.expressions import Column, alias_of, column, parse_sql
+from cutline.expressions import Column, Columns, as_list, parse
+from cutline.expressions.terms import COLUMN, Term
 from cutline.inputs.parts import Kind, Role, Table
 
 
@@ -25,7 +26,8 @@ def parse_role(table: Table, asked: Column, option: str, kind: Kind) -> Role:
     """As `bind_role`, but not yet checked."""
     if isinstance(asked, pl.Expr):
         name = asked.meta.output_name(raise_if_undetermined=False) or option.lstrip("-")
-        return Role(option, name, name if asked.meta.is_column() else asked, kind)
+        source = name if asked.meta.is_column() else parse(asked, option)
+        return Role(option, name, source, kind, typed=str(asked))
     if not isinstance(asked, str):
         raise ArgumentError(f"{option} takes a column's name or an expression, not {asked!r}.")
     return Role(option, asked, asked, kind) if table.has(asked) else _sql_role(asked, option, kind)
@@ -33,19 +35,23 @@ def parse_role(table: Table, asked: Column, option: str, kind: Kind) -> Role:
 
 def _sql_role(text: str, option: str, kind: Kind) -> Role:
     try:
-        expr = parse_sql(text, option)
+        term = parse(text, option)
     except ArgumentError:
-        if any(sign in text for sign in "=<>()'*/+"):
+        if any(sign in text for sign in "=<>()'*/+["):
             raise
         return Role(option, text, text, kind)  # Meant as a name: the error lists the columns that exist.
-    alias, inner = alias_of(expr), expr.meta.undo_aliases()
-    if inner.meta.is_column():
-        return Role(option, alias or inner.meta.output_name(), inner.meta.output_name(), kind)
-    return Role(option, alias or text, expr if expr.meta.root_names() else text, kind)
+    if term.bare.operator == COLUMN:
+        return Role(option, term.alias or term.bare.value, term.bare.value, kind)
+    if not term.columns:
+        remedy = " To weigh all rows alike, leave it out." if option == "--weight" else ""
+        raise ArgumentError(f'{option} "{text}" is a constant, and must name a column.{remedy}')
+    return Role(option, term.alias or text, term.bare, kind, typed=text)
 
 
 def _check_type(role: Role, dtype: pl.DataType, part: str) -> None:
-    if role.kind == "number" and not (dtype.is_numeric() or dtype in (pl.Boolean, pl.Null)):
+    if role.kind == "number" and dtype.is_nested():
+        needed = f'one number for each row. Pick it, as in {role.option} "{_number_in(role.name, dtype)}"'
+    elif role.kind == "number" and not (dtype.is_numeric() or dtype in (pl.Boolean, pl.Null)):
         needed = f'numbers. If it holds numbers as text, use {role.option} "CAST({role.name} AS DOUBLE)"'
     elif role.kind == "value" and dtype != pl.Boolean:
         needed = "a condition, true or false for each row"
@@ -56,8 +62,30 @@ def _check_type(role: Role, dtype: pl.DataType, part: str) -> None:
     raise ArgumentError(f'{role.option} "{role.name}" is {dtype} in {part}, but must be {needed}.')
 
 
-def bind_condition(table: Table, asked: Column, option: str) -> Role:
-    """A condition on rows, always as an expression."""
-    role = parse_role(table, asked, option, "value")
-    role = replace(role, source=column(role.source)) if isinstance(role.source, str) else role
-    return checked_role(table, role)
+def _number_in(path: str, dtype: object) -> str:
+    """A path into a nested column: the last field with fractions in it, and the second class's item."""
+    if isinstance(dtype, pl.List | pl.Array):
+        return _number_in(f"{path}[2]", dtype.inner)
+    if isinstance(dtype, pl.Struct) and dtype.fields:
+        field = max(reversed(dtype.fields), key=lambda field: "Float" in str(field.dtype))
+        return _number_in(f"{path}.{field.name}", field.dtype)
+    return path
+
+
+def bind_condition(table: Table, asked: Columns | None, option: str) -> Role | None:
+    """Conditions on rows, as one expression that joins them by AND."""
+    roles = [parse_role(table, item, option, "value") for item in as_list(asked)]
+    roles = [
+        replace(r, source=Term.column(r.source), typed=r.name) if isinstance(r.source, str) else r
+        for r in roles
+    ]
+    return all_of([checked_role(table, role) for role in roles])
+
+
+def all_of(conditions: list[Role]) -> Role | None:
+    """The condition that holds where all of these do."""
+    if len(conditions) < 2:
+        return next(iter(conditions), None)
+    name = " AND ".join(f"({role.name})" for role in conditions)
+    terms = tuple(role.source for role in conditions if isinstance(role.source, Term))
+    return Role(conditions[0].option, name, Term("AND", terms), "value", typed=name)

@@ -19,6 +19,7 @@ from cutline.inputs.parts import Part, Request, Role, Table
 FORMAT = 1
 MARKER = "cutline_counts"  # The column that holds the description, and by which such a table is known.
 LEFT_OUT = "missing score, weight or cost"  # The problem of rows that were dropped with their label.
+NO_SCORE_PROBLEM = "missing score"
 _WITHIN = {
     "1m": ("m", "h", "d", "w", "mo", "q", "y"),
     "1h": ("h", "d", "w", "mo", "q", "y"),

@@ -14,7 +14,7 @@ from cutline.counting.bins import Bins, GridBins
 from cutline.counting.confusion import from_counts
 from cutline.counting.counts import Tally, count_feed
 from cutline.counting.grids import Array
-from cutline.counting.groups import Groups
+from cutline.counting.groups import FACTS, Groups
 from cutline.counting.job import Job
 from cutline.counting.rows import Rows, load
 from cutline.counting.scan import Extra
@@ -44,7 +44,7 @@ class Source:
     def numbered(self, names: Sequence[str]) -> tuple[pl.DataFrame, Array]:
         """The sorted combinations of these keys, and the number of the one in which each group lies."""
         groups, parents = self.rows.groups().merged(names)
-        return groups.frame[list(names)], parents
+        return groups.frame.drop(FACTS), parents
 
     def firsts(self, names: Sequence[str]) -> Array:
         """A group from each row of a table by these keys. Some of the keys may sort otherwise than all do."""

@@ -5,7 +5,8 @@ import polars as pl
 from cutline.cli.commands.summary import MEASURE_SETTINGS
 from cutline.cli.options import SEGMENTS, THRESHOLD, TOTALS, flag
 from cutline.cli.session import Session, keys_before, verb
-from cutline.errors import plural
+from cutline.errors import listing, plural
+from cutline.wording import key_text
 
 _MARKS = {"failed": "❌ failed", "skipped": "➖ skipped", "passed": "✅ passed"}  # noqa: RUF001
 _UNFOLDED = 10
@@ -21,7 +22,8 @@ _UNFOLDED = 10
     ),
     THRESHOLD,
     flag("--baseline", "MODEL", "For conditions on baseline_recall, roc_auc_difference_low and the like."),
-    flag("--min-rows", "N", "Skip the groups with fewer rows.", type=int),
+    flag("--candidate", "MODEL", "Put the conditions to this model only. Repeat it for more.", multiple=True),
+    flag("--min-rows", "N", "Skip the segments in which no model has so many rows.", type=int),
     flag("--interval", "LEVEL", "The level of NAME_low and NAME_high. [default: 0.95]", type=float),
     *MEASURE_SETTINGS,
     *SEGMENTS,
@@ -35,7 +37,9 @@ def check(session: Session) -> int:
     flags, output = session.flags, session.output
     job, cut = resolve_cut(session.job, flags.get("threshold"))
     settings = {
-        name: flags[name] for name in ("interval", "baseline", "min_rows", "max_fpr", "bins") if name in flags
+        name: flags[name]
+        for name in ("interval", "baseline", "candidate", "min_rows", "max_fpr", "bins")
+        if name in flags
     }
     gate = Gate.of(job, flags["require"], cut, **settings)
     table = job.defer(gate.run, gate.columns()).collect()
@@ -54,8 +58,13 @@ def check(session: Session) -> int:
 
 def _verdict(table: pl.DataFrame, min_rows: int) -> str:
     failed, skipped, passed = (table.filter(status=status).height for status in _MARKS)
-    if not failed + passed:
-        return f"Failed: nothing was checked, since every group has fewer than {min_rows:,} rows."
+    if len(unchecked := table.filter(status="skipped", passed=False)):
+        whose = (
+            f" for {listing(map(key_text, unchecked['model'].unique(maintain_order=True)))}"
+            if failed + passed
+            else ""
+        )
+        return f"Failed: nothing was checked{whose}, since every group has fewer than {min_rows:,} rows."
     rest = f" {skipped:,} skipped, under {min_rows:,} rows." if skipped else ""
     checks = plural(failed + passed, "check")
     return f"Failed: {failed:,} of {checks} did not pass.{rest}" if failed else f"Passed: {checks}.{rest}"

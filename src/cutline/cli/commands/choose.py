@@ -59,7 +59,9 @@ def _blocks(
     held = [name for name in result.columns if name.startswith(HOLDOUT)]
     chosen = table.filter("feasible")
     yield list(
-        output.table(result.drop(*held, "unmet") if len(chosen) else result[[*lead, "feasible"]], keys)
+        output.table(
+            result.drop(*held, "unmet", *plan.origin()) if len(chosen) else result[[*lead, "feasible"]], keys
+        )
     )
     if chosen.is_empty():
         return

@@ -1,7 +1,5 @@
 """`cutline count`."""
 
-from importlib.util import find_spec
-
 import cutline as cl
 from cutline.cli.options import SEGMENTS, flag
 from cutline.cli.output import Output
@@ -31,8 +29,6 @@ def count(session: Session) -> None:
 
 
 def _emit(session: Session) -> None:
-    if find_spec("sqlglot") is None:
-        raise ArgumentError('--emit-sql needs sqlglot. Install Cutline with the extra "warehouse".')
     from cutline.analysis.warehouse import counting_query
 
     options = session.reading_flags | session.flags

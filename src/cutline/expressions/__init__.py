@@ -1,0 +1,53 @@
+"""Users' expressions. SQL text and `pl.Expr` both become a `Term`, to which the conventions are applied."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, TypeAlias
+
+import polars as pl
+
+from cutline.expressions.polars_tree import term_of
+from cutline.expressions.terms import Term
+
+Column: TypeAlias = str | pl.Expr
+Columns: TypeAlias = Column | Iterable[Column]
+
+
+def parse(given: Column, option: str) -> Term:
+    """One SQL expression, or a Polars one."""
+    if not isinstance(given, str):
+        return term_of(given)
+    from cutline.expressions.sql import parse_sql  # Loading the parser takes a sixth of a second.
+
+    return parse_sql(given, option)
+
+
+def is_pattern(name: str) -> bool:
+    """Whether `pl.col` would take the name for a wildcard or a regular expression."""
+    return name == "*" or (name.startswith("^") and name.endswith("$"))
+
+
+def column(name: str) -> pl.Expr:
+    """The column of exactly this name."""
+    return pl.col(f"^{pl.escape_regex(name)}$" if is_pattern(name) else name)
+
+
+def is_row_by_row(expr: pl.Expr, schema: Mapping[str, Any]) -> bool:
+    """Whether each row's result depends on that row alone, given the types of the columns that it names."""
+    return expr.meta.is_row_separable(schema=schema) and expr.meta.is_length_preserving(schema=schema)
+
+
+def as_list(values: Columns | None) -> list[Column]:
+    """One column or several, as a list."""
+    if values is None:
+        return []
+    return [values] if isinstance(values, str | pl.Expr) else list(values)
+
+
+def split_commas(text: str) -> list[str]:
+    """Split at the commas that stand outside quotes and brackets."""
+    pieces = text.split(",")
+    if len(pieces) > 1 and not set(text).isdisjoint("'\"`(["):
+        from cutline.expressions.syntax import split_list
+
+        pieces = split_list(text)
+    return [piece.strip() for piece in pieces if piece.strip()]

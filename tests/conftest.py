@@ -34,6 +34,12 @@ def cli(capfd, tmp_path, monkeypatch):
 @pytest.fixture
 def small_chunks(monkeypatch):
     """Makes a few hundred rows take the paths of millions: many chunks, split groups, lookup tables."""
-    for module in ("inputs.parts", "inputs.parquet", "counting.rows", "counting.sorting", "counting.curves"):
+    for module in (
+        "inputs.parts",
+        "inputs.parquet",
+        "engine.curves.rows",
+        "engine.curves.sorting",
+        "engine.curves.blocks",
+    ):
         monkeypatch.setattr(f"cutline.{module}.CHUNK_ROWS", 37)
-    monkeypatch.setattr("cutline.counting.bins._WORTH_A_TABLE", 0)
+    monkeypatch.setattr("cutline.engine.counting.bins._WORTH_A_TABLE", 0)

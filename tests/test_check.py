@@ -134,7 +134,7 @@ def test_beside_the_baseline_a_model_is_judged_on_the_cases_that_both_scored():
     ]
 
 
-@pytest.mark.parametrize("name", ["precision", "tp", "metric", "_group"])
+@pytest.mark.parametrize("name", ["precision", "tp", "metric"])
 def test_a_key_cannot_stand_in_for_a_figure(name):
     with pytest.raises(cl.ArgumentError, match="named like a result column"):
         cl.check(TABLE, by=f"amount AS {name}", baseline="a", require="precision >= baseline_precision")

@@ -80,14 +80,14 @@ class Killer(Observer):
     ],
 )
 def test_an_executor_gives_what_one_process_gives(folder, small_chunks, monkeypatch, verb, options):
-    monkeypatch.setattr("cutline.counting.passes.TASK_ROWS", 100)
+    monkeypatch.setattr("cutline.engine.reading.passes.TASK_ROWS", 100)
     with ThreadPoolExecutor(2) as executor:
         spread = verb(folder, cluster=executor, **options).collect()
     assert_frame_equal(spread, verb(folder, **options).collect(), rel_tol=1e-12)
 
 
 def test_a_large_file_is_split_between_its_row_groups(folder, small_chunks, monkeypatch):
-    monkeypatch.setattr("cutline.counting.passes.TASK_ROWS", 100)
+    monkeypatch.setattr("cutline.engine.reading.passes.TASK_ROWS", 100)
     with ThreadPoolExecutor(1) as executor, observing(observer := Killer(None)):
         cl.matrix(folder / "00.parquet", cluster=executor).collect()
     assert observer.steps == [100, 200]
@@ -155,7 +155,7 @@ def test_an_unreachable_scheduler_is_an_error(folder):
 
 
 def test_a_cluster_without_workers_is_an_error(folder, monkeypatch):
-    monkeypatch.setattr("cutline.counting.cluster.WAIT_SECONDS", 1)
+    monkeypatch.setattr("cutline.engine.cluster.WAIT_SECONDS", 1)
     with dask(0) as cluster, pytest.raises(cl.ArgumentError, match="has no workers"):
         cl.matrix(folder, cluster=cluster.scheduler_address).collect()
 

@@ -7,7 +7,7 @@ from scipy import stats
 from sklearn import metrics as sk
 
 import cutline as cl
-from cutline.analysis.significance import benjamini_hochberg, holm
+from cutline.stats.p_values import benjamini_hochberg, holm
 
 
 def wide(seed=0, rows=400):

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from cutline.analysis import measures
-from cutline.metrics import CATALOG
+from cutline.metrics.curve import curve_catalog
+from cutline.metrics.threshold import THRESHOLD_METRICS
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *ROOT.glob("[qr]*/README.md")]
@@ -50,7 +50,7 @@ def test_links_lead_somewhere(page):
     assert [target for target in targets if not (page.parent / target).exists()] == []
 
 
-@pytest.mark.parametrize(("section", "catalog"), [(1, CATALOG), (2, measures.CATALOG)])
+@pytest.mark.parametrize(("section", "catalog"), [(1, THRESHOLD_METRICS), (2, curve_catalog({}))])
 def test_the_metric_reference_matches_the_catalog(section, catalog):
     text = (ROOT / "docs/metrics.md").read_text(encoding="utf-8").split("\n## ")[section]
     rows = [

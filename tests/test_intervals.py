@@ -6,8 +6,8 @@ from reference import delong_variance, placements, random_table, rows_of
 from scipy import stats
 
 import cutline as cl
-from cutline.analysis import measures
-from cutline.metrics import CATALOG
+from cutline.metrics.curve import curve_catalog
+from cutline.metrics.threshold import THRESHOLD_METRICS
 
 Z = stats.norm.ppf(0.975)
 
@@ -73,10 +73,10 @@ def test_every_metric_has_an_interval_around_it_and_within_its_range(options):
     options = {"metrics": "all", "interval": 0.95, "by": "segment", **options}
     swept = cl.sweep(random_table(6), thresholds="0:1:0.25", **options).collect()
     for result, catalog in (
-        (swept, CATALOG),
-        (cl.summary(random_table(6), **options).collect(), measures.CATALOG),
+        (swept, THRESHOLD_METRICS),
+        (cl.summary(random_table(6), **options).collect(), curve_catalog({})),
     ):
-        for metric in (metric for metric in catalog if metric.name not in measures.COUNTS):
+        for metric in (metric for metric in catalog if metric.interval):
             value, low, high = (result[metric.name + end] for end in ("", "_low", "_high"))
             assert low.count() >= 0.8 * value.count() > 0, metric.name
             assert (value.is_not_null() | low.is_null()).all(), metric.name

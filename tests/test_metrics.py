@@ -9,7 +9,7 @@ from reference import CELLS, random_table
 from sklearn import metrics as sk
 
 import cutline as cl
-from cutline.metrics import CATALOG
+from cutline.metrics.threshold import THRESHOLD_METRICS
 
 # At tp 6, fp 3, fn 2, tn 9 and the threshold 0.25; then the cells that leave the metric undefined when empty.
 KNOWN = {
@@ -64,7 +64,7 @@ COUNTS = pl.DataFrame({"threshold": 0.25, "tp": 6, "fp": 3, "fn": 2, "tn": 9})
 TABLE = pl.DataFrame({"label": [1, 1, 0, 0], "score": [0.9, 0.4, 0.6, 0.1]})
 
 
-@pytest.mark.parametrize("name", CATALOG.entries)
+@pytest.mark.parametrize("name", THRESHOLD_METRICS.entries)
 class TestEveryMetric:
     def test_has_its_known_value(self, name):
         assert COUNTS.select(getattr(cl.metrics, name)())[name].item() == pytest.approx(float(KNOWN[name][0]))
@@ -83,12 +83,14 @@ class TestEveryMetric:
         every = pl.DataFrame(list(product([0, 1, 7], repeat=4)), schema=CELLS, orient="row")
         values = every.with_columns(threshold=0.25).select(getattr(cl.metrics, name)())[name].drop_nulls()
         assert values.is_finite().all()
-        assert values.is_between(*CATALOG.entries[name].range).all()
+        assert values.is_between(*THRESHOLD_METRICS.entries[name].range).all()
 
     def test_moves_in_its_direction_when_errors_are_mended(self, name):
         better = COUNTS.with_columns(tp=7, fn=1, tn=10, fp=2)
         before, after = (frame.select(getattr(cl.metrics, name)()).item() for frame in (COUNTS, better))
-        assert CATALOG.entries[name].best == {1: "high", -1: "low", 0: None}[np.sign(after - before)]
+        assert (
+            THRESHOLD_METRICS.entries[name].best == {1: "high", -1: "low", 0: None}[np.sign(after - before)]
+        )
 
 
 @pytest.mark.parametrize("weight", [None, "weight"])

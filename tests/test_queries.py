@@ -16,7 +16,7 @@ from scipy.stats import binomtest
 from sklearn.metrics import average_precision_score, roc_auc_score
 
 import cutline as cl
-from cutline.analysis.queries import Query, shipped
+from cutline.verbs.sql.queries import Query, shipped
 
 
 def make_rows():

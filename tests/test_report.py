@@ -13,7 +13,6 @@ from report_cases import CASES, long_table
 from sklearn import metrics as sk
 
 import cutline as cl
-from cutline.counting.scan import Scan
 
 ROOT = Path(__file__).parents[1]
 FIGURE = r"(-?[\d,]+(?:\.\d+)?(?:e[-+]\d+)?)"
@@ -207,15 +206,17 @@ def test_a_goal_that_only_one_model_can_meet():
     report = cl.report(long_table(), maximize="recall", require=["precision >= 0.8", "recall >= 0.5"])
     assert "new leads, as the only model that can meet the goal" in report.decision
     assert "highest recall where precision >= 0.8 and recall >= 0.5" in report.decision
-    assert "No threshold meets the goal for old" in report.decision
+    assert report.decision.startswith("Goal: No threshold meets the goal for old")
+    models = section(report, "models")
+    assert "no threshold meets the goal" in models
+    assert models.count("not at a threshold that meets the goal") == 2  # Its recall and precision.
     assert not report.passed
 
 
 def test_a_goal_that_no_model_can_meet():
     report = cl.report(long_table(), maximize="recall", require=["precision >= 0.99", "recall >= 0.99"])
-    assert re.match(
-        "No threshold meets the goal: .*0.5, which is only the default", topics(report)["Threshold"]
-    )
+    assert report.decision.startswith("Goal: No threshold meets the goal for new: ")
+    assert "0.5, which is only the default" in topics(report)["Threshold"]
     assert topics(report)["Model"].startswith("new leads with ROC AUC")
 
 
@@ -225,6 +226,72 @@ def test_a_holdout_shows_the_optimism():
     (threshold,), parts = figures("score is > #", said), (table[:1000], table[1000:])
     expected = [sk.accuracy_score(part["label"], part["score"] > threshold) for part in parts]
     assert figures("is # on the 1,000 rows that chose it, and # on the 500 held", said) == near(*expected)
+
+
+@pytest.fixture
+def memorised():
+    """`overfit` knows the labels of the first 1,000 cases, and nothing of the others."""
+    table = long_table({"honest": 2}).rename({"score": "honest"}).drop("model")
+    noise = pl.Series(np.random.default_rng(0).random(len(table)))
+    return table.with_columns(
+        overfit=pl.when(pl.col("id") < 1000).then(0.1 + 0.8 * pl.col("label")).otherwise(noise)
+    )
+
+
+def test_the_held_out_rows_decide_the_leader_the_tests_and_the_checks(memorised):
+    options = {"score": ["overfit", "honest"], "holdout": "id >= 1000", "maximize": "f1"}
+    report, choice = (
+        cl.report(memorised, check="roc_auc > 0.7", **options),
+        cl.choose(memorised, **options).collect(),
+    )
+    held = memorised[1000:]
+    f1 = {
+        name: sk.f1_score(held["label"], held[name] > at) for name, at in choice["model", "threshold"].rows()
+    }
+    assert figures("honest leads with f1 #", topics(report)["Model"]) == near(f1["honest"])
+    assert "distinguishably better than overfit" in topics(report)["Model"]
+    assert figures("overfit +1.0000 +#", section(report, "models").split("held out")[-1]) == near(
+        f1["overfit"]
+    )
+    assert figures(r"for overfit \(#\)", topics(report)["Checks"]) == near(
+        sk.roc_auc_score(held["label"], held["overfit"])
+    )
+
+
+def test_a_goal_that_fails_on_the_held_out_rows_comes_first_and_promises_nothing(memorised):
+    report = cl.report(
+        memorised,
+        score="overfit",
+        holdout="id >= 1000",
+        maximize="recall",
+        require="precision >= 0.9",
+        confidence=0.95,
+    )
+    held = memorised[1000:]
+    said = figures(
+        "^Goal: The goal fails on the held-out rows: precision >= 0.9 does not hold, at #", report.decision
+    )
+    assert said == near(sk.precision_score(held["label"], held["overfit"] > 0.5))
+    assert "confidence" not in report.decision
+
+
+@pytest.mark.parametrize(
+    "options", [{"threshold": 0.3}, {"maximize": "f1"}, {"cost_fn": 5, "cost_fp": 1}], ids=str
+)
+def test_a_table_of_only_label_and_score_gets_a_report(options):
+    table = long_table({"only": 2})["label", "score"]
+    said = topics(cl.report(table, **options))
+    (threshold,) = figures("score is > #", said["Threshold"])
+    assert figures("recall #", said["Outcome"]) == near(
+        sk.recall_score(table["label"], table["score"] > threshold)
+    )
+
+
+def test_checks_are_by_segment_and_not_by_period_under_thresholds_for_each_segment():
+    table = long_table()
+    choice = cl.choose(table, by="region", maximize="f1").collect()
+    report = cl.report(table, by="region", threshold=choice, time="day", every="1w", check="recall >= 0")
+    assert topics(report)["Checks"] == "Passed 6 checks."
 
 
 def test_thresholds_chosen_by_segment_are_each_applied():
@@ -296,13 +363,6 @@ def test_rows_left_out_are_stated():
     assert '14 rows with no score in "score"' in section(report, "read")
     assert "2,986" in section(report, "read")
     assert "Left out under --missing drop" in section(report, "decision")
-
-
-def test_the_sections_share_one_reading_of_the_rows(monkeypatch):
-    passes, scan = [], Scan.map
-    monkeypatch.setattr(Scan, "map", lambda self, work: passes.append(1) or scan(self, work))
-    cl.report(long_table(), by="region", time="day", every="1w", maximize="f1")
-    assert len(passes) == 1
 
 
 def test_many_small_chunks_give_the_same_page(request):

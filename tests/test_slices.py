@@ -10,9 +10,11 @@ from reference import cells, direct_counts
 from scipy import optimize, stats
 
 import cutline as cl
-from cutline.analysis.gaps import Gauge, Sets, evidence
-from cutline.analysis.predicates import Conditions
-from cutline.counting.job import make_job
+from cutline.engine.reading.band_edges import with_edges
+from cutline.metrics.threshold import THRESHOLD_METRICS
+from cutline.spec.job import make_job
+from cutline.verbs.slices.predicates import Conditions
+from cutline.verbs.slices.slice_test import SliceCounts, SliceMetric, evidence
 
 PLANTED = (pl.col("b") == "3") & (pl.col("d") == "5")
 
@@ -35,9 +37,9 @@ def search(rows, **options):
 
 def p_values(name, inside, outside):
     """Of unweighted cells, as sets × cells."""
-    sets = (Sets(*[np.array(side).T[:, :, np.newaxis]] * 3) for side in (inside, outside))
-    gauge = Gauge(cl.metrics.CATALOG.find(name), pl.DataFrame({"threshold": [0.5] * len(inside)}))
-    return stats.norm.sf(evidence(gauge, *sets))
+    sets = (SliceCounts(*[np.array(side).T[:, :, np.newaxis]] * 3) for side in (inside, outside))
+    scorer = SliceMetric(THRESHOLD_METRICS.find(name), pl.DataFrame({"threshold": [0.5] * len(inside)}))
+    return stats.norm.sf(evidence(scorer, *sets))
 
 
 @pytest.mark.parametrize("metric", ["recall", "fnr", "accuracy", "f1", "mcc", "npv", "balanced_accuracy"])
@@ -176,10 +178,10 @@ def test_p_values_hold_for_small_slices_that_miss_the_heavy_rows():
             rng.lognormal(0, 2, (sets, rows)),
         )
         inside = cell == np.arange(4)[:, np.newaxis, np.newaxis]
-        return Sets(*((inside * weight**power).sum(axis=2, keepdims=True) for power in range(3)))
+        return SliceCounts(*((inside * weight**power).sum(axis=2, keepdims=True) for power in range(3)))
 
-    gauge = Gauge(cl.metrics.CATALOG.find("recall"), pl.DataFrame({"threshold": [0.5] * runs}))
-    found = stats.norm.sf(evidence(gauge, drawn(runs, 40), drawn(50, 5000)[np.arange(runs) % 50]))
+    scorer = SliceMetric(THRESHOLD_METRICS.find("recall"), pl.DataFrame({"threshold": [0.5] * runs}))
+    found = stats.norm.sf(evidence(scorer, drawn(runs, 40), drawn(50, 5000)[np.arange(runs) % 50]))
     assert np.mean(found <= 0.002) < 0.002
 
 
@@ -295,7 +297,7 @@ def test_a_condition_selects_exactly_the_rows_of_its_value(values, cut, tmp_path
     )
     counted = cl.matrix(path, weight="w", **options).collect()
     job = make_job(path, options)
-    conditions = Conditions(job, job.settled_keys[0], counted["k"])
+    conditions = Conditions(job, with_edges(job.keys[0], job.binding), counted["k"])
     selected = [
         cl.matrix(path, weight="w", where=conditions[k]).collect()["tp"][0] for k in range(len(counted))
     ]

@@ -8,7 +8,7 @@ from reference import random_table
 from sklearn.metrics import matthews_corrcoef, roc_auc_score
 
 import cutline as cl
-from cutline.counting.scan import Scan
+from cutline.engine.reading.scan import Scan
 
 ROWS = random_table(0)
 

@@ -13,7 +13,7 @@ from polars.testing import assert_frame_equal
 from reference import random_table
 
 import cutline as cl
-from cutline.inputs.stored import default_grid
+from cutline.stored.format import default_grid
 
 DIALECTS = ["duckdb", "postgres", *(["spark"] if os.environ.get("CUTLINE_TEST_SPARK") else [])]
 

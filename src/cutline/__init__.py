@@ -10,21 +10,21 @@ from cutline.errors import ArgumentError, CutlineError, CutlineWarning, DataErro
 
 if TYPE_CHECKING:
     from cutline import charts, metrics
-    from cutline.analysis.calibration import calibration
-    from cutline.analysis.check import check
-    from cutline.analysis.choose import choose
-    from cutline.analysis.compare import compare
-    from cutline.analysis.count import count
-    from cutline.analysis.fairness import fairness
-    from cutline.analysis.flagging import flag
-    from cutline.analysis.matrix import matrix
-    from cutline.analysis.slices import slices
-    from cutline.analysis.sql import sql
-    from cutline.analysis.summary import summary
-    from cutline.analysis.sweep import sweep
-    from cutline.counting.cells import confusion_counts
-    from cutline.inputs.predictions import Predictions
-    from cutline.reporting.page import report
+    from cutline.metrics.cells import confusion_counts
+    from cutline.reporting.report import Report, report
+    from cutline.spec.predictions import Predictions
+    from cutline.verbs.calibration import calibration
+    from cutline.verbs.check import check
+    from cutline.verbs.choose import choose
+    from cutline.verbs.compare import compare
+    from cutline.verbs.count import count
+    from cutline.verbs.fairness import fairness
+    from cutline.verbs.flag import flag
+    from cutline.verbs.matrix import matrix
+    from cutline.verbs.slices import slices
+    from cutline.verbs.sql import sql
+    from cutline.verbs.summary import summary
+    from cutline.verbs.sweep import sweep
 
 __all__ = [
     "ArgumentError",
@@ -32,6 +32,7 @@ __all__ = [
     "CutlineWarning",
     "DataError",
     "Predictions",
+    "Report",
     "calibration",
     "charts",
     "check",
@@ -50,21 +51,21 @@ __all__ = [
     "sweep",
 ]
 
-_MODULES = ("charts", "metrics")
 _HOMES = {
-    "Predictions": "inputs.predictions",
-    "confusion_counts": "counting.cells",
-    "flag": "analysis.flagging",
-    "report": "reporting.page",
+    "Predictions": "spec.predictions",
+    "Report": "reporting.report",
+    "confusion_counts": "metrics.cells",
+    "report": "reporting.report",
 }
 
+if not TYPE_CHECKING:  # A type checker would take any misspelt name for one of these.
 
-def __getattr__(name: str) -> object:
-    if name not in __all__:
-        raise AttributeError(f"module 'cutline' has no attribute {name!r}")
-    if name in _MODULES:
-        return import_module(f"cutline.{name}")
-    return getattr(import_module(f"cutline.{_HOMES.get(name, f'analysis.{name}')}"), name)
+    def __getattr__(name: str) -> object:
+        if name not in __all__:
+            raise AttributeError(f"module 'cutline' has no attribute {name!r}")
+        if name in ("charts", "metrics"):
+            return import_module(f"cutline.{name}")
+        return getattr(import_module(f"cutline.{_HOMES.get(name, f'verbs.{name}')}"), name)
 
 
 def __dir__() -> list[str]:

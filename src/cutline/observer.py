@@ -24,6 +24,7 @@ class Observer:
     """Keeps the last reading, and says each thing once. Polars calls it from threads of its own."""
 
     reading: Reading | None = None
+    used_default: bool = False  # Whether anything was counted at the default threshold.
     said: dict[str, str] = field(default_factory=dict)  # Each message, and whether it is a warning or a note.
 
     def progress(self, done: int, total: int | None) -> None:

@@ -4,6 +4,10 @@ import math
 import shlex
 from collections.abc import Iterable, Mapping
 
+import polars as pl
+
+from cutline.errors import listing
+
 UNDEFINED = "–"
 
 
@@ -65,3 +69,9 @@ def sql_constant(label: str) -> str:
 def shell_text(text: str) -> str:
     """An argument in advice, quoted so that a shell passes it on as it is."""
     return f'"{text}"' if set(text).isdisjoint('"$`\\!') else shlex.quote(text)
+
+
+def groups_text(rows: pl.DataFrame, names: Iterable[str]) -> str:
+    """The first few of some groups, each in brackets."""
+    found = listing(f"({group_text(row, names)})" for row in rows.head(5).iter_rows(named=True))
+    return found + f" and {len(rows) - 5:,} more" * (len(rows) > 5)

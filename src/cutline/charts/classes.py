@@ -6,12 +6,13 @@ from typing import Any
 import altair as alt
 import polars as pl
 
-from cutline.catalog import CELLS, ratio
 from cutline.charts.frames import SEGMENT, SERIES, Models, Result, Table, exact_text
 from cutline.charts.layout import Axis, Chart, Panels, crossed, diagonal, inline, lookup, named, strokes, tips
 from cutline.charts.lines import Lines, threshold_axis
 from cutline.charts.theme import AXIS, FONT, INK, class_pens
+from cutline.columns import CELLS
 from cutline.errors import ArgumentError
+from cutline.metrics.record import ratio
 from cutline.wording import decimals_for, exact, number
 
 OUTCOMES = {"tp": "caught", "fn": "missed", "fp": "false alarms", "tn": "cleared"}  # In reading order.

@@ -6,13 +6,14 @@ import altair as alt
 import polars as pl
 
 from cutline import metrics as formulas
-from cutline.catalog import CELLS
 from cutline.charts.frames import SEGMENT, SERIES, Models, Result, Table, exact_text
 from cutline.charts.layout import Axis, Chart, Panels, diagonal, level, metric_panels
 from cutline.charts.lines import Lines, threshold_axis
 from cutline.charts.theme import GUIDE, Pen, metric_pens
+from cutline.columns import CELLS
 from cutline.errors import ArgumentError
 from cutline.expressions import Columns
+from cutline.metrics.threshold import THRESHOLD_METRICS
 
 _UNIT = (0, 1)
 _THRESHOLD = pl.col("threshold").cast(pl.Float64)
@@ -37,7 +38,7 @@ def precision_recall_lines() -> Lines:
 
 def shared_range(names: list[str]) -> tuple[float, float] | None:
     """The range that holds all these metrics, if each has one."""
-    known = [formulas.CATALOG.find(name) for name in names]
+    known = [THRESHOLD_METRICS.find(name) for name in names]
     ranges = [metric.range for metric in known if metric and max(map(abs, metric.range)) <= 1]
     return (min(0, *(low for low, _ in ranges)), 1) if len(ranges) == len(names) else None
 

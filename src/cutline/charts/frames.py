@@ -6,12 +6,12 @@ from typing import TypeAlias
 
 import polars as pl
 
-from cutline.catalog import CELLS, Metric, with_metrics
 from cutline.charts.theme import Pen, model_pens
-from cutline.counting.job import TOTAL_OVER
+from cutline.columns import CELLS, TOTAL_OVER
 from cutline.errors import ArgumentError, listing, suggestion
 from cutline.expressions import Columns, as_list, column, split_commas
-from cutline.metrics import CATALOG
+from cutline.metrics.record import Metric, with_metrics
+from cutline.metrics.threshold import THRESHOLD_METRICS
 from cutline.wording import group_text, key_text
 
 Result: TypeAlias = pl.DataFrame | pl.LazyFrame
@@ -104,11 +104,11 @@ class Table:
         ]
         names: list[str] = []
         computed: list[Metric] = []
-        for piece in pieces or CATALOG.defaults:
+        for piece in pieces or THRESHOLD_METRICS.defaults:
             if isinstance(piece, str) and self.has(piece):
                 names.append(piece)
                 continue
-            found = CATALOG.resolve(piece) if self.has(*CELLS) else []
+            found = THRESHOLD_METRICS.resolve(piece) if self.has(*CELLS) else []
             if not found or not all(self.has(*metric.reads()) for metric in found):
                 raise ArgumentError(
                     f'The frame has no "{piece}".{suggestion(str(piece), self.measures())} '

@@ -21,7 +21,10 @@ def apply_config(context: click.Context, _: click.Parameter, path: Path | None) 
     except (OSError, ValueError) as error:
         raise ArgumentError(f"Cannot read {path}: {error}.") from None
     root = context.find_root().command
-    commands = root.commands if isinstance(root, click.Group) else {}
+    assert isinstance(root, click.Group)
+    commands = {
+        name: found for name in root.list_commands(context) if (found := root.get_command(context, name))
+    }
     options = {name: {p.name: p for p in command.params if p.name} for name, command in commands.items()}
     sections = {name: settings.pop(name) for name in commands if isinstance(settings.get(name), dict)}
     shared = _checked(settings, {name for known in options.values() for name in known}, str(path))

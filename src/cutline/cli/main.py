@@ -11,14 +11,32 @@ from importlib import import_module
 
 import click
 
+import cutline as cl
 from cutline.cli import commands
+from cutline.cli.command import command_for
 from cutline.cli.terminal import complain, say
 from cutline.errors import CutlineError
 
 BAD_INPUT, INTERNAL_FAULT, INTERRUPTED, PIPE_CLOSED = 2, 70, 130, 141
+_PLAIN = ("calibration", "summary", "sweep")  # Their commands write the table, and nothing else.
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+class _Verbs(click.Group):
+    """Loads only the command that is asked for."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return sorted([*_PLAIN, *(found.name for found in pkgutil.iter_modules(commands.__path__))])
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name in _PLAIN:
+            return command_for(getattr(cl, cmd_name))(
+                lambda run: run.output.write(run.collect(), run.job.names)
+            )
+        is_known = cmd_name in self.list_commands(ctx)
+        return getattr(import_module(f"cutline.cli.commands.{cmd_name}"), cmd_name) if is_known else None
+
+
+@click.group(cls=_Verbs, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
 @click.version_option(package_name="cutline")
 def cutline() -> None:
     """Evaluate binary classifiers over large prediction tables.
@@ -27,10 +45,6 @@ def cutline() -> None:
 
     Exit codes: 0 done; 1 a check failed, or no threshold meets the requirements; 2 bad arguments or data.
     """
-
-
-for _found in pkgutil.iter_modules(commands.__path__):
-    cutline.add_command(getattr(import_module(f"cutline.cli.commands.{_found.name}"), _found.name))
 
 
 def run(arguments: Sequence[str]) -> int:

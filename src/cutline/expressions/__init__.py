@@ -51,3 +51,12 @@ def split_commas(text: str) -> list[str]:
 
         pieces = split_list(text)
     return [piece.strip() for piece in pieces if piece.strip()]
+
+
+def pieces_of(values: Columns | None) -> list[Column]:
+    """Names and expressions given one by one, or with commas between them."""
+    return [
+        piece
+        for item in as_list(values)
+        for piece in (split_commas(item) if isinstance(item, str) else [item])
+    ]

@@ -68,6 +68,19 @@ def without_alias(text: str) -> str:
     return text
 
 
+def with_calls_quoted(text: str, names: tuple[str, ...]) -> str:
+    """The text with a call such as `partial_auc(0.2)`, and any ending such as `_low`, as one quoted name."""
+    with suppress(SqlSyntaxError):
+        found = tokens(text)
+        for at in reversed(range(len(found) - 1)):
+            name, rest = found[at], found[at + 1 :]
+            closing = next((k for k, token in enumerate(rest) if token.token_type == TokenType.R_PAREN), None)
+            if name.text.lower().endswith(names) and rest[0].token_type == TokenType.L_PAREN and closing:
+                last = rest[closing + (text[rest[closing].end + 1 :][:1] == "_")]
+                text = f'{text[: name.start]}"{text[name.start : last.end + 1]}"{text[last.end + 1 :]}'
+    return text
+
+
 def identifier(name: str) -> str:
     """A column's name, in quotes unless it is a plain word."""
     is_plain = name.isascii() and name.isidentifier() and tokens(name)[0].token_type == TokenType.VAR

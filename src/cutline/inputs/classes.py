@@ -1,7 +1,7 @@
 """Which label values are positive, and whether a column holds two classes at most."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from cutline.errors import DataError, listing
@@ -36,13 +36,13 @@ class Classes:
     def positive(self) -> str | None:
         return "1" if self.named is None else canonical(self.named)
 
-    def check(self, found: Mapping[str, str], subject: str, one_against_rest: str) -> None:
+    def check(self, found: Mapping[str, str], subject: str, one_against_rest: Callable[[], str]) -> None:
         """Refuse what is not two classes. `found` maps canonical values to the user's spelling."""
         values = listing((f'"{found[key]}"' for key in sorted(found)), most=10)
         if len(found) > 2:
             raise DataError(
                 f"{subject} has more than two values: {values}. Leave rows out with --where, "
-                f"or set one class against the rest, as in {one_against_rest}."
+                f"or set one class against the rest, as in {one_against_rest()}."
             )
         if self.named is None:
             if not (found.keys() <= {"0", "1"} or found.keys() <= {"-1", "1"}):

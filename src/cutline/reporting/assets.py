@@ -15,7 +15,7 @@ _BUNDLE = (
 
 
 def asset(name: str) -> str:
-    return files("cutline.reporting").joinpath(name).read_text(encoding="utf-8")
+    return files("cutline.reporting").joinpath("static", name).read_text(encoding="utf-8")
 
 
 @cache

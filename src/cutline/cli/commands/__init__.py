@@ -1,1 +1,1 @@
-"""One module a command, holding the command of the same name."""
+"""The commands that do more than write their verb's table. Each module holds the one of its name."""

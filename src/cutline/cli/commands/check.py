@@ -2,9 +2,9 @@
 
 import polars as pl
 
-from cutline.cli.commands.summary import MEASURE_SETTINGS
-from cutline.cli.options import SEGMENTS, THRESHOLD, TOTALS, flag
-from cutline.cli.session import Session, keys_before, verb
+import cutline as cl
+from cutline.cli.command import command_for
+from cutline.cli.session import Session, keys_before
 from cutline.errors import listing, plural
 from cutline.wording import key_text
 
@@ -12,40 +12,11 @@ _MARKS = {"failed": "❌ failed", "skipped": "➖ skipped", "passed": "✅ passe
 _UNFOLDED = 10
 
 
-@verb(
-    flag(
-        "--require",
-        "SQL",
-        'A condition such as "recall_low >= 0.9". Repeat it.',
-        multiple=True,
-        required=True,
-    ),
-    THRESHOLD,
-    flag("--baseline", "MODEL", "For conditions on baseline_recall, roc_auc_difference_low and the like."),
-    flag("--candidate", "MODEL", "Put the conditions to this model only. Repeat it for more.", multiple=True),
-    flag("--min-rows", "N", "Skip the segments in which no model has so many rows.", type=int),
-    flag("--interval", "LEVEL", "The level of NAME_low and NAME_high. [default: 0.95]", type=float),
-    *MEASURE_SETTINGS,
-    *SEGMENTS,
-    TOTALS,
-)
+@command_for(cl.check)
 def check(session: Session) -> int:
-    """A release gate. Exits with 1 if a condition fails in any group."""
-    from cutline.analysis.check import Gate
-    from cutline.analysis.cuts import resolve_cut
-
-    flags, output = session.flags, session.output
-    job, cut = resolve_cut(session.job, flags.get("threshold"))
-    settings = {
-        name: flags[name]
-        for name in ("interval", "baseline", "candidate", "min_rows", "max_fpr", "bins")
-        if name in flags
-    }
-    gate = Gate.of(job, flags["require"], cut, **settings)
-    table = job.defer(gate.run, gate.columns()).collect()
-    session.terminal.clear()
-    keys, verdict = keys_before(table, "condition"), _verdict(table, gate.min_rows)
-    notes = session.cut_notes() if gate.uses_cut else []
+    table, output = session.collect(), session.output
+    keys, notes = keys_before(table, "condition"), session.cut_notes()
+    verdict = _verdict(table, session.flags.get("min_rows", 0))
     session.notes([verdict])
     if output.format == "markdown":
         output.write_blocks(

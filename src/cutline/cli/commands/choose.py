@@ -1,41 +1,30 @@
 """`cutline choose`."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 import polars as pl
 
-from cutline.cli.options import METRICS, SEGMENTS, TOTALS, flag
-from cutline.cli.session import Session, verb
+import cutline as cl
+from cutline.cli.command import command_for
+from cutline.cli.session import Session
 from cutline.cli.terminal import say
+from cutline.columns import working
+from cutline.evaluation import Evaluation
 from cutline.expressions import column
+from cutline.verbs.choose import HOLDOUT, Chooser, chosen_for
+from cutline.verbs.choose.goal import ALTERNATIVES, Goal, meets
 from cutline.wording import UNDEFINED, decimals_for, group_text, number
-
-if TYPE_CHECKING:
-    from cutline.analysis.choose import Chooser
 
 MOST_EXPLAINED = 20
 
 
-@verb(
-    flag("--maximize", "METRIC", "A metric or SQL expression to make as large as it gets."),
-    flag("--minimize", "METRIC", "The same, to make small. [default: cost, where costs are given]"),
-    flag("--require", "SQL", 'A condition such as "precision >= 0.9". Repeat it for more.', multiple=True),
-    flag("--holdout", "SQL", "Choose on the other rows, and report on these too."),
-    flag("--confidence", "P", "Make the conditions hold on new data with this probability.", type=float),
-    METRICS,
-    *SEGMENTS,
-    TOTALS,
-)
+@command_for(cl.choose)
 def choose(session: Session) -> int:
-    """The threshold that best meets a goal. Exits with 1 if none is feasible."""
-    from cutline.analysis.choose import Chooser, Goal
-
     job, flags, output = session.job, session.flags, session.output
     goal = Goal.of(job, *map(flags.get, ("maximize", "minimize", "require", "confidence")))
     plan = Chooser.of(job, goal, flags.get("metrics"), flags.get("holdout"))
-    schema = job.schema(plan.columns())
-    table = plan.run(alternatives=output.for_people)
+    schema = job.schema(plan.columns(job))
+    table = plan.table(Evaluation.current(job), alternatives=output.for_people)
     session.terminal.clear()
     result, failed = table.select(map(column, schema)), table.filter(~pl.col("feasible"))
     if output.for_people:
@@ -50,17 +39,18 @@ def choose(session: Session) -> int:
 
 
 def _blocks(
-    session: Session, plan: "Chooser", table: pl.DataFrame, result: pl.DataFrame
+    session: Session, plan: Chooser, table: pl.DataFrame, result: pl.DataFrame
 ) -> Iterator[list[str]]:
-    from cutline.analysis.choose import ALTERNATIVES, HOLDOUT
-
     output, keys, goal = session.output, session.job.names, plan.goal
     lead = result.columns[: result.columns.index("feasible")]
     held = [name for name in result.columns if name.startswith(HOLDOUT)]
     chosen = table.filter("feasible")
     yield list(
         output.table(
-            result.drop(*held, "unmet", *plan.origin()) if len(chosen) else result[[*lead, "feasible"]], keys
+            result.drop(*held, "unmet", *chosen_for(session.job))
+            if len(chosen)
+            else result[[*lead, "feasible"]],
+            keys,
         )
     )
     if chosen.is_empty():
@@ -71,16 +61,16 @@ def _blocks(
             output.table(result[[*lead, *held]].rename({n: n.removeprefix(HOLDOUT) for n in held}), keys)
         )
     name, values = goal.objective.name, chosen[goal.objective.name].cast(pl.Float64)
-    decimals = decimals_for(value for other in (name, *ALTERNATIVES) for value in chosen[other])
+    decimals = decimals_for(value for other in (name, *map(working, ALTERNATIVES)) for value in chosen[other])
 
-    def gain(other: float | None, value: float, meets: bool) -> str:
+    def gain(other: float | None, value: float, is_allowed: bool) -> str:
         if other is None:
             return UNDEFINED
         change = f"{'+' if value >= other else '−'}{number(abs(value - other), decimals)}"
-        return f"{number(other, decimals)} ({change}){'' if meets else '*'}"
+        return f"{number(other, decimals)} ({change}){'' if is_allowed else '*'}"
 
     gains = {
-        other: list(map(gain, chosen[other], values, chosen[f"_meets {other}"])) for other in ALTERNATIVES
+        other: list(map(gain, chosen[working(other)], values, chosen[meets(other)])) for other in ALTERNATIVES
     }
     starred = any(text.endswith("*") for texts in gains.values() for text in texts)
     yield list(

@@ -5,25 +5,19 @@ from collections.abc import Iterator
 import polars as pl
 
 import cutline as cl
-from cutline.cli.commands.summary import MEASURE_SETTINGS
-from cutline.cli.options import INTERVAL, METRICS, SEGMENTS, THRESHOLD, TOTALS, flag
-from cutline.cli.session import Session, keys_before, verb
+from cutline.cli.command import command_for
+from cutline.cli.session import Session, keys_before
 from cutline.errors import listing, plural
 from cutline.wording import group_text, key_text
 
-BASELINE = flag("--baseline", "MODEL", "The model to beat.", required=True)
 _VERDICTS = ("better", "worse", "higher", "lower", "not distinguishable", None)
 
 
-@verb(BASELINE, METRICS, THRESHOLD, INTERVAL, *MEASURE_SETTINGS, *SEGMENTS, TOTALS)
+@command_for(cl.compare)
 def compare(session: Session) -> None:
-    """Whether each model is really better than the baseline."""
-    from cutline.analysis.measures import CATALOG
-
-    table, output = session.collect(cl.compare), session.output
+    table, output = session.collect(), session.output
     keys = keys_before(table, "baseline")
-    at_cut = not all(CATALOG.find(name) for name in table["metric"].unique())
-    notes = session.cut_notes() if at_cut else []
+    notes = session.cut_notes()
     if not output.for_people:
         output.write(table)
         return

@@ -7,8 +7,8 @@ import click
 import polars as pl
 
 import cutline as cl
+from cutline.cli.command import FILE
 from cutline.cli.commands.matrix import drawings
-from cutline.cli.options import FILE
 from cutline.cli.output import Output, check_destination
 from cutline.observer import Observer, observing
 from cutline.wording import exact

@@ -5,20 +5,19 @@ from collections.abc import Iterable, Iterator
 import polars as pl
 
 import cutline as cl
-from cutline.cli.options import SEGMENTS, THRESHOLD, flag
+from cutline.cli.command import command_for
 from cutline.cli.output import Output
-from cutline.cli.session import Session, keys_before, verb
+from cutline.cli.session import Session, keys_before
 from cutline.errors import plural
 from cutline.wording import exact, group_text
 
 MOST_DRAWN = 6
 
 
-@verb(THRESHOLD, flag("--thresholds", "SPEC", "Many thresholds, as for sweep."), *SEGMENTS)
+@command_for(cl.fairness, without=["totals"])
 def fairness(session: Session) -> None:
-    """How far apart the rates of the --by groups are."""
-    table = session.collect(cl.fairness)
-    output, notes = session.output, [] if "thresholds" in session.flags else session.cut_notes()
+    table = session.collect()
+    output, notes = session.output, session.cut_notes()
     if output.format == "table" and table.height <= MOST_DRAWN:
         output.write_blocks([*_drawings(table, output), *map(output.sentence, notes)])
     else:

@@ -5,21 +5,20 @@ from collections.abc import Iterable, Iterator
 import polars as pl
 
 import cutline as cl
-from cutline.catalog import CELLS
-from cutline.cli.options import INTERVAL, METRICS, SEGMENTS, THRESHOLD, TOTALS
+from cutline.cli.command import command_for
 from cutline.cli.output import Output
-from cutline.cli.session import Session, keys_before, verb
-from cutline.metrics import COIN_TOSS_ACCURACY
+from cutline.cli.session import Session, keys_before
+from cutline.columns import CELLS
+from cutline.metrics.threshold import COIN_TOSS_ACCURACY
 from cutline.observer import Reading
 from cutline.wording import decimals_for, exact, group_text, number
 
 MOST_DRAWN = 30
 
 
-@verb(THRESHOLD, METRICS, INTERVAL, *SEGMENTS, TOTALS)
+@command_for(cl.matrix)
 def matrix(session: Session) -> None:
-    """The confusion matrix at one threshold, beside the baselines."""
-    table = session.collect(cl.matrix)
+    table = session.collect()
     output, notes = session.output, session.cut_notes()
     if output.format == "table" and table.height <= MOST_DRAWN:
         drawn = drawings(table, output, session.reading, session.binding.rule)

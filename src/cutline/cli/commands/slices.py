@@ -5,25 +5,15 @@ from collections.abc import Iterator
 import polars as pl
 
 import cutline as cl
-from cutline.cli.options import SEGMENTS, THRESHOLD, flag
-from cutline.cli.session import Session, keys_before, verb
+from cutline.cli.command import command_for
+from cutline.cli.session import Session, keys_before
 from cutline.cli.text import printable
 from cutline.wording import group_text, number
 
 
-@verb(
-    flag("--over", "COL", "The columns to search. Repeat it, or use commas.", multiple=True),
-    flag("--depth", "N", "The most columns that one slice combines. [default: 2]", type=int),
-    flag("--metrics", "A,B", "What to be worse at. [default: accuracy]", multiple=True),
-    THRESHOLD,
-    flag("--min-rows", "N", "Smaller slices are not tested. [default: 30]", type=int),
-    flag("--alpha", "RATE", "The false discovery rate. [default: 0.05]", type=float),
-    flag("--interval", "LEVEL", "The level of the intervals. [default: 0.95]", type=float),
-    *SEGMENTS,
-)
+@command_for(cl.slices, without=["totals"])
 def slices(session: Session) -> None:
-    """Search for the slices on which a model does worse."""
-    table = session.collect(cl.slices, over=session.flags.get("over", ()))
+    table = session.collect()
     output, notes = session.output, session.cut_notes()
     if output.for_people and table.is_empty():
         output.write_blocks(map(output.sentence, ["No slice is significantly worse than the rest.", *notes]))

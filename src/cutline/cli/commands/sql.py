@@ -2,42 +2,29 @@
 
 from itertools import takewhile
 
-import click
 import polars as pl
 
 import cutline as cl
-from cutline.cli.options import INTERVAL, METRICS, SEGMENTS, THRESHOLDS, TOTALS, flag
+from cutline.cli.command import command_for
 from cutline.cli.output import Output
-from cutline.cli.session import Session, verb
+from cutline.cli.session import Session
 from cutline.errors import ArgumentError
+from cutline.options import Option
+from cutline.verbs.sql.queries import Query, shipped
 
 
-@verb(
-    flag("--query", "SQL", "SQL, a .sql file, or the name of a shipped query."),
-    flag("--param", "NAME=VALUE", "The value of $NAME in the query.", multiple=True),
-    click.option("--list", is_flag=True, default=None, help="List the shipped queries."),
-    THRESHOLDS,
-    METRICS,
-    INTERVAL,
-    flag("--bins", "SPEC", "The bins of calibration: a number, or quantiles:N. [default: 10]"),
-    flag("--max-fpr", "RATE", "Where partial_auc stops. [default: 0.1]", type=float),
-    *SEGMENTS,
-    TOTALS,
-)
+@command_for(cl.sql, list=Option("", "List the shipped queries.", bool))
 def sql(session: Session) -> None:
-    """Query the tables predictions, sweep, summary and calibration."""
     if session.flags.pop("list", False):
         _list(session.output)
     elif "query" in session.flags:
-        table, keys = session.collect(cl.sql), [*session.job.names, "model", "period"]
+        table, keys = session.collect(), [*session.job.names, "model", "period"]
         session.output.write(table, list(takewhile(keys.__contains__, table.columns)))
     else:
         raise ArgumentError("Give --query: SQL, a .sql file, or one of the names that --list shows.")
 
 
 def _list(output: Output) -> None:
-    from cutline.analysis.queries import Query, shipped
-
     rows = [
         {
             "name": query.name,

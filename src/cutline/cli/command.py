@@ -1,0 +1,90 @@
+"""From a verb to its command, whose flags are the verb's options."""
+
+import inspect
+import itertools
+from collections.abc import Callable, Collection
+from pathlib import Path
+from typing import Any
+
+import click
+
+from cutline.cli.config import apply_config, without_overruled
+from cutline.cli.session import Session
+from cutline.cli.terminal import Terminal, say
+from cutline.observer import observing
+from cutline.options import Option, options_of
+
+FILE = click.Path(dir_okay=False, path_type=Path)
+_FORMAT = Option("", "Default: table.", choices=("table", "csv", "json", "markdown"))
+
+
+class Command(click.Command):
+    """Warns where a flag that takes one value is given twice."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        given = self.make_parser(ctx).parse_args(list(args))[2]
+        for option in dict.fromkeys(given):
+            if given.count(option) > 1 and not option.multiple and not getattr(option, "is_flag", True):
+                say(
+                    "warning",
+                    f"{option.opts[-1]} is given {given.count(option)} times. Only the last counts.",
+                )
+        return super().parse_args(ctx, args)
+
+
+def command_for(
+    verb: Callable[..., Any], *, without: Collection[str] = (), **more: Option
+) -> Callable[[Callable[[Session], int | None]], click.Command]:
+    """Make the verb's command from a function that runs it and gives the exit code.
+
+    `more` are flags that only the command has, and `without` are options that it lacks.
+    """
+    options = {
+        name: o for name, o in (more | options_of(verb) | {"format": _FORMAT}).items() if name not in without
+    }
+
+    def decorate(function: Callable[[Session], int | None]) -> click.Command:
+        def run(source: tuple[str, ...], output: Path | None, config: Path | None, **values: Any) -> int:
+            given = {name: value for name, value in values.items() if value is not None and value != ()}
+            given = without_overruled(given, click.get_current_context())
+            session = Session(verb, source, given, given.pop("format", None), output, config, Terminal())
+            try:
+                with observing(session.terminal):
+                    return function(session) or 0
+            finally:
+                session.terminal.clear()
+
+        parameters = [
+            click.Argument(["source"], nargs=-1),
+            *itertools.starmap(_flag, options.items()),
+            click.Option(
+                ["-o", "--output"], type=FILE, help="Write to a file, in the format of its extension."
+            ),
+            click.Option(
+                ["--config"],
+                type=FILE,
+                is_eager=True,
+                callback=apply_config,
+                help="Options from a TOML file. Flags win.",
+            ),
+        ]
+        return Command(
+            verb.__name__, callback=run, params=parameters, help=(verb.__doc__ or "").splitlines()[0]
+        )
+
+    return decorate
+
+
+def _flag(name: str, option: Option) -> click.Option:
+    flag = "--" + name.replace("_", "-")
+    if option.type is bool:
+        return click.Option([f"{flag}/--no-{name}"], default=None, help=option.help)
+    is_shown = option.default not in (None, 0, inspect.Parameter.empty)
+    notes = [option.help, *["Can be repeated."] * option.repeats, *[f"Default: {option.default}."] * is_shown]
+    return click.Option(
+        [flag],
+        type=click.Choice(option.choices, case_sensitive=False) if option.choices else option.type,
+        metavar=option.metavar or None,
+        multiple=option.repeats,
+        help=" ".join(notes),
+    )

@@ -1,0 +1,16 @@
+"""The names of the columns that several layers share."""
+
+CELLS = ("tp", "fp", "fn", "tn")
+TOTAL_OVER, UNLABELLED = "total_over", "unlabelled"
+ENDS, BOUNDS = ("_low", "_high"), ("_min", "_max")  # After a metric's name: its interval, and its bounds.
+WORKING = "\x1f"  # No key may start with this control character.
+
+
+def working(name: str) -> str:
+    """The name of a column that stands beside users' keys while a result is made."""
+    return WORKING + name
+
+
+PROBABILITIES = working("probabilities")  # Whether all of the model's scores lie in [0, 1].
+ROW_COST = working("row cost")  # The part of the cost that comes from columns.
+UNSCORED = working("unscored")  # The share of rows that were dropped for having no score.

@@ -1,0 +1,1 @@
+"""The code that reduces rows: to counts that add up, or to scores in order."""

@@ -1,0 +1,108 @@
+"""A batch: some checked rows as arrays, and the quantities that can be summed over them."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Protocol
+
+import numpy as np
+import polars as pl
+
+from cutline.engine.groups import Groups
+from cutline.engine.parallel import Result
+from cutline.errors import DataError
+from cutline.metrics.record import Array
+from cutline.stored.format import EPSILON, STORED
+
+# What a row costs if it is flagged, and if it is not, where costs are columns.
+COSTS = ("cost_flagged", "cost_passed")
+BIN = "bin"  # An extra that gives the rows' bins, where their scores alone do not.
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Rows whose scores share one floating-point type. None has a missing value or a weight of 0."""
+
+    group: Array
+    positive: Array
+    score: Array
+    weight: Array | None
+    extras: Mapping[str, Array] = field(default_factory=dict)
+    grid: tuple[float, ...] | None = field(default=None, repr=False)  # Where the rows are stored counts.
+
+    def __len__(self) -> int:
+        return len(self.score)
+
+    def __getitem__(self, rows: slice | Array) -> "Batch":
+        weight = None if self.weight is None else self.weight[rows]
+        extras = {name: values[rows] for name, values in self.extras.items()}
+        return replace(
+            self, group=self.group[rows], positive=self.positive[rows], score=self.score[rows],
+            weight=weight, extras=extras,
+        )  # fmt: skip
+
+    def with_extras(self, **more: Array) -> "Batch":
+        return replace(self, extras={**self.extras, **more})
+
+    def summand(self, name: str) -> Array | None:
+        """What each row adds to the sum of this name. None stands for 1, whose sums are integers."""
+        if STORED + name in self.extras:
+            return self.extras[STORED + name]
+        if name == "improbable":
+            return ((self.score < 0) | (self.score > 1)).astype(np.int64)
+        if name == "rows":
+            return None
+        if name == "weight":
+            return self.weight
+        if name == "weight_squared":
+            return None if self.weight is None else np.square(self.weight)
+        if name in _PER_ROW:
+            values, weight = _PER_ROW[name](self._probability(), self.positive), self.weight
+        elif name in self.extras:
+            values, weight = self.extras[name], self.weight
+        else:
+            values, weight = (
+                np.square(self.extras[name.removesuffix("_squared")]),
+                self.summand("weight_squared"),
+            )
+        return values if weight is None else values * weight
+
+    def _probability(self) -> Array:
+        # Other scores give null measures, so clipping them only keeps the arithmetic finite.
+        probability = self.score.astype(np.float64)
+        return np.clip(probability, 0, 1, out=probability)
+
+
+def _log_error(probability: Array, positive: Array) -> Array:
+    truth = probability - ~positive
+    np.clip(np.abs(truth, out=truth), EPSILON, 1 - EPSILON, out=truth)
+    return np.negative(np.log(truth, out=truth), out=truth)
+
+
+_PER_ROW: dict[str, Callable[[Array, Array], Array]] = {
+    "score": lambda probability, _: probability,
+    "squared_error": lambda probability, positive: np.square(probability - positive),
+    "log_error": _log_error,
+}
+
+
+class Batches(Protocol):
+    """Where batches come from: one pass over the table, or rows that are held in memory."""
+
+    @property
+    def grid(self) -> tuple[float, ...] | None:
+        """For stored counts, the only thresholds at which they are known."""
+
+    def map(self, work: Callable[[Batch], Result]) -> Iterator[Result]:
+        """Do the work on every batch, in threads. Results come in the order of the rows."""
+
+    def size(self) -> int:
+        """How many groups are known so far."""
+
+    def keys(self) -> pl.DataFrame:
+        """The keys of the groups so far, in the order of their numbers."""
+
+    def groups(self) -> Groups:
+        """All groups in the order of their numbers, once `map` has finished."""
+
+    def too_many(self, what: str, remedy: str = "") -> DataError:
+        """The error for a result that would be too large."""

@@ -1,0 +1,1 @@
+"""Batches become sums by group, bin and class."""

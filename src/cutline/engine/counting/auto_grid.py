@@ -1,0 +1,98 @@
+"""The `auto` and `quantiles:N` grids, from a first pass over the scores."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+from typing import Protocol
+
+import numpy as np
+
+from cutline.engine.batches import Batch
+from cutline.engine.curves.rows import Rows
+from cutline.engine.parallel import Result
+from cutline.metrics.record import Array
+from cutline.stored.format import default_grid
+from cutline.thresholds.grids import Quantiles, Rule, as_printed, round_grid
+
+_SKETCH = 1 << 13  # Scores kept of each batch: quantiles are off by at most one part in this many rows.
+_KEPT, _SAMPLE = 1 << 20, 200_000
+
+
+class Scores(Protocol):
+    """Batches, of which only the scores matter."""
+
+    @property
+    def grid(self) -> tuple[float, ...] | None: ...
+
+    def map(self, work: Callable[[Batch], Result]) -> Iterator[Result]: ...
+
+
+def auto_grid(batches: Scores) -> tuple[float, ...]:
+    """About 100 round numbers that span the finite scores. Of stored counts, only those on their grid."""
+    if batches.grid is not None and batches.grid[1:-1] != default_grid():
+        return batches.grid[1:-1] or batches.grid
+    spans = [found for found in batches.map(_span) if found] or [(0.0, 0.0, True)]
+    lows, highs, wholes = zip(*spans, strict=True)
+    grid = round_grid(min(lows), max(highs), whole=all(wholes))
+    return (
+        grid if batches.grid is None else tuple(np.intersect1d(grid, batches.grid).tolist()) or (min(lows),)
+    )
+
+
+def _span(batch: Batch) -> tuple[float, float, bool] | None:
+    score = batch.score
+    ends = np.array([score.min(), score.max()])
+    if not np.isfinite(ends).all():
+        score = score[np.isfinite(score)]
+        if not len(score):
+            return None
+        ends = np.array([score.min(), score.max()])
+    low, high = as_printed(ends).tolist()
+    return low, high, low.is_integer() and high.is_integer() and bool((score == np.floor(score)).all())
+
+
+def quantile_grid(batches: Scores, quantiles: Quantiles, rule: Rule) -> tuple[float, ...]:
+    """Scores at which the flagged share of all rows falls in equal steps. Ties merge steps."""
+    # Under `ge` a score flags itself, so the steps are counted from the top.
+    sign = 1 if rule == "gt" else -1
+    kept: list[tuple[Array, Array]] = []
+    for piece in batches.map(partial(_sketch, sign)):
+        kept.append(piece)
+        if len(kept) * _SKETCH > 2 * _KEPT:
+            kept = [_merged(kept, _KEPT // 8)]
+    return tuple(np.unique(sign * _merged(kept, quantiles.count, always=True)[0] + 0.0).tolist())
+
+
+def class_quantiles(rows: Rows, quantiles: Quantiles, rule: Rule) -> Iterator[tuple[float, ...]]:
+    """The `quantile_grid` of each class that has rows, from a sample of them."""
+    for members in (rows.data.positive, ~rows.data.positive):
+        stride = 1 + np.count_nonzero(members) // _SAMPLE
+        # At random, since rows often take turns by model.
+        picks = np.random.default_rng(0).integers(0, len(members), len(members) // stride)
+        picks = np.flatnonzero(members) if stride == 1 else picks[members[picks]]
+        if len(picks):
+            yield quantile_grid(replace(rows, data=rows.data[picks]), quantiles, rule)
+
+
+def _sketch(sign: int, batch: Batch) -> tuple[Array, Array]:
+    score, weight = _thinned(sign * batch.score, batch.weight, _SKETCH)
+    return as_printed(score), weight
+
+
+def _merged(pieces: list[tuple[Array, Array]], size: int, *, always: bool = False) -> tuple[Array, Array]:
+    scores, weights = zip(*pieces, strict=True)
+    return _thinned(np.concatenate(scores), np.concatenate(weights), size, always=always)
+
+
+def _thinned(score: Array, weight: Array | None, size: int, *, always: bool = False) -> tuple[Array, Array]:
+    """The scores at `size` even steps of weight, each with the weight since the one before."""
+    if len(score) <= size and not always:
+        return score, np.ones(len(score)) if weight is None else weight
+    if weight is None:
+        score, below = np.sort(score), np.arange(1.0, len(score) + 1)
+    else:
+        order = np.argsort(score)
+        score, below = score[order], np.cumsum(weight[order])
+    steps = np.arange(1, size + 1) * below[-1] / size
+    picks = np.unique(np.searchsorted(below, steps * (1 - 1e-12)))
+    return score[picks], np.diff(below[picks], prepend=0)

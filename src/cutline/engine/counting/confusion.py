@@ -1,0 +1,73 @@
+"""Counts become confusion frames: tp, fp, fn and tn for each group and threshold."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from cutline.columns import CELLS, ROW_COST
+from cutline.engine.batches import COSTS
+from cutline.engine.counting.bins import Fixed, thresholds_of
+from cutline.engine.counting.counts import Counts
+from cutline.metrics.record import Array
+
+
+@dataclass(frozen=True)
+class Confusion:
+    """For each group and threshold, every summand split into the four cells."""
+
+    group: Array
+    threshold: Array
+    cells: Mapping[str, Sequence[Array]]  # Four arrays of rows × buckets, in the order of `CELLS`.
+
+    def __len__(self) -> int:
+        return len(self.group)
+
+    def __getitem__(self, rows: slice | Array) -> "Confusion":
+        cells = {name: [cell[rows] for cell in four] for name, four in self.cells.items()}
+        return Confusion(self.group[rows], self.threshold[rows], cells)
+
+    @classmethod
+    def joined(cls, parts: Sequence["Confusion"]) -> "Confusion":
+        """Several, end to end."""
+        cells = {
+            name: [np.concatenate([part.cells[name][k] for part in parts]) for k in range(4)]
+            for name in parts[0].cells
+        }
+        return cls(
+            np.concatenate([p.group for p in parts]), np.concatenate([p.threshold for p in parts]), cells
+        )
+
+    def columns(self) -> dict[str, Array]:
+        """The counts, and the cost from columns, still by bucket."""
+        columns = dict(zip(CELLS, self.cells["weight"], strict=True))
+        if COSTS[0] in self.cells:
+            flagged, passed = (self.cells[name] for name in COSTS)
+            columns[ROW_COST] = flagged[0] + flagged[1] + passed[2] + passed[3]
+        return columns
+
+    def frame(self, groups: pl.DataFrame) -> pl.DataFrame:
+        """The confusion frame, led by the columns of `groups`."""
+        sums = {name: over_buckets(values) for name, values in self.columns().items()}
+        counts = pl.DataFrame({"threshold": pl.Series(self.threshold, nan_to_null=True), **sums})
+        return groups[self.group].hstack(counts) if groups.width else counts
+
+
+def over_buckets(values: Array) -> Array:
+    """Rows × buckets summed to rows."""
+    return values[:, 0] if values.shape[1] == 1 else values.sum(axis=1)
+
+
+def from_counts(counts: Counts, thresholds: Fixed) -> Confusion:
+    """Every group at every threshold. Each cell is summed from its own end, so that an empty one is 0."""
+
+    def cells(values: Array) -> list[Array]:
+        by_bin = values.transpose(3, 0, 2, 1)
+        flagged = [np.cumsum(by_bin[side, :, :0:-1], axis=1)[:, ::-1] for side in (1, 0)]
+        passed = [np.cumsum(by_bin[side, :, :-1], axis=1) for side in (1, 0)]
+        return [cell.reshape(-1, values.shape[1]) for cell in (*flagged, *passed)]
+
+    each = thresholds_of(thresholds, counts.groups.keys)
+    group = np.repeat(np.arange(len(each), dtype=np.uint32), each.shape[1])
+    return Confusion(group, each.ravel(), {name: cells(values) for name, values in counts.sums.items()})

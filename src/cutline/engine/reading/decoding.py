@@ -1,0 +1,168 @@
+"""A chunk's columns become batches. Every convention on rows is checked here, in the pass that counts."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+
+from cutline.engine.batches import COSTS, Batch
+from cutline.engine.codes import Coded, encode, to_numpy
+from cutline.engine.groups import IMPROBABLE, NO_LABEL, NO_SCORE, SEEN, GroupIndex
+from cutline.engine.reading.validation import VAST, Fault, Validation
+from cutline.engine.reading.wrong_columns import CASE_ID, RowSample
+from cutline.inputs.classes import canonical
+from cutline.inputs.parts import Role
+from cutline.metrics.record import Array
+from cutline.spec.job import Job
+
+MANY_CLASSES = 50  # Reading stops here: the column is no label, and its values need not all be kept.
+
+
+@dataclass
+class Decoder:
+    """Works on one chunk. Its columns are named as `Scan` requests them."""
+
+    job: Job
+    index: GroupIndex
+    place: str
+    columns: dict[str, pa.Array]
+    extras: dict[str, Array]
+    sample: RowSample
+    validation: Validation = field(default_factory=Validation)
+    facts: list[tuple[str, Array]] = field(default_factory=list)  # Row counts by group.
+
+    def batches(self, identities: Mapping[str, Role]) -> Iterator[Batch]:
+        """One batch for each score column. `identities` are the hashed columns to carry along."""
+        binding = self.job.binding
+        weight, gaps = self._weights()
+        rows = len(self.columns["label"])
+        if not rows:
+            return
+        positive, no_label = self._classes("label", binding.label)
+        gaps += [no_label, *self._costs(positive)]
+        gaps += [self._identity(name, role) for name, role in identities.items()]
+        keys = [encode(self.columns[f"key{k}"]) for k, key in enumerate(self.job.keys) if key.role]
+        for number, role in enumerate(binding.scores):
+            model = (
+                [Coded(np.zeros(rows, np.uint8), pl.Series([role.name]).to_arrow())] if binding.wide else []
+            )
+            group = self.index.assign([*model, *keys], rows)
+            score, no_score, probabilities = self._scores(f"score{number}", role)
+            if binding.missing == "drop":
+                self._fact(SEEN, group)
+                for name, lacking in ((NO_LABEL, no_label), (NO_SCORE, no_score)):
+                    if lacking is not None:
+                        self._fact(name, group[lacking])
+            if not number and CASE_ID in self.columns:
+                self.sample.note_ids(self.columns[CASE_ID], group)
+            batch = Batch(group, positive, score, weight, self.extras)
+            if masks := [mask for mask in (*gaps, no_score) if mask is not None]:
+                batch = batch[np.flatnonzero(~np.logical_or.reduce(masks))]
+            if not probabilities:
+                self._fact(IMPROBABLE, batch.group[(batch.score < 0) | (batch.score > 1)])
+            self.validation.rows += len(batch)
+            if len(batch):
+                self.sample.note_scores(batch)
+                yield batch
+
+    def _fact(self, name: str, group: Array) -> None:
+        self.facts.append((name, np.bincount(group)))
+
+    def _note(self, fault: Fault, bad: Array) -> Array | None:
+        """CountSpec the bad rows. Gives them back, or None if there are none."""
+        rows = int(np.count_nonzero(bad))
+        self.validation.note(fault, rows, self.place)
+        return bad if rows else None
+
+    def _keep(self, kept: Array) -> None:
+        mask = pl.Series(kept).to_arrow()
+        self.columns = {name: values.filter(mask) for name, values in self.columns.items()}
+        self.extras = {name: values[kept] for name, values in self.extras.items()}
+
+    def _weights(self) -> tuple[Array | None, list[Array | None]]:
+        """Also removes the rows of weight 0, before anything else can object to them."""
+        role = self.job.binding.weight
+        if role is None:
+            return None, []
+        weight = to_numpy(self.columns["weight"]).astype(np.float64, copy=False)
+        self.validation.heaviest = float(np.fmax.reduce(weight, initial=0))
+        if weight.min() > 0 and self.validation.heaviest <= VAST:
+            return weight, []
+        kept = weight != 0
+        self.validation.weightless += len(kept) - int(np.count_nonzero(kept))
+        self._keep(kept)
+        weight = weight[kept]
+        return weight, [
+            self._note(Fault("missing", "weight", role.name), np.isnan(weight)),
+            self._note(Fault("negative", "weight", role.name), weight < 0),
+            self._note(Fault("infinite", "weight", role.name), weight == np.inf),
+            self._note(Fault("vast", "weight", role.name), (weight > VAST) & (weight < np.inf)),
+        ]
+
+    def _classes(self, name: str, role: Role) -> tuple[Array, Array | None]:
+        """Which rows are positive, and which have no value."""
+        positive, missing = self._read_classes(name)
+        fault = Fault("missing", "label" if name == "label" else "prediction", role.name)
+        return positive, None if missing is None else self._note(fault, missing)
+
+    def _read_classes(self, name: str) -> tuple[Array, Array | None]:
+        codes, values = encode(self.columns[name])
+        if len(values) == 2:
+            second = codes != 0
+            used = [code for code, found in enumerate((not second.all(), second.any())) if found]
+        else:
+            used = np.flatnonzero(np.bincount(codes.astype(np.intp)))[: 2 * MANY_CLASSES].tolist()
+        is_positive, is_missing = np.zeros((2, len(values)), bool)
+        for code in used:
+            value = values[code].as_py()
+            key = canonical(value)
+            is_positive[code], is_missing[code] = key == self.job.binding.classes.positive, key is None
+            if key is not None:
+                (self.validation.classes if name == "label" else self.validation.predicted).setdefault(
+                    key, str(value).strip()
+                )
+        if len(values) == 2 and is_positive[0] != is_positive[1]:
+            positive = second if is_positive[1] else ~second
+        else:
+            positive = is_positive[codes]
+        return positive, is_missing[codes] if is_missing.any() else None
+
+    def _scores(self, name: str, role: Role) -> tuple[Array, Array | None, bool]:
+        """The scores, the rows that have none, and whether all are sure to lie in [0, 1]."""
+        if role.kind == "class":
+            flagged, missing = self._classes(name, role)
+            return flagged.astype(np.float32), missing, True
+        array = self.columns[name]
+        if pa.types.is_floating(array.type):
+            score = to_numpy(array)
+        else:
+            # Polars, too, compares an integer with a decimal threshold in Float64.
+            score = pl.Series(array).cast(pl.Float64).to_numpy()
+            self._note(Fault("huge", "score", role.name), np.abs(score) >= 2.0**53)
+        low, high = score.min(), score.max()
+        missing = self._note(Fault("missing", "score", role.name), np.isnan(score)) if np.isnan(low) else None
+        return score, missing, bool(low >= 0 and high <= 1)
+
+    def _costs(self, positive: Array) -> list[Array | None]:
+        """A cost is needed only on the rows that can incur it: a miss's on the positives, and so on."""
+        gaps = []
+        for cell, role in self.job.binding.costs.items():
+            applies = positive if cell in ("tp", "fn") else ~positive
+            cost = np.where(applies, pl.Series(self.columns[cell]).cast(pl.Float64).to_numpy(), 0)
+            gaps.append(self._note(Fault("missing", "cost", role.name), np.isnan(cost)))
+            gaps.append(self._note(Fault("infinite", "cost", role.name), np.isinf(cost)))
+            gaps.append(
+                self._note(Fault("vast", "cost", role.name), (np.abs(cost) > VAST) & np.isfinite(cost))
+            )
+            for name, cells in zip(COSTS, (("tp", "fp"), ("fn", "tn")), strict=True):
+                so_far = self.extras.setdefault(name, np.zeros(len(cost)))
+                if cell in cells:
+                    so_far += np.nan_to_num(cost, posinf=0, neginf=0)
+        return gaps
+
+    def _identity(self, name: str, role: Role) -> Array | None:
+        hashes = pl.Series(self.columns[name])
+        self.extras[name] = hashes.fill_null(0).to_numpy()
+        return self._note(Fault("missing", name, role.name), hashes.is_null().to_numpy())

@@ -1,0 +1,102 @@
+"""One pass over a job's rows, in this process or in pieces on its cluster."""
+
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Generic, Protocol, Self, TypeVar
+
+from cutline.engine.batches import Batch, Batches
+from cutline.engine.groups import Groups
+from cutline.engine.parallel import Result
+from cutline.engine.reading.scan import Extra, Scan, warn_of_unlabelled
+from cutline.engine.reading.validation import Validation
+from cutline.engine.reading.wrong_columns import RowSample
+from cutline.inputs.parts import Table
+from cutline.metrics.catalog import Catalog
+from cutline.observer import Quiet
+from cutline.spec.job import Job
+
+TASK_ROWS = 1 << 23  # A larger Parquet file is split between its row groups.
+
+
+class Additive(Protocol):
+    """What a pass reduces rows to."""
+
+    @property
+    def groups(self) -> Groups: ...
+
+    def plus(self, other: Self) -> Self: ...
+
+
+Total = TypeVar("Total", bound=Additive)
+
+
+def reduce_rows(job: Job, extras: Collection[Extra], reduce: Callable[[Batches], list[Total]]) -> list[Total]:
+    """Reduce all the rows. On a cluster, each piece's results are added as they come."""
+    if job.cluster is None:
+        return reduce(Scan(job, extras))
+    pieces = _on_cluster(job, extras, reduce)
+    totals = next(pieces)
+    for piece in pieces:
+        totals = [total.plus(part) for total, part in zip(totals, piece, strict=True)]
+    warn_of_unlabelled(job, totals[0].groups)
+    return totals
+
+
+class ScorePass:
+    """A first pass that reads no keys. It keeps quiet, since the pass that counts will say the same."""
+
+    def __init__(self, job: Job) -> None:
+        model, binding = job.model if job.binding.wide else None, replace(job.binding, id=None)
+        self.job = replace(job.by(()), binding=binding, model=model, observer=Quiet(loud=job.observer))
+        self.grid = job.binding.grid
+
+    def map(self, work: Callable[[Batch], Result]) -> Iterator[Result]:
+        """As `Batches.map`. The work must be picklable, and its results small."""
+        if self.job.cluster is None:
+            return Scan(self.job).map(work)
+        pieces = _on_cluster(self.job, (), partial(_mapped, work))
+        return (result for piece in pieces for result in piece)
+
+
+def _mapped(work: Callable[[Batch], Result], batches: Batches) -> list[Result]:
+    return list(batches.map(work))
+
+
+@dataclass(frozen=True)
+class _Task(Generic[Result]):
+    """Runs on a worker. What is wrong with the rows is judged by the driver, over all of them."""
+
+    job: Job
+    number: int  # Of its part in the table.
+    extras: Collection[Extra]
+    reduce: Callable[[Batches], Result]
+
+    def run(self) -> tuple[Result, Validation, RowSample]:
+        scan = Scan(self.job, self.extras, piece=self.number)
+        return self.reduce(scan), scan.validation, scan.sample
+
+
+def _on_cluster(job: Job, extras: Collection[Extra], reduce: Callable[[Batches], Result]) -> Iterator[Result]:
+    scan, table = Scan(job, extras), job.binding.table
+    alone = replace(job, cluster=None, observer=Quiet(), curve_metrics=Catalog((), ()))
+    # A piece would know neither its rows' places in the part, nor an aggregate such as max(score).
+    is_divisible = "row" not in extras and table.is_row_by_row(scan.request())
+    tasks = [
+        _Task(
+            replace(alone, binding=replace(job.binding, table=Table(table.name, (piece,)))),
+            number,
+            extras,
+            reduce,
+        )
+        for number, part in enumerate(table.parts_for(scan.request()))
+        for piece in (part.pieces(TASK_ROWS) if is_divisible else [part])
+    ]
+    total, sample, expected = Validation(), RowSample(), scan.expected_rows()
+    for result, validation, found in job.cluster.map(_Task.run, tasks, job.observer):
+        total.add(validation)
+        sample.add(found)
+        job.observer.progress(total.rows // len(job.binding.scores), expected)
+        yield result
+    job.observer.reading = total.judge(job)
+    sample.warn(job, job.observer.reading)

@@ -1,0 +1,161 @@
+"""One streaming pass over a job's rows, reading only the columns that it needs."""
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import replace
+from typing import Literal, TypeAlias
+
+import numpy as np
+import polars as pl
+
+from cutline.columns import UNLABELLED
+from cutline.engine.batches import Batch
+from cutline.engine.codes import encode, scramble
+from cutline.engine.groups import FACTS, GroupIndex, Groups
+from cutline.engine.parallel import Result, in_threads
+from cutline.engine.reading.decoding import MANY_CLASSES, Decoder
+from cutline.engine.reading.stored_counts import StoredDecoder, stored_roles
+from cutline.engine.reading.validation import Validation
+from cutline.engine.reading.wrong_columns import CASE_ID, RowSample
+from cutline.errors import DataError, listing, plural
+from cutline.inputs.parts import Chunk, Part, Request, Role
+from cutline.metrics.record import Array
+from cutline.spec.job import Job
+from cutline.spec.segments import Key
+from cutline.wording import key_text
+
+# Hashes that a batch can carry: of the `id` and `unit` columns, and of the row's position in the table.
+Extra: TypeAlias = Literal["id", "unit", "row"]
+
+# Through text, so that an identifier is the same whichever integer type a file gives it.
+HASH = pl.when(pl.col("_").is_not_null()).then(pl.col("_").cast(pl.String).hash(seed=0))
+HIGH_UNLABELLED = 0.2
+
+
+class Scan:
+    """Reads the table. Bad rows raise when `map` reaches its end, before any result is built."""
+
+    def __init__(
+        self,
+        job: Job,
+        extras: Collection[Extra] = (),
+        others: Sequence[Key] = (),
+        *,
+        piece: int | None = None,
+    ) -> None:
+        """`others` do not group the rows. Batches carry their codes as the extras `other0`, `other1`, …
+
+        With `piece`, the job's table is that part of a larger one, whose reader judges the `validation`.
+        """
+        self.job = job
+        self.validation, self.sample = Validation(), RowSample()
+        self.others = {f"other{k}": GroupIndex([key]) for k, key in enumerate(others)}
+        self._other_keys = dict(zip(self.others, others, strict=True))
+        self._extras, self._piece = extras, piece
+        self._index = GroupIndex(job.keys)
+        self._facts = {name: np.zeros(0, np.int64) for name in FACTS}
+        bound: dict[str, Role | None] = {"id": job.binding.id, "unit": job.binding.unit}
+        self._identities = {name: role for name, role in bound.items() if role and name in extras}
+
+    @property
+    def grid(self) -> tuple[float, ...] | None:
+        return self.job.binding.grid
+
+    def request(self) -> Request:
+        binding = self.job.binding
+        roles: dict[str, Role | None] = {
+            "label": binding.label,
+            "weight": binding.weight,
+            **{f"score{k}": role for k, role in enumerate(binding.scores)},
+            **{name: replace(role, then=HASH) for name, role in self._identities.items()},
+            **binding.costs,
+            CASE_ID: binding.id,
+        }
+        roles = roles if binding.stored is None else {**stored_roles(binding.stored)}
+        roles |= {f"key{k}": key.role for k, key in enumerate(self.job.keys)}
+        roles |= {name: key.role for name, key in self._other_keys.items()}
+        bound = {name: role for name, role in roles.items() if role is not None}
+        return Request(bound, binding.where, self.job.observer)
+
+    def expected_rows(self) -> int | None:
+        """How many rows the table will give, where that is known beforehand."""
+        sizes = [part.rows for part in self.job.binding.table.parts]
+        return None if None in sizes or self.job.binding.where else sum(filter(None, sizes))
+
+    def map(self, work: Callable[[Batch], Result]) -> Iterator[Result]:
+        decoding = Decoder if self.grid is None else StoredDecoder
+
+        def process(item: tuple[Part, int, Chunk]) -> tuple[Decoder, int, list[Result]]:
+            part, first, chunk = item
+            with part.reading():
+                columns = chunk.load()
+            extras = {"row": scramble(first + np.arange(chunk.rows))} if "row" in self._extras else {}
+            for name, index in self.others.items():
+                extras[name] = index.assign([encode(columns.pop(name))], chunk.rows)
+            decoder = decoding(self.job, self._index, part.name, columns, extras, self.sample.blank())
+            return decoder, chunk.rows, [work(batch) for batch in decoder.batches(self._identities)]
+
+        done, total = 0, self.expected_rows()
+        for decoder, rows, results in in_threads(process, self._chunks()):
+            self.validation.add(decoder.validation)
+            self.sample.add(decoder.sample)
+            if len(self.validation.classes | self.validation.predicted) > MANY_CLASSES:
+                self.validation.check_classes(self.job)
+            for name, counts in decoder.facts:
+                self._facts[name] = added(self._facts[name], counts)
+            self.job.observer.progress(done := done + rows, total)
+            yield from results
+        self.sample.name_groups(self.keys(), self.job)
+        if self._piece is None:
+            self.job.observer.reading = self.validation.judge(self.job)
+            self.sample.warn(self.job, self.job.observer.reading)
+            warn_of_unlabelled(self.job, self.groups())
+
+    def _chunks(self) -> Iterator[tuple[Part, int, Chunk]]:
+        """Each chunk with its part, and a number for its first row that no other row of the table has."""
+        request = self.request()
+        for number, part in enumerate(self.job.binding.table.parts_for(request), self._piece or 0):
+            first = number << 40
+            with part.reading():
+                for chunk in part.chunks(request):
+                    if chunk.rows:
+                        yield part, first, chunk
+                        first += chunk.rows
+
+    def size(self) -> int:
+        return len(self._index)
+
+    def keys(self) -> pl.DataFrame:
+        return self._index.keys()
+
+    def groups(self) -> Groups:
+        facts = {name: added(np.zeros(self.size(), np.int64), rows) for name, rows in self._facts.items()}
+        return Groups(pl.DataFrame({**self.keys().to_dict(), **facts}), self.job.model is not None)
+
+    def too_many(self, what: str, remedy: str = "") -> DataError:
+        return self._index.too_many(what, remedy)
+
+
+def added(first: Array, second: Array) -> Array:
+    """The sum of two arrays, the shorter taken to end in zeros. The longer is overwritten."""
+    shorter, longer = sorted((first, second), key=len)
+    longer[: len(shorter)] += shorter
+    return longer
+
+
+def warn_of_unlabelled(job: Job, groups: Groups) -> None:
+    """Labels rarely go missing at random: those of one class tend to arrive first."""
+    if job.binding.missing != "drop":
+        return
+    segments = groups.merged([key.name for key in job.segments])[0]
+    high = segments.described().filter(pl.col(UNLABELLED) >= HIGH_UNLABELLED)
+    high = high.sort(UNLABELLED, descending=True, maintain_order=True)
+    if high.is_empty():
+        return
+    shares = [
+        " ".join([*(f"{name}={key_text(row[name])}" for name in segments.names), f"({row[UNLABELLED]:.0%})"])
+        for row in high.head(5).iter_rows(named=True)
+    ]
+    where = f"in {plural(high.height, 'segment')}, most in {listing(shares)}" if job.segments else shares[0]
+    job.observer.warn(
+        f"Many rows are still unlabelled {where}. Metrics from the labelled rows alone can be far off."
+    )

@@ -1,0 +1,276 @@
+"""`Evaluation`: the one supplier of counts, curves and tables of metrics, to every verb and to the report."""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Literal
+
+import numpy as np
+import polars as pl
+
+from cutline.engine.batches import Batches
+from cutline.engine.cluster import Cluster
+from cutline.engine.counting.auto_grid import auto_grid, quantile_grid
+from cutline.engine.counting.bins import bins_for
+from cutline.engine.counting.confusion import from_counts
+from cutline.engine.counting.counts import Counts, CountSpec, count_batches
+from cutline.engine.counting.crossings import Crossings, count_crossings
+from cutline.engine.curves.blocks import Curves
+from cutline.engine.curves.pairing import FLAGGED, hashes_of, with_cases
+from cutline.engine.curves.rows import Rows, load
+from cutline.engine.curves.sweep import every_score
+from cutline.engine.groups import Groups
+from cutline.engine.reading.band_edges import with_edges
+from cutline.engine.reading.passes import ScorePass, Total, reduce_rows
+from cutline.engine.reading.scan import Extra
+from cutline.evaluation.schema import curve_specs, threshold_spec
+from cutline.evaluation.tables import (
+    confusion_table,
+    curve_intervals,
+    curve_table,
+    warn_of_default,
+    with_total_marks,
+)
+from cutline.expressions import column
+from cutline.inputs.parts import Role
+from cutline.metrics.record import Array, Metric, with_metrics
+from cutline.spec.job import Job
+from cutline.spec.roles import all_of
+from cutline.spec.segments import Key
+from cutline.stats.draws import Level
+from cutline.thresholds.grids import Grid, Quantiles
+from cutline.thresholds.policy import DEFAULT_POLICY, DEFAULT_THRESHOLD, Policy
+
+
+class Evaluation:
+    """A job's rows, reduced as they are asked for. One lasts for one collect, and shares its passes.
+
+    Counts stream unless the rows are held in memory, which curves need. Whoever will ask for both calls
+    `hold` first, and the rows are then read once.
+    """
+
+    def __init__(self, job: Job, source: "Evaluation | None" = None, held: Rows | None = None) -> None:
+        """With a `source`, this is a view of it by fewer keys, and reads nothing itself."""
+        segments = tuple(with_edges(key, job.binding) for key in job.segments)
+        self.job = replace(job, segments=segments, cluster=Cluster.of(job.cluster))
+        self._source, self._held = source, held
+        self._counts: dict[CountSpec, Counts] = {}
+        self._sorted: dict[frozenset[str], Rows] = {}
+        self._is_whole = held is None  # False for some groups' rows, which were checked with the others.
+
+    @classmethod
+    def current(cls, job: Job) -> "Evaluation":
+        """Of the job's files as they are now."""
+        return cls(job)
+
+    # Other groupings and other rows
+
+    def by(self, names: Collection[str], *, totals: bool = False) -> "Evaluation":
+        """The same rows by the model and only these segment keys, from the same pass."""
+        return Evaluation(replace(self.job.by(names), totals=totals), self._source or self)
+
+    def where(self, condition: Role) -> "Evaluation":
+        """The rows that also meet this condition, from a pass of their own. Bands keep their edges."""
+        where = all_of([condition, *filter(None, [self.job.binding.where])])
+        return Evaluation(replace(self.job, binding=replace(self.job.binding, where=where)))
+
+    def only(self, groups: Array) -> "Evaluation":
+        """The rows of those of `groups()` that this mask keeps."""
+        root = self._source or self
+        kept = groups[root.hold().groups().merged(self.job.names)[1]]
+        return self if kept.all() else Evaluation(root.job, held=root.hold().only(kept)).by(self.job.names)
+
+    def with_totals(self, table: Callable[["Evaluation"], pl.DataFrame]) -> pl.DataFrame:
+        """The table of the segments and, under `totals`, that of each key alone and that of all rows."""
+        job = self.job
+        if not job.totals:
+            return table(self)
+        singles = [[key.name] for key in job.segments] if len(job.segments) > 1 else []
+        views = (self.by(names) for names in (*singles, []))
+        tables = {tuple(job.names): table(self)} | {tuple(view.job.names): table(view) for view in views}
+        return with_total_marks(job, tables)
+
+    # Rows, counts and curves
+
+    def hold(self, *extras: Extra, copies: int = 1) -> Rows:
+        """Read the rows into memory with these hashes, or refuse if so many copies would not fit."""
+        if self._source is not None:
+            return self._source.hold(*extras, copies=max(copies, 2))
+        wanted = [name for name in extras if name == "row" or getattr(self.job.binding, name)]
+        if self._held is None or not self._held.data.extras.keys() >= set(wanted):
+            self._held = load(self.job, wanted, copies=copies + self.job.totals)
+        return self._held
+
+    def groups(self) -> Groups:
+        """The groups that have rows, sorted. This holds the rows."""
+        return self.hold().groups().merged(self.job.names)[0]
+
+    def counts(self, *specs: CountSpec) -> list[Counts]:
+        """Those that have not been made yet are made in one pass."""
+        root, names, rule = self._source or self, self.job.names, self.job.binding.rule
+        if self._source is not None:
+            keys = {
+                name
+                for spec in specs
+                if isinstance(spec.thresholds, Policy)
+                for name in spec.thresholds.names
+            }
+            if root._held is None or not keys <= set(names):
+                return [counts.rolled(names) for counts in root.counts(*specs)]
+        if new := [spec for spec in dict.fromkeys(specs) if spec not in self._counts]:
+            hashes = [spec.buckets for spec in new if spec.buckets]
+            if root._held is None:
+                found = self.reduce(partial(count_batches, specs=new, rule=rule), hashes)
+            else:
+                rows = root.hold(*hashes)
+                found = count_batches(rows if root is self else rows.view(names), new, rule)
+            self._counts |= zip(new, found, strict=True)
+            for spec, counts in zip(new, found, strict=True):
+                if isinstance(spec.thresholds, Policy) and root._is_whole:
+                    self._check_policy(
+                        spec.thresholds, counts.groups, *counts.sums["weight"].sum(axis=(1, 3)).T
+                    )
+        return [self._counts[spec] for spec in specs]
+
+    def reduce(self, work: Callable[[Batches], list[Total]], extras: Collection[Extra] = ()) -> list[Total]:
+        """One streaming pass, here or on the cluster, for results that add up."""
+        return reduce_rows(self.job, extras, work)
+
+    def crossings(self, over: Sequence[Key], depth: int, policy: Policy) -> Crossings:
+        """Counts by each value of these columns, and by their combinations, from a pass of their own."""
+        job = (self._source or self).job
+        settled = {key.name: key for key in job.segments}
+        job = replace(job.by([*self.job.names, *policy.names]), policy=policy)
+        found = count_crossings(job, [settled.get(key.name, key) for key in over], depth)
+        tp, fp, fn, tn = found.sums[0,]["rows"].sum(axis=(1, 3)).T
+        self._check_policy(policy, found.groups, fn + tn, tp + fp)
+        return found
+
+    def _check_policy(self, policy: Policy, groups: Groups, passed: Array, flagged: Array) -> None:
+        """Once the groups are known: does the policy suit them, given the weight that it flags in each?"""
+        policy.check_models(groups.keys)
+        if policy is DEFAULT_POLICY and not self.job.binding.hard:
+            warn_of_default(self.job, groups, passed, flagged)
+
+    def curves(
+        self, sums: Sequence[str] = ("weight",), *extras: Extra, for_thresholds: bool = False
+    ) -> Curves:
+        """Each group's rows in order of score. `for_thresholds` makes mixed float types compare alike."""
+        held = self.hold(*extras)
+        if (spare := _unwanted(held, extras)) not in self._sorted:
+            is_own = self._source is None and not spare
+            self._sorted[spare] = held if is_own else held.view(self.job.names).copy(without=spare)
+        rows = self._sorted[spare]
+        return Curves(rows.comparable(self.job.binding.rule) if for_thresholds else rows, sums)
+
+    def cases(self, policy: Policy | None) -> Rows:
+        """Rows for tests between models, with each one's case where known, and its flag under a policy."""
+        job, pairing, hashes = self.job, hashes_of(self.job), all_hashes(self.job)
+        source = self.hold(*hashes, copies=2)
+        if policy is not None:
+            self.counts(CountSpec(policy))  # Checks the policy.
+        ready = self._sorted.get(_unwanted(source, hashes))
+        if (
+            ready is not None
+            and ready.in_order
+            and not pairing
+            and not set(policy.names if policy else ()) - set(job.names)
+        ):
+            rows, source = replace(ready), ready
+        elif self._source is None and not job.totals:
+            rows, self._held, self._sorted = replace(source), None, {}  # The tests take the arrays over.
+        else:
+            rows = source.view(job.names).copy()
+        if policy is not None:
+            bins = bins_for(policy, job.binding.rule)
+            rows.data = rows.data.with_extras(
+                **{FLAGGED: source.each(lambda batch: bins.of(batch, source), np.int8)}
+            )
+        return with_cases(rows, source, pairing) if pairing else rows
+
+    def grid(self, asked: tuple[float, ...] | Quantiles | Literal["auto"]) -> tuple[float, ...]:
+        """The thresholds of a grid, which may take a first pass over the scores."""
+        if isinstance(asked, tuple) or self.job.binding.hard:
+            return asked if isinstance(asked, tuple) else (DEFAULT_THRESHOLD,)
+        root = self._source or self
+        scores = root._held or ScorePass(root.job)
+        return auto_grid(scores) if asked == "auto" else quantile_grid(scores, asked, self.job.binding.rule)
+
+    # Tables of metrics
+
+    def sweep(
+        self, thresholds: Grid | Policy, metrics: Sequence[Metric], level: Level | None = None
+    ) -> pl.DataFrame:
+        """A row for each group and threshold, as `confusion_table` makes it."""
+        job = self.job
+        if thresholds == "all":
+            curves = self.curves(threshold_spec(job, (), metrics, level).sums, for_thresholds=True)
+            work = partial(
+                confusion_table, job, groups=curves.rows.groups().described(), metrics=metrics, level=level
+            )
+            return pl.concat(every_score(curves, job.binding.rule, work))
+        fixed = thresholds if isinstance(thresholds, Policy) else self.grid(thresholds)
+        (counts,) = self.counts(threshold_spec(job, fixed, metrics, level))
+        return confusion_table(job, from_counts(counts, fixed), counts.groups.described(), metrics, level)
+
+    def table(
+        self,
+        metrics: Sequence[Metric],
+        level: Level | None = None,
+        *,
+        policy: Policy | None = None,
+        estimated: Collection[str] | None = None,
+    ) -> pl.DataFrame:
+        """A row for each group, with metrics of either kind. A `policy` brings the counts at its thresholds.
+
+        With a level, the metrics named in `estimated` get intervals; by default all do.
+        """
+        job = self.job
+        wanted = [m for m in metrics if level and m.interval and (estimated is None or m.name in estimated)]
+        at_threshold, overall = ([m for m in metrics if m.needs_threshold == side] for side in (True, False))
+        with_ends, overall_ends = ([m for m in own if m in wanted] for own in (at_threshold, overall))
+        specs = curve_specs(job, overall, overall_ends) if overall or policy is None else {}
+        own = [] if policy is None else [threshold_spec(job, policy, with_ends, level if with_ends else None)]
+        units: list[Extra] = ["unit"] if overall_ends else []
+        is_sorted = any(m.needs_curve for m in overall) or any(m.interval != "wilson" for m in overall_ends)
+        if is_sorted:
+            self.hold(*units, *(spec.buckets for spec in own if spec.buckets))
+        counts = dict(zip(specs, self.counts(*specs.values(), *own), strict=False))
+        tables = []
+        if policy is not None:
+            tables.append(
+                with_metrics(self.sweep(policy, with_ends, level if with_ends else None), at_threshold)
+            )
+        if specs:
+            curves = self.curves(("weight",), *units) if is_sorted else None
+            table = curve_table(job, overall, counts, curves)
+            if level is not None:
+                table = table.hstack(
+                    curve_intervals(job, table, overall_ends, counts[max(counts)], curves, level)
+                )
+            tables.append(table)
+        return tables[0].hstack(tables[-1].drop(tables[0].columns, strict=False).get_columns())
+
+
+def _unwanted(rows: Rows, wanted: Collection[Extra]) -> frozenset[str]:
+    """The other hashes that the rows carry, which would only slow a sort."""
+    return frozenset(rows.data.extras.keys() & {"id", "row", "unit"} - set(wanted))
+
+
+def all_hashes(job: Job) -> list[Extra]:
+    """What rows must carry for any interval, and for tests between models."""
+    pairing = hashes_of(job) if job.model else None
+    by_row: list[Extra] = ["row"] if job.binding.costs and not job.binding.stored else []
+    return ["unit", *filter(None, [pairing]), *by_row]
+
+
+def deferred(job: Job, compute: Callable[[Evaluation], pl.DataFrame], schema: pl.Schema) -> pl.LazyFrame:
+    """A result that is computed when collected, out of reach of an optimizer that would skip checks."""
+    job = replace(job, cluster=Cluster.of(job.cluster))  # Refuses a bad one now, and keeps local workers.
+
+    def run() -> pl.DataFrame:
+        return compute(Evaluation.current(job)).select(
+            column(name).cast(dtype) for name, dtype in schema.items()
+        )
+
+    return pl.defer(run, schema=schema)

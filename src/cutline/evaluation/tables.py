@@ -1,0 +1,130 @@
+"""From counts and curves to tables of metrics with their intervals."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import polars as pl
+
+from cutline.columns import PROBABILITIES, ROW_COST, TOTAL_OVER
+from cutline.engine.counting.confusion import Confusion
+from cutline.engine.counting.counts import Counts, count_batches
+from cutline.engine.curves.blocks import Curves
+from cutline.engine.curves.pairing import PairedRows
+from cutline.engine.curves.statistics import from_curves, from_sums, statistics_of
+from cutline.engine.groups import Groups, key_order
+from cutline.errors import listing
+from cutline.evaluation.schema import curve_specs, is_bounded, threshold_spec
+from cutline.metrics.record import Array, Metric, with_metrics
+from cutline.spec.job import Job
+from cutline.stats.bounds import bound_columns
+from cutline.stats.curve_draws import CurveDraws
+from cutline.stats.curve_intervals import delong_ends, drawn_ends
+from cutline.stats.draws import Level
+from cutline.stats.paired_tests import Difference, at_a_threshold, over_all_thresholds
+from cutline.stats.threshold_intervals import finished, interval_columns, positive_share_ends
+from cutline.thresholds.policy import Policy
+from cutline.wording import key_text
+
+
+def confusion_table(
+    job: Job, confusion: Confusion, groups: pl.DataFrame, metrics: Sequence[Metric], level: Level | None
+) -> pl.DataFrame:
+    """The keys, the counts, and the metrics' intervals. The metrics themselves are left to `with_metrics`."""
+    frame = confusion.frame(groups)
+    if job.binding.hard:
+        frame = frame.with_columns(threshold=pl.lit(None, pl.Float64))
+    if level is None or not metrics:
+        return frame
+    _warn_of_no_interval(job, [metric for metric in metrics if ROW_COST in metric.reads()])
+    return frame.hstack(
+        interval_columns(confusion, frame, metrics, level, clustered=job.binding.unit is not None)
+    )
+
+
+def curve_table(
+    job: Job, metrics: Sequence[Metric], counts: Mapping[int, Counts], curves: Curves | None
+) -> pl.DataFrame:
+    """The keys, the metrics with any bounds, and the statistics that they are computed from."""
+    of_sums, of_curve = statistics_of(metrics)
+    sums = {bins: {name: s.sum(axis=1) for name, s in own.sums.items()} for bins, own in counts.items()}
+    columns = from_sums(of_sums, sums) | (from_curves(of_curve, curves) if curves and of_curve else {})
+    table = with_metrics(counts[max(counts)].groups.described().hstack(pl.DataFrame(columns)), metrics)
+    bounded = [metric for metric in metrics if is_bounded(job, metric)]
+    return table.hstack(bound_columns(table, bounded, curves)) if curves and bounded else table
+
+
+def curve_intervals(
+    job: Job,
+    table: pl.DataFrame,
+    metrics: Sequence[Metric],
+    counts: Counts,
+    curves: Curves | None,
+    level: Level,
+) -> list[pl.Series]:
+    """`NAME_low` and `NAME_high` for a `curve_table`, each by its metric's own method."""
+    clustered, unknown = job.binding.unit is not None, np.full(table.height, np.nan)
+    ends = {metric.name: (unknown, unknown) for metric in metrics}
+    if curves and (areas := [metric for metric in metrics if metric.interval == "delong"]):
+        ends |= delong_ends(table, areas, curves, level, clustered=clustered)
+    if shares := [metric.name for metric in metrics if metric.interval == "wilson"]:
+        by_class = {name: sums.sum(axis=2).transpose(2, 0, 1) for name, sums in counts.sums.items()}
+        ends |= dict.fromkeys(shares, positive_share_ends(by_class, level, clustered=clustered))
+    drawn = [metric for metric in metrics if metric.interval not in ("delong", "wilson")]
+    _warn_of_no_interval(job, drawn)
+    if curves and drawn and job.binding.stored is None:
+        ends |= drawn_ends(
+            table, CurveDraws(curves, drawn, job.binding.rule, "unit" if clustered else None), level
+        )
+    return [end for metric in metrics for end in finished(metric, table[metric.name], *ends[metric.name])]
+
+
+def _warn_of_no_interval(job: Job, metrics: Sequence[Metric]) -> None:
+    """For the metrics whose spread stored counts do not keep."""
+    if metrics and job.binding.stored is not None:
+        names = listing(metric.name for metric in metrics)
+        job.observer.warn(f"Intervals for {names} need the rows, so stored counts give none.")
+
+
+def warn_of_default(job: Job, groups: Groups, passed: Array, flagged: Array) -> None:
+    """The default threshold means nothing on a scale such as 0 to 100. The arrays are weights by group."""
+    job.observer.used_default = True
+    models, numbers = groups.merged(job.by(()).names)
+    share = np.bincount(numbers, flagged) / np.maximum(np.bincount(numbers, flagged + passed), 1e-300)
+    odd = ~models.described()[PROBABILITIES].to_numpy() & ((share > 0.9) | (share == 0))
+    for model in np.flatnonzero(odd)[:1].tolist():
+        rows = {0: "no row", 1: "every row"}.get(share[model], f"{share[model]:.0%} of the rows")
+        whose = f' of "{key_text(models.frame["model"][model])}"' if job.model else ""
+        job.observer.warn(
+            f"The scores{whose} are not probabilities, and the default threshold of 0.5 flags {rows}. "
+            "Give --threshold."
+        )
+
+
+def with_total_marks(job: Job, tables: Mapping[tuple[str, ...], pl.DataFrame]) -> pl.DataFrame:
+    """One table from tables by different keys, with each model's totals after its segments."""
+    marked = [
+        table.with_columns(
+            pl.lit(", ".join(n for n in job.names if n not in names) or None, pl.String).alias(TOTAL_OVER)
+        )
+        for names, table in tables.items()
+    ]
+    whole = pl.concat(marked, how="diagonal_relaxed")
+    return whole.sort(key_order(whole["model"]), nulls_last=True, maintain_order=True) if job.model else whole
+
+
+def differences(
+    job: Job, pairs: PairedRows, metrics: Sequence[Metric], policy: Policy, level: Level
+) -> dict[str, Difference]:
+    """Each metric's difference from the baseline, by group."""
+    found: dict[str, Difference] = {}
+    if flagging := [metric for metric in metrics if metric.needs_threshold]:
+        found |= at_a_threshold(pairs, job, flagging, threshold_spec(job, policy, flagging, level))
+    if overall := [metric for metric in metrics if not metric.needs_threshold]:
+        specs = curve_specs(job, overall, [])
+        counts = dict(
+            zip(specs, count_batches(pairs.rows, list(specs.values()), job.binding.rule), strict=True)
+        )
+        found |= over_all_thresholds(
+            pairs, job, curve_table(job, overall, counts, Curves(pairs.rows)), overall, level
+        )
+    return found

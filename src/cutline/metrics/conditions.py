@@ -1,0 +1,138 @@
+"""Requirements such as `precision >= 0.9`, and the value that each one is about."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import product
+
+import numpy as np
+import polars as pl
+
+from cutline.columns import WORKING, working
+from cutline.expressions import Columns, as_list
+from cutline.expressions.arithmetic import applied, over_metrics
+from cutline.expressions.terms import COLUMN, COMPARISONS, Term
+from cutline.metrics.catalog import Catalog
+from cutline.metrics.record import Array, Metric, with_metrics
+from cutline.wording import exact
+
+_MIRRORED = {">": "<", ">=": "<=", "<": ">", "<=": ">="}
+
+
+@dataclass(frozen=True)
+class Condition:
+    """A test of one result row. The rest is known where the test is a single comparison."""
+
+    text: str
+    term: Term
+    test: Metric
+    subject: Metric | None = None  # The side that is not a constant, or the left one.
+    sign: str | None = None
+    bound: float | None = None
+
+    def holds(self, frame: pl.DataFrame) -> pl.Series:
+        """An undefined metric satisfies no condition."""
+        return with_metrics(frame, [self.test])[self.test.name].fill_null(False)
+
+    def holds_between(self, frame: pl.DataFrame, bounds: Mapping[str, Sequence[pl.Series]]) -> pl.Series:
+        """Whether it holds for all values that some of its metrics can have, each given by its two ends."""
+        return _ends(self.term, with_metrics(frame, self.test.uses), bounds)[0].fill_null(False)
+
+    def value(self, frame: pl.DataFrame) -> pl.Series:
+        if self.subject is None:
+            return pl.repeat(None, frame.height, dtype=pl.Float64, eager=True)
+        return with_metrics(frame, [self.subject])[self.subject.name].cast(pl.Float64)
+
+
+def parse_conditions(asked: Columns | None, catalog: Catalog) -> list[Condition]:
+    """SQL or Polars conditions over the catalog's metrics. `a AND b` gives two."""
+    conditions = []
+    for item in as_list(asked):
+        term = catalog.parse(item, "--require")
+        text = item.strip() if isinstance(item, str) else term.alias
+        parts = term.bare.conjuncts()
+        if len(parts) > 1 and (text is None or all(map(_in_words, parts))):
+            conditions += [_condition(p, _in_words(p) or str(item), catalog) for p in parts]
+        else:
+            conditions.append(_condition(term.bare, text or _in_words(term) or str(item), catalog))
+    return conditions
+
+
+def all_hold(conditions: Sequence[Condition], frame: pl.DataFrame) -> Array:
+    """Which rows meet every condition."""
+    holds = np.ones(frame.height, bool)
+    for condition in conditions:
+        holds &= condition.holds(frame).to_numpy()
+    return holds
+
+
+def _condition(term: Term, text: str, catalog: Catalog) -> Condition:
+    def number(side: Term) -> Metric:
+        if side.operator == COLUMN:
+            return catalog.one(side.value, "--require")
+        return catalog.computed(side, working("value"), "--require")
+
+    test = replace(catalog.computed(term, text, "--require", is_condition=True), name=working("holds"))
+    if (sign := (term := term.bare).operator) not in COMPARISONS or sign == "!=":
+        return Condition(
+            text, term, test, number(Term.column(term.columns[0])) if len(term.columns) == 1 else None
+        )
+    subject, other = term.operands
+    if not subject.columns:
+        subject, other, sign = other, subject, _MIRRORED.get(sign, sign)
+    return Condition(text, term, test, number(subject), sign, None if other.columns else _constant(other))
+
+
+def _ends(term: Term, frame: pl.DataFrame, bounds: Mapping[str, Sequence[pl.Series]]) -> Sequence[pl.Series]:
+    """The least and the most that a term can be, by interval arithmetic. False is less than true."""
+    if bounds.keys().isdisjoint(term.columns):
+        return [frame.with_columns(over_metrics(term).alias(WORKING))[WORKING]] * 2
+    if term.operator == COLUMN:
+        return bounds[term.value]
+    if (
+        term.operator in ("AND", "OR", "+")
+        and (half := len(term.operands) // 2) + (len(term.operands) % 2) > 1
+    ):
+        halves = [
+            part[0] if len(part) == 1 else replace(term, operands=part)
+            for part in (term.operands[:half], term.operands[half:])
+        ]
+        term = replace(term, operands=tuple(halves))
+    spans = [
+        [pl.lit(end) for end in _ends(side, frame, bounds)] if side.columns else [over_metrics(side)]
+        for side in term.operands
+    ]
+    # Between its operands' ends, an operator can turn only at 0, as abs does, or where they meet, as = does.
+    meetings = [span[0] for span in spans] if term.operator in ("=", "!=") else []
+    listed = [pl.lit(value) for side in term.operands[1:] if term.operator == "IN" for value in side.value]
+    tried = []
+    for side, span in zip(term.operands, spans, strict=True):
+        varies = not bounds.keys().isdisjoint(side.columns)
+        is_number = varies and frame.select(span[0]).dtypes[0].is_numeric()
+        turns = (
+            [turn.cast(pl.Float64).clip(*span) for turn in (pl.lit(0), *meetings, *listed)]
+            if is_number
+            else []
+        )
+        tried.append([*span, *turns] if varies else span[:1])
+    values = frame.select(
+        applied(term, list(corner)).alias(str(k)) for k, corner in enumerate(product(*tried))
+    )
+    known = pl.all_horizontal(pl.all().is_not_null())
+    return values.select(
+        low=pl.when(known).then(pl.min_horizontal(pl.all())),
+        high=pl.when(known).then(pl.max_horizontal(pl.all())),
+    ).get_columns()
+
+
+def _constant(term: Term) -> float:
+    return pl.select(over_metrics(term).cast(pl.Float64)).item()
+
+
+def _in_words(term: Term) -> str | None:
+    """A comparison of names and numbers, as it would be typed. None for anything more involved."""
+    if not term.columns:
+        return exact(_constant(term))
+    if term.operator == COLUMN or term.alias:
+        return term.value
+    texts = [_in_words(side) for side in term.operands] if term.operator in COMPARISONS else [None]
+    return None if None in texts else f"{texts[0]} {term.operator} {texts[1]}"

@@ -1,0 +1,275 @@
+"""Metrics over all thresholds. Each is one entry, which asks a `Group` for what it needs."""
+
+import inspect
+import math
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Annotated, Any, TypedDict
+
+import numpy as np
+import polars as pl
+
+from cutline.columns import PROBABILITIES, working
+from cutline.errors import ArgumentError
+from cutline.metrics.catalog import Catalog
+from cutline.metrics.record import Array, CurveStatistic, Metric, Points, SumStatistic, ratio
+from cutline.options import Option, options_in
+
+MAX_BINS = 1000
+_FORMULAS: dict[str, tuple[Callable[..., pl.Expr], dict[str, Any]]] = {}
+
+
+class CurveOptions(TypedDict, total=False):
+    """Options that set the parameter of the same name, for a metric that is named without one."""
+
+    max_fpr: Annotated[float, Option("RATE", "Where partial_auc stops.", float, default=0.1)]
+    bins: Annotated[
+        int | str,
+        Option("N", "Even bins for ece and calibration. The latter also takes quantiles:N.", default=10),
+    ]
+
+
+@dataclass
+class Group:
+    """Stands for a group's rows in a formula, and notes the statistics that the formula asks for."""
+
+    statistics: list[SumStatistic | CurveStatistic] = field(default_factory=list)
+
+    def sums(self, name: str, of: Callable[..., Array], *summands: str, bins: int = 1) -> pl.Expr:
+        """`of` gets an array of … × bins × classes for each summand."""
+        self.statistics.append(
+            SumStatistic(working(name), summands, lambda s: of(*map(s.get, summands)), bins)
+        )
+        return pl.col(working(name))
+
+    def curve(self, kernel: Callable[..., Array], *parameters: float, **how: Any) -> pl.Expr:
+        """The sum of the kernel over the curve's points. `how` has the other fields of `CurveStatistic`."""
+        name = working(f"{kernel.__qualname__}{parameters}")
+        self.statistics.append(CurveStatistic(name, lambda points: kernel(points, *parameters), **how))
+        return pl.col(name)
+
+    def size(self, label: int) -> pl.Expr:
+        """The weight of the negatives, or of the positives."""
+        return self.sums(f"class {label}", lambda weight: weight[..., label].sum(axis=-1), "weight")
+
+    def total(self, summand: str) -> pl.Expr:
+        return self.sums(summand, lambda sums: sums.sum(axis=(-1, -2)), summand)
+
+    def per_row(self, total: pl.Expr) -> pl.Expr:
+        """The mean of something that makes sense only for probabilities."""
+        return pl.when(PROBABILITIES).then(ratio(total, self.total("weight")))
+
+    def if_both_classes(self, value: pl.Expr) -> pl.Expr:
+        return pl.when(self.size(0) > 0, self.size(1) > 0).then(value)
+
+
+def _metric(**facts: Any) -> Callable[[Callable[..., pl.Expr]], Callable[..., pl.Expr]]:
+    """Enter a formula, with fields of `Metric`. A second argument is a parameter: `partial_auc(0.2)`."""
+
+    def register(formula: Callable[..., pl.Expr]) -> Callable[..., pl.Expr]:
+        _FORMULAS[formula.__name__] = formula, {"range": (0, 1), **facts}
+        return formula
+
+    return register
+
+
+@_metric(range=(0, math.inf), interval=None)
+def rows(group: Group) -> pl.Expr:
+    """Number of rows, whatever their weights."""
+    return group.total("rows")
+
+
+@_metric(range=(0, math.inf), interval=None)
+def positives(group: Group) -> pl.Expr:
+    """Number of actual positives."""
+    return group.size(1)
+
+
+@_metric(interval="wilson")
+def prevalence(group: Group) -> pl.Expr:
+    """Share of all rows that are positive."""
+    return ratio(group.size(1), group.total("weight"))
+
+
+@_metric(best="high", aliases=("auc", "auroc"), title="ROC AUC", interval="delong")
+def roc_auc(group: Group) -> pl.Expr:
+    """Chance that a positive scores above a negative, with half credit for a tie."""
+
+    def ordered_pairs(points: Points) -> Array:
+        return points.at[0] * (points.above[1] + points.at[1] / 2)
+
+    return ratio(group.curve(ordered_pairs), group.size(1).cast(pl.Float64) * group.size(0)).clip(0, 1)
+
+
+@_metric(best="high", aliases=("ap",))
+def average_precision(group: Group) -> pl.Expr:
+    """Precision at each positive's score, averaged over the positives."""
+
+    def precisions(points: Points) -> Array:
+        fp, tp = points.above + points.at
+        return points.at[1] * (tp / (tp + fp))
+
+    def least(points: Points) -> Array:
+        """A bin's negatives come first, and its positives in ever smaller steps: ∫ tp / (tp + fp) over tp."""
+        (fp, tp), (negatives, found) = points.above, points.at
+        alarms = fp + negatives
+        return found - alarms * np.log1p(found / np.where(alarms > 0, tp + alarms, 1))
+
+    return ratio(group.curve(precisions, least=least), group.size(1))
+
+
+@_metric(best="high", interval="biased draws")
+def ks(group: Group) -> pl.Expr:
+    """Largest gap between recall and fpr."""
+
+    def gap(points: Points) -> Array:
+        fpr, tpr = points.above / points.totals
+        return np.abs(tpr - fpr)
+
+    return group.if_both_classes(group.curve(gap, combine=np.maximum))
+
+
+@_metric(best="low")
+def brier(group: Group) -> pl.Expr:
+    """Mean squared gap between score and label."""
+    return group.per_row(group.total("squared_error"))
+
+
+@_metric(best="low", range=(0, math.inf))
+def log_loss(group: Group) -> pl.Expr:
+    """Mean of −ln of the probability given to the true class."""
+    return group.per_row(group.total("log_error"))
+
+
+@_metric(best="high", range=(-1, 1), interval="delong", auc_slope=2)
+def gini(group: Group) -> pl.Expr:
+    """ROC AUC rescaled so that chance is 0: 2 roc_auc − 1."""
+    return 2 * roc_auc(group) - 1
+
+
+@_metric(best="high", title="partial AUC")
+def partial_auc(group: Group, max_fpr: float) -> pl.Expr:
+    """Area under the ROC curve up to a false positive rate, rescaled so that chance is 0.5 (McClish)."""
+    if not 0 < max_fpr <= 1:
+        raise ArgumentError(f"--max-fpr must be above 0 and at most 1, not {max_fpr}.")
+
+    def area(points: Points, most: float) -> Array:
+        """Each point's share of the standardised area, which is linear in the plain one."""
+        (fpr, tpr), (run, rise) = points.above / points.totals, points.at / points.totals
+        width, chance = np.clip(most - fpr, 0, run), most**2 / 2
+        plain = width * (tpr + rise * np.where(run > 0, width / run, 0) / 2)
+        return (width / most + (plain - chance * width / most) / (most - chance)) / 2
+
+    return group.if_both_classes(group.curve(area, max_fpr))
+
+
+@_metric(best="low", aliases=("eer",))
+def equal_error_rate(group: Group) -> pl.Expr:
+    """The rate at which fpr and fnr meet, on the ROC curve's straight segments."""
+
+    def reach(points: Points) -> Array:
+        """How far each segment gets in fpr before fpr passes fnr. The furthest is where they meet."""
+        (fpr, tpr), (run, rise) = points.above / points.totals, points.at / points.totals
+        left = 1 - tpr - fpr
+        return np.where(left >= 0, fpr + run * np.minimum(left / (run + rise), 1), 0)
+
+    return group.if_both_classes(group.curve(reach, combine=np.maximum))
+
+
+@_metric(best="low", interval="biased draws")
+def ece(group: Group, bins: int | str) -> pl.Expr:
+    """Mean gap between a bin's mean score and its observed rate."""
+
+    def gaps(score: Array, weight: Array) -> Array:
+        return np.abs(score.sum(axis=-1) - weight[..., 1]).sum(axis=-1)
+
+    return group.per_row(group.sums(f"gaps in {bins}", gaps, "score", "weight", bins=number_of_bins(bins)))
+
+
+@_metric(best="low", interval="biased draws")
+def miscalibration(group: Group) -> pl.Expr:
+    """What isotonic recalibration would take off brier."""
+    return brier(group) - _recalibrated_brier(group)
+
+
+@_metric(best="high", range=(0, 0.25), interval="biased draws")
+def discrimination(group: Group) -> pl.Expr:
+    """By how much the recalibrated scores beat always answering the prevalence, in Brier score."""
+    return uncertainty(group) - _recalibrated_brier(group)
+
+
+@_metric(range=(0, 0.25))
+def uncertainty(group: Group) -> pl.Expr:
+    """Brier score of always answering the prevalence."""
+    return pl.when(PROBABILITIES).then(prevalence(group) * (1 - prevalence(group)))
+
+
+def _recalibrated_brier(group: Group) -> pl.Expr:
+    def squared_error(points: Points) -> Array:
+        return points.at[0] * (points.at[1] / points.at.sum(axis=0))
+
+    return group.per_row(group.curve(squared_error, pool=_isotonic))
+
+
+def _isotonic(group: Array, classes: Array) -> tuple[Array, Array]:
+    """Neighbouring points pooled until each group's share of positives rises. Pooling in stages is exact."""
+    from scipy.optimize import isotonic_regression
+
+    total = classes.sum(axis=0)
+    # Lifting each group above the one before keeps them from pooling with each other.
+    lifted = classes[1] / total + 2 * np.cumsum(np.diff(group, prepend=group[0]) != 0)
+    firsts = isotonic_regression(lifted, weights=total).blocks[:-1]
+    return group[firsts], np.add.reduceat(classes, firsts, axis=1)
+
+
+def number_of_bins(given: object) -> int:
+    if not str(given).strip().isdecimal() or not 1 <= int(str(given)) <= MAX_BINS:
+        raise ArgumentError(f'--bins must be a whole number from 1 to {MAX_BINS:,}, not "{given}".')
+    return int(str(given))
+
+
+def curve_catalog(options: Mapping[str, Any]) -> Catalog:
+    """The metrics, with their parameters as these options set them."""
+    settings = {name: option.default for name, option in options_in(CurveOptions).items()}
+    settings |= {name: options[name] for name in settings if options.get(name) is not None}
+    parameters = {name: list(inspect.signature(f).parameters)[1:] for name, (f, _) in _FORMULAS.items()}
+
+    def called(name: str) -> Metric | None:
+        found = re.fullmatch(r"(\w+)\( *(\d+\.?\d*|\.\d+) *\)", name)
+        if found is None or not parameters.get(found[1]):
+            return None
+        value = int(found[2]) if found[2].isdecimal() else float(found[2])
+        return replace(_record(found[1], value), title=None)
+
+    return Catalog(
+        columns=(),
+        defaults=(
+            "rows",
+            "positives",
+            "prevalence",
+            "roc_auc",
+            "average_precision",
+            "ks",
+            "brier",
+            "log_loss",
+        ),
+        entries={
+            name: _record(name, *map(settings.get, own))
+            for name, own in parameters.items()
+            if settings.keys() >= set(own)
+        },
+        families=[called],
+        functions=tuple(name for name, own in parameters.items() if own),
+        elsewhere=" Metrics at a threshold, such as recall and cost, are in matrix and sweep.",
+    )
+
+
+def _record(name: str, *parameters: object) -> Metric:
+    (formula, facts), group = _FORMULAS[name], Group()
+    expr = formula(group, *parameters)
+    expr = expr if facts.get("interval", "draws") is None else expr.clip(*facts["range"])
+    statistics = tuple(dict.fromkeys(group.statistics))
+    return Metric(
+        name, expr, description=formula.__doc__ or "", canonical=name, statistics=statistics, **facts
+    )

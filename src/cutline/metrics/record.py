@@ -1,0 +1,119 @@
+"""`Metric`: all that is known of a metric, and the statistics of a group that it can ask the engine for."""
+
+import math
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal, Protocol, TypeAlias, TypeVar
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from cutline.columns import CELLS
+
+Array: TypeAlias = NDArray[Any]
+Frame = TypeVar("Frame", pl.DataFrame, pl.LazyFrame)
+# How an interval is made. Noise alone raises a metric with `biased draws`, and its lower end allows for that.
+Method: TypeAlias = Literal["wilson", "delong", "draws", "biased draws"] | None
+
+
+class Points(Protocol):
+    """Points of curves, by rising score. Each array is weights as classes × points, the negatives first."""
+
+    @property
+    def at(self) -> Array:
+        """Of the rows that have the point's score."""
+
+    @property
+    def above(self) -> Array:
+        """Of the group's rows with a higher score."""
+
+    @property
+    def totals(self) -> Array:
+        """Of all the group's rows."""
+
+
+@dataclass(frozen=True)
+class SumStatistic:
+    """A number from a group's sums, which need no sorting. Two of the same column are the same."""
+
+    column: str
+    summands: tuple[str, ...]  # Names of `Batch.summand`.
+    of: Callable[[Mapping[str, Array]], Array] = field(
+        compare=False
+    )  # From sums of shape … × bins × classes.
+    bins: int = 1  # Even ones, from 0 to 1.
+
+
+@dataclass(frozen=True)
+class CurveStatistic:
+    """A number from a group's curve: a value at each point, and the way to combine them."""
+
+    column: str
+    kernel: Callable[[Points], Array] = field(compare=False)
+    combine: np.ufunc = np.add
+    # For stored counts, its least value where that is not with each bin's negatives above its positives.
+    least: Callable[[Points], Array] | None = field(default=None, compare=False)
+    # Merges neighbouring points before the kernel sees them. It takes and gives their groups and `at`.
+    pool: Callable[[Array, Array], tuple[Array, Array]] | None = field(default=None, compare=False)
+
+
+@dataclass(frozen=True, eq=False)
+class Metric:
+    """A named expression, with the facts that intervals, tests, verdicts and charts need."""
+
+    name: str
+    expr: pl.Expr
+    best: Literal["high", "low"] | None = None
+    range: tuple[float, float] = (-math.inf, math.inf)
+    description: str = ""
+    aliases: tuple[str, ...] = ()
+    canonical: str | None = None  # The catalog's name for it; None for a user's expression.
+    title: str | None = None  # Its name in a sentence, where that is not just its words.
+    interval: Method = "draws"  # None for what only describes the sample.
+    auc_slope: float = 1  # For DeLong's method: how much it moves with ROC AUC.
+    mcnemar: bool = False  # Whether two models differ in it only by the rows that one of them gets right.
+    statistics: tuple[SumStatistic | CurveStatistic, ...] = ()  # Those that it and its `uses` read.
+    uses: tuple["Metric", ...] = ()  # The metrics that a user's expression names.
+
+    def reads(self) -> set[str]:
+        """The columns that it is computed from."""
+        own = set(self.expr.meta.root_names()) - {used.name for used in self.uses}
+        return own.union(*(used.reads() for used in self.uses))
+
+    @property
+    def needs_threshold(self) -> bool:
+        return not self.reads().isdisjoint({"threshold", *CELLS})
+
+    @property
+    def needs_curve(self) -> bool:
+        return any(isinstance(statistic, CurveStatistic) for statistic in self.statistics)
+
+    @cached_property
+    def proportion_cells(self) -> tuple[Array, Array]:
+        """Which cells count for a proportion and against it: those that alone would make it 1, and 0."""
+        alone = pl.DataFrame(np.eye(4), schema=list(CELLS)).select(self.expr).to_series().to_numpy()
+        return alone == 1, alone == 0
+
+
+def with_metrics(frame: Frame, metrics: Iterable[Metric]) -> Frame:
+    """The frame with a column for each metric, and for the metrics that those name."""
+    metrics = list(metrics)
+    used = {used.name: used for metric in metrics for used in metric.uses}
+    if used:
+        frame = with_metrics(frame, used.values())
+    return frame.with_columns(metric.expr.alias(metric.name) for metric in metrics)
+
+
+def distinct(metrics: Iterable[Metric]) -> list[Metric]:
+    """Each name once, where it first comes."""
+    found: dict[str, Metric] = {}
+    for metric in metrics:
+        found.setdefault(metric.name, metric)
+    return list(found.values())
+
+
+def ratio(numerator: pl.Expr, denominator: pl.Expr) -> pl.Expr:
+    """A quotient that is null, never 0 or NaN, where the denominator is 0."""
+    return pl.when(denominator != 0).then(numerator / denominator)

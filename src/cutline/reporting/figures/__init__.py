@@ -1,0 +1,1 @@
+"""What a report shows, as frames from the verbs."""

@@ -1,0 +1,144 @@
+"""Everything that a report shows, gathered from one reading of the rows."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from cutline.columns import CELLS, working
+from cutline.engine.counting.bins import thresholds_of
+from cutline.engine.reading.stored_counts import onto_grid
+from cutline.evaluation import Evaluation, all_hashes
+from cutline.metrics.record import distinct, with_metrics
+from cutline.observer import Reading
+from cutline.reporting.figures.models import Leaderboard, calibration_of, comparisons_of, leaderboard_of
+from cutline.reporting.figures.plan import ReportPlan
+from cutline.reporting.figures.segments import (
+    SEGMENT_NUMBER,
+    Segments,
+    Trend,
+    checks_of,
+    focus_of,
+    positions,
+    segments_of,
+    slices_of,
+    trend_of,
+)
+from cutline.reporting.figures.steps import bar_edges, explorer_steps, with_cuts
+from cutline.thresholds.policy import DEFAULT_THRESHOLD
+
+# These bound the page's weight: the explorer holds every figure of every group at every step.
+_MOST_FIGURES, _MOST_SEGMENTS, _FEWEST_SEGMENTS = 600_000, 50, 4
+PLOTTED = ("precision", "recall", "fpr")
+MODEL_NUMBER = working("model number")
+
+
+@dataclass(frozen=True)
+class Sweeps:
+    """The explorer's figures, by `MODEL_NUMBER` and `SEGMENT_NUMBER`. The segment of all rows is −1."""
+
+    steps: tuple[float, ...]
+    table: pl.DataFrame
+    cuts: dict[tuple[int, int], float]  # The threshold that was decided for each group that has one.
+
+
+@dataclass(frozen=True)
+class ReportData:
+    """With a holdout, all of it but the choice is of the held-out rows."""
+
+    plan: ReportPlan
+    reading: Reading
+    leaderboard: Leaderboard
+    comparisons: dict[str, pl.DataFrame]
+    segments: Segments | None
+    sweeps: Sweeps
+    trend: Trend | None
+    calibration: pl.DataFrame | None
+    histogram: pl.DataFrame | None  # A sweep at the edges of the score distribution's bars.
+    slices: pl.DataFrame | None
+    checks: pl.DataFrame | None
+
+    @property
+    def passed(self) -> bool:
+        return max(self.leaderboard.standing) < 2 and (
+            self.checks is None or bool(self.checks["passed"].all())
+        )
+
+
+def gather(plan: ReportPlan, whole: Evaluation) -> ReportData:
+    job = plan.job
+    choosing, held = plan.chooser.sides(whole) if plan.chooser else (whole, None)
+    rows = held or whole
+    rows.hold(*all_hashes(job), copies=2)
+    reading = job.observer.reading
+    assert reading is not None
+    models = rows.by(())
+    leaderboard = leaderboard_of(plan, choosing.by(()), models)
+    del choosing
+    steps = [] if job.binding.hard else explorer_steps(models, plan.grid)
+    each = len(leaderboard.names) * (len(steps) + 1) * (len(CELLS) + len(PLOTTED) + len(plan.metrics))
+    most = int(np.clip(_MOST_FIGURES // each, _FEWEST_SEGMENTS, _MOST_SEGMENTS))
+    calibration, comparisons = (
+        calibration_of(plan, models, leaderboard),
+        comparisons_of(plan, models, leaderboard),
+    )
+    del models  # Its sorted copy of the rows makes room for those by segment.
+    segments = segments_of(plan, rows, leaderboard, most)
+    return ReportData(
+        plan=plan,
+        reading=reading,
+        leaderboard=leaderboard,
+        comparisons=comparisons,
+        segments=segments,
+        sweeps=_sweeps(plan, rows, leaderboard, segments, steps),
+        trend=trend_of(plan, rows, leaderboard),
+        calibration=calibration,
+        histogram=_histogram(plan, rows.by(()), steps),
+        slices=slices_of(plan, rows, leaderboard),
+        checks=checks_of(plan, rows, leaderboard),
+    )
+
+
+def _sweeps(
+    plan: ReportPlan,
+    rows: Evaluation,
+    leaderboard: Leaderboard,
+    segments: Segments | None,
+    steps: list[float],
+) -> Sweeps:
+    """Every model at every step, on all its rows and on each segment that is shown."""
+    views = [rows.by(())]
+    if segments is not None:
+        every = rows.by(plan.segments)
+        views.insert(0, every.only(np.isin(every.groups().merged(plan.segments)[1], list(segments.labels))))
+    numbers, cuts = [], dict[tuple[int, int], float]()
+    for view in views:
+        keys = view.groups().keys
+        model = positions(keys, leaderboard.figures.select(plan.models))
+        segment = positions(keys, segments.keys) if segments and view.job.segments else np.full(len(keys), -1)
+        numbers.append((model, segment))
+        decided = zip(
+            model.tolist(),
+            segment.tolist(),
+            thresholds_of(leaderboard.policy, keys)[:, 0].tolist(),
+            strict=True,
+        )
+        cuts |= {(m, s): threshold for m, s, threshold in decided if not math.isnan(threshold)}
+    binding = plan.job.binding
+    grid = (DEFAULT_THRESHOLD,) if binding.hard else with_cuts(steps, cuts.values(), binding.rule)
+    metrics = distinct([*plan.metrics, focus_of(plan, leaderboard), *map(plan.metric, PLOTTED)])
+    tables = [
+        with_metrics(view.sweep(grid, []), metrics).with_columns(
+            **{MODEL_NUMBER: model.repeat(len(grid)), SEGMENT_NUMBER: segment.repeat(len(grid))}
+        )
+        for view, (model, segment) in zip(views, numbers, strict=True)
+    ]
+    return Sweeps(grid, pl.concat(tables, how="diagonal_relaxed"), cuts)
+
+
+def _histogram(plan: ReportPlan, models: Evaluation, steps: list[float]) -> pl.DataFrame | None:
+    spanning = steps if plan.grid == "auto" else explorer_steps(models, "auto")
+    if len(edges := onto_grid(plan.job.binding.grid, bar_edges(spanning))) < 2:
+        return None
+    return models.sweep(edges, []).select(*plan.models, "threshold", *CELLS)

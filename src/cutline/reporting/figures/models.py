@@ -1,0 +1,162 @@
+"""Each model over all its rows: its threshold, its metrics, and how it stands to the others."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from cutline.columns import CELLS, PROBABILITIES
+from cutline.errors import DataError
+from cutline.evaluation import Evaluation
+from cutline.metrics.record import Metric, distinct
+from cutline.reporting.figures.plan import ReportPlan, is_total
+from cutline.thresholds.grids import even_edges
+from cutline.thresholds.policy import DEFAULT_THRESHOLD, Policy
+from cutline.verbs.calibration import Calibration
+from cutline.verbs.choose import HOLDOUT, Chooser, policy_of
+from cutline.verbs.choose.goal import Goal
+from cutline.verbs.compare import Comparison
+from cutline.wording import groups_text, key_text
+
+MOST_MODELS = 100
+
+# What the page's sentences and tables use, whichever metrics were asked for.
+_ALWAYS = ("accuracy", "balanced_accuracy", "majority_accuracy", "precision", "recall", "specificity")
+_RARE_SCORES = 0.3  # Scores that all lie below this would fill only three of ten even bins.
+
+
+@dataclass(frozen=True)
+class Leaderboard:
+    """Frames of a row for each model, all in the same order."""
+
+    names: list[str]  # One empty name, where the table has no models.
+    choice: pl.DataFrame | None
+    policy: Policy
+    figures: pl.DataFrame  # The counts and all metrics, with intervals.
+    trivial: pl.DataFrame | None  # The cost of flagging nothing, and everything.
+    headline: Metric
+    standing: list[int]  # 0 if it meets the goal; 1 if only on the rows that chose; 2 if no threshold does.
+    ranking: list[int]  # The models' numbers, best first.
+
+    @property
+    def leader(self) -> int:
+        return self.ranking[0]
+
+    @property
+    def by_segment(self) -> bool:
+        """Whether each segment has a threshold of its own."""
+        return bool(set(self.policy.names) - {"model"})
+
+    def row(self, model: int | None = None) -> dict[str, Any]:
+        return self.figures.row(self.leader if model is None else model, named=True)
+
+
+def leaderboard_of(plan: ReportPlan, choosing: Evaluation, models: Evaluation) -> Leaderboard:
+    """`choosing` picks the thresholds, and `models` gives the figures. They differ under a holdout."""
+    job, groups = models.job, models.groups()
+    if len(groups) > MOST_MODELS:
+        raise DataError(
+            f"A report takes up to {MOST_MODELS} models, and there are {len(groups):,}. "
+            "Rank them with `cutline summary`, and keep the best with --where."
+        )
+    choice, policy, standing = None, plan.job.policy, np.zeros(len(groups), int)
+    if plan.chooser is not None:
+        choice = _choice(plan.chooser, choosing, models)
+        policy = policy_of(job, choice, otherwise=DEFAULT_THRESHOLD)
+        holds = choice.get_column(HOLDOUT + "feasible", default=choice["feasible"]).fill_null(False)
+        standing = 2 - choice["feasible"].to_numpy().astype(int) - holds.to_numpy()
+    always = map(plan.metric, [*_ALWAYS, *([] if job.binding.hard else ["roc_auc"])])
+    figures = models.table(
+        distinct([*plan.metrics, *_objective(plan), *plan.curve_metrics, *always]), plan.level, policy=policy
+    )
+    headline = _headline(plan, figures, any_feasible=bool((standing < 2).any()))
+    merit = figures[headline.name].cast(pl.Float64).to_numpy() * (1 if headline.best == "high" else -1)
+    cost = job.threshold_metrics.find("cost")
+    return Leaderboard(
+        names=[key_text(name) for name in figures["model"]] if plan.models else [""],
+        choice=choice,
+        policy=policy,
+        figures=figures,
+        trivial=None if cost is None else Goal(cost, -1).alternatives(models),
+        headline=headline,
+        standing=standing.tolist(),
+        ranking=np.lexsort((-np.nan_to_num(merit, nan=-np.inf), standing)).tolist(),
+    )
+
+
+def _choice(chooser: Chooser, choosing: Evaluation, models: Evaluation) -> pl.DataFrame:
+    """A row for each of the models that the page shows."""
+    if chooser.holdout is None:
+        return chooser.choice(models, None)
+    shown, known = models.groups().keys, choosing.groups().keys
+    if models.job.model and len(unseen := shown.join(known, "model", "anti", nulls_equal=True)):
+        raise DataError(
+            f'The model "{key_text(unseen.item(0, 0))}" has rows only in the holdout. Change --holdout, or '
+            "leave it out with --where."
+        )
+    choice = chooser.choice(choosing, models)
+    if len(shown) < len(known):
+        untested = known.join(shown, "model", "anti", nulls_equal=True)
+        models.job.observer.warn(
+            f"Left out, for having no held-out rows: {groups_text(untested, ['model'])}."
+        )
+    return (
+        shown.join(choice, "model", "left", nulls_equal=True, maintain_order="left")
+        if shown.width
+        else choice
+    )
+
+
+def _objective(plan: ReportPlan) -> list[Metric]:
+    """The goal's objective, in the goal's direction. Thresholds of different models do not compare."""
+    if (goal := plan.goal) is None or goal.objective.name == "threshold":
+        return []
+    name = f"{goal.objective.name} count" if goal.objective.name in CELLS else goal.objective.name
+    return [replace(goal.objective, name=name, best="high" if goal.sign > 0 else "low")]
+
+
+def _headline(plan: ReportPlan, figures: pl.DataFrame, *, any_feasible: bool) -> Metric:
+    """The first of the goal, the cost and some general metrics by which these models can be ranked."""
+    candidates = [*_objective(plan), *filter(None, [plan.job.threshold_metrics.find("cost")])]
+    if not same_size(figures):  # A total favours whichever model scored fewer rows.
+        candidates = [metric for metric in candidates if not is_total(metric)]
+    general = ["balanced_accuracy" if plan.job.binding.hard else "roc_auc", "accuracy"]
+    candidates = [*(candidates if any_feasible else []), *map(plan.metric, general)]
+    return next(metric for metric in candidates if figures[metric.name].is_not_null().any())
+
+
+def same_size(figures: pl.DataFrame) -> bool:
+    """Whether every model scored as many rows, by weight."""
+    sizes = figures.select(pl.sum_horizontal(CELLS)).to_series().to_numpy()
+    return bool(np.allclose(sizes, sizes[0], rtol=1e-9, atol=0))
+
+
+def comparisons_of(plan: ReportPlan, models: Evaluation, leaderboard: Leaderboard) -> dict[str, pl.DataFrame]:
+    """The tables of `compare` against the leader, and then against the baseline if that is another model."""
+    general = [] if plan.job.binding.hard else ["roc_auc"]
+    metrics = distinct([leaderboard.headline, *map(plan.metric, [*general, "precision", "recall"])])
+    testable = len(leaderboard.names) > 1 and plan.job.binding.stored is None
+    baselines = [leaderboard.names[leaderboard.leader]] if testable else []
+    baselines += [] if plan.options["baseline"] is None else [str(plan.options["baseline"])]
+    return {
+        name: Comparison.of(models.job, name, metrics, plan.level).table(
+            models, leaderboard.policy, quiet=True
+        )
+        for name in dict.fromkeys(baselines)
+    }
+
+
+def calibration_of(plan: ReportPlan, models: Evaluation, leaderboard: Leaderboard) -> pl.DataFrame | None:
+    """The reliability table of the models whose scores are probabilities."""
+    probable, job = leaderboard.figures[PROBABILITIES], models.job
+    if job.binding.hard or not probable.any():
+        return None
+    grid = job.binding.grid
+    is_even = (
+        probable.all()
+        and not (grid and set(even_edges(10)) - set(grid))
+        and models.sweep((_RARE_SCORES,), []).select(pl.sum_horizontal("tp", "fp").sum()).item()
+    )
+    bins = Calibration.of(job, plan.options["bins"] or (10 if is_even else "quantiles:10"), plan.level)
+    return bins.table(models).filter(PROBABILITIES).select(*plan.models, *bins.columns(job))

@@ -1,0 +1,152 @@
+"""What a report is asked for. Everything that can be wrong with the options is found before a row is read."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+import polars as pl
+
+from cutline.columns import CELLS, PROBABILITIES, ROW_COST
+from cutline.errors import ArgumentError
+from cutline.evaluation.schema import sweep_columns
+from cutline.expressions import as_list
+from cutline.metrics.record import Metric, distinct, with_metrics
+from cutline.spec.job import Job
+from cutline.spec.threshold import at_threshold
+from cutline.stats.draws import Level
+from cutline.thresholds.grids import Quantiles, Thresholds
+from cutline.verbs.calibration import Calibration
+from cutline.verbs.check import Gate
+from cutline.verbs.choose import Chooser
+from cutline.verbs.choose.goal import Goal
+from cutline.verbs.slices import MIN_ROWS, SliceSearch
+from cutline.verbs.sweep import sweep_grid
+
+MOST_STEPS = 1001
+_CURVE_METRICS = ("roc_auc", "average_precision", "brier", "log_loss")
+
+
+@dataclass(frozen=True)
+class ReportPlan:
+    """The report's options, resolved against the table."""
+
+    options: Mapping[str, Any]  # The report's own, as they were given.
+    job: Job  # With every key: the model, the segments and the period.
+    level: Level
+    metrics: list[Metric]  # At a threshold.
+    curve_metrics: list[Metric]
+    preferred: list[Metric]  # Those that the user named and by which groups of any size can be ranked.
+    chooser: Chooser | None
+    gate: Gate | None
+    search: SliceSearch | None
+    grid: tuple[float, ...] | Quantiles | Literal["auto"]
+
+    @classmethod
+    def of(cls, job: Job, options: Mapping[str, Any]) -> "ReportPlan":
+        job, level = at_threshold(job, options["threshold"]), Level.usual(options["interval"])
+        catalog = job.all_metrics
+        named = [m for m in catalog.beside_counts(options["metrics"] or []) if m.interval]
+        chooser = _chooser(job.by(()), options)
+        flagging = [m for m in named if m.needs_threshold] or job.threshold_metrics.resolve(None)
+        flagging = distinct(
+            [*flagging, *filter(None, [catalog.find("cost")]), *(chooser.metrics if chooser else ())]
+        )
+        overall = [m for m in named if not m.needs_threshold] or job.curve_metrics.resolve(_CURVE_METRICS)
+        overall = [] if job.binding.hard else overall
+        job.schema({"rows": job.count_type, **sweep_columns(job, [*flagging, *overall], level)})
+        if options["bins"] is not None:
+            Calibration.of(job, options["bins"], level)
+        if options["baseline"] is not None:
+            job.needs_models("--baseline")
+        conditions = as_list(options["check"]) + ([] if chooser else as_list(options["require"]))
+        if options["candidate"] is not None and not conditions:
+            raise ArgumentError(
+                '--candidate names the models to check. Give a condition, as in --check "recall >= 0.9".'
+            )
+        settings = options["baseline"], options["candidate"], options["min_rows"] or 0
+        return cls(
+            options=options,
+            job=job,
+            level=level,
+            metrics=flagging,
+            curve_metrics=overall,
+            preferred=[m for m in named if m.best and not is_total(m)],
+            chooser=chooser,
+            gate=Gate.of(job, conditions, level, *settings) if conditions else None,
+            search=_search(job, options, level),
+            grid=_grid(job, options["thresholds"]),
+        )
+
+    @property
+    def models(self) -> list[str]:
+        """The key of the models, if there is one."""
+        return self.job.by(()).names
+
+    @property
+    def segments(self) -> list[str]:
+        return [key.name for key in self.job.segments if key is not self.job.period]
+
+    @property
+    def min_rows(self) -> int:
+        return MIN_ROWS if self.options["min_rows"] is None else self.options["min_rows"]
+
+    @property
+    def level_text(self) -> str:
+        return f"{self.level.value * 100:g}%"
+
+    @property
+    def goal(self) -> Goal | None:
+        return self.chooser.goal if self.chooser else None
+
+    @property
+    def has_holdout(self) -> bool:
+        return self.chooser is not None and self.chooser.holdout is not None
+
+    def metric(self, name: str) -> Metric:
+        """A metric of either kind, under the name by which the user asked for it, if they did."""
+        own = (metric for metric in (*self.metrics, *self.curve_metrics) if metric.canonical == name)
+        return next(own, None) or self.job.all_metrics.one(name, "--metrics")
+
+
+def is_total(metric: Metric) -> bool:
+    """Whether it grows with the number of rows, as a cost does."""
+    if not metric.needs_threshold:
+        return False
+    sums = {
+        name: [value, 2 * value]
+        for name, value in zip((*CELLS, ROW_COST), (7.0, 3.0, 2.0, 11.0, 5.0), strict=True)
+    }
+    frame = pl.DataFrame(sums).with_columns(threshold=0.25, **{PROBABILITIES: True})
+    once, twice = with_metrics(frame, [metric])[metric.name].cast(pl.Float64).to_numpy()
+    return not np.isclose(once, twice, rtol=1e-9, atol=0, equal_nan=True)
+
+
+def _chooser(job: Job, options: Mapping[str, Any]) -> Chooser | None:
+    """Costs alone are a goal, as they are for `choose`, unless the threshold is given."""
+    stated = [name for name in ("maximize", "minimize", "holdout", "confidence") if options[name] is not None]
+    if stated and options["threshold"] is not None:
+        raise ArgumentError(f"Give --threshold or --{stated[0]}, not both: a goal chooses the threshold.")
+    is_priced = job.threshold_metrics.find("cost") is not None and not job.binding.hard
+    if not stated and not (is_priced and options["threshold"] is None):
+        return None
+    goal = Goal.of(job, options["maximize"], options["minimize"], options["require"], options["confidence"])
+    return Chooser.of(job, goal, [], options["holdout"])
+
+
+def _search(job: Job, options: Mapping[str, Any], level: Level) -> SliceSearch | None:
+    """Without `over`, several segment keys are searched, since the table shows only their full crossing."""
+    over, keys = options["over"], [key.name for key in job.segments if key is not job.period]
+    if over is None and (len(keys) < 2 or job.binding.stored is not None):
+        return None
+    settings = options["depth"], options["min_rows"] or None, options["alpha"]
+    return SliceSearch.of(job, keys if over is None else over, None, level, *settings)
+
+
+def _grid(job: Job, thresholds: Thresholds | None) -> tuple[float, ...] | Quantiles | Literal["auto"]:
+    grid = sweep_grid(job, thresholds, [], None)
+    if grid == "all" or (grid.count if isinstance(grid, Quantiles) else len(grid)) > MOST_STEPS:
+        raise ArgumentError(
+            f"A report's explorer takes up to {MOST_STEPS:,} thresholds. Use a grid such as quantiles:200."
+        )
+    return grid

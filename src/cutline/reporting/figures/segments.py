@@ -1,0 +1,159 @@
+"""The figures by segment, by period and by slice, and the checks."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import polars as pl
+
+from cutline.columns import ENDS, working
+from cutline.engine.counting.counts import CountSpec
+from cutline.evaluation import Evaluation
+from cutline.expressions import column
+from cutline.metrics.record import Array, Metric, distinct
+from cutline.reporting.figures.models import Leaderboard
+from cutline.reporting.figures.plan import ReportPlan
+from cutline.thresholds.policy import DEFAULT_POLICY
+from cutline.verbs.check.coverage import MODEL
+from cutline.wording import group_text
+
+SMALL_CLASS = 10
+MOST_PERIODS = 200
+_ROWS = CountSpec((), ("rows",))  # By class, whatever their weights.
+SEGMENT_NUMBER = working("segment number")
+
+
+@dataclass(frozen=True)
+class Segments:
+    """The segments that the page shows. Each is known by its number among all the sorted segments."""
+
+    keys: pl.DataFrame  # Of all segments, sorted.
+    labels: dict[int, str]  # In sorted order.
+    ranked_by: Metric
+    metrics: list[Metric]
+    table: pl.DataFrame  # The leader's, worst first, with `_number`, `_rows`, `_positives` and `_small`.
+    alike: bool  # Whether all segments that can be judged have the same value.
+    judged: int  # How many segments are not small and have a value.
+
+    @property
+    def total(self) -> int:
+        return len(self.keys)
+
+
+def positions(rows: pl.DataFrame, among: pl.DataFrame) -> Array:
+    """For each row, the number of the one of `among` that has its keys."""
+    if not among.width:
+        return np.zeros(len(rows), np.int64)
+    numbered = among.with_row_index(SEGMENT_NUMBER)
+    found = rows.join(
+        numbered, list(map(column, among.columns)), "left", nulls_equal=True, maintain_order="left"
+    )
+    return found[SEGMENT_NUMBER].cast(pl.Int64).to_numpy()
+
+
+def focus_of(plan: ReportPlan, leaderboard: Leaderboard) -> Metric:
+    """The metric at a threshold by which segments, slices and periods are told apart."""
+    named = (metric for metric in plan.preferred if metric.needs_threshold)
+    candidates = [*named, plan.metric("recall"), plan.metric("specificity")]
+    return next(metric for metric in candidates if leaderboard.row()[metric.name] is not None)
+
+
+def _ranked_by(plan: ReportPlan, leaderboard: Leaderboard) -> Metric:
+    """A threshold that nobody chose says little of a segment, so then it is the ranking that counts."""
+    undecided = leaderboard.policy is DEFAULT_POLICY or min(leaderboard.standing) == 2
+    wanted = plan.preferred[0].canonical == "roc_auc" if plan.preferred else undecided
+    if wanted and not plan.job.binding.hard and leaderboard.row()[plan.metric("roc_auc").name] is not None:
+        return plan.metric("roc_auc")
+    return focus_of(plan, leaderboard)
+
+
+def segments_of(plan: ReportPlan, rows: Evaluation, leaderboard: Leaderboard, most: int) -> Segments | None:
+    """The worst and the largest `most` segments. Only those get intervals at the threshold."""
+    if not (names := plan.segments):
+        return None
+    every, ranked_by, policy = rows.by(names), _ranked_by(plan, leaderboard), leaderboard.policy
+    (counts,) = every.counts(_ROWS)
+    totals = counts.rolled(names)
+    own = every.only(
+        positions(counts.groups.keys, leaderboard.figures.select(plan.models)) == leaderboard.leader
+    )
+    general = ["precision", "recall", *([] if plan.job.binding.hard else ["roc_auc"])]
+    metrics = distinct([ranked_by, *map(plan.metric, general)])
+    overall = [metric.name for metric in metrics if not metric.needs_threshold]
+    table = own.table(metrics, plan.level, policy=policy, estimated=overall)
+    numbers, sizes = positions(table, totals.groups.keys), own.counts(_ROWS)[0].sums["rows"][:, 0, 0]
+    value = table[ranked_by.name].cast(pl.Float64).to_numpy() * (1 if ranked_by.best == "high" else -1)
+    small = _small(sizes, ranked_by, plan.min_rows)
+    judged = ~small & ~np.isnan(value)
+
+    worst = numbers[np.lexsort((value, ~judged))][: most // 2]
+    largest = np.argsort(-totals.sums["rows"].sum(axis=(1, 2, 3)), kind="stable")
+    picked = np.sort(list(dict.fromkeys([*worst.tolist(), *largest[:most].tolist()]))[:most])
+    flagging = [metric for metric in metrics if metric.needs_threshold]
+    shown = own.only(np.isin(numbers, picked)).table(flagging, plan.level, policy=policy)
+    ends = shown.select(column(m.name + end) for m in flagging for end in ENDS)
+    table = table.drop(own.job.names).with_columns(
+        _number=numbers, _rows=sizes.sum(axis=1), _positives=sizes[:, 1], _small=small, _merit=value
+    )
+    table = table.join(
+        ends.with_columns(_number=positions(shown, totals.groups.keys)), "_number", maintain_order="left"
+    )
+    return Segments(
+        keys=totals.groups.keys,
+        labels={
+            number: group_text(totals.groups.keys.row(number, named=True), names)
+            for number in picked.tolist()
+        },
+        ranked_by=ranked_by,
+        metrics=metrics,
+        table=table.sort("_merit", maintain_order=True),  # NaN, for undefined, sorts last.
+        alike=len(np.unique(value[judged])) == 1,
+        judged=int(judged.sum()),
+    )
+
+
+def _small(sizes: Array, metric: Metric, min_rows: int) -> Array:
+    """Too few rows, or too few of a class that the data has and the metric depends on."""
+    used = np.array(
+        [metric.needs_curve or not metric.reads().isdisjoint(cells) for cells in (("fp", "tn"), ("tp", "fn"))]
+    )
+    scarce = (sizes < SMALL_CLASS) & used & sizes.any(axis=0)
+    return np.asarray((sizes.sum(axis=1) < min_rows) | scarce.any(axis=1))
+
+
+@dataclass(frozen=True)
+class Trend:
+    table: pl.DataFrame
+    metrics: list[Metric]
+    periods: int  # In the data. The table holds the latest of them.
+
+
+def trend_of(plan: ReportPlan, rows: Evaluation, leaderboard: Leaderboard) -> Trend | None:
+    if plan.job.period is None:
+        return None
+    by_period = rows.by([plan.job.period.name])
+    periods, period_of = by_period.groups().merged([plan.job.period.name])
+    if (dated := periods.keys.to_series().count()) < 2:  # Rows with no date sort last.
+        return None
+    metrics = distinct([focus_of(plan, leaderboard), plan.metric("precision")])
+    metrics = [metric for metric in metrics if leaderboard.figures[metric.name].is_not_null().any()]
+    latest = by_period.only((period_of >= dated - MOST_PERIODS) & (period_of < dated))
+    return Trend(latest.table(metrics, plan.level, policy=leaderboard.policy), metrics, dated)
+
+
+def slices_of(plan: ReportPlan, rows: Evaluation, leaderboard: Leaderboard) -> pl.DataFrame | None:
+    """The leader's slices."""
+    if plan.search is None:
+        return None
+    found = replace(plan.search, metrics=[focus_of(plan, leaderboard)]).table(rows.by(()), leaderboard.policy)
+    leader = leaderboard.row().get("model")
+    return found.filter(column("model").eq_missing(leader)) if plan.models else found
+
+
+def checks_of(plan: ReportPlan, rows: Evaluation, leaderboard: Leaderboard) -> pl.DataFrame | None:
+    """The gate's table by model and segment. Periods make the trend, and are not checked one by one."""
+    if plan.gate is None:
+        return None
+    groups = rows.by(plan.segments, totals=plan.job.totals and bool(plan.segments))
+    table = plan.gate.table(groups, leaderboard.policy)
+    labels = [group_text(row, groups.job.names) for row in table.iter_rows(named=True)]
+    return table.select(*plan.gate.columns(), checked_model=MODEL, group=pl.Series(labels))

@@ -1,0 +1,88 @@
+"""`report`: one offline page on which a team can decide."""
+
+import os
+from dataclasses import dataclass, field
+from typing import Annotated, Unpack
+
+from cutline.expressions import Columns
+from cutline.options import Option, verb
+from cutline.reporting.figures.plan import ReportPlan
+from cutline.reporting.markup import tag
+from cutline.saving import replacing
+from cutline.spec.job import Input, make_job
+from cutline.spec.options import OptionsWithCurves
+from cutline.verbs.calibration import are_quantiles
+from cutline.verbs.options import (
+    Alpha,
+    Baseline,
+    Candidate,
+    Confidence,
+    Depth,
+    Holdout,
+    Interval,
+    ManyThresholds,
+    Maximize,
+    Metrics,
+    Minimize,
+    MinRows,
+    OneThreshold,
+    Over,
+    Require,
+)
+
+
+@dataclass(frozen=True)
+class Report:
+    """A finished page. It displays in a notebook."""
+
+    html: str = field(repr=False)
+    decision: str  # Its opening sentences, one topic to a line.
+    passed: bool  # False if a check failed, or no threshold meets the goal for some model.
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the page. A failure leaves what was there whole."""
+        with replacing(path) as file:
+            file.write(self.html.encode(errors="replace"))
+
+    def _repr_html_(self) -> str:
+        style = "width: 100%; height: 80vh; min-height: 640px; border: 0"
+        return tag("iframe", srcdoc=self.html, sandbox="allow-scripts", title="Cutline report", style=style)
+
+
+@verb
+def report(
+    predictions: Input,
+    *,
+    threshold: OneThreshold = None,
+    maximize: Maximize = None,
+    minimize: Minimize = None,
+    require: Require = None,
+    holdout: Holdout = None,
+    confidence: Confidence = None,
+    check: Annotated[
+        Columns | None, Option("SQL", 'Release checks such as "recall_low >= 0.9".', repeats=True)
+    ] = None,
+    baseline: Baseline = None,
+    candidate: Candidate = None,
+    metrics: Metrics = None,
+    thresholds: ManyThresholds = None,
+    over: Over = None,
+    depth: Depth = None,
+    alpha: Alpha = None,
+    min_rows: MinRows = None,
+    interval: Interval = None,
+    title: Annotated[str | None, Option("TEXT", "The page's heading.")] = None,
+    **options: Unpack[OptionsWithCurves],
+) -> Report:
+    """One offline page on which a team can decide.
+
+    It has the decision, a threshold explorer, and the models, segments and calibration. A goal chooses each
+    model's threshold, and where there is none, the conditions of `require` are checks. `thresholds` are the
+    explorer's steps, `time` gives the trend, and segments are ranked by the first of `metrics`.
+    """
+    own = {name: value for name, value in locals().items() if name not in ("predictions", "options")}
+    from cutline.reporting.page import render  # Loading Altair takes most of a second.
+
+    bins = options.get("bins")
+    job = make_job(predictions, {**options, "bins": None} if are_quantiles(bins) else options)
+    return Report(*render(ReportPlan.of(job, own | {"bins": bins}), predictions, {**options, **own}))

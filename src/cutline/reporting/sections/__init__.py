@@ -1,0 +1,1 @@
+"""The page's sections, in words, tables and charts."""

@@ -1,0 +1,320 @@
+"""The decision, in plain sentences made from the figures."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import polars as pl
+
+from cutline.columns import BOUNDS, CELLS, working
+from cutline.errors import listing, plural
+from cutline.inputs.classes import canonical
+from cutline.metrics.record import Metric
+from cutline.metrics.threshold import COIN_TOSS_ACCURACY
+from cutline.reporting.builder import interval_text, spoken
+from cutline.reporting.figures.gather import ReportData
+from cutline.reporting.figures.models import same_size
+from cutline.reporting.figures.plan import is_total
+from cutline.reporting.figures.segments import Segments
+from cutline.thresholds.policy import DEFAULT_POLICY, DEFAULT_THRESHOLD
+from cutline.verbs.choose import HOLDOUT
+from cutline.verbs.compare import UNDECIDED
+from cutline.wording import decimals_for, exact, key_text, number
+
+SIGNS = {"gt": ">", "ge": "≥"}
+_MOST_NAMED, _MANY_SEGMENTS = 3, 20
+
+
+def decision(found: ReportData) -> dict[str, list[str]]:
+    """The sentences under their topics. A topic with nothing to say is left out."""
+    topics = {
+        "Goal": _missed_goal,
+        "Model": _model,
+        "Threshold": _threshold,
+        "Outcome": _outcome,
+        "Baselines": _baselines,
+        "Weakest": _weakest,
+        "Checks": _checks,
+        "Source": _source,
+    }
+    return {topic: sentences for topic, say in topics.items() if (sentences := list(say(found)))}
+
+
+def decision_metrics(found: ReportData) -> list[Metric]:
+    """The metrics that the sentences name."""
+    plan, goal = found.plan, found.plan.goal
+    named = [found.leaderboard.headline]
+    named += goal.metrics if goal else []
+    named += map(
+        plan.metric, ["recall", "precision", *(["cost"] if found.leaderboard.trivial is not None else [])]
+    )
+    named += [plan.metric("accuracy"), *([found.segments.ranked_by] if found.segments else [])]
+    return [metric for metric in named if metric.name not in ("threshold", *CELLS)]
+
+
+def _and(names: list[str], word: str = "and") -> str:
+    return names[0] if len(names) == 1 else f"{', '.join(names[:-1])} {word} {names[-1]}"
+
+
+def _decimals(value: float | None, metric: Metric) -> int:
+    """A cost of 0 or 1 is a whole amount, where a rate of 0 or 1 keeps its decimals."""
+    return 0 if is_total(metric) and value in (0, 1) else decimals_for([value])
+
+
+def _stated(row: dict[str, Any], metric: Metric, found: ReportData) -> str:
+    decimals = _decimals(row[metric.name], metric)
+    ends = interval_text(row, metric.name, decimals)
+    within = f" ({found.plan.level_text} interval {ends})" if ends else ""
+    return f"{spoken(metric)} {number(row[metric.name], decimals)}{within}"
+
+
+def _model(found: ReportData) -> Iterator[str]:
+    leaderboard, headline = found.leaderboard, found.leaderboard.headline
+    name, row = leaderboard.names[leaderboard.leader], leaderboard.row()
+    stated = _stated(row, headline, found)
+    stated += " on the held-out rows" * found.plan.has_holdout
+    if len(leaderboard.names) == 1:
+        yield f"{name or 'The model'} has {stated}."
+        return
+    best = min(leaderboard.standing)
+    rivals = [model for model in leaderboard.ranking[1:] if leaderboard.standing[model] == best]
+    can = "kept the goal on the held-out rows" if found.plan.has_holdout and not best else "can meet the goal"
+    values = {leaderboard.names[model]: leaderboard.row(model)[headline.name] for model in rivals}
+    tied = [other for other, value in values.items() if _equal(value, row[headline.name])]
+    among = "" if len(rivals) == len(leaderboard.names) - 1 else f", among the models that {can},"
+    if not rivals:
+        yield f"{name} leads, as the only model that {can}. It has {stated}."
+    elif tied:
+        yield f"{_and([name, *tied])} tie for the lead{among} with {stated}."
+        yield f"What follows is about {name}."
+    else:
+        yield f"{name} leads{among} with {stated}."
+    if others := [other for other in values if other not in tied]:
+        yield from _verdicts(found.comparisons.get(name), headline, others)
+    if not same_size(leaderboard.figures) and (found.plan.goal or leaderboard.trivial is not None):
+        yield "The models scored different numbers of rows, so their totals cannot be compared."
+
+
+def _verdicts(tests: pl.DataFrame | None, metric: Metric, others: list[str]) -> Iterator[str]:
+    """How the leader stands to the others, from their comparison with it as the baseline."""
+    rows = [] if tests is None else tests.filter(metric=metric.name).to_dicts()
+    verdicts = {key_text(row["model"]): row["verdict"] for row in rows}
+    clauses = {
+        UNDECIDED: "It cannot be told apart from {}: the gap may be chance.",
+        "better": "On the cases that both scored, it does worse than {}.",
+        "worse": "It is distinguishably better than {}.",
+        None: "Its lead over {} could not be tested.",
+    }
+    for verdict, clause in clauses.items():
+        if names := [other for other in others if verdicts.get(other) == verdict]:
+            many = (
+                [f"{len(names)} other models"]
+                if verdict == "worse"
+                else [*names[:2], f"{len(names) - 2} more"]
+            )
+            yield clause.format(
+                _and(names if len(names) <= _MOST_NAMED else many, "or" if verdict == UNDECIDED else "and")
+            )
+    if rows and not rows[0]["paired"]:
+        yield "The test is unpaired, since no id ties the models' rows together."
+
+
+def _equal(first: Any, second: Any) -> bool:
+    """Weighted sums differ in their last bits with the order of the rows."""
+    return first is not None and second is not None and math.isclose(first, second, rel_tol=1e-11)
+
+
+def _threshold(found: ReportData) -> Iterator[str]:
+    plan, leaderboard = found.plan, found.leaderboard
+    if plan.job.binding.hard:
+        yield "The predictions are classes, so there is no threshold to choose."
+        return
+    if leaderboard.by_segment:
+        yield "Each segment is flagged at its own threshold, as given."
+        return
+    row = leaderboard.row()
+    rule = f"Flag a row when its score is {SIGNS[plan.job.binding.rule]} {exact(row['threshold'])}"
+    if leaderboard.choice is None or (goal := plan.goal) is None:
+        default = "This is only the default: no goal was given, so nothing says that it suits these scores."
+        yield f"{rule}, as given." if leaderboard.policy is not DEFAULT_POLICY else f"{rule}. {default}"
+        return
+    choice, conditions = (
+        leaderboard.choice.row(leaderboard.leader, named=True),
+        [c.text for c in goal.conditions],
+    )
+    if not choice["feasible"]:
+        yield f"The figures are at {exact(DEFAULT_THRESHOLD)}, which is only the default."
+        return
+    aim = f"the {'highest' if goal.sign > 0 else 'lowest'} {spoken(goal.objective)}"
+    confidence = None if leaderboard.standing[leaderboard.leader] else plan.options["confidence"]
+    sure = f", with {confidence * 100:g}% confidence on new data" if confidence else ""
+    yield f"{rule}. That gives {aim}{f' where {_and(conditions)}{sure}' if conditions else ''}."
+    if not plan.has_holdout:
+        yield "It was chosen on these same rows, so new ones may do worse."
+        return
+    own, held = (choice.get(side + goal.objective.name, choice["threshold"]) for side in ("", HOLDOUT))
+    own_rows, held_rows = (number(sum(choice[side + cell] for cell in CELLS)) for side in ("", HOLDOUT))
+    rows = "weighted rows" if plan.job.weighted else "rows"
+    yield (
+        f"Its {spoken(goal.objective)} is {number(own)} on the {own_rows} {rows} that chose it, and "
+        f"{number(held)} on the {held_rows} held out. The page's other figures are of the held-out rows."
+    )
+
+
+def _missed_goal(found: ReportData) -> Iterator[str]:
+    """For each model that no threshold suits, or whose threshold fails on the held-out rows."""
+    leaderboard, goal = found.leaderboard, found.plan.goal
+    missed = [model for model in leaderboard.ranking if leaderboard.standing[model]]
+    if goal is None or leaderboard.choice is None:
+        return
+    for model in missed[:_MOST_NAMED]:
+        whose = f" for {leaderboard.names[model]}" if len(leaderboard.names) > 1 else ""
+        if leaderboard.standing[model] == 2:
+            yield f"No threshold meets the goal{whose}: {leaderboard.choice['unmet'][model]}."
+            continue
+        row = leaderboard.figures[model]
+        failures = [
+            f"{c.text} does not hold" + (f", at {number(c.value(row).item())}" if c.subject else "")
+            for c in goal.conditions
+            if not c.holds(row).item()
+        ]
+        yield f"The goal fails on the held-out rows{whose}: {'; '.join(failures)}."
+    if len(missed) > _MOST_NAMED:
+        yield f"It is also missed by {plural(len(missed) - _MOST_NAMED, 'more model')}."
+
+
+def _outcome(found: ReportData) -> Iterator[str]:
+    row = found.leaderboard.row()
+    decimals, reading, metric = decimals_for(row[cell] for cell in CELLS), found.reading, found.plan.metric
+
+    def counted(count: float, noun: str, name: str = "1") -> str:
+        called = "" if canonical(name.removeprefix("not ")) in ("1", "0", "-1", "positive") else f" ({name})"
+        return f"{number(count, decimals)} {noun}{'' if count == 1 else 's'}{called}"
+
+    tp, fp, fn, tn = (row[cell] for cell in CELLS)
+    recall, precision = (
+        f"{spoken(metric(name))} {number(row[metric(name).name])}" for name in ("recall", "precision")
+    )
+    if tp + fn:
+        positives = counted(tp + fn, "positive", reading.positive)
+        yield f"It catches {number(tp, decimals)} of {positives} and misses {number(fn, decimals)}: {recall}."
+    else:
+        yield "There are no positives to catch."
+    if not fp + tn:
+        yield "There are no negatives, so no false alarms."
+    elif tp + fp:
+        negatives = counted(fp + tn, "negative", reading.negative)
+        yield f"It raises {counted(fp, 'false alarm')} among {negatives}: {precision}."
+    else:
+        yield "It flags nothing, so it raises no false alarms."
+    if found.leaderboard.trivial is not None:
+        cost = row[metric("cost").name]
+        yield f"The total cost is {number(cost, _decimals(cost, metric('cost')))}."
+    if found.plan.job.weighted:
+        yield "Counts are weighted."
+
+
+def _baselines(found: ReportData) -> Iterator[str]:
+    leaderboard, metric = found.leaderboard, found.plan.metric
+    row = leaderboard.row()
+    if leaderboard.trivial is not None:
+        costs = leaderboard.trivial.row(leaderboard.leader, named=True)
+        others = {f"flagging {what}": costs[working(f"flag {what}")] for what in ("nothing", "everything")}
+        yield f"On cost it {_against(row[metric('cost').name], others, metric('cost'))}."
+    positives, negatives = row["tp"] + row["fn"], row["fp"] + row["tn"]
+    larger = found.reading.positive if positives > negatives else found.reading.negative
+    accuracy, majority = (row[metric(name).name] for name in ("accuracy", "majority_accuracy"))
+    others = {"a coin toss": COIN_TOSS_ACCURACY, f"always answering “{larger}”": majority}
+    yield f"On accuracy, at {number(accuracy)}, it {_against(accuracy, others, metric('accuracy'))}."
+
+
+def _against(value: float, others: dict[str, float], metric: Metric) -> str:
+    sign = 1 if metric.best == "high" else -1
+    verbs: dict[str, list[str]] = {"beats": [], "only matches": [], "loses to": []}
+    for name, other in others.items():
+        verb = (
+            "only matches" if _equal(value, other) else "beats" if sign * (value - other) > 0 else "loses to"
+        )
+        verbs[verb].append(f"{name} ({number(other, _decimals(other, metric))})")
+    return ", but ".join(f"{verb} {_and(names)}" for verb, names in verbs.items() if names)
+
+
+def _weakest(found: ReportData) -> Iterator[str]:
+    segments, named = found.segments, None
+    if segments is not None and segments.total > 1:
+        defined = segments.table.filter(pl.col("_merit").is_not_nan())
+        judged, name = defined.filter(~pl.col("_small")), spoken(segments.ranked_by)
+        if segments.judged > 1 and not segments.alike:
+            named = judged.row(0, named=True)
+            yield from _weakest_segment(
+                found, segments, named, tied=judged["_merit"][1:].eq(named["_merit"]).any()
+            )
+        else:
+            value = number(next(iter(judged[segments.ranked_by.name]), None))
+            among = "" if segments.judged == segments.total else " that are large enough to judge"
+            few = f"Too few segments have enough rows to be compared by {name}."
+            yield few if segments.judged < 2 else f"All segments{among} have {name} {value}."
+            if segments.judged and (lowest := defined.row(0, named=True))["_merit"] < judged["_merit"][0]:
+                label = segments.labels[lowest["_number"]]
+                yield f"The small segment {label} has {_stated(lowest, segments.ranked_by, found)}."
+    if found.slices is not None and len(found.slices):
+        row = found.slices.row(0, named=True)
+        name = row["metric"]
+        if named is None or (named["_rows"], number(named.get(name))) != (row["rows"], number(row[name])):
+            yield (
+                f"The slice that adds the most errors is {row['slice']}, with "
+                f"{spoken(found.plan.metric(name))} {number(row[name])} against "
+                f"{number(row[name + '_rest'])} on the other rows."
+            )
+
+
+def _weakest_segment(
+    found: ReportData, segments: Segments, row: dict[str, Any], *, tied: bool
+) -> Iterator[str]:
+    metric = segments.ranked_by
+    overall, low, high = (
+        found.leaderboard.row()[metric.name],
+        row[f"{metric.name}_low"],
+        row[f"{metric.name}_high"],
+    )
+    one = "One of the weakest segments" if tied else "The weakest segment"
+    among = "" if segments.judged == segments.total else " of those large enough to judge"
+    label = segments.labels[row["_number"]]
+    yield f"{one}{among} is {label}, with {_stated(row, metric, found)} against {number(overall)} overall."
+    if low is not None and high is not None and low <= overall <= high:
+        yield "That gap may be chance."
+    elif segments.judged >= _MANY_SEGMENTS:
+        yield f"As the worst of {segments.judged:,}, it owes some of that gap to chance."
+
+
+def _checks(found: ReportData) -> Iterator[str]:
+    if (checks := found.checks) is None:
+        return
+    failed, skipped = checks.filter(status="failed"), len(checks.filter(status="skipped"))
+    if len(unchecked := checks.filter(status="skipped", passed=False)):
+        whose = f" for {listing(unchecked['checked_model'].unique(maintain_order=True))}" * (
+            skipped < len(checks)
+        )
+        yield f"Failed: nothing was checked{whose}, since every group has too few rows."
+        return
+    made = plural(len(checks) - skipped, "check")
+    cases = [
+        f"{row['condition']}{' for ' if row['group'] else ''}{row['group']} ({number(row['value'])})"
+        for row in failed.head(_MOST_NAMED).iter_rows(named=True)
+    ]
+    more = f"; and {len(failed) - len(cases):,} more" if len(failed) > len(cases) else ""
+    yield f"Failed {len(failed):,} of {made}: {'; '.join(cases)}{more}." if cases else f"Passed {made}."
+    if skipped:
+        yield f"Skipped {skipped:,}, in groups with too few rows."
+
+
+def _source(found: ReportData) -> Iterator[str]:
+    if found.plan.job.binding.stored is None:
+        return
+    yield "The page is made from stored counts, which allow no test between models and no search for slices."
+    row = found.leaderboard.row()
+    bounded = [metric for metric in found.plan.curve_metrics if row.get(f"{metric.name}_min") is not None]
+    ends = {spoken(metric): [number(row[metric.name + end]) for end in BOUNDS] for metric in bounded}
+    ranges = [f"{name} from {least} to {most}" for name, (least, most) in ends.items()]
+    if ranges:
+        yield f"They give curve measures within bounds: {_and(ranges)}."

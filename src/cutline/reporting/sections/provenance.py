@@ -1,0 +1,108 @@
+"""What was read, and the command that makes the page again."""
+
+import os
+import re
+import shlex
+from collections.abc import Mapping
+from importlib.metadata import version
+from numbers import Real
+from typing import Any
+
+import polars as pl
+
+from cutline.columns import CELLS
+from cutline.errors import listing, plural
+from cutline.inputs.remote import shown
+from cutline.options import options_in
+from cutline.reporting.figures.gather import ReportData
+from cutline.reporting.markup import Content, facts, tag
+from cutline.reporting.sections.decision import SIGNS
+from cutline.spec.job import Input
+from cutline.spec.options import TableOptions
+from cutline.spec.predictions import Predictions, given_to
+from cutline.wording import exact
+
+_IN_MEMORY = "<from Python>"
+_PRICED = {"tp": "a catch", "fp": "a false alarm", "fn": "a miss", "tn": "a cleared row"}
+
+
+def provenance(found: ReportData, command: str) -> Content:
+    binding, reading = found.plan.job.binding, found.reading
+    models = len(found.leaderboard.names)
+    prices = {cell: exact(price) for cell, price in binding.prices.items()}
+    prices |= {cell: role.name for cell, role in binding.costs.items()}
+    scores = listing(role.name for role in binding.scores)
+    holdout = found.plan.chooser and found.plan.chooser.holdout
+    said = found.plan.job.observer.said
+    listed = {
+        "Source": binding.table.name,
+        "Rows": f"{reading.rows:,}" + ", counting a case once for each model that scored it" * (models > 1),
+        "Filter": binding.where and binding.where.name,
+        "Held out": holdout and f"The rows counted here are those where {holdout.name}",
+        "Left out": "; ".join(f"{plural(rows, 'row')} with {why}" for why, rows in reading.left_out.items())
+        or "None",
+        "Positive class": f"“{reading.positive}” in {binding.label.name}, against “{reading.negative}”",
+        "Rule": f"Classes as predicted in {scores}"
+        if binding.hard
+        else f"Flag when {scores} {SIGNS[binding.rule]} threshold",
+        "Weights": binding.weight and binding.weight.name,
+        "Units": binding.unit and f"Intervals and tests respect the clusters of {binding.unit.name}",
+        "Costs": "; ".join(f"{prices[cell]} for {_PRICED[cell]}" for cell in CELLS if cell in prices),
+        "Notes": " ".join(message for message, kind in said.items() if kind == "note"),
+        "Made by": f"Cutline {version('cutline')}",
+    }
+    unwritten = (
+        f"What is marked {_IN_MEMORY} was a frame or a Polars expression. Give a file or SQL in its place."
+    )
+    return [
+        facts({name: text for name, text in listed.items() if text}),
+        tag("h3", "To make this page again"),
+        tag(
+            "pre",
+            tag("code", ([tag("span", part), " "] for part in re.split(" (?=-[-o])", command)), id="command"),
+        ),
+        tag("p.note", unwritten) if _IN_MEMORY in command else None,
+    ]
+
+
+def command_of(predictions: Input, options: Mapping[str, Any]) -> str:
+    """The options are the flags' namesakes, so the command follows from the call."""
+    given: dict[str, Any] = {}
+    source: Any = predictions
+    if isinstance(predictions, Predictions):
+        source, usual = predictions.source, options_in(TableOptions)
+        given = {
+            n: v
+            for n, v in given_to(predictions).items()
+            if not (isinstance(v, str) and v == usual[n].default)
+        }
+    given |= options
+    given.pop("storage_options", None)  # A page is sent around, and these hold keys.
+    if not isinstance(given.get("cluster"), str):
+        given.pop("cluster", None)
+    words = ["cutline", "report"]
+    words += [
+        f"./{text}" if text.startswith("-") and text != "-" else text for text in _texts(source, "source")
+    ]
+    for name, value in given.items():
+        flag = "--" + name.replace("_", "-")
+        if name == "totals":
+            words += [flag] * bool(value)
+        elif value is not None:
+            words += [word for text in _texts(value, name) for word in (flag, text)]
+    return shlex.join([*words, "-o", "report.html"])
+
+
+def _texts(value: Any, name: str) -> list[str]:
+    """An option's value as it is typed: one text for each time that its flag is given."""
+    if isinstance(value, Mapping) and name in ("threshold", "bands"):
+        return [f"{key}={_texts(item, 'thresholds')[0]}" for key, item in value.items()]
+    if isinstance(value, str | Real | os.PathLike) or name == "positive":
+        return [shown(str(value)) if name in ("source", "labels") else str(value)]
+    if isinstance(value, pl.Expr) and value.meta.is_column():
+        return [value.meta.output_name()]
+    if name == "thresholds":
+        return [",".join(map(str, value))]
+    if isinstance(value, list | tuple):
+        return [text for item in value for text in _texts(item, name)]
+    return [_IN_MEMORY]

@@ -1,0 +1,213 @@
+"""Binding: the options of `Predictions` checked against one table, each column bound to its role."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import polars as pl
+
+from cutline.columns import CELLS
+from cutline.errors import ArgumentError, listing
+from cutline.expressions import Column, as_list
+from cutline.inputs.classes import Classes, canonical
+from cutline.inputs.labels import late_columns
+from cutline.inputs.parts import Kind, Role, Table, find_column
+from cutline.observer import current_observer
+from cutline.options import options_in
+from cutline.spec.options import Missing, TableOptions
+from cutline.spec.roles import bind_condition, bind_role, checked_role, parse_role
+from cutline.stored.format import MARKER, Description, describe
+from cutline.thresholds.grids import Rule
+
+
+@dataclass(frozen=True)
+class Binding:
+    """A table, and the role that each column or expression has in it."""
+
+    table: Table
+    label: Role
+    classes: Classes
+    scores: tuple[Role, ...]
+    model: Role | None
+    weight: Role | None
+    id: Role | None
+    unit: Role | None
+    where: Role | None
+    rule: Rule
+    missing: Missing
+    prices: Mapping[str, float]  # By cell, where the cost is a number.
+    costs: Mapping[str, Role]  # By cell, where it is a column.
+    stored: Description | None = None  # Where the table holds counts, not predictions.
+
+    @property
+    def wide(self) -> bool:
+        return len(self.scores) > 1
+
+    @property
+    def hard(self) -> bool:
+        """Whether the models give classes, not scores."""
+        return self.scores[0].kind == "class"
+
+    @property
+    def grid(self) -> tuple[float, ...] | None:
+        """For stored counts, the only thresholds at which they are known."""
+        return None if self.stored is None else self.stored.grid
+
+    def check_stored(self, role: Role, every: str | None = None) -> None:
+        """Of stored counts, only the keys can be grouped by or filtered on. `every` is for periods."""
+        if (stored := self.stored) is None:
+            return
+        if not self.table.parts[0].is_row_by_row(role):
+            raise ArgumentError(f'{role.option} "{role.name}" needs the rows, not counts of them.')
+        for name in role.needs():
+            if (key := find_column(dict.fromkeys(stored.keys), name)) is None:
+                raise ArgumentError(
+                    f'The counts in {self.table.name} have no key "{name}" for {role.option}. '
+                    f"They were counted by: {listing(stored.keys) or 'nothing'}."
+                )
+            cut = stored.cuts.get(key, "")
+            if every is not None and not stored.nests(key, every):
+                raise ArgumentError(
+                    f"{self.table.name} was counted with --every {cut}, whose periods do not add up to those "
+                    f"of --every {every}. Give --every {cut}, or count by day."
+                )
+            if not isinstance(role.source, str) and cut[-1:].isalpha() and cut != "1d":
+                current_observer().warn(
+                    f'In these counts "{key}" is the start of a period of {cut}, so {role.option} takes or '
+                    "leaves whole periods."
+                )
+
+
+def bind(table: Table, given: Mapping[str, Any]) -> Binding:
+    """Check the options against the table."""
+
+    def optional(name: str, kind: Kind) -> Role | None:
+        asked = given[name]
+        return None if asked is None else bind_role(table, asked, "--" + name.replace("_", "-"), kind)
+
+    for name, option in options_in(TableOptions).items():
+        if option.choices and given[name] not in (None, *option.choices):
+            raise ArgumentError(f'--{name} is {" or ".join(option.choices)}, not "{given[name]}".')
+    if given["positive"] is not None and canonical(given["positive"]) is None:
+        raise ArgumentError("--positive is empty. Give the label value of the positive class.")
+    if table.has(MARKER):
+        return _bind_stored(table, given, describe(table))
+    label, scores = _bind_label(table, given["label"]), _bind_scores(table, given)
+    for role in scores:
+        if late := [name for name in role.needs() if find_column(late_columns(table), name)]:
+            own = listing(name for name in table.parts[0].schema if name not in late_columns(table))
+            raise ArgumentError(
+                f'{role.option} names "{late[0]}", which is the label in --labels. Name a column of the '
+                f"predictions: {own}."
+            )
+        if role.source == label.source:
+            current_observer().warn(
+                f'"{role.name}" is both --label and {role.option}, so it cannot be wrong.'
+            )
+    prices = {cell: _price(table, given[f"cost_{cell}"], cell) for cell in CELLS}
+    costs = {cell: optional(f"cost_{cell}", "number") for cell in CELLS if prices[cell] is None}
+    return Binding(
+        table=table,
+        label=label,
+        classes=Classes(given["positive"]),
+        scores=scores,
+        model=_bind_model(table, given["model"], wide=len(scores) > 1),
+        weight=optional("weight", "number"),
+        id=optional("id", "key"),
+        unit=optional("unit", "key"),
+        where=bind_condition(table, given["where"], "--where"),
+        rule=given["rule"] or "gt",
+        missing=given["missing"] or "error",
+        prices={cell: price for cell, price in prices.items() if price is not None},
+        costs={cell: role for cell, role in costs.items() if role is not None},
+    )
+
+
+def _bind_label(table: Table, asked: Column) -> Role:
+    """Where the labels' table and the predictions share a name, only the label takes the former's column."""
+    role, here = parse_role(table, asked, "--label", "class"), {v: k for k, v in late_columns(table).items()}
+
+    def renamed(name: str) -> str:
+        return here.get(find_column(here, name) or "", name)
+
+    source = renamed(role.source) if isinstance(role.source, str) else role.source.renamed(renamed)
+    return checked_role(table, replace(role, source=source))
+
+
+def _bind_scores(table: Table, given: Mapping[str, Any]) -> tuple[Role, ...]:
+    scores, predicted = as_list(given["score"]), as_list(given["predicted"])
+    if scores and predicted:
+        raise ArgumentError("Give --score or --predicted, not both.")
+    roles = [bind_role(table, asked, "--predicted", "class") for asked in predicted]
+    roles = roles or [bind_role(table, asked, "--score", "number") for asked in scores or ["score"]]
+    names = [role.name for role in roles]
+    if twice := [name for name in names if names.count(name) > 1]:
+        raise ArgumentError(f'Two models are named "{twice[0]}". Give each once, or rename one with AS.')
+    return tuple(roles)
+
+
+def _bind_model(table: Table, asked: Column | None, *, wide: bool) -> Role | None:
+    if (isinstance(asked, str) and not asked) or (asked is None and not table.has("model")):
+        return None
+    role = bind_role(table, "model" if asked is None else asked, "--model", "key")
+    if wide:
+        raise ArgumentError(
+            f'Models are told apart both by several score columns and by the column "{role.name}". '
+            f"Add --model '' to ignore it, and --by \"{role.name} AS version\" to keep its rows apart."
+        )
+    return role
+
+
+def _price(table: Table, asked: float | Column | None, cell: str) -> float | None:
+    """The cost as a number, or None if it is absent or a column."""
+    if asked is None or isinstance(asked, pl.Expr) or (isinstance(asked, str) and table.has(asked)):
+        return None
+    try:
+        price = float(asked)
+    except ValueError:
+        return None
+    if not math.isfinite(price):
+        raise ArgumentError(f"--cost-{cell} must be finite, not {asked}.")
+    return price
+
+
+def _bind_stored(table: Table, given: Mapping[str, Any], stored: Description) -> Binding:
+    """What counting settled cannot change. Options may repeat it, so that one recipe serves both steps."""
+    prices = {cell: _price(table, given[f"cost_{cell}"], cell) for cell in CELLS}
+    for name in ("label", "score", "predicted", "weight", "unit", *(f"cost_{cell}" for cell in CELLS)):
+        asked, counted = given[name], stored.columns.get(name, [])
+        option, is_price = "--" + name.replace("_", "-"), prices.get(name.removeprefix("cost_")) is not None
+        named = [] if is_price else [parse_role(table, item, option, "key").name for item in as_list(asked)]
+        if (is_price and counted) or named not in ([], ["label"], counted):
+            was = f"with {option} {listing(counted)}" if counted else f"without {option}"
+            raise ArgumentError(f"{table.name} was counted {was}. Changing that needs the rows.")
+    if given["rule"] not in (None, stored.rule):
+        raise ArgumentError(f"{table.name} was counted with --rule {stored.rule}. Another needs the rows.")
+    classes = Classes(stored.positive)
+    if given["positive"] is not None and Classes(given["positive"]).positive != classes.positive:
+        raise ArgumentError(f'{table.name} was counted with --positive "{stored.positive or 1}".')
+
+    def role(name: str, kind: Kind) -> Role:
+        return Role("SOURCE", listing(stored.columns[name]), stored.columns[name][0], kind)
+
+    model = _bind_model(table, given["model"], wide=False)
+    binding = Binding(
+        table=table,
+        label=role("label", "class"),
+        classes=classes,
+        scores=(role("predicted", "class") if "predicted" in stored.columns else role("score", "number"),),
+        model=model,
+        weight=role("weight", "number") if "weight" in stored.columns else None,
+        id=None,
+        unit=None,
+        where=bind_condition(table, given["where"], "--where"),
+        rule=stored.rule,
+        missing=given["missing"] or stored.missing,
+        prices=stored.prices | {cell: price for cell, price in prices.items() if price is not None},
+        costs={cell: role(f"cost_{cell}", "number") for cell in CELLS if f"cost_{cell}" in stored.columns},
+        stored=stored,
+    )
+    for bound in filter(None, (binding.model, binding.where)):
+        binding.check_stored(bound)
+    return binding

@@ -1,0 +1,172 @@
+"""`Job`: what a verb is asked to evaluate. Every verb starts with one."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias
+
+import polars as pl
+
+from cutline.columns import TOTAL_OVER, UNLABELLED, WORKING
+from cutline.errors import ArgumentError
+from cutline.expressions import is_pattern
+from cutline.inputs.sources import Source
+from cutline.metrics.catalog import Catalog
+from cutline.metrics.curve import curve_catalog
+from cutline.metrics.record import Metric
+from cutline.metrics.threshold import priced_catalog
+from cutline.observer import Observer, current_observer
+from cutline.spec.binding import Binding
+from cutline.spec.predictions import Predictions, binding_of
+from cutline.spec.segments import Key, band_keys, bind_columns, period_key, plain_key
+from cutline.thresholds.grids import even_edges
+from cutline.thresholds.policy import DEFAULT_POLICY, Policy
+
+Input: TypeAlias = Predictions | Source
+Schema: TypeAlias = Mapping[str, pl.DataType | type[pl.DataType]]
+
+
+@dataclass(frozen=True)
+class Job:
+    """What is to be read and how it is grouped, whatever is then computed."""
+
+    binding: Binding
+    model: Key | None
+    segments: tuple[Key, ...]
+    totals: bool
+    observer: Observer
+    curve_metrics: Catalog
+    cluster: Any = None  # As it was given, until the engine makes it a `Cluster`.
+    policy: Policy = DEFAULT_POLICY  # For the verbs that work at one threshold.
+
+    @property
+    def keys(self) -> tuple[Key, ...]:
+        return (self.model, *self.segments) if self.model else self.segments
+
+    @property
+    def names(self) -> list[str]:
+        return [key.name for key in self.keys]
+
+    @property
+    def weighted(self) -> bool:
+        return self.binding.weight is not None
+
+    @property
+    def count_type(self) -> pl.DataType:
+        return pl.Float64() if self.weighted else pl.Int64()
+
+    @property
+    def period(self) -> Key | None:
+        """The key of `--time`."""
+        return next((key for key in self.segments if key.every is not None), None)
+
+    @property
+    def threshold_metrics(self) -> Catalog:
+        return priced_catalog(self.binding.prices, by_row=bool(self.binding.costs))
+
+    @property
+    def all_metrics(self) -> Catalog:
+        """Those at a threshold and, where there are scores, those over all thresholds."""
+        own = self.threshold_metrics
+        if self.binding.hard:
+            hint = (
+                "Measures over all thresholds need scores, and --predicted gives only classes. Use --score."
+            )
+            sizes = {metric.name: metric for metric in self.curve_metrics if not metric.interval}
+            return replace(
+                own,
+                entries=own.entries | sizes,
+                hints=own.hints | dict.fromkeys(self.curve_metrics.entries, hint),
+            )
+        return replace(
+            own.joined(self.curve_metrics), defaults=("roc_auc", "average_precision", *own.defaults)
+        )
+
+    def by(self, names: Collection[str]) -> "Job":
+        """The same rows, grouped by the model and only these of the segment keys."""
+        return replace(self, segments=tuple(key for key in self.segments if key.name in names), totals=False)
+
+    def needs_scores(self, what: str) -> None:
+        """Refuse hard predictions."""
+        if self.binding.hard:
+            raise ArgumentError(f"{what} needs scores, and --predicted gives only classes. Use --score.")
+
+    def needs_rows(self, what: str) -> None:
+        """Refuse stored counts."""
+        if self.binding.stored is not None:
+            raise ArgumentError(f"{what} needs the rows, and {self.binding.table.name} holds only counts.")
+
+    def needs_models(self, what: str) -> None:
+        if self.model is None:
+            raise ArgumentError(f"{what} needs several models: name --model, or give --score for each.")
+
+    def needs_even_bins(self, bins: int) -> None:
+        """Refuse stored counts that do not have their edges."""
+        if self.binding.stored is not None and not set(even_edges(bins)) <= set(self.binding.stored.grid):
+            raise ArgumentError(
+                f"ece and calibration need the edges of {bins} even bins, which are not all on the grid of "
+                "these counts. Give other --bins, or count again on the default grid."
+            )
+
+    def reserve(self, metrics: Iterable[Metric], *names: str) -> None:
+        """Refuse a key named like a column that is computed on the way to the result."""
+        self.schema(
+            dict.fromkeys([*names, *(m.name for own in metrics for m in (own, *own.uses))], pl.Float64)
+        )
+
+    def schema(self, columns: Schema) -> pl.Schema:
+        """A result's columns: the keys, then these."""
+        if self.totals and not self.segments:
+            raise ArgumentError("--totals needs segments to add up. Give --by, --time or --bands.")
+        lead: dict[str, Any] = {TOTAL_OVER: pl.String} if self.totals else {}
+        tail = {UNLABELLED: pl.Float64} if self.binding.missing == "drop" and self.segments else {}
+        for name in self.names:
+            if is_pattern(name):
+                raise ArgumentError(f"""Polars takes the key "{name}" for a pattern. Rename it.""")
+            if name in {**lead, **columns, **tail} or name.startswith(WORKING):
+                raise ArgumentError(
+                    f'The key "{name}" is named like a result column. '
+                    f'Rename it, as in --by "{name} AS {name}_key".'
+                )
+        return pl.Schema({key.name: key.dtype for key in self.keys} | lead | dict(columns) | tail)
+
+
+def make_job(source: Input, options: Mapping[str, Any]) -> Job:
+    """Check a verb's common options against the table's columns."""
+    binding = binding_of(source, options)
+    model = Key("model", pl.String(), None) if binding.wide else None
+    if binding.model is not None:
+        model = plain_key(binding.table, binding.model, "model")
+    totals, cluster = bool(options.get("totals")), options.get("cluster")
+    job = Job(binding, model, (), totals, current_observer(), curve_catalog(options), cluster)
+    return with_segments(job, _segments(binding, options))
+
+
+def _segments(binding: Binding, options: Mapping[str, Any]) -> list[Key]:
+    table, time, every = binding.table, options.get("time"), options.get("every")
+    if time is None and every is not None:
+        raise ArgumentError("--every needs --time, the column that holds the dates.")
+    cut = band_keys(table, options.get("bands") or {})
+    cut += [] if time is None else [period_key(table, time, every or "1d")]
+    # A column that is both in `by` and cut keeps its place in `by`.
+    by_name = {key.name: key for key in cut}
+    roles = bind_columns(table, options.get("by"), "--by")
+    return [by_name.get(role.name) or plain_key(table, role) for role in roles] + cut
+
+
+def with_segments(job: Job, keys: Sequence[Key]) -> Job:
+    """The job with more segment keys. One that it already has is not added twice."""
+    known = {key.name: key for key in job.keys}
+    for key in keys:
+        if key.quantiles:
+            job.needs_rows("--bands at quantiles")
+        if key.role is not None:
+            job.binding.check_stored(key.role, key.every)
+        first = known.setdefault(key.name, key)
+        if first is not key and _definition(first) != _definition(key):
+            raise ArgumentError(f'Two keys are named "{key.name}". Rename one, as in --by "... AS other".')
+    return replace(job, segments=tuple(key for key in known.values() if key is not job.model))
+
+
+def _definition(key: Key) -> str | None:
+    role = key.role
+    return None if role is None else role.source if isinstance(role.source, str) else role.typed

@@ -1,0 +1,94 @@
+"""The options that every verb takes: how to read the table, and how to group its rows."""
+
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Literal, TypeAlias, TypedDict
+
+from cutline.expressions import Column, Columns
+from cutline.inputs.remote import StorageOptions
+from cutline.inputs.sources import Source
+from cutline.metrics.curve import CurveOptions
+from cutline.options import Option
+from cutline.thresholds.grids import Rule
+
+Missing: TypeAlias = Literal["error", "drop"]
+Bands: TypeAlias = Mapping[str, str | Sequence[float]] | str | Sequence[str]
+_Price: TypeAlias = float | Column | None
+
+
+class TableOptions(TypedDict, total=False):
+    """The options of `Predictions`."""
+
+    label: Annotated[Column, Option("COL", "The truth.", default="label")]
+    positive: Annotated[
+        object, Option("VALUE", "The positive class, unless labels are 0/1, true/false or yes/no.")
+    ]
+    score: Annotated[
+        Columns | None,
+        Option(
+            "COL",
+            "Higher means positive. Several make a wide table, each one a model. Default: score.",
+            repeats=True,
+        ),
+    ]
+    predicted: Annotated[
+        Columns | None, Option("COL", "Hard predictions, in place of a score.", repeats=True)
+    ]
+    model: Annotated[
+        Column | None,
+        Option("COL", "Tells the models of a long table apart. Default: model, if there is one."),
+    ]
+    weight: Annotated[Column | None, Option("COL", "Sampling weights.")]
+    id: Annotated[Column | None, Option("COL", "The case identifier, which pairs rows across models.")]
+    unit: Annotated[
+        Column | None, Option("COL", "What rows repeat, such as a customer. Intervals respect it.")
+    ]
+    where: Annotated[
+        Columns | None, Option("SQL", "Keep only the rows that meet these conditions.", repeats=True)
+    ]
+    rule: Annotated[
+        Rule | None, Option("", "Flag score > threshold (gt, the default) or >= (ge).", choices=("gt", "ge"))
+    ]
+    missing: Annotated[
+        Missing | None,
+        Option(
+            "", "Refuse (the default) or drop rows with no label, score or weight.", choices=("error", "drop")
+        ),
+    ]
+    cost_fp: Annotated[_Price, Option("N|COL", "The cost of a false alarm.")]
+    cost_fn: Annotated[_Price, Option("N|COL", "The cost of a miss.")]
+    cost_tp: Annotated[_Price, Option("N|COL", "The cost of a positive that is caught. A gain is negative.")]
+    cost_tn: Annotated[_Price, Option("N|COL", "The cost of a negative that passes.")]
+    labels: Annotated[
+        Source | None, Option("SOURCE", "Another table that holds the label, joined on id.", repeats=True)
+    ]
+    encoding: Annotated[str | None, Option("NAME", "Of text files, such as cp1250. Default: detected.")]
+    decimal: Annotated[str | None, Option(".|,", "The decimal mark, where a file's numbers leave it open.")]
+    date_format: Annotated[
+        str | None, Option("PATTERN", "Such as %d/%m/%Y, where a file's dates leave it open.")
+    ]
+    storage_options: Annotated[
+        StorageOptions | None, Option("KEY=VALUE", "For URLs, as Polars takes them.", repeats=True)
+    ]
+
+
+class _SegmentOptions(TypedDict, total=False):
+    by: Annotated[Columns | None, Option("COL", "Segments. Several give their combinations.", repeats=True)]
+    time: Annotated[Column | None, Option("COL", "Dates or datetimes, to segment by period.")]
+    every: Annotated[str | None, Option("1d|1w|1mo", "The length of a period. Default: 1d.")]
+    bands: Annotated[
+        Bands | None,
+        Option("COL=EDGES", "Segment by a number: amount=10,100 or amount=quantiles:4.", repeats=True),
+    ]
+    totals: Annotated[bool, Option("", "Add totals beside the segments.", bool, default=False)]
+
+
+class Options(_SegmentOptions, TableOptions, total=False):
+    """What every verb takes."""
+
+    cluster: Annotated[
+        object, Option("ADDRESS", "Count on Dask: tcp://host:port, or local to start workers here.")
+    ]
+
+
+class OptionsWithCurves(CurveOptions, Options):
+    """What the verbs take that have metrics over all thresholds."""

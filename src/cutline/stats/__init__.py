@@ -1,0 +1,1 @@
+"""Intervals, tests and guarantees, from counts and curves."""

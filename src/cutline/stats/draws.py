@@ -1,0 +1,117 @@
+"""Resampling from sums, with no return to the rows.
+
+Every result row uses the same seeded random numbers. So an interval depends on its own counts alone, and is
+the same in `sweep` as in `matrix`, whatever else was asked for.
+"""
+
+from dataclasses import dataclass
+from functools import cache
+from statistics import NormalDist
+
+import numpy as np
+
+from cutline.engine.counting.counts import BUCKETS
+from cutline.errors import ArgumentError
+from cutline.metrics.record import Array
+
+USUAL_LEVEL = 0.95
+DRAWS = 1024
+_SEED = 20_240_229
+_MOST_CELLS = 8
+_LATTICE = 313  # Of the odd multipliers for 1,024 points, the one that fills eight dimensions most evenly.
+_TABLE_STEP, _TABLE_END = 1 / 16, 8.125
+
+
+@dataclass(frozen=True)
+class Level:
+    """A two-sided confidence level."""
+
+    value: float
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.value, float) and 0.5 <= self.value <= 0.999):
+            raise ArgumentError(f"--interval is a level from 0.5 to 0.999, such as 0.95, not {self.value}.")
+
+    @classmethod
+    def of(cls, interval: float | None) -> "Level | None":
+        return None if interval is None else cls(interval)
+
+    @classmethod
+    def usual(cls, interval: float | None) -> "Level":
+        return cls(USUAL_LEVEL if interval is None else interval)
+
+    @property
+    def tail(self) -> float:
+        return (1 - self.value) / 2
+
+    @property
+    def z(self) -> float:
+        return NormalDist().inv_cdf(1 - self.tail)
+
+    def t(self, samples: Array) -> Array:
+        """Student's multiplier for a spread estimated from this many samples. NaN for fewer than two."""
+        from scipy.special import stdtrit
+
+        return np.asarray(stdtrit(np.where(samples > 1, samples - 1, np.nan), 1 - self.tail))
+
+
+@cache
+def _gamma_tables() -> tuple[Array, Array]:
+    """Evenly spread normal deviates, and the matching Gamma deviates for small shapes."""
+    from scipy.special import gammaincinv, ndtri
+
+    # A shifted Korobov lattice: its points fill the cube more evenly than random ones.
+    steps = np.array([pow(_LATTICE, cell, DRAWS) for cell in range(_MOST_CELLS)])[:, np.newaxis]
+    shifts = np.random.default_rng(_SEED).integers(0, DRAWS, steps.shape)
+    uniform = ((np.arange(DRAWS) * steps + shifts) % DRAWS + 0.5) / DRAWS
+    shapes = np.arange(1, _TABLE_END / _TABLE_STEP + 2) * _TABLE_STEP
+    return ndtri(uniform), gammaincinv(shapes[np.newaxis, :, np.newaxis], uniform[:, np.newaxis])
+
+
+def gamma(shape: Array, stream: int) -> Array:
+    """Gamma deviates as shapes × draws. Different streams are independent."""
+    normal, table = (found[stream] for found in _gamma_tables())
+    # Wilson and Hilferty's cube of a normal, which is close from a shape of 8.
+    ninth = 1 / (9 * shape[:, np.newaxis])
+    root = np.sqrt(ninth) * normal + (1 - ninth)
+    draws: Array = root * root * root * shape[:, np.newaxis]
+    small = np.flatnonzero(shape < _TABLE_END)
+    share, below = np.modf(shape[small, np.newaxis] / _TABLE_STEP - 1)
+    row = below[:, 0].astype(np.intp)
+    draws[small] = table[row] * (1 - share) + table[row + 1] * share
+    return draws
+
+
+@cache
+def bucket_weights() -> Array:
+    """Weights of the Bayesian bootstrap, as buckets × draws. Each bucket gets the same exponential values."""
+    values = -np.log((np.arange(DRAWS) + 0.5) / DRAWS)
+    return np.random.default_rng(_SEED).permuted(np.tile(values / values.mean(), (BUCKETS, 1)), axis=1)
+
+
+def bucket_stretch(buckets: Array, level: Level) -> Array:
+    """How much wider than its draws an interval from this many buckets must be."""
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return np.asarray(level.t(buckets) / level.z * np.sqrt((buckets + 1) / (buckets - 1)))
+
+
+def row_weights(sums: Array, squares: Array, classes: Array) -> Array:
+    """What one row weighs in each of cells × results, as Σw² / Σw. An empty cell borrows from its class."""
+    same = classes[:, np.newaxis] == classes
+    found = np.ones(sums.shape)
+    for among in (np.ones_like(same), same, np.eye(len(classes), dtype=bool)):
+        total = among @ sums
+        np.divide(among @ squares, total, out=found, where=total > 0)
+    return found
+
+
+def draw_cells(sums: Array, each: Array, buckets: Array | None) -> Array:
+    """Cells × results × draws, from the cells' sums, their `row_weights` and perhaps their sums by bucket.
+
+    Independent rows give a Dirichlet distribution over the cells, which is the Bayesian bootstrap in closed
+    form. Two made-up rows are shared among the cells (Jeffreys' prior), so that an empty cell still varies.
+    """
+    prior = 2 / len(sums)
+    shapes = sums / each + prior if buckets is None else np.full(sums.shape, prior)
+    draws = np.array([gamma(shape, k) * each[k, :, np.newaxis] for k, shape in enumerate(shapes)])
+    return draws if buckets is None else draws + buckets @ bucket_weights()

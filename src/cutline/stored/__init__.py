@@ -1,0 +1,1 @@
+"""Stored counts: their format, and the query that makes them inside a database."""

@@ -1,0 +1,237 @@
+"""Stored counts: their columns, and the description that each table of them carries in one of its rows."""
+
+import json
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from decimal import Decimal
+from functools import cache, cached_property
+from pathlib import PurePath
+from typing import Any, Literal
+
+import numpy as np
+import polars as pl
+
+from cutline.errors import ArgumentError, DataError, first_line, listing
+from cutline.inputs.classes import Classes
+from cutline.inputs.parts import Part, Request, Role, Table
+from cutline.thresholds.grids import Thresholds, parse_grid
+
+FORMAT = 1
+MARKER = "cutline_counts"  # The column that holds the description, and by which such a table is known.
+LEFT_OUT = "missing score, weight or cost"  # The problem of rows that were dropped with their label.
+NO_SCORE_PROBLEM = "missing score"
+STORED = "sum_"  # Before the name of each summand.
+EPSILON = float(np.finfo(np.float64).eps)  # Where the probabilities in `log_error` are clipped.
+_WITHIN = {
+    "1m": ("m", "h", "d", "w", "mo", "q", "y"),
+    "1h": ("h", "d", "w", "mo", "q", "y"),
+    "1d": ("d", "w", "mo", "q", "y"),
+    "1w": ("w",),
+    "1mo": ("mo", "q", "y"),
+    "1q": ("q", "y"),
+    "1y": ("y",),
+}
+MEASURED = ("score", "squared_error", "log_error")
+CELL_COLUMNS = {"label": pl.String, "positive": pl.Boolean, "bin": pl.Int32, "problem": pl.String}
+
+
+@cache
+def default_grid() -> tuple[float, ...]:
+    """Every 0.001, and three significant digits from 1e-8 to 0.1 of either end. Part of the format."""
+    tail = {Decimal(digits).scaleb(-power) for power in range(4, 11) for digits in range(100, 1000)}
+    points = tail | {1 - point for point in tail} | {Decimal(k).scaleb(-3) for k in range(1001)}
+    return tuple(sorted(map(float, points)))
+
+
+@dataclass(frozen=True)
+class Origin:
+    """A file or table that was counted."""
+
+    name: str  # A file's name with its hive keys, which survives a move; or a table's name.
+    path: str
+    fingerprint: str
+    where: str | None
+
+
+@dataclass(frozen=True)
+class Description:
+    """How some counts were made. `columns` maps options such as `label` or `cost_fn` to what they named."""
+
+    thresholds: Sequence[float] | None  # None for the default grid.
+    rule: Literal["gt", "ge"]
+    score_type: str
+    positive: str | None
+    keys: Sequence[str]
+    cuts: dict[str, str]  # For a key that is periods, their length; for one that is bands, their edges.
+    columns: dict[str, list[str]]
+    prices: dict[str, float]
+    missing: Literal["error", "drop"]
+    sources: Sequence[Origin]
+    doubts: tuple[str, ...] = field(default=(), compare=False)  # Raised by merging; never written.
+
+    @cached_property
+    def grid(self) -> tuple[float, ...]:
+        """The thresholds at which the counts are exact."""
+        return (-math.inf, *(default_grid() if self.thresholds is None else self.thresholds), math.inf)
+
+    @property
+    def sums(self) -> tuple[str, ...]:
+        """The summands that are kept, each in a column `sum_NAME`."""
+        weights = ("weight", "weight_squared") if "weight" in self.columns else ()
+        costs = ("cost_flagged", "cost_passed") if any(n.startswith("cost_") for n in self.columns) else ()
+        return ("rows", "improbable", *weights, *MEASURED, *costs)
+
+    def nests(self, key: str, every: str) -> bool:
+        """Whether each of the key's stored periods lies within one period of this length."""
+        own, unit = self.cuts.get(key, every), every.lstrip("0123456789")
+        return own == every or unit in _WITHIN.get(own, ())
+
+    def text(self, lines: object) -> str:
+        """As JSON, with the number of other rows in the table."""
+        fields = {name: value for name, value in asdict(self).items() if name != "doubts"}
+        return json.dumps({"format": FORMAT, "lines": lines, **fields}, ensure_ascii=False)
+
+    def agreed(self) -> dict[str, object]:
+        """What tables must share if they are to add up."""
+        grid = self.thresholds
+        return {
+            "grid": "default" if grid is None else tuple(grid),
+            "rule": self.rule,
+            "score type": self.score_type,
+            "positive class": Classes(self.positive).positive,
+            "keys": tuple(sorted(self.keys)),
+            "periods or bands": tuple(sorted(f"{key} by {cut}" for key, cut in self.cuts.items())),
+            "weights": "weight" in self.columns,
+            "hard predictions": "predicted" in self.columns,
+            "costs": tuple(
+                sorted(
+                    [
+                        *self.prices.items(),
+                        *((n, v[0]) for n, v in self.columns.items() if n.startswith("cost_")),
+                    ],
+                    key=str,
+                )
+            ),
+        }
+
+
+def describe(table: Table) -> Description:
+    """The one description of all the counts in a table. Refuses counts that do not add up."""
+    if not (found := list(_descriptions(table))):
+        raise DataError(f"{table.name} has no rows.")
+    (first_name, first), *others = found
+    for name, other in others:
+        for (what, ours), theirs in zip(first.agreed().items(), other.agreed().values(), strict=True):
+            if ours != theirs:
+                shown = (f"({listing(v, 6)})" if isinstance(v, tuple) else v for v in (ours, theirs))
+                raise DataError(
+                    f"{first_name} and {name} disagree in their {what}: {listing(shown)}. "
+                    "Count them again with the same options."
+                )
+    return replace(
+        first,
+        missing="drop" if any(d.missing == "drop" for _, d in found) else "error",
+        sources=[source for _, description in found for source in description.sources],
+        doubts=tuple(dict([*_overlaps(found), *_renamings(found)]).values()),
+    )
+
+
+def _descriptions(table: Table) -> Iterator[tuple[str, Description]]:
+    """Each with its file's name. Spark spreads one table over a folder, so rows are checked by folder."""
+    folders: dict[str, list[tuple[str, int, int]]] = defaultdict(list)
+    for part in table.parts:
+        found, promised, rows = _read(part)
+        folders[str(PurePath(part.name).parent)].append((part.name, promised, rows))
+        yield from ((part.name, description) for description in found)
+    for files in folders.values():
+        promised, rows = sum(file[1] for file in files), sum(file[2] for file in files)
+        if promised != rows:
+            names = listing((name for name, own, held in files if own != held), 3)
+            size = (
+                f"has {rows:,} of its {promised:,} rows"
+                if rows < promised
+                else "lacks the row that describes it"
+            )
+            raise DataError(f"{names} is not a whole table of counts: it {size}. Export or count it again.")
+
+
+def _read(part: Part) -> tuple[list[Description], int, int]:
+    """A file's descriptions, the rows that they promise, and the rows that it has."""
+    if MARKER not in part.schema:
+        raise DataError(f"{part.name} holds no stored counts, but other sources do. Count it first.")
+    with part.reading():
+        roles = {name: Role("SOURCE", name, name, "key") for name in (MARKER, "sum_rows")}
+        marks, rows = part.select(Request(roles)).collect().cast(pl.String)
+    try:
+        records: list[dict[str, Any]] = [json.loads(text) for text in marks.drop_nulls()]
+        newer = [record["format"] for record in records if record["format"] != FORMAT]
+        if not newer:
+            promised = sum(int(record.pop("lines")) for record in records)
+            return [_description(record) for record in records], promised, rows.count()
+    except (ValueError, KeyError, TypeError) as error:
+        raise DataError(f'The "{MARKER}" column of {part.name} is damaged: {first_line(error)}.') from None
+    raise DataError(f"{part.name} has counts of format {newer[0]}. Upgrade Cutline to read them.")
+
+
+def _description(record: dict[str, Any]) -> Description:
+    del record["format"]
+    record["sources"] = [Origin(**source) for source in record["sources"]]
+    return Description(**record)
+
+
+def _renamings(found: list[tuple[str, Description]]) -> Iterator[tuple[str, str]]:
+    """A column may just have been renamed, or be another one. Where there are models, scores may differ."""
+    (first_name, first), *others = found
+    for name, other in others:
+        for option in first.columns.keys() - ({"score"} if "model" in first.keys else set()):
+            ours, theirs = (listing(side.columns.get(option, [])) for side in (first, other))
+            if ours != theirs:
+                yield (
+                    option,
+                    f'{first_name} counts --{option} "{ours}", and {name} "{theirs}". They are added up.',
+                )
+
+
+def _overlaps(found: list[tuple[str, Description]]) -> Iterator[tuple[str, str]]:
+    """Refuses rows that are surely counted twice. Gives a kind of doubt and a sentence for the rest."""
+    seen: dict[tuple[str, ...], dict[str | None, tuple[str, Description]]] = defaultdict(dict)
+    for name, description in found:
+        for source in description.sources:
+            same = seen["same", source.name, source.fingerprint]
+            marks = {
+                "under different --where conditions": same,
+                "before and after it changed": seen["path", source.path],
+                "and a copy of it": seen["content", source.fingerprint] if source.fingerprint else {},
+            }
+            earlier = {where: other for where, (other, owner) in same.items() if owner is not description}
+            if twice := [earlier[w] for w in earlier if None in (w, source.where) or w == source.where]:
+                raise DataError(
+                    f"{twice[0]} and {name} both count {source.path or source.name}. Leave one out."
+                )
+            for kind, holders in marks.items():
+                other, owner = next(iter(holders.values()), (name, description))
+                if owner is not description and source.path:
+                    yield kind, f"{other} and {name} count {source.path} {kind}. Rows in both count twice."
+                    break
+            for holders in marks.values():
+                holders.setdefault(source.where, (name, description))
+
+
+def fixed_grid(thresholds: Thresholds | None) -> list[float] | None:
+    """The finite thresholds, or None for the default grid. The infinite ones are always added."""
+    if thresholds is None:
+        return None
+    if not isinstance(grid := parse_grid(thresholds), tuple):
+        raise ArgumentError(
+            f"--thresholds {thresholds} depends on the rows, so such counts would not merge. Give numbers or "
+            "a range such as -5:5:0.01, or leave it out for the default grid."
+        )
+    return [threshold for threshold in grid if np.isfinite(threshold)]
+
+
+def columns_of(description: Description) -> dict[str, Any]:
+    """The columns after the keys."""
+    sums = {STORED + n: pl.Int64 if n in ("rows", "improbable") else pl.Float64 for n in description.sums}
+    return {**CELL_COLUMNS, **sums, MARKER: pl.String}

@@ -1,0 +1,1 @@
+"""Thresholds as users give them: grids, and policies that hold one threshold for each group."""

@@ -1,0 +1,1 @@
+"""One module, or one small package, for each verb."""

@@ -1,0 +1,111 @@
+"""`calibration`: whether scores can be read as probabilities."""
+
+from dataclasses import dataclass
+from typing import Annotated, Unpack
+
+import numpy as np
+import polars as pl
+
+from cutline.columns import PROBABILITIES, working
+from cutline.engine.counting.counts import Counts, CountSpec
+from cutline.engine.curves.quantile_bins import count_by_quantile
+from cutline.evaluation import Evaluation, deferred
+from cutline.evaluation.schema import with_ends
+from cutline.metrics.curve import number_of_bins
+from cutline.metrics.record import Metric, ratio
+from cutline.options import Option, verb
+from cutline.spec.job import Input, Job, Schema, make_job
+from cutline.spec.options import Options
+from cutline.stats.draws import USUAL_LEVEL, Level
+from cutline.stats.threshold_intervals import finished, positive_share_ends
+from cutline.thresholds.grids import Quantiles, even_edges, parse_grid
+from cutline.verbs.options import Interval
+
+_WEIGHT, _MEAN = working("weight"), working("mean")
+_RATE = Metric("observed_rate", ratio(pl.col("positives"), pl.col(_WEIGHT)), range=(0, 1))
+
+
+@verb
+def calibration(
+    predictions: Input,
+    *,
+    bins: Annotated[int | str, Option("SPEC", "A number of even bins from 0 to 1, or quantiles:N.")] = 10,
+    interval: Interval = USUAL_LEVEL,
+    **options: Unpack[Options],
+) -> pl.LazyFrame:
+    """Mean score against observed rate, bin by bin.
+
+    One row for each model, segment and bin that has rows. Bins at quantiles have equal weight in each group.
+
+    >>> import polars as pl, cutline as cl
+    >>> rows = pl.DataFrame({"label": [1, 1, 1, 0], "score": [0.875, 0.375, 0.625, 0.125]})
+    >>> cl.calibration(rows, bins=2).select("mean_score", "observed_rate").collect().rows()
+    [(0.25, 0.5), (0.75, 1.0)]
+    """
+    job = make_job(predictions, options)
+    plan = Calibration.of(job, bins, Level.usual(interval))
+    return deferred(job, lambda evaluation: evaluation.with_totals(plan.table), job.schema(plan.columns(job)))
+
+
+def are_quantiles(bins: object) -> bool:
+    return str(bins).strip().lower().startswith("quantiles")
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """Which bins are wanted."""
+
+    bins: int
+    by_quantile: bool
+    level: Level
+
+    @classmethod
+    def of(cls, job: Job, bins: int | str, level: Level) -> "Calibration":
+        job.needs_scores("calibration")
+        if are_quantiles(bins) and isinstance(grid := parse_grid(str(bins), "--bins"), Quantiles):
+            return cls(number_of_bins(grid.count), True, level)
+        job.needs_even_bins(size := number_of_bins(bins))
+        return cls(size, False, level)
+
+    def columns(self, job: Job) -> Schema:
+        edges = {"bin": pl.Int64, "score_from": pl.Float64, "score_to": pl.Float64}
+        sizes: Schema = {"rows": pl.Int64, "positives": job.count_type}
+        return {**edges, **sizes, "mean_score": pl.Float64, **with_ends({_RATE.name: pl.Float64}, self.level)}
+
+    def table(self, evaluation: Evaluation) -> pl.DataFrame:
+        job, sums = evaluation.job, ("weight", "weight_squared", "rows", "score")
+        spec = CountSpec(even_edges(self.bins), sums, "unit" if job.binding.unit else None)
+        if self.by_quantile:
+            counts, low, high = count_by_quantile(
+                evaluation.curves(("weight",), "unit"), spec, job.binding.rule
+            )
+            return self._table(job, counts).with_columns(score_from=low, score_to=high)
+        table = self._table(job, *evaluation.counts(spec))
+        if table[PROBABILITIES].all():
+            return table
+        job.observer.warn(
+            "Scores outside [0, 1] are no probabilities, so their model has no mean_score, and its first "
+            "and last bins are open-ended. --bins quantiles:10 suits such scores."
+        )
+        improbable = ~pl.col(PROBABILITIES)
+        return table.with_columns(
+            score_from=pl.when(improbable, score_from=0).then(-np.inf).otherwise("score_from"),
+            score_to=pl.when(improbable, score_to=1).then(np.inf).otherwise("score_to"),
+        )
+
+    def _table(self, job: Job, counts: Counts) -> pl.DataFrame:
+        group, place = np.nonzero(counts.sums["rows"].sum(axis=(1, 3)))
+        by_class = {name: sums[group, :, place].transpose(2, 0, 1) for name, sums in counts.sums.items()}
+        sums = {name: values.sum(axis=(0, 2)) for name, values in by_class.items()}
+        edges = np.array([0, *even_edges(self.bins), 1], np.float64)
+        table = counts.groups.described()[group].with_columns(
+            bin=place + 1,
+            score_from=edges[place],
+            score_to=edges[place + 1],
+            rows=sums["rows"],
+            positives=by_class["weight"][1].sum(axis=1),
+            **{_WEIGHT: sums["weight"], _MEAN: sums["score"] / sums["weight"]},
+        )
+        table = table.with_columns(observed_rate=_RATE.expr, mean_score=pl.when(PROBABILITIES).then(_MEAN))
+        ends = positive_share_ends(by_class, self.level, clustered=job.binding.unit is not None)
+        return table.hstack(finished(_RATE, table[_RATE.name], *ends))

@@ -1,0 +1,135 @@
+"""`check`: a release gate. Every condition must hold for every model and segment."""
+
+from dataclasses import dataclass
+from typing import Unpack
+
+import polars as pl
+
+from cutline.columns import working
+from cutline.errors import ArgumentError
+from cutline.evaluation import Evaluation, deferred
+from cutline.expressions import Columns
+from cutline.options import verb
+from cutline.spec.job import Input, Job, Schema, make_job
+from cutline.spec.options import OptionsWithCurves
+from cutline.spec.threshold import at_threshold
+from cutline.stats.draws import USUAL_LEVEL, Level
+from cutline.thresholds.policy import Policy
+from cutline.verbs.check.coverage import (
+    ABSENT,
+    JUDGED,
+    LARGEST,
+    MODEL,
+    NO_BASELINE,
+    warn_of_unused_thresholds,
+    with_coverage,
+)
+from cutline.verbs.check.figures import Figures, on_shared_cases
+from cutline.verbs.options import Baseline, Candidate, Interval, MinRows, OneThreshold, Require
+from cutline.wording import key_text
+
+_ORDER = working("order")
+
+
+@verb
+def check(
+    predictions: Input,
+    *,
+    require: Require,
+    threshold: OneThreshold = None,
+    baseline: Baseline = None,
+    candidate: Candidate = None,
+    min_rows: MinRows = 0,
+    interval: Interval = USUAL_LEVEL,
+    **options: Unpack[OptionsWithCurves],
+) -> pl.LazyFrame:
+    """A release gate. The command exits with 1 if a condition fails in any group.
+
+    One row for each group and condition, with its `value` and whether it `passed`. Conditions name the
+    metrics of `sweep` and `summary`, ends such as `recall_low`, and the shares `unlabelled` and `unscored`.
+    With a baseline they may also name `baseline_recall`, `recall_difference`, its `_low` and `_high`,
+    `recall_p_value` and `recall_p_adjusted`, and likewise for any metric.
+
+    An undefined value does not pass. A segment is skipped if no model has `min_rows` rows in it, and `passed`
+    is then null; but a model with nothing checked fails. So `result["passed"].all()` is the gate's verdict.
+
+    >>> import polars as pl, cutline as cl
+    >>> rows = pl.DataFrame({"label": [1, 1, 0, 0], "score": [0.9, 0.4, 0.6, 0.1]})
+    >>> cl.check(rows, require=["roc_auc > 0.7", "recall > 0.7"]).select("value", "passed").collect().rows()
+    [(0.75, True), (0.5, False)]
+    """
+    job = at_threshold(make_job(predictions, options), threshold)
+    gate = Gate.of(job, require, Level.usual(interval), baseline, candidate, min_rows or 0)
+    if baseline is not None and gate.baseline is None:
+        raise ArgumentError(
+            'No condition uses --baseline. Name its figures, as in --require "recall >= baseline_recall" '
+            'or --require "roc_auc_difference_low > -0.01".'
+        )
+    return deferred(job, lambda evaluation: gate.table(evaluation, job.policy), job.schema(gate.columns()))
+
+
+@dataclass(frozen=True)
+class Gate:
+    """Conditions, and the models and segments that they are put to."""
+
+    figures: Figures
+    baseline: str | None  # None unless a condition uses it.
+    candidates: list[str]
+    min_rows: int
+
+    @classmethod
+    def of(
+        cls,
+        job: Job,
+        require: Columns | None,
+        level: Level,
+        baseline: object,
+        candidate: object,
+        min_rows: int,
+    ) -> "Gate":
+        given = candidate if isinstance(candidate, list | tuple) else [candidate]
+        if candidates := [key_text(name) for name in given if name is not None]:
+            job.needs_models("--candidate")
+        figures = Figures.of(job, require, level, baseline, candidates)
+        name = figures.comparison.baseline if figures.comparison else None
+        if name in candidates and (
+            len(candidates) == 1 or all(map(figures.is_against_baseline, figures.conditions))
+        ):
+            raise ArgumentError(f'--candidate "{name}" is the baseline, which is not compared with itself.')
+        return cls(figures, name, candidates, min_rows)
+
+    def columns(self) -> Schema:
+        return {
+            "condition": pl.String,
+            "rows": pl.Int64,
+            "value": pl.Float64,
+            "passed": pl.Boolean,
+            "status": pl.String,
+        }
+
+    def table(self, evaluation: Evaluation, policy: Policy) -> pl.DataFrame:
+        job, figures = evaluation.job, self.figures
+        own = figures.own(evaluation, policy)
+        warn_of_unused_thresholds(job, policy, own)
+        frame = figures.with_compared(
+            with_coverage(job, own, self.candidates, self.baseline), evaluation, policy
+        )
+        frame, tables = frame.with_row_index(_ORDER).filter(JUDGED), []
+        for condition in figures.conditions:
+            rows, lacking = frame, pl.col(ABSENT)
+            if figures.is_against_baseline(condition):
+                rows = on_shared_cases(frame.filter(pl.col(MODEL) != self.baseline))
+                lacking |= pl.col(NO_BASELINE)
+            passed = ~lacking & figures.holds(condition, rows)
+            tables.append(
+                rows.with_columns(
+                    value=condition.value(rows), passed=passed, condition=pl.lit(condition.text)
+                )
+            )
+        table = pl.concat(tables).sort(_ORDER, maintain_order=True)
+        skipped = pl.col(LARGEST) < self.min_rows
+        outcome = pl.when("passed").then(pl.lit("passed")).otherwise(pl.lit("failed"))
+        return table.with_columns(
+            passed=pl.when(~skipped).then("passed").when(skipped.all().over(MODEL)).then(False),
+            status=pl.when(skipped).then(pl.lit("skipped")).otherwise(outcome),
+        )

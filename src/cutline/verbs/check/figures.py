@@ -1,0 +1,158 @@
+"""The figures that a gate's conditions name, and the table that holds them for each group."""
+
+from dataclasses import dataclass, replace
+
+import polars as pl
+
+from cutline.columns import BOUNDS, CELLS, ENDS, TOTAL_OVER, UNLABELLED, UNSCORED, working
+from cutline.errors import ArgumentError
+from cutline.evaluation import Evaluation, all_hashes
+from cutline.evaluation.schema import is_bounded, metric_columns
+from cutline.expressions import Columns, column
+from cutline.metrics.catalog import Catalog
+from cutline.metrics.conditions import Condition, parse_conditions
+from cutline.metrics.record import Metric, distinct
+from cutline.spec.job import Job
+from cutline.stats.draws import Level
+from cutline.thresholds.policy import Policy
+from cutline.verbs.compare import Comparison
+
+# What may stand before and after a metric's name, and the column of `compare` that it then stands for.
+_COMPARED = {
+    ("baseline_", ""): "baseline_value",
+    **{
+        ("", f"_{name}"): name
+        for name in ("difference", "difference_low", "difference_high", "p_value", "p_adjusted")
+    },
+}
+_OWN = {("", end): end for end in ("", *ENDS, *BOUNDS)}
+_DROPPED = {"unlabelled": UNLABELLED, "unscored": UNSCORED}
+_FIGURE, _SHARED = working("figure "), working("shared ")
+
+
+@dataclass(frozen=True)
+class Figure:
+    """A name in a condition: a metric's own value, an end of its interval, or a column of its comparison."""
+
+    metric: Metric
+    part: str  # One of the values of `_OWN` or `_COMPARED`.
+
+    @classmethod
+    def named(cls, name: str, catalog: Catalog) -> "Figure | None":
+        for (before, after), part in (_OWN | _COMPARED).items():
+            fits = name.startswith(before) and name.endswith(after)
+            if fits and (metric := catalog.find(name.removeprefix(before).removesuffix(after))):
+                return None if part and not metric.interval else cls(metric, part)
+        return None
+
+    @property
+    def is_compared(self) -> bool:
+        return self.part in _COMPARED.values()
+
+
+@dataclass(frozen=True)
+class Figures:
+    """Conditions with the figures that they name. Only those are computed."""
+
+    conditions: list[Condition]
+    named: dict[str, Figure]
+    level: Level
+    comparison: Comparison | None = None
+
+    @classmethod
+    def of(
+        cls, job: Job, require: Columns | None, level: Level, baseline: object, models: list[str]
+    ) -> "Figures":
+        known, named = job.all_metrics, dict[str, Figure]()
+
+        def figure(name: str) -> Metric | None:
+            if name in _DROPPED:
+                return Metric(name, pl.col(_DROPPED[name]))
+            if (found := Figure.named(name, known)) is None:
+                return None
+            if found.is_compared and baseline is None:
+                raise ArgumentError(f'--require names "{name}", which needs a model as --baseline.')
+            if found.part in BOUNDS and not is_bounded(job, found.metric):
+                raise ArgumentError(
+                    f'--require names "{name}". Only curve measures of stored counts have bounds.'
+                )
+            named[name] = found
+            return Metric(name, pl.col(_FIGURE + name))
+
+        catalog = replace(known, entries={}, families=[figure], listed=(*known.entries, *_DROPPED))
+        if not (conditions := parse_conditions(require, catalog)):
+            raise ArgumentError('check needs a condition, such as --require "recall >= 0.9".')
+        metrics = distinct(each.metric for each in named.values())
+        job.reserve(metrics, *metric_columns(job, metrics, level), *CELLS, "threshold", *named)
+        figures = cls(conditions, named, level)
+        if not (compared := figures._compared()):
+            return figures
+        comparison = Comparison.of(
+            job, baseline, distinct(f.metric for f in compared.values()), level, models
+        )
+        job.schema(comparison.columns())
+        return replace(figures, comparison=comparison)
+
+    def is_against_baseline(self, condition: Condition) -> bool:
+        return any(figure.is_compared for figure in self._in(condition).values())
+
+    def holds(self, condition: Condition, frame: pl.DataFrame) -> pl.Series:
+        """Where stored counts give a metric only within bounds, the condition must hold all through them."""
+        bounds = {
+            name: [frame[figure.metric.name + end] for end in BOUNDS]
+            for name, figure in self._in(condition).items()
+            if not figure.part and figure.metric.name + BOUNDS[0] in frame
+        }
+        return condition.holds_between(frame, bounds) if bounds else condition.holds(frame)
+
+    def own(self, evaluation: Evaluation, policy: Policy) -> pl.DataFrame:
+        """A row for each group, with the figures that need no other model."""
+        job, binding = evaluation.job, evaluation.job.binding
+        own = {name: figure for name, figure in self.named.items() if not figure.is_compared}
+        metrics = distinct([job.curve_metrics.entries["rows"], *(figure.metric for figure in own.values())])
+        ends = {figure.metric.name for figure in own.values() if figure.part in ENDS}
+        tests = [condition.test for condition in self.conditions]
+        flagging = policy if any(metric.needs_threshold for metric in (*metrics, *tests)) else None
+        if self.comparison is not None:
+            evaluation.hold(*all_hashes(job), copies=2)
+        frame = evaluation.with_totals(
+            lambda groups: groups.table(metrics, self.level, policy=flagging, estimated=ends)
+        )
+        is_lumped = binding.stored and (binding.weight or binding.costs) and frame[UNSCORED].sum()
+        if is_lumped and any(UNSCORED in test.reads() for test in tests):
+            job.observer.warn("In these counts, unscored also holds the rows with no weight or cost.")
+        return frame.with_columns(
+            column(f.metric.name + f.part).alias(_FIGURE + name) for name, f in own.items()
+        )
+
+    def with_compared(self, frame: pl.DataFrame, evaluation: Evaluation, policy: Policy) -> pl.DataFrame:
+        """The frame with the figures against the baseline too."""
+        if self.comparison is None:
+            return frame
+        table, job = self.comparison.table(evaluation, policy), evaluation.job
+        keys = [*job.names, *[TOTAL_OVER] * job.totals]
+        for name, figure in (
+            self._compared() | {_SHARED + "rows": Figure(self.comparison.metrics[0], "rows")}
+        ).items():
+            found = table.filter(metric=figure.metric.name).select(*map(column, keys), **{name: figure.part})
+            frame = frame.join(found, keys, "left", nulls_equal=True, maintain_order="left")
+        return frame
+
+    def _in(self, condition: Condition) -> dict[str, Figure]:
+        names = (used.name for used in condition.test.uses)
+        return {name: self.named[name.lower()] for name in names if name.lower() in self.named}
+
+    def _compared(self) -> dict[str, Figure]:
+        """By column. Beside the baseline's figures, a model's own are taken on the cases that both scored."""
+        wanted = {_FIGURE + name: figure for name, figure in self.named.items() if figure.is_compared}
+        for condition in filter(self.is_against_baseline, self.conditions):
+            for name, own in self._in(condition).items():
+                if not own.part and own.metric.interval:
+                    wanted[_SHARED + _FIGURE + name.lower()] = Figure(own.metric, "value")
+        return wanted
+
+
+def on_shared_cases(frame: pl.DataFrame) -> pl.DataFrame:
+    """The frame with the figures of the cases that the baseline scored too, in place of the model's own."""
+    shared = {name.removeprefix(_SHARED): name for name in frame.columns if name.startswith(_SHARED)}
+    return frame.with_columns(**shared).cast(frame.schema)

@@ -1,0 +1,134 @@
+"""`compare`: whether each model differs from the baseline by more than chance."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Unpack
+
+import numpy as np
+import polars as pl
+
+from cutline.columns import CELLS, working
+from cutline.engine.curves.pairing import CASE, PairedRows, hashes_of
+from cutline.errors import ArgumentError, listing
+from cutline.evaluation import Evaluation, deferred
+from cutline.evaluation.tables import differences
+from cutline.expressions import pieces_of
+from cutline.metrics.record import Metric
+from cutline.options import verb
+from cutline.spec.job import Input, Job, Schema, make_job
+from cutline.spec.options import OptionsWithCurves
+from cutline.spec.threshold import at_threshold
+from cutline.stats.draws import USUAL_LEVEL, Level
+from cutline.stats.p_values import holm
+from cutline.thresholds.policy import Policy
+from cutline.verbs.options import Baseline, Interval, Metrics, OneThreshold
+
+UNDECIDED = "not distinguishable"
+_FIGURES = (
+    "value",
+    "baseline_value",
+    "difference",
+    "difference_low",
+    "difference_high",
+    "p_value",
+    "p_adjusted",
+)
+_GROUP, _BEST = working("group"), working("best")
+
+
+@verb
+def compare(
+    predictions: Input,
+    *,
+    baseline: Baseline,
+    metrics: Metrics = None,
+    threshold: OneThreshold = None,
+    interval: Interval = USUAL_LEVEL,
+    **options: Unpack[OptionsWithCurves],
+) -> pl.LazyFrame:
+    """Whether each model is really better than the baseline.
+
+    One row for each other model, segment and metric, with its difference and a test of it. Rows are paired in
+    a wide table, or by `id`. `p_adjusted` is Holm's over the whole table, and `verdict` says `better`,
+    `worse` or `not distinguishable` by it. The default metrics are roc_auc, average_precision and those of
+    `sweep`.
+    """
+    job = at_threshold(make_job(predictions, options), threshold)
+    asked = job.all_metrics.resolve(metrics)
+    if not (tested := [metric for metric in asked if metric.interval]):
+        raise ArgumentError("--metrics names nothing to compare. rows and positives only describe the cases.")
+    if skipped := [m.name for m in asked if m not in tested and m.name in map(str, pieces_of(metrics))]:
+        job.observer.warn(
+            f"{listing(skipped)} cannot be tested, and only the column rows describes the cases."
+        )
+    plan = Comparison.of(job, baseline, tested, Level.usual(interval))
+    return deferred(job, lambda evaluation: plan.table(evaluation, job.policy), job.schema(plan.columns()))
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Which differences are wanted."""
+
+    baseline: str
+    metrics: list[Metric]
+    level: Level
+    models: Collection[str] = ()  # Those to compare with the baseline, if not all.
+
+    @classmethod
+    def of(
+        cls, job: Job, baseline: object, metrics: list[Metric], level: Level, models: Collection[str] = ()
+    ) -> "Comparison":
+        job.needs_rows("A test against --baseline")
+        job.needs_models("--baseline")
+        job.reserve(metrics, *CELLS, "threshold")
+        return cls(str(baseline), metrics, level, models)
+
+    def columns(self) -> Schema:
+        names = {"baseline": pl.String, "metric": pl.String, "rows": pl.Int64}
+        return {**names, **dict.fromkeys(_FIGURES, pl.Float64), "paired": pl.Boolean, "verdict": pl.String}
+
+    def table(self, evaluation: Evaluation, policy: Policy, *, quiet: bool = False) -> pl.DataFrame:
+        """`quiet` is for a caller that says itself when the tests are unpaired."""
+        if hashes_of(evaluation.job) is None and not quiet:
+            evaluation.job.observer.warn(
+                "The comparison is unpaired. If the models scored the same cases, name them with --id: "
+                "a paired test sees smaller differences."
+            )
+        table = evaluation.with_totals(lambda groups: self._unadjusted(groups, policy))
+        table = table.with_columns(p_adjusted=pl.Series(holm(table["p_value"].to_numpy()), nan_to_null=True))
+        rises, best = pl.col("difference") > 0, pl.col(_BEST)
+        verdict = (
+            pl.when(pl.col("p_adjusted").is_null()).then(None)
+            .when(pl.col("p_adjusted") >= 1 - self.level.value).then(pl.lit(UNDECIDED))
+            .when(best.is_null()).then(pl.when(rises).then(pl.lit("higher")).otherwise(pl.lit("lower")))
+            .when(rises == (best == "high")).then(pl.lit("better"))
+            .otherwise(pl.lit("worse"))
+        )  # fmt: skip
+        return table.with_columns(verdict=verdict)
+
+    def _unadjusted(self, evaluation: Evaluation, policy: Policy) -> pl.DataFrame:
+        job, is_flagged = evaluation.job, any(metric.needs_threshold for metric in self.metrics)
+        pairs = PairedRows.of(evaluation.cases(policy if is_flagged else None), self.baseline)
+        others = [number for number, name in enumerate(pairs.models) if number != pairs.baseline]
+        wanted = [number for number in others if not self.models or pairs.models[number] in self.models]
+        if CASE not in pairs.rows.data.extras or (pairs.check_cases(job, wanted) and wanted == others):
+            return self._differences(job, pairs, wanted, policy)
+        return pl.concat(self._differences(job, pairs.only(model), [model], policy) for model in wanted)
+
+    def _differences(self, job: Job, pairs: PairedRows, models: list[int], policy: Policy) -> pl.DataFrame:
+        found, rows = differences(job, pairs, self.metrics, policy, self.level), pairs.rows
+        groups = rows.groups().described().with_row_index(_GROUP).with_columns(
+            baseline=pl.lit(self.baseline),
+            rows=np.bincount(rows.data.group, minlength=rows.size()),
+            paired=CASE in rows.data.extras,
+        )  # fmt: skip
+        tables = [
+            groups.with_columns(
+                pl.lit(metric.best, pl.String).alias(_BEST), metric=pl.lit(metric.name)
+            ).hstack(
+                pl.DataFrame(found[metric.name].columns(self.level, np.ptp(metric.range)), nan_to_null=True)
+            )
+            for metric in self.metrics
+        ]
+        table = pl.concat(tables).filter((pl.col(_GROUP) // pairs.segments).is_in(models))
+        return table.sort(_GROUP, maintain_order=True)

@@ -1,0 +1,185 @@
+"""`count`: the one step that touches rows, as a small table to store and merge."""
+
+import hashlib
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Unpack
+
+import numpy as np
+import polars as pl
+
+from cutline.columns import working
+from cutline.engine.counting.sparse import Sparse, count_sparsely
+from cutline.engine.groups import IMPROBABLE, NO_LABEL, NO_SCORE, SEEN
+from cutline.engine.reading.stored_counts import NEEDS_THRESHOLDS, check_on_grid
+from cutline.errors import ArgumentError, DataError
+from cutline.evaluation import Evaluation, deferred
+from cutline.inputs.parts import Role
+from cutline.options import Option, verb
+from cutline.spec.job import Input, Job, make_job
+from cutline.spec.options import Options
+from cutline.stored.format import (
+    LEFT_OUT,
+    MARKER,
+    NO_SCORE_PROBLEM,
+    STORED,
+    Description,
+    Origin,
+    columns_of,
+    fixed_grid,
+)
+from cutline.thresholds.grids import Thresholds
+from cutline.thresholds.policy import DEFAULT_THRESHOLD
+
+_GROUP = working("group")
+_SAMPLED_BYTES = 1 << 16
+
+
+@verb
+def count(
+    predictions: Input,
+    *,
+    thresholds: Annotated[
+        Thresholds | None,
+        Option("SPEC", "A fixed grid, such as -5:5:0.01. Default: a fine one for probabilities."),
+    ] = None,
+    **options: Unpack[Options],
+) -> pl.LazyFrame:
+    """Counts to store and merge. Saved as Parquet, they serve the other verbs in place of predictions.
+
+    The result has sums by group, bin and label. Stored counts as the source are merged, and rolled up to
+    `by`.
+
+    >>> import polars as pl, cutline as cl
+    >>> monday = cl.count(pl.DataFrame({"label": [1, 0], "score": [0.9, 0.6]})).collect()
+    >>> tuesday = cl.count(pl.DataFrame({"label": [1, 0], "score": [0.4, 0.1]})).collect()
+    >>> cl.matrix(pl.concat([monday, tuesday])).select("tp", "fp", "fn", "tn").collect().row(0)
+    (1, 1, 1, 1)
+    """
+    job = make_job(predictions, options)
+    if job.totals or job.binding.unit:
+        raise ArgumentError(
+            "Stored counts keep no units and no totals. Give --totals to the verb that reads them."
+        )
+    description = _planned(job, thresholds)
+    schema = job.schema(columns_of(description))
+    schema = pl.Schema({name: schema[name] for name in (*job.names, *columns_of(description))})
+    return deferred(job, lambda evaluation: _table(evaluation, description), schema)
+
+
+def _planned(job: Job, thresholds: Thresholds | None) -> Description:
+    """The description, but for what only the rows can tell."""
+    binding, grid = job.binding, fixed_grid(thresholds)
+    if grid is not None:
+        job.needs_scores("--thresholds")
+    cuts = {key.name: key.every or str(list(key.edges or ())) for key in job.keys if key.every or key.edges}
+    if (stored := binding.stored) is not None:
+        kept = {
+            key.name: key.role.source for key in job.keys if key.role and isinstance(key.role.source, str)
+        }
+        cuts = {name: stored.cuts[source] for name, source in kept.items() if source in stored.cuts} | cuts
+        check_on_grid(stored.grid, np.array(grid or []))
+        grid = stored.thresholds if grid is None else grid  # type: ignore[assignment]
+        return replace(
+            stored,
+            thresholds=grid,
+            keys=job.names,
+            cuts=cuts,
+            prices=dict(binding.prices),
+            missing=binding.missing,
+        )
+    if any(key.quantiles for key in job.keys):
+        raise ArgumentError(
+            "Bands at quantiles depend on the rows, so such counts would not merge. Give edges."
+        )
+    roles: dict[str, list[Role]] = {
+        "label": [binding.label],
+        "predicted" if binding.hard else "score": list(binding.scores),
+        **({"weight": [binding.weight]} if binding.weight else {}),
+        **{f"cost_{cell}": [role] for cell, role in binding.costs.items()},
+    }
+    dtypes = {part.dtype(role) for part in binding.table.kinds() for role in binding.scores}
+    compared = {
+        str(dtype).lower() if dtype.is_float() and not binding.hard else "float64" for dtype in dtypes
+    }
+    return Description(
+        thresholds=[DEFAULT_THRESHOLD] if binding.hard else grid,
+        rule=binding.rule,
+        score_type="+".join(sorted(compared)),
+        positive=None if binding.classes.named is None else str(binding.classes.named),
+        keys=job.names,
+        cuts=cuts,
+        columns={option: [role.name for role in named] for option, named in roles.items()},
+        prices=dict(binding.prices),
+        missing=binding.missing,
+        sources=(),
+    )
+
+
+def _table(evaluation: Evaluation, description: Description) -> pl.DataFrame:
+    job = evaluation.job
+    (counts,) = evaluation.reduce(
+        partial(count_sparsely, grid=description.grid, sums=description.sums, rule=description.rule)
+    )
+    if description.thresholds is None and counts.groups.frame[IMPROBABLE].sum():
+        raise DataError(NEEDS_THRESHOLDS)
+    assert job.observer.reading is not None
+    positive, negative = job.observer.reading.positive, job.observer.reading.negative
+    cell, is_positive = pl.col("cell"), pl.col("cell") % 2 == 1
+    counted = counts.sums.sort("cell").select(
+        (cell // 2**32).alias(_GROUP),
+        pl.when(is_positive).then(pl.lit(positive)).otherwise(pl.lit(negative)).alias("label"),
+        is_positive.alias("positive"),
+        (cell % 2**32 // 2).alias("bin"),
+        pl.exclude("cell").name.prefix(STORED),
+        problem=pl.lit(None, pl.String),
+    )
+    rows = pl.concat([counted, *_left_out(counts, counted)], how="diagonal_relaxed")
+    rows = pl.DataFrame([*counts.groups.frame[rows[_GROUP]].select(pl.nth(range(len(job.names)))), *rows])
+    sources = list(_origins(job, rows))
+    header = pl.DataFrame({MARKER: [replace(description, sources=sources).text(rows.height)]})
+    return pl.concat([header, rows], how="diagonal")
+
+
+def _left_out(counts: Sparse, counted: pl.DataFrame) -> Iterator[pl.DataFrame]:
+    """Rows for what `--missing drop` left out, so that readers can still tell the shares of such rows."""
+    facts = counts.groups.frame
+    kept = np.bincount(counted[_GROUP], counted[STORED + "rows"], len(facts)).astype(np.int64)
+    others = facts[SEEN] - facts[NO_LABEL] - kept
+    neither = (facts[NO_SCORE] - others.clip(0)).clip(0)
+    for rows, problem in ((facts[NO_LABEL] - neither, None), (neither, NO_SCORE_PROBLEM), (others, LEFT_OUT)):
+        frame = rows.alias(STORED + "rows").to_frame().with_row_index(_GROUP)
+        yield frame.filter(rows > 0).with_columns(problem=pl.lit(problem, pl.String))
+
+
+def _recorded(condition: str) -> str:
+    """A condition in Polars' notation, as format 1 holds it, so that its spacing does not matter."""
+    try:
+        return str(pl.sql_expr(condition))
+    except pl.exceptions.PolarsError:
+        return condition
+
+
+def _origins(job: Job, rows: pl.DataFrame) -> Iterator[Origin]:
+    """Each source with a fingerprint of its content, by which a second count of it is known."""
+    binding = job.binding
+    where = None if binding.where is None else _recorded(binding.where.typed)
+    if binding.stored is not None:
+        for source in binding.stored.sources:
+            yield replace(source, where=" AND ".join(filter(None, [source.where, where])) or None)
+        return
+    for part in binding.table.parts:
+        path, keys = Path(part.name), "".join(f"{key.name}={key[0]}/" for key in part.hive)
+        if "://" in part.name:
+            yield Origin(part.name, part.name, "", where)
+        elif path.is_file():
+            with part.reading(), path.open("rb") as file:
+                start, size = file.read(_SAMPLED_BYTES), file.seek(0, 2)
+                file.seek(max(size - _SAMPLED_BYTES, 0))
+                digest = hashlib.sha256(f"{keys}{size}".encode() + start + file.read())
+            yield Origin(keys + path.name, part.name, digest.hexdigest()[:32], where)
+        else:  # A frame has no bytes of its own, so its counts stand for it.
+            content = rows.with_columns(pl.selectors.float().cast(pl.Float32)).write_ndjson()
+            yield Origin(part.name, "", hashlib.sha256(content.encode()).hexdigest()[:32], where)

@@ -1,0 +1,53 @@
+"""The options that several verbs have, but not all."""
+
+from collections.abc import Sequence
+from typing import Annotated, TypeAlias
+
+from cutline.expressions import Column, Columns
+from cutline.options import Option
+from cutline.thresholds.grids import Thresholds
+from cutline.thresholds.policy import Threshold
+
+Metrics: TypeAlias = Annotated[
+    Columns | None, Option("A,B", "Names, aliases, expressions, or all.", repeats=True)
+]
+OneThreshold: TypeAlias = Annotated[
+    Threshold | None,
+    Option(
+        "T", "A number, MODEL=T for each model, or what choose gave or saved. Default: 0.5.", repeats=True
+    ),
+]
+ManyThresholds: TypeAlias = Annotated[
+    Thresholds | None, Option("SPEC", "Numbers such as 0.3,0.5, or auto, 0:1:0.05, quantiles:100 or all.")
+]
+Interval: TypeAlias = Annotated[
+    float | None, Option("LEVEL", "The level of the intervals NAME_low and NAME_high, such as 0.95.", float)
+]
+Maximize: TypeAlias = Annotated[
+    Column | None, Option("METRIC", "A metric or expression to make as large as it gets.")
+]
+Minimize: TypeAlias = Annotated[
+    Column | None, Option("METRIC", "The same, to make small. Default: cost, where costs are given.")
+]
+Require: TypeAlias = Annotated[
+    Columns | None, Option("SQL", 'Conditions such as "precision >= 0.9".', repeats=True)
+]
+Holdout: TypeAlias = Annotated[
+    Column | None,
+    Option("SQL", "Choose on the rows that do not meet this condition, and report on those that do."),
+]
+Confidence: TypeAlias = Annotated[
+    float | None, Option("P", "Make the conditions hold on new data with this probability.", float)
+]
+Baseline: TypeAlias = Annotated[str | None, Option("MODEL", "The model that the others are compared with.")]
+Candidate: TypeAlias = Annotated[
+    str | Sequence[str] | None, Option("MODEL", "Put the conditions to these models only.", repeats=True)
+]
+MinRows: TypeAlias = Annotated[int | None, Option("N", "Groups with fewer rows are too small to judge.", int)]
+Over: TypeAlias = Annotated[
+    Columns | None, Option("COL", "The columns to search for weak slices.", repeats=True)
+]
+Depth: TypeAlias = Annotated[int | None, Option("N", "The most columns that one slice combines.", int)]
+Alpha: TypeAlias = Annotated[
+    float | None, Option("RATE", "The false discovery rate of the search, for each model.", float)
+]

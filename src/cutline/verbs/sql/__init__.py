@@ -1,0 +1,126 @@
+"""`sql`: a question of the user's own, or a shipped one, over the predictions and their results."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Annotated, Unpack
+
+import polars as pl
+
+from cutline.columns import CELLS
+from cutline.errors import ArgumentError, first_line, listing
+from cutline.evaluation import Evaluation, deferred
+from cutline.expressions import Columns as Columns
+from cutline.expressions import as_list as as_list
+from cutline.expressions import pieces_of
+from cutline.expressions import split_commas as split_commas
+from cutline.expressions.query import conventional_query
+from cutline.expressions.syntax import SqlSyntaxError
+from cutline.options import Option, verb
+from cutline.spec.job import Input, Job, make_job
+from cutline.spec.options import Options as Options
+from cutline.spec.options import OptionsWithCurves
+from cutline.thresholds.grids import Thresholds as Thresholds
+from cutline.thresholds.grids import parse_grid as parse_grid
+from cutline.verbs.calibration import are_quantiles
+from cutline.verbs.options import Interval, ManyThresholds, Metrics
+from cutline.verbs.sql.queries import Parameters, Query
+from cutline.verbs.sql.tables import QueryTables
+
+
+@verb
+def sql(
+    predictions: Input,
+    query: Annotated[
+        str | os.PathLike[str], Option("SQL", "SQL, a .sql file, or the name of a shipped query.")
+    ],
+    *,
+    param: Annotated[
+        Parameters | None, Option("NAME=VALUE", "The value of $NAME in the query.", repeats=True)
+    ] = None,
+    thresholds: ManyThresholds = None,
+    metrics: Metrics = None,
+    interval: Interval = None,
+    **options: Unpack[OptionsWithCurves],
+) -> pl.LazyFrame:
+    """Query the tables predictions, sweep, summary and calibration.
+
+    The last three are the results of the verbs of those names, with any other metrics that the query names.
+
+    >>> import polars as pl, cutline as cl
+    >>> rows = pl.DataFrame({"label": [1, 1, 0, 0], "score": [0.9, 0.4, 0.6, 0.1]})
+    >>> query = "SELECT max(threshold) FROM sweep WHERE recall >= $floor"
+    >>> cl.sql(rows, query, param={"floor": 1}).collect().item()
+    0.39
+    """
+    asked = Query.of(query)
+    values, defaults = asked.values(param), asked.options
+    if "every" in defaults and options.get("time") is not None and options.get("every") is None:
+        options["every"] = defaults["every"]
+    bins = options.get("bins") or 10
+    job = _fitted(make_job(predictions, {**options, "bins": None} if are_quantiles(bins) else options), asked)
+    if thresholds is None and not job.binding.hard:
+        thresholds = defaults.get("thresholds")
+    text, operands, doubt = asked.text, set[str](), None
+    try:
+        text, operands = conventional_query(asked.text)
+    except (
+        SqlSyntaxError
+    ) as error:  # Polars says what is wrong, unless it knows a form that the parser does not.
+        doubt = error
+    tables = QueryTables(job, asked.words, operands, thresholds, pieces_of(metrics), interval, bins)
+
+    def planned(evaluation: Evaluation | None) -> pl.LazyFrame:
+        return pl.SQLContext(tables.frames(evaluation)).execute(text, params=values, eager=False)
+
+    def run(evaluation: Evaluation) -> pl.DataFrame:
+        with _explained(asked, tables):
+            return planned(evaluation).collect()
+
+    with _explained(asked, tables):
+        schema = planned(None).collect_schema()
+    if doubt is not None:
+        job.observer.warn(f"{asked.name} runs by Polars' own rules for chains and division, since {doubt}.")
+    if not schema:
+        raise ArgumentError(f"{asked.name} gives no columns. Write a SELECT.")
+    return deferred(job, run, schema)
+
+
+def _fitted(job: Job, query: Query) -> Job:
+    """The job with only the keys that the query allows for. Any other would mix its rows up."""
+    binding, segments = job.binding, job.segments
+    periods = (job.period,) if job.period else ()
+    given = {
+        "--time": bool(periods),
+        "--by": any(key.role and key.role.kind == "key" for key in segments),
+        "--bands": any(key.role and key.role.kind == "number" for key in segments),
+        "--weight": job.weighted,
+        **{f"--cost-{cell}": cell in binding.prices or cell in binding.costs for cell in CELLS},
+    }
+    for choices in query.needs:
+        if not any(given.get(option, True) for option in choices):
+            raise ArgumentError(f"{query.name} needs {' or '.join(choices)}.")
+    if query.grouping is None:
+        return job
+    kept = {"model": (), "model and period": periods, "model and segment": segments}[query.grouping]
+    unused = [f'"{key.name}"' for key in segments if key not in kept] + ["--totals"] * job.totals
+    if unused:
+        job.observer.warn(f"{query.name} answers per {query.grouping}, and ignores {listing(unused)}.")
+    return replace(job, segments=kept, totals=False)
+
+
+@contextmanager
+def _explained(query: Query, tables: QueryTables) -> Iterator[None]:
+    """Turn the engine's complaint into an error that says what there is to query."""
+    try:
+        yield
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
+        cause = first_line(error).partition("; valid columns")[0]
+        catalog = tables.job.threshold_metrics
+        hints = [f" {hint}" for name, hint in catalog.hints.items() if f'"{name}"' in cause]
+        listed = "; ".join(f"{name} ({listing(names, most=60)})" for name, names in tables.schemas().items())
+        raise ArgumentError(
+            f"{query.name} failed: {cause}.{''.join(hints)} The tables and their columns are: {listed}. "
+            "sweep and summary also have any other metric of theirs that a query names."
+        ) from None

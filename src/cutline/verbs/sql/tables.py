@@ -1,0 +1,148 @@
+"""The tables that a query can name, each with the columns that the query asks of it."""
+
+import re
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
+from typing import TypeAlias
+
+import polars as pl
+
+from cutline.errors import ArgumentError, CutlineError
+from cutline.evaluation import Evaluation
+from cutline.evaluation.schema import metric_columns, sweep_columns
+from cutline.expressions import Column, column
+from cutline.inputs.parts import Part, Request, Role
+from cutline.metrics.catalog import Catalog
+from cutline.metrics.record import Metric, with_metrics
+from cutline.spec.job import Job, Schema
+from cutline.stats.draws import USUAL_LEVEL, Level
+from cutline.thresholds.grids import Thresholds
+from cutline.verbs.calibration import Calibration
+from cutline.verbs.sweep import sweep_grid, swept
+
+TABLES = ("predictions", "sweep", "summary", "calibration")
+_Plan: TypeAlias = tuple[Schema, Callable[[Evaluation], pl.DataFrame]]  # Columns, and how to compute them.
+
+
+@dataclass(frozen=True)
+class QueryTables:
+    """None of them reads a row until a query that uses it is collected."""
+
+    job: Job
+    words: list[str]  # The names in the query.
+    operands: set[str]  # Those that it does arithmetic on.
+    thresholds: Thresholds | None
+    metrics: list[Column]
+    interval: float | None
+    bins: int | str
+
+    def __post_init__(self) -> None:
+        catalogs = self.job.threshold_metrics, self.job.curve_metrics
+        for asked in self.metrics:
+            if not any(_resolved(catalog, asked) for catalog in catalogs):
+                in_summary = "summary" in self.named and "sweep" not in self.named
+                catalogs[in_summary].resolve(asked)  # Raises, with the names that the table has.
+
+    @property
+    def named(self) -> list[str]:
+        words = {word.lower() for word in self.words}
+        return [name for name in TABLES if name in words]
+
+    def frames(self, evaluation: Evaluation | None, names: Sequence[str] = ()) -> dict[str, pl.LazyFrame]:
+        """The named tables. With no evaluation, they can be planned with but not collected."""
+        plans = {"sweep": self._sweep, "summary": self._summary, "calibration": self._calibration}
+        lock = threading.Lock()  # Polars asks for each mention of a table, in threads.
+
+        def frame(columns: Schema, compute: Callable[[Evaluation], pl.DataFrame]) -> pl.LazyFrame:
+            schema, once = self.job.schema(columns), cache(compute)
+
+            def rows() -> pl.DataFrame:
+                assert evaluation is not None
+                with lock:
+                    if "summary" in self.named and any(
+                        m.needs_curve for m in self._wanted(self.job.curve_metrics)[0]
+                    ):
+                        evaluation.hold("unit")
+                    return once(evaluation).select(column(name).cast(dtype) for name, dtype in schema.items())
+
+            return self._with_keys(pl.defer(rows, schema=schema))
+
+        job = evaluation.job if evaluation else self.job
+        return {
+            name: frame(*plans[name]()) if name in plans else self._predictions(job)
+            for name in names or self.named
+        }
+
+    def schemas(self) -> dict[str, list[str]]:
+        """The columns of each table that these predictions can give."""
+        found = {}
+        for name in TABLES:
+            with suppress(CutlineError):
+                found[name] = self.frames(None, [name])[name].collect_schema().names()
+        return found
+
+    def _predictions(self, job: Job) -> pl.LazyFrame:
+        job.needs_rows("The table predictions")
+        binding = job.binding
+
+        def rows(part: Part) -> pl.LazyFrame:
+            roles = {f"\0{k}": Role("--query", name, name, "value") for k, name in enumerate(part.schema)}
+            return part.select(Request(roles, binding.where)).rename({k: r.name for k, r in roles.items()})
+
+        parts = binding.table.parts_for(Request({}, binding.where))
+        small = pl.selectors.by_dtype(pl.Int8, pl.Int16, pl.Int32, pl.UInt8, pl.UInt16, pl.UInt32)
+        small &= pl.selectors.by_name(self.operands, require_all=False)
+        table = pl.concat(map(rows, parts), how="diagonal_relaxed")
+        return table.with_columns(small.cast(pl.Int64), pl.selectors.float().fill_nan(None))
+
+    def _sweep(self) -> _Plan:
+        metrics, level = self._wanted(self.job.threshold_metrics)
+        grid = sweep_grid(self.job, self.thresholds, metrics, level)
+        return sweep_columns(self.job, metrics, level), lambda e: with_metrics(
+            swept(e, grid, metrics, level), metrics
+        )
+
+    def _summary(self) -> _Plan:
+        metrics, level = self._wanted(self.job.curve_metrics)
+        return metric_columns(self.job, metrics, level), lambda e: e.with_totals(
+            lambda groups: groups.table(metrics, level)
+        )
+
+    def _calibration(self) -> _Plan:
+        plan = Calibration.of(self.job, self.bins, Level.usual(self.interval))
+        return plan.columns(self.job), lambda evaluation: evaluation.with_totals(plan.table)
+
+    def _wanted(self, catalog: Catalog) -> tuple[list[Metric], Level | None]:
+        """The catalog's share of --metrics, or its defaults; then the metrics that the query names."""
+        given = [metric for asked in self.metrics for metric in _resolved(catalog, asked)]
+        found = {metric.name: metric for metric in given or catalog.resolve(None)}
+        interval = self.interval
+        for word in self.words:
+            name = re.sub("_(low|high|min|max)$", "", word)
+            if word not in self.job.names and (metric := found.get(name) or catalog.find(name)):
+                found[name] = metric
+                interval = USUAL_LEVEL if interval is None and word.endswith(("_low", "_high")) else interval
+        metrics = [metric for name, metric in found.items() if name not in catalog.columns]
+        return metrics, Level.of(interval)
+
+    def _with_keys(self, table: pl.LazyFrame) -> pl.LazyFrame:
+        """`model` and `period` for a query that names them, so that it serves any predictions."""
+        job, keys = self.job, {}
+        if job.model is None:
+            keys["model"] = pl.lit(job.binding.scores[0].name)
+        if job.period is not None:
+            keys["period"] = column(job.period.name)
+        added = [
+            key.alias(name) for name, key in keys.items() if name in self.words and name not in job.names
+        ]
+        return table.select(*added, pl.all())
+
+
+def _resolved(catalog: Catalog, asked: Column) -> list[Metric]:
+    try:
+        return catalog.resolve(asked)
+    except ArgumentError:
+        return []

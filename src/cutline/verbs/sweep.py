@@ -1,0 +1,84 @@
+"""`sweep`: counts and metrics for every model, segment and threshold."""
+
+from collections.abc import Sequence
+from typing import Unpack
+
+import polars as pl
+
+from cutline.errors import ArgumentError
+from cutline.evaluation import Evaluation, deferred
+from cutline.evaluation.schema import confusion_columns, sweep_columns, threshold_spec
+from cutline.expressions import column
+from cutline.metrics.record import Metric, with_metrics
+from cutline.options import verb
+from cutline.spec.job import Input, Job, make_job
+from cutline.spec.options import Options
+from cutline.stats.draws import Level
+from cutline.thresholds.grids import Grid, Thresholds, parse_grid
+from cutline.thresholds.policy import Policy
+from cutline.verbs.options import Interval, ManyThresholds, Metrics
+
+
+@verb
+def sweep(
+    predictions: Input,
+    *,
+    thresholds: ManyThresholds = "auto",
+    metrics: Metrics = None,
+    interval: Interval = None,
+    **options: Unpack[Options],
+) -> pl.LazyFrame:
+    """Counts and metrics at many thresholds.
+
+    One row for each model, segment and threshold, with tp, fp, fn and tn. The default metrics are accuracy,
+    precision, recall and f1.
+
+    >>> import polars as pl, cutline as cl
+    >>> rows = pl.DataFrame({"label": [1, 1, 0, 0], "score": [0.9, 0.4, 0.6, 0.1]})
+    >>> cl.sweep(rows, thresholds=[0.3, 0.7], metrics="recall").collect().rows()
+    [(0.3, 2, 1, 0, 1, 1.0), (0.7, 1, 0, 1, 2, 0.5)]
+    """
+    job, level = make_job(predictions, options), Level.of(interval)
+    asked = job.threshold_metrics.beside_counts(metrics)
+    return lazy_sweep(job, sweep_grid(job, thresholds, asked, level), asked, level)
+
+
+def sweep_grid(
+    job: Job, thresholds: Thresholds | None, metrics: Sequence[Metric], level: Level | None
+) -> Grid:
+    """The grid, if the job can be swept on it."""
+    grid = parse_grid("auto" if thresholds is None else thresholds)
+    if grid != "auto":
+        job.needs_scores("--thresholds")
+    if grid == "all" and threshold_spec(job, (), metrics, level).buckets:
+        raise ArgumentError(
+            "Intervals under --unit or with a cost column are resampled at each threshold, which is too much "
+            "for --thresholds all. Use a grid, such as quantiles:200."
+        )
+    return grid
+
+
+def swept(
+    evaluation: Evaluation, thresholds: Grid | Policy, metrics: Sequence[Metric], level: Level | None
+) -> pl.DataFrame:
+    """The sweep with its totals, which share its thresholds."""
+    fixed = (
+        thresholds if isinstance(thresholds, Policy) or thresholds == "all" else evaluation.grid(thresholds)
+    )
+    return evaluation.with_totals(lambda groups: groups.sweep(fixed, metrics, level))
+
+
+def lazy_sweep(
+    job: Job, thresholds: Grid | Policy, metrics: Sequence[Metric], level: Level | None
+) -> pl.LazyFrame:
+    """The metrics stay expressions in the plan, so that those that a query drops are never computed."""
+    columns, names = sweep_columns(job, metrics, level), [metric.name for metric in metrics]
+    job.reserve(metrics)
+    counted = {
+        **confusion_columns(job),
+        **{name: dtype for name, dtype in columns.items() if name not in names},
+    }
+    counts = deferred(
+        job, lambda evaluation: swept(evaluation, thresholds, metrics, level), job.schema(counted)
+    )
+    return with_metrics(counts, metrics).select(map(column, job.schema(columns)))

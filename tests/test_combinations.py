@@ -1,0 +1,161 @@
+"""Every verb, on every shape of table, with every pair of options: features must work together too."""
+
+import random
+import re
+from itertools import combinations, product
+
+import polars as pl
+import pytest
+from report_cases import long_table
+
+import cutline as cl
+from cutline.wording import number
+
+pytestmark = pytest.mark.filterwarnings("ignore::cutline.CutlineWarning")
+
+LONG = long_table(rows=400).with_columns(shop=pl.col("amount") % 2 == 0, customer=pl.col("id") // 3)
+SHAPES = {
+    "one model": (LONG.filter(model="new").drop("model"), {}),
+    "long": (LONG, {}),
+    "wide": (LONG.pivot("model", values="score"), {"score": ["old", "new"]}),
+    "hard": (LONG.with_columns(guess=(pl.col("score") > 0.4).cast(int)), {"predicted": "guess"}),
+    "stored": (LONG, {}),
+}
+VERBS = {
+    "matrix": {"metrics": "recall, mcc, tp / 2 AS half"},
+    "sweep": {"thresholds": "auto"},
+    "summary": {"metrics": "rows, prevalence"},
+    "calibration": {},
+    "compare": {"baseline": "old"},
+    "choose": {"maximize": "f1"},
+    "check": {"require": ["0 <= recall <= 1", "rows > 0"]},
+    "slices": {"over": "shop"},
+    "fairness": {},
+    "sql": {
+        "query": "SELECT model, tp, rows FROM sweep JOIN summary USING (model)",
+        "metrics": "recall, rows",
+    },
+    "count": {},
+    "report": {},
+}
+OPTIONS = {
+    "segments": [
+        {},
+        {"by": "region"},
+        {"by": ["region", "shop"], "totals": True},
+        {"time": "day", "every": "1mo"},
+        {"bands": "amount=quantiles:2"},
+    ],
+    "weights": [{}, {"weight": "weight"}, {"unit": "customer"}],
+    "costs": [{}, {"cost_fn": 5, "cost_fp": 1}, {"cost_fn": "amount", "cost_fp": 2}],
+    "rows": [{}, {"where": "region != 'west'", "rule": "ge"}, {"missing": "drop", "id": "id"}],
+    "decision": [
+        {},
+        {"threshold": 0.3},
+        {"threshold": "by region"},
+        {"maximize": "f1"},
+        {"maximize": "recall", "require": "precision >= 0.6", "holdout": "shop"},
+    ],
+    "interval": [{}, {"interval": 0.9}],
+}
+
+
+def pairwise_cases(seed):
+    """For each verb, few cases that between them hold every pair of values of the shape and the options."""
+    rng, sizes = random.Random(seed), [len(SHAPES), *map(len, OPTIONS.values())]
+    for verb in VERBS:
+        left = {
+            ((a, x), (b, y))
+            for a, b in combinations(range(len(sizes)), 2)
+            for x, y in product(range(sizes[a]), range(sizes[b]))
+        }
+        while left:
+            tries = ([rng.randrange(size) for size in sizes] for _ in range(60))
+            best = max(tries, key=lambda case: len(left & set(combinations(enumerate(case), 2))))
+            if new := left & set(combinations(enumerate(best), 2)):
+                left -= new
+                yield verb, list(SHAPES)[best[0]], best[1:]
+
+
+def prepared(verb, shape, picks):
+    """The source and the options. Those that the verb does not have are left out."""
+    source, options = SHAPES[shape]
+    options = {**VERBS[verb], **options}
+    for values, pick in zip(OPTIONS.values(), picks, strict=True):
+        options |= {
+            n: v
+            for n, v in values[pick].items()
+            if f"\n    {n}: " in getattr(cl, verb).__doc__ and (n, verb) != ("require", "check")
+        }
+    if options.get("threshold") == "by region":
+        scores = {name: options[name] for name in ("score", "rule") if name in options}
+        options["threshold"] = cl.choose(source, by="region", maximize="f1", **scores).collect()
+    if shape == "stored":
+        settled = {
+            name: options[name] for name in ("weight", "rule", "cost_fn", "cost_fp") if name in options
+        }
+        source = cl.count(source, by=["region", "shop"], time="day", **settled).collect()
+    return source, options
+
+
+def is_sound(verb, shape, options):
+    """False where the docs say that the call is refused."""
+    has_segments = options.keys() & {"by", "bands"}
+    return not any(
+        [
+            shape == "hard"
+            and (verb in ("calibration", "choose") or options.keys() & {"threshold", "maximize"}),
+            shape == "stored" and (verb in ("compare", "slices") or options.keys() & {"unit", "bands"}),
+            shape == "one model" and verb == "compare",
+            verb in ("count", "fairness", "slices") and "totals" in options,
+            verb == "count" and options.keys() & {"unit", "bands"},
+            verb == "fairness" and not has_segments,
+        ]
+    )
+
+
+@pytest.mark.parametrize(
+    ("verb", "shape", "picks"), list(pairwise_cases(0)), ids=lambda x: "".join(map(str, x))
+)
+def test_sound_calls_work_and_others_raise_cutlines_own_errors(verb, shape, picks):
+    source, options = prepared(verb, shape, picks)
+    if not is_sound(verb, shape, options):
+        with pytest.raises(cl.CutlineError):
+            getattr(getattr(cl, verb)(source, **options), "collect", list)()
+    elif verb == "report":
+        assert_equals_the_verbs(cl.report(source, **options), source, options)
+    else:
+        result = getattr(cl, verb)(source, **options)
+        table = result.collect()
+        assert table.schema == result.collect_schema()
+        assert table.height or verb == "slices"
+
+
+def assert_equals_the_verbs(report, source, options):
+    goal = {name: options.pop(name) for name in ("maximize", "require", "holdout") if name in options}
+    shared = {
+        n: v
+        for n, v in options.items()
+        if n not in ("by", "totals", "time", "every", "bands", "threshold", "interval")
+    }
+    threshold = options.get("threshold")
+    if goal or ("cost_fn" in options and threshold is None and "predicted" not in options):
+        threshold = (
+            cl.choose(source, **goal, **shared).collect().with_columns(pl.col("threshold").fill_null(0.5))
+        )
+    if "holdout" in goal:
+        shared["where"] = [goal["holdout"], *filter(None, [shared.get("where")])]
+    by_region = isinstance(threshold, pl.DataFrame) and "region" in threshold
+    table = cl.matrix(
+        source, threshold=threshold, totals=by_region, interval=options.get("interval", 0.95), **shared
+    ).collect()
+    table = table.filter(total_over="region") if by_region else table
+    if "model" in table:
+        table = table.filter(model=re.search(r"^Model: (\w+)", report.decision, re.MULTILINE)[1])
+    row = table.row(0, named=True)
+    assert f"recall {number(row['recall'])}." in report.decision
+    assert f"precision {number(row['precision'])}." in report.decision
+    assert f"{number(row['recall_low'], 4)} to {number(row['recall_high'], 4)}" in report.html
+    if "predicted" not in options:
+        areas = cl.summary(source, metrics="roc_auc", **shared).collect()["roc_auc"]
+        assert all(f">{number(area)}<" in report.html for area in areas)

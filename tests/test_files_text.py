@@ -178,7 +178,7 @@ def test_a_surprise_far_down_is_otherwise_refused(save, last, options, says):
     "odd", ["", "key,label,score", "a,TRUE,0.75", "a,1,75%", "a,1,0.75,", " a , 1 , 0.75 "]
 )
 def test_no_row_is_lost_or_repeated_where_a_clean_file_turns_odd(save, monkeypatch, odd):
-    for module in ("parts", "text"):
+    for module in ("parts", "text.rows"):
         monkeypatch.setattr(f"cutline.inputs.{module}.CHUNK_ROWS", 7001)
     rows = [f"a,{k % 2},0.{k % 10}" for k in range(300_000)]
     path = save("\n".join(["key,label,score", *rows[:250_000], odd, *rows[250_000:], ""]))

@@ -15,13 +15,13 @@ import polars as pl
 import pyarrow as pa
 
 from cutline.errors import DataError, first_line
-from cutline.inputs.delimited import in_utf8, open_text
 from cutline.inputs.parquet import open_parquet
 from cutline.inputs.parts import Part
-from cutline.inputs.spelled import ScannedPart
-from cutline.inputs.spelling import Notation
 from cutline.inputs.streams import Bytes, Copy, content, copied, opened, scannable, start_of, unpacked
-from cutline.inputs.workbooks import sheet_as_text
+from cutline.inputs.text.convert import Notation
+from cutline.inputs.text.delimited import in_utf8, open_text
+from cutline.inputs.text.scanned import ScannedPart
+from cutline.inputs.text.workbooks import sheet_as_text
 
 PARQUET = (".parquet", ".parq", ".pq")
 ARROW = (".arrow", ".arrows", ".feather", ".ipc")

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from cutline.inputs.batching import in_batches
 from cutline.inputs.outcomes import Outcomes
 from cutline.inputs.parts import CHUNK_ROWS, Chunk, Kind, Part, Request, Role, Table
+from cutline.inputs.unstable import in_batches
 from cutline.inputs.uses import Read
 from cutline.observer import Quiet, current_observer
 

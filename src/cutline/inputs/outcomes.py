@@ -11,7 +11,7 @@ import polars as pl
 from cutline.errors import DataError, listing, plural
 from cutline.inputs.classes import canonical
 from cutline.inputs.parts import CHUNK_ROWS, Request, Role, Table
-from cutline.inputs.spelling import tidied
+from cutline.inputs.text.convert import tidied
 from cutline.inputs.uses import Read
 from cutline.observer import Observer, Quiet
 

@@ -14,9 +14,9 @@ from cutline.errors import ArgumentError, DataError, first_line, listing, shorte
 from cutline.expressions import column, is_row_by_row
 from cutline.expressions.arithmetic import BEYOND_INT64
 from cutline.expressions.terms import Term
-from cutline.inputs.sampling import SAMPLE_ROWS, spell
-from cutline.inputs.spelling import Kind as Kind
-from cutline.inputs.spelling import Notation, Spelling
+from cutline.inputs.text.convert import Kind as Kind
+from cutline.inputs.text.convert import Notation, Spelling
+from cutline.inputs.text.infer import SAMPLE_ROWS, spell
 from cutline.inputs.uses import Read, compiled, with_reads
 from cutline.observer import Observer
 

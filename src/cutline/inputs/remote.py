@@ -14,8 +14,8 @@ from cutline.inputs.folders import LOGS, is_hidden
 from cutline.inputs.formats import ARROW, JSON, PARQUET
 from cutline.inputs.hive import keys_in, with_keys
 from cutline.inputs.parts import Part
-from cutline.inputs.spelled import ScannedPart
-from cutline.inputs.spelling import Notation
+from cutline.inputs.text.convert import Notation
+from cutline.inputs.text.scanned import ScannedPart
 
 StorageOptions: TypeAlias = Mapping[str, str] | Sequence[str]
 

@@ -17,8 +17,8 @@ from cutline.inputs.formats import open_file
 from cutline.inputs.hive import keys_in, with_keys
 from cutline.inputs.parts import FramePart, Part, Table
 from cutline.inputs.remote import StorageOptions, is_address, open_addresses, shown
-from cutline.inputs.spelling import Notation
 from cutline.inputs.streams import Bytes, copied
+from cutline.inputs.text.convert import Notation
 from cutline.observer import current_observer
 
 

@@ -10,7 +10,7 @@ from cutline.expressions import as_list
 from cutline.inputs.labels import with_labels
 from cutline.inputs.parts import Table
 from cutline.inputs.sources import Opening, Source, open_table
-from cutline.inputs.spelling import Notation
+from cutline.inputs.text.convert import Notation
 from cutline.options import described, options_in
 from cutline.spec.binding import Binding, bind
 from cutline.spec.options import TableOptions

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import polars as pl
 
-from cutline.inputs.dates import ISO, best_formats, date_type, read_dates
-from cutline.inputs.numerals import are_numbers, is_missing, marks_shown
-from cutline.inputs.spelling import Notation, Spelling, truths_of
+from cutline.inputs.text.convert import Notation, Spelling, truths_of
+from cutline.inputs.text.dates import ISO, best_formats, date_type, read_dates
+from cutline.inputs.text.numbers import are_numbers, is_missing, marks_shown
 
 SAMPLE_ROWS = 10_000
 

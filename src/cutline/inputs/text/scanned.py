@@ -11,8 +11,8 @@ import pyarrow as pa
 
 from cutline.expressions import column
 from cutline.inputs.parts import Chunk, Kind, Part, Request, Role
-from cutline.inputs.sampling import SAMPLE_ROWS, revised, spell, witnesses
-from cutline.inputs.spelling import Notation, Spelling, tidied
+from cutline.inputs.text.convert import Notation, Spelling, tidied
+from cutline.inputs.text.infer import SAMPLE_ROWS, revised, spell, witnesses
 from cutline.inputs.uses import Read
 from cutline.observer import Observer
 

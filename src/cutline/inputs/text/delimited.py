@@ -12,11 +12,11 @@ from typing import IO
 import polars as pl
 
 from cutline.errors import DataError
-from cutline.inputs.layout import Layout, find_layout
 from cutline.inputs.parts import FramePart, Part
-from cutline.inputs.spelling import Notation
 from cutline.inputs.streams import Bytes, Copy, codec_of, encoding_of, opened, text_of
-from cutline.inputs.text import BOM, NOT_DECODED, TextPart
+from cutline.inputs.text.convert import Notation
+from cutline.inputs.text.dialect import Layout, find_layout
+from cutline.inputs.text.rows import BOM, NOT_DECODED, TextPart
 from cutline.observer import current_observer
 
 _HEAD = 1 << 18

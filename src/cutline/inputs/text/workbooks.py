@@ -5,8 +5,8 @@ from collections.abc import Collection
 import polars as pl
 
 from cutline.errors import ArgumentError, DataError, first_line, listing
-from cutline.inputs.layout import TOP_ROWS
 from cutline.inputs.streams import Bytes, Copy, opened
+from cutline.inputs.text.dialect import TOP_ROWS
 from cutline.observer import current_observer
 
 

@@ -10,13 +10,13 @@ import pyarrow as pa
 
 from cutline.errors import DataError, first_line
 from cutline.expressions import column
-from cutline.inputs.batching import in_batches
-from cutline.inputs.layout import Layout
-from cutline.inputs.numerals import beyond_float
 from cutline.inputs.parts import CHUNK_ROWS, Chunk, Kind, Request
-from cutline.inputs.sampling import SAMPLE_ROWS
-from cutline.inputs.spelled import SpelledPart
 from cutline.inputs.streams import Bytes, scannable
+from cutline.inputs.text.dialect import Layout
+from cutline.inputs.text.infer import SAMPLE_ROWS
+from cutline.inputs.text.numbers import beyond_float
+from cutline.inputs.text.scanned import SpelledPart
+from cutline.inputs.unstable import in_batches
 from cutline.inputs.uses import Read
 
 BOM = "\ufeff"

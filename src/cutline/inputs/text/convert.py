@@ -12,8 +12,8 @@ from typing import Literal, TypeAlias
 import polars as pl
 
 from cutline.errors import ArgumentError, DataError
-from cutline.inputs.dates import ISO, read_dates
-from cutline.inputs.numerals import MARKS, MISSING, NO_NUMBER, beyond_float, is_missing, undecided, under
+from cutline.inputs.text.dates import ISO, read_dates
+from cutline.inputs.text.numbers import MARKS, MISSING, NO_NUMBER, beyond_float, is_missing, undecided, under
 
 # What a role reads a column as: a score or weight; a label; a segment or identifier; a date or datetime.
 _OfRole: TypeAlias = Literal["number", "class", "key", "time"]

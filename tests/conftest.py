@@ -3,6 +3,7 @@ import shlex
 from dataclasses import dataclass
 
 import pytest
+from places import place, s3, store  # noqa: F401
 
 from cutline.cli.main import run
 

@@ -1,6 +1,12 @@
 """What the tests of input look at."""
 
+from pathlib import Path
+
+import polars as pl
+
 import cutline as cl
+
+ONE = pl.DataFrame({"label": [1], "score": [0.9]})
 
 
 def cells(source, at=0.5, **options):
@@ -8,3 +14,9 @@ def cells(source, at=0.5, **options):
     table = cl.sweep(source, thresholds=[at], **options).collect()
     keys = table.columns.index("threshold")
     return [row[:keys] + row[keys + 1 : keys + 5] for row in table.rows()]
+
+
+def put(name, content=ONE):
+    """Write bytes, or a frame as Parquet."""
+    Path(name).parent.mkdir(parents=True, exist_ok=True)
+    Path(name).write_bytes(content) if isinstance(content, bytes) else content.write_parquet(name)

@@ -1,78 +1,123 @@
-"""Object stores, against an S3-compatible server on this machine."""
+"""What is particular to URLs, against an S3-compatible server and a web server on this machine."""
 
-import io
+import pickle
+import threading
+import traceback
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
-import boto3
 import polars as pl
 import pytest
-from botocore.config import Config
-from moto.server import ThreadedMotoServer
-from tables import cells
+from tables import ONE, cells, put
 
 import cutline as cl
+from cutline.inputs.sources import Opening, open_table
 
 SCORES = pl.DataFrame({"id": [1, 2], "label": [1, 0], "score": [0.9, 0.6]})
+SIGNED = "?X-Amz-Date=1&X-Amz-Signature=se%2Fcret"
 
 
-def parquet(frame):
-    frame.write_parquet(buffer := io.BytesIO())
-    return buffer.getvalue()
+class Files(BaseHTTPRequestHandler):
+    """Serves the working folder. Only below /ranges does it send parts of files."""
+
+    def do_GET(self):
+        name, _, query = self.path.partition("?")
+        if not Path(name[1:]).is_file() or "?" + query != SIGNED:
+            return self.send_error(403)
+        data, asked = Path(name[1:]).read_bytes(), self.headers["Range"]
+        size = len(data)
+        self.send_response(206 if (ranged := asked and name.startswith("/ranges")) else 200)
+        if ranged:
+            first, last = asked.removeprefix("bytes=").split("-")
+            span = range(size)[int(first) : int(last) + 1] if first else range(size)[-int(last) :]
+            self.send_header("Content-Range", f"bytes {span[0]}-{span[-1]}/{size}")
+            data = data[span.start : span.stop]
+        self.send_header("Content-Length", str(len(data) + 100 * ("cut" in name)))
+        self.end_headers()
+        return self.wfile.write(data * (self.command == "GET"))
+
+    do_HEAD = do_GET
+
+    def log_message(self, *_):
+        pass
 
 
-@pytest.fixture(scope="module")
-def store():
-    """The storage options. Endpoint and credentials are given, so that nothing looks for any elsewhere."""
-    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
-    server.start()
-    endpoint = f"http://127.0.0.1:{server.get_host_and_port()[1]}"
-    keys = {"aws_access_key_id": "test", "aws_secret_access_key": "test"}
-    settings = Config(proxies={}, defaults_mode="legacy")
-    client = boto3.client("s3", endpoint_url=endpoint, region_name="us-east-1", config=settings, **keys)
-    client.create_bucket(Bucket="tables")
-    objects = {
-        "out/shop=01/day=2024-03-01/a.parquet": parquet(SCORES),
-        "out/shop=1/day=2024-03-02/a.parquet": parquet(SCORES.head(1)),
-        "out/_SUCCESS": b"",
-        "out/shop=1/day=2024-03-02/.a.parquet.crc": b"x",
-        "out/_temporary/shop=1/day=2024-03-02/a.parquet": parquet(SCORES),
-        "mixed/a.parquet": parquet(SCORES),
-        "mixed/b.parquet": parquet(SCORES.cast({"score": pl.Float32})),
-        "delta/a.parquet": parquet(SCORES),
-        "delta/_delta_log/00000000000000000000.json": b"{}",
-        "labels.csv": b"id,label\n1,0\n\n2,1\n",
-        "text/model=a/0.csv": b"label,score\n1,90%\n",
-        "text/model=b/0.csv": b"score,label\n0.9,0\n",
-        "ragged.csv": b"id,label,score,note\n1,1,0,9,x\n",
-    }
-    for key, body in objects.items():
-        client.put_object(Bucket="tables", Key=key, Body=body)
-    yield {**keys, "aws_endpoint_url": endpoint, "aws_region": "us-east-1", "aws_allow_http": "true"}
-    client.close()
-    server.stop()
+@pytest.fixture
+def web(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    with ThreadingHTTPServer(("127.0.0.1", 0), Files) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        yield lambda name: f"http://127.0.0.1:{server.server_port}/{name}{SIGNED}"
+        server.shutdown()
 
 
-@pytest.mark.parametrize("url", ["s3://tables/out/", "s3://tables/out", "s3://tables/out/**/*.parquet"])
-def test_a_prefix_is_read_with_its_keys_as_typed(store, url):
-    assert cells(url, by="shop", storage_options=store) == [("01", 1, 1, 0, 0), ("1", 1, 0, 0, 0)]
-    assert cells(url, where="day > '2024-03-01'", storage_options=store) == [(1, 0, 0, 0)]
+def test_the_command_line_takes_storage_options_for_labels_too(s3, cli):
+    put("out/a.parquet", SCORES)
+    put("labels.csv", b"id,label\n1,0\n\n2,1\n")
+    flags = " ".join(f"--storage-options {key}={value}" for key, value in s3.options.items())
+    out, labels = s3("out/", "labels.csv")
+    done = cli(f"sweep {out} --labels {labels} --id id --thresholds 0.7 --format json {flags}")
+    assert [done.rows[0][cell] for cell in ("tp", "fp", "fn", "tn")] == [0, 1, 1, 0]
 
 
-def test_the_command_line_takes_storage_options_for_labels_too(store, cli):
-    flags = " ".join(f"--storage-options {key}={value}" for key, value in store.items())
-    sources = "s3://tables/out/ --labels s3://tables/labels.csv --id id"
-    done = cli(f"sweep {sources} --thresholds 0.7 --format json {flags}")
-    assert [done.rows[0][cell] for cell in ("tp", "fp", "fn", "tn")] == [0, 2, 1, 0]
+def test_credentials_may_come_from_the_environment(s3, monkeypatch):
+    put("out/a.csv", b"label,score\n1,0.9\n")
+    for key, value in s3.options.items():
+        monkeypatch.setenv(key.upper(), value)
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    assert cells(s3("out")) == [(1, 0, 0, 0)]
 
 
-@pytest.mark.parametrize("url", ["s3://tables/none.parquet", "s3://tables/delta/", "s3://tables/ragged.csv"])
-def test_what_cannot_be_read_is_named(store, url):
-    with pytest.raises(cl.CutlineError, match=url):
-        cells(url, storage_options=store)
+def test_a_large_csv_stays_where_it_is(s3):
+    put("a.csv", b"Title\nlabel;score\n" + b"1;0,9\n0;0,1\n" * 50_000)
+    sent = pickle.dumps(open_table(s3("a.csv"), Opening(storage_options=s3.options)))
+    assert len(sent) < 10_000
+    assert cells(pickle.loads(sent)) == [(50_000, 0, 0, 50_000)]
 
 
-def test_a_glob_of_text_files_has_its_keys(store):
-    assert cells("s3://tables/text/*/*.csv", storage_options=store) == [("a", 1, 0, 0, 0), ("b", 0, 1, 0, 0)]
+@pytest.mark.parametrize("rows", [0, 50_000])
+def test_another_encoding_in_a_store_is_refused_with_the_way_out(s3, rows):
+    put("a.csv", b"city,label,score\n" + b"A,1,0.9\n" * rows + b"K\xf6ln,1,0.9\n")
+    with pytest.raises(cl.DataError, match=r"UTF-8.*Download it"):
+        s3.cells("a.csv")
 
 
-def test_files_that_differ_in_type_are_each_read_in_their_own(store):
-    assert cells("s3://tables/mixed/", at=0.6, storage_options=store) == [(2, 0, 0, 2)]
+@pytest.mark.parametrize("folder", ["ranges", "whole"])
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.parquet", ONE),
+        ("a", ONE),
+        ("a.csv", b"label;score\n1;0,9"),
+        ("a", "label,score\n1,0.9\n".encode("utf-16")),
+    ],
+    ids=range(4),
+)
+def test_a_web_server_need_not_send_parts_of_files(web, folder, name, content):
+    put(f"{folder}/model=a/{name}", content)
+    assert cells(web(f"{folder}/model=a/{name}")) == [("a", 1, 0, 0, 0)]
+
+
+def test_a_download_that_breaks_off_is_not_counted(web):
+    put("cut.csv", b"label,score\n1,0.9\n")
+    with pytest.raises(cl.DataError, match=r"cut\.csv"):
+        cells(web("cut.csv"))
+
+
+@pytest.mark.parametrize("name", ["a.parquet", "a.csv", "a.jsonl", "a.arrow", "a"])
+def test_a_signed_url_keeps_its_secret(web, name):
+    with pytest.raises(cl.DataError, match="403") as caught:
+        cells(web(name))
+    assert "cret" not in "".join(traceback.format_exception(caught.value))
+
+
+@pytest.mark.parametrize("query", [None, "SELECT sum(score) FROM predictions"])
+def test_a_signed_url_keeps_its_secret_when_it_expires_during_a_run(web, query):
+    put("ranges/a.parquet")
+    predictions = cl.Predictions(web("ranges/a.parquet"))
+    result = cl.sql(predictions, query=query) if query else cl.matrix(predictions)
+    Path("ranges/a.parquet").unlink()
+    with pytest.raises(cl.CutlineError) as caught:
+        result.collect()
+    assert "cret" not in "".join(traceback.format_exception(caught.value))

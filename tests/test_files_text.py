@@ -8,6 +8,7 @@ import json
 import lzma
 import pickle
 import random
+import tempfile
 import zipfile
 from collections import Counter
 from datetime import date, datetime
@@ -43,6 +44,13 @@ def zipped(data):
     return buffer.getvalue()
 
 
+BY_R = """"city" "label" "score"
+"1" "Köln" 1 0.9
+"2" "Paris" 1 0.8
+"3" "Köln" 0 0.6
+"4" "Paris" 1 0.4
+"5" "Paris" 0 0.1
+"""
 SAVED = {
     "semicolons and decimal commas": CLEAN.replace(",", ";").replace(".", ","),
     "tabs": CLEAN.replace(",", "\t"),
@@ -74,6 +82,19 @@ SAVED = {
     "percent": CLEAN.replace("0.9", "90%").replace("0.4", "40 %"),
     "label spellings": CLEAN.replace(",1,0.9", ",TRUE,0.9").replace(",1,0.8", ",1.0,0.8"),
     "labels with decimal commas": CLEAN.replace(",", ";").replace(".", ",").replace(";1;", ";1,0;"),
+    "R's write.table": BY_R,
+    "R's write.table with tabs": BY_R.replace(" ", "\t"),
+    "R's write.table with commas": BY_R.replace(" ", ","),
+    "R's write.table without quotes": BY_R.replace('"', ""),
+    "R's write.table with decimal commas": BY_R.replace(" ", ";").replace(".", ","),
+    "spaces": CLEAN.replace(",", " "),
+    "Orange": CLEAN.replace(",", "\t").replace(
+        "score\n", "score\ncontinuous\tKöln Paris\t0 1\tcontinuous\nmeta\t\tclass\tmeta\n"
+    ),
+    "a very long field": CLEAN.replace("\n1,", "\n" + "x" * 200_000 + ","),
+    "a very long last line": CLEAN.replace("\n5,", "\n" + "x; " * 100_000 + ","),
+    "a very long field of many lines": CLEAN.replace("\n1,", '\n"' + "x, y\n" * 100_000 + '",'),
+    "a name that starts like another format": CLEAN.replace("id,", "ORCID,"),
     "gzip": gzip.compress(CLEAN.encode()),
     "gzip of UTF-16": gzip.compress(CLEAN.encode("utf-16")),
     "zstd": pa.compress(CLEAN.encode(), "zstd", asbytes=True),
@@ -88,11 +109,25 @@ def test_a_saved_file_gives_the_clean_result(save, way):
     assert cells(save(SAVED[way]), by="city") == BY_CITY
 
 
-@pytest.mark.parametrize(("city", "encoding"), [("Köln", "cp1252"), ("Москва", "cp1251")])
-def test_a_code_page_is_found_far_down_and_said(save, city, encoding):
-    text = "city,label,score\n" + "A,0,0.1\n" * FAR + f"{city},1,0.9\n"
+@pytest.mark.parametrize(
+    ("cities", "encoding"),
+    [
+        ("Düsseldorf Genève Köln", "cp1252"),
+        ("Казань Москва", "cp1251"),
+        ("Białystok Częstochowa Wrocław Łódź Świętochłowice", "cp1250"),
+        ("さいたま 大阪 東京", "cp932"),
+    ],
+)
+def test_a_code_page_is_found_and_said(save, cities, encoding):
+    text = "city,label,score\n" + "".join(f"{city},1,0.9\n" for city in cities.split())
     with pytest.warns(cl.CutlineWarning, match=encoding):
-        assert cells(save(text.encode(encoding)), by="city") == [("A", 0, 0, 0, FAR), (city, 1, 0, 0, 0)]
+        assert [row[0] for row in cells(save(text.encode(encoding)), by="city")] == cities.split()
+
+
+def test_a_lone_foreign_letter_far_down_is_read_with_a_warning(save):
+    text = "city,label,score\n" + "A,0,0.1\n" * FAR + "Köln,1,0.9\n"
+    with pytest.warns(cl.CutlineWarning, match="give --encoding"):
+        assert cells(save(text.encode("cp1252"))) == [(1, 0, 0, FAR)]
 
 
 def test_encoding_can_be_given(save):
@@ -101,7 +136,7 @@ def test_encoding_can_be_given(save):
 
 
 def test_a_foreign_byte_beyond_the_look_is_refused_with_the_way_out(save, monkeypatch):
-    monkeypatch.setattr("cutline.inputs.streams._LOOK", 1 << 16)
+    monkeypatch.setattr("cutline.inputs.text.delimited._DETECTED", 1 << 16)
     path = save(b"city,label,score\n" + b"A,0,0.1\n" * 10 * FAR + b"K\xf6ln,1,0.9\n")
     with pytest.raises(cl.DataError, match=r"table\.csv.*--encoding"):
         cells(path)
@@ -118,6 +153,9 @@ REFUSED = {
     "label,score\nNA,0.1\n1,0.5\n": "1 row has no label",
     "id,label,score\n1,1,0.9\n2,,\n": "1 row has no label",
     "label,score\n1,0,9\n0,0,1\n": "more fields",
+    'id,label,score\n"a",1,0,9\n"b",0,0,1\n': "more fields",
+    "label,score\n1,0.9\n0,?\n": "1 row has no score",
+    "label,score\n1,0.9\n?,0.1\n": "1 row has no label",
     'label,score\n1,"1,234"\n': "1.234 or 1234|1234 or 1.234",
     "label;score\n1;1.234\n": "--decimal",
     "label;score\n1;0.25\n0;0,5\n": "decimal mark",
@@ -357,8 +395,12 @@ def test_json_lines_are_typed_by_all_rows(save):
     assert cells(path, time="day") == [(date(2024, 3, 2), 1, 0, 0, 0), (None, 0, 0, 0, 500)]
 
 
-def test_a_large_copy_can_be_read_twice_and_sent_elsewhere(save, monkeypatch):
-    monkeypatch.setattr("cutline.inputs.streams._IN_MEMORY", 10)
+@pytest.mark.parametrize(
+    "temporary", [tempfile.TemporaryFile, tempfile.NamedTemporaryFile], ids=["posix", "windows"]
+)
+def test_a_large_copy_can_be_read_twice_and_sent_elsewhere(save, monkeypatch, temporary):
+    monkeypatch.setattr("tempfile.TemporaryFile", temporary)
+    monkeypatch.setattr("cutline.inputs.files.streams._IN_MEMORY", 10)
     table = open_table(save(CLEAN.encode("utf-16")))
     assert cells(table, by="city") == cells(table, by="city") == BY_CITY
     assert cells(pickle.loads(pickle.dumps(table)), by="city") == BY_CITY

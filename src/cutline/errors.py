@@ -1,5 +1,6 @@
 """What Cutline raises. A message names the cause and the way out, with options spelled as flags."""
 
+import re
 from collections.abc import Iterable
 from difflib import get_close_matches
 
@@ -39,8 +40,9 @@ def suggestion(name: str, known: Iterable[str]) -> str:
 
 
 def first_line(error: BaseException) -> str:
-    """A library's message without the query plan or hints that follow it."""
-    return (str(error).strip() or type(error).__name__).splitlines()[0].rstrip(".")
+    """A library's message without the query plan or hints that follow it, or the secrets in a URL."""
+    line = (str(error).strip() or type(error).__name__).splitlines()[0].rstrip(".")
+    return re.sub(r"(?<=://)[^/@:]*:[^/]*@|\?\S+", "", line) if "://" in line else line
 
 
 def shortened(text: str, most: int = 120) -> str:

@@ -42,7 +42,7 @@ class LabelledPart(Part):
         self.outcomes.report(request.observer)
         return super().chunks(request)
 
-    def cause(self, error: Exception) -> str:
+    def cause(self, error: BaseException) -> str:
         return self.own.cause(error)
 
     def _beside(self, frame: pl.LazyFrame, late: dict[str, Read]) -> pl.LazyFrame:
@@ -72,7 +72,8 @@ def with_labels(predictions: Table, labels: Table, id: Role, needed: list[str]) 
         )
         for part in predictions.parts
     ]
-    return Table(f"{predictions.name} with {labels.name}", tuple(parts), predictions.files + labels.files)
+    listings = predictions.listings + labels.listings
+    return Table(f"{predictions.name} with {labels.name}", tuple(parts), listings)
 
 
 def late_columns(table: Table) -> Mapping[str, str]:

@@ -12,6 +12,7 @@ from cutline.errors import DataError, listing, plural
 from cutline.inputs.classes import canonical
 from cutline.inputs.parts import CHUNK_ROWS, Request, Role, Table
 from cutline.inputs.text.convert import tidied
+from cutline.inputs.unstable import batches
 from cutline.inputs.uses import Read
 from cutline.observer import Observer, Quiet
 
@@ -117,7 +118,7 @@ class Outcomes:
         request = Request({"id": self.id})
         for part in table.parts_for(request):
             with part.reading():
-                for rows in part.select(request).collect_batches(chunk_size=CHUNK_ROWS):
+                for rows in batches(part.select(request), CHUNK_ROWS):
                     yield self._comparable(rows.to_series())
 
     def _comparable(self, ids: pl.Series) -> pl.Series:

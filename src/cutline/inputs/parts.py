@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -10,13 +10,19 @@ from typing import NamedTuple
 import polars as pl
 import pyarrow as pa
 
-from cutline.errors import ArgumentError, DataError, first_line, listing, shortened, suggestion
+from cutline.errors import ArgumentError, first_line, listing, shortened, suggestion
 from cutline.expressions import column, is_row_by_row
 from cutline.expressions.arithmetic import BEYOND_INT64
 from cutline.expressions.terms import Term
+from cutline.inputs.files.hive import key_as
+from cutline.inputs.files.listing import Listing
+from cutline.inputs.files.streams import reading
+from cutline.inputs.schemas import from_extension
+from cutline.inputs.text import advice
 from cutline.inputs.text.convert import Kind as Kind
-from cutline.inputs.text.convert import Notation, Spelling
-from cutline.inputs.text.infer import SAMPLE_ROWS, spell
+from cutline.inputs.text.convert import Notation, TextFormat
+from cutline.inputs.text.infer import SAMPLE_ROWS, infer_formats
+from cutline.inputs.unstable import batches
 from cutline.inputs.uses import Read, compiled, with_reads
 from cutline.observer import Observer
 
@@ -105,9 +111,9 @@ class Part:
     schema: pl.Schema  # Each column's natural type.
     rows: int | None  # Where known without reading them.
     _: KW_ONLY
-    hive: pl.DataFrame = field(default_factory=pl.DataFrame)  # One row: the keys in its folders' names.
+    hive: pl.DataFrame = field(default_factory=pl.DataFrame)  # One row: the keys, as its folders spell them.
     notation: Notation = field(default_factory=Notation)
-    _dates: dict[str, Spelling] = field(default_factory=dict)  # Of the text columns that were asked as times.
+    _formats: dict[str, TextFormat] = field(default_factory=dict)  # What `text_format` has found.
 
     def signature(self) -> object:
         """The same for parts in which every role has the same type."""
@@ -128,20 +134,32 @@ class Part:
 
     def convert(self, stored: pl.Expr, name: str, kind: Kind) -> pl.Expr:
         """The stored values of the column `name`, as a use of this kind needs them."""
-        is_text = self.schema[name] in (pl.String, pl.Categorical, pl.Enum)
-        if kind == "time" and is_text:
-            return self._spelling_of(name).convert(stored.cast(pl.String), kind)
+        dtype = self.schema[name]
+        if isinstance(dtype, pl.BaseExtension):
+            return from_extension(stored, dtype)
+        if dtype == pl.Float16 and kind in ("key", "class"):  # pyarrow cannot group by it.
+            return stored.cast(pl.String).cast(pl.Float32)
+        is_text = dtype in (pl.String, pl.Categorical, pl.Enum)
         if kind in ("text", "word") and (is_text or name in self.hive):
             return stored.cast(pl.String)
+        if name in self.hive and (key := self.hive[name]).dtype != dtype:
+            return pl.when(stored.is_not_null()).then(pl.lit(key_as(key, dtype)).first())
+        if is_text and kind == "time":
+            return self.text_format(name).convert(stored.cast(pl.String), kind)
+        if is_text and kind == "number" and (way := advice.for_number(name, self.text_format(name).example)):
+            raise ArgumentError(f'The column "{name}" of {self.name} holds text, not numbers. {way}.')
         # The folders `month=01` to `month=12` hold text, for the sake of their zeros.
         return stored.cast(pl.Float64) if kind == "operand" and is_text and name in self.hive else stored
 
-    def _spelling_of(self, name: str) -> Spelling:
-        if name not in self._dates:
+    def text_format(self, name: str) -> TextFormat:
+        """How a column's first rows read as text."""
+        if name not in self._formats:
             with self.reading():
                 text = self.stored({name: Read(name, "key")}).cast(pl.String).head(SAMPLE_ROWS).collect()
-            self._dates.update(spell(text, self.name, self.notation, point_is_usual=True, complete=False))
-        return self._dates[name]
+            self._formats.update(
+                infer_formats(text, self.name, self.notation, point_is_usual=True, complete=False)
+            )
+        return self._formats[name]
 
     def typed(self) -> pl.LazyFrame:
         """All columns, in their natural types."""
@@ -257,22 +275,16 @@ class Part:
                 casts[alias] = pl.Float64()
             elif dtype in (pl.String, pl.Null):
                 casts[alias] = text  # Coded inside the query, where every thread helps.
-        for rows in frame.cast(casts).collect_batches(chunk_size=CHUNK_ROWS):  # type: ignore[arg-type]
+        for rows in batches(frame.cast(casts), CHUNK_ROWS):  # type: ignore[arg-type]
             yield Chunk(rows.height, lambda rows=rows: {s.name: s.to_arrow() for s in rows})  # type: ignore[misc]
 
-    @contextmanager
-    def reading(self) -> Iterator[None]:
+    def reading(self) -> AbstractContextManager[None]:
         """Turn a reader's failure into an error that names this part."""
-        try:
-            yield
-        except (pl.exceptions.PolarsError, pa.ArrowException, OSError) as error:
-            if "from `i128` to `i64`" in str(error):
-                raise DataError(f"In {self.name}, {BEYOND_INT64}") from error
-            raise DataError(f"Cannot read {self.name}: {self.cause(error)}.") from error
+        return reading(self.name, self.cause)
 
-    def cause(self, error: Exception) -> str:
+    def cause(self, error: BaseException) -> str:
         """What a reader's failure means."""
-        return first_line(error)
+        return BEYOND_INT64.rstrip(".") if "from `i128` to `i64`" in str(error) else first_line(error)
 
 
 @dataclass(frozen=True, eq=False)
@@ -316,7 +328,16 @@ class Table:
 
     name: str
     parts: tuple[Part, ...]
-    files: tuple[str, ...] = ()  # Every file behind it, with those that have no rows or only labels.
+    listings: tuple[Listing, ...] = ()  # Of the source, and of the labels that were joined to it.
+
+    @property
+    def files(self) -> list[str]:
+        """The path of every file behind it, with those that have no rows or only labels."""
+        return [str(file.path) for found in self.listings for file in found.files]
+
+    def changed(self) -> str | None:
+        """The name of a file that has been rewritten, replaced, removed or added since it was opened."""
+        return next(filter(None, (found.changed() for found in self.listings)), None)
 
     def has(self, name: str) -> bool:
         """Whether any part has this column."""

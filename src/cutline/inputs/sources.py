@@ -1,10 +1,13 @@
-"""Paths, addresses and frames become a table."""
+"""Paths, URLs and frames become a table."""
 
+import codecs
 import os
 import re
 import sys
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Protocol, TypeAlias
 
@@ -12,13 +15,33 @@ import polars as pl
 import pyarrow as pa
 
 from cutline.errors import ArgumentError, DataError, first_line, listing, plural
-from cutline.inputs.folders import absolute, find_files, is_marker
-from cutline.inputs.formats import open_file
-from cutline.inputs.hive import keys_in, with_keys
-from cutline.inputs.parts import FramePart, Part, Table
-from cutline.inputs.remote import StorageOptions, is_address, open_addresses, shown
-from cutline.inputs.streams import Bytes, copied
+from cutline.inputs.files.formats import NOT_READ, format_of
+from cutline.inputs.files.hive import key_type
+from cutline.inputs.files.lakes import Lake
+from cutline.inputs.files.listing import File, for_each, list_files
+from cutline.inputs.files.streams import (
+    Bytes,
+    Copy,
+    Local,
+    content,
+    copied,
+    downloaded,
+    fetched,
+    opened,
+    reading,
+    scannable,
+    start_of,
+    unpacked,
+)
+from cutline.inputs.files.urls import StorageOptions, Url, is_url, parse_options, shown
+from cutline.inputs.parquet import open_parquet
+from cutline.inputs.parts import FramePart, Part, Table, namesakes
+from cutline.inputs.schemas import as_in_pandas, fits_polars, to_polars
 from cutline.inputs.text.convert import Notation
+from cutline.inputs.text.delimited import in_utf8, open_csv
+from cutline.inputs.text.scanned import ScannedPart
+from cutline.inputs.text.workbooks import sheet_as_text
+from cutline.inputs.unstable import scan_batches
 from cutline.observer import current_observer
 
 
@@ -49,71 +72,129 @@ def open_table(source: Source | Table, opening: Opening | None = None) -> Table:
     if isinstance(source, str | os.PathLike):
         source = [source]
     if not isinstance(source, Sequence):
-        return Table("the frame", (replace(_frame_part(source), notation=opening.notation),))
+        return Table("the frame", (replace(_open_frame(source), notation=opening.notation),))
     if not source or not all(isinstance(item, str | os.PathLike) and os.fspath(item) for item in source):
         raise ArgumentError("The source must be a path, a list of paths, or one frame.")
     items = list(dict.fromkeys(os.fspath(item) for item in source))
-    parts = _local_parts([item for item in items if item != "-" and not is_address(item)], opening)
-    files = tuple(part.name for part in parts)
-    parts += open_addresses(list(filter(is_address, items)), opening.storage_options, opening.notation)
-    if "-" in items:
-        stdin = copied(sys.stdin.buffer)
-        parts.append(open_file(stdin, "standard input", None, opening.notation, opening.expected))
     name = listing(("standard input" if item == "-" else shown(item) for item in items), 3)
-    parts = [replace(part, notation=opening.notation) for part in parts]
-    return Table(name, _with_rows(parts, name), files)
+    # Paths come before URLs, since resampling draws rows by their position.
+    found = list_files(
+        sorted((i for i in items if i != "-"), key=is_url), parse_options(opening.storage_options)
+    )
+    files, keys = found.keyed()
+    parts = for_each(partial(_open_file, opening=opening), files, remote=any(map(is_url, items)))
+    parts = _with_keys(parts, keys)
+    if "-" in items:
+        parts.append(_open(copied(sys.stdin.buffer), "standard input", None, opening))
+    return Table(name, _with_rows([replace(p, notation=opening.notation) for p in parts], name), (found,))
 
 
-def _frame_part(source: object) -> Part:
+def _open_frame(source: object) -> Part:
     if not isinstance(source, pl.LazyFrame) and not hasattr(source, "__arrow_c_stream__"):
         raise ArgumentError(f"Cannot read a {type(source).__name__}. Give paths, or a table.")
     try:
-        if isinstance(source, pl.LazyFrame):
-            return FramePart("the frame", source.collect_schema(), None, source)
-        # Through Arrow, so that a pandas index is a column too.
-        frame = source if isinstance(source, pl.DataFrame) else pl.DataFrame(pa.table(source))
+        if isinstance(source, pl.LazyFrame | pl.DataFrame):
+            frame, rows = source.lazy(), getattr(source, "height", None)
+        else:
+            table = pa.table(source)  # Through Arrow, so that a pandas index is a column too.
+            pandas, rows = (table.schema.metadata or {}).get(b"pandas"), len(table)
+            frame = as_in_pandas(to_polars(table).lazy(), pandas, rows)
+        return FramePart("the frame", frame.collect_schema(), rows, frame)
     except (pl.exceptions.PolarsError, pa.ArrowException, OSError, ValueError, TypeError) as error:
         raise DataError(f"Cannot read the frame: {first_line(error)}.") from error
-    return FramePart("the frame", frame.schema, frame.height, frame.lazy())
 
 
-def _local_parts(items: list[str], opening: Opening) -> list[Part]:
-    found: list[tuple[Path, str | None]] = []
-    roots = []
-    for item in items:
-        path, sheet = _split_sheet(item)
-        if len(items) == 1 or not is_marker(path):
-            try:
-                root, files = find_files(path)
-            except OSError as error:
-                raise DataError(f"Cannot read {error.filename or path}: {error.strerror}.") from error
-            roots.append(root)
-            found += [(file, sheet) for file in files]
-    if not found:
-        return []
-    top = Path(os.path.commonpath([absolute(root) for root in roots]))
-    keys = [keys_in(absolute(path), top) for path, _ in found]
-    # Of two ways to one file, the one with more keys is kept: `day=3/` and not the link `latest/`.
-    chosen: dict[tuple[Path, str | None], int] = {}
-    for index, (path, sheet) in enumerate(found):
-        first = chosen.setdefault(identity := (path.resolve(), sheet), index)
-        chosen[identity] = index if len(keys[index]) > len(keys[first]) else first
-    parts = [_open(*found[index], opening) for index in chosen.values()]
-    return with_keys(parts, [keys[index] for index in chosen.values()])
+def _open_file(file: File, opening: Opening) -> Part:
+    source = file.source
+    if isinstance(source, Lake):
+        frame = source.scan()
+        return FramePart(file.name, frame.collect_schema(), None, frame)
+    if isinstance(source, Path) and not source.is_file():  # A pipe can be read only once.
+        with reading(file.name), source.open("rb") as pipe:
+            return _open(copied(pipe), file.name, file.sheet, opening)
+    try:
+        return _open(source, file.name, file.sheet, opening)
+    except DataError:
+        # Polars reads only some formats at a URL, and needs a server that sends parts of files.
+        if isinstance(source, Url) and source.is_web and (copy := downloaded(source)):
+            return _open(copy, file.name, file.sheet, opening)
+        raise
 
 
-def _split_sheet(item: str) -> tuple[Path, str | None]:
-    """`book.xlsx#March` names a sheet."""
-    path, named = Path(item).expanduser(), re.fullmatch(r"(?i)(.*\.(?:xls[xmb]?|ods))#(.+)", item)
-    return (Path(named[1]).expanduser(), named[2]) if named and not path.exists() else (path, None)
+def _open(source: Bytes, name: str, sheet: str | None, opening: Opening) -> Part:
+    """Read as much of a file as shows its columns."""
+    notation = opening.notation
+    with reading(name):
+        source = source if isinstance(source, Url) else unpacked(source, name)
+        format = format_of(source, name)
+    if format in NOT_READ:
+        raise DataError(
+            f"{name} is in {format} format, which Cutline does not read. Save it as Parquet or CSV."
+        )
+    if format in ("Parquet", "Arrow IPC"):
+        with reading(f"{name} as {format}"):
+            return open_parquet(source, name) if format == "Parquet" else _open_ipc(source, name)
+    with reading(name):
+        if format == "xlsx":
+            source = sheet_as_text(source, name, sheet, opening.expected)
+            notation = replace(notation, encoding="utf-8")
+        source, head = in_utf8(source, name, notation)
+        if (format == "JSON Lines" and head.strip()) or re.match(r'\s*(\{\s*"|\[\s*\{)', head):
+            with reading(f"{name} as JSON", _json_fault):
+                return _open_json(source, name, is_array=head.lstrip().startswith("[")).sampled(notation)
+        return open_csv(source, head, name, notation, opening.expected)
 
 
-def _open(path: Path, sheet: str | None, opening: Opening) -> Part:
-    source: Bytes = path.absolute()
-    if path.exists() and not path.is_file():  # A pipe can be read only once.
-        with path.open("rb") as pipe:
-            source = copied(pipe)
-    return open_file(source, str(path), sheet, opening.notation, opening.expected)
+def _open_ipc(source: Bytes, name: str) -> Part:
+    if not isinstance(source, Url):
+        is_file = start_of(source).startswith(b"ARROW1")
+        with suppress(*[pa.ArrowNotImplementedError] * is_file), opened(source) as stream:  # Polars' Int128.
+            schema = (pa.ipc.open_file if is_file else pa.ipc.open_stream)(stream).schema
+            if not is_file or not fits_polars(schema):
+                return ScannedPart.of(name, partial(_scan_ipc_with_pyarrow, source, schema, is_file))
+    return ScannedPart.of(name, partial(_scan, pl.scan_ipc, source, glob=False, hive_partitioning=False))
+
+
+def _scan_ipc_with_pyarrow(source: Local, schema: pa.Schema, is_file: bool) -> pl.LazyFrame:
+    def read(_: object) -> list[pl.DataFrame]:
+        with opened(source) as stream:
+            return [to_polars((pa.ipc.open_file if is_file else pa.ipc.open_stream)(stream).read_all())]
+
+    return scan_batches(read, to_polars(schema.empty_table()).schema)
+
+
+def _scan(scan: Any, source: Bytes, **options: Any) -> pl.LazyFrame:
+    return scan(**scannable(source), **options)
+
+
+def _open_json(source: Bytes, name: str, *, is_array: bool) -> ScannedPart:
+    with content(fetched(source, 1)) as stream:
+        skipped = 3 * stream.read(3).startswith(codecs.BOM_UTF8)
+    # Polars' scan knows no byte-order mark, and takes a name with a bracket for a pattern.
+    if is_array or skipped or re.search(r"[*?[]", str(source)):
+        with content(fetched(source)) as stream:
+            stream.read(skipped)
+            array = pl.read_json(stream.read(), infer_schema_length=None) if is_array else None
+            source = copied(stream) if array is None else Copy(array.write_ndjson)
+    # By all rows, since a key or a decimal that first appears further down would be lost without a word.
+    schema = _scan(pl.scan_ndjson, source, infer_schema_length=None).collect_schema()
+    return ScannedPart.of(name, partial(_scan, pl.scan_ndjson, source, schema=schema))
+
+
+def _json_fault(error: BaseException) -> str:
+    if re.search(r"TapeError.*\('[NI-]'\)", str(error)):  # Python's json module writes them.
+        return "NaN and Infinity are not JSON. Write null for a missing number"
+    return first_line(error)
+
+
+def _with_keys(parts: list[Part], keys: list[pl.Series]) -> list[Part]:
+    """The parts with their hive keys as columns. A column in a file comes before a key of the same name."""
+    dtypes, keyed = {key.name: key_type(key) for key in keys}, []
+    for index, part in enumerate(parts):
+        hive = pl.DataFrame([key.slice(index, 1) for key in keys if not namesakes(part.schema, key.name)])
+        schema = pl.Schema({**part.schema, **{name: dtypes[name] for name in hive.columns}})
+        keyed.append(replace(part, schema=schema, hive=hive))
+    return keyed
 
 
 def _with_rows(parts: list[Part], name: str) -> tuple[Part, ...]:

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Annotated, Literal, TypeAlias, TypedDict
 
 from cutline.expressions import Column, Columns
-from cutline.inputs.remote import StorageOptions
+from cutline.inputs.files.urls import StorageOptions
 from cutline.inputs.sources import Source
 from cutline.metrics.curve import CurveOptions
 from cutline.options import Option

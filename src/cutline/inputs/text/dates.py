@@ -9,7 +9,7 @@ _CLOCKS = ("", " %H:%M:%S%.f", " %H:%M", " %I:%M:%S %p", " %I:%M %p")
 _ZONED_CLOCKS = (" %H:%M:%S%.f%#z", " %H:%M%#z")
 _ZONE = r":\d\d(\.\d+)? ?(Z|UTC|[+-]\d\d(:?\d\d)?)$"
 
-# The shapes keep formats apart that the parser alone would not: its %Y takes `24` for the year 24.
+# A format is tried only on text of its shape, since the parser's %Y would take `24` for the year 24.
 _SHAPES = {
     r"\d{4}-\d\d?-\d\d?": [ISO],
     r"\d{4}/\d\d?/\d\d?": ["%Y/%m/%d"],

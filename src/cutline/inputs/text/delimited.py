@@ -1,4 +1,4 @@
-"""Opening delimited text: into UTF-8 and regular quotes, through a copy only where the file needs it."""
+"""Opening delimited text. A file that is not in UTF-8, or has stray quotes, is read through a copy."""
 
 import codecs
 import csv
@@ -12,71 +12,89 @@ from typing import IO
 import polars as pl
 
 from cutline.errors import DataError
+from cutline.inputs.files.streams import PREVIEW_LINES, Bytes, Copy, Local, codec_of, content, fetched, opened
+from cutline.inputs.files.urls import Url
 from cutline.inputs.parts import FramePart, Part
-from cutline.inputs.streams import Bytes, Copy, codec_of, encoding_of, opened, text_of
 from cutline.inputs.text.convert import Notation
-from cutline.inputs.text.dialect import Layout, find_layout
-from cutline.inputs.text.rows import BOM, NOT_DECODED, TextPart
+from cutline.inputs.text.dialect import Dialect, find_dialect, read_rows
+from cutline.inputs.text.rows import BOM, NOT_DECODED, CsvPart
 from cutline.observer import current_observer
 
-_HEAD = 1 << 18
+_HEAD = 1 << 18  # Characters, in which the header is sought.
+_DETECTED = 1 << 22  # Bytes, by which the encoding is judged.
 
 
 def in_utf8(source: Bytes, name: str, notation: Notation) -> tuple[Bytes, str]:
     """The source in UTF-8 with line ends that Polars knows, and the start of its text."""
-    encoding = codecs.lookup(notation.encoding or encoding_of(source)).name
+    # Polars hands over text at a URL only if it is UTF-8.
+    encoding = codecs.lookup(
+        "utf-8" if isinstance(source, Url) else notation.encoding or _detect(source)
+    ).name
     if notation.encoding is None and not encoding.startswith(("utf", "ascii")):
         current_observer().warn(
             f"{name} is not in UTF-8, and was read as {encoding}. If its letters look wrong, give --encoding."
         )
     encoding = "utf-8-sig" if encoding in ("utf-8", "ascii") else encoding
+
+    def write(file: IO[bytes]) -> None:
+        with _text(source, encoding) as text:
+            shutil.copyfileobj(text, codecs.getwriter("utf-8")(file))
+
     try:
-        with text_of(source, encoding) as text:
+        with _text(fetched(source, PREVIEW_LINES), encoding) as text:
             head = text.read(_HEAD + 1).removeprefix(BOM)
             ends = text.newlines if isinstance(text.newlines, tuple) else (text.newlines,)
-            if encoding == "utf-8-sig" and "\r" not in ends:
-                return source, head
-
-            def write(file: IO[bytes]) -> None:
-                file.write(head.encode())
-                shutil.copyfileobj(text, codecs.getwriter("utf-8")(file))
-
-            return Copy(write), head
+        return source if encoding == "utf-8-sig" and "\r" not in ends else Copy(write), head
     except UnicodeError:
         raise DataError(f"Cannot read {name}: {NOT_DECODED.format(encoding.removesuffix('-sig'))}.") from None
 
 
-def open_text(source: Bytes, head: str, name: str, notation: Notation, expected: Collection[str]) -> Part:
+def _detect(source: Local) -> str:
+    import chardet
+
+    with content(source) as stream:
+        start = stream.read(_DETECTED + 1)
+    era = chardet.EncodingEra.MODERN_WEB
+    return (
+        chardet.detect(start, max_bytes=_DETECTED, encoding_era=era, prefer_superset=False)["encoding"]
+        or "utf-8"
+    )
+
+
+def _text(source: Bytes, encoding: str) -> io.TextIOWrapper:
+    """The text, with every kind of line end as a line feed."""
+    return io.TextIOWrapper(content(fetched(source)), encoding)
+
+
+def open_csv(source: Bytes, head: str, name: str, notation: Notation, expected: Collection[str]) -> Part:
     """Find the header of UTF-8 text, and the types of its first rows. `expected` names help to find it."""
-    if (layout := find_layout(head, expected)) is None:
+    is_whole = len(head) < _HEAD and not (isinstance(source, Url) and head.count("\n") >= PREVIEW_LINES)
+    if (dialect := find_dialect(head if is_whole else head.rpartition("\n")[0] or head, expected)) is None:
         return FramePart(name, pl.Schema(), 0, pl.LazyFrame())
-    if len(head) < _HEAD or not codec_of(source):
-        layout.check_end(head, head if len(head) < _HEAD else _tail(source), name)
-    if layout.has_stray_quotes(head.split("\n", layout.lines)[-1]):
-        source, layout = _requoted(source, layout, name), replace(layout, lines=0)
-    part = TextPart(name, pl.Schema(dict.fromkeys(layout.names, pl.String)), None, source, layout)
-    return part.sampled(notation, point_is_usual=layout.separator != ";")
+    if is_whole:
+        dialect.check_end(head, head, name)
+    elif not isinstance(source, Url) and not codec_of(source):  # Or the end is not within reach.
+        with opened(source) as stream:
+            stream.seek(-_HEAD, io.SEEK_END)
+            dialect.check_end(head, stream.read().decode(errors="replace"), name)
+    if dialect.has_stray_quotes(head.split("\n", dialect.lines)[-1]):
+        source, dialect = _requoted(source, dialect, name), replace(dialect, lines=0)
+    part = CsvPart(name, pl.Schema(dict.fromkeys(dialect.names, pl.String)), None, source, dialect)
+    return part.sampled(notation, point_is_usual=dialect.separator != ";")
 
 
-def _tail(source: Bytes) -> str:
-    with opened(source) as stream:
-        stream.seek(-_HEAD, io.SEEK_END)
-        return stream.read().decode(errors="replace")
+def _requoted(source: Bytes, dialect: Dialect, name: str) -> Copy:
+    """A copy in which fields are quoted by the rules, having been split as a spreadsheet would."""
 
+    def write(file: IO[bytes]) -> None:
+        csv.writer(codecs.getwriter("utf-8")(file), delimiter=dialect.separator).writerows(rows)
 
-def _requoted(source: Bytes, layout: Layout, name: str) -> Copy:
-    """The rows as a spreadsheet would take their quotes, written by the rules."""
-    with text_of(source, "utf-8-sig") as text:
-        lines = islice(text, layout.lines, None)
-        rows = csv.reader(lines, delimiter=layout.separator, skipinitialspace=True, strict=True)
+    with _text(source, "utf-8-sig") as text:
+        rows = read_rows(islice(text, dialect.lines, None), dialect.separator, strict=True)
         try:
-            return Copy(
-                lambda file: csv.writer(
-                    codecs.getwriter("utf-8")(file), delimiter=layout.separator
-                ).writerows(rows)
-            )
+            return Copy(write)
         except csv.Error:
             raise DataError(
-                f'Cannot read {name}: a quote (") at or above line {layout.lines + rows.line_num:,} is not '
+                f'Cannot read {name}: a quote (") at or above line {dialect.lines + rows.line_num:,} is not '
                 "closed where its field ends. Close it, and double any quote inside the field."
             ) from None

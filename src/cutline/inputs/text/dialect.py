@@ -1,38 +1,36 @@
-"""Where a table lies in delimited text: its separator, its header, and whether its last line is a case."""
+"""The dialect of delimited text: its separator, its header, and whether its last line is a row of data."""
 
 import csv
 import io
 import re
-from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from itertools import islice
+from typing import Any
 from unicodedata import normalize
 
 from cutline.errors import DataError
+from cutline.inputs.schemas import unique_names
 
-_SEPARATORS = [",", ";", "\t", "|"]
-TOP_ROWS, _TOP_CHARACTERS = 100, 1 << 14
+TOP_ROWS = 100
+_NUMBER = re.compile(r"[-+\d.,%e]+")
 _TOTAL = re.compile(r"(grand |sub)?(totals?|totale|sum|summe|gesamt|average|mean):?", re.IGNORECASE)
+_ORANGE_ROLES = re.compile(r"(class|meta|ignore|weight|\w+=\S+| )*+")
 
 
 @dataclass(frozen=True)
-class Layout:
-    """The top of a file."""
+class Dialect:
+    """How one file lays out its table."""
 
     separator: str
     header: tuple[str, ...]  # As it is written.
-    lines: int  # Up to the end of the header.
+    lines: int  # Before the first row of data.
 
     @property
     def names(self) -> list[str]:
-        """A name for each column. Repeats become `score#1` and `score#2`, so that neither is just taken."""
-        names = [normalize("NFC", cell.strip()) or f"column_{k}" for k, cell in enumerate(self.header, 1)]
-        total, seen = Counter(names), Counter[str]()
-        for index, name in enumerate(names):
-            seen[name] += 1
-            names[index] = name if total[name] == 1 else f"{name}#{seen[name]}"
-        return names
+        """A name for each column."""
+        cells = enumerate(self.header, 1)
+        return unique_names([normalize("NFC", cell.strip()) or f"column_{k}" for k, cell in cells])
 
     def has_stray_quotes(self, text: str) -> bool:
         """Whether a quote stands inside a field, as in `5" disk` or after a space. Polars then miscounts."""
@@ -41,12 +39,12 @@ class Layout:
         return '"' in re.sub(whole_field, "", text)
 
     def check_end(self, head: str, tail: str, name: str) -> None:
-        """Refuse a last line that is cut off, or is a note or a total. It could pass for a case."""
-        last = tail.rstrip(f" \r\n{self.separator}").rpartition("\n")[2]
+        """Refuse a last line that is cut off, or is a note or a total. It could pass for data."""
+        _, above, last = tail.rstrip(f" \r\n{self.separator}").rpartition("\n")
         line = tail[tail.rindex(last) :].partition("\n")[0].rstrip("\r")
-        if not line or line.count('"') % 2:  # The end of a field of several lines.
+        if not above or line.count('"') % 2:  # The end of a very long field, or of one of several lines.
             return
-        cells = next(csv.reader([line], delimiter=self.separator, skipinitialspace=True))
+        cells = next(read_rows([line], self.separator))
         first = next((cell.strip() for cell in cells if cell.strip()), "")
         width = max(k for k, name in enumerate(self.header, 1) if name.strip())
         others = (head + tail).split("\n", self.lines)[-1].replace(line, "")
@@ -59,30 +57,60 @@ class Layout:
         raise DataError(f'{name} ends in the line "{line[:80]}", {cause}.')
 
 
-def find_layout(head: str, expected: Collection[str]) -> Layout | None:
-    """The header is the row with the most expected names, and then the most words. None if all is blank."""
-    separator = _separator(head)
-    reader = csv.reader(io.StringIO(head), delimiter=separator, skipinitialspace=True)
-    rows = [Layout(separator, tuple(row), reader.line_num) for row in islice(reader, TOP_ROWS)]
+def read_rows(lines: Iterable[str], separator: str, *, strict: bool = False) -> Any:
+    """A `csv.reader` that takes fields of any length."""
+    csv.field_size_limit(2**31 - 1)
+    return csv.reader(lines, delimiter=separator, skipinitialspace=separator != " ", strict=strict)
+
+
+def find_dialect(head: str, expected: Collection[str]) -> Dialect | None:
+    """The dialect under which the first lines look most like a table. None if they are blank."""
+    told = re.match(r'"?sep=([ -~\t])"?\n', head)
+    separators = told[1] if told else [",", *(separator for separator in ";\t| " if separator in head)]
     wanted = {name.strip().casefold() for name in expected}
-
-    def likeness(row: Layout) -> tuple[bool, int, int]:
-        cells = [cell.strip().casefold() for cell in row.header if cell.strip()]
-        words = sum(not re.fullmatch(r"[-+\d.,%e]+", cell) for cell in cells)
-        return len(cells) > 1, len(wanted.intersection(cells)), words
-
-    return max((row for row in rows if "".join(row.header).strip()), key=likeness, default=None)
+    found = filter(None, (_try_separator(head, separator, wanted) for separator in separators))
+    return max(found, key=lambda pair: pair[0], default=((), None))[1]
 
 
-def _separator(head: str) -> str:
-    if told := re.match(r'"?sep=([ -~\t])"?\n', head):
-        return told[1]
-    lines = head.splitlines(keepends=True)
-    top = "".join(lines[:TOP_ROWS])[: max(_TOP_CHARACTERS, sum(map(len, lines[:3])))]
-    present = [separator for separator in _SEPARATORS if separator in top]
-    if len(present) < 2:
-        return next(iter(present), ",")
-    from clevercsv import Detector
+def _try_separator(head: str, separator: str, wanted: set[str]) -> tuple[tuple[int, ...], Dialect] | None:
+    """How well a separator fits, and the dialect with it."""
+    reader = read_rows(io.StringIO(head), separator)
+    rows = [(row, reader.line_num) for row in islice(reader, TOP_ROWS)]
+    ranks = {k: _header_rank(row, wanted) for k, (row, _) in enumerate(rows) if "".join(row).strip()}
+    if not ranks:
+        return None
+    at = max(ranks, key=ranks.__getitem__)
+    header, (is_table, named, _) = rows[at][0], ranks[at]
+    at += 2 * _is_orange([row for row, _ in rows[at + 1 : at + 3]])
+    body, lines = [rows[k][0] for k in ranks if k > at], rows[at][1]
+    if _has_row_names(header, body, separator, head.split("\n", lines)[-1]):
+        header = ["", *header]
+    even = [row for row in body if len(row) == len(header) or not "".join(row[len(header) :] or "x").strip()]
+    if separator == " " and (len(even) < len(body) or "" in header[1:]):
+        return None  # Words, or columns that spaces line up.
+    numbers = [sum(bool(_NUMBER.fullmatch(cell.strip())) for cell in row) for row in even]
+    fit = named > 1, is_table and separator != " ", sum(map(bool, numbers)), sum(numbers), len(even)
+    return fit, Dialect(separator, tuple(header), lines)
 
-    dialect = Detector().detect(top, delimiters=present)
-    return (dialect and dialect.delimiter) or present[0]
+
+def _header_rank(row: list[str], wanted: set[str]) -> tuple[bool, int, int]:
+    """The header has several cells, the most of the wanted names, and then the most words."""
+    cells = [cell.strip().casefold() for cell in row if cell.strip()]
+    return len(cells) > 1, len(wanted.intersection(cells)), sum(not _NUMBER.fullmatch(c) for c in cells)
+
+
+def _is_orange(rows: list[list[str]]) -> bool:
+    """Whether these two rows are the types and roles that Orange writes below the names."""
+    if len(rows) < 2 or "continuous" not in rows[0] or any(map(_NUMBER.fullmatch, rows[0])):
+        return False
+    return all(map(_ORANGE_ROLES.fullmatch, rows[1]))
+
+
+def _has_row_names(header: list[str], body: list[list[str]], separator: str, text: str) -> bool:
+    """Whether each row starts with a name that the header has no cell for, as R's `write.table` does."""
+    if {len(row) for row in body} != {len(header) + 1} or not any(row[-1].strip() for row in body):
+        return False
+    # Between commas, the extra field could as well be the second half of a number such as `0,9`.
+    if separator == "," and not (text.startswith('"') and re.search(r",-?\d+\.\d", text)):
+        return False
+    return len({row[0] for row in body}) == len(body)

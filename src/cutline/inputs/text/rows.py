@@ -1,4 +1,4 @@
-"""Delimited text. Every column is scanned as it was typed, and converted for the use that it is put to."""
+"""The rows of delimited text. Columns are scanned as text, and converted for the use that they are put to."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -8,14 +8,15 @@ from functools import partial
 import polars as pl
 import pyarrow as pa
 
-from cutline.errors import DataError, first_line
+from cutline.errors import DataError
 from cutline.expressions import column
+from cutline.inputs.files.streams import Bytes, scannable
+from cutline.inputs.files.urls import Url
 from cutline.inputs.parts import CHUNK_ROWS, Chunk, Kind, Request
-from cutline.inputs.streams import Bytes, scannable
-from cutline.inputs.text.dialect import Layout
+from cutline.inputs.text.dialect import Dialect
 from cutline.inputs.text.infer import SAMPLE_ROWS
 from cutline.inputs.text.numbers import beyond_float
-from cutline.inputs.text.scanned import SpelledPart
+from cutline.inputs.text.scanned import InferredPart
 from cutline.inputs.unstable import in_batches
 from cutline.inputs.uses import Read
 
@@ -25,28 +26,28 @@ NOT_DECODED = "part of it is not in {}. Name its encoding, as in --encoding cp12
 
 
 @dataclass(frozen=True, eq=False)
-class TextPart(SpelledPart):
+class CsvPart(InferredPart):
     """One CSV file."""
 
     source: Bytes
-    layout: Layout
+    dialect: Dialect
 
     def scan(self) -> pl.LazyFrame:
-        return self._cases(self.layout.names, SAMPLE_ROWS + 1)
+        return self._rows(self.dialect.names, SAMPLE_ROWS + 1)
 
     def stored(self, reads: Mapping[str, Read]) -> pl.LazyFrame:
-        names = self.layout.names
+        names = self.dialect.names
         # A row is judged empty by these columns alone, since reading all others would slow a wide table.
         watched = {*names[:2], names[-1], *(read.name for read in reads.values())}
-        return self.picked(self._cases([name for name in names if name in watched], CHUNK_ROWS), reads)
+        return self.picked(self._rows([name for name in names if name in watched], CHUNK_ROWS), reads)
 
     def chunks(self, request: Request) -> Iterator[Chunk]:
-        """As a clean file for as long as it is one, and with every care from there on."""
+        """Polars parses the numbers itself, up to the first irregular row. The rest is read as text."""
         done = 0
         if self.rows is None and (dtypes := self._plain_types(request)):
             own = {field.name: getattr(self, field.name) for field in fields(self)}
             with suppress(pl.exceptions.ComputeError, _IrregularError):
-                for chunk in SpelledPart.chunks(_CleanText(**own, dtypes=dtypes), request):
+                for chunk in InferredPart.chunks(_CleanCsvPart(**own, dtypes=dtypes), request):
                     yield chunk
                     done += chunk.rows
                 return
@@ -60,18 +61,18 @@ class TextPart(SpelledPart):
         found: dict[str, set[pl.DataType | None]] = {}
         for role in filter(None, [*request.roles.values(), request.where]):
             for name, kind in self._fit(role)[1].values():
-                spelling = self.spellings.get(name)
-                found.setdefault(name, set()).add(spelling.plain_type(kind) if spelling else None)
+                format = self.formats.get(name)
+                found.setdefault(name, set()).add(format.plain_type(kind) if format else None)
         return {name: dtype for name, (dtype, *others) in found.items() if dtype is not None and not others}
 
-    def _cases(self, names: list[str], size: int, dtypes: Mapping[str, pl.DataType] = {}) -> pl.LazyFrame:
+    def _rows(self, names: list[str], size: int, dtypes: Mapping[str, pl.DataType] = {}) -> pl.LazyFrame:
         """These columns, without empty rows and repeats of the header."""
-        schema = {name: dtypes.get(name, pl.String()) for name in [*self.layout.names, _SPILL]}
+        schema = {name: dtypes.get(name, pl.String()) for name in [*self.dialect.names, _SPILL]}
         frame = pl.scan_csv(
-            scannable(self.source),
+            **scannable(self.source),
             has_header=False,
-            skip_lines=self.layout.lines,
-            separator=self.layout.separator,
+            skip_lines=self.dialect.lines,
+            separator=self.dialect.separator,
             schema=schema,
             missing_columns="insert",
             extra_columns="ignore",
@@ -85,11 +86,11 @@ class TextPart(SpelledPart):
         spill, cells = rows[_SPILL], rows.drop(_SPILL)
         if spill.count() and len(extra := spill.filter(spill.str.strip_chars() != "")):
             raise DataError(
-                f"{self.name} has a row with more fields than its header's {len(self.layout.header)}, "
+                f"{self.name} has a row with more fields than its header's {len(self.dialect.header)}, "
                 f'the extra one being "{extra[0][:60]}". Put quotes around any value that contains '
-                f"{self.layout.separator!r}."
+                f"{self.dialect.separator!r}."
             )
-        header = dict(zip(self.layout.names, self.layout.header, strict=True))
+        header = dict(zip(self.dialect.names, self.dialect.header, strict=True))
         probe = min(cells, key=pl.Series.null_count)
         written = header[probe.name]
         # Only a row that is blank or the header in this one column can be so in all.
@@ -100,30 +101,30 @@ class TextPart(SpelledPart):
         repeat = pl.all_horizontal(text == header[name].strip() for name, text in bare.items())
         return cells.filter(~empty & ~repeat)
 
-    def cause(self, error: Exception) -> str:
-        if "invalid utf-8" in str(error):
+    def cause(self, error: BaseException) -> str:
+        if "invalid utf-8" in str(error) and not isinstance(self.source, Url):
             return NOT_DECODED.format("UTF-8")
         if "CSV malformed" in str(error) or "not properly escaped" in str(error):
             return (
                 'a quote (") is not closed, or stands inside a field. Quote that field, and double the quote'
             )
-        return first_line(error)
+        return super().cause(error)
 
 
 class _IrregularError(Exception):
-    """A row needs a closer look."""
+    """A row is empty, has an extra field, or holds a number that Float64 cannot tell from the next."""
 
 
 @dataclass(frozen=True, eq=False)
-class _CleanText(TextPart):
-    """The file, read in the hope that it is clean. A repeated header fails here as a number."""
+class _CleanCsvPart(CsvPart):
+    """The fast way to read a file. It fails at any irregular row, such as a repeated header."""
 
     dtypes: Mapping[str, pl.DataType]
 
     def stored(self, reads: Mapping[str, Read]) -> pl.LazyFrame:
         wanted = {*self.dtypes, *(read.name for read in reads.values())}
-        names = [name for name in self.layout.names if name in wanted]
-        return self.picked(self._cases(names, CHUNK_ROWS, self.dtypes), reads)
+        names = [name for name in self.dialect.names if name in wanted]
+        return self.picked(self._rows(names, CHUNK_ROWS, self.dtypes), reads)
 
     def convert(self, stored: pl.Expr, name: str, kind: Kind) -> pl.Expr:
         return stored if name in self.dtypes else super().convert(stored, name, kind)

@@ -1,4 +1,4 @@
-"""Parts whose columns, or some of them, are text that stands for numbers and dates."""
+"""Parts that a Polars scan reads, and whose columns of text may stand for numbers and dates."""
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import KW_ONLY, dataclass, field, replace
@@ -11,8 +11,9 @@ import pyarrow as pa
 
 from cutline.expressions import column
 from cutline.inputs.parts import Chunk, Kind, Part, Request, Role
-from cutline.inputs.text.convert import Notation, Spelling, tidied
-from cutline.inputs.text.infer import SAMPLE_ROWS, revised, spell, witnesses
+from cutline.inputs.text.convert import Notation, TextFormat, tidied
+from cutline.inputs.text.infer import SAMPLE_ROWS, infer_formats, representatives
+from cutline.inputs.unstable import batches
 from cutline.inputs.uses import Read
 from cutline.observer import Observer
 
@@ -20,11 +21,11 @@ _FEW_KEYS = 1000  # More are not typed by hand, and may well be codes in which c
 
 
 @dataclass(frozen=True, eq=False)
-class SpelledPart(Part):
-    """A part with a `Spelling` for such columns."""
+class InferredPart(Part):
+    """A part with a `TextFormat` for each column of text, once it has been `sampled`."""
 
     _: KW_ONLY
-    spellings: Mapping[str, Spelling] = field(default_factory=dict)
+    formats: Mapping[str, TextFormat] = field(default_factory=dict)
 
     def sampled(self, notation: Notation, *, point_is_usual: bool = True) -> Self:
         """The part, with its text columns judged by their first rows."""
@@ -32,52 +33,55 @@ class SpelledPart(Part):
         with self.reading():
             sample = self.scan().select(map(column, names)).head(SAMPLE_ROWS + 1).collect(engine="streaming")
         complete = sample.height <= SAMPLE_ROWS
-        spellings = spell(sample, self.name, notation, point_is_usual=point_is_usual, complete=complete)
+        formats = infer_formats(sample, self.name, notation, point_is_usual=point_is_usual, complete=complete)
         rows = sample.height if complete and names else self.rows
-        return replace(self._with(spellings), rows=rows)
+        schema = pl.Schema({**self.schema, **{name: found.natural for name, found in formats.items()}})
+        return replace(self, schema=schema, rows=rows, formats=formats)
 
     def signature(self) -> object:
-        return super().signature(), *((s.complete, bool(s.formats), s.dates) for s in self.spellings.values())
+        return super().signature(), *(
+            (s.complete, bool(s.date_formats), s.date_type) for s in self.formats.values()
+        )
 
-    def _with(self, spellings: Mapping[str, Spelling]) -> Self:
-        schema = pl.Schema({**self.schema, **{name: found.natural for name, found in spellings.items()}})
-        return replace(self, schema=schema, spellings={**self.spellings, **spellings})
-
-    def _judged_whole(self, names: list[str]) -> dict[str, Spelling]:
-        """The spellings of these columns by all their rows, at the price of a pass."""
+    def _infer_from_all(self, names: list[str]) -> dict[str, TextFormat]:
+        """The formats of these columns by all their rows, which takes a pass."""
         kept = {name: pl.Series(name, dtype=pl.String) for name in names}
         with self.reading():
-            for rows in self.stored({name: Read(name, "stored") for name in names}).collect_batches():
+            for rows in batches(self.stored({name: Read(name, "stored") for name in names})):
                 for name in names:
-                    kept[name] = witnesses(pl.concat([kept[name], rows[name]]), self.spellings[name])
-        return {name: revised(self.spellings[name], kept[name], self.notation) for name in names}
+                    kept[name] = representatives(pl.concat([kept[name], rows[name]]), self.formats[name])
+        found: dict[str, TextFormat] = {}
+        for name, values in kept.items():
+            known = self.formats[name]
+            notation, usual = replace(self.notation, decimal=known.decimal), known.point_is_usual
+            found |= infer_formats(
+                values.to_frame(name), self.name, notation, point_is_usual=usual, complete=True
+            )
+        return found
 
     @cached_property
-    def _dated(self) -> dict[str, Spelling]:
-        # Rows in order of time can stay below the 13th of a month for a long way.
-        return self._judged_whole([n for n, found in self.spellings.items() if len(found.formats) > 1])
+    def _dated(self) -> dict[str, TextFormat]:
+        """Dates whose day and month the sample left open. Sorted rows can take long to reach a 13th."""
+        return self._infer_from_all([n for n, found in self.formats.items() if len(found.date_formats) > 1])
 
     def convert(self, stored: pl.Expr, name: str, kind: Kind) -> pl.Expr:
-        if (spelling := self.spellings.get(name)) is None:
+        if (format := self.formats.get(name)) is None:
             return super().convert(stored, name, kind)
         if kind == "natural":
-            spelling = self._exact[name]
-            return spelling.convert(stored, "key" if spelling.natural == pl.String else "value")
-        if (
-            len(spelling.formats) > 1
-            and not spelling.complete
-            and kind in ("time", "moment", "value", "operand")
-        ):
-            spelling = self._dated[name]
-        return spelling.convert(stored, kind)
+            format = self._exact[name]
+            return format.convert(stored, "key" if format.natural == pl.String else "value")
+        is_ambiguous = len(format.date_formats) > 1 and not format.complete
+        if is_ambiguous and kind in ("time", "moment", "value", "operand"):
+            format = self._dated[name]
+        return format.convert(stored, kind)
 
     def chunks(self, request: Request) -> Iterator[Chunk]:
-        """Keys are tidied once they are coded, when there are only their distinct values to look at."""
+        """Keys are tidied after they are coded, so that each distinct value is tidied only once."""
         keys = {
             alias: replace(role, kind="stored")
             for alias, role in request.roles.items()
             if role.kind == "key" and role.then is None and isinstance(role.source, str)
-            if self.actual(role.source, role) in self.spellings
+            if self.actual(role.source, role) in self.formats
         }
         for chunk in super().chunks(replace(request, roles={**request.roles, **keys})):
             yield Chunk(chunk.rows, partial(self._with_tidy_keys, chunk, keys, request.observer))
@@ -91,7 +95,7 @@ class SpelledPart(Part):
             columns[alias] = pa.DictionaryArray.from_arrays(
                 columns[alias].indices, values.to_arrow(), safe=False
             )
-            if len(values) <= _FEW_KEYS and (twins := _twins(values)):
+            if len(values) <= _FEW_KEYS and (twins := _near_duplicates(values)):
                 observer.warn(
                     f'{role.option} "{role.name}" has both "{twins[0]}" and "{twins[1]}", which are kept '
                     f'apart. To join them, use an expression such as "upper({role.name})".'
@@ -99,18 +103,18 @@ class SpelledPart(Part):
         return columns
 
     @cached_property
-    def _exact(self) -> Mapping[str, Spelling]:
-        """Nothing tells how a query will use a column, so here all rows have a say in its type."""
+    def _exact(self) -> Mapping[str, TextFormat]:
+        """The formats for a user's own query, which needs types that suit every row."""
         # Text stays text whatever follows, unless it is dates or the sample had no value.
         unsure = [
             name
-            for name, found in self.spellings.items()
-            if not found.complete and (found.natural != pl.String or found.formats)
+            for name, found in self.formats.items()
+            if not found.complete and (found.natural != pl.String or found.date_formats)
         ]
-        return {**self.spellings, **(self._judged_whole(unsure) if unsure else {})}
+        return {**self.formats, **(self._infer_from_all(unsure) if unsure else {})}
 
 
-def _twins(keys: pl.Series) -> list[str]:
+def _near_duplicates(keys: pl.Series) -> list[str]:
     """Keys that differ only in the case or width of their letters or by a final stop, as typed ones do."""
     alike: dict[str, list[str]] = {}
     for key in sorted(set(keys.drop_nulls())):
@@ -119,10 +123,15 @@ def _twins(keys: pl.Series) -> list[str]:
 
 
 @dataclass(frozen=True, eq=False)
-class ScannedPart(SpelledPart):
-    """A file or address that one Polars scan reads."""
+class ScannedPart(InferredPart):
+    """A file that one Polars scan reads. The scan is made on demand, so that the part can be pickled."""
 
     scanner: Callable[[], pl.LazyFrame]
+
+    @classmethod
+    def of(cls, name: str, scanner: Callable[[], pl.LazyFrame], rows: int | None = None) -> Self:
+        """The part, with the scan's own schema."""
+        return cls(name, scanner().collect_schema(), rows, scanner)
 
     def scan(self) -> pl.LazyFrame:
         return self.scanner()

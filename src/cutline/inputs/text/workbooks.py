@@ -1,11 +1,11 @@
-"""A sheet of a workbook, as the CSV that it would be with every digit kept."""
+"""A sheet of a workbook as CSV, with every digit of its numbers kept."""
 
 from collections.abc import Collection
 
 import polars as pl
 
 from cutline.errors import ArgumentError, DataError, first_line, listing
-from cutline.inputs.streams import Bytes, Copy, opened
+from cutline.inputs.files.streams import Bytes, Copy, fetched, opened
 from cutline.inputs.text.dialect import TOP_ROWS
 from cutline.observer import current_observer
 
@@ -17,7 +17,7 @@ def sheet_as_text(source: Bytes, name: str, sheet: str | None, expected: Collect
     except ImportError:
         raise ArgumentError(f'{name} is a workbook, which needs: pip install "cutline[xlsx]".') from None
     try:
-        with opened(source) as stream:
+        with opened(fetched(source)) as stream:
             book = fastexcel.read_excel(stream.read())
         if sheet is not None and sheet not in book.sheet_names:
             raise ArgumentError(f'{name} has no sheet "{sheet}". It has: {listing(book.sheet_names)}.')

@@ -12,7 +12,7 @@ import polars as pl
 
 from cutline.columns import CELLS
 from cutline.errors import listing, plural
-from cutline.inputs.remote import shown
+from cutline.inputs.files.urls import shown
 from cutline.options import options_in
 from cutline.reporting.figures.gather import ReportData
 from cutline.reporting.markup import Content, facts, tag

@@ -1,6 +1,7 @@
-"""From a file to bytes that Polars can scan: decompressed and in UTF-8, through a copy only where needed."""
+"""From a file to bytes that Polars can scan, through a temporary copy only where that is needed."""
 
 import bz2
+import csv
 import io
 import lzma
 import mmap
@@ -9,21 +10,23 @@ import shutil
 import tempfile
 import weakref
 import zipfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any, TypeAlias
 
+import polars as pl
 import pyarrow as pa
 
-from cutline.errors import DataError, listing
+from cutline.errors import DataError, first_line, listing
+from cutline.inputs.files.urls import Url
+from cutline.inputs.unstable import read_lines
 
-COMPRESSED = (".gz", ".zst", ".bz2", ".xz", ".zip")
+PREVIEW_LINES = 10_000
 _IN_MEMORY = 1 << 22
-_LOOK, _BLOCK = 1 << 25, 1 << 16
-# Among all code pages, a table's few accented words are too little to go by.
-_ENCODINGS = (
-    *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
-    *("cp1252", "cp1251", "cp932", "gb18030", "cp949"),
+_FAILURES = (
+    *(pl.exceptions.PolarsError, pl.exceptions.PanicException, pa.ArrowException, OSError, EOFError),
+    *(UnicodeError, lzma.LZMAError, zipfile.BadZipFile, csv.Error),
 )
 
 
@@ -49,7 +52,21 @@ class Copy:
             return Copy, (stream.read(),)
 
 
-Bytes: TypeAlias = Path | Copy
+Local: TypeAlias = Path | Copy
+Bytes: TypeAlias = Local | Url
+
+
+@contextmanager
+def reading(name: str, cause: Callable[[BaseException], str] = first_line) -> Iterator[None]:
+    """Turn a reader's failure into an error that names what was being read."""
+    try:
+        yield
+    except _FAILURES as error:
+        reason = getattr(error, "strerror", None) or cause(error).partition(": <")[0]  # Not a server's page.
+        if "://" in name and re.search("invalid utf-?8", reason):
+            reason = "at a URL, only Parquet, Arrow and text in UTF-8 are read. Download it first"
+        # A traceback would show the library's own message, with the query of a signed URL.
+        raise DataError(f"Cannot read {name}: {reason}.") from None if "://" in name else error
 
 
 def copied(stream: IO[bytes]) -> Copy:
@@ -57,12 +74,36 @@ def copied(stream: IO[bytes]) -> Copy:
     return Copy(lambda file: shutil.copyfileobj(stream, file))
 
 
-def scannable(source: Bytes) -> Any:
-    """What a Polars scan takes."""
-    return source.data if isinstance(source, Copy) else source
+def downloaded(url: Url) -> Copy | None:
+    """A whole file from a web server, or None if the server does not give it."""
+    from http.client import HTTPException
+    from urllib.request import urlopen
+
+    with suppress(OSError, HTTPException, ValueError), urlopen(url.address, timeout=60) as response:
+        copy = copied(response)
+        return None if response.length else copy  # Bytes that were promised and never came.
+    return None
 
 
-def opened(source: Bytes) -> io.BufferedReader:
+def fetched(source: Bytes, lines: int | None = None) -> Local:
+    """The source itself, or for text at a URL a copy of its first lines, or of all."""
+    if not isinstance(source, Url):
+        return source
+    return Copy(lambda file: file.writelines(read_lines(source.address, source.options, lines)))
+
+
+def scannable(source: Bytes) -> dict[str, Any]:
+    """The arguments by which a Polars scan finds the source."""
+    if isinstance(source, Url):
+        return {"source": source.address, "storage_options": source.options}
+    if isinstance(source, Path):
+        return {"source": source}
+    # On Windows a temporary file has a name, and Polars could read the open file only once.
+    name = getattr(source.data, "name", None)
+    return {"source": name if isinstance(name, str) else source.data}
+
+
+def opened(source: Local) -> io.BufferedReader:
     """The bytes from their start, with a position of their own."""
     if isinstance(source, Path):
         return source.open("rb")
@@ -71,25 +112,25 @@ def opened(source: Bytes) -> io.BufferedReader:
     return io.BufferedReader(pa.BufferReader(view))
 
 
-def start_of(source: Bytes) -> bytes:
+def start_of(source: Local) -> bytes:
     """The first bytes, by which formats are known."""
     with opened(source) as stream:
         return stream.read(8)
 
 
-def codec_of(source: Bytes) -> str | None:
+def codec_of(source: Local) -> str | None:
     """The compression, if it is one that Polars undoes as it scans."""
     start = start_of(source)
     return "gzip" if start.startswith(b"\x1f\x8b") else "zstd" if start.startswith(b"(\xb5/\xfd") else None
 
 
-def content(source: Bytes) -> io.BufferedReader:
+def content(source: Local) -> io.BufferedReader:
     """The bytes as a scan sees them."""
     codec = codec_of(source)
     return io.BufferedReader(pa.CompressedInputStream(opened(source), codec)) if codec else opened(source)
 
 
-def unpacked(source: Bytes, name: str) -> Bytes:
+def unpacked(source: Local, name: str) -> Local:
     """The source without any compression that Polars does not know. A workbook stays as it is."""
     start = start_of(source)
     with opened(source) as stream:
@@ -107,25 +148,3 @@ def unpacked(source: Bytes, name: str) -> Bytes:
                 raise DataError(f"{name} holds several files: {listing(members, 5)}. Unpack it first.")
             with archive.open(members[0]) as member:
                 return copied(member)
-
-
-def encoding_of(source: Bytes) -> str:
-    """The likeliest encoding, judged by the first lines that are not plain ASCII."""
-    import chardet
-
-    telling = b""
-    with content(source) as stream:
-        for _ in range(_LOOK // _BLOCK):
-            block = stream.read(_BLOCK) + stream.readline(_BLOCK)
-            if block.count(0) * 10 > len(block):  # Two or four bytes to a letter: lines cannot be picked.
-                telling += block
-            elif not block.isascii():
-                telling += b"".join(x for x in block.replace(b"\0", b"").splitlines(True) if not x.isascii())
-            if not block or len(telling) > _BLOCK:
-                break
-    return chardet.detect(telling, include_encodings=_ENCODINGS)["encoding"] or "utf-8"
-
-
-def text_of(source: Bytes, encoding: str) -> io.TextIOWrapper:
-    """The text, with every kind of line end as a line feed."""
-    return io.TextIOWrapper(content(source), encoding)

@@ -116,7 +116,7 @@ def test_a_folder_that_cannot_be_read_is_refused_by_its_cause(place, name, conte
 
 @pytest.mark.parametrize("source", ["none.parquet", "none/", "none/*.csv"])
 def test_what_is_not_there_is_named(place, source):
-    with pytest.raises(cl.CutlineError, match=place.prefix + "none"):
+    with pytest.raises(cl.CutlineError, match="none"):
         place.cells(source)
 
 

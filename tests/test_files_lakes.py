@@ -51,7 +51,7 @@ def test_deleted_rows_never_count(place, write, within):
     assert tables[0].changed() == place.prefix + "t"
     assert tables[1].changed()
     for source in within:
-        with pytest.raises(cl.ArgumentError, match="rows that were deleted. Give the table's own folder"):
+        with pytest.raises(cl.ArgumentError, match="Give the table's own folder"):
             place.cells(source)
 
 

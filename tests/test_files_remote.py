@@ -14,7 +14,7 @@ import cutline as cl
 from cutline.inputs.sources import Opening, open_table
 
 SCORES = pl.DataFrame({"id": [1, 2], "label": [1, 0], "score": [0.9, 0.6]})
-SIGNED = "?X-Amz-Date=1&X-Amz-Signature=se%2Fcret"
+SIGNED = "?X-Amz-Date=1&X-Amz-Signature=k9%2Fz7q"
 
 
 class Files(BaseHTTPRequestHandler):
@@ -109,7 +109,7 @@ def test_a_download_that_breaks_off_is_not_counted(web):
 def test_a_signed_url_keeps_its_secret(web, name):
     with pytest.raises(cl.DataError, match="403") as caught:
         cells(web(name))
-    assert "cret" not in "".join(traceback.format_exception(caught.value))
+    assert "z7q" not in "".join(traceback.format_exception(caught.value))
 
 
 @pytest.mark.parametrize("query", [None, "SELECT sum(score) FROM predictions"])
@@ -120,4 +120,4 @@ def test_a_signed_url_keeps_its_secret_when_it_expires_during_a_run(web, query):
     Path("ranges/a.parquet").unlink()
     with pytest.raises(cl.CutlineError) as caught:
         result.collect()
-    assert "cret" not in "".join(traceback.format_exception(caught.value))
+    assert "z7q" not in "".join(traceback.format_exception(caught.value))

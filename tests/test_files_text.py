@@ -112,7 +112,7 @@ def test_a_saved_file_gives_the_clean_result(save, way):
 @pytest.mark.parametrize(
     ("cities", "encoding"),
     [
-        ("Düsseldorf Genève Köln", "cp1252"),
+        ("Düsseldorf Köln München", "cp1252"),
         ("Казань Москва", "cp1251"),
         ("Białystok Częstochowa Wrocław Łódź Świętochłowice", "cp1250"),
         ("さいたま 大阪 東京", "cp932"),

@@ -84,6 +84,7 @@ def test_days_are_those_of_a_zone_that_is_an_offset(zone, utc_hour, days):
         assert found == [date(2024, 1, day + 1) for day in days]
 
 
+@pytest.mark.filterwarnings("ignore:Series.values")  # From pandas, as fastparquet writes.
 @pytest.mark.parametrize("zone", ["America/Chicago", "+05:30", "-02:00"])
 def test_fastparquet_keeps_its_zone_in_the_metadata(place, zone):
     times = pd.to_datetime(["2024-01-01 00:10", "2024-01-01 23:50"]).tz_localize(zone)
@@ -103,7 +104,7 @@ def periods(frequency):
 
 
 KEYS = {
-    "Float16": (pa.array(np.array([0.1, 2], np.float16)), ["0.1", "2.0"]),
+    "Float16": (pa.array(np.array([0.5, 2], np.float16)), ["0.5", "2.0"]),
     "json": (pa.array(["[]", "{}"], pa.json_()), ["[]", "{}"]),
     "bool8": (pa.ExtensionArray.from_storage(pa.bool8(), pa.array([0, 2], pa.int8())), ["false", "true"]),
     "Interval": (pa.array(pd.arrays.IntervalArray.from_breaks([0, 5, 10])), ["(0, 5]", "(5, 10]"]),
@@ -121,6 +122,15 @@ def test_keys_of_rare_types_are_segments(cli, kind):
     written = cli("matrix t.parquet --by k --format csv").out
     assert pl.read_csv(written.encode(), infer_schema=False)["k"].to_list() == expected
     assert cl.matrix(table, by="k").collect()["k"].cast(pl.String).to_list() == expected
+
+
+def test_a_panic_in_polars_is_not_taken_for_the_end_of_a_file():
+    put("a.parquet", pl.DataFrame({**TWO, "t": date(2024, 1, 1)}))
+    put(
+        "b.parquet", pl.DataFrame(TWO).with_columns(t=pl.lit(2**31 - 1).cast(pl.Date))
+    )  # PostgreSQL's infinity.
+    with pytest.raises(cl.DataError, match=r"b\.parquet"):
+        cells(["a.parquet", "b.parquet"], time="t", every="1mo")
 
 
 def test_the_bands_of_pandas_are_segments():

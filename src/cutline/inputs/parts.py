@@ -20,7 +20,7 @@ from cutline.inputs.files.streams import reading
 from cutline.inputs.schemas import from_extension
 from cutline.inputs.text import advice
 from cutline.inputs.text.convert import Kind as Kind
-from cutline.inputs.text.convert import Notation, TextFormat
+from cutline.inputs.text.convert import Notation, TextFormat, in_calendar
 from cutline.inputs.text.infer import SAMPLE_ROWS, infer_formats
 from cutline.inputs.unstable import batches
 from cutline.inputs.uses import Read, compiled, with_reads
@@ -138,7 +138,7 @@ class Part:
         if isinstance(dtype, pl.BaseExtension):
             return from_extension(stored, dtype)
         if dtype == pl.Float16 and kind in ("key", "class"):  # pyarrow cannot group by it.
-            return stored.cast(pl.String).cast(pl.Float32)
+            return stored.cast(pl.Float32)
         is_text = dtype in (pl.String, pl.Categorical, pl.Enum)
         if kind in ("text", "word") and (is_text or name in self.hive):
             return stored.cast(pl.String)
@@ -219,6 +219,9 @@ class Part:
         frame = self._converted(frame, reads).with_columns(expr.alias(a) for a, (expr, _) in fits.items())
         frame = frame.select(list(fits))
         for alias, role in request.roles.items():
+            if role.kind == "time" and not isinstance(role.source, str):
+                checked = pl.col(alias).map_batches(in_calendar, pl.self_dtype(), is_elementwise=True)
+                frame = frame.with_columns(checked)
             if role.then is not None:
                 frame = frame.rename({alias: "_"}).with_columns(_=role.then).rename({"_": alias})
         return frame
@@ -251,13 +254,16 @@ class Part:
         return False if False in found else None if None in found else True
 
     def dtype(self, role: Role) -> pl.DataType:
-        """The type in which the role is read. Reads no rows."""
+        """The type in which the role is read. Reads no rows, except to word a refusal."""
         try:
-            return self.select(Request({"role": role})).collect_schema()["role"]
+            dtype = self.select(Request({"role": role})).collect_schema()["role"]
         except pl.exceptions.PolarsError as error:
             raise ArgumentError(
                 f'{role.option} "{role.name}" does not fit {self.name}: {first_line(error)}.'
             ) from None
+        if role.option == "--time" and isinstance(role.source, str) and dtype.is_numeric():
+            raise ArgumentError(self.text_format(self.actual(role.source, role)).numbers_as_time())
+        return dtype
 
     def pieces(self, rows: int) -> list["Part"]:
         """This part in pieces of about so many rows, if its format lets them be read apart."""

@@ -9,6 +9,8 @@ import polars as pl
 from cutline.errors import CutlineError
 from cutline.expressions import column
 
+_END = "\0end"
+
 
 def _polars(module: str, name: str) -> Any:
     try:
@@ -21,7 +23,16 @@ def _polars(module: str, name: str) -> Any:
 
 def batches(frame: pl.LazyFrame, size: int | None = None) -> Iterator[pl.DataFrame]:
     """A query's rows in order, `size` at a time."""
-    return frame.collect_batches(chunk_size=size)
+    # After a panic, Polars ends the batches as if all were read. So a last row has to prove the end.
+    for rows in pl.concat([frame, pl.LazyFrame({_END: [True]})], how="diagonal").collect_batches(
+        chunk_size=size
+    ):
+        is_last = rows[_END].count()
+        if rows.height > is_last:
+            yield rows.drop(_END).head(rows.height - is_last)
+        if is_last:
+            return
+    raise pl.exceptions.ComputeError("Polars stopped before the last row")
 
 
 def scan_batches(read: Callable[[list[str]], Iterable[pl.DataFrame]], schema: pl.Schema) -> pl.LazyFrame:

@@ -26,7 +26,7 @@ NOT_READ = {
     "R data": (".rds .rdata .rda", rb"(RDX\d\n)?X\n\0\0"),
     "MATLAB": (".mat", rb"MATLAB \d\.\d MAT-file"),
     "SQLite": (".sqlite", rb"SQLite format 3\0"),
-    "DuckDB": (".duckdb", rb".{8}DUCK.\0"),
+    "DuckDB": (".duckdb", rb".{8}DUCK..\0"),
     "HDF5": (".h5 .hdf5", rb"\x89HDF"),
     "PDF": ("", rb"%PDF-"),
     "HTML or XML": ("", rb"(?i)\s*<(\?xml|!doctype|html)"),

@@ -6,6 +6,7 @@ is either read rightly or refused by name.
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from datetime import date
 from functools import partial
 from typing import Literal, TypeAlias
 
@@ -175,6 +176,15 @@ class TextFormat:
             return _tidied(values).str.replace(r"^(-?\d+),0{1,2}$", "$1")
 
         return _by_value(text, read)
+
+
+def in_calendar(times: pl.Series) -> pl.Series:
+    """The times, unless one lies outside the years that Python has dates for."""
+    if not times.cast(pl.Date).is_between(date.min, date.max).all():
+        raise _ConversionError(
+            "--time gives dates outside the years 1 to 9999. Give it the bare column for advice."
+        )
+    return times
 
 
 def tidied(text: pl.Series) -> pl.Series:

@@ -9,7 +9,7 @@ from typing import Annotated, Unpack
 import polars as pl
 
 from cutline.columns import CELLS
-from cutline.errors import ArgumentError, first_line, listing
+from cutline.errors import ArgumentError, DataError, first_line, listing
 from cutline.evaluation import Evaluation, deferred
 from cutline.expressions import Columns as Columns
 from cutline.expressions import as_list as as_list
@@ -115,6 +115,8 @@ def _explained(query: Query, tables: QueryTables) -> Iterator[None]:
     """Turn the engine's complaint into an error that says what there is to query."""
     try:
         yield
+    except OSError as error:  # Its own message could show the query of a signed URL.
+        raise DataError(f"Cannot read {tables.job.binding.table.name}: {first_line(error)}.") from None
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
         cause = first_line(error).partition("; valid columns")[0]
         catalog = tables.job.threshold_metrics

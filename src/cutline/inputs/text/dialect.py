@@ -85,11 +85,11 @@ def _try_separator(head: str, separator: str, wanted: set[str]) -> tuple[tuple[i
     body, lines = [rows[k][0] for k in ranks if k > at], rows[at][1]
     if _has_row_names(header, body, separator, head.split("\n", lines)[-1]):
         header = ["", *header]
-    even = [row for row in body if len(row) == len(header) or not "".join(row[len(header) :] or "x").strip()]
-    if separator == " " and (len(even) < len(body) or "" in header[1:]):
+    if separator == " " and (any(len(row) != len(header) for row in body) or "" in header[1:]):
         return None  # Words, or columns that spaces line up.
-    numbers = [sum(bool(_NUMBER.fullmatch(cell.strip())) for cell in row) for row in even]
-    fit = named > 1, is_table and separator != " ", sum(map(bool, numbers)), sum(numbers), len(even)
+    fitting = [row for row in body if not "".join(row[len(header) :]).strip()]
+    numbers = [sum(bool(_NUMBER.fullmatch(cell.strip())) for cell in row) for row in fitting]
+    fit = named > 1, is_table and separator != " ", sum(map(bool, numbers)), sum(numbers), len(fitting)
     return fit, Dialect(separator, tuple(header), lines)
 
 

@@ -66,7 +66,8 @@ def read_rows(lines: Iterable[str], separator: str, *, strict: bool = False) -> 
 def find_dialect(head: str, expected: Collection[str]) -> Dialect | None:
     """The dialect under which the first lines look most like a table. None if they are blank."""
     told = re.match(r'"?sep=([ -~\t])"?\n', head)
-    separators = told[1] if told else [",", *(separator for separator in ";\t| " if separator in head)]
+    others = [separator for separator in ";\t|" if separator in head]
+    separators = told[1] if told else [",", *others, *[" "] * (" " in head.partition("\n")[0])]
     wanted = {name.strip().casefold() for name in expected}
     found = filter(None, (_try_separator(head, separator, wanted) for separator in separators))
     return max(found, key=lambda pair: pair[0], default=((), None))[1]

@@ -94,6 +94,14 @@ def test_a_table_whose_log_cannot_be_read_is_refused(place, log, says):
             place.cells(source)
 
 
+def test_other_files_beside_a_log_are_no_part_of_a_table(cli):
+    delta(None)()
+    put("t/labels.csv", b"label,score\n1,0.9\n")
+    put("runs/metadata/march.metadata.json", b"{}")
+    put("runs/a.parquet")
+    assert cells("t/labels.csv") == cells("runs") == [(1, 0, 0, 0)]
+
+
 def test_a_missing_extra_is_named(cli, monkeypatch):
     delta(None)
     monkeypatch.setattr("cutline.inputs.files.lakes.find_spec", lambda name: None)

@@ -79,7 +79,7 @@ def test_a_large_csv_stays_where_it_is(s3):
 @pytest.mark.parametrize("rows", [0, 50_000])
 def test_another_encoding_in_a_store_is_refused_with_the_way_out(s3, rows):
     put("a.csv", b"city,label,score\n" + b"A,1,0.9\n" * rows + b"K\xf6ln,1,0.9\n")
-    with pytest.raises(cl.DataError, match=r"UTF-8.*Download it"):
+    with pytest.raises(cl.DataError, match=r"utf-?8.*Download it"):
         s3.cells("a.csv")
 
 
@@ -97,6 +97,16 @@ def test_another_encoding_in_a_store_is_refused_with_the_way_out(s3, rows):
 def test_a_web_server_need_not_send_parts_of_files(web, folder, name, content):
     put(f"{folder}/model=a/{name}", content)
     assert cells(web(f"{folder}/model=a/{name}")) == [("a", 1, 0, 0, 0)]
+
+
+@pytest.mark.parametrize(
+    ("source", "asked"), [("data", "data/"), ("data/", "data/"), ("*/*.parquet", "*/*.parquet")]
+)
+def test_files_on_the_hub_are_read_at_the_addresses_that_polars_lists(web, monkeypatch, source, asked):
+    put("ranges/a.parquet")
+    listed = {f"hf://datasets/a/b/{asked}": [web("ranges/a.parquet"), web("ranges/_metadata")]}
+    monkeypatch.setattr("cutline.inputs.files.listing.expand", lambda pattern, _: listed[pattern])
+    assert cells(f"hf://datasets/a/b/{source}") == [(1, 0, 0, 0)]
 
 
 def test_a_download_that_breaks_off_is_not_counted(web):

@@ -54,18 +54,19 @@ def to_polars(table: pa.Table) -> pl.DataFrame:
 
 def as_in_pandas(frame: pl.LazyFrame, metadata: str | bytes | None, rows: int) -> pl.LazyFrame:
     """The frame with what pandas wrote only in its metadata: a named `RangeIndex`, and time zones."""
-    pandas = json.loads(metadata or "{}")
-    for index in pandas.get("index_columns", ()):
-        if isinstance(index, dict) and isinstance(name := index["name"], str):
-            ids = range(index["start"], index["stop"], index["step"])
-            # Each file of a partitioned table carries the range of the whole.
-            if rows == len(ids) and name.casefold() not in map(str.casefold, frame.collect_schema()):
-                numbers = column(name).cast(pl.Int64) * ids.step + ids.start
-                frame = frame.with_row_index(name).with_columns(numbers)
-    for found in pandas.get("columns", ()):
-        zone, name = (found.get("metadata") or {}).get("timezone"), found.get("field_name", found["name"])
-        if zone and getattr(frame.collect_schema().get(name), "time_zone", None) == "UTC":
-            with suppress(pl.exceptions.ComputeError):  # A zone with no name, such as `tzlocal()`.
+    # Other writers imitate this metadata loosely, and some zones have no name, such as `tzlocal()`.
+    with suppress(ValueError, KeyError, TypeError, pl.exceptions.ComputeError):
+        pandas = json.loads(metadata or "{}")
+        for index in pandas["index_columns"]:
+            if isinstance(index, dict) and isinstance(name := index["name"], str):
+                ids = range(index["start"], index["stop"], index["step"])
+                # Each file of a partitioned table carries the range of the whole.
+                if rows == len(ids) and name.casefold() not in map(str.casefold, frame.collect_schema()):
+                    numbers = column(name).cast(pl.Int64) * ids.step + ids.start
+                    frame = frame.with_row_index(name).with_columns(numbers)
+        for found in pandas["columns"]:
+            zone, name = (found.get("metadata") or {}).get("timezone"), found["name"]
+            if zone and getattr(frame.collect_schema().get(name), "time_zone", None) == "UTC":
                 (local := frame.with_columns(_in_zone(column(name), zone))).collect_schema()
                 frame = local
     return frame

@@ -14,7 +14,7 @@ from cutline.errors import ArgumentError, DataError, first_line
 from cutline.inputs.files.urls import Url
 from cutline.inputs.unstable import iceberg_options
 
-ICEBERG_LOG = re.compile(r"(?:v?(\d+)(?=[-.]))?.*\.metadata\.json")
+ICEBERG_LOG = re.compile(r"v?(\d+)([-.].*)?\.metadata\.json")
 _DELTA_LOG = re.compile(r"(\d+)\.json")
 _LIBRARIES = {"Delta": "deltalake", "Iceberg": "pyiceberg"}
 
@@ -84,7 +84,7 @@ class Lake:
 
 
 def _versions(folder: Path | Url, pattern: re.Pattern[str]) -> tuple[tuple[int, Path | Url], ...]:
-    found = [(int(m[1] or 0), file) for file in folder.iterdir() if (m := pattern.fullmatch(file.name))]
+    found = [(int(m[1]), file) for file in folder.iterdir() if (m := pattern.fullmatch(file.name))]
     return tuple(sorted(found))
 
 

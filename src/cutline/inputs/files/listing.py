@@ -109,7 +109,10 @@ def _list(sources: list[str], options: dict[str, str] | None) -> Listing:
 
 
 def _ways_to(file: File) -> set[Location]:
-    return set() if isinstance(file.source, Lake) else {file.path, file.source}
+    """The file's paths, with and without its links, if it could hold rows of a lake table."""
+    if isinstance(file.source, Lake) or format_by_name(file.path.name) not in ("Parquet", None):
+        return set()
+    return {file.path, file.source}
 
 
 def _files(source: str, blank: Url) -> list[File]:
@@ -145,9 +148,9 @@ def _lake(path: Location) -> Lake | None:
 
 def _search(path: Location) -> tuple[Location, Sequence[Location]]:
     """The folder where the search starts, and the files. A name that exists is never taken as a pattern."""
-    if isinstance(path, Url) and path.parts[0] == "hf:" and ("*" in str(path) or "." not in path.name):
-        # Hugging Face lists its files under other addresses, on the web.
-        urls = expand(path.address if "*" in str(path) else f"{str(path).rstrip('/')}/", path.options)
+    if isinstance(path, Url) and re.fullmatch(r"hf://.*([*?[].*|/[^./]*)", path.address):
+        # Hugging Face lists a folder or glob under other addresses, on the web.
+        urls = expand(re.sub(r"^([^*?[]*?)/?$", r"\1/", path.address), path.options)
         files = [replace(path, address=url) for url in sorted(urls)]
         return path.parents[-1], [file for file in files if not _is_hidden(file.name)]
     if path.is_dir():

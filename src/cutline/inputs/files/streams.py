@@ -63,8 +63,12 @@ def reading(name: str, cause: Callable[[BaseException], str] = first_line) -> It
         yield
     except _FAILURES as error:
         reason = getattr(error, "strerror", None) or cause(error).partition(": <")[0]  # Not a server's page.
-        if "://" in name and re.search("invalid utf-?8", reason):
-            reason = "at a URL, only Parquet, Arrow and text in UTF-8 are read. Download it first"
+        if "://" in name and re.search(
+            "invalid utf-?8|unable to parse time zone|interval|more than one", reason
+        ):
+            reason = (
+                f"{reason[:100]}. Download it first: at a URL, only what Polars takes as it is can be read"
+            )
         # A traceback would show the library's own message, with the query of a signed URL.
         raise DataError(f"Cannot read {name}: {reason}.") from None if "://" in name else error
 

@@ -24,6 +24,7 @@ from cutline.inputs.unstable import read_lines
 
 PREVIEW_LINES = 10_000
 _IN_MEMORY = 1 << 22
+_READ_BY_PATH_ONLY = re.compile(r"invalid utf-?8|time zone: '.*?'|\w+_interval|column with .* occurrence")
 _FAILURES = (
     *(pl.exceptions.PolarsError, pl.exceptions.PanicException, pa.ArrowException, OSError, EOFError),
     *(UnicodeError, lzma.LZMAError, zipfile.BadZipFile, csv.Error),
@@ -63,12 +64,8 @@ def reading(name: str, cause: Callable[[BaseException], str] = first_line) -> It
         yield
     except _FAILURES as error:
         reason = getattr(error, "strerror", None) or cause(error).partition(": <")[0]  # Not a server's page.
-        if "://" in name and re.search(
-            "invalid utf-?8|unable to parse time zone|interval|more than one", reason
-        ):
-            reason = (
-                f"{reason[:100]}. Download it first: at a URL, only what Polars takes as it is can be read"
-            )
+        if "://" in name and (found := _READ_BY_PATH_ONLY.search(reason)):
+            reason = f"{found[0]}. Download it first: a local file may have that, one at a URL may not"
         # A traceback would show the library's own message, with the query of a signed URL.
         raise DataError(f"Cannot read {name}: {reason}.") from None if "://" in name else error
 

@@ -1,7 +1,7 @@
 """The places where a source can lie: a path, a `file://` URL, and an S3-compatible server on this machine."""
 
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path
 
@@ -39,12 +39,15 @@ class Place:
     prefix: str
     client: object = None
     options: dict | None = None
+    sent: dict = field(default_factory=dict)
 
     def sync(self):
         if self.client is not None:
             bucket = self.prefix.split("/")[2]
             for file in (path for path in Path().rglob("*") if path.is_file()):
-                self.client.put_object(Bucket=bucket, Key=file.as_posix(), Body=file.read_bytes())
+                if self.sent.get(file) != (body := file.read_bytes()):
+                    self.client.put_object(Bucket=bucket, Key=file.as_posix(), Body=body)
+                    self.sent[file] = body
 
     def __call__(self, *names):
         self.sync()

@@ -181,7 +181,7 @@ def pasted(message):
 def test_the_advice_for_numbers_as_time_works(name, column, number):
     frame = pl.DataFrame({**TWO, column: number})
     put(name, frame.write_csv().encode() if name == "t.csv" else frame)
-    with pytest.raises(cl.ArgumentError, match="holds numbers, not dates") as caught:
+    with pytest.raises(cl.ArgumentError, match="must hold dates, not numbers") as caught:
         cells(name, time=column)
     assert cells(name, time=pasted(str(caught.value))) == [(date(2024, 6, 9), 1, 0, 0, 1)]
 

@@ -90,7 +90,7 @@ class TextFormat:
     def numbers_as_time(self) -> str:
         """Why a column of numbers cannot serve as the time, and an expression that does."""
         example = read_unmarked(pl.Series([self.example]), point_is_usual=True).item() or 0
-        return f"{self.place} holds numbers, not dates. {advice.for_time(self.column, example)}."
+        return f"{self.place} must hold dates, not numbers. {advice.for_time(self.column, example)}."
 
     def plain_type(self, kind: Kind) -> pl.DataType | None:
         """A type that Polars can parse the column as while it scans, with the same values as `convert`."""

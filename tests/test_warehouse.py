@@ -150,9 +150,51 @@ def test_an_empty_table_says_so(exported):
         ("--emit-sql duckdb --table t --where 'a = 1; DROP TABLE t'", "not a single SQL expression"),
         ("--emit-sql duckdb --table t --by 'f(' ", "not valid duckdb SQL"),
         ("--emit-sql duckdb --table t --by bin", "named like a result column"),
+        ("--emit-sql duckdb --table t --by Bin", "named like a result column"),
     ],
 )
 def test_what_cannot_be_emitted_is_refused(cli, flags, message):
     done = cli(f"count {flags}")
     assert (done.code, done.out) == (2, "")
     assert message in done.err
+
+
+@pytest.mark.filterwarnings("ignore:.*(backwards|Left out)")
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"where": "score >= 0.7"},
+        {"where": ["0.2 < score < 0.8", "score NOT IN (0.3)"]},
+        {"where": "amount > 1"},
+        {"score": "votes/10"},
+        {"score": "votes*0.1"},
+        {"score": "1 - Score / 2"},
+        {"score": "vip"},
+        {"label": "amount > 1", "missing": "drop"},
+        {"by": "votes % 2"},
+        {"by": "vip"},
+    ],
+    ids=str,
+)
+def test_expressions_mean_there_what_they_mean_here(exported, options):
+    table = pl.DataFrame(
+        {
+            "label": [1, 0, 1, 0, 1, 0],
+            "score": pl.Series([0.7, 0.3, 0.9, 0.2, 0.5, 0.8], dtype=pl.Float32),
+            "votes": [3, 3, 7, 1, 6, 10],
+            "amount": [2.0, math.nan, 0.5, 3, 4, 0.1],
+            "vip": [True, False, True, True, False, False],
+        }
+    )
+    flags = [f"--{name}={text}" for name, value in options.items() for text in np.atleast_1d(value)]
+    stored, by = exported(table, shlex.join(flags)), {"by": options.get("by")}
+    ours, theirs = (
+        cl.sweep(table, thresholds="0:1:0.1", **options),
+        cl.sweep(stored, thresholds="0:1:0.1", **by),
+    )
+    assert_frame_equal(*(found.collect().cast(pl.String) for found in (ours, theirs)))
+
+
+@pytest.mark.parametrize(("dialect", "path"), [("duckdb", '"o"."s"'), ("postgres", '("o")."s"')])
+def test_a_dotted_name_is_a_field(cli, dialect, path):
+    assert path in "".join(cli(f"count --emit-sql {dialect} --table t --score o.s").out.split())

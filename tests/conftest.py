@@ -36,8 +36,8 @@ def cli(capfd, tmp_path, monkeypatch):
 def small_chunks(monkeypatch):
     """Makes a few hundred rows take the paths of millions: many chunks, split groups, lookup tables."""
     for module in (
-        "inputs.parts",
-        "inputs.parquet",
+        "sources.parts",
+        "sources.parquet",
         "engine.curves.rows",
         "engine.curves.sorting",
         "engine.curves.blocks",

@@ -221,3 +221,30 @@ def test_the_containers_memory_limit_counts(tmp_path, monkeypatch):
     limit.write_text("1000000\n")
     with pytest.raises(cl.DataError, match="hold every score in memory"):
         cl.summary(TABLE).collect()
+
+
+@pytest.mark.filterwarnings("error")
+def test_each_collect_reads_the_files_as_they_are_then(tmp_path):
+    rows = pl.DataFrame({"label": [1, 0], "score": [0.9, 0.1], "other": [0, 1]})
+    rows.write_csv(tmp_path / "a.csv")
+    result = cl.summary(cl.Predictions(tmp_path), metrics="rows, roc_auc")
+    rows["other", "score", "label"].write_csv(tmp_path / "a.csv")
+    assert result.collect().row(0) == (2, 1)
+    rows.write_csv(tmp_path / "b.csv")
+    assert result.collect().row(0) == (4, 1)
+    rows.with_columns(model=pl.lit("a")).write_csv(tmp_path / "a.csv")
+    (tmp_path / "b.csv").unlink()
+    with pytest.raises(cl.DataError, match=r"has changed since it was opened"):
+        result.collect()
+
+
+@pytest.mark.parametrize("verb", [cl.summary, cl.report, lambda path: cl.sweep(path, thresholds=[0.5])])
+def test_a_file_that_is_replaced_during_a_pass_is_refused(verb, tmp_path, monkeypatch):
+    TABLE.write_parquet(path := tmp_path / "p.parquet", row_group_size=100)
+    TABLE.reverse().write_parquet(newer := tmp_path / "newer", row_group_size=70)
+    monkeypatch.setattr("cutline.sources.parquet.CHUNK_ROWS", 100)
+    monkeypatch.setattr(
+        "cutline.observer.Observer.progress", lambda *_: newer.exists() and newer.replace(path)
+    )
+    with pytest.raises(cl.DataError, match=r"p\.parquet changed while it was being read"):
+        getattr(verb(path), "collect", list)()

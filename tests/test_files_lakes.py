@@ -12,7 +12,7 @@ from pyiceberg.catalog.sql import SqlCatalog
 from tables import cells, put
 
 import cutline as cl
-from cutline.inputs.sources import Opening, open_table
+from cutline.sources.sources import Opening, open_table
 
 ROWS = pl.DataFrame({"shop": ["a b", "a b", "c"], "label": [1, 0, 1], "score": [0.9, 0.8, 0.1]})
 LIVE = [("a b", 1, 0, 0, 0), ("c", 0, 0, 1, 0)]
@@ -104,7 +104,7 @@ def test_other_files_beside_a_log_are_no_part_of_a_table(cli):
 
 def test_a_missing_extra_is_named(cli, monkeypatch):
     delta(None)
-    monkeypatch.setattr("cutline.inputs.files.lakes.find_spec", lambda name: None)
+    monkeypatch.setattr("cutline.sources.files.lakes.find_spec", lambda name: None)
     assert "cutline[delta]" in cli("matrix t").err
 
 

@@ -11,7 +11,7 @@ import pytest
 from tables import ONE, cells, put
 
 import cutline as cl
-from cutline.inputs.sources import Opening, open_table
+from cutline.sources.sources import Opening, open_table
 
 SCORES = pl.DataFrame({"id": [1, 2], "label": [1, 0], "score": [0.9, 0.6]})
 SIGNED = "?X-Amz-Date=1&X-Amz-Signature=k9%2Fz7q"
@@ -105,7 +105,7 @@ def test_a_web_server_need_not_send_parts_of_files(web, folder, name, content):
 def test_files_on_the_hub_are_read_at_the_addresses_that_polars_lists(web, monkeypatch, source, asked):
     put("ranges/a.parquet")
     listed = {f"hf://datasets/a/b/{asked}": [web("ranges/a.parquet"), web("ranges/_metadata")]}
-    monkeypatch.setattr("cutline.inputs.files.listing.expand", lambda pattern, _: listed[pattern])
+    monkeypatch.setattr("cutline.sources.files.listing.expand", lambda pattern, _: listed[pattern])
     assert cells(f"hf://datasets/a/b/{source}") == [(1, 0, 0, 0)]
 
 

@@ -22,7 +22,7 @@ import xlsxwriter
 from tables import cells
 
 import cutline as cl
-from cutline.inputs.sources import open_table
+from cutline.sources.sources import open_table
 
 CLEAN = "id,city,label,score\n1,Köln,1,0.9\n2,Paris,1,0.8\n3,Köln,0,0.6\n4,Paris,1,0.4\n5,Paris,0,0.1\n"
 BY_CITY = [("Köln", 1, 1, 0, 0), ("Paris", 1, 0, 1, 1)]
@@ -136,7 +136,7 @@ def test_encoding_can_be_given(save):
 
 
 def test_a_foreign_byte_beyond_the_look_is_refused_with_the_way_out(save, monkeypatch):
-    monkeypatch.setattr("cutline.inputs.text.delimited._DETECTED", 1 << 16)
+    monkeypatch.setattr("cutline.sources.text.delimited._DETECTED", 1 << 16)
     path = save(b"city,label,score\n" + b"A,0,0.1\n" * 10 * FAR + b"K\xf6ln,1,0.9\n")
     with pytest.raises(cl.DataError, match=r"table\.csv.*--encoding"):
         cells(path)
@@ -217,7 +217,7 @@ def test_a_surprise_far_down_is_otherwise_refused(save, last, options, says):
 )
 def test_no_row_is_lost_or_repeated_where_a_clean_file_turns_odd(save, monkeypatch, odd):
     for module in ("parts", "text.rows"):
-        monkeypatch.setattr(f"cutline.inputs.{module}.CHUNK_ROWS", 7001)
+        monkeypatch.setattr(f"cutline.sources.{module}.CHUNK_ROWS", 7001)
     rows = [f"a,{k % 2},0.{k % 10}" for k in range(300_000)]
     path = save("\n".join(["key,label,score", *rows[:250_000], odd, *rows[250_000:], ""]))
     expected = [("a", 60_000 + ("75" in odd), 60_000, 60_000, 30_000)]
@@ -400,7 +400,7 @@ def test_json_lines_are_typed_by_all_rows(save):
 )
 def test_a_large_copy_can_be_read_twice_and_sent_elsewhere(save, monkeypatch, temporary):
     monkeypatch.setattr("tempfile.TemporaryFile", temporary)
-    monkeypatch.setattr("cutline.inputs.files.streams._IN_MEMORY", 10)
+    monkeypatch.setattr("cutline.sources.files.streams._IN_MEMORY", 10)
     table = open_table(save(CLEAN.encode("utf-16")))
     assert cells(table, by="city") == cells(table, by="city") == BY_CITY
     assert cells(pickle.loads(pickle.dumps(table)), by="city") == BY_CITY

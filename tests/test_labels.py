@@ -12,7 +12,7 @@ import pytest
 from tables import cells
 
 import cutline as cl
-from cutline.inputs.outcomes import Outcomes
+from cutline.sources.outcomes import Outcomes
 
 SCORES = pl.DataFrame({"id": [1, 2, 3, 4], "score": [0.9, 0.8, 0.4, 0.1]})
 LABELS = pl.DataFrame({"id": [4, 3, 2, 1], "label": [0, 1, 0, 1]})

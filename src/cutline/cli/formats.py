@@ -6,7 +6,7 @@ from typing import BinaryIO
 
 import polars as pl
 
-from cutline.inputs.results import guarded
+from cutline.sources.results import guarded
 
 _SLICE = 100_000
 

@@ -20,9 +20,11 @@ from cutline.engine.curves.pairing import FLAGGED, hashes_of, with_cases
 from cutline.engine.curves.rows import Rows, load
 from cutline.engine.curves.sweep import every_score
 from cutline.engine.groups import Groups
+from cutline.engine.parallel import Result
 from cutline.engine.reading.band_edges import with_edges
 from cutline.engine.reading.passes import ScorePass, Total, reduce_rows
 from cutline.engine.reading.scan import Extra
+from cutline.errors import DataError
 from cutline.evaluation.schema import curve_specs, threshold_spec
 from cutline.evaluation.tables import (
     confusion_table,
@@ -32,9 +34,9 @@ from cutline.evaluation.tables import (
     with_total_marks,
 )
 from cutline.expressions import column
-from cutline.inputs.parts import Role
 from cutline.metrics.record import Array, Metric, with_metrics
-from cutline.spec.job import Job
+from cutline.sources.parts import Role
+from cutline.spec.job import Job, refreshed
 from cutline.spec.roles import all_of
 from cutline.spec.segments import Key
 from cutline.stats.draws import Level
@@ -57,11 +59,6 @@ class Evaluation:
         self._counts: dict[CountSpec, Counts] = {}
         self._sorted: dict[frozenset[str], Rows] = {}
         self._is_whole = held is None  # False for some groups' rows, which were checked with the others.
-
-    @classmethod
-    def current(cls, job: Job) -> "Evaluation":
-        """Of the job's files as they are now."""
-        return cls(job)
 
     # Other groupings and other rows
 
@@ -264,13 +261,21 @@ def all_hashes(job: Job) -> list[Extra]:
     return ["unit", *filter(None, [pairing]), *by_row]
 
 
+def evaluate(job: Job, compute: Callable[[Evaluation], Result]) -> Result:
+    """Compute from the job's files as they are now. A result that may blend two versions is refused."""
+    job = refreshed(job)
+    try:
+        return compute(Evaluation(job))
+    finally:
+        if changed := job.binding.table.changed():
+            raise DataError(f"{changed} changed while it was being read. Run this again once it is written.")
+
+
 def deferred(job: Job, compute: Callable[[Evaluation], pl.DataFrame], schema: pl.Schema) -> pl.LazyFrame:
     """A result that is computed when collected, out of reach of an optimizer that would skip checks."""
     job = replace(job, cluster=Cluster.of(job.cluster))  # Refuses a bad one now, and keeps local workers.
 
     def run() -> pl.DataFrame:
-        return compute(Evaluation.current(job)).select(
-            column(name).cast(dtype) for name, dtype in schema.items()
-        )
+        return evaluate(job, compute).select(column(name).cast(dtype) for name, dtype in schema.items())
 
     return pl.defer(run, schema=schema)

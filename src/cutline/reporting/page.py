@@ -4,12 +4,13 @@ import base64
 import gzip
 import json
 from collections.abc import Mapping
+from functools import partial
 from string import Template
 from typing import Any
 
 from cutline.charts import theme
 from cutline.errors import plural
-from cutline.evaluation import Evaluation
+from cutline.evaluation import evaluate
 from cutline.reporting.assets import asset, vega_script
 from cutline.reporting.builder import PageBuilder
 from cutline.reporting.figures.gather import ReportData, gather
@@ -26,7 +27,7 @@ from cutline.spec.job import Input
 def render(plan: ReportPlan, predictions: Input, options: Mapping[str, Any]) -> tuple[str, str, bool]:
     """The page, its opening sentences, and whether the models passed."""
     vega_script()
-    found = gather(plan, Evaluation.current(plan.job))
+    found = evaluate(plan.job, partial(gather, plan))
     sentences = decision(found)
     text = "\n".join(f"{topic}: {' '.join(said)}" for topic, said in sentences.items())
     return _page(found, sentences, command_of(predictions, options)), text, found.passed

@@ -1,7 +1,7 @@
 """Binding: the options of `Predictions` checked against one table, each column bound to its role."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,11 +10,11 @@ import polars as pl
 from cutline.columns import CELLS
 from cutline.errors import ArgumentError, listing
 from cutline.expressions import Column, as_list
-from cutline.inputs.classes import Classes, canonical
-from cutline.inputs.labels import late_columns
-from cutline.inputs.parts import Kind, Role, Table, find_column
 from cutline.observer import current_observer
 from cutline.options import options_in
+from cutline.sources.classes import Classes, canonical
+from cutline.sources.labels import late_columns
+from cutline.sources.parts import Kind, Role, Table, find_column
 from cutline.spec.options import Missing, TableOptions
 from cutline.spec.roles import bind_condition, bind_role, checked_role, parse_role
 from cutline.stored.format import MARKER, Description, describe
@@ -39,6 +39,7 @@ class Binding:
     prices: Mapping[str, float]  # By cell, where the cost is a number.
     costs: Mapping[str, Role]  # By cell, where it is a column.
     stored: Description | None = None  # Where the table holds counts, not predictions.
+    reopen: Callable[[], "Binding"] | None = None  # Binds the same options to the files as they are now.
 
     @property
     def wide(self) -> bool:

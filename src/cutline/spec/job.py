@@ -7,14 +7,14 @@ from typing import Any, TypeAlias
 import polars as pl
 
 from cutline.columns import TOTAL_OVER, UNLABELLED, WORKING
-from cutline.errors import ArgumentError
+from cutline.errors import ArgumentError, DataError
 from cutline.expressions import is_pattern
-from cutline.inputs.sources import Source
 from cutline.metrics.catalog import Catalog
 from cutline.metrics.curve import curve_catalog
 from cutline.metrics.record import Metric
 from cutline.metrics.threshold import priced_catalog
 from cutline.observer import Observer, current_observer
+from cutline.sources.sources import Source
 from cutline.spec.binding import Binding
 from cutline.spec.predictions import Predictions, binding_of
 from cutline.spec.segments import Key, band_keys, bind_columns, period_key, plain_key
@@ -170,3 +170,19 @@ def with_segments(job: Job, keys: Sequence[Key]) -> Job:
 def _definition(key: Key) -> str | None:
     role = key.role
     return None if role is None else role.source if isinstance(role.source, str) else role.typed
+
+
+def refreshed(job: Job) -> Job:
+    """The job on its files as they are now, if its result would still have the columns that were promised."""
+    if job.binding.reopen is None or (changed := job.binding.table.changed()) is None:
+        return job
+
+    def promised(binding: Binding) -> object:
+        roles = [*filter(None, (key.role for key in job.keys)), *(() if binding.stored else binding.scores)]
+        types = [{part.dtype(role) for part in binding.table.kinds()} for role in roles]
+        sources = [listing.sources for listing in binding.table.listings]
+        return sources, types, binding.model is None, binding.stored and binding.stored.agreed()
+
+    if promised(binding := job.binding.reopen()) != promised(job.binding):
+        raise DataError(f"{changed} has changed since it was opened, and so have its columns. Open it again.")
+    return replace(job, binding=binding)

@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 from typing import Annotated, Literal, TypeAlias, TypedDict
 
 from cutline.expressions import Column, Columns
-from cutline.inputs.files.urls import StorageOptions
-from cutline.inputs.sources import Source
 from cutline.metrics.curve import CurveOptions
 from cutline.options import Option
+from cutline.sources.files.urls import StorageOptions
+from cutline.sources.sources import Source
 from cutline.thresholds.grids import Rule
 
 Missing: TypeAlias = Literal["error", "drop"]

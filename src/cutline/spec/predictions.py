@@ -2,16 +2,16 @@
 
 import inspect
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, TypeVar, Unpack, get_type_hints
 
 from cutline.errors import ArgumentError
 from cutline.expressions import as_list
-from cutline.inputs.labels import with_labels
-from cutline.inputs.parts import Table
-from cutline.inputs.sources import Opening, Source, open_table
-from cutline.inputs.text.convert import Notation
 from cutline.options import described, options_in
+from cutline.sources.labels import with_labels
+from cutline.sources.parts import Table
+from cutline.sources.sources import Opening, Source, open_table
+from cutline.sources.text.convert import Notation
 from cutline.spec.binding import Binding, bind
 from cutline.spec.options import TableOptions
 from cutline.spec.roles import bind_role, parse_role
@@ -20,7 +20,7 @@ Class = TypeVar("Class")
 
 _OPTIONS = options_in(TableOptions)
 _OPENING = {"encoding", "decimal", "date_format", "storage_options"}
-_JOINING = {"labels", "label", "id"}
+_JOINING = {"label", "id"}
 
 
 def _with_options(cls: type[Class]) -> type[Class]:
@@ -74,14 +74,16 @@ def binding_of(source: Predictions | Source, options: Mapping[str, Any]) -> Bind
     """The binding of a verb's first argument. Options given to the verb come first."""
     options = {name: value for name, value in options.items() if name in _OPTIONS}
     if not isinstance(source, Predictions):
-        return Predictions(source, **options)._binding
-    given = given_to(source) | options
-    if options.keys().isdisjoint(_OPENING | _JOINING):
-        return bind(source._binding.table, given) if options else source._binding
-    table: Any = source.source
-    if options.keys().isdisjoint({*_OPENING, "labels"}):
-        table, given["labels"] = source._tables
-    return Predictions(table, **given)._binding
+        source, options = Predictions(source, **options), {}
+    given, binding = given_to(source) | options, source._binding
+    if not options.keys().isdisjoint({*_OPENING, "labels"}):
+        binding = Predictions(source.source, **given)._binding
+    elif not options.keys().isdisjoint(_JOINING):
+        opened: dict[str, Any] = dict(zip(("source", "labels"), source._tables, strict=True))
+        binding = Predictions(**given | opened)._binding
+    elif options:
+        binding = bind(binding.table, given)
+    return replace(binding, reopen=lambda: Predictions(source.source, **given)._binding)
 
 
 def _join(table: Table, labels: Table, given: Predictions) -> Table:

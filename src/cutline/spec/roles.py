@@ -7,7 +7,7 @@ import polars as pl
 from cutline.errors import ArgumentError
 from cutline.expressions import Column, Columns, as_list, parse
 from cutline.expressions.terms import COLUMN, Term
-from cutline.inputs.parts import Kind, Role, Table
+from cutline.sources.parts import Kind, Role, Table
 
 
 def bind_role(table: Table, asked: Column, option: str, kind: Kind) -> Role:

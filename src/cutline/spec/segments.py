@@ -9,7 +9,7 @@ import polars as pl
 
 from cutline.errors import ArgumentError
 from cutline.expressions import Column, Columns, as_list, split_commas
-from cutline.inputs.parts import Role, Table
+from cutline.sources.parts import Role, Table
 from cutline.spec.options import Bands
 from cutline.spec.roles import bind_role
 from cutline.thresholds.grids import Quantiles, parse_grid

@@ -17,8 +17,8 @@ from cutline.engine.counting.bins import GridBins
 from cutline.engine.counting.counts import BUCKETS, bucket_of
 from cutline.engine.curves.blocks import CurveBlock, Curves, PointSums
 from cutline.engine.curves.statistics import combined, from_sums, gathered, statistics_of, summands_by_bins
-from cutline.inputs.parts import CHUNK_ROWS
 from cutline.metrics.record import Array, Metric, with_metrics
+from cutline.sources.parts import CHUNK_ROWS
 from cutline.stats.draws import DRAWS, bucket_weights
 from cutline.thresholds.grids import Rule, even_edges
 

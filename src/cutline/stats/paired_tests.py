@@ -22,7 +22,7 @@ from cutline.stats.curve_draws import CurveDraws
 from cutline.stats.curve_intervals import auc_of
 from cutline.stats.draws import Level, bucket_weights, draw_cells
 from cutline.stats.p_values import two_sided
-from cutline.stats.threshold_intervals import BLOCK, CELL_CLASSES, CellSums, evaluate
+from cutline.stats.threshold_intervals import BLOCK, CELL_CLASSES, CellSums, metrics_of_draws
 from cutline.thresholds.grids import even_edges
 
 
@@ -133,7 +133,7 @@ def at_a_threshold(
             scale = (side @ spread.sums).sum(axis=0)[:, np.newaxis] / four.sum(axis=0)
             cost = None if spread.buckets is None else confusion[at].columns().get(ROW_COST)
             cost = None if cost is None else cost @ bucket_weights() * scale
-            drawn.append(np.array(list(evaluate(point[at], four * scale, cost, metrics).values())))
+            drawn.append(np.array(list(metrics_of_draws(point[at], four * scale, cost, metrics).values())))
         used = np.full(draws.shape[1], np.inf) if spread.buckets is None else spread.used_buckets()
         return _error(drawn[0] - drawn[1], used), used
 

@@ -65,7 +65,7 @@ def interval_columns(
             elif rest:
                 draws, scale = spread.draws(by_bucket=by_bucket)
                 costs = part.columns().get(ROW_COST) if by_bucket else None
-                values = evaluate(
+                values = metrics_of_draws(
                     point, draws, None if costs is None else costs @ bucket_weights() * scale, rest
                 )
                 stretch = bucket_stretch(spread.used_buckets(), level) if by_bucket else np.ones(len(part))
@@ -76,7 +76,7 @@ def interval_columns(
     return pl.concat(in_threads(block, (slice(at, at + size) for at in range(0, len(confusion), size))))
 
 
-def evaluate(
+def metrics_of_draws(
     point: pl.DataFrame, cells: Array, cost: Array | None, metrics: Sequence[Metric]
 ) -> dict[str, Array]:
     """The metrics on each draw of the four cells, as results × draws. Other columns come from `point`."""

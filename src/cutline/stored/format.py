@@ -14,8 +14,8 @@ import numpy as np
 import polars as pl
 
 from cutline.errors import ArgumentError, DataError, first_line, listing
-from cutline.inputs.classes import Classes
-from cutline.inputs.parts import Part, Request, Role, Table
+from cutline.sources.classes import Classes
+from cutline.sources.parts import Part, Request, Role, Table
 from cutline.thresholds.grids import Thresholds, parse_grid
 
 FORMAT = 1

@@ -12,8 +12,8 @@ import polars as pl
 from cutline.columns import TOTAL_OVER, working
 from cutline.errors import ArgumentError, DataError, listing
 from cutline.expressions import column
-from cutline.inputs.results import read_result
 from cutline.metrics.record import Array
+from cutline.sources.results import read_result
 from cutline.thresholds.grids import parse_threshold
 
 DEFAULT_THRESHOLD = 0.5  # Hard predictions are counted as scores of 0 and 1, so it serves for them too.

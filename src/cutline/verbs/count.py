@@ -16,8 +16,8 @@ from cutline.engine.groups import IMPROBABLE, NO_LABEL, NO_SCORE, SEEN
 from cutline.engine.reading.stored_counts import NEEDS_THRESHOLDS, check_on_grid
 from cutline.errors import ArgumentError, DataError
 from cutline.evaluation import Evaluation, deferred
-from cutline.inputs.parts import Role
 from cutline.options import Option, verb
+from cutline.sources.parts import Role
 from cutline.spec.job import Input, Job, make_job
 from cutline.spec.options import Options
 from cutline.stored.format import (

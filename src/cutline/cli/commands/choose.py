@@ -1,6 +1,7 @@
 """`cutline choose`."""
 
 from collections.abc import Iterator
+from functools import partial
 
 import polars as pl
 
@@ -9,7 +10,7 @@ from cutline.cli.command import command_for
 from cutline.cli.session import Session
 from cutline.cli.terminal import say
 from cutline.columns import working
-from cutline.evaluation import Evaluation
+from cutline.evaluation import evaluate
 from cutline.expressions import column
 from cutline.verbs.choose import HOLDOUT, Chooser, chosen_for
 from cutline.verbs.choose.goal import ALTERNATIVES, Goal, meets
@@ -24,7 +25,7 @@ def choose(session: Session) -> int:
     goal = Goal.of(job, *map(flags.get, ("maximize", "minimize", "require", "confidence")))
     plan = Chooser.of(job, goal, flags.get("metrics"), flags.get("holdout"))
     schema = job.schema(plan.columns(job))
-    table = plan.table(Evaluation.current(job), alternatives=output.for_people)
+    table = evaluate(job, partial(plan.table, alternatives=output.for_people))
     session.terminal.clear()
     result, failed = table.select(map(column, schema)), table.filter(~pl.col("feasible"))
     if output.for_people:

@@ -12,8 +12,8 @@ from cutline.engine.batches import Batch
 from cutline.engine.curves.rows import Rows
 from cutline.engine.curves.sorting import sort_rows
 from cutline.engine.parallel import Result, in_threads
-from cutline.inputs.parts import CHUNK_ROWS
 from cutline.metrics.record import Array
+from cutline.sources.parts import CHUNK_ROWS
 
 
 class Curves:

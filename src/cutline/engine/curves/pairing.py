@@ -11,8 +11,8 @@ from cutline.engine.curves.rows import Rows
 from cutline.engine.groups import FACTS, MAX_GROUPS, Groups
 from cutline.engine.reading.scan import HASH, Extra
 from cutline.errors import ArgumentError, DataError, listing, plural, suggestion
-from cutline.inputs.parts import Request
 from cutline.metrics.record import Array
+from cutline.sources.parts import Request
 from cutline.spec.job import Job
 from cutline.wording import key_text
 

@@ -13,8 +13,8 @@ from cutline.engine.memory import available_memory, check_room
 from cutline.engine.parallel import Result, for_slices, in_threads
 from cutline.engine.reading.scan import Extra, Scan
 from cutline.errors import DataError
-from cutline.inputs.parts import CHUNK_ROWS
 from cutline.metrics.record import Array
+from cutline.sources.parts import CHUNK_ROWS
 from cutline.spec.job import Job
 from cutline.thresholds.grids import Rule, in_precision
 

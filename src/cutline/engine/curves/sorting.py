@@ -6,8 +6,8 @@ import polars as pl
 from cutline.engine.batches import Batch
 from cutline.engine.curves.rows import Rows, arrays_of, fits_one_word
 from cutline.engine.parallel import for_slices, in_threads
-from cutline.inputs.parts import CHUNK_ROWS
 from cutline.metrics.record import Array
+from cutline.sources.parts import CHUNK_ROWS
 from cutline.thresholds.grids import ordered_bits
 
 

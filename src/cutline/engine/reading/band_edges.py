@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 
-from cutline.inputs.parts import Request, Role
+from cutline.sources.parts import Request, Role
 from cutline.spec.binding import Binding
 from cutline.spec.segments import Key, banded
 from cutline.thresholds.grids import as_printed

@@ -12,9 +12,9 @@ from cutline.engine.codes import Coded, encode, to_numpy
 from cutline.engine.groups import IMPROBABLE, NO_LABEL, NO_SCORE, SEEN, GroupIndex
 from cutline.engine.reading.validation import VAST, Fault, Validation
 from cutline.engine.reading.wrong_columns import CASE_ID, RowSample
-from cutline.inputs.classes import canonical
-from cutline.inputs.parts import Role
 from cutline.metrics.record import Array
+from cutline.sources.classes import canonical
+from cutline.sources.parts import Role
 from cutline.spec.job import Job
 
 MANY_CLASSES = 50  # Reading stops here: the column is no label, and its values need not all be kept.

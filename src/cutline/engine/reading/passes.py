@@ -11,9 +11,9 @@ from cutline.engine.parallel import Result
 from cutline.engine.reading.scan import Extra, Scan, warn_of_unlabelled
 from cutline.engine.reading.validation import Validation
 from cutline.engine.reading.wrong_columns import RowSample
-from cutline.inputs.parts import Table
 from cutline.metrics.catalog import Catalog
 from cutline.observer import Quiet
+from cutline.sources.parts import Table
 from cutline.spec.job import Job
 
 TASK_ROWS = 1 << 23  # A larger Parquet file is split between its row groups.
@@ -84,7 +84,7 @@ def _on_cluster(job: Job, extras: Collection[Extra], reduce: Callable[[Batches],
     is_divisible = "row" not in extras and table.is_row_by_row(scan.request())
     tasks = [
         _Task(
-            replace(alone, binding=replace(job.binding, table=Table(table.name, (piece,)))),
+            replace(alone, binding=replace(job.binding, table=Table(table.name, (piece,)), reopen=None)),
             number,
             extras,
             reduce,

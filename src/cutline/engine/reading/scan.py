@@ -17,8 +17,8 @@ from cutline.engine.reading.stored_counts import StoredDecoder, stored_roles
 from cutline.engine.reading.validation import Validation
 from cutline.engine.reading.wrong_columns import CASE_ID, RowSample
 from cutline.errors import DataError, listing, plural
-from cutline.inputs.parts import Chunk, Part, Request, Role
 from cutline.metrics.record import Array
+from cutline.sources.parts import Chunk, Part, Request, Role
 from cutline.spec.job import Job
 from cutline.spec.segments import Key
 from cutline.wording import key_text
@@ -91,7 +91,9 @@ class Scan:
             extras = {"row": scramble(first + np.arange(chunk.rows))} if "row" in self._extras else {}
             for name, index in self.others.items():
                 extras[name] = index.assign([encode(columns.pop(name))], chunk.rows)
-            decoder = decoding(self.job, self._index, part.name, columns, extras, self.sample.blank())
+            decoder = decoding(
+                self.job, self._index, part.name, columns, extras, RowSample(id_cutoff=self.sample.id_cutoff)
+            )
             return decoder, chunk.rows, [work(batch) for batch in decoder.batches(self._identities)]
 
         done, total = 0, self.expected_rows()

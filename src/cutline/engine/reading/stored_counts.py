@@ -12,8 +12,8 @@ from cutline.engine.groups import IMPROBABLE, NO_LABEL, NO_SCORE, SEEN
 from cutline.engine.reading.decoding import Decoder
 from cutline.engine.reading.validation import FAULTS, Fault
 from cutline.errors import ArgumentError, DataError
-from cutline.inputs.parts import Role
 from cutline.metrics.record import Array
+from cutline.sources.parts import Role
 from cutline.stored.format import LEFT_OUT, NO_SCORE_PROBLEM, STORED, Description
 from cutline.thresholds.grids import Rule
 

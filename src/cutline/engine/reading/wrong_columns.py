@@ -1,6 +1,8 @@
 """Signs that a wrong column was named, from samples of the rows that a pass takes along the way."""
 
+from collections import Counter
 from dataclasses import dataclass, field
+from typing import Any, TypeAlias
 
 import numpy as np
 import polars as pl
@@ -9,37 +11,36 @@ import pyarrow as pa
 from cutline.engine.batches import Batch
 from cutline.engine.codes import scramble
 from cutline.errors import plural
-from cutline.inputs.parts import Role, find_column
 from cutline.metrics.record import Array
 from cutline.observer import Reading
+from cutline.sources.parts import Role, find_column
 from cutline.spec.job import Job
 from cutline.wording import key_text, shell_text, sql_constant
 
 CASE_ID = "case id"  # The column of a chunk that holds the ids.
 LOW_AUC, FEWEST_ROWS = 0.4, 8
 _OF_A_BATCH, _OF_A_PASS, _IDS = 1 << 8, 1 << 15, 1 << 19  # Rows of each class that are kept; and ids.
+_ALL_IDS, _ODD = 2**64 - 1, 0x9E3779B97F4A7C15
 _PREDICTED = ("prediction_label", "predicted_label", "predicted", "prediction", "pred", "label")
+
+
+Sample: TypeAlias = dict[str, Array]  # Columns of equal length.
 
 
 @dataclass
 class RowSample:
     """Adds up over chunks and machines. Small tables are kept whole."""
 
-    scores: list[pl.DataFrame] = field(default_factory=list)
-    ids: list[pl.DataFrame] = field(default_factory=list)
-    id_cutoff: int = 2**64 - 1  # Ids are sampled by their hashes, so that a repeat is kept with the first.
-    _held: int = 0
-
-    def blank(self) -> "RowSample":
-        """For the next chunk."""
-        return RowSample(id_cutoff=self.id_cutoff)
+    scores: list[Sample] = field(default_factory=list)
+    ids: list[Sample] = field(default_factory=list)
+    id_cutoff: int = _ALL_IDS  # Ids are sampled by their hashes, so that a repeat is kept with the first.
+    _sizes: Counter[str] = field(default_factory=Counter)
 
     def note_scores(self, batch: Batch) -> None:
-        picked, stands_for = _sampled(batch.positive, _OF_A_BATCH)
-        rows = batch[picked]
-        weight = stands_for if rows.weight is None else stands_for * rows.weight
-        columns = {"group": rows.group, "positive": rows.positive, "score": rows.score.astype(np.float64)}
-        self.scores.append(pl.DataFrame({**columns, "weight": weight, "exact": stands_for == 1}))
+        rows = {"group": batch.group, "positive": batch.positive, "score": batch.score}
+        self.scores.append(
+            _thinned(rows | ({} if batch.weight is None else {"weight": batch.weight}), _OF_A_BATCH)
+        )
 
     def note_ids(self, values: pa.Array, group: Array) -> None:
         ids = pl.Series(values)
@@ -48,91 +49,98 @@ class RowSample:
         else:
             hashes = (ids.cast(pl.String) if ids.dtype == pl.Categorical else ids).hash().to_numpy()
         kept = np.flatnonzero((hashes <= self.id_cutoff) & ids.is_not_null().to_numpy())
-        self.ids.append(pl.DataFrame({"id": hashes[kept], "group": group[kept]}))
+        self.ids.append({"id": hashes[kept], "group": group[kept]})
 
     def add(self, other: "RowSample") -> None:
         self.scores += other.scores
         self.ids += other.ids
         self.id_cutoff = min(self.id_cutoff, other.id_cutoff)
-        self._held += sum(map(len, other.scores))
-        if self._held > 4 * _OF_A_PASS:
-            rows = pl.concat(self.scores)
-            picked, stands_for = _sampled(rows["positive"].to_numpy(), _OF_A_PASS)
-            exact = pl.col("exact") & pl.Series(stands_for == 1)
-            self.scores = [rows[picked].with_columns(weight=pl.col("weight") * stands_for, exact=exact)]
-            self._held = len(picked)
-        while sum(map(len, self.ids)) > 2 * _IDS and self.id_cutoff:
-            self.id_cutoff //= 2
-            self.ids = [pl.concat(self.ids).filter(pl.col("id") <= self.id_cutoff)]
+        self._sizes.update(
+            scores=sum(len(s["group"]) for s in other.scores), ids=sum(len(s["id"]) for s in other.ids)
+        )
+        if self._sizes["scores"] > 9 * _OF_A_PASS:
+            self.scores, self._sizes["scores"] = [_thinned(_joined(self.scores), _OF_A_PASS)], 2 * _OF_A_PASS
+        while self._sizes["ids"] > 2 * _IDS and self.id_cutoff:
+            self.id_cutoff, ids = self.id_cutoff // 2, _joined(self.ids)
+            self.ids = [{name: values[ids["id"] <= self.id_cutoff] for name, values in ids.items()}]
+            self._sizes["ids"] = len(self.ids[0]["id"])
 
     def name_groups(self, keys: pl.DataFrame, job: Job) -> None:
         """Replace the numbers of groups, which hold within one scan only, by what their keys say."""
-
-        def named(rows: pl.DataFrame) -> pl.DataFrame:
-            model = (
-                keys["model"].cast(pl.String).gather(rows["group"]) if job.model else pl.lit(None, pl.String)
-            )
-            return rows.with_columns(model=model)
-
-        self.scores = [named(pl.concat(self.scores))] if self.scores else []
-        if self.ids:
-            rows = named(pl.concat(self.ids))
-            self.ids = [rows.with_columns(group=keys.hash_rows().gather(rows["group"])) if job.keys else rows]
+        models = np.array(
+            [key_text(name) for name in keys["model"]] if job.model else [""] * max(len(keys), 1), object
+        )
+        for samples in (self.scores, self.ids):
+            samples[:] = [rows | {"model": models[rows["group"]]} for rows in [_joined(samples)] if rows]
+        if self.ids and job.keys:
+            self.ids[0]["group"] = keys.hash_rows().to_numpy()[self.ids[0]["group"]]
 
     def warn(self, job: Job, reading: Reading) -> None:
-        binding = job.binding
-        if self.ids and binding.id is not None and binding.unit is None:
-            rows = pl.concat(self.ids).filter(pl.col("id") <= self.id_cutoff)
-            if len(repeats := rows.filter(~pl.struct("id", "group").is_first_distinct())):
-                size = plural(len(repeats), "row") if self.id_cutoff == 2**64 - 1 else "some rows"
-                model = f', first for "{key_text(repeats["model"][0])}"' if binding.model else ""
-                job.observer.warn(
-                    f'--id "{binding.id.name}" repeats in {size}{model}, and every one of them counts. Keep '
-                    f"one row for each case or, if that is meant, give --unit {shell_text(binding.id.name)}."
-                )
-        if self.scores and not binding.hard:
-            verb = "count again with" if binding.stored else "give"
-            for row in _by_model(pl.concat(self.scores)).iter_rows(named=True):
-                role = next((r for r in binding.scores if r.name == row["model"]), binding.scores[0])
-                whose = f'The scores in "{role.name}"' + f' of "{key_text(row["model"])}"' * bool(
-                    binding.model
-                )
-                is_filtered = binding.where is not None and set(binding.where.needs()) & set(role.needs())
-                if (
-                    row["low"] >= 0.5
-                    and row["low"] < row["high"] <= 1
-                    and not is_filtered
-                    and not binding.stored
-                ):
-                    job.observer.warn(f"{whose} all lie from 0.5 to 1. {_unfolding(job, role, reading)}")
-                elif row["auc"] + 2 * row["error"] < LOW_AUC:
-                    flipped = f"1 - {role.sql}" if row["low"] >= 0 and row["high"] <= 1 else f"-{role.sql}"
-                    job.observer.warn(
-                        f"{whose} rank the classes backwards, with a ROC AUC of about {row['auc']:.2f}. If "
-                        f'they are for "{reading.negative}" and not "{reading.positive}", {verb} --score '
-                        f"{shell_text(flipped)}, or --positive {shell_text(reading.negative)}."
-                    )
+        if self.ids and job.binding.id is not None and job.binding.unit is None:
+            self._warn_of_repeats(job, job.binding.id)
+        if self.scores and not job.binding.hard:
+            for row in _by_model(pl.DataFrame(_joined(self.scores))).iter_rows(named=True):
+                _warn_of_scores(job, reading, row)
+
+    def _warn_of_repeats(self, job: Job, id: Role) -> None:
+        ids = _joined(self.ids)
+        is_first = pl.Series(ids["id"] + ids["group"].astype(np.uint64) * np.uint64(_ODD)).is_first_distinct()
+        if len(repeats := np.flatnonzero(~is_first.to_numpy())):
+            size = plural(len(repeats), "row") if self.id_cutoff == _ALL_IDS else "some rows"
+            model = f', first for "{ids["model"][repeats[0]]}"' if job.binding.model else ""
+            job.observer.warn(
+                f'--id "{id.name}" repeats in {size}{model}, and every one of them counts. Keep one row for '
+                f"each case or, if that is meant, give --unit {shell_text(id.name)}."
+            )
 
 
-def _sampled(positive: Array, most: int) -> tuple[Array, Array]:
-    """About so many rows of each class, at random, and how many rows each stands for."""
-    random, positives = np.random.default_rng(0), np.flatnonzero(positive)
+def _warn_of_scores(job: Job, reading: Reading, row: dict[str, Any]) -> None:
+    binding = job.binding
+    role = next((role for role in binding.scores if role.name == row["model"]), binding.scores[0])
+    whose = f'The scores in "{role.name}"' + f' of "{row["model"]}"' * bool(binding.model)
+    is_filtered = binding.where is not None and set(binding.where.needs()) & set(role.needs())
+    if 0.5 <= row["low"] < row["high"] <= 1 and not is_filtered and not binding.stored:
+        job.observer.warn(f"{whose} all lie from 0.5 to 1. {_unfolding(job, role, reading)}")
+    elif row["auc"] + 2 * row["error"] < LOW_AUC:
+        flipped = f"1 - {role.sql}" if row["low"] >= 0 and row["high"] <= 1 else f"-{role.sql}"
+        job.observer.warn(
+            f"{whose} rank the classes backwards, with a ROC AUC of about {row['auc']:.2f}. If they are for "
+            f'"{reading.negative}" and not "{reading.positive}", '
+            f"{'count again with' if binding.stored else 'give'} "
+            f"--score {shell_text(flipped)}."
+        )
+
+
+def _joined(samples: list[Sample]) -> Sample:
+    return {
+        name: np.concatenate([rows[name] for rows in samples]) for name in (samples[0] if samples else ())
+    }
+
+
+def _thinned(rows: Sample, most: int) -> Sample:
+    """About so many rows of each class, at random. `stands_for` is how many rows each then represents."""
+    positive = rows["positive"]
     if len(positive) <= 8 * most:
-        return np.arange(len(positive)), np.ones(len(positive))
-    drawn = random.integers(0, len(positive), most)
-    negatives = drawn[~positive[drawn]] if 2 * len(positives) < len(positive) else np.flatnonzero(~positive)
-    sides = [
-        side if len(side) <= most else random.choice(side, most, replace=False)
-        for side in (positives, negatives)
-    ]
-    sizes = len(positives), len(positive) - len(positives)
-    shares = [np.full(len(side), size / max(len(side), 1)) for side, size in zip(sides, sizes, strict=True)]
-    return np.concatenate(sides), np.concatenate(shares)
+        return {"stands_for": np.ones(len(positive))} | {name: values.copy() for name, values in rows.items()}
+    random, found = np.random.default_rng(0), np.count_nonzero(positive)
+    is_rare = 2 * found < len(positive)
+    rare, drawn = np.flatnonzero(positive if is_rare else ~positive), random.integers(0, len(positive), most)
+    sides = (
+        rare if len(rare) <= most else random.choice(rare, most, replace=False),
+        drawn[positive[drawn] != is_rare],
+    )
+    sizes, picked = (len(rare), len(positive) - len(rare)), np.concatenate(sides)
+    share = np.concatenate(
+        [np.full(len(side), size / max(len(side), 1)) for side, size in zip(sides, sizes, strict=True)]
+    )
+    kept = {name: values[picked] for name, values in rows.items()}
+    return kept | {"stands_for": kept.get("stands_for", 1) * share}
 
 
 def _by_model(rows: pl.DataFrame) -> pl.DataFrame:
     """The range of each model's scores, and a rough ROC AUC with the most that sampling may have moved it."""
-    weight, positive = pl.col("weight"), pl.col("positive")
+    weight, positive = pl.col("stands_for") * rows.get_column("weight", default=1), pl.col("positive")
+    rows, weight = rows.with_columns(weight=weight), pl.col("weight")
     points = rows.group_by("model", "score").agg(
         weight.filter(positive).sum().alias("up"),
         weight.filter(~positive).sum().alias("down"),
@@ -143,7 +151,7 @@ def _by_model(rows: pl.DataFrame) -> pl.DataFrame:
     ]
     spread = rows.group_by("model").agg(
         pl.len(),
-        error=pl.when(pl.col("exact").all()).then(0).otherwise(0.5 / pl.min_horizontal(sizes).sqrt()),
+        error=pl.when(pl.max("stands_for") == 1).then(0).otherwise(0.5 / pl.min_horizontal(sizes).sqrt()),
     )
     ranks = (
         points.sort("score")
@@ -154,7 +162,7 @@ def _by_model(rows: pl.DataFrame) -> pl.DataFrame:
             auc=(up / up.sum() * (down.cum_sum() - down / 2) / down.sum()).sum(),
         )
     )
-    found = ranks.join(spread, "model", nulls_equal=True)
+    found = ranks.join(spread, "model")
     return found.filter(pl.col("len") >= FEWEST_ROWS, pl.col("auc").is_not_nan()).sort("model")
 
 

@@ -8,7 +8,6 @@ import polars as pl
 
 from cutline.columns import BOUNDS, CELLS, working
 from cutline.errors import listing, plural
-from cutline.inputs.classes import canonical
 from cutline.metrics.record import Metric
 from cutline.metrics.threshold import COIN_TOSS_ACCURACY
 from cutline.reporting.builder import interval_text, spoken
@@ -16,6 +15,7 @@ from cutline.reporting.figures.gather import ReportData
 from cutline.reporting.figures.models import same_size
 from cutline.reporting.figures.plan import is_total
 from cutline.reporting.figures.segments import Segments
+from cutline.sources.classes import canonical
 from cutline.thresholds.policy import DEFAULT_POLICY, DEFAULT_THRESHOLD
 from cutline.verbs.choose import HOLDOUT
 from cutline.verbs.compare import UNDECIDED

@@ -12,11 +12,11 @@ import polars as pl
 
 from cutline.columns import CELLS
 from cutline.errors import listing, plural
-from cutline.inputs.files.urls import shown
 from cutline.options import options_in
 from cutline.reporting.figures.gather import ReportData
 from cutline.reporting.markup import Content, facts, tag
 from cutline.reporting.sections.decision import SIGNS
+from cutline.sources.files.urls import shown
 from cutline.spec.job import Input
 from cutline.spec.options import TableOptions
 from cutline.spec.predictions import Predictions, given_to

@@ -12,10 +12,10 @@ from cutline.evaluation import Evaluation, deferred
 from cutline.evaluation.schema import sweep_columns, threshold_spec
 from cutline.expressions import Column, Columns, column
 from cutline.expressions.terms import Term, placeholder
-from cutline.inputs.parts import Role
 from cutline.metrics.conditions import all_hold
 from cutline.metrics.record import Array, Metric, distinct, with_metrics
 from cutline.options import verb
+from cutline.sources.parts import Role
 from cutline.spec.job import Input, Job, Schema, make_job
 from cutline.spec.options import Options
 from cutline.spec.roles import bind_condition

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import polars as pl
 
-from cutline.inputs.parts import Role
+from cutline.sources.parts import Role
 from cutline.spec.job import Job
 from cutline.spec.segments import Key, band_names
 from cutline.wording import exact, sql_text

@@ -14,9 +14,9 @@ from cutline.errors import ArgumentError, CutlineError
 from cutline.evaluation import Evaluation
 from cutline.evaluation.schema import metric_columns, sweep_columns
 from cutline.expressions import Column, column
-from cutline.inputs.parts import Part, Request, Role
 from cutline.metrics.catalog import Catalog
 from cutline.metrics.record import Metric, with_metrics
+from cutline.sources.parts import Part, Request, Role
 from cutline.spec.job import Job, Schema
 from cutline.stats.draws import USUAL_LEVEL, Level
 from cutline.thresholds.grids import Thresholds

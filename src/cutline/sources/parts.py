@@ -14,17 +14,17 @@ from cutline.errors import ArgumentError, first_line, listing, shortened, sugges
 from cutline.expressions import column, is_row_by_row
 from cutline.expressions.arithmetic import BEYOND_INT64
 from cutline.expressions.terms import Term
-from cutline.inputs.files.hive import key_as
-from cutline.inputs.files.listing import Listing
-from cutline.inputs.files.streams import reading
-from cutline.inputs.schemas import from_extension
-from cutline.inputs.text import advice
-from cutline.inputs.text.convert import Kind as Kind
-from cutline.inputs.text.convert import Notation, TextFormat, in_calendar
-from cutline.inputs.text.infer import SAMPLE_ROWS, infer_formats
-from cutline.inputs.unstable import batches
-from cutline.inputs.uses import Read, compiled, with_reads
 from cutline.observer import Observer
+from cutline.sources.files.hive import key_as
+from cutline.sources.files.listing import Listing
+from cutline.sources.files.streams import reading
+from cutline.sources.schemas import from_extension
+from cutline.sources.text import advice
+from cutline.sources.text.convert import Kind as Kind
+from cutline.sources.text.convert import Notation, TextFormat, in_calendar
+from cutline.sources.text.infer import SAMPLE_ROWS, infer_formats
+from cutline.sources.unstable import batches
+from cutline.sources.uses import Read, compiled, with_reads
 
 CHUNK_ROWS = 1 << 18  # Large enough to hide Python's share of the work, small enough to stay in cache.
 

@@ -10,12 +10,12 @@ import polars as pl
 import pyarrow as pa
 
 from cutline.expressions import column
-from cutline.inputs.parts import Chunk, Kind, Part, Request, Role
-from cutline.inputs.text.convert import Notation, TextFormat, tidied
-from cutline.inputs.text.infer import SAMPLE_ROWS, infer_formats, representatives
-from cutline.inputs.unstable import batches
-from cutline.inputs.uses import Read
 from cutline.observer import Observer
+from cutline.sources.parts import Chunk, Kind, Part, Request, Role
+from cutline.sources.text.convert import Notation, TextFormat, tidied
+from cutline.sources.text.infer import SAMPLE_ROWS, infer_formats, representatives
+from cutline.sources.unstable import batches
+from cutline.sources.uses import Read
 
 _FEW_KEYS = 1000  # More are not typed by hand, and may well be codes in which case matters.
 

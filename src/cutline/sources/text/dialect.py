@@ -10,7 +10,7 @@ from typing import Any
 from unicodedata import normalize
 
 from cutline.errors import DataError
-from cutline.inputs.schemas import unique_names
+from cutline.sources.schemas import unique_names
 
 TOP_ROWS = 100
 _NUMBER = re.compile(r"[-+\d.,%e]+")

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from cutline.inputs.outcomes import Outcomes
-from cutline.inputs.parts import CHUNK_ROWS, Chunk, Kind, Part, Request, Role, Table
-from cutline.inputs.unstable import in_batches
-from cutline.inputs.uses import Read
 from cutline.observer import Quiet, current_observer
+from cutline.sources.outcomes import Outcomes
+from cutline.sources.parts import CHUNK_ROWS, Chunk, Kind, Part, Request, Role, Table
+from cutline.sources.unstable import in_batches
+from cutline.sources.uses import Read
 
 LATE = "labels."  # Before the name of a column that both tables have, where it is the labels' one.
 _ID = "\0\0id"  # No read of a column has such an alias.

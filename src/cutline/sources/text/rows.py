@@ -10,15 +10,15 @@ import pyarrow as pa
 
 from cutline.errors import DataError
 from cutline.expressions import column
-from cutline.inputs.files.streams import Bytes, scannable
-from cutline.inputs.files.urls import Url
-from cutline.inputs.parts import CHUNK_ROWS, Chunk, Kind, Request
-from cutline.inputs.text.dialect import Dialect
-from cutline.inputs.text.infer import SAMPLE_ROWS
-from cutline.inputs.text.numbers import beyond_float
-from cutline.inputs.text.scanned import InferredPart
-from cutline.inputs.unstable import in_batches
-from cutline.inputs.uses import Read
+from cutline.sources.files.streams import Bytes, scannable
+from cutline.sources.files.urls import Url
+from cutline.sources.parts import CHUNK_ROWS, Chunk, Kind, Request
+from cutline.sources.text.dialect import Dialect
+from cutline.sources.text.infer import SAMPLE_ROWS
+from cutline.sources.text.numbers import beyond_float
+from cutline.sources.text.scanned import InferredPart
+from cutline.sources.unstable import in_batches
+from cutline.sources.uses import Read
 
 BOM = "\ufeff"
 _SPILL = "\0spill"  # One column more than the header. Polars overlooks extra fields when it skips columns.

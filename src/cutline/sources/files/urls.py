@@ -10,7 +10,7 @@ from typing import TypeAlias
 import polars as pl
 
 from cutline.errors import ArgumentError
-from cutline.inputs.unstable import expand
+from cutline.sources.unstable import expand
 
 StorageOptions: TypeAlias = Mapping[str, str] | Sequence[str]
 

@@ -15,11 +15,12 @@ import polars as pl
 import pyarrow as pa
 
 from cutline.errors import ArgumentError, DataError, first_line, listing, plural
-from cutline.inputs.files.formats import NOT_READ, format_of
-from cutline.inputs.files.hive import key_type
-from cutline.inputs.files.lakes import Lake
-from cutline.inputs.files.listing import File, for_each, list_files
-from cutline.inputs.files.streams import (
+from cutline.observer import current_observer
+from cutline.sources.files.formats import NOT_READ, format_of
+from cutline.sources.files.hive import key_type
+from cutline.sources.files.lakes import Lake
+from cutline.sources.files.listing import File, for_each, list_files
+from cutline.sources.files.streams import (
     Bytes,
     Copy,
     Local,
@@ -33,16 +34,15 @@ from cutline.inputs.files.streams import (
     start_of,
     unpacked,
 )
-from cutline.inputs.files.urls import StorageOptions, Url, is_url, parse_options, shown
-from cutline.inputs.parquet import open_parquet
-from cutline.inputs.parts import FramePart, Part, Table, namesakes
-from cutline.inputs.schemas import as_in_pandas, fits_polars, to_polars
-from cutline.inputs.text.convert import Notation
-from cutline.inputs.text.delimited import in_utf8, open_csv
-from cutline.inputs.text.scanned import ScannedPart
-from cutline.inputs.text.workbooks import sheet_as_text
-from cutline.inputs.unstable import scan_batches
-from cutline.observer import current_observer
+from cutline.sources.files.urls import StorageOptions, Url, is_url, parse_options, shown
+from cutline.sources.parquet import open_parquet
+from cutline.sources.parts import FramePart, Part, Table, namesakes
+from cutline.sources.schemas import as_in_pandas, fits_polars, to_polars
+from cutline.sources.text.convert import Notation
+from cutline.sources.text.delimited import in_utf8, open_csv
+from cutline.sources.text.scanned import ScannedPart
+from cutline.sources.text.workbooks import sheet_as_text
+from cutline.sources.unstable import scan_batches
 
 
 class ArrowStream(Protocol):

@@ -4,8 +4,8 @@ import re
 
 import polars as pl
 
-from cutline.inputs.files.streams import Bytes, content, scannable, start_of
-from cutline.inputs.files.urls import Url
+from cutline.sources.files.streams import Bytes, content, scannable, start_of
+from cutline.sources.files.urls import Url
 
 READ = {
     "Parquet": (".parquet .parq .pq", rb"PAR1"),

@@ -11,8 +11,8 @@ from urllib.parse import unquote
 import polars as pl
 
 from cutline.errors import ArgumentError, DataError, first_line
-from cutline.inputs.files.urls import Url
-from cutline.inputs.unstable import iceberg_options
+from cutline.sources.files.urls import Url
+from cutline.sources.unstable import iceberg_options
 
 ICEBERG_LOG = re.compile(r"v?(\d+)([-.].*)?\.metadata\.json")
 _DELTA_LOG = re.compile(r"(\d+)\.json")

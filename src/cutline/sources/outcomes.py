@@ -9,12 +9,12 @@ import numpy as np
 import polars as pl
 
 from cutline.errors import DataError, listing, plural
-from cutline.inputs.classes import canonical
-from cutline.inputs.parts import CHUNK_ROWS, Request, Role, Table
-from cutline.inputs.text.convert import tidied
-from cutline.inputs.unstable import batches
-from cutline.inputs.uses import Read
 from cutline.observer import Observer, Quiet
+from cutline.sources.classes import canonical
+from cutline.sources.parts import CHUNK_ROWS, Request, Role, Table
+from cutline.sources.text.convert import tidied
+from cutline.sources.unstable import batches
+from cutline.sources.uses import Read
 
 _EXAMPLES = 100_000  # Unmatched ids that are kept, to see whether they differ only in spelling.
 

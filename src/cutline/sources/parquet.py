@@ -18,12 +18,12 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from cutline.inputs.files.streams import Bytes, Local, opened, scannable
-from cutline.inputs.files.urls import Url
-from cutline.inputs.parts import CHUNK_ROWS, Chunk, Part, Request, Role
-from cutline.inputs.schemas import as_in_pandas, fits_polars, to_polars, unique_names
-from cutline.inputs.text.scanned import ScannedPart
-from cutline.inputs.unstable import scan_batches
+from cutline.sources.files.streams import Bytes, Local, opened, scannable
+from cutline.sources.files.urls import Url
+from cutline.sources.parts import CHUNK_ROWS, Chunk, Part, Request, Role
+from cutline.sources.schemas import as_in_pandas, fits_polars, to_polars, unique_names
+from cutline.sources.text.scanned import ScannedPart
+from cutline.sources.unstable import scan_batches
 
 _LARGE_ROW_GROUP = 8 * CHUNK_ROWS
 

@@ -13,9 +13,9 @@ from typing import Literal, TypeAlias
 import polars as pl
 
 from cutline.errors import ArgumentError, DataError
-from cutline.inputs.text import advice
-from cutline.inputs.text.dates import ISO, read_dates
-from cutline.inputs.text.numbers import (
+from cutline.sources.text import advice
+from cutline.sources.text.dates import ISO, read_dates
+from cutline.sources.text.numbers import (
     MARKS,
     MISSING,
     NO_NUMBER,

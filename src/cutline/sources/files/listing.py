@@ -17,13 +17,13 @@ from urllib.parse import unquote
 import polars as pl
 
 from cutline.errors import ArgumentError, CutlineError, listing
-from cutline.inputs.files.formats import NOT_READ, READ, extension_of, format_by_name, is_parquet
-from cutline.inputs.files.hive import key_columns, keys_in
-from cutline.inputs.files.lakes import ICEBERG_LOG, Lake
-from cutline.inputs.files.streams import reading
-from cutline.inputs.files.urls import Url, is_url, shown
-from cutline.inputs.unstable import expand
 from cutline.observer import Quiet, current_observer, observing
+from cutline.sources.files.formats import NOT_READ, READ, extension_of, format_by_name, is_parquet
+from cutline.sources.files.hive import key_columns, keys_in
+from cutline.sources.files.lakes import ICEBERG_LOG, Lake
+from cutline.sources.files.streams import reading
+from cutline.sources.files.urls import Url, is_url, shown
+from cutline.sources.unstable import expand
 
 Location: TypeAlias = Path | Url
 Result = TypeVar("Result")

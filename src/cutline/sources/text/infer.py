@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import polars as pl
 
-from cutline.inputs.text.convert import Notation, TextFormat, read_booleans
-from cutline.inputs.text.dates import best_formats, date_type, read_dates
-from cutline.inputs.text.numbers import are_numbers, decimal_marks, is_missing
+from cutline.sources.text.convert import Notation, TextFormat, read_booleans
+from cutline.sources.text.dates import best_formats, date_type, read_dates
+from cutline.sources.text.numbers import are_numbers, decimal_marks, is_missing
 
 SAMPLE_ROWS = 10_000
 

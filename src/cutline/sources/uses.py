@@ -13,8 +13,8 @@ import polars as pl
 
 from cutline.expressions.arithmetic import iso_time, on_rows
 from cutline.expressions.terms import ARITHMETIC, COLUMN, COMPARISONS, CONSTANT, Term
-from cutline.inputs.text.convert import Kind
-from cutline.inputs.text.numbers import MISSING
+from cutline.sources.text.convert import Kind
+from cutline.sources.text.numbers import MISSING
 
 _COMPARING = (*COMPARISONS, "IN", "BETWEEN")
 

@@ -5,9 +5,9 @@ from collections.abc import Collection
 import polars as pl
 
 from cutline.errors import ArgumentError, DataError, first_line, listing
-from cutline.inputs.files.streams import Bytes, Copy, fetched, opened
-from cutline.inputs.text.dialect import TOP_ROWS
 from cutline.observer import current_observer
+from cutline.sources.files.streams import Bytes, Copy, fetched, opened
+from cutline.sources.text.dialect import TOP_ROWS
 
 
 def sheet_as_text(source: Bytes, name: str, sheet: str | None, expected: Collection[str]) -> Copy:

@@ -5,7 +5,7 @@ from urllib.parse import unquote
 
 import polars as pl
 
-from cutline.inputs.text.dates import ISO, date_type, read_dates
+from cutline.sources.text.dates import ISO, date_type, read_dates
 
 NULL = "__HIVE_DEFAULT_PARTITION__"
 _NUMBER = r"^-?(0|[1-9][0-9]{0,14})(\.0|\.[0-9]*[1-9])?([eE]-[0-9]+)?$"  # Not `01`, nor the version `1.10`.

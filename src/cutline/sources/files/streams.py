@@ -19,8 +19,8 @@ import polars as pl
 import pyarrow as pa
 
 from cutline.errors import DataError, first_line, listing
-from cutline.inputs.files.urls import Url
-from cutline.inputs.unstable import read_lines
+from cutline.sources.files.urls import Url
+from cutline.sources.unstable import read_lines
 
 PREVIEW_LINES = 10_000
 _IN_MEMORY = 1 << 22

@@ -12,13 +12,22 @@ from typing import IO
 import polars as pl
 
 from cutline.errors import DataError
-from cutline.inputs.files.streams import PREVIEW_LINES, Bytes, Copy, Local, codec_of, content, fetched, opened
-from cutline.inputs.files.urls import Url
-from cutline.inputs.parts import FramePart, Part
-from cutline.inputs.text.convert import Notation
-from cutline.inputs.text.dialect import Dialect, find_dialect, read_rows
-from cutline.inputs.text.rows import BOM, NOT_DECODED, CsvPart
 from cutline.observer import current_observer
+from cutline.sources.files.streams import (
+    PREVIEW_LINES,
+    Bytes,
+    Copy,
+    Local,
+    codec_of,
+    content,
+    fetched,
+    opened,
+)
+from cutline.sources.files.urls import Url
+from cutline.sources.parts import FramePart, Part
+from cutline.sources.text.convert import Notation
+from cutline.sources.text.dialect import Dialect, find_dialect, read_rows
+from cutline.sources.text.rows import BOM, NOT_DECODED, CsvPart
 
 _HEAD = 1 << 18  # Characters, in which the header is sought.
 _DETECTED = 1 << 22  # Bytes, by which the encoding is judged.

@@ -125,7 +125,7 @@ def test_repeated_ids_are_found_far_apart_and_across_files(tmp_path, monkeypatch
     rows.write_parquet(tmp_path / "a.parquet")
     cl.sweep(tmp_path, id="id").collect()
     rows.filter(model="new").write_parquet(tmp_path / "b.parquet")
-    with pytest.warns(cl.CutlineWarning, match='repeats in some rows, first for "new"'):
+    with pytest.warns(cl.CutlineWarning, match="repeats in some rows of one model"):
         cl.sweep(tmp_path, id="id").collect()
 
 

@@ -267,7 +267,7 @@ def evaluate(job: Job, compute: Callable[[Evaluation], Result]) -> Result:
     try:
         return compute(Evaluation(job))
     finally:
-        if changed := job.binding.table.changed():
+        for changed in filter(None, (listing.rewritten() for listing in job.binding.table.listings)):
             raise DataError(f"{changed} changed while it was being read. Run this again once it is written.")
 
 

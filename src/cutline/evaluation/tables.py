@@ -1,6 +1,7 @@
 """From counts and curves to tables of metrics with their intervals."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
@@ -9,7 +10,7 @@ from cutline.columns import PROBABILITIES, ROW_COST, TOTAL_OVER
 from cutline.engine.counting.confusion import Confusion
 from cutline.engine.counting.counts import Counts, count_batches
 from cutline.engine.curves.blocks import Curves
-from cutline.engine.curves.pairing import PairedRows
+from cutline.engine.curves.pairing import FLAGGED, PairedRows
 from cutline.engine.curves.statistics import from_curves, from_sums, statistics_of
 from cutline.engine.groups import Groups, key_order
 from cutline.errors import listing
@@ -120,6 +121,8 @@ def differences(
     if flagging := [metric for metric in metrics if metric.needs_threshold]:
         found |= at_a_threshold(pairs, job, flagging, threshold_spec(job, policy, flagging, level))
     if overall := [metric for metric in metrics if not metric.needs_threshold]:
+        extras = {name: values for name, values in pairs.rows.data.extras.items() if name != FLAGGED}
+        pairs.rows.data = replace(pairs.rows.data, extras=extras)  # The flags would only slow the sort.
         specs = curve_specs(job, overall, [])
         counts = dict(
             zip(specs, count_batches(pairs.rows, list(specs.values()), job.binding.rule), strict=True)

@@ -183,6 +183,10 @@ def refreshed(job: Job) -> Job:
         sources = [listing.sources for listing in binding.table.listings]
         return sources, types, binding.model is None, binding.stored and binding.stored.agreed()
 
-    if promised(binding := job.binding.reopen()) != promised(job.binding):
+    try:
+        is_same = promised(binding := job.binding.reopen()) == promised(job.binding)
+    except ArgumentError as error:
+        raise DataError(f"Cannot read {changed} as it is now. {error}") from None
+    if not is_same:
         raise DataError(f"{changed} has changed since it was opened, and so have its columns. Open it again.")
     return replace(job, binding=binding)

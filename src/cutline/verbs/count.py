@@ -172,7 +172,7 @@ def _origins(job: Job, rows: pl.DataFrame) -> Iterator[Origin]:
         return
     for part in binding.table.parts:
         path, keys = Path(part.name), "".join(f"{key.name}={key[0]}/" for key in part.hive)
-        if "://" in part.name:
+        if "://" in part.name or path.is_dir():  # A URL, or a lake table.
             yield Origin(part.name, part.name, "", where)
         elif path.is_file():
             with part.reading(), path.open("rb") as file:

@@ -2,7 +2,8 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from functools import cache
+from typing import TypeAlias
 
 import numpy as np
 import polars as pl
@@ -10,7 +11,7 @@ import pyarrow as pa
 
 from cutline.engine.batches import Batch
 from cutline.engine.codes import scramble
-from cutline.errors import plural
+from cutline.errors import plural, shortened
 from cutline.metrics.record import Array
 from cutline.observer import Reading
 from cutline.sources.parts import Role, find_column
@@ -20,7 +21,7 @@ from cutline.wording import key_text, shell_text, sql_constant
 CASE_ID = "case id"  # The column of a chunk that holds the ids.
 LOW_AUC, FEWEST_ROWS = 0.4, 8
 _OF_A_BATCH, _OF_A_PASS, _IDS = 1 << 8, 1 << 15, 1 << 19  # Rows of each class that are kept; and ids.
-_ALL_IDS, _ODD = 2**64 - 1, 0x9E3779B97F4A7C15
+_ALL_IDS = 2**64 - 1
 _PREDICTED = ("prediction_label", "predicted_label", "predicted", "prediction", "pred", "label")
 
 
@@ -67,11 +68,11 @@ class RowSample:
 
     def name_groups(self, keys: pl.DataFrame, job: Job) -> None:
         """Replace the numbers of groups, which hold within one scan only, by what their keys say."""
-        models = np.array(
-            [key_text(name) for name in keys["model"]] if job.model else [""] * max(len(keys), 1), object
-        )
-        for samples in (self.scores, self.ids):
-            samples[:] = [rows | {"model": models[rows["group"]]} for rows in [_joined(samples)] if rows]
+        if (scores := _joined(self.scores)) and job.model:
+            groups, places = np.unique(scores["group"], return_inverse=True)
+            names = np.array([shortened(key_text(name)) for name in keys["model"].gather(groups)])
+            self.scores = [scores | {"model": names[places]}]
+        self.ids = [_joined(self.ids)] if self.ids else []
         if self.ids and job.keys:
             self.ids[0]["group"] = keys.hash_rows().to_numpy()[self.ids[0]["group"]]
 
@@ -79,36 +80,57 @@ class RowSample:
         if self.ids and job.binding.id is not None and job.binding.unit is None:
             self._warn_of_repeats(job, job.binding.id)
         if self.scores and not job.binding.hard:
-            for row in _by_model(pl.DataFrame(_joined(self.scores))).iter_rows(named=True):
-                _warn_of_scores(job, reading, row)
+            rows = _joined(self.scores)
+            names, model = np.unique(rows.pop("model", np.full(len(rows["score"]), "")), return_inverse=True)
+            for number in np.flatnonzero(np.bincount(model) >= FEWEST_ROWS):
+                own = np.flatnonzero(model == number)
+                _warn_of_scores(
+                    job, reading, names[number], {name: values[own] for name, values in rows.items()}
+                )
 
     def _warn_of_repeats(self, job: Job, id: Role) -> None:
         ids = _joined(self.ids)
-        is_first = pl.Series(ids["id"] + ids["group"].astype(np.uint64) * np.uint64(_ODD)).is_first_distinct()
+        is_first = pl.Series(ids["id"] + scramble(ids["group"])).is_first_distinct()
         if len(repeats := np.flatnonzero(~is_first.to_numpy())):
             size = plural(len(repeats), "row") if self.id_cutoff == _ALL_IDS else "some rows"
-            model = f', first for "{ids["model"][repeats[0]]}"' if job.binding.model else ""
+            size += " of one model" * bool(job.binding.model)
             job.observer.warn(
-                f'--id "{id.name}" repeats in {size}{model}, and every one of them counts. Keep one row for '
-                f"each case or, if that is meant, give --unit {shell_text(id.name)}."
+                f'--id "{id.name}" repeats in {size}, and every one of them counts. Keep one row for each '
+                f"case or, if that is meant, give --unit {shell_text(id.name)}."
             )
 
 
-def _warn_of_scores(job: Job, reading: Reading, row: dict[str, Any]) -> None:
-    binding = job.binding
-    role = next((role for role in binding.scores if role.name == row["model"]), binding.scores[0])
-    whose = f'The scores in "{role.name}"' + f' of "{row["model"]}"' * bool(binding.model)
+def _warn_of_scores(job: Job, reading: Reading, model: str, rows: Sample) -> None:
+    binding, low, high = job.binding, rows["score"].min(), rows["score"].max()
+    if rows["positive"].all() or not rows["positive"].any():
+        return
+    role = next((role for role in binding.scores if role.name == model), binding.scores[0])
+    whose = f'The scores in "{role.name}"' + f' of "{model}"' * bool(binding.model)
     is_filtered = binding.where is not None and set(binding.where.needs()) & set(role.needs())
-    if 0.5 <= row["low"] < row["high"] <= 1 and not is_filtered and not binding.stored:
+    auc, error = _rough_auc(rows)
+    if 0.5 <= low < high <= 1 and not is_filtered and not binding.stored:
         job.observer.warn(f"{whose} all lie from 0.5 to 1. {_unfolding(job, role, reading)}")
-    elif row["auc"] + 2 * row["error"] < LOW_AUC:
-        flipped = f"1 - {role.sql}" if row["low"] >= 0 and row["high"] <= 1 else f"-{role.sql}"
-        job.observer.warn(
-            f"{whose} rank the classes backwards, with a ROC AUC of about {row['auc']:.2f}. If they are for "
-            f'"{reading.negative}" and not "{reading.positive}", '
-            f"{'count again with' if binding.stored else 'give'} "
-            f"--score {shell_text(flipped)}."
+    elif auc + 2 * error < LOW_AUC:
+        flipped, verb = (
+            f"{int(low >= 0 and high <= 1)} - {role.sql}",
+            "count with" if binding.stored else "give",
         )
+        job.observer.warn(
+            f"{whose} rank the classes backwards, with a ROC AUC of about {auc:.2f}. If they are for "
+            f'"{reading.negative}" and not "{reading.positive}", {verb} --score {shell_text(flipped)}.'
+        )
+
+
+def _rough_auc(rows: Sample) -> tuple[float, float]:
+    """The sample's ROC AUC, and the most that its standard error can be as an estimate of the table's."""
+    weight, point = (
+        rows["stands_for"] * rows.get("weight", 1),
+        np.unique(rows["score"], return_inverse=True)[1],
+    )
+    down, up = shares = [weight * side / weight[side].sum() for side in (~rows["positive"], rows["positive"])]
+    at = np.bincount(point, down)
+    error = 0.5 * np.sqrt(max(np.square(share).sum() for share in shares)) * (rows["stands_for"].max() > 1)
+    return float((up * (np.cumsum(at) - at / 2)[point]).sum()), float(error)
 
 
 def _joined(samples: list[Sample]) -> Sample:
@@ -117,53 +139,27 @@ def _joined(samples: list[Sample]) -> Sample:
     }
 
 
+@cache
+def _uniform(size: int) -> Array:
+    return np.random.default_rng(0).random(size)
+
+
 def _thinned(rows: Sample, most: int) -> Sample:
     """About so many rows of each class, at random. `stands_for` is how many rows each then represents."""
     positive = rows["positive"]
     if len(positive) <= 8 * most:
         return {"stands_for": np.ones(len(positive))} | {name: values.copy() for name, values in rows.items()}
-    random, found = np.random.default_rng(0), np.count_nonzero(positive)
-    is_rare = 2 * found < len(positive)
-    rare, drawn = np.flatnonzero(positive if is_rare else ~positive), random.integers(0, len(positive), most)
-    sides = (
-        rare if len(rare) <= most else random.choice(rare, most, replace=False),
-        drawn[positive[drawn] != is_rare],
-    )
-    sizes, picked = (len(rare), len(positive) - len(rare)), np.concatenate(sides)
-    share = np.concatenate(
-        [np.full(len(side), size / max(len(side), 1)) for side, size in zip(sides, sizes, strict=True)]
-    )
+    found, sides, shares = np.count_nonzero(positive), [], []
+    drawn = (_uniform(8 * most) * len(positive)).astype(np.intp)
+    for label, size in enumerate((len(positive) - found, found)):
+        side = drawn[positive[drawn] == bool(label)][:most]
+        if len(side) < most // 4:  # A rare class takes a search.
+            side = np.random.default_rng(0).permutation(np.flatnonzero(positive == bool(label)))[:most]
+        sides.append(side)
+        shares.append(np.full(len(side), size / max(len(side), 1)))
+    picked, share = np.concatenate(sides), np.concatenate(shares)
     kept = {name: values[picked] for name, values in rows.items()}
     return kept | {"stands_for": kept.get("stands_for", 1) * share}
-
-
-def _by_model(rows: pl.DataFrame) -> pl.DataFrame:
-    """The range of each model's scores, and a rough ROC AUC with the most that sampling may have moved it."""
-    weight, positive = pl.col("stands_for") * rows.get_column("weight", default=1), pl.col("positive")
-    rows, weight = rows.with_columns(weight=weight), pl.col("weight")
-    points = rows.group_by("model", "score").agg(
-        weight.filter(positive).sum().alias("up"),
-        weight.filter(~positive).sum().alias("down"),
-    )
-    up, down = pl.col("up"), pl.col("down")
-    sizes = [
-        weight.filter(side).sum() ** 2 / (weight.filter(side) ** 2).sum() for side in (positive, ~positive)
-    ]
-    spread = rows.group_by("model").agg(
-        pl.len(),
-        error=pl.when(pl.max("stands_for") == 1).then(0).otherwise(0.5 / pl.min_horizontal(sizes).sqrt()),
-    )
-    ranks = (
-        points.sort("score")
-        .group_by("model")
-        .agg(
-            low=pl.min("score"),
-            high=pl.max("score"),
-            auc=(up / up.sum() * (down.cum_sum() - down / 2) / down.sum()).sum(),
-        )
-    )
-    found = ranks.join(spread, "model")
-    return found.filter(pl.col("len") >= FEWEST_ROWS, pl.col("auc").is_not_nan()).sort("model")
 
 
 def _unfolding(job: Job, score: Role, reading: Reading) -> str:

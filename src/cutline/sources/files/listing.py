@@ -10,7 +10,9 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 from dataclasses import dataclass, field, replace
+from functools import cache
 from pathlib import Path
+from stat import S_ISREG
 from typing import Any, TypeAlias, TypeVar
 from urllib.parse import unquote
 
@@ -68,6 +70,11 @@ class Listing:
             if len(keys) > len(chosen.setdefault((file.source, file.sheet), (file, keys))[1]):
                 chosen[file.source, file.sheet] = file, keys
         return [file for file, _ in chosen.values()], key_columns([keys for _, keys in chosen.values()])
+
+    def rewritten(self) -> str | None:
+        """The name of a local file that is no longer the one that was listed. This lists nothing anew."""
+        local = (file for file in self.files if isinstance(file.source, Path) and file.stamp)
+        return next((f.name for f in local if not f.path.exists() or _stamp(f.path) != f.stamp), None)
 
     def changed(self) -> str | None:
         """The name of a file that has since been rewritten, replaced, removed or added."""
@@ -136,8 +143,14 @@ def _files(source: str, blank: Url) -> list[File]:
             start = _absolute(path if path.is_dir() else path.parent.parent)
             return [File(name_of(path), _absolute(path), start, lake, None, stamp)]
         start, files = _search(path)
-        start = _absolute(start)
-        return [File(name_of(f), _absolute(f), start, _real(f), sheet, _stamp(f)) for f in files]
+        start, real = _absolute(start), cache(_real)
+        sources = (
+            real(f.parent) / f.name if isinstance(f, Path) and not f.is_symlink() else _real(f) for f in files
+        )
+        return [
+            File(name_of(f), _absolute(f), start, s, sheet, _stamp(f))
+            for f, s in zip(files, sources, strict=True)
+        ]
 
 
 def _lake(path: Location) -> Lake | None:
@@ -230,7 +243,8 @@ def _absolute(path: Location) -> Location:
 def _real(path: Location) -> Location:
     if isinstance(path, Url):
         return path
-    return real if (real := path.resolve()).exists() else path.absolute()  # `/dev/fd/3` may lead nowhere.
+    real = Path(os.path.realpath(path))
+    return real if real.exists() else path.absolute()  # `/dev/fd/3` may lead nowhere.
 
 
 def _stamp(path: Location) -> object:
@@ -238,4 +252,8 @@ def _stamp(path: Location) -> object:
         return path.name  # Polars lists names alone.
     found = path.stat()
     # The time of the last change of any kind, which unlike that of writing cannot be set back.
-    return (found.st_size, found.st_mtime_ns, found.st_ino, found.st_ctime_ns) if path.is_file() else None
+    return (
+        (found.st_size, found.st_mtime_ns, found.st_ino, found.st_ctime_ns)
+        if S_ISREG(found.st_mode)
+        else None
+    )

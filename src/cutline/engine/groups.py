@@ -5,7 +5,7 @@ import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date
-from itertools import product
+from itertools import product, repeat
 
 import numpy as np
 import polars as pl
@@ -126,10 +126,9 @@ class GroupIndex:
         if not few or not all(_exact_in_python(values.type) for _, values in columns):
             return self._numbers(columns, local, size).take(local)
         # Most chunks bring only combinations that were seen before, and then one lookup is all it takes.
-        combinations = list(product(*(values.to_pylist() for _, values in columns)))
-        group = np.array([self._seen.get(keys, -1) for keys in combinations], np.int32).take(
-            local, mode="wrap"
-        )
+        combinations = list(product(*(pl.Series(values).to_list() for _, values in columns)))
+        known = np.fromiter(map(self._seen.get, combinations, repeat(-1)), np.int32, len(combinations))
+        group = known.take(local, mode="wrap")
         if group.min() >= 0:
             return group
         table = self._numbers(columns, local, size)

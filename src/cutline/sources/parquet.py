@@ -93,7 +93,8 @@ class ParquetPart(Part):
                 readers[thread] = open_file(pre_buffer=False)
             return self._columns(readers[thread].read_row_groups(indices, stored, use_threads=False), names)
 
-        for indices, rows in _runs(metadata, self.span, CHUNK_ROWS):
+        # Two chunks' worth: here Python's share of each chunk, under its lock, is what holds threads up.
+        for indices, rows in _runs(metadata, self.span, 2 * CHUNK_ROWS):
             if rows <= _LARGE_ROW_GROUP:
                 yield Chunk(rows, partial(read, list(indices)))
                 continue

@@ -36,6 +36,7 @@ class Job:
     observer: Observer
     curve_metrics: Catalog
     cluster: Any = None  # As it was given, until the engine makes it a `Cluster`.
+    checks_columns: bool = True  # Whether a pass looks for signs of a wrong column.
     policy: Policy = DEFAULT_POLICY  # For the verbs that work at one threshold.
 
     @property

@@ -64,7 +64,8 @@ class Decoder:
                 self._fact(IMPROBABLE, batch.group[(batch.score < 0) | (batch.score > 1)])
             self.validation.rows += len(batch)
             if len(batch):
-                self.sample.note_scores(batch)
+                if self.job.checks_columns:
+                    self.sample.note_scores(batch)
                 yield batch
 
     def _fact(self, name: str, group: Array) -> None:

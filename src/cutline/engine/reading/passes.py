@@ -47,8 +47,8 @@ class ScorePass:
     """A first pass that reads no keys. It keeps quiet, since the pass that counts will say the same."""
 
     def __init__(self, job: Job) -> None:
-        model, binding = job.model if job.binding.wide else None, replace(job.binding, id=None)
-        self.job = replace(job.by(()), binding=binding, model=model, observer=Quiet(loud=job.observer))
+        model = job.model if job.binding.wide else None
+        self.job = replace(job.by(()), model=model, observer=Quiet(loud=job.observer), checks_columns=False)
         self.grid = job.binding.grid
 
     def map(self, work: Callable[[Batch], Result]) -> Iterator[Result]:

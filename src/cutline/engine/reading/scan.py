@@ -68,7 +68,7 @@ class Scan:
             **{f"score{k}": role for k, role in enumerate(binding.scores)},
             **{name: replace(role, then=HASH) for name, role in self._identities.items()},
             **binding.costs,
-            CASE_ID: binding.id,
+            CASE_ID: binding.id if self.job.checks_columns and binding.unit is None else None,
         }
         roles = roles if binding.stored is None else {**stored_roles(binding.stored)}
         roles |= {f"key{k}": key.role for k, key in enumerate(self.job.keys)}

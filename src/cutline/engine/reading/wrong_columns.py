@@ -2,7 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
-from functools import cache
+from functools import lru_cache
 from typing import TypeAlias
 
 import numpy as np
@@ -20,7 +20,7 @@ from cutline.wording import key_text, shell_text, sql_constant
 
 CASE_ID = "case id"  # The column of a chunk that holds the ids.
 LOW_AUC, FEWEST_ROWS = 0.4, 8
-_OF_A_BATCH, _OF_A_PASS, _IDS = 1 << 8, 1 << 15, 1 << 19  # Rows of each class that are kept; and ids.
+_OF_A_BATCH, _OF_A_PASS, _IDS = 1 << 8, 1 << 13, 1 << 19  # Rows of each class that are kept; and ids.
 _ALL_IDS = 2**64 - 1
 _PREDICTED = ("prediction_label", "predicted_label", "predicted", "prediction", "pred", "label")
 
@@ -77,7 +77,7 @@ class RowSample:
             self.ids[0]["group"] = keys.hash_rows().to_numpy()[self.ids[0]["group"]]
 
     def warn(self, job: Job, reading: Reading) -> None:
-        if self.ids and job.binding.id is not None and job.binding.unit is None:
+        if self.ids and job.binding.id is not None:
             self._warn_of_repeats(job, job.binding.id)
         if self.scores and not job.binding.hard:
             rows = _joined(self.scores)
@@ -139,9 +139,9 @@ def _joined(samples: list[Sample]) -> Sample:
     }
 
 
-@cache
-def _uniform(size: int) -> Array:
-    return np.random.default_rng(0).random(size)
+@lru_cache(8)
+def _drawn(rows: int, size: int) -> Array:
+    return np.random.default_rng(0).integers(0, rows, size)
 
 
 def _thinned(rows: Sample, most: int) -> Sample:
@@ -149,15 +149,15 @@ def _thinned(rows: Sample, most: int) -> Sample:
     positive = rows["positive"]
     if len(positive) <= 8 * most:
         return {"stands_for": np.ones(len(positive))} | {name: values.copy() for name, values in rows.items()}
-    found, sides, shares = np.count_nonzero(positive), [], []
-    drawn = (_uniform(8 * most) * len(positive)).astype(np.intp)
-    for label, size in enumerate((len(positive) - found, found)):
-        side = drawn[positive[drawn] == bool(label)][:most]
-        if len(side) < most // 4:  # A rare class takes a search.
-            side = np.random.default_rng(0).permutation(np.flatnonzero(positive == bool(label)))[:most]
-        sides.append(side)
-        shares.append(np.full(len(side), size / max(len(side), 1)))
-    picked, share = np.concatenate(sides), np.concatenate(shares)
+    drawn, found = _drawn(len(positive), 8 * most), np.count_nonzero(positive)
+    is_positive, sizes = positive[drawn], np.array([len(positive) - found, found])
+    sides = [drawn[~is_positive][:most], drawn[is_positive][:most]]
+    for label in (
+        label for label, side in enumerate(sides) if len(side) < most // 4
+    ):  # A rare class takes a search.
+        sides[label] = np.random.default_rng(0).permutation(np.flatnonzero(positive == bool(label)))[:most]
+    picked, lengths = np.concatenate(sides), list(map(len, sides))
+    share = np.repeat(sizes / np.maximum(lengths, 1), lengths)
     kept = {name: values[picked] for name, values in rows.items()}
     return kept | {"stands_for": kept.get("stands_for", 1) * share}
 

@@ -26,7 +26,7 @@ class CurveOptions(TypedDict, total=False):
     max_fpr: Annotated[float, Option("RATE", "Where partial_auc stops.", float, default=0.1)]
     bins: Annotated[
         int | str,
-        Option("N", "Even bins for ece and calibration. The latter also takes quantiles:N.", default=10),
+        Option("N", "Even bins for ece. A calibration table also takes quantiles:N.", default=10),
     ]
 
 

@@ -70,7 +70,7 @@ def leaderboard_of(plan: ReportPlan, choosing: Evaluation, models: Evaluation) -
     figures = models.table(
         distinct([*plan.metrics, *_objective(plan), *plan.curve_metrics, *always]), plan.level, policy=policy
     )
-    headline = _headline(plan, figures, any_feasible=bool((standing < 2).any()))
+    headline = _headline(plan, figures, is_met=not standing.all())
     merit = figures[headline.name].cast(pl.Float64).to_numpy() * (1 if headline.best == "high" else -1)
     cost = job.threshold_metrics.find("cost")
     return Leaderboard(
@@ -116,13 +116,14 @@ def _objective(plan: ReportPlan) -> list[Metric]:
     return [replace(goal.objective, name=name, best="high" if goal.sign > 0 else "low")]
 
 
-def _headline(plan: ReportPlan, figures: pl.DataFrame, *, any_feasible: bool) -> Metric:
+def _headline(plan: ReportPlan, figures: pl.DataFrame, *, is_met: bool) -> Metric:
     """The first of the goal, the cost and some general metrics by which these models can be ranked."""
     candidates = [*_objective(plan), *filter(None, [plan.job.threshold_metrics.find("cost")])]
     if not same_size(figures):  # A total favours whichever model scored fewer rows.
         candidates = [metric for metric in candidates if not is_total(metric)]
+    # Where no model keeps the conditions, the objective would favour the one that breaks them most.
     general = ["balanced_accuracy" if plan.job.binding.hard else "roc_auc", "accuracy"]
-    candidates = [*(candidates if any_feasible else []), *map(plan.metric, general)]
+    candidates = [*(candidates if is_met else []), *map(plan.metric, general)]
     return next(metric for metric in candidates if figures[metric.name].is_not_null().any())
 
 

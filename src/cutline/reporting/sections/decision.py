@@ -146,9 +146,10 @@ def _threshold(found: ReportData) -> Iterator[str]:
         yield f"The figures are at {exact(DEFAULT_THRESHOLD)}, which is only the default."
         return
     aim = f"the {'highest' if goal.sign > 0 else 'lowest'} {spoken(goal.objective)}"
+    that = "On the rows that chose it, that" if plan.has_holdout else "That"
     confidence = None if leaderboard.standing[leaderboard.leader] else plan.options["confidence"]
     sure = f", with {confidence * 100:g}% confidence on new data" if confidence else ""
-    yield f"{rule}. That gives {aim}{f' where {_and(conditions)}{sure}' if conditions else ''}."
+    yield f"{rule}. {that} gives {aim}{f' where {_and(conditions)}{sure}' if conditions else ''}."
     if not plan.has_holdout:
         yield "It was chosen on these same rows, so new ones may do worse."
         return

@@ -111,9 +111,7 @@ def _differences(found: ReportData, page: PageBuilder) -> Content:
     tested = {n: headline if n == headline.name else found.plan.metric(n) for n in tests["metric"].unique()}
     names = {name: spoken(metric) for name, metric in tested.items()}
     flagging = {spoken(metric) for metric in tested.values() if metric.needs_threshold}
-    unmet = {
-        name for name, s in zip(found.leaderboard.names, found.leaderboard.standing, strict=True) if s == 2
-    }
+    unmet = {name for name, s in zip(found.leaderboard.names, found.leaderboard.standing, strict=True) if s}
     if (tests := tests.filter(pl.col("difference").is_not_null())).is_empty():
         return None
     tests = tests.select("model", pl.exclude("model", UNLABELLED, f"^{WORKING}.*$")).with_columns(

@@ -1,5 +1,6 @@
 """One evaluation serves every verb: its passes are shared, and its numbers hold at the edges."""
 
+import itertools
 import math
 from concurrent.futures import ThreadPoolExecutor
 
@@ -74,11 +75,11 @@ def test_a_curve_metric_with_a_parameter_is_one_entry(monkeypatch):
     def best_recall(group, fpr):
         """The highest recall with no more than this false positive rate."""
 
-        def allowed(points, most):
+        def allowed(points):
             alarms, found = (points.above + points.at) / points.totals
-            return np.where(alarms <= most, found, 0)
+            return np.where(alarms <= fpr, found, 0)
 
-        return group.if_both_classes(group.curve(allowed, fpr, combine=np.maximum))
+        return group.if_both_classes(group.curve(allowed, combine=np.maximum))
 
     def expected(model, most):
         fpr, tpr, _ = sk.roc_curve(*TABLE.filter(model=model)["label", "score"], drop_intermediate=False)
@@ -97,6 +98,40 @@ def test_a_curve_metric_with_a_parameter_is_one_entry(monkeypatch):
     assert gate["value"].item() == row["best_recall(0.1)_low"]
     with pytest.raises(cl.ArgumentError, match="needs its parameter"):
         cl.summary(TABLE, metrics="best_recall")
+    with pytest.raises(cl.ArgumentError, match=r"There are: .*best_recall\(fpr\)"):
+        cl.summary(TABLE, metrics="nothing")
+    query = "SELECT best_recall(1e-1) FROM summary WHERE model = 'new'"
+    assert cl.sql(TABLE, query).collect().item() == expected("new", 0.1)
+
+
+def test_a_kernel_can_take_the_least_value(monkeypatch):
+    monkeypatch.setattr(curve, "_FORMULAS", dict(curve._FORMULAS))
+
+    @curve._metric(range=(0, math.inf))
+    def fewest_flagged(group):
+        return group.curve(lambda points: (points.above + points.at).sum(axis=0), combine=np.minimum)
+
+    rows = pl.DataFrame({"label": [1, 1, 0, 1], "score": [0.9, 0.9, 0.5, 0.1]})
+    assert cl.summary(rows, metrics="fewest_flagged").collect().item() == 2
+
+
+def test_one_bin_stays_one_bin_beside_others():
+    rows = pl.DataFrame({"label": [0, 1, 1, 0], "score": [0.875, 0.125, 0.75, 0.5]})
+    both = cl.summary(rows, metrics="ece(1), ece(4), brier").collect()
+    assert both.row(0)[:2] == (abs(2.25 - 2) / 4, (0.875 + 0.875 + 0.25 + 0.5) / 4)
+
+
+@pytest.mark.parametrize(
+    "options", [{"thresholds": "all", "unit": "id", "bins": "quantiles:4"}, {"thresholds": "quantiles:50"}]
+)
+@pytest.mark.parametrize("tables", list(itertools.permutations(["sweep", "calibration", "summary"], 2)))
+def test_a_querys_tables_equal_the_verbs_in_any_order(tables, options):
+    rows = long_table({"only": 2}, rows=600 if "unit" in options else 20_000).drop("model")
+    both = cl.sql(rows, "SELECT * FROM {} CROSS JOIN {}".format(*tables), **options).collect()
+    for name, column in (("sweep", "threshold"), ("calibration", "mean_score"), ("summary", "roc_auc")):
+        if name in tables:
+            alone = cl.sql(rows, f"SELECT * FROM {name}", **options).collect()[column]
+            assert sorted(set(both[column])) == pytest.approx(sorted(set(alone)))
 
 
 def test_a_parameter_in_brackets_equals_its_option():
@@ -191,7 +226,7 @@ def test_the_lower_end_allows_for_the_bias_of_noise(name):
     assert value - low > 1.15 * (high - value)
 
 
-@pytest.mark.parametrize("metric", ["f1", "brier"])
+@pytest.mark.parametrize("metric", ["f1", "accuracy", "brier"])
 def test_intervals_from_few_units_are_as_wide_as_students(metric):
     """Five units of many rows each: the interval is that of five observations, by the delta method."""
     rng = np.random.default_rng(1)
@@ -199,7 +234,7 @@ def test_intervals_from_few_units_are_as_wide_as_students(metric):
     rows = pl.DataFrame(
         {"u": unit, "label": label, "score": 1 / (1 + np.exp(-rng.normal((2 * label - 1) * (1 + unit / 20))))}
     )
-    verb = cl.matrix if metric == "f1" else cl.summary
+    verb = cl.matrix if metric != "brier" else cl.summary
     each = verb(rows, by="u", metrics=metric).collect()[metric]
     whole = verb(rows, unit="u", metrics=metric, interval=0.95).collect()
     width = (whole[f"{metric}_high"] - whole[f"{metric}_low"]).item()

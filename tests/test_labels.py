@@ -12,7 +12,7 @@ import pytest
 from tables import cells
 
 import cutline as cl
-from cutline.sources.outcomes import Outcomes
+from cutline.sources.label_index import LabelIndex
 
 SCORES = pl.DataFrame({"id": [1, 2, 3, 4], "score": [0.9, 0.8, 0.4, 0.1]})
 LABELS = pl.DataFrame({"id": [4, 3, 2, 1], "label": [0, 1, 0, 1]})
@@ -100,8 +100,8 @@ def test_the_label_serves_in_other_expressions_and_in_the_whole_table(tmp_path):
 
 
 def test_labels_are_read_when_collected_and_once(monkeypatch):
-    builds, build = [], Outcomes._build
-    monkeypatch.setattr(Outcomes, "_build", lambda self: builds.append(1) or build(self))
+    builds, build = [], LabelIndex._build
+    monkeypatch.setattr(LabelIndex, "_build", lambda self: builds.append(1) or build(self))
     predictions = cl.Predictions(SCORES, labels=LABELS, id="id")
     results = [cl.sweep(predictions), cl.sweep(predictions, rule="ge")]
     assert not builds

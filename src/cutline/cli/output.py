@@ -44,19 +44,10 @@ class Output:
     def width(self) -> int:
         return shutil.get_terminal_size().columns if self.path is None else 120
 
-    def write(
-        self,
-        table: pl.DataFrame,
-        keys: Sequence[str] = (),
-        *,
-        before: Iterable[str] = (),
-        after: Iterable[str] = (),
-    ) -> None:
-        """The table. The sentences before and after it appear only in the formats for people."""
+    def write(self, table: pl.DataFrame, keys: Sequence[str] = (), *, after: Iterable[str] = ()) -> None:
+        """The table. The sentences after it appear only in the formats for people."""
         if self.for_people:
-            self.write_blocks(
-                [*map(self.sentence, before), self.table(table, keys), *map(self.sentence, after)]
-            )
+            self.write_blocks([self.table(table, keys), *map(self.sentence, after)])
             return
         with self._opened() as file:
             if self.format == "parquet":

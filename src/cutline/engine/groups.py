@@ -23,13 +23,13 @@ MAX_GROUPS = 1_000_000
 _FEW = 4096
 
 # Row counts kept for each group. They add up when groups are merged.
-FACTS = tuple(map(working, ("seen", "no label", "no score", "improbable")))
-SEEN, NO_LABEL, NO_SCORE, IMPROBABLE = FACTS
+ROW_COUNTS = tuple(map(working, ("seen", "no label", "no score", "improbable")))
+SEEN, NO_LABEL, NO_SCORE, OUTSIDE_0_1 = ROW_COUNTS
 
 
 @dataclass(frozen=True)
 class Groups:
-    """One row for each group: its keys, and the `FACTS`."""
+    """One row for each group: its keys, and the `ROW_COUNTS`."""
 
     frame: pl.DataFrame
     modelled: bool  # Whether the first key is the model.
@@ -39,21 +39,21 @@ class Groups:
 
     @property
     def names(self) -> list[str]:
-        return [name for name in self.frame.columns if name not in FACTS]
+        return [name for name in self.frame.columns if name not in ROW_COUNTS]
 
     @property
     def keys(self) -> pl.DataFrame:
-        return self.frame.drop(FACTS)
+        return self.frame.drop(ROW_COUNTS)
 
     def described(self) -> pl.DataFrame:
         """The keys, the shares of rows dropped, and whether the model's scores are probabilities."""
         # Judged by model: a small segment of logits can fall within [0, 1] by chance.
-        improbable = pl.col(IMPROBABLE).sum().over("model") if self.modelled else pl.col(IMPROBABLE).sum()
+        improbable = pl.col(OUTSIDE_0_1).sum().over("model") if self.modelled else pl.col(OUTSIDE_0_1).sum()
         return self.frame.with_columns(
             ratio(pl.col(NO_LABEL), pl.col(SEEN)).fill_null(0).alias(UNLABELLED),
             ratio(pl.col(NO_SCORE), pl.col(SEEN)).fill_null(0).alias(UNSCORED),
             (improbable == 0).alias(PROBABILITIES),
-        ).drop(FACTS)
+        ).drop(ROW_COUNTS)
 
     def followed_by(self, other: "Groups") -> "Groups":
         """Both lists of groups, end to end. `merged` then finds those that they share."""
@@ -69,7 +69,7 @@ class Groups:
         parents = np.empty(len(self), np.int32)
         parents[frame[_INDEX].to_numpy()] = frame[_PARENT].to_numpy()
         firsts = [column(name).first() for name in names]
-        merged = frame.group_by(_PARENT, maintain_order=True).agg(*firsts, pl.col(FACTS).sum())
+        merged = frame.group_by(_PARENT, maintain_order=True).agg(*firsts, pl.col(ROW_COUNTS).sum())
         return Groups(merged.drop(_PARENT), self.modelled and "model" in names), parents
 
 

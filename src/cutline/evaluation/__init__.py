@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Literal
+from typing import Literal, get_args
 
 import numpy as np
 import polars as pl
@@ -16,15 +16,15 @@ from cutline.engine.counting.confusion import from_counts
 from cutline.engine.counting.counts import Counts, CountSpec, count_batches
 from cutline.engine.counting.crossings import Crossings, count_crossings
 from cutline.engine.curves.blocks import Curves
-from cutline.engine.curves.pairing import FLAGGED, hashes_of, with_cases
+from cutline.engine.curves.pairing import FLAGGED, pairing_key, with_cases
 from cutline.engine.curves.rows import Rows, load
 from cutline.engine.curves.sweep import every_score
 from cutline.engine.groups import Groups
-from cutline.engine.parallel import Result
+from cutline.engine.parallel import Result as Result
 from cutline.engine.reading.band_edges import with_edges
 from cutline.engine.reading.passes import ScorePass, Total, reduce_rows
-from cutline.engine.reading.scan import Extra
-from cutline.errors import DataError
+from cutline.engine.reading.scan import HashColumn
+from cutline.errors import DataError as DataError
 from cutline.evaluation.schema import curve_specs, threshold_spec
 from cutline.evaluation.tables import (
     confusion_table,
@@ -33,10 +33,12 @@ from cutline.evaluation.tables import (
     warn_of_default,
     with_total_marks,
 )
-from cutline.expressions import column
+from cutline.expressions import column as column
 from cutline.metrics.record import Array, Metric, with_metrics
 from cutline.sources.parts import Role
-from cutline.spec.job import Job, refreshed
+from cutline.sources.unstable import defer as defer
+from cutline.spec.job import Job
+from cutline.spec.job import refreshed as refreshed
 from cutline.spec.roles import all_of
 from cutline.spec.segments import Key
 from cutline.stats.draws import Level
@@ -89,12 +91,15 @@ class Evaluation:
 
     # Rows, counts and curves
 
-    def hold(self, *extras: Extra, copies: int = 1) -> Rows:
+    def hold(self, *extras: HashColumn, copies: int = 1) -> Rows:
         """Read the rows into memory with these hashes, or refuse if so many copies would not fit."""
         if self._source is not None:
             return self._source.hold(*extras, copies=max(copies, 2))
         wanted = [name for name in extras if name == "row" or getattr(self.job.binding, name)]
         if self._held is None or not self._held.data.extras.keys() >= set(wanted):
+            kept = self._held.data.extras if self._held else {}
+            wanted += [name for name in get_args(HashColumn) if name in kept]
+            self._held, self._sorted = None, {}
             self._held = load(self.job, wanted, copies=copies + self.job.totals)
         return self._held
 
@@ -129,7 +134,9 @@ class Evaluation:
                     )
         return [self._counts[spec] for spec in specs]
 
-    def reduce(self, work: Callable[[Batches], list[Total]], extras: Collection[Extra] = ()) -> list[Total]:
+    def reduce(
+        self, work: Callable[[Batches], list[Total]], extras: Collection[HashColumn] = ()
+    ) -> list[Total]:
         """One streaming pass, here or on the cluster, for results that add up."""
         return reduce_rows(self.job, extras, work)
 
@@ -150,7 +157,7 @@ class Evaluation:
             warn_of_default(self.job, groups, passed, flagged)
 
     def curves(
-        self, sums: Sequence[str] = ("weight",), *extras: Extra, for_thresholds: bool = False
+        self, sums: Sequence[str] = ("weight",), *extras: HashColumn, for_thresholds: bool = False
     ) -> Curves:
         """Each group's rows in order of score. `for_thresholds` makes mixed float types compare alike."""
         held = self.hold(*extras)
@@ -162,7 +169,7 @@ class Evaluation:
 
     def cases(self, policy: Policy | None) -> Rows:
         """Rows for tests between models, with each one's case where known, and its flag under a policy."""
-        job, pairing, hashes = self.job, hashes_of(self.job), all_hashes(self.job)
+        job, pairing, hashes = self.job, pairing_key(self.job), all_hashes(self.job)
         source = self.hold(*hashes, copies=2)
         if policy is not None:
             self.counts(CountSpec(policy))  # Checks the policy.
@@ -190,8 +197,10 @@ class Evaluation:
         if isinstance(asked, tuple) or self.job.binding.hard:
             return asked if isinstance(asked, tuple) else (DEFAULT_THRESHOLD,)
         root = self._source or self
-        scores = root._held or ScorePass(root.job)
-        return auto_grid(scores) if asked == "auto" else quantile_grid(scores, asked, self.job.binding.rule)
+        if asked == "auto":
+            return auto_grid(root._held or ScorePass(root.job))
+        # Never from held rows: the sketch depends on their order, and they may have been sorted.
+        return quantile_grid(ScorePass(root.job), asked, self.job.binding.rule)
 
     # Tables of metrics
 
@@ -228,7 +237,7 @@ class Evaluation:
         with_ends, overall_ends = ([m for m in own if m in wanted] for own in (at_threshold, overall))
         specs = curve_specs(job, overall, overall_ends) if overall or policy is None else {}
         own = [] if policy is None else [threshold_spec(job, policy, with_ends, level if with_ends else None)]
-        units: list[Extra] = ["unit"] if overall_ends else []
+        units: list[HashColumn] = ["unit"] if overall_ends else []
         is_sorted = any(m.needs_curve for m in overall) or any(m.interval != "wilson" for m in overall_ends)
         if is_sorted:
             self.hold(*units, *(spec.buckets for spec in own if spec.buckets))
@@ -249,33 +258,13 @@ class Evaluation:
         return tables[0].hstack(tables[-1].drop(tables[0].columns, strict=False).get_columns())
 
 
-def _unwanted(rows: Rows, wanted: Collection[Extra]) -> frozenset[str]:
+def _unwanted(rows: Rows, wanted: Collection[HashColumn]) -> frozenset[str]:
     """The other hashes that the rows carry, which would only slow a sort."""
     return frozenset(rows.data.extras.keys() & {"id", "row", "unit"} - set(wanted))
 
 
-def all_hashes(job: Job) -> list[Extra]:
+def all_hashes(job: Job) -> list[HashColumn]:
     """What rows must carry for any interval, and for tests between models."""
-    pairing = hashes_of(job) if job.model else None
-    by_row: list[Extra] = ["row"] if job.binding.costs and not job.binding.stored else []
+    pairing = pairing_key(job) if job.model else None
+    by_row: list[HashColumn] = ["row"] if job.binding.costs and not job.binding.stored else []
     return ["unit", *filter(None, [pairing]), *by_row]
-
-
-def evaluate(job: Job, compute: Callable[[Evaluation], Result]) -> Result:
-    """Compute from the job's files as they are now. A result that may blend two versions is refused."""
-    job = refreshed(job)
-    try:
-        return compute(Evaluation(job))
-    finally:
-        for changed in filter(None, (listing.rewritten() for listing in job.binding.table.listings)):
-            raise DataError(f"{changed} changed while it was being read. Run this again once it is written.")
-
-
-def deferred(job: Job, compute: Callable[[Evaluation], pl.DataFrame], schema: pl.Schema) -> pl.LazyFrame:
-    """A result that is computed when collected, out of reach of an optimizer that would skip checks."""
-    job = replace(job, cluster=Cluster.of(job.cluster))  # Refuses a bad one now, and keeps local workers.
-
-    def run() -> pl.DataFrame:
-        return evaluate(job, compute).select(column(name).cast(dtype) for name, dtype in schema.items())
-
-    return pl.defer(run, schema=schema)

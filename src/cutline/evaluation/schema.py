@@ -10,7 +10,7 @@ from cutline.engine.batches import COSTS
 from cutline.engine.counting.bins import Fixed
 from cutline.engine.counting.counts import CountSpec
 from cutline.engine.curves.statistics import statistics_of, summands_by_bins
-from cutline.engine.reading.scan import Extra
+from cutline.engine.reading.scan import HashColumn
 from cutline.metrics.record import Metric, with_metrics
 from cutline.spec.job import Job, Schema
 from cutline.stats.draws import Level
@@ -44,7 +44,7 @@ def metric_columns(job: Job, metrics: Sequence[Metric], level: Level | None) -> 
         if of_curve and metric.canonical is None:
             job.needs_rows(f'An expression over curve measures, such as "{metric.name}",')
         for each in of_sums:
-            job.needs_even_bins(each.bins)
+            job.needs_even_bins(each.bins or 1)
             is_count = each.summands == ("rows",) or (each.summands == ("weight",) and not job.weighted)
             inputs[each.column] = pl.Int64 if is_count else pl.Float64
         inputs |= {each.column: pl.Float64 for each in of_curve}
@@ -77,14 +77,14 @@ def threshold_spec(job: Job, thresholds: Fixed, metrics: Sequence[Metric], level
         *(COSTS if job.binding.costs else ()),
     )
     by_row = job.binding.stored is None and any(ROW_COST in metric.reads() for metric in metrics)
-    buckets: Extra | None = "unit" if job.binding.unit else "row" if by_row else None
+    buckets: HashColumn | None = "unit" if job.binding.unit else "row" if by_row else None
     return CountSpec(thresholds, sums, buckets if level else None)
 
 
 def curve_specs(job: Job, metrics: Sequence[Metric], estimated: Sequence[Metric]) -> dict[int, CountSpec]:
     """What to count for metrics over all thresholds, by the number of even bins."""
     is_share = any(metric.interval == "wilson" for metric in estimated)
-    buckets: Extra | None = "unit" if is_share and job.binding.unit else None
+    buckets: HashColumn | None = "unit" if is_share and job.binding.unit else None
     return {
         bins: CountSpec(even_edges(bins), (*summands, *["weight_squared"] * is_share), buckets)
         for bins, summands in summands_by_bins(statistics_of(metrics)[0]).items()

@@ -22,7 +22,7 @@ from cutline.stats.curve_draws import CurveDraws
 from cutline.stats.curve_intervals import delong_ends, drawn_ends
 from cutline.stats.draws import Level
 from cutline.stats.paired_tests import Difference, at_a_threshold, over_all_thresholds
-from cutline.stats.threshold_intervals import finished, interval_columns, positive_share_ends
+from cutline.stats.threshold_intervals import clipped_interval, interval_columns, positive_share_ends
 from cutline.thresholds.policy import Policy
 from cutline.wording import key_text
 
@@ -76,7 +76,9 @@ def curve_intervals(
         ends |= drawn_ends(
             table, CurveDraws(curves, drawn, job.binding.rule, "unit" if clustered else None), level
         )
-    return [end for metric in metrics for end in finished(metric, table[metric.name], *ends[metric.name])]
+    return [
+        end for metric in metrics for end in clipped_interval(metric, table[metric.name], *ends[metric.name])
+    ]
 
 
 def _warn_of_no_interval(job: Job, metrics: Sequence[Metric]) -> None:

@@ -1,10 +1,11 @@
 """Users' expressions. SQL text and `pl.Expr` both become a `Term`, to which the conventions are applied."""
 
-from collections.abc import Iterable, Mapping
-from typing import Any, TypeAlias
+from collections.abc import Iterable
+from typing import TypeAlias
 
 import polars as pl
 
+from cutline.expressions.polars_tree import is_row_by_row as is_row_by_row
 from cutline.expressions.polars_tree import term_of
 from cutline.expressions.terms import Term
 
@@ -29,11 +30,6 @@ def is_pattern(name: str) -> bool:
 def column(name: str) -> pl.Expr:
     """The column of exactly this name."""
     return pl.col(f"^{pl.escape_regex(name)}$" if is_pattern(name) else name)
-
-
-def is_row_by_row(expr: pl.Expr, schema: Mapping[str, Any]) -> bool:
-    """Whether each row's result depends on that row alone, given the types of the columns that it names."""
-    return expr.meta.is_row_separable(schema=schema) and expr.meta.is_length_preserving(schema=schema)
 
 
 def as_list(values: Columns | None) -> list[Column]:

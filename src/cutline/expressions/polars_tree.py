@@ -6,7 +6,7 @@ Nothing else in Cutline looks at that form, and `_check_format` stops the work i
 
 import io
 import pickle
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from typing import Any, TypeAlias
 
@@ -127,3 +127,8 @@ def _check_format() -> None:
             f"Polars {pl.__version__} stores expressions in a form that this Cutline does not know. "
             "Upgrade Cutline, or install an earlier Polars."
         )
+
+
+def is_row_by_row(expr: pl.Expr, schema: Mapping[str, Any]) -> bool:
+    """Whether each row's result depends on that row alone, given the types of the columns that it names."""
+    return expr.meta.is_row_separable(schema=schema) and expr.meta.is_length_preserving(schema=schema)

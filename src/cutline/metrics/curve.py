@@ -34,19 +34,19 @@ class CurveOptions(TypedDict, total=False):
 class Group:
     """Stands for a group's rows in a formula, and notes the statistics that the formula asks for."""
 
+    parameters: tuple[object, ...]  # The metric's own, on which its kernels may depend.
     statistics: list[SumStatistic | CurveStatistic] = field(default_factory=list)
 
-    def sums(self, name: str, of: Callable[..., Array], *summands: str, bins: int = 1) -> pl.Expr:
-        """`of` gets an array of … × bins × classes for each summand."""
-        self.statistics.append(
-            SumStatistic(working(name), summands, lambda s: of(*map(s.get, summands)), bins)
-        )
-        return pl.col(working(name))
+    def sums(self, name: str, of: Callable[..., Array], *summands: str, bins: int | None = None) -> pl.Expr:
+        """`of` gets an array of … × bins × classes for each summand. The name must tell it from others."""
+        name = working(f"{name} in {bins} bins")
+        self.statistics.append(SumStatistic(name, summands, lambda sums: of(*map(sums.get, summands)), bins))
+        return pl.col(name)
 
-    def curve(self, kernel: Callable[..., Array], *parameters: float, **how: Any) -> pl.Expr:
+    def curve(self, kernel: Callable[[Points], Array], **how: Any) -> pl.Expr:
         """The sum of the kernel over the curve's points. `how` has the other fields of `CurveStatistic`."""
-        name = working(f"{kernel.__qualname__}{parameters}")
-        self.statistics.append(CurveStatistic(name, lambda points: kernel(points, *parameters), **how))
+        name = working(f"{kernel.__qualname__}{self.parameters}")
+        self.statistics.append(CurveStatistic(name, kernel, **how))
         return pl.col(name)
 
     def size(self, label: int) -> pl.Expr:
@@ -68,6 +68,8 @@ def _metric(**facts: Any) -> Callable[[Callable[..., pl.Expr]], Callable[..., pl
     """Enter a formula, with fields of `Metric`. A second argument is a parameter: `partial_auc(0.2)`."""
 
     def register(formula: Callable[..., pl.Expr]) -> Callable[..., pl.Expr]:
+        if facts.get("interval") == "wilson" and formula.__name__ != "prevalence":
+            raise TypeError("Over all thresholds, only the share of positives has Wilson's interval.")
         _FORMULAS[formula.__name__] = formula, {"range": (0, 1), **facts}
         return formula
 
@@ -152,16 +154,18 @@ def gini(group: Group) -> pl.Expr:
 def partial_auc(group: Group, max_fpr: float) -> pl.Expr:
     """Area under the ROC curve up to a false positive rate, rescaled so that chance is 0.5 (McClish)."""
     if not 0 < max_fpr <= 1:
-        raise ArgumentError(f"--max-fpr must be above 0 and at most 1, not {max_fpr}.")
+        raise ArgumentError(
+            f"The rate at which partial_auc stops (--max-fpr) must be above 0 and at most 1, not {max_fpr}."
+        )
 
-    def area(points: Points, most: float) -> Array:
+    def area(points: Points) -> Array:
         """Each point's share of the standardised area, which is linear in the plain one."""
         (fpr, tpr), (run, rise) = points.above / points.totals, points.at / points.totals
-        width, chance = np.clip(most - fpr, 0, run), most**2 / 2
+        width, chance = np.clip(max_fpr - fpr, 0, run), max_fpr**2 / 2
         plain = width * (tpr + rise * np.where(run > 0, width / run, 0) / 2)
-        return (width / most + (plain - chance * width / most) / (most - chance)) / 2
+        return (width / max_fpr + (plain - chance * width / max_fpr) / (max_fpr - chance)) / 2
 
-    return group.if_both_classes(group.curve(area, max_fpr))
+    return group.if_both_classes(group.curve(area))
 
 
 @_metric(best="low", aliases=("eer",))
@@ -184,7 +188,7 @@ def ece(group: Group, bins: int | str) -> pl.Expr:
     def gaps(score: Array, weight: Array) -> Array:
         return np.abs(score.sum(axis=-1) - weight[..., 1]).sum(axis=-1)
 
-    return group.per_row(group.sums(f"gaps in {bins}", gaps, "score", "weight", bins=number_of_bins(bins)))
+    return group.per_row(group.sums("gaps", gaps, "score", "weight", bins=number_of_bins(bins)))
 
 
 @_metric(best="low", interval="biased draws")
@@ -225,7 +229,9 @@ def _isotonic(group: Array, classes: Array) -> tuple[Array, Array]:
 
 def number_of_bins(given: object) -> int:
     if not str(given).strip().isdecimal() or not 1 <= int(str(given)) <= MAX_BINS:
-        raise ArgumentError(f'--bins must be a whole number from 1 to {MAX_BINS:,}, not "{given}".')
+        raise ArgumentError(
+            f'The number of bins (--bins) must be a whole number from 1 to {MAX_BINS:,}, not "{given}".'
+        )
     return int(str(given))
 
 
@@ -236,7 +242,7 @@ def curve_catalog(options: Mapping[str, Any]) -> Catalog:
     parameters = {name: list(inspect.signature(f).parameters)[1:] for name, (f, _) in _FORMULAS.items()}
 
     def called(name: str) -> Metric | None:
-        found = re.fullmatch(r"(\w+)\( *(\d+\.?\d*|\.\d+) *\)", name)
+        found = re.fullmatch(r"(\w+)\( *([-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?) *\)", name)
         if found is None or not parameters.get(found[1]):
             return None
         value = int(found[2]) if found[2].isdecimal() else float(found[2])
@@ -260,13 +266,14 @@ def curve_catalog(options: Mapping[str, Any]) -> Catalog:
             if settings.keys() >= set(own)
         },
         families=[called],
+        listed=tuple(f"{name}({own[0]})" for name, own in parameters.items() if set(own) - set(settings)),
         functions=tuple(name for name, own in parameters.items() if own),
         elsewhere=" Metrics at a threshold, such as recall and cost, are in matrix and sweep.",
     )
 
 
 def _record(name: str, *parameters: object) -> Metric:
-    (formula, facts), group = _FORMULAS[name], Group()
+    (formula, facts), group = _FORMULAS[name], Group(parameters)
     expr = formula(group, *parameters)
     expr = expr if facts.get("interval", "draws") is None else expr.clip(*facts["range"])
     statistics = tuple(dict.fromkeys(group.statistics))

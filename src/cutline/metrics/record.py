@@ -40,10 +40,8 @@ class SumStatistic:
 
     column: str
     summands: tuple[str, ...]  # Names of `Batch.summand`.
-    of: Callable[[Mapping[str, Array]], Array] = field(
-        compare=False
-    )  # From sums of shape … × bins × classes.
-    bins: int = 1  # Even ones, from 0 to 1.
+    of: Callable[[Mapping[str, Array]], Array] = field(compare=False)  # Of sums as … × bins × classes.
+    bins: int | None = None  # Even ones, from 0 to 1. None if it only adds over them.
 
 
 @dataclass(frozen=True)
@@ -53,7 +51,7 @@ class CurveStatistic:
     column: str
     kernel: Callable[[Points], Array] = field(compare=False)
     combine: np.ufunc = np.add
-    # For stored counts, its least value where that is not with each bin's negatives above its positives.
+    # For stored counts: its lower bound, unless that comes with each bin's negatives above its positives.
     least: Callable[[Points], Array] | None = field(default=None, compare=False)
     # Merges neighbouring points before the kernel sees them. It takes and gives their groups and `at`.
     pool: Callable[[Array, Array], tuple[Array, Array]] | None = field(default=None, compare=False)
@@ -92,7 +90,7 @@ class Metric:
 
     @cached_property
     def proportion_cells(self) -> tuple[Array, Array]:
-        """Which cells count for a proportion and against it: those that alone would make it 1, and 0."""
+        """For a proportion, masks over `CELLS` of its hits and its misses: tp and fn for recall."""
         alone = pl.DataFrame(np.eye(4), schema=list(CELLS)).select(self.expr).to_series().to_numpy()
         return alone == 1, alone == 0
 

@@ -33,7 +33,7 @@ ALL = TP + FP + FN + TN
 def _metric(
     *, needs_probabilities: bool = False, **facts: Any
 ) -> Callable[[Callable[_P, pl.Expr]], Callable[_P, pl.Expr]]:
-    """Enter a formula, with fields of `Metric`. Wilson's interval is for some cells over those and others."""
+    """Enter a formula, with fields of `Metric`. `interval="wilson"` suits proportions, such as recall."""
 
     def register(formula: Callable[..., pl.Expr]) -> Callable[..., pl.Expr]:
         name = formula.__name__

@@ -39,7 +39,9 @@ class PageBuilder:
         """A line for each of these metrics that has had none yet."""
         new = {metric.name: metric for metric in metrics if metric.name not in self.explained}
         self.explained |= new.keys()
-        lines = [tag("li", tag("b", spoken(metric)), " ", description(metric)) for metric in new.values()]
+        lines = [
+            tag("li", tag("b", display_name(metric)), " ", description(metric)) for metric in new.values()
+        ]
         return tag("ul.terms", lines) if lines else None
 
 
@@ -52,7 +54,7 @@ def key(pens: Sequence[Pen]) -> Html | None:
     return tag("ul.key", (tag("li", stroke(pen), pen.name) for pen in pens)) if len(pens) > 1 else None
 
 
-def spoken(metric: Metric) -> str:
+def display_name(metric: Metric) -> str:
     """A metric's name in a sentence. A user's own expression stays as typed."""
     title = metric.title if metric.name == metric.canonical else None
     return title or (metric.name.replace("_", " ") if metric.canonical else metric.name)
@@ -77,8 +79,8 @@ def estimate(row: Mapping[str, Any], name: str, decimals: int | None = None) -> 
 
 
 def renamed(frame: pl.DataFrame, keys: Sequence[str], metrics: Sequence[Metric]) -> pl.DataFrame:
-    """These keys, and these metrics and their intervals under their spoken names, as a chart takes them."""
-    names = {m.name + end: spoken(m) + end for m in metrics for end in ("", "_low", "_high")}
+    """These keys, and these metrics and their intervals under their display names, as a chart takes them."""
+    names = {m.name + end: display_name(m) + end for m in metrics for end in ("", "_low", "_high")}
     return frame[[*keys, *(name for name in names if name in frame.columns)]].rename(names, strict=False)
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from cutline.charts import theme
 from cutline.errors import plural
-from cutline.evaluation import evaluate
+from cutline.evaluation.lazy import evaluate
 from cutline.reporting.assets import asset, vega_script
 from cutline.reporting.builder import PageBuilder
 from cutline.reporting.figures.gather import ReportData, gather

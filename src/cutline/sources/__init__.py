@@ -1,1 +1,1 @@
-"""Paths and frames become tables, and their columns are bound to roles."""
+"""Paths, URLs and frames become tables."""

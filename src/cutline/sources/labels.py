@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import polars as pl
 
 from cutline.observer import Quiet, current_observer
-from cutline.sources.outcomes import Outcomes
+from cutline.sources.label_index import LabelIndex
 from cutline.sources.parts import CHUNK_ROWS, Chunk, Kind, Part, Request, Role, Table
 from cutline.sources.unstable import in_batches
 from cutline.sources.uses import Read
@@ -20,7 +20,7 @@ class LabelledPart(Part):
     """Labels are looked up row by row, so that the rows stay the same in number and order."""
 
     own: Part
-    outcomes: Outcomes
+    index: LabelIndex
     late: Mapping[str, str]  # The labels table's columns, by the names that they have here.
 
     def signature(self) -> object:
@@ -33,13 +33,13 @@ class LabelledPart(Part):
         own = {alias: read for alias, read in reads.items() if alias not in late}
         if not late:
             return self.own.stored(own)
-        return self._beside(self.own.stored_beside(own, self.outcomes.id, _ID), late)
+        return self._beside(self.own.stored_beside(own, self.index.id, _ID), late)
 
     def convert(self, stored: pl.Expr, name: str, kind: Kind) -> pl.Expr:
         return stored if name in self.late else self.own.convert(stored, name, kind)
 
     def chunks(self, request: Request) -> Iterator[Chunk]:
-        self.outcomes.report(request.observer)
+        self.index.report(request.observer)
         return super().chunks(request)
 
     def cause(self, error: BaseException) -> str:
@@ -47,15 +47,15 @@ class LabelledPart(Part):
 
     def _beside(self, frame: pl.LazyFrame, late: dict[str, Read]) -> pl.LazyFrame:
         """The frame with these columns of the labels table in place of its ids."""
-        labels = self.outcomes.labels.whole()
+        labels = self.index.labels.whole()
         # A counting pass reports in `chunks`. A query of the user's own never gets there.
         observer = current_observer() if any(read.kind == "natural" for read in late.values()) else Quiet()
         dtypes = {alias: labels.dtype(Role.of(r)) for alias, r in late.items()}
         schema = pl.Schema({**frame.drop(_ID).collect_schema(), **dtypes})
 
         def step(rows: pl.DataFrame) -> pl.DataFrame:
-            self.outcomes.report(observer)
-            return rows.with_columns(self.outcomes.look_up(rows[_ID], late))
+            self.index.report(observer)
+            return rows.with_columns(self.index.look_up(rows[_ID], late))
 
         return in_batches(frame, step, schema, CHUNK_ROWS)
 
@@ -63,12 +63,12 @@ class LabelledPart(Part):
 def with_labels(predictions: Table, labels: Table, id: Role, needed: list[str]) -> Table:
     """The predictions, with the `needed` columns of the labels table beside their own."""
     columns = list(dict.fromkeys(labels.whole().actual(n, id) for n in needed))
-    outcomes = Outcomes(labels, predictions, id, _id_type(id, predictions, labels), columns)
+    index = LabelIndex(labels, predictions, id, _id_type(id, predictions, labels), columns)
     late = {LATE * predictions.has(name) + name: name for name in columns}
     brought = {here: labels.whole().schema[name] for here, name in late.items()}
     parts = [
         LabelledPart(
-            part.name, pl.Schema({**part.schema, **brought}), part.rows, part, outcomes, late, hive=part.hive
+            part.name, pl.Schema({**part.schema, **brought}), part.rows, part, index, late, hive=part.hive
         )
         for part in predictions.parts
     ]
@@ -83,7 +83,7 @@ def late_columns(table: Table) -> Mapping[str, str]:
 
 def _id_type(id: Role, *tables: Table) -> pl.DataType:
     """Text, in which 7 and "7" are one case, unless all files agree on something quicker."""
-    dtypes = {part.dtype(id) for table in tables for part in table.kinds()}
+    dtypes = {part.dtype(id) for table in tables for part in table.one_per_schema}
     if all(dtype.is_integer() and dtype not in (pl.UInt64, pl.Int128, pl.UInt128) for dtype in dtypes):
         return pl.Int64()
     return dtypes.pop() if dtypes in ({pl.Binary()}, {pl.UInt64()}) else pl.String()

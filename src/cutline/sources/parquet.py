@@ -50,7 +50,7 @@ class ParquetPart(Part):
 
     def chunks(self, request: Request) -> Iterator[Chunk]:
         names = {alias: self._plain(role) for alias, role in request.roles.items()}
-        if None not in names.values() and self.verdict(request.where):
+        if None not in names.values() and self.partition_matches(request.where):
             metadata = pq.read_metadata(self.path)
             if all(
                 name in self.hive or self._suits_pyarrow(metadata, name) for name in names.values() if name

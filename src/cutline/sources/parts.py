@@ -237,7 +237,7 @@ class Part:
         expr, reads = self._fit(role)
         return is_row_by_row(expr, self._types(reads))
 
-    def verdict(self, where: Role | None) -> bool | None:
+    def partition_matches(self, where: Role | None) -> bool | None:
         """Whether all rows meet the condition, or none. None unless the hive keys alone tell."""
         if where is None:
             return True
@@ -271,7 +271,7 @@ class Part:
 
     def chunks(self, request: Request) -> Iterator[Chunk]:
         """The requested rows and roles in order, a bounded number at a time."""
-        if self.verdict(request.where) is False:
+        if self.partition_matches(request.where) is False:
             return
         frame = self.select(request)
         text = pl.Categorical(pl.Categories.random())
@@ -347,14 +347,11 @@ class Table:
 
     def has(self, name: str) -> bool:
         """Whether any part has this column."""
-        return any(namesakes(part.schema, name) for part in self.kinds())
-
-    def kinds(self) -> list[Part]:
-        """One part of each format and schema, which is enough to check columns and types."""
-        return self._kinds
+        return any(namesakes(part.schema, name) for part in self.one_per_schema)
 
     @cached_property
-    def _kinds(self) -> list[Part]:
+    def one_per_schema(self) -> list[Part]:
+        """One part of each format and schema, which is enough to check columns and types."""
         return list({p.signature(): p for p in reversed(self.parts)}.values())[::-1]
 
     def whole(self) -> Part:
@@ -362,7 +359,7 @@ class Table:
         if len(self.parts) == 1:
             return self.parts[0]
         dtypes: dict[str, pl.DataType] = {}
-        for part in self.kinds():
+        for part in self.one_per_schema:
             for name, dtype in part.schema.items():
                 # A name in another case is the same column, unless this part has both.
                 known = find_column(dtypes, name)

@@ -14,7 +14,7 @@ _END = "\0end"
 
 def _polars(module: str, name: str) -> Any:
     try:
-        return getattr(import_module(f"polars.{module}"), name)
+        return getattr(import_module(f"polars.{module}".rstrip(".")), name)
     except (ImportError, AttributeError):
         raise CutlineError(
             f"Polars {pl.__version__} lacks {module}.{name}. Upgrade Cutline, or install Polars 2.2."
@@ -49,6 +49,11 @@ def scan_batches(read: Callable[[list[str]], Iterable[pl.DataFrame]], schema: pl
                 return
 
     return _polars("io.plugins", "register_io_source")(source, schema=schema)
+
+
+def defer(compute: Callable[[], pl.DataFrame], schema: pl.Schema) -> pl.LazyFrame:
+    """A query over a frame that is computed when it is collected."""
+    return _polars("", "defer")(compute, schema=schema)
 
 
 def in_batches(

@@ -174,7 +174,7 @@ def _price(table: Table, asked: float | Column | None, cell: str) -> float | Non
 
 
 def _bind_stored(table: Table, given: Mapping[str, Any], stored: Description) -> Binding:
-    """What counting settled cannot change. Options may repeat it, so that one recipe serves both steps."""
+    """Stored counts fix the label, score and rule. Options may repeat those, but not change them."""
     prices = {cell: _price(table, given[f"cost_{cell}"], cell) for cell in CELLS}
     for name in ("label", "score", "predicted", "weight", "unit", *(f"cost_{cell}" for cell in CELLS)):
         asked, counted = given[name], stored.columns.get(name, [])

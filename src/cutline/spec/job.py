@@ -180,7 +180,7 @@ def refreshed(job: Job) -> Job:
 
     def promised(binding: Binding) -> object:
         roles = [*filter(None, (key.role for key in job.keys)), *(() if binding.stored else binding.scores)]
-        types = [{part.dtype(role) for part in binding.table.kinds()} for role in roles]
+        types = [{part.dtype(role) for part in binding.table.one_per_schema} for role in roles]
         sources = [listing.sources for listing in binding.table.listings]
         return sources, types, binding.model is None, binding.stored and binding.stored.agreed()
 

@@ -93,7 +93,7 @@ def _join(table: Table, labels: Table, given: Predictions) -> Table:
     bind_role(labels, given.id, "--id", "key")
     label = parse_role(labels, given.label, "--label", "class")
     late = [name for name in label.needs() if labels.has(name)] or label.needs()
-    for part in labels.kinds():
+    for part in labels.one_per_schema:
         for name in late:
             part.actual(name, label)
     return with_labels(table, labels, id, late)

@@ -17,7 +17,7 @@ def bind_role(table: Table, asked: Column, option: str, kind: Kind) -> Role:
 
 def checked_role(table: Table, role: Role) -> Role:
     """The role, if its type suits its use in every part."""
-    for part in table.kinds():
+    for part in table.one_per_schema:
         _check_type(role, part.dtype(role), part.name)
     return role
 

@@ -42,7 +42,7 @@ def bind_columns(table: Table, asked: Columns | None, option: str) -> list[Role]
 
 def plain_key(table: Table, role: Role, name: str | None = None) -> Key:
     """A key in a type that holds the values of every part."""
-    dtypes = list(dict.fromkeys(part.dtype(role) for part in table.kinds()))
+    dtypes = list(dict.fromkeys(part.dtype(role) for part in table.one_per_schema))
     dtypes = [dtype for dtype in dtypes if dtype != pl.Null] or [pl.String()]
     if len(dtypes) > 1 and all(dtype.is_numeric() for dtype in dtypes):
         empty = [pl.DataFrame(schema={"key": dtype}) for dtype in dtypes]
@@ -56,7 +56,7 @@ def period_key(table: Table, time: Column, every: str) -> Key:
     if not re.fullmatch(r"[1-9]\d{0,3}(m|h|d|w|mo|q|y)", every):
         raise ArgumentError(f'--every is a length of time such as 1h, 1d, 1w, 1mo, 1q or 1y, not "{every}".')
     role = bind_role(table, time, "--time", "time")
-    dtypes = {part.dtype(role) for part in table.kinds()}
+    dtypes = {part.dtype(role) for part in table.one_per_schema}
     zones = {getattr(dtype, "time_zone", None) for dtype in dtypes}
     if not all(dtype in (pl.Date, pl.Datetime) for dtype in dtypes) or len(zones) > 1:
         raise ArgumentError(

@@ -1,1 +1,1 @@
-"""Intervals, tests and guarantees, from counts and curves."""
+"""Intervals, paired tests and bounds, from counts and curves."""

@@ -11,7 +11,7 @@ import polars as pl
 
 from cutline.columns import BOUNDS
 from cutline.engine.curves.blocks import CurveBlock, Curves, PointSums, run_starts
-from cutline.engine.curves.statistics import Partial, combined, gathered, statistics_of
+from cutline.engine.curves.statistics import Partial, block_statistics, merge_blocks, statistics_of
 from cutline.metrics.record import Array, Metric, with_metrics
 
 
@@ -21,10 +21,10 @@ def bound_columns(table: pl.DataFrame, metrics: Sequence[Metric], curves: Curves
 
     def extremes(block: CurveBlock) -> list[Partial]:
         points = block.sums("weight")
-        best, worst = (gathered(statistics, *_arranged(points, block.group, top)) for top in (1, 0))
+        best, worst = (block_statistics(statistics, *_arranged(points, block.group, top)) for top in (1, 0))
         return [best, worst | {each: (block.group, each.least(points)) for each in statistics if each.least}]
 
-    sides = (combined(side, curves.rows.size()) for side in zip(*curves.map(extremes), strict=True))
+    sides = (merge_blocks(side, curves.rows.size()) for side in zip(*curves.map(extremes), strict=True))
     tables = [table, *(with_metrics(table.with_columns(**side), metrics) for side in sides)]
     return [
         pl.Series(

@@ -16,7 +16,13 @@ from cutline.engine.codes import scramble
 from cutline.engine.counting.bins import GridBins
 from cutline.engine.counting.counts import BUCKETS, bucket_of
 from cutline.engine.curves.blocks import CurveBlock, Curves, PointSums
-from cutline.engine.curves.statistics import combined, from_sums, gathered, statistics_of, summands_by_bins
+from cutline.engine.curves.statistics import (
+    block_statistics,
+    from_sums,
+    merge_blocks,
+    statistics_of,
+    summands_by_bins,
+)
 from cutline.metrics.record import Array, Metric, with_metrics
 from cutline.sources.parts import CHUNK_ROWS
 from cutline.stats.draws import DRAWS, bucket_weights
@@ -79,7 +85,9 @@ class CurveDraws:
         """Each draw is taken as a group of its own, so that the exact metrics' code serves."""
         _, draws, points = drawn.shape
         curve = PointSums(drawn.reshape(2, -1), np.arange(draws) * points)
-        return combined([gathered(self.of_curve, curve, np.repeat(np.arange(draws), points))], draws)
+        return merge_blocks(
+            [block_statistics(self.of_curve, curve, np.repeat(np.arange(draws), points))], draws
+        )
 
 
 def _fill(table: Array, bucket: Array, place: Array, rows: Batch, name: str) -> None:

@@ -12,13 +12,13 @@ from cutline.engine.parallel import in_threads
 from cutline.metrics.record import Array, Metric
 from cutline.stats import delong
 from cutline.stats.curve_draws import CurveDraws
-from cutline.stats.draws import Level, bucket_stretch
+from cutline.stats.draws import Level, small_sample_factor
 
 Ends: TypeAlias = dict[str, tuple[Array, Array]]
 
 
 def auc_of(table: pl.DataFrame, metric: Metric) -> Array:
-    """ROC AUC from a metric that is a straight line in it and is 1 where it is. NaN where it is undefined."""
+    """ROC AUC from a column of it or of a rescaling such as gini. NaN where it is undefined."""
     return 1 + (table[metric.name].to_numpy() - 1) / metric.auc_slope
 
 
@@ -44,7 +44,9 @@ def drawn_ends(table: pl.DataFrame, draws: CurveDraws, level: Level) -> Ends:
     def moments(group: int) -> Array:
         moved, used = draws.deviations(group)
         with np.errstate(invalid="ignore"):
-            return np.array([moved.mean(axis=1), moved.std(axis=1) * bucket_stretch(np.array(used), level)])
+            return np.array(
+                [moved.mean(axis=1), moved.std(axis=1) * small_sample_factor(np.array(used), level)]
+            )
 
     biases, errors = np.array(list(in_threads(moments, range(table.height)))).transpose(1, 2, 0)
     return {

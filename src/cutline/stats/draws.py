@@ -89,7 +89,7 @@ def bucket_weights() -> Array:
     return np.random.default_rng(_SEED).permuted(np.tile(values / values.mean(), (BUCKETS, 1)), axis=1)
 
 
-def bucket_stretch(buckets: Array, level: Level) -> Array:
+def small_sample_factor(buckets: Array, level: Level) -> Array:
     """How much wider than its draws an interval from this many buckets must be."""
     with np.errstate(divide="ignore", invalid="ignore"):
         return np.asarray(level.t(buckets) / level.z * np.sqrt((buckets + 1) / (buckets - 1)))

@@ -12,7 +12,7 @@ from cutline.engine.counting.bins import thresholds_of
 from cutline.engine.counting.confusion import Confusion
 from cutline.engine.counting.counts import CountSpec, count_batches
 from cutline.engine.curves.blocks import Curves, class_sizes
-from cutline.engine.curves.pairing import CASE, FLAGGED, PairedRows, hashes_of
+from cutline.engine.curves.pairing import CASE, FLAGGED, PairedRows, pairing_key
 from cutline.engine.curves.rows import Rows
 from cutline.engine.parallel import in_threads
 from cutline.metrics.record import Array, Metric, with_metrics
@@ -75,7 +75,7 @@ def over_all_thresholds(
             error[group] = delong.perfect_margin(rarer, level.tail) / level.z
         errors |= {metric.name: (metric.auc_slope * error, samples) for metric in areas}
     if others := [metric for metric in metrics if metric not in areas]:
-        draws = CurveDraws(curves, others, job.binding.rule, "unit" if clustered else hashes_of(job))
+        draws = CurveDraws(curves, others, job.binding.rule, "unit" if clustered else pairing_key(job))
 
         def segment(number: int) -> tuple[Array, Array]:
             groups = range(number, pairs.rows.size(), pairs.segments)
@@ -157,7 +157,7 @@ def _eight_cells(pairs: PairedRows, job: Job, spec: CountSpec) -> tuple[dict[str
     code = rows.data.extras[FLAGGED]
     if paired:
         code = code + 2 * code[pairs.partners()]
-    buckets = hashes_of(job) or "row" if spec.buckets == "row" else spec.buckets
+    buckets = pairing_key(job) or "row" if spec.buckets == "row" else spec.buckets
     coded = Rows(rows.data.with_extras(**{BIN: code}), rows.groups())
     sums = count_batches(coded, [CountSpec(even_edges(4), spec.sums, buckets)])[0].sums
     if not paired:

@@ -10,7 +10,7 @@ from cutline.columns import CELLS, ROW_COST
 from cutline.engine.counting.confusion import Confusion, over_buckets
 from cutline.engine.parallel import in_threads
 from cutline.metrics.record import Array, Metric, with_metrics
-from cutline.stats.draws import DRAWS, Level, bucket_stretch, bucket_weights, draw_cells, row_weights
+from cutline.stats.draws import DRAWS, Level, bucket_weights, draw_cells, row_weights, small_sample_factor
 
 CELL_CLASSES = np.array([1, 0, 1, 0])
 BLOCK = 128  # Result rows that are resampled together.
@@ -68,9 +68,13 @@ def interval_columns(
                 values = metrics_of_draws(
                     point, draws, None if costs is None else costs @ bucket_weights() * scale, rest
                 )
-                stretch = bucket_stretch(spread.used_buckets(), level) if by_bucket else np.ones(len(part))
+                stretch = (
+                    small_sample_factor(spread.used_buckets(), level) if by_bucket else np.ones(len(part))
+                )
                 ends |= {name: _percentiles(drawn, stretch, level) for name, drawn in values.items()}
-        return pl.DataFrame([end for m in metrics for end in finished(m, point[m.name], *ends[m.name])])
+        return pl.DataFrame(
+            [end for m in metrics for end in clipped_interval(m, point[m.name], *ends[m.name])]
+        )
 
     size = BLOCK if clustered or len(roles) < len(metrics) else BLOCK * DRAWS
     return pl.concat(in_threads(block, (slice(at, at + size) for at in range(0, len(confusion), size))))
@@ -89,7 +93,7 @@ def metrics_of_draws(
     return {m.name: frame[m.name].cast(pl.Float64).to_numpy().reshape(-1, DRAWS) for m in metrics}
 
 
-def finished(metric: Metric, value: pl.Series, low: Array, high: Array) -> list[pl.Series]:
+def clipped_interval(metric: Metric, value: pl.Series, low: Array, high: Array) -> list[pl.Series]:
     """The two columns: within the metric's range, around its value, and null where that is."""
     point = value.cast(pl.Float64).to_numpy()
     ends = {"low": np.minimum(low, point), "high": np.maximum(high, point)}

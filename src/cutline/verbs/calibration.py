@@ -9,7 +9,8 @@ import polars as pl
 from cutline.columns import PROBABILITIES, working
 from cutline.engine.counting.counts import Counts, CountSpec
 from cutline.engine.curves.quantile_bins import count_by_quantile
-from cutline.evaluation import Evaluation, deferred
+from cutline.evaluation import Evaluation
+from cutline.evaluation.lazy import deferred
 from cutline.evaluation.schema import with_ends
 from cutline.metrics.curve import number_of_bins
 from cutline.metrics.record import Metric, ratio
@@ -17,7 +18,7 @@ from cutline.options import Option, verb
 from cutline.spec.job import Input, Job, Schema, make_job
 from cutline.spec.options import Options
 from cutline.stats.draws import USUAL_LEVEL, Level
-from cutline.stats.threshold_intervals import finished, positive_share_ends
+from cutline.stats.threshold_intervals import clipped_interval, positive_share_ends
 from cutline.thresholds.grids import Quantiles, even_edges, parse_grid
 from cutline.verbs.options import Interval
 
@@ -108,4 +109,4 @@ class Calibration:
         )
         table = table.with_columns(observed_rate=_RATE.expr, mean_score=pl.when(PROBABILITIES).then(_MEAN))
         ends = positive_share_ends(by_class, self.level, clustered=job.binding.unit is not None)
-        return table.hstack(finished(_RATE, table[_RATE.name], *ends))
+        return table.hstack(clipped_interval(_RATE, table[_RATE.name], *ends))

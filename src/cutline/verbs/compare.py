@@ -8,9 +8,10 @@ import numpy as np
 import polars as pl
 
 from cutline.columns import CELLS, working
-from cutline.engine.curves.pairing import CASE, PairedRows, hashes_of
+from cutline.engine.curves.pairing import CASE, PairedRows, pairing_key
 from cutline.errors import ArgumentError, listing
-from cutline.evaluation import Evaluation, deferred
+from cutline.evaluation import Evaluation
+from cutline.evaluation.lazy import deferred
 from cutline.evaluation.tables import differences
 from cutline.expressions import pieces_of
 from cutline.metrics.record import Metric
@@ -89,7 +90,7 @@ class Comparison:
 
     def table(self, evaluation: Evaluation, policy: Policy, *, quiet: bool = False) -> pl.DataFrame:
         """`quiet` is for a caller that says itself when the tests are unpaired."""
-        if hashes_of(evaluation.job) is None and not quiet:
+        if pairing_key(evaluation.job) is None and not quiet:
             evaluation.job.observer.warn(
                 "The comparison is unpaired. If the models scored the same cases, name them with --id: "
                 "a paired test sees smaller differences."

@@ -12,10 +12,11 @@ import polars as pl
 
 from cutline.columns import working
 from cutline.engine.counting.sparse import Sparse, count_sparsely
-from cutline.engine.groups import IMPROBABLE, NO_LABEL, NO_SCORE, SEEN
+from cutline.engine.groups import NO_LABEL, NO_SCORE, OUTSIDE_0_1, SEEN
 from cutline.engine.reading.stored_counts import NEEDS_THRESHOLDS, check_on_grid
 from cutline.errors import ArgumentError, DataError
-from cutline.evaluation import Evaluation, deferred
+from cutline.evaluation import Evaluation
+from cutline.evaluation.lazy import deferred
 from cutline.options import Option, verb
 from cutline.sources.parts import Role
 from cutline.spec.job import Input, Job, make_job
@@ -100,7 +101,7 @@ def _planned(job: Job, thresholds: Thresholds | None) -> Description:
         **({"weight": [binding.weight]} if binding.weight else {}),
         **{f"cost_{cell}": [role] for cell, role in binding.costs.items()},
     }
-    dtypes = {part.dtype(role) for part in binding.table.kinds() for role in binding.scores}
+    dtypes = {part.dtype(role) for part in binding.table.one_per_schema for role in binding.scores}
     compared = {
         str(dtype).lower() if dtype.is_float() and not binding.hard else "float64" for dtype in dtypes
     }
@@ -123,7 +124,7 @@ def _table(evaluation: Evaluation, description: Description) -> pl.DataFrame:
     (counts,) = evaluation.reduce(
         partial(count_sparsely, grid=description.grid, sums=description.sums, rule=description.rule)
     )
-    if description.thresholds is None and counts.groups.frame[IMPROBABLE].sum():
+    if description.thresholds is None and counts.groups.frame[OUTSIDE_0_1].sum():
         raise DataError(NEEDS_THRESHOLDS)
     assert job.observer.reading is not None
     positive, negative = job.observer.reading.positive, job.observer.reading.negative

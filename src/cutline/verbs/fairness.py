@@ -7,7 +7,8 @@ import polars as pl
 
 from cutline.columns import working
 from cutline.errors import ArgumentError
-from cutline.evaluation import Evaluation, deferred
+from cutline.evaluation import Evaluation
+from cutline.evaluation.lazy import deferred
 from cutline.evaluation.schema import sweep_columns, threshold_spec
 from cutline.expressions import column
 from cutline.metrics.record import Metric, ratio, with_metrics
@@ -119,8 +120,7 @@ def _warn(job: Job, rates: pl.DataFrame, gaps: pl.DataFrame) -> None:
             affected = " and ".join(name for name, among in MEASURES.items() if rate in among)
             job.observer.warn(
                 f"There are {lack}{where} in {groups_text(lacking, job.names)}, so {rate} is undefined "
-                "there, and "
-                f"with it {affected}. To compare the other groups, leave those out with --where."
+                f"there, and with it {affected}. To compare the other groups, leave those out with --where."
             )
 
 

@@ -5,7 +5,7 @@ from typing import Unpack
 import polars as pl
 
 from cutline.errors import ArgumentError
-from cutline.evaluation import deferred
+from cutline.evaluation.lazy import deferred
 from cutline.evaluation.schema import metric_columns
 from cutline.options import verb
 from cutline.spec.job import Input, make_job

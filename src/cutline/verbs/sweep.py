@@ -6,7 +6,8 @@ from typing import Unpack
 import polars as pl
 
 from cutline.errors import ArgumentError
-from cutline.evaluation import Evaluation, deferred
+from cutline.evaluation import Evaluation
+from cutline.evaluation.lazy import deferred
 from cutline.evaluation.schema import confusion_columns, sweep_columns, threshold_spec
 from cutline.expressions import column
 from cutline.metrics.record import Metric, with_metrics
@@ -58,7 +59,7 @@ def sweep_grid(
     return grid
 
 
-def swept(
+def sweep_with_totals(
     evaluation: Evaluation, thresholds: Grid | Policy, metrics: Sequence[Metric], level: Level | None
 ) -> pl.DataFrame:
     """The sweep with its totals, which share its thresholds."""
@@ -79,6 +80,6 @@ def lazy_sweep(
         **{name: dtype for name, dtype in columns.items() if name not in names},
     }
     counts = deferred(
-        job, lambda evaluation: swept(evaluation, thresholds, metrics, level), job.schema(counted)
+        job, lambda evaluation: sweep_with_totals(evaluation, thresholds, metrics, level), job.schema(counted)
     )
     return with_metrics(counts, metrics).select(map(column, job.schema(columns)))

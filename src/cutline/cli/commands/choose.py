@@ -10,7 +10,7 @@ from cutline.cli.command import command_for
 from cutline.cli.session import Session
 from cutline.cli.terminal import say
 from cutline.columns import working
-from cutline.evaluation import evaluate
+from cutline.evaluation.lazy import evaluate
 from cutline.expressions import column
 from cutline.verbs.choose import HOLDOUT, Chooser, chosen_for
 from cutline.verbs.choose.goal import ALTERNATIVES, Goal, meets

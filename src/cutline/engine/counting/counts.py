@@ -9,7 +9,7 @@ import numpy as np
 from cutline.engine.batches import BIN, Batch, Batches
 from cutline.engine.counting.bins import Fixed, bins_for, thresholds_of
 from cutline.engine.groups import Groups
-from cutline.engine.reading.scan import Extra
+from cutline.engine.reading.scan import HashColumn
 from cutline.engine.reading.stored_counts import check_on_grid
 from cutline.errors import DataError
 from cutline.metrics.record import Array
@@ -28,7 +28,7 @@ class CountSpec:
 
     thresholds: Fixed = ()
     sums: tuple[str, ...] = ("weight",)
-    buckets: Extra | None = None
+    buckets: HashColumn | None = None
 
     @property
     def shape(self) -> tuple[int, int, int]:

@@ -66,7 +66,7 @@ def _most_values(job: Job, key: Key) -> float:
     source = key.role.source
     dtypes = [
         part.schema[part.actual(source, key.role)] if isinstance(source, str) else key.dtype
-        for part in job.binding.table.kinds()
+        for part in job.binding.table.one_per_schema
     ]
     if not all(dtype.is_numeric() for dtype in dtypes):
         return math.inf

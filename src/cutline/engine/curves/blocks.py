@@ -139,7 +139,7 @@ class CurveBlock:
         new_group = np.append(True, group[1:] != group[:-1])
         new = np.append(True, score[1:] != score[:-1]) | new_group
         if self.corners:
-            # Only edges beside a positive's score stay. Ties with a positive carry that mark outward.
+            # A point starts only at or just above a score that some positive has.
             marked = self.rows.positive.copy()
             tied = np.flatnonzero(~new | np.append(~new[1:], False))
             if len(tied):

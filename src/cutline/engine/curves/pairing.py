@@ -8,8 +8,8 @@ import polars as pl
 from cutline.engine.batches import COSTS
 from cutline.engine.codes import encode
 from cutline.engine.curves.rows import Rows
-from cutline.engine.groups import FACTS, MAX_GROUPS, Groups
-from cutline.engine.reading.scan import HASH, Extra
+from cutline.engine.groups import MAX_GROUPS, ROW_COUNTS, Groups
+from cutline.engine.reading.scan import HASH, HashColumn
 from cutline.errors import ArgumentError, DataError, listing, plural, suggestion
 from cutline.metrics.record import Array
 from cutline.sources.parts import Request
@@ -20,12 +20,12 @@ CASE = "case"  # An extra: the same small number for every model's row of one ca
 FLAGGED = "flagged"  # An extra: whether the row is flagged at its group's threshold.
 
 
-def hashes_of(job: Job) -> Extra | None:
+def pairing_key(job: Job) -> HashColumn | None:
     """What tells cases apart, if anything does."""
     return "id" if job.binding.id else "row" if job.binding.wide else None
 
 
-def with_cases(rows: Rows, source: Rows, pairing: Extra) -> Rows:
+def with_cases(rows: Rows, source: Rows, pairing: HashColumn) -> Rows:
     """The rows with their `CASE`. They are an unsorted copy of `source`, perhaps by fewer keys.
 
     An id need only be unique within its segment, which is the source's if the rows' own is not enough.
@@ -71,9 +71,11 @@ class PairedRows:
         number = (model * len(segments) + segment).astype(np.int32)
         every = np.arange(len(models) * len(segments))
         keys = models.frame[["model"]][every // len(segments)].hstack(segments.frame[every % len(segments)])
-        facts = {name: np.bincount(number, groups.frame[name], len(every)).astype(np.int64) for name in FACTS}
+        row_counts = {
+            name: np.bincount(number, groups.frame[name], len(every)).astype(np.int64) for name in ROW_COUNTS
+        }
         data = rows.data if len(every) == len(groups) else replace(rows.data, group=number[rows.data.group])
-        full = Rows(data, Groups(keys.with_columns(**facts), modelled=True), rows.in_order)
+        full = Rows(data, Groups(keys.with_columns(**row_counts), modelled=True), rows.in_order)
         return cls(full, names, names.index(baseline))
 
     @property

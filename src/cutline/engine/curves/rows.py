@@ -11,7 +11,7 @@ from cutline.engine.batches import Batch
 from cutline.engine.groups import Groups
 from cutline.engine.memory import available_memory, check_room
 from cutline.engine.parallel import Result, for_slices, in_threads
-from cutline.engine.reading.scan import Extra, Scan
+from cutline.engine.reading.scan import HashColumn, Scan
 from cutline.errors import DataError
 from cutline.metrics.record import Array
 from cutline.sources.parts import CHUNK_ROWS
@@ -119,7 +119,7 @@ class Rows:
         return Rows(replace(data, score=score), self.known)
 
 
-def load(job: Job, extras: Collection[Extra] = (), *, copies: int = 1) -> Rows:
+def load(job: Job, extras: Collection[HashColumn] = (), *, copies: int = 1) -> Rows:
     """Read a job's rows into memory, or refuse if so many copies of them would not fit."""
     if job.cluster is not None:
         job.observer.warn(

@@ -22,11 +22,10 @@ def statistics_of(metrics: Iterable[Metric]) -> tuple[list[SumStatistic], list[C
 
 def summands_by_bins(statistics: Iterable[SumStatistic]) -> dict[int, tuple[str, ...]]:
     """What to sum, by the number of even bins. Sums that need no bins go along with some that do."""
-    wanted = sorted(statistics, key=lambda statistic: -statistic.bins)
-    found: dict[int, dict[str, None]] = {wanted[0].bins if wanted else 1: {"weight": None}}
+    wanted = list(statistics)
+    found = {bins: {"weight": None} for bins in sorted({each.bins for each in wanted if each.bins}) or [1]}
     for statistic in wanted:
-        summands = found.setdefault(statistic.bins if statistic.bins > 1 else max(found), {"weight": None})
-        summands |= dict.fromkeys(statistic.summands)
+        found[statistic.bins or max(found)] |= dict.fromkeys(statistic.summands)
     return {bins: tuple(summands) for bins, summands in found.items()}
 
 
@@ -34,13 +33,10 @@ def from_sums(
     statistics: Iterable[SumStatistic], sums: Mapping[int, Mapping[str, Array]]
 ) -> dict[str, Array]:
     """Their columns, from the sums of `summands_by_bins` as … × bins × classes."""
-    return {
-        statistic.column: statistic.of(sums.get(statistic.bins) or sums[max(sums)])
-        for statistic in statistics
-    }
+    return {statistic.column: statistic.of(sums[statistic.bins or max(sums)]) for statistic in statistics}
 
 
-def gathered(statistics: Collection[CurveStatistic], points: PointSums, group: Array) -> Partial:
+def block_statistics(statistics: Collection[CurveStatistic], points: PointSums, group: Array) -> Partial:
     """From some points, given the group of each."""
     found = {}
     with np.errstate(divide="ignore", invalid="ignore"):  # A group of one class is set to null later.
@@ -52,7 +48,7 @@ def gathered(statistics: Collection[CurveStatistic], points: PointSums, group: A
     return found
 
 
-def combined(partials: Sequence[Partial], groups: int) -> dict[str, Array]:
+def merge_blocks(partials: Sequence[Partial], groups: int) -> dict[str, Array]:
     """One value for each group, from its blocks in order."""
     columns = {}
     for each in partials[0] if partials else ():
@@ -60,12 +56,14 @@ def combined(partials: Sequence[Partial], groups: int) -> dict[str, Array]:
         if each.pool is not None:
             group, pooled = each.pool(group, values)
             values = each.kernel(PointSums(pooled, run_starts(group)))
-        columns[each.column] = np.zeros(groups)
-        each.combine.at(columns[each.column], group, np.nan_to_num(values))
+        starts, columns[each.column] = run_starts(group), np.zeros(groups)
+        columns[each.column][group[starts]] = each.combine.reduceat(np.nan_to_num(values), starts)
     return columns
 
 
 def from_curves(statistics: Collection[CurveStatistic], curves: Curves) -> dict[str, Array]:
     """Their columns, exactly."""
-    partials = curves.map(lambda block: gathered(statistics, block.sums("weight"), block.group), corners=True)
-    return combined(list(partials), curves.rows.size())
+    partials = curves.map(
+        lambda block: block_statistics(statistics, block.sums("weight"), block.group), corners=True
+    )
+    return merge_blocks(list(partials), curves.rows.size())

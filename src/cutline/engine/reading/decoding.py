@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from cutline.engine.batches import COSTS, Batch
 from cutline.engine.codes import Coded, encode, to_numpy
-from cutline.engine.groups import IMPROBABLE, NO_LABEL, NO_SCORE, SEEN, GroupIndex
+from cutline.engine.groups import NO_LABEL, NO_SCORE, OUTSIDE_0_1, SEEN, GroupIndex
 from cutline.engine.reading.validation import VAST, Fault, Validation
 from cutline.engine.reading.wrong_columns import CASE_ID, RowSample
 from cutline.metrics.record import Array
@@ -31,7 +31,7 @@ class Decoder:
     extras: dict[str, Array]
     sample: RowSample
     validation: Validation = field(default_factory=Validation)
-    facts: list[tuple[str, Array]] = field(default_factory=list)  # Row counts by group.
+    row_counts: list[tuple[str, Array]] = field(default_factory=list)  # Row counts by group.
 
     def batches(self, identities: Mapping[str, Role]) -> Iterator[Batch]:
         """One batch for each score column. `identities` are the hashed columns to carry along."""
@@ -51,28 +51,28 @@ class Decoder:
             group = self.index.assign([*model, *keys], rows)
             score, no_score, probabilities = self._scores(f"score{number}", role)
             if binding.missing == "drop":
-                self._fact(SEEN, group)
+                self._count_rows(SEEN, group)
                 for name, lacking in ((NO_LABEL, no_label), (NO_SCORE, no_score)):
                     if lacking is not None:
-                        self._fact(name, group[lacking])
+                        self._count_rows(name, group[lacking])
             if not number and CASE_ID in self.columns:
                 self.sample.note_ids(self.columns[CASE_ID], group)
             batch = Batch(group, positive, score, weight, self.extras)
             if masks := [mask for mask in (*gaps, no_score) if mask is not None]:
                 batch = batch[np.flatnonzero(~np.logical_or.reduce(masks))]
             if not probabilities:
-                self._fact(IMPROBABLE, batch.group[(batch.score < 0) | (batch.score > 1)])
+                self._count_rows(OUTSIDE_0_1, batch.group[(batch.score < 0) | (batch.score > 1)])
             self.validation.rows += len(batch)
             if len(batch):
                 if self.job.checks_columns:
                     self.sample.note_scores(batch)
                 yield batch
 
-    def _fact(self, name: str, group: Array) -> None:
-        self.facts.append((name, np.bincount(group)))
+    def _count_rows(self, name: str, group: Array) -> None:
+        self.row_counts.append((name, np.bincount(group)))
 
     def _note(self, fault: Fault, bad: Array) -> Array | None:
-        """CountSpec the bad rows. Gives them back, or None if there are none."""
+        """Count the bad rows. Gives them back, or None if there are none."""
         rows = int(np.count_nonzero(bad))
         self.validation.note(fault, rows, self.place)
         return bad if rows else None

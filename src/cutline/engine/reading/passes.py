@@ -8,7 +8,7 @@ from typing import Generic, Protocol, Self, TypeVar
 from cutline.engine.batches import Batch, Batches
 from cutline.engine.groups import Groups
 from cutline.engine.parallel import Result
-from cutline.engine.reading.scan import Extra, Scan, warn_of_unlabelled
+from cutline.engine.reading.scan import HashColumn, Scan, warn_of_unlabelled
 from cutline.engine.reading.validation import Validation
 from cutline.engine.reading.wrong_columns import RowSample
 from cutline.metrics.catalog import Catalog
@@ -31,7 +31,9 @@ class Additive(Protocol):
 Total = TypeVar("Total", bound=Additive)
 
 
-def reduce_rows(job: Job, extras: Collection[Extra], reduce: Callable[[Batches], list[Total]]) -> list[Total]:
+def reduce_rows(
+    job: Job, extras: Collection[HashColumn], reduce: Callable[[Batches], list[Total]]
+) -> list[Total]:
     """Reduce all the rows. On a cluster, each piece's results are added as they come."""
     if job.cluster is None:
         return reduce(Scan(job, extras))
@@ -69,7 +71,7 @@ class _Task(Generic[Result]):
 
     job: Job
     number: int  # Of its part in the table.
-    extras: Collection[Extra]
+    extras: Collection[HashColumn]
     reduce: Callable[[Batches], Result]
 
     def run(self) -> tuple[Result, Validation, RowSample]:
@@ -77,7 +79,9 @@ class _Task(Generic[Result]):
         return self.reduce(scan), scan.validation, scan.sample
 
 
-def _on_cluster(job: Job, extras: Collection[Extra], reduce: Callable[[Batches], Result]) -> Iterator[Result]:
+def _on_cluster(
+    job: Job, extras: Collection[HashColumn], reduce: Callable[[Batches], Result]
+) -> Iterator[Result]:
     scan, table = Scan(job, extras), job.binding.table
     alone = replace(job, cluster=None, observer=Quiet(), curve_metrics=Catalog((), ()))
     # A piece would know neither its rows' places in the part, nor an aggregate such as max(score).

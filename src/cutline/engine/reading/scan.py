@@ -10,7 +10,7 @@ import polars as pl
 from cutline.columns import UNLABELLED
 from cutline.engine.batches import Batch
 from cutline.engine.codes import encode, scramble
-from cutline.engine.groups import FACTS, GroupIndex, Groups
+from cutline.engine.groups import ROW_COUNTS, GroupIndex, Groups
 from cutline.engine.parallel import Result, in_threads
 from cutline.engine.reading.decoding import MANY_CLASSES, Decoder
 from cutline.engine.reading.stored_counts import StoredDecoder, stored_roles
@@ -24,7 +24,7 @@ from cutline.spec.segments import Key
 from cutline.wording import key_text
 
 # Hashes that a batch can carry: of the `id` and `unit` columns, and of the row's position in the table.
-Extra: TypeAlias = Literal["id", "unit", "row"]
+HashColumn: TypeAlias = Literal["id", "unit", "row"]
 
 # Through text, so that an identifier is the same whichever integer type a file gives it.
 HASH = pl.when(pl.col("_").is_not_null()).then(pl.col("_").cast(pl.String).hash(seed=0))
@@ -37,7 +37,7 @@ class Scan:
     def __init__(
         self,
         job: Job,
-        extras: Collection[Extra] = (),
+        extras: Collection[HashColumn] = (),
         others: Sequence[Key] = (),
         *,
         piece: int | None = None,
@@ -52,7 +52,7 @@ class Scan:
         self._other_keys = dict(zip(self.others, others, strict=True))
         self._extras, self._piece = extras, piece
         self._index = GroupIndex(job.keys)
-        self._facts = {name: np.zeros(0, np.int64) for name in FACTS}
+        self._row_counts = {name: np.zeros(0, np.int64) for name in ROW_COUNTS}
         bound: dict[str, Role | None] = {"id": job.binding.id, "unit": job.binding.unit}
         self._identities = {name: role for name, role in bound.items() if role and name in extras}
 
@@ -102,8 +102,8 @@ class Scan:
             self.sample.add(decoder.sample)
             if len(self.validation.classes | self.validation.predicted) > MANY_CLASSES:
                 self.validation.check_classes(self.job)
-            for name, counts in decoder.facts:
-                self._facts[name] = added(self._facts[name], counts)
+            for name, counts in decoder.row_counts:
+                self._row_counts[name] = added(self._row_counts[name], counts)
             self.job.observer.progress(done := done + rows, total)
             yield from results
         self.sample.name_groups(self.keys(), self.job)
@@ -130,8 +130,10 @@ class Scan:
         return self._index.keys()
 
     def groups(self) -> Groups:
-        facts = {name: added(np.zeros(self.size(), np.int64), rows) for name, rows in self._facts.items()}
-        return Groups(pl.DataFrame({**self.keys().to_dict(), **facts}), self.job.model is not None)
+        row_counts = {
+            name: added(np.zeros(self.size(), np.int64), rows) for name, rows in self._row_counts.items()
+        }
+        return Groups(pl.DataFrame({**self.keys().to_dict(), **row_counts}), self.job.model is not None)
 
     def too_many(self, what: str, remedy: str = "") -> DataError:
         return self._index.too_many(what, remedy)

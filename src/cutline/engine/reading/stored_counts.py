@@ -8,7 +8,7 @@ import polars as pl
 
 from cutline.engine.batches import Batch
 from cutline.engine.codes import encode
-from cutline.engine.groups import IMPROBABLE, NO_LABEL, NO_SCORE, SEEN
+from cutline.engine.groups import NO_LABEL, NO_SCORE, OUTSIDE_0_1, SEEN
 from cutline.engine.reading.decoding import Decoder
 from cutline.engine.reading.validation import FAULTS, Fault
 from cutline.errors import ArgumentError, DataError
@@ -72,9 +72,14 @@ class StoredDecoder(Decoder):
         self._note_problems(problems, rows, no_label)
         good = np.flatnonzero(~no_label & problems.is_null().to_numpy())
         no_score = problems.is_in([LEFT_OUT, NO_SCORE_PROBLEM]).fill_null(False).to_numpy()
-        facts = {SEEN: rows, NO_LABEL: rows * no_label, NO_SCORE: rows * no_score, IMPROBABLE: improbable}
-        for name, values in facts.items():
-            self.facts.append((name, np.bincount(group, values).astype(np.int64)))
+        row_counts = {
+            SEEN: rows,
+            NO_LABEL: rows * no_label,
+            NO_SCORE: rows * no_score,
+            OUTSIDE_0_1: improbable,
+        }
+        for name, values in row_counts.items():
+            self.row_counts.append((name, np.bincount(group, values).astype(np.int64)))
         if stored.thresholds is None and improbable[good].any():
             raise DataError(f"{self.place}: {NEEDS_THRESHOLDS}")
         place, grid = self._numbers("bin")[good], np.array(stored.grid)

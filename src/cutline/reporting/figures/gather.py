@@ -12,7 +12,13 @@ from cutline.engine.reading.stored_counts import onto_grid
 from cutline.evaluation import Evaluation, all_hashes
 from cutline.metrics.record import distinct, with_metrics
 from cutline.observer import Reading
-from cutline.reporting.figures.models import Leaderboard, calibration_of, comparisons_of, leaderboard_of
+from cutline.reporting.figures.models import (
+    Leaderboard,
+    Standing,
+    calibration_of,
+    comparisons_of,
+    leaderboard_of,
+)
 from cutline.reporting.figures.plan import ReportPlan
 from cutline.reporting.figures.segments import (
     SEGMENT_NUMBER,
@@ -61,7 +67,7 @@ class ReportData:
 
     @property
     def passed(self) -> bool:
-        return max(self.leaderboard.standing) < 2 and (
+        return max(self.leaderboard.standing) < Standing.INFEASIBLE and (
             self.checks is None or bool(self.checks["passed"].all())
         )
 

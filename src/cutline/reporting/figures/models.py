@@ -1,6 +1,7 @@
 """Each model over all its rows: its threshold, its metrics, and how it stands to the others."""
 
 from dataclasses import dataclass, replace
+from enum import IntEnum
 from typing import Any
 
 import numpy as np
@@ -26,6 +27,14 @@ _ALWAYS = ("accuracy", "balanced_accuracy", "majority_accuracy", "precision", "r
 _RARE_SCORES = 0.3  # Scores that all lie below this would fill only three of ten even bins.
 
 
+class Standing(IntEnum):
+    """How a model fares with the goal, from best to worst."""
+
+    MET = 0
+    MISSED_ON_HOLDOUT = 1
+    INFEASIBLE = 2
+
+
 @dataclass(frozen=True)
 class Leaderboard:
     """Frames of a row for each model, all in the same order."""
@@ -36,7 +45,7 @@ class Leaderboard:
     figures: pl.DataFrame  # The counts and all metrics, with intervals.
     trivial: pl.DataFrame | None  # The cost of flagging nothing, and everything.
     headline: Metric
-    standing: list[int]  # 0 if it meets the goal; 1 if only on the rows that chose; 2 if no threshold does.
+    standing: list[Standing]
     ranking: list[int]  # The models' numbers, best first.
 
     @property
@@ -80,7 +89,7 @@ def leaderboard_of(plan: ReportPlan, choosing: Evaluation, models: Evaluation) -
         figures=figures,
         trivial=None if cost is None else Goal(cost, -1).alternatives(models),
         headline=headline,
-        standing=standing.tolist(),
+        standing=list(map(Standing, standing)),
         ranking=np.lexsort((-np.nan_to_num(merit, nan=-np.inf), standing)).tolist(),
     )
 

@@ -10,7 +10,7 @@ from cutline.engine.counting.counts import CountSpec
 from cutline.evaluation import Evaluation
 from cutline.expressions import column
 from cutline.metrics.record import Array, Metric, distinct
-from cutline.reporting.figures.models import Leaderboard
+from cutline.reporting.figures.models import Leaderboard, Standing
 from cutline.reporting.figures.plan import ReportPlan
 from cutline.thresholds.policy import DEFAULT_POLICY
 from cutline.verbs.check.coverage import MODEL
@@ -59,7 +59,7 @@ def focus_of(plan: ReportPlan, leaderboard: Leaderboard) -> Metric:
 
 def _ranked_by(plan: ReportPlan, leaderboard: Leaderboard) -> Metric:
     """A threshold that nobody chose says little of a segment, so then it is the ranking that counts."""
-    undecided = leaderboard.policy is DEFAULT_POLICY or min(leaderboard.standing) == 2
+    undecided = leaderboard.policy is DEFAULT_POLICY or min(leaderboard.standing) == Standing.INFEASIBLE
     wanted = plan.preferred[0].canonical == "roc_auc" if plan.preferred else undecided
     if wanted and not plan.job.binding.hard and leaderboard.row()[plan.metric("roc_auc").name] is not None:
         return plan.metric("roc_auc")

@@ -10,9 +10,9 @@ from cutline.columns import BOUNDS, CELLS, working
 from cutline.errors import listing, plural
 from cutline.metrics.record import Metric
 from cutline.metrics.threshold import COIN_TOSS_ACCURACY
-from cutline.reporting.builder import interval_text, spoken
+from cutline.reporting.builder import display_name, interval_text
 from cutline.reporting.figures.gather import ReportData
-from cutline.reporting.figures.models import same_size
+from cutline.reporting.figures.models import Standing, same_size
 from cutline.reporting.figures.plan import is_total
 from cutline.reporting.figures.segments import Segments
 from cutline.sources.classes import canonical
@@ -65,7 +65,7 @@ def _stated(row: dict[str, Any], metric: Metric, found: ReportData) -> str:
     decimals = _decimals(row[metric.name], metric)
     ends = interval_text(row, metric.name, decimals)
     within = f" ({found.plan.level_text} interval {ends})" if ends else ""
-    return f"{spoken(metric)} {number(row[metric.name], decimals)}{within}"
+    return f"{display_name(metric)} {number(row[metric.name], decimals)}{within}"
 
 
 def _model(found: ReportData) -> Iterator[str]:
@@ -145,7 +145,7 @@ def _threshold(found: ReportData) -> Iterator[str]:
     if not choice["feasible"]:
         yield f"The figures are at {exact(DEFAULT_THRESHOLD)}, which is only the default."
         return
-    aim = f"the {'highest' if goal.sign > 0 else 'lowest'} {spoken(goal.objective)}"
+    aim = f"the {'highest' if goal.sign > 0 else 'lowest'} {display_name(goal.objective)}"
     that = "On the rows that chose it, that" if plan.has_holdout else "That"
     confidence = None if leaderboard.standing[leaderboard.leader] else plan.options["confidence"]
     sure = f", with {confidence * 100:g}% confidence on new data" if confidence else ""
@@ -157,7 +157,7 @@ def _threshold(found: ReportData) -> Iterator[str]:
     own_rows, held_rows = (number(sum(choice[side + cell] for cell in CELLS)) for side in ("", HOLDOUT))
     rows = "weighted rows" if plan.job.weighted else "rows"
     yield (
-        f"Its {spoken(goal.objective)} is {number(own)} on the {own_rows} {rows} that chose it, and "
+        f"Its {display_name(goal.objective)} is {number(own)} on the {own_rows} {rows} that chose it, and "
         f"{number(held)} on the {held_rows} held out. The page's other figures are of the held-out rows."
     )
 
@@ -170,7 +170,7 @@ def _missed_goal(found: ReportData) -> Iterator[str]:
         return
     for model in missed[:_MOST_NAMED]:
         whose = f" for {leaderboard.names[model]}" if len(leaderboard.names) > 1 else ""
-        if leaderboard.standing[model] == 2:
+        if leaderboard.standing[model] == Standing.INFEASIBLE:
             yield f"No threshold meets the goal{whose}: {leaderboard.choice['unmet'][model]}."
             continue
         row = leaderboard.figures[model]
@@ -194,7 +194,7 @@ def _outcome(found: ReportData) -> Iterator[str]:
 
     tp, fp, fn, tn = (row[cell] for cell in CELLS)
     recall, precision = (
-        f"{spoken(metric(name))} {number(row[metric(name).name])}" for name in ("recall", "precision")
+        f"{display_name(metric(name))} {number(row[metric(name).name])}" for name in ("recall", "precision")
     )
     if tp + fn:
         positives = counted(tp + fn, "positive", reading.positive)
@@ -244,7 +244,7 @@ def _weakest(found: ReportData) -> Iterator[str]:
     segments, named = found.segments, None
     if segments is not None and segments.total > 1:
         defined = segments.table.filter(pl.col("_merit").is_not_nan())
-        judged, name = defined.filter(~pl.col("_small")), spoken(segments.ranked_by)
+        judged, name = defined.filter(~pl.col("_small")), display_name(segments.ranked_by)
         if segments.judged > 1 and not segments.alike:
             named = judged.row(0, named=True)
             yield from _weakest_segment(
@@ -264,7 +264,7 @@ def _weakest(found: ReportData) -> Iterator[str]:
         if named is None or (named["_rows"], number(named.get(name))) != (row["rows"], number(row[name])):
             yield (
                 f"The slice that adds the most errors is {row['slice']}, with "
-                f"{spoken(found.plan.metric(name))} {number(row[name])} against "
+                f"{display_name(found.plan.metric(name))} {number(row[name])} against "
                 f"{number(row[name + '_rest'])} on the other rows."
             )
 
@@ -315,7 +315,7 @@ def _source(found: ReportData) -> Iterator[str]:
     yield "The page is made from stored counts, which allow no test between models and no search for slices."
     row = found.leaderboard.row()
     bounded = [metric for metric in found.plan.curve_metrics if row.get(f"{metric.name}_min") is not None]
-    ends = {spoken(metric): [number(row[metric.name + end]) for end in BOUNDS] for metric in bounded}
+    ends = {display_name(metric): [number(row[metric.name + end]) for end in BOUNDS] for metric in bounded}
     ranges = [f"{name} from {least} to {most}" for name, (least, most) in ends.items()]
     if ranges:
         yield f"They give curve measures within bounds: {_and(ranges)}."

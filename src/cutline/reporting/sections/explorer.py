@@ -15,7 +15,7 @@ from cutline.charts.lines import Lines, threshold_axis
 from cutline.charts.theme import MUTED, Pen, metric_pens
 from cutline.columns import CELLS
 from cutline.metrics.record import Metric
-from cutline.reporting.builder import PageBuilder, description, key, spoken
+from cutline.reporting.builder import PageBuilder, description, display_name, key
 from cutline.reporting.figures.gather import MODEL_NUMBER, PLOTTED, ReportData
 from cutline.reporting.figures.segments import SEGMENT_NUMBER
 from cutline.reporting.markup import Content, Html, tag
@@ -148,7 +148,7 @@ def _values(metrics: list[Metric], shown: dict[str, str]) -> Html:
     rows = [
         tag(
             "tr",
-            tag("th", spoken(metric), scope="row"),
+            tag("th", display_name(metric), scope="row"),
             tag("td.figure", shown[metric.name], data_column=metric.name),
             tag("td.note", description(metric)),
         )
@@ -170,7 +170,7 @@ def _plots(found: ReportData, page: PageBuilder, axis: Axis, plots: dict[str, An
 
     bounded = [metric for metric in plan.metrics if shared_range([metric.name])][:_MOST_LINES]
     names = [metric.name for metric in bounded] or [precision, recall]
-    pens = metric_pens([spoken(metric) for metric in bounded] or names)
+    pens = metric_pens([display_name(metric) for metric in bounded] or names)
     add(
         "sweep",
         "Metrics",

@@ -9,7 +9,7 @@ from cutline.charts.theme import class_pens
 from cutline.columns import UNLABELLED, WORKING
 from cutline.errors import plural
 from cutline.metrics.record import Metric, distinct
-from cutline.reporting.builder import PageBuilder, estimate, interval_text, p_text, renamed, spoken
+from cutline.reporting.builder import PageBuilder, display_name, estimate, interval_text, p_text, renamed
 from cutline.reporting.figures.gather import ReportData
 from cutline.reporting.markup import Content, Html, table, tag
 from cutline.verbs.choose import HOLDOUT
@@ -41,7 +41,10 @@ def _holdout(found: ReportData, page: PageBuilder) -> Content:
         ]
         for model in leaderboard.ranking
     ]
-    heads = ["Model", *(f"{spoken(m)}, {side}" for m in metrics for side in ("when chosen", "held out"))]
+    heads = [
+        "Model",
+        *(f"{display_name(m)}, {side}" for m in metrics for side in ("when chosen", "held out")),
+    ]
     return [tag("h3", "On the rows that chose, and held out"), table("Holdout", heads, rows)]
 
 
@@ -55,7 +58,8 @@ def models(found: ReportData, page: PageBuilder) -> Content:
         if not several:
             row, heads = leaderboard.row(), ["Metric", "Value", f"{plan.level_text} interval"]
             lines = [
-                [spoken(m), number(row[m.name]), interval_text(row, m.name) or UNDEFINED] for m in metrics
+                [display_name(m), number(row[m.name]), interval_text(row, m.name) or UNDEFINED]
+                for m in metrics
             ]
             return tag("div", tag("h3", title), table(title, heads, lines), page.explain(metrics))
         with_cut = at_cut and figures["threshold"].is_not_null().any()
@@ -71,7 +75,7 @@ def models(found: ReportData, page: PageBuilder) -> Content:
             ]
             for model in leaderboard.ranking
         ]
-        heads = ["Model", *(["Threshold"] if with_cut else []), *map(spoken, metrics)]
+        heads = ["Model", *(["Threshold"] if with_cut else []), *map(display_name, metrics)]
         return [tag("h3", title), table(title, heads, rows), page.explain(metrics)]
 
     general = ["precision", "recall"] if plan.job.binding.hard else ["roc_auc", "precision", "recall"]
@@ -100,7 +104,7 @@ def models(found: ReportData, page: PageBuilder) -> Content:
 
 def _intervals(found: ReportData, page: PageBuilder, metrics: list[Metric]) -> Any:
     frame = renamed(found.leaderboard.figures[found.leaderboard.ranking], ["model", "tp"], metrics)
-    return charts.intervals(frame, list(map(spoken, metrics)), models=page.models)
+    return charts.intervals(frame, list(map(display_name, metrics)), models=page.models)
 
 
 def _differences(found: ReportData, page: PageBuilder) -> Content:
@@ -109,8 +113,8 @@ def _differences(found: ReportData, page: PageBuilder) -> Content:
     baseline, tests = list(found.comparisons.items())[-1]
     headline = found.leaderboard.headline
     tested = {n: headline if n == headline.name else found.plan.metric(n) for n in tests["metric"].unique()}
-    names = {name: spoken(metric) for name, metric in tested.items()}
-    flagging = {spoken(metric) for metric in tested.values() if metric.needs_threshold}
+    names = {name: display_name(metric) for name, metric in tested.items()}
+    flagging = {display_name(metric) for metric in tested.values() if metric.needs_threshold}
     unmet = {name for name, s in zip(found.leaderboard.names, found.leaderboard.standing, strict=True) if s}
     if (tests := tests.filter(pl.col("difference").is_not_null())).is_empty():
         return None

@@ -7,7 +7,7 @@ import polars as pl
 
 from cutline import charts
 from cutline.errors import listing, plural
-from cutline.reporting.builder import PageBuilder, estimate, key, p_text, renamed, spoken
+from cutline.reporting.builder import PageBuilder, display_name, estimate, key, p_text, renamed
 from cutline.reporting.figures.gather import ReportData
 from cutline.reporting.figures.segments import (
     MOST_PERIODS,
@@ -63,15 +63,15 @@ def _table(found: ReportData, shown: Segments, page: PageBuilder) -> list[Conten
     ]
     left_out = shown.total - len(rows)
     note = [
-        f"How {_leader(found)} does in each segment, worst {spoken(first)} first, with "
+        f"How {_leader(found)} does in each segment, worst {display_name(first)} first, with "
         f"{found.plan.level_text} intervals. The upright line is its {number(overall)} on all rows.",
         f" These are the worst and the largest of {shown.total:,}; {left_out:,} are left out."
         * bool(left_out),
         f" A small segment has under {found.plan.min_rows:,} rows, or under {SMALL_CLASS} of a class that "
-        f"{spoken(first)} depends on." * frame["_small"].any(),
+        f"{display_name(first)} depends on." * frame["_small"].any(),
         " Rows and positives are counted without their weights." * found.plan.job.weighted,
     ]
-    heads = ["Segment", spoken(first), "Interval", "Rows", "Positives", *map(spoken, others)]
+    heads = ["Segment", display_name(first), "Interval", "Rows", "Positives", *map(display_name, others)]
     return [tag("p.note", note), table("Segments", heads, rows), page.explain([first, *others])]
 
 
@@ -99,8 +99,8 @@ def _sweeps(found: ReportData, shown: Segments, page: PageBuilder) -> list[Conte
     frame = frame.sort(pl.col(SEGMENT_NUMBER).replace_strict(worst, range(len(worst))), maintain_order=True)
     frame = renamed(frame, [*plan.models, *plan.segments, "threshold"], [focus])
     which = "each segment" if len(worst) == shown.total else f"the {len(worst)} worst segments"
-    chart = charts.sweep(frame, [spoken(focus)], models=page.models)
-    title = f"How {spoken(focus)} moves with the threshold in {which}"
+    chart = charts.sweep(frame, [display_name(focus)], models=page.models)
+    title = f"How {display_name(focus)} moves with the threshold in {which}"
     return [page.figure("segment-sweeps", chart, page.pens, title), page.explain([focus])]
 
 
@@ -109,7 +109,7 @@ def _slices(found: ReportData, slices: pl.DataFrame, page: PageBuilder) -> list[
     assert search is not None
     searched = (
         f"A search of {listing(key.name for key in search.over)} for where {_leader(found)} has worse "
-        f"{spoken(focus)} than on the other rows found {plural(len(slices), 'slice')}, "
+        f"{display_name(focus)} than on the other rows found {plural(len(slices), 'slice')}, "
         f"at a false discovery rate of {search.alpha:g}."
     )
     rows = [
@@ -123,7 +123,7 @@ def _slices(found: ReportData, slices: pl.DataFrame, page: PageBuilder) -> list[
         ]
         for row in slices.head(_MOST_SLICES).iter_rows(named=True)
     ]
-    heads = ["Slice", spoken(focus), "On the other rows", "Rows", "Added errors", "Adjusted p"]
+    heads = ["Slice", display_name(focus), "On the other rows", "Rows", "Added errors", "Adjusted p"]
     return [
         tag("h3", "Slices"),
         tag("p.note", searched, f" These {len(rows)} add the most errors." * (len(rows) < len(slices))),
@@ -140,7 +140,7 @@ def _trend(found: ReportData, trend: Trend, page: PageBuilder) -> list[Content]:
             f"trend-{k}",
             charts.trend(
                 renamed(trend.table, [*plan.models, period, "tp"], [metric]),
-                [spoken(metric)],
+                [display_name(metric)],
                 time=period,
                 models=page.models,
             ),

@@ -7,7 +7,8 @@ import polars as pl
 
 from cutline.columns import working
 from cutline.errors import ArgumentError
-from cutline.evaluation import Evaluation, deferred
+from cutline.evaluation import Evaluation
+from cutline.evaluation.lazy import deferred
 from cutline.expressions import Columns
 from cutline.options import verb
 from cutline.spec.job import Input, Job, Schema, make_job

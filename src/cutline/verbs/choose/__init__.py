@@ -8,7 +8,8 @@ import numpy as np
 import polars as pl
 
 from cutline.engine.curves.search import Search
-from cutline.evaluation import Evaluation, deferred
+from cutline.evaluation import Evaluation
+from cutline.evaluation.lazy import deferred
 from cutline.evaluation.schema import sweep_columns, threshold_spec
 from cutline.expressions import Column, Columns, column
 from cutline.expressions.terms import Term, placeholder

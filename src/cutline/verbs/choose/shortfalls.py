@@ -67,10 +67,8 @@ def unused_budgets(search: Search, chosen: Best, goal: Goal) -> Iterator[tuple[i
                     int(most.group[row]),
                     (
                         f"{budget.text} can only be used up to {number(float(used[row]))}, because the next "
-                        f"{tied:,} "
-                        "rows are tied at one score. Finer scores would get more from the same budget, so "
-                        "break the "
-                        "ties before you compare models by it."
+                        f"{tied:,} rows are tied at one score. Finer scores would get more from the same "
+                        "budget, so break the ties before you compare models by it."
                     ),
                 )
 

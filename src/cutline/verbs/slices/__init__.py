@@ -11,9 +11,9 @@ import polars as pl
 from cutline.columns import CELLS, PROBABILITIES, ROW_COST, working
 from cutline.engine.counting.bins import thresholds_of
 from cutline.engine.counting.confusion import Confusion
-from cutline.engine.counting.crossings import count_crossings as count_crossings
 from cutline.errors import ArgumentError, plural
-from cutline.evaluation import Evaluation, deferred
+from cutline.evaluation import Evaluation
+from cutline.evaluation.lazy import deferred
 from cutline.expressions import Columns, as_list, split_commas
 from cutline.metrics.record import Array, Metric
 from cutline.options import verb
@@ -24,7 +24,6 @@ from cutline.spec.threshold import at_threshold
 from cutline.stats.draws import USUAL_LEVEL, Level
 from cutline.stats.threshold_intervals import interval_columns
 from cutline.thresholds.policy import Policy
-from cutline.thresholds.policy import Threshold as Threshold
 from cutline.verbs.options import Alpha, Depth, Interval, Metrics, MinRows, OneThreshold, Over
 from cutline.verbs.slices.candidates import FREE, Candidates, candidates_of, discoveries
 from cutline.verbs.slices.predicates import Conditions
@@ -144,10 +143,10 @@ class SliceSearch:
                 searches += [(g, every) for g in _scorers(self.metrics, described[group], len(every.codes))]
             places = np.flatnonzero(models == model).repeat(len(self.metrics)).tolist()
             results = discoveries(searches, self.alpha)
-            for group, (scorer, every), (p_values, adjusted) in zip(places, searches, results, strict=True):
+            for group, (measure, every), (p_values, adjusted) in zip(places, searches, results, strict=True):
                 tested += int(np.count_nonzero(~np.isnan(p_values)))
                 if len(at := np.flatnonzero(adjusted <= self.alpha)):
-                    frame = self._described(job, scorer[at], every[at], described[group], conditions)
+                    frame = self._described(job, measure[at], every[at], described[group], conditions)
                     frames.append(
                         frame.with_columns(p_value=p_values[at], p_adjusted=adjusted[at], **{_MODEL: model})
                     )
@@ -163,7 +162,7 @@ class SliceSearch:
     def _described(
         self,
         job: Job,
-        scorer: SliceMetric,
+        measure: SliceMetric,
         found: Candidates,
         keys: pl.DataFrame,
         conditions: Sequence[Conditions],
@@ -190,9 +189,9 @@ class SliceSearch:
         ]
         return frame.with_columns(
             slice=pl.Series(texts),
-            metric=pl.lit(scorer.metric.name),
+            metric=pl.lit(measure.metric.name),
             rows=found.sets.sizes(),
-            added_errors=added_errors(scorer, found.sets, rests),
+            added_errors=added_errors(measure, found.sets, rests),
         )
 
 

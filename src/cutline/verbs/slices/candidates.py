@@ -9,7 +9,7 @@ import numpy as np
 from cutline.engine.counting.crossings import Crossings
 from cutline.metrics.record import Array
 from cutline.stats.p_values import benjamini_hochberg
-from cutline.verbs.slices.slice_test import SliceCounts, SliceMetric, evidence
+from cutline.verbs.slices.slice_test import SliceCounts, SliceMetric, z_scores
 
 FREE = -1  # The code of a column that a slice leaves open.
 
@@ -47,8 +47,8 @@ def _sets(sums: dict[str, Array]) -> SliceCounts:
     return SliceCounts(**sums) if "weight" in sums else SliceCounts(sums["rows"], sums["rows"], sums["rows"])
 
 
-def restating(scorer: SliceMetric, every: Candidates, strength: Array, found: Array, bar: float) -> Array:
-    """Which of the slices that were `found` say nothing of their own. `bar` is the evidence that counts.
+def redundant(measure: SliceMetric, every: Candidates, strength: Array, found: Array, bar: float) -> Array:
+    """Which of the slices that were `found` say nothing of their own. A z-score above `bar` counts.
 
     A child restates its parent unless it is worse than the parent's other rows. A parent restates its
     children if it is no longer worse without them. Where both could be said, the family's strongest stays.
@@ -57,8 +57,8 @@ def restating(scorer: SliceMetric, every: Candidates, strength: Array, found: Ar
     pairs = np.array(list(_parents(every.codes, found)), np.intp).reshape(-1, 2)
     child, parent = pairs.T
     others = every.sets[parent] - every.sets[child]
-    distinct = evidence(scorer[child], every.sets[child], others) > bar
-    parent_stands = evidence(scorer[child], others, every[parent].rests()) > bar
+    distinct = z_scores(measure[child], every.sets[child], others) > bar
+    parent_stands = z_scores(measure[child], others, every[parent].rests()) > bar
     strongest = strength.copy()
     np.fmax.at(strongest, parent, strength[child])
     # A child with all its parent's rows is only a longer name for it.
@@ -70,7 +70,7 @@ def restating(scorer: SliceMetric, every: Candidates, strength: Array, found: Ar
     families, family = np.unique(np.c_[parent, every.codes[child] != FREE], axis=0, return_inverse=True)
     parents = families[:, 0]
     left = every.sets[parents] - every.sets[child].added_up(family, len(families))
-    dropped[parents[~(evidence(scorer[parents], left, every[parents].rests()) > bar)]] = True
+    dropped[parents[~(z_scores(measure[parents], left, every[parents].rests()) > bar)]] = True
     if dropped[found].all():
         dropped[np.nanargmax(strength)] = False  # Columns that nearly copy each other explain in a circle.
     return dropped & found
@@ -96,14 +96,14 @@ def discoveries(
     """The p-values of each search's slices, and those adjusted over all the searches. NaN where untested."""
     from scipy.special import ndtr, ndtri
 
-    strengths = [evidence(scorer, every.sets, every.rests()) for scorer, every in searches]
+    strengths = [z_scores(measure, every.sets, every.rests()) for measure, every in searches]
     p_values = ndtr(-np.concatenate(strengths))
     ends = np.cumsum([len(strength) for strength in strengths])[:-1]
-    # Bonferroni's bar, since the many relatives of one real slice loosen that for discoveries.
+    # Bonferroni's correction: a real slice has many relatives, which would loosen Benjamini-Hochberg's.
     bar = -ndtri(alpha / max(int(np.count_nonzero(~np.isnan(p_values))), 1))
     founds = np.split(benjamini_hochberg(p_values) <= alpha, ends)
     restated = [
-        restating(*search, strength, found, bar) if found.any() else found
+        redundant(*search, strength, found, bar) if found.any() else found
         for search, strength, found in zip(searches, strengths, founds, strict=True)
     ]
     # For the same reason, what only restates counts as a test but not as a discovery.

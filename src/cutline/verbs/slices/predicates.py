@@ -43,7 +43,7 @@ class Conditions:
     def stored(self) -> set[pl.DataType]:
         """The types of the values before they are cut."""
         plain = Role(self.role.option, self.role.name, self.role.source, self.role.kind)
-        return {part.dtype(plain) for part in self.job.binding.table.kinds()}
+        return {part.dtype(plain) for part in self.job.binding.table.one_per_schema}
 
     def __getitem__(self, position: int) -> str:
         value, subject = self.values[position : position + 1], self.subject

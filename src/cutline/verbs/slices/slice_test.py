@@ -21,7 +21,7 @@ _BLOCK = 1 << 20  # Sums by bucket that are tested together.
 
 @dataclass(frozen=True)
 class SliceCounts:
-    """SliceCounts of rows, with each sum as cells × sets × buckets."""
+    """The counts of some sets of rows, with each sum as cells × sets × buckets."""
 
     rows: Array
     weight: Array
@@ -89,32 +89,32 @@ class SliceMetric:
         return values[0] - values[1], np.array(slopes)
 
 
-def evidence(scorer: SliceMetric, sets: SliceCounts, others: SliceCounts) -> Array:
-    """That each set is worse than its other, as a normal deviate: −inf if it is not, NaN if undefined."""
-    gap = scorer.badness(sets.cells()) - scorer.badness(others.cells())
+def z_scores(measure: SliceMetric, sets: SliceCounts, others: SliceCounts) -> Array:
+    """Tests that each set is worse than its match in `others`. −inf if it is not; NaN if undefined."""
+    gap = measure.badness(sets.cells()) - measure.badness(others.cells())
     deviates = np.where(np.isnan(gap), np.nan, -np.inf)
     worse, step = np.flatnonzero(gap > 0), _BLOCK // (4 * sets.rows.shape[2])
     for first in range(0, len(worse), step):
         at = worse[first : first + step]
-        deviates[at] = _deviates(scorer[at], sets[at], others[at])
+        deviates[at] = _deviates(measure[at], sets[at], others[at])
     return deviates
 
 
-def _deviates(scorer: SliceMetric, sets: SliceCounts, others: SliceCounts) -> Array:
+def _deviates(measure: SliceMetric, sets: SliceCounts, others: SliceCounts) -> Array:
     spreads = [CellSums.of(side.sums(), CELL_CLASSES, clustered=False) for side in (sets, others)]
     sums, each = np.vstack([s.sums for s in spreads]), np.vstack([s.each for s in spreads])
-    widening = np.sign(scorer.gap(sums + each / 2)[1])
+    widening = np.sign(measure.gap(sums + each / 2)[1])
     each = np.where(widening < 0, np.maximum(each, _unseen_weights(sums, each)), each)
-    deviates, fitted = _test(scorer, sums, each, widening)
+    deviates, fitted = _test(measure, sums, each, widening)
     if sets.rows.shape[2] == 1:
         return deviates
     # Rao and Scott's correction: each row counts for less, by how much units inflate the gap's variance.
     # That is taken where there is no gap, so that a few units that are all wrong do not look certain.
-    effects = scorer.gap(fitted)[1] / fitted
+    effects = measure.gap(fitted)[1] / fitted
     by_bucket = np.einsum("cs,csb->sb", effects, np.vstack([sets.weight, others.weight]))
     with np.errstate(divide="ignore", invalid="ignore"):
         inflation = np.square(by_bucket).sum(axis=1) / (np.square(effects) * each * sums).sum(axis=0)
-    return _test(scorer, sums, each * np.fmax(inflation, 1), widening)[0]
+    return _test(measure, sums, each * np.fmax(inflation, 1), widening)[0]
 
 
 def _unseen_weights(sums: Array, each: Array) -> Array:
@@ -128,21 +128,21 @@ def _unseen_weights(sums: Array, each: Array) -> Array:
     return np.nan_to_num(np.minimum(by_cell, by_side)).reshape(sums.shape)
 
 
-def _test(scorer: SliceMetric, sums: Array, each: Array, widening: Array) -> tuple[Array, Array]:
+def _test(measure: SliceMetric, sums: Array, each: Array, widening: Array) -> tuple[Array, Array]:
     """The root of the deviance, and the likeliest cells with no gap. A cell is `each` × a Poisson count."""
     from scipy.special import kl_div
 
     # The continuity correction moves each cell half a row, in the direction that narrows the gap.
     counts = np.maximum(sums / each - widening / 2, _EMPTY)
     fitted = counts.copy()
-    worse = scorer.gap(counts * each)[0] > 0
+    worse = measure.gap(counts * each)[0] > 0
     active = np.flatnonzero(worse)
     for _ in range(_MOST_STEPS):
         if not len(active):
             break
         # Newton's step on the likelihood, within the plane on which the gap would close.
         seen, now = counts[:, active], fitted[:, active]
-        gap, slopes = scorer[active].gap(now * each[:, active])
+        gap, slopes = measure[active].gap(now * each[:, active])
         give = 1 / np.maximum(seen, now).clip(0.5)
         pull = (gap + (slopes * give * (seen - now)).sum(axis=0)) / (slopes**2 * give).sum(axis=0)
         change = give * (seen - now - pull * slopes)
@@ -153,20 +153,20 @@ def _test(scorer: SliceMetric, sums: Array, each: Array, widening: Array) -> tup
     return np.where(worse, np.sqrt(np.maximum(deviance, 0)), 0), fitted * each
 
 
-def added_errors(scorer: SliceMetric, sets: SliceCounts, others: SliceCounts) -> Array:
-    """Each set's errors beyond its other's rate. For no proportion: those to put right, to do as well."""
-    cells, target = sets.cells().astype(np.float64), scorer.badness(others.cells())
-    if scorer.metric.interval == "wilson":
-        counted = np.logical_or(*scorer.metric.proportion_cells)
-        return (scorer.badness(cells) - target) * cells[counted].sum(axis=0)
+def added_errors(measure: SliceMetric, sets: SliceCounts, others: SliceCounts) -> Array:
+    """How many errors each set would have to lose to do as well as the matching one of `others`."""
+    cells, target = sets.cells().astype(np.float64), measure.badness(others.cells())
+    if measure.metric.interval == "wilson":
+        counted = np.logical_or(*measure.metric.proportion_cells)
+        return (measure.badness(cells) - target) * cells[counted].sum(axis=0)
     _, fp, fn, _ = cells
     # Only the errors that the metric heeds: a cost may put no price on false alarms.
     fixes = [np.array([0 * fp, -fp, 0 * fp, fp]), np.array([fn, 0 * fn, -fn, 0 * fn])]
-    now = scorer.badness(cells)
-    fix = sum(one * (scorer.badness(cells + one / 2) < now - 1e-12 * np.abs(now)) for one in fixes)
+    now = measure.badness(cells)
+    fix = sum(one * (measure.badness(cells + one / 2) < now - 1e-12 * np.abs(now)) for one in fixes)
     low, high = np.zeros(len(sets)), np.ones(len(sets))
     for _ in range(50):
         middle = (low + high) / 2
-        short = scorer.badness(cells + middle * fix) > target
+        short = measure.badness(cells + middle * fix) > target
         low, high = np.where(short, middle, low), np.where(short, high, middle)
     return high * np.abs(fix).sum(axis=0) / 2

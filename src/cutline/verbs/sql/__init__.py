@@ -10,19 +10,14 @@ import polars as pl
 
 from cutline.columns import CELLS
 from cutline.errors import ArgumentError, DataError, first_line, listing
-from cutline.evaluation import Evaluation, deferred
-from cutline.expressions import Columns as Columns
-from cutline.expressions import as_list as as_list
+from cutline.evaluation import Evaluation
+from cutline.evaluation.lazy import deferred
 from cutline.expressions import pieces_of
-from cutline.expressions import split_commas as split_commas
 from cutline.expressions.query import conventional_query
-from cutline.expressions.syntax import SqlSyntaxError
+from cutline.expressions.syntax import SqlSyntaxError, with_calls_quoted
 from cutline.options import Option, verb
 from cutline.spec.job import Input, Job, make_job
-from cutline.spec.options import Options as Options
 from cutline.spec.options import OptionsWithCurves
-from cutline.thresholds.grids import Thresholds as Thresholds
-from cutline.thresholds.grids import parse_grid as parse_grid
 from cutline.verbs.calibration import are_quantiles
 from cutline.verbs.options import Interval, ManyThresholds, Metrics
 from cutline.verbs.sql.queries import Parameters, Query
@@ -62,13 +57,12 @@ def sql(
     job = _fitted(make_job(predictions, {**options, "bins": None} if are_quantiles(bins) else options), asked)
     if thresholds is None and not job.binding.hard:
         thresholds = defaults.get("thresholds")
+    asked = replace(asked, text=with_calls_quoted(asked.text, job.curve_metrics.functions))
     text, operands, doubt = asked.text, set[str](), None
     try:
         text, operands = conventional_query(asked.text)
-    except (
-        SqlSyntaxError
-    ) as error:  # Polars says what is wrong, unless it knows a form that the parser does not.
-        doubt = error
+    except SqlSyntaxError as error:
+        doubt = error  # Polars says what is wrong, unless it knows a form that the parser does not.
     tables = QueryTables(job, asked.words, operands, thresholds, pieces_of(metrics), interval, bins)
 
     def planned(evaluation: Evaluation | None) -> pl.LazyFrame:

@@ -17,11 +17,12 @@ from cutline.expressions import Column, column
 from cutline.metrics.catalog import Catalog
 from cutline.metrics.record import Metric, with_metrics
 from cutline.sources.parts import Part, Request, Role
+from cutline.sources.unstable import defer
 from cutline.spec.job import Job, Schema
 from cutline.stats.draws import USUAL_LEVEL, Level
 from cutline.thresholds.grids import Thresholds
 from cutline.verbs.calibration import Calibration
-from cutline.verbs.sweep import sweep_grid, swept
+from cutline.verbs.sweep import sweep_grid, sweep_with_totals
 
 TABLES = ("predictions", "sweep", "summary", "calibration")
 _Plan: TypeAlias = tuple[Schema, Callable[[Evaluation], pl.DataFrame]]  # Columns, and how to compute them.
@@ -68,7 +69,7 @@ class QueryTables:
                         evaluation.hold("unit")
                     return once(evaluation).select(column(name).cast(dtype) for name, dtype in schema.items())
 
-            return self._with_keys(pl.defer(rows, schema=schema))
+            return self._with_keys(defer(rows, schema))
 
         job = evaluation.job if evaluation else self.job
         return {
@@ -102,7 +103,7 @@ class QueryTables:
         metrics, level = self._wanted(self.job.threshold_metrics)
         grid = sweep_grid(self.job, self.thresholds, metrics, level)
         return sweep_columns(self.job, metrics, level), lambda e: with_metrics(
-            swept(e, grid, metrics, level), metrics
+            sweep_with_totals(e, grid, metrics, level), metrics
         )
 
     def _summary(self) -> _Plan:

@@ -64,7 +64,7 @@ def _keys(ids: pl.Series, seed: int) -> np.ndarray[Any, Any]:
 
 
 @dataclass(eq=False)
-class Outcomes:
+class LabelIndex:
     """Reads nothing until it is first asked, and then once."""
 
     labels: Table

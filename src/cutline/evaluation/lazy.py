@@ -1,0 +1,34 @@
+"""Running an `Evaluation`: now, or when a LazyFrame is collected."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import polars as pl
+
+from cutline.engine.cluster import Cluster
+from cutline.engine.parallel import Result
+from cutline.errors import DataError
+from cutline.evaluation import Evaluation
+from cutline.expressions import column
+from cutline.sources.unstable import defer
+from cutline.spec.job import Job, refreshed
+
+
+def evaluate(job: Job, compute: Callable[[Evaluation], Result]) -> Result:
+    """Compute from the job's files as they are now. A result that may blend two versions is refused."""
+    job = refreshed(job)
+    try:
+        return compute(Evaluation(job))
+    finally:
+        for changed in filter(None, (listing.rewritten() for listing in job.binding.table.listings)):
+            raise DataError(f"{changed} changed while it was being read. Run this again once it is written.")
+
+
+def deferred(job: Job, compute: Callable[[Evaluation], pl.DataFrame], schema: pl.Schema) -> pl.LazyFrame:
+    """A result that is computed when collected, out of reach of an optimizer that would skip checks."""
+    job = replace(job, cluster=Cluster.of(job.cluster))  # Refuses a bad one now, and keeps local workers.
+
+    def run() -> pl.DataFrame:
+        return evaluate(job, compute).select(column(name).cast(dtype) for name, dtype in schema.items())
+
+    return defer(run, schema)

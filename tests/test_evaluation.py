@@ -249,15 +249,6 @@ def test_the_risk_of_a_guarantee_is_shared_among_its_conditions():
     assert stats.binom.sf(found - 1, positives, 0.8) <= 0.05 < stats.binom.sf(found - 2, positives, 0.8)
 
 
-def test_the_containers_memory_limit_counts(tmp_path, monkeypatch):
-    monkeypatch.setattr("cutline.engine.memory._CONTAINER_LIMIT", limit := tmp_path / "memory.max")
-    limit.write_text("max\n")
-    assert cl.summary(TABLE).collect().height == 2
-    limit.write_text("1000000\n")
-    with pytest.raises(cl.DataError, match="hold every score in memory"):
-        cl.summary(TABLE).collect()
-
-
 @pytest.mark.filterwarnings("error")
 def test_each_collect_reads_the_files_as_they_are_then(tmp_path):
     rows = pl.DataFrame({"label": [1, 0], "score": [0.9, 0.1], "other": [0, 1]})

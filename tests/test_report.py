@@ -259,7 +259,11 @@ def test_the_held_out_rows_decide_the_leader_the_tests_and_the_checks(memorised)
 
 
 def test_where_the_goal_fails_for_all_the_model_that_flags_most_does_not_lead(memorised):
-    table = memorised.with_columns(overfit=pl.when(pl.col("id") < 1000).then("overfit").otherwise(0.95))
+    is_seen = pl.col("id") < 1000
+    table = memorised.with_columns(
+        overfit=pl.when(is_seen).then("overfit").otherwise(0.95),
+        honest=pl.when(is_seen | (pl.col("id") % 100 > 0)).then("honest").otherwise(1.0),
+    )
     goal = {"maximize": "recall", "require": "precision >= 0.99"}
     report = cl.report(table, score=["overfit", "honest"], holdout="id >= 1000", **goal)
     assert "honest leads with ROC AUC" in report.decision

@@ -1,25 +1,66 @@
-"""How much memory there is, and the refusal of rows that would not fit."""
+"""How much memory a job may take, and the refusal of what would not fit."""
 
-from pathlib import Path
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path, PurePosixPath
 
+import polars as pl
 import psutil
 
 from cutline.errors import DataError
+from cutline.spec.job import Job
 
-_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
+_OWN_CGROUPS, _CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+# For cgroup v2 and v1: the folder, the files of the limit and the usage, and the prefix in `memory.stat`.
+_LAYOUTS = {
+    "": ("", "memory.max", "memory.current", ""),
+    "memory": ("memory", "memory.limit_in_bytes", "memory.usage_in_bytes", "total_"),
+}
+_SHARE_OF_FREE = 0.8
+_PROGRAM, _THREAD = 220e6, 60e6  # Bytes for Python with the libraries, and for each thread's chunks.
 
 
 def available_memory() -> int:
     """Bytes that this process can still take, within its container's limit if it has one."""
-    free = int(psutil.virtual_memory().available)
-    limit = _CONTAINER_LIMIT.read_text().strip() if _CONTAINER_LIMIT.exists() else ""
-    return min(free, int(limit) - psutil.Process().memory_info().rss) if limit.isdecimal() else free
+    return min([int(psutil.virtual_memory().available), *_free_in_cgroups()])
 
 
-def check_room(rows: int, each: int, room: int) -> None:
-    if rows * each > 0.9 * room:
-        raise DataError(
-            f"Exact results hold every score in memory: at least {rows:,} rows at {each} bytes each need "
-            f"{rows * each / 1e9:.2f} GB, and {room / 1e9:.2f} GB are free. Take one model at a time with "
-            "--where, or work from `cutline count`, which needs no such memory."
-        )
+def _free_in_cgroups() -> Iterator[int]:
+    """For the process's own cgroup and each one above it. Cached files make way, so they count as free."""
+    for line in _OWN_CGROUPS.read_text().splitlines() if _OWN_CGROUPS.exists() else ():
+        _, controllers, own = line.split(":", 2)
+        for controller in _LAYOUTS.keys() & controllers.split(","):
+            root, limit, usage, prefix = _LAYOUTS[controller]
+            for path in (PurePosixPath(own), *PurePosixPath(own).parents):
+                folder = _CGROUPS / root / path.relative_to("/")
+                with suppress(OSError, ValueError):  # Not mounted here, or a limit of "max".
+                    stat = dict(map(str.split, (folder / "memory.stat").read_text().splitlines()))
+                    cached = sum(int(stat.get(f"{prefix}{use}_file", 0)) for use in ("active", "inactive"))
+                    most, used = (int((folder / name).read_text()) for name in (limit, usage))
+                    yield max(most - used + cached, 0)
+
+
+def _fixed() -> float:
+    return _PROGRAM + _THREAD * pl.thread_pool_size()
+
+
+def room_for(job: Job) -> float:
+    """Bytes for rows and results: at least a quarter of the limit, however small that is."""
+    free = _SHARE_OF_FREE * available_memory()
+    if job.memory_limit is None:
+        return free
+    return min(free, max(job.memory_limit - _fixed(), job.memory_limit / 4))
+
+
+def check_room(job: Job, needed: float, what: str, remedy: str) -> None:
+    """Refuse to hold so many more bytes, unless they fit. `what` is the subject of the sentence."""
+    if needed <= room_for(job):
+        return
+    free = _SHARE_OF_FREE * available_memory()
+    if job.memory_limit is not None and needed <= free:
+        there = f"--memory-limit is {job.memory_limit / 1e9:.2f} GB. Raise it."
+    else:
+        there = f"{(free + _fixed()) / 1e9:.2f} GB can be had."
+    raise DataError(
+        f"{what} would take about {(needed + _fixed()) / 1e9:.2f} GB of memory, and {there} {remedy}"
+    )

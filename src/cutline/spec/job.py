@@ -1,5 +1,6 @@
 """`Job`: what a verb is asked to evaluate. Every verb starts with one."""
 
+import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
@@ -24,6 +25,8 @@ from cutline.thresholds.policy import DEFAULT_POLICY, Policy
 Input: TypeAlias = Predictions | Source
 Schema: TypeAlias = Mapping[str, pl.DataType | type[pl.DataType]]
 
+_LEAST_LIMIT = 1e6
+
 
 @dataclass(frozen=True)
 class Job:
@@ -36,6 +39,7 @@ class Job:
     observer: Observer
     curve_metrics: Catalog
     cluster: Any = None  # As it was given, until the engine makes it a `Cluster`.
+    memory_limit: float | None = None  # In bytes.
     checks_columns: bool = True  # Whether a pass looks for signs of a wrong column.
     policy: Policy = DEFAULT_POLICY  # For the verbs that work at one threshold.
 
@@ -138,8 +142,22 @@ def make_job(source: Input, options: Mapping[str, Any]) -> Job:
     if binding.model is not None:
         model = plain_key(binding.table, binding.model, "model")
     totals, cluster = bool(options.get("totals")), options.get("cluster")
-    job = Job(binding, model, (), totals, current_observer(), curve_catalog(options), cluster)
+    limit = _in_bytes(options.get("memory_limit"))
+    job = Job(binding, model, (), totals, current_observer(), curve_catalog(options), cluster, limit)
     return with_segments(job, _segments(binding, options))
+
+
+def _in_bytes(size: object) -> float | None:
+    """From a number of bytes, or text such as 1GB, 512 MiB or 2g."""
+    if size is None:
+        return None
+    found = re.fullmatch(r"(\d+\.?\d*(?:e\+?\d+)?|\.\d+) *(?:([kmgt])(i?))?b?", str(size).strip().lower())
+    if found is None:
+        raise ArgumentError(f'--memory-limit is a size such as 1GB or 512MiB, not "{size}".')
+    number = float(found[1]) * (1024 if found[3] else 1000) ** " kmgt".index(found[2] or " ")
+    if number < _LEAST_LIMIT:
+        raise ArgumentError(f'--memory-limit "{size}" is under 1MB. Give it a unit, as in 1GB.')
+    return number
 
 
 def _segments(binding: Binding, options: Mapping[str, Any]) -> list[Key]:

@@ -88,6 +88,10 @@ class Options(_SegmentOptions, TableOptions, total=False):
     cluster: Annotated[
         object, Option("ADDRESS", "Count on Dask: tcp://host:port, or local to start workers here.")
     ]
+    memory_limit: Annotated[
+        int | str | None,
+        Option("SIZE", "Such as 1GB. Past it, rows are sorted on disk. Default: 80% of what is free."),
+    ]
 
 
 class OptionsWithCurves(CurveOptions, Options):

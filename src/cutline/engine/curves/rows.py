@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from cutline.engine.batches import Batch
 from cutline.engine.groups import Groups
-from cutline.engine.memory import available_memory, check_room
+from cutline.engine.memory import check_room
 from cutline.engine.parallel import Result, for_slices, in_threads
 from cutline.engine.reading.scan import HashColumn, Scan
 from cutline.errors import DataError
@@ -126,14 +126,16 @@ def load(job: Job, extras: Collection[HashColumn] = (), *, copies: int = 1) -> R
             "Exact curves need every score in one place, so these rows are read here and not on "
             "the cluster. Stored counts give bounded ones."
         )
-    scan, room = Scan(job, extras), available_memory()
+    scan = Scan(job, extras)
     expected = (scan.expected_rows() or 0) * len(job.binding.scores)
     arrays: dict[str, Array] = {}
     precisions: list[tuple[int, int]] = []
     used = 0
     for batch in scan.map(lambda batch: batch):
         end = used + len(batch)
-        check_room(max(end, expected), bytes_per_row(batch) * copies, room)
+        if not used or end > expected:
+            needed = max(end, expected) * bytes_per_row(batch) * copies
+            check_room(job, needed, "Holding every score", "Take one model at a time with --where.")
         for name, values in arrays_of(batch).items():
             held = arrays.get(name, values[:0])
             if len(held) < end or held.itemsize < values.itemsize:

@@ -8,6 +8,7 @@ import sys
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
 import polars as pl
+import psutil
 import pytest
 from distributed import Client, LocalCluster
 from polars.testing import assert_frame_equal
@@ -164,3 +165,49 @@ def test_a_forking_pool_is_refused_before_it_can_hang(folder):
     forking = ProcessPoolExecutor(1, mp_context=multiprocessing.get_context("fork"))
     with forking, pytest.raises(cl.ArgumentError, match="spawn"):
         cl.matrix(folder, cluster=forking)
+
+
+def test_losing_the_last_worker_is_an_error(folder, monkeypatch):
+    monkeypatch.setattr("cutline.engine.cluster.WAIT_SECONDS", 1)
+    with dask(0) as cluster, Client(cluster, set_as_default=False) as client:
+        line = [sys.executable, "-m", "distributed.cli.dask_worker", cluster.scheduler_address, "--no-nanny"]
+        line += ["--host", "127.0.0.1", "--nthreads", "1", "--dashboard-address", "127.0.0.1:0"]
+        worker = subprocess.Popen(line, stderr=subprocess.DEVNULL)
+        try:
+            client.wait_for_workers(1, timeout=60)
+            with observing(Killer(lambda: worker.pid)), pytest.raises(cl.ArgumentError, match="last worker"):
+                cl.matrix(folder, cluster=client).collect()
+        finally:
+            worker.kill()
+            worker.wait()
+
+
+# A pass that never ends, once the workers have done their first task.
+STUCK = """
+import time, cutline.__main__, cutline.cli.terminal
+cutline.cli.terminal.Terminal.progress = lambda *_: (print("counting", flush=True), time.sleep(600))
+cutline.__main__.main()
+"""
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs signals")
+@pytest.mark.parametrize("flags", [[], ["--cluster", "local"]])
+def test_ctrl_c_ends_a_pass_quietly_and_leaves_no_worker(folder, tmp_path, flags):
+    process = psutil.Popen(
+        [sys.executable, "-c", STUCK, "sweep", folder, "-o", tmp_path / "o.csv", *flags],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        start_new_session=True,
+        # A test run in the background would pass on that it ignores the signal.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    )
+    try:
+        assert process.stdout.readline() == b"counting\n"
+        assert bool(process.children()) == bool(flags)
+        os.killpg(process.pid, signal.SIGINT)
+        # The pipes close only when the workers, which share them, have ended too.
+        assert (process.communicate(timeout=30), process.returncode) == ((b"", b""), 130)
+    finally:
+        if process.poll() is None:
+            process.kill()
+    assert not list(tmp_path.iterdir())

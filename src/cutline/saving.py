@@ -6,11 +6,13 @@ import signal
 import threading
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
 from cutline.errors import ArgumentError
+
+_DRAFTS: set[Path] = set()  # The files that are being written.
 
 
 @contextmanager
@@ -18,12 +20,13 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     """A file that takes the place of `path` once it is complete."""
     target = Path(path).expanduser().resolve()
     draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
+    _DRAFTS.add(draft)
     try:
         if target.exists() and not target.is_file():  # A pipe or device cannot be replaced.
             with target.open("wb") as file:
                 yield file
             return
-        with _removed_on_sigterm(draft), draft.open("xb") as file:
+        with _drafts_removed_on_sigterm(), draft.open("xb") as file:
             yield file
             file.flush()
             os.fsync(file.fileno())
@@ -35,15 +38,23 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
         raise ArgumentError(f"Cannot write {path}: {error.strerror or error}.") from error
     finally:
         if draft.exists():
+            draft.unlink(missing_ok=True)
+        _DRAFTS.discard(draft)
+
+
+def remove_drafts() -> None:
+    """For a process that is about to end with no clean-up."""
+    for draft in _DRAFTS.copy():
+        with suppress(OSError):
             draft.unlink()
 
 
 @contextmanager
-def _removed_on_sigterm(draft: Path) -> Iterator[None]:
+def _drafts_removed_on_sigterm() -> Iterator[None]:
     """SIGTERM ends Python with no clean-up, unless the program has a handler of its own."""
 
     def terminate(number: int, _: object) -> None:
-        draft.unlink(missing_ok=True)
+        remove_drafts()
         signal.signal(number, signal.SIG_DFL)
         signal.raise_signal(number)
 

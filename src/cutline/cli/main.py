@@ -14,10 +14,11 @@ import click
 import cutline as cl
 from cutline.cli import commands
 from cutline.cli.command import command_for
+from cutline.cli.interrupt import INTERRUPTED, stop_now, watch_for_ctrl_c
 from cutline.cli.terminal import complain, say
 from cutline.errors import CutlineError
 
-BAD_INPUT, INTERNAL_FAULT, INTERRUPTED, PIPE_CLOSED = 2, 70, 130, 141
+BAD_INPUT, INTERNAL_FAULT, PIPE_CLOSED = 2, 70, 141
 _PLAIN = ("calibration", "summary", "sweep")  # Their commands write the table, and nothing else.
 
 
@@ -78,12 +79,13 @@ def run(arguments: Sequence[str]) -> int:
 def run_and_exit() -> None:
     """Run the process's own command line."""
     try:
+        watch_for_ctrl_c()
         code = run(sys.argv[1:])
     except BaseException:  # A Polars panic is not an Exception, and would leave Python with exit code 1.
         complain(traceback.format_exc())
         code = INTERNAL_FAULT
     if code in (INTERRUPTED, PIPE_CLOSED):
-        os._exit(code)  # A normal exit would wait for the reading threads, or flush into the closed pipe.
+        stop_now(code)
     for stream in filter(None, [sys.stdout, sys.stderr]):
         try:
             stream.flush()

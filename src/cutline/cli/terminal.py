@@ -12,6 +12,7 @@ from cutline.cli.text import printable
 from cutline.observer import Observer
 
 _QUIET_SECONDS = 0.5
+_BARS: list[Progress] = []  # Those on the screen.
 
 
 def say(kind: str, message: str) -> None:
@@ -41,6 +42,7 @@ class Terminal(Observer):
             columns = TextColumn("{task.completed:,} rows"), BarColumn(), TimeElapsedColumn()
             self.bar = Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False)
             self.bar.add_task("")
+            _BARS.append(self.bar)
             self.bar.start()
         self.bar.update(self.bar.task_ids[0], completed=done, total=total)
 
@@ -49,6 +51,12 @@ class Terminal(Observer):
 
     def clear(self) -> None:
         """Take the bar away, before anything is printed."""
-        if self.bar is not None:
-            self.bar.stop()
-            self.bar = None
+        clear_progress()
+        self.bar = None
+
+
+def clear_progress() -> None:
+    """Erase any bar, and show the cursor again."""
+    for bar in _BARS:
+        bar.stop()
+    _BARS.clear()

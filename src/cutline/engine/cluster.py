@@ -2,10 +2,13 @@
 
 import logging
 import os
+import signal
 import weakref
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import BrokenExecutor, Executor
+from concurrent.futures import BrokenExecutor, Executor, Future, wait
 from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
+from multiprocessing import resource_tracker
 from typing import Any
 
 import polars as pl
@@ -14,7 +17,7 @@ from cutline.engine.parallel import Item, Result, in_order
 from cutline.errors import ArgumentError, first_line
 from cutline.observer import Observer
 
-WAIT_SECONDS = 5  # For the scheduler to answer, and then for a first worker.
+WAIT_SECONDS = 5  # For the scheduler to answer, for a first worker, and for one in place of the last.
 _AHEAD = 4  # Tasks under way for each worker. It bounds the results that the driver holds.
 
 
@@ -24,7 +27,8 @@ def local_workers(workers: int) -> Any:
     from distributed import LocalCluster
 
     # Dask's own setting makes a worker give back, and fault in again, every temporary array.
-    with dask.config.set({"distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None}):
+    settings = {"distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None}
+    with dask.config.set(settings), _ctrl_c_blocked():
         return LocalCluster(
             host="127.0.0.1",
             dashboard_address="127.0.0.1:0",
@@ -33,6 +37,52 @@ def local_workers(workers: int) -> Any:
             env={"POLARS_MAX_THREADS": "1"},  # Or each worker would take every core.
             silence_logs=logging.CRITICAL,
         )
+
+
+@contextmanager
+def _ctrl_c_blocked() -> Iterator[None]:
+    """Workers that start meanwhile never hear Ctrl-C. Each would print a traceback, and be started again."""
+    if not hasattr(signal, "pthread_sigmask"):
+        yield
+        return
+    resource_tracker.ensure_running()  # Starting it unblocks the signal.
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+class _DaskExecutor(Executor):
+    """Dask's own would wait for ever once no worker is left."""
+
+    def __init__(self, client: Any) -> None:
+        self.client = client
+        # Not pure: Dask would answer from its cache for a file that has since been rewritten.
+        self._own = client.get_executor(pure=False)
+
+    def submit(self, work: Callable[..., Result], /, *arguments: Any, **options: Any) -> Any:
+        return _DaskTask(self, self._own.submit(work, *arguments, **options))
+
+    def check_workers(self, problem: str) -> None:
+        try:
+            self.client.wait_for_workers(1, timeout=WAIT_SECONDS)
+        except TimeoutError:
+            raise ArgumentError(f"The cluster at {self.client.scheduler.address} {problem}.") from None
+
+
+@dataclass(frozen=True)
+class _DaskTask:
+    executor: _DaskExecutor
+    future: Future[Any]
+
+    def cancel(self) -> bool:
+        return self.future.cancel()
+
+    def result(self) -> Any:
+        while wait([self.future], timeout=1).not_done:
+            self.executor.check_workers("has lost its last worker. Its log may say why, such as low memory")
+        return self.future.result()
 
 
 class Cluster:
@@ -64,12 +114,9 @@ class Cluster:
             yield self._given, getattr(self._given, "_max_workers", None) or os.cpu_count() or 1
             return
         with self._client() if isinstance(self._given, str) else nullcontext(self._given) as client:
-            try:
-                client.wait_for_workers(1, timeout=WAIT_SECONDS)
-            except TimeoutError:
-                raise ArgumentError(f"The cluster at {client.scheduler.address} has no workers.") from None
-            # Not pure: Dask would answer from its cache for a file that has since been rewritten.
-            yield client.get_executor(pure=False), sum(client.nthreads().values())
+            executor = _DaskExecutor(client)
+            executor.check_workers("has no workers")
+            yield executor, sum(client.nthreads().values())
 
     def _client(self) -> Any:
         try:

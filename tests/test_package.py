@@ -20,6 +20,7 @@ LAYERS = [
     "sources",
     "thresholds",
     "stored",
+    "agg",
     "spec",
     "engine",
     "stats",

@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING
 from cutline.errors import ArgumentError, CutlineError, CutlineWarning, DataError
 
 if TYPE_CHECKING:
-    from cutline import charts, metrics
-    from cutline.metrics.cells import confusion_counts
+    from cutline import agg, charts, metrics
+    from cutline.agg.cells import confusion_counts
+    from cutline.agg.frame import confusion_frame
     from cutline.reporting.report import Report, report
     from cutline.spec.predictions import Predictions
     from cutline.verbs.calibration import calibration
@@ -33,12 +34,14 @@ __all__ = [
     "DataError",
     "Predictions",
     "Report",
+    "agg",
     "calibration",
     "charts",
     "check",
     "choose",
     "compare",
     "confusion_counts",
+    "confusion_frame",
     "count",
     "fairness",
     "flag",
@@ -54,7 +57,8 @@ __all__ = [
 _HOMES = {
     "Predictions": "spec.predictions",
     "Report": "reporting.report",
-    "confusion_counts": "metrics.cells",
+    "confusion_counts": "agg.cells",
+    "confusion_frame": "agg.frame",
     "report": "reporting.report",
 }
 
@@ -63,7 +67,7 @@ if not TYPE_CHECKING:  # A type checker would take any misspelt name for one of 
     def __getattr__(name: str) -> object:
         if name not in __all__:
             raise AttributeError(f"module 'cutline' has no attribute {name!r}")
-        if name in ("charts", "metrics"):
+        if name in ("agg", "charts", "metrics"):
             return import_module(f"cutline.{name}")
         return getattr(import_module(f"cutline.{_HOMES.get(name, f'verbs.{name}')}"), name)
 

@@ -1,0 +1,98 @@
+"""Metrics as plain Polars aggregations, for `select`, `group_by`, `group_by_dynamic`, `rolling` and `over`.
+
+>>> import polars as pl, cutline as cl
+>>> rows = pl.DataFrame({"label": [1, 1, 0, 0], "score": [0.9, 0.4, 0.6, 0.1]})
+>>> rows.select(cl.agg.roc_auc("label", "score"), cl.agg.f1("label", "score", threshold=0.3)).row(0)
+(0.75, 0.8)
+
+Labels are Boolean or 0/1. A group's value is null if it has a bad row: another label, a missing label, score
+or weight, or a weight that is negative or not finite. Every metric of `cl.metrics` is here, by any alias.
+"""
+
+from typing import Protocol
+
+import polars as pl
+
+from cutline import metrics as _formulas
+from cutline.agg.cells import at_threshold as _at_threshold
+from cutline.agg.curves import average_precision, brier, gini, ks, log_loss, roc_auc
+from cutline.agg.rows import Rows as _Rows
+from cutline.errors import suggestion as _suggestion
+from cutline.expressions import Column
+from cutline.metrics.threshold import THRESHOLD_METRICS as _METRICS
+from cutline.thresholds.grids import Rule
+
+__all__ = ["average_precision", "brier", "cost", "fbeta", "gini", "ks", "log_loss", "roc_auc"]
+__all__ += list(_METRICS.entries)
+
+auc = auroc = roc_auc
+ap = average_precision
+
+
+class _AtThreshold(Protocol):
+    def __call__(
+        self,
+        label: Column = ...,
+        score: Column = ...,
+        threshold: float = ...,
+        *,
+        rule: Rule = ...,
+        weight: Column | None = ...,
+    ) -> pl.Expr: ...
+
+
+def fbeta(
+    label: Column = "label",
+    score: Column = "score",
+    threshold: float = 0.5,
+    *,
+    beta: float,
+    rule: Rule = "gt",
+    weight: Column | None = None,
+) -> pl.Expr:
+    """F score with recall beta times as important as precision. It is named as in `f2`."""
+    formula = _formulas.fbeta(beta)
+    return _at_threshold(formula, _Rows.of(label, score, weight), threshold, rule).alias(
+        formula.meta.output_name()
+    )
+
+
+def cost(
+    label: Column = "label",
+    score: Column = "score",
+    threshold: float = 0.5,
+    *,
+    fp: float = 0,
+    fn: float = 0,
+    tp: float = 0,
+    tn: float = 0,
+    rule: Rule = "gt",
+    weight: Column | None = None,
+) -> pl.Expr:
+    """Total cost of the outcomes, with gains as negative costs: each count times its price."""
+    formula = _formulas.cost(fp=fp, fn=fn, tp=tp, tn=tn)
+    return _at_threshold(formula, _Rows.of(label, score, weight), threshold, rule).alias("cost")
+
+
+def __getattr__(name: str) -> _AtThreshold:
+    if (metric := _METRICS.find(name)) is None:
+        raise AttributeError(f"cutline.agg has no metric {name!r}.{_suggestion(name, __all__)}")
+
+    def aggregation(
+        label: Column = "label",
+        score: Column = "score",
+        threshold: float = 0.5,
+        *,
+        rule: Rule = "gt",
+        weight: Column | None = None,
+    ) -> pl.Expr:
+        return _at_threshold(metric.expr, _Rows.of(label, score, weight), threshold, rule).alias(name)
+
+    aggregation.__name__ = aggregation.__qualname__ = name
+    aggregation.__doc__ = metric.description
+    globals()[name] = aggregation  # The same function each time, which pickle asks for.
+    return aggregation
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -84,9 +84,9 @@ def test_a_group_of_one_class_or_no_rows_gives_nulls_and_stops_nothing(interval)
 
 
 def test_only_what_is_asked_for_is_computed(monkeypatch):
-    monkeypatch.setattr("cutline.engine.memory.available_memory", lambda: 1000)
+    monkeypatch.setattr("cutline.evaluation.load", None)
     assert cl.summary(random_table(0), metrics="brier,ece,rows").collect().height == 2
-    with pytest.raises(cl.DataError, match=r"of memory.*--where"):
+    with pytest.raises(TypeError, match="not callable"):
         cl.summary(random_table(0)).collect()
 
 

@@ -1,6 +1,6 @@
 """A batch: some checked rows as arrays, and the quantities that can be summed over them."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Protocol
 
@@ -39,6 +39,32 @@ class Batch:
             self, group=self.group[rows], positive=self.positive[rows], score=self.score[rows],
             weight=weight, extras=extras,
         )  # fmt: skip
+
+    def arrays(self) -> dict[str, Array]:
+        weight = {} if self.weight is None else {"weight": self.weight}
+        return {"group": self.group, "positive": self.positive, "score": self.score, **weight, **self.extras}
+
+    def with_arrays(self, arrays: Mapping[str, Array]) -> "Batch":
+        """With these in place of all its `arrays`."""
+        rest = dict(arrays)
+        own = rest.pop("group"), rest.pop("positive"), rest.pop("score"), rest.pop("weight", None)
+        return Batch(*own, rest, self.grid)
+
+    @staticmethod
+    def joined(parts: Sequence["Batch"]) -> "Batch":
+        """Several, end to end, with the widest type of score."""
+        arrays = [part.arrays() for part in parts]
+        return parts[0].with_arrays({name: np.concatenate([a[name] for a in arrays]) for name in arrays[0]})
+
+    @property
+    def bytes_per_row(self) -> int:
+        return sum(values.itemsize for values in self.arrays().values())
+
+    def put(self, at: slice, rows: "Batch") -> None:
+        """Overwrite some rows."""
+        given = rows.arrays()
+        for name, values in self.arrays().items():
+            values[at] = given[name]
 
     def with_extras(self, **more: Array) -> "Batch":
         return replace(self, extras={**self.extras, **more})

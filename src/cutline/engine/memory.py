@@ -52,15 +52,14 @@ def room_for(job: Job) -> float:
     return min(free, max(job.memory_limit - _fixed(), job.memory_limit / 4))
 
 
-def check_room(job: Job, needed: float, what: str, remedy: str) -> None:
+def check_room(job: Job, needed: float, what: str, remedy: str, room: float | None = None) -> None:
     """Refuse to hold so many more bytes, unless they fit. `what` is the subject of the sentence."""
-    if needed <= room_for(job):
+    if needed <= (room := room_for(job) if room is None else room):
         return
-    free = _SHARE_OF_FREE * available_memory()
-    if job.memory_limit is not None and needed <= free:
+    if job.memory_limit is not None and needed <= _SHARE_OF_FREE * available_memory():
         there = f"--memory-limit is {job.memory_limit / 1e9:.2f} GB. Raise it."
     else:
-        there = f"{(free + _fixed()) / 1e9:.2f} GB can be had."
+        there = f"{(room + _fixed()) / 1e9:.2f} GB can be had."
     raise DataError(
         f"{what} would take about {(needed + _fixed()) / 1e9:.2f} GB of memory, and {there} {remedy}"
     )

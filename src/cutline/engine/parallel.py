@@ -12,12 +12,15 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
-def in_threads(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
-    """As `in_order`, on as many threads as Polars has."""
+def in_threads(work: Callable[[Item], Result], items: Iterable[Item], threads: int = 0) -> Iterator[Result]:
+    """As `in_order`, by default on as many threads as Polars has."""
+    if threads == 1:
+        yield from map(work, items)
+        return
     # glibc gives freed memory back to the system unless it has seen a larger block freed. Showing it one
     # spares every chunk the page faults of its temporary arrays.
     np.empty(30 << 20, np.uint8)
-    workers = pl.thread_pool_size()
+    workers = threads or pl.thread_pool_size()
     with ThreadPoolExecutor(workers) as pool:
         yield from in_order(pool, work, items, 2 * workers)
 
@@ -39,6 +42,10 @@ def in_order(
             future.cancel()
 
 
-def for_slices(work: Callable[[slice], object], length: int, size: int) -> None:
+def slices(length: int, size: int) -> Iterator[slice]:
+    return (slice(at, min(at + size, length)) for at in range(0, length, size))
+
+
+def for_slices(work: Callable[[slice], object], length: int, size: int, threads: int = 0) -> None:
     """Work through an array in place, a slice at a time."""
-    deque(in_threads(work, (slice(at, min(at + size, length)) for at in range(0, length, size))), maxlen=0)
+    deque(in_threads(work, slices(length, size), threads), maxlen=0)

@@ -8,7 +8,7 @@ from typing import Literal, get_args
 import numpy as np
 import polars as pl
 
-from cutline.engine.batches import Batches
+from cutline.engine.batches import Batch, Batches
 from cutline.engine.cluster import Cluster
 from cutline.engine.counting.auto_grid import auto_grid, quantile_grid
 from cutline.engine.counting.bins import bins_for
@@ -16,8 +16,10 @@ from cutline.engine.counting.confusion import from_counts
 from cutline.engine.counting.counts import Counts, CountSpec, count_batches
 from cutline.engine.counting.crossings import Crossings, count_crossings
 from cutline.engine.curves.blocks import Curves
-from cutline.engine.curves.pairing import FLAGGED, pairing_key, with_cases
-from cutline.engine.curves.rows import Rows, load
+from cutline.engine.curves.corners import Corners, corners_of, corners_on_cluster
+from cutline.engine.curves.loading import load
+from cutline.engine.curves.pairing import FLAGGED, bytes_to_compare, pairing_key, with_cases
+from cutline.engine.curves.rows import Rows
 from cutline.engine.curves.sweep import every_score
 from cutline.engine.groups import Groups
 from cutline.engine.parallel import Result as Result
@@ -49,7 +51,7 @@ from cutline.thresholds.policy import DEFAULT_POLICY, DEFAULT_THRESHOLD, Policy
 class Evaluation:
     """A job's rows, reduced as they are asked for. One lasts for one collect, and shares its passes.
 
-    Counts stream unless the rows are held in memory, which curves need. Whoever will ask for both calls
+    Counts stream unless the rows are held, which curves need. Whoever will ask for both calls
     `hold` first, and the rows are then read once.
     """
 
@@ -86,22 +88,25 @@ class Evaluation:
             return table(self)
         singles = [[key.name] for key in job.segments] if len(job.segments) > 1 else []
         views = (self.by(names) for names in (*singles, []))
-        tables = {tuple(job.names): table(self)} | {tuple(view.job.names): table(view) for view in views}
-        return with_total_marks(job, tables)
+        totals = {tuple(view.job.names): table(view) for view in views}  # Before the rows are sorted.
+        return with_total_marks(job, {tuple(job.names): table(self)} | totals)
 
     # Rows, counts and curves
 
-    def hold(self, *extras: HashColumn, copies: int = 1) -> Rows:
-        """Read the rows into memory with these hashes, or refuse if so many copies would not fit."""
+    def hold(self, *extras: HashColumn, peak: Callable[[Batch], float] | None = None) -> Rows:
+        """Read the rows with these hashes, and keep them: in memory, or else on disk.
+
+        `peak` is for work that needs them in memory, and is refused if so many bytes for each do not fit.
+        """
         if self._source is not None:
-            return self._source.hold(*extras, copies=max(copies, 2))
-        wanted = [name for name in extras if name == "row" or getattr(self.job.binding, name)]
-        if self._held is None or not self._held.data.extras.keys() >= set(wanted):
-            kept = self._held.data.extras if self._held else {}
-            wanted += [name for name in get_args(HashColumn) if name in kept]
-            self._held, self._sorted = None, {}
-            self._held = load(self.job, wanted, copies=copies + self.job.totals)
-        return self._held
+            return self._source.hold(*extras, peak=peak)
+        wanted = {name for name in extras if name == "row" or getattr(self.job.binding, name)}
+        held = self._held
+        if held is None or not held.data.extras.keys() >= wanted or (peak and held.on_disk):
+            wanted |= {name for name in get_args(HashColumn) if held and name in held.data.extras}
+            held, self._held, self._sorted = None, None, {}
+            held = self._held = load(self.job, sorted(wanted), peak)
+        return held
 
     def groups(self) -> Groups:
         """The groups that have rows, sorted. This holds the rows."""
@@ -163,14 +168,21 @@ class Evaluation:
         held = self.hold(*extras)
         if (spare := _unwanted(held, extras)) not in self._sorted:
             is_own = self._source is None and not spare
-            self._sorted[spare] = held if is_own else held.view(self.job.names).copy(without=spare)
+            self._sorted[spare] = held if is_own else held.view(self.job.names).without(spare).copy()
         rows = self._sorted[spare]
         return Curves(rows.comparable(self.job.binding.rule) if for_thresholds else rows, sums)
+
+    def _corners(self, groups: Groups) -> Corners | None:
+        """None where sorted rows are the better way."""
+        if self.job.cluster and (self._source or self)._held is None:
+            return corners_on_cluster(self.job, groups)
+        held = self.hold()
+        return None if self._sorted else corners_of(held.view(self.job.names) if self._source else held)
 
     def cases(self, policy: Policy | None) -> Rows:
         """Rows for tests between models, with each one's case where known, and its flag under a policy."""
         job, pairing, hashes = self.job, pairing_key(self.job), all_hashes(self.job)
-        source = self.hold(*hashes, copies=2)
+        source = self.hold(*hashes, peak=bytes_to_compare)
         if policy is not None:
             self.counts(CountSpec(policy))  # Checks the policy.
         ready = self._sorted.get(_unwanted(source, hashes))
@@ -239,7 +251,11 @@ class Evaluation:
         own = [] if policy is None else [threshold_spec(job, policy, with_ends, level if with_ends else None)]
         units: list[HashColumn] = ["unit"] if overall_ends else []
         is_sorted = any(m.needs_curve for m in overall) or any(m.interval != "wilson" for m in overall_ends)
-        if is_sorted:
+        # Without intervals, a curve's corners are enough. Those can be counted where the rows are.
+        by_corners = (
+            is_sorted and job.binding.stored is None and all(m.interval == "wilson" for m in overall_ends)
+        )
+        if is_sorted and not (by_corners and job.cluster):
             self.hold(*units, *(spec.buckets for spec in own if spec.buckets))
         counts = dict(zip(specs, self.counts(*specs.values(), *own), strict=False))
         tables = []
@@ -248,8 +264,9 @@ class Evaluation:
                 with_metrics(self.sweep(policy, with_ends, level if with_ends else None), at_threshold)
             )
         if specs:
-            curves = self.curves(("weight",), *units) if is_sorted else None
-            table = curve_table(job, overall, counts, curves)
+            corners = self._corners(counts[max(counts)].groups) if by_corners else None
+            curves = self.curves(("weight",), *units) if is_sorted and corners is None else None
+            table = curve_table(job, overall, counts, corners or curves)
             if level is not None:
                 table = table.hstack(
                     curve_intervals(job, table, overall_ends, counts[max(counts)], curves, level)

@@ -10,6 +10,7 @@ from cutline.columns import PROBABILITIES, ROW_COST, TOTAL_OVER
 from cutline.engine.counting.confusion import Confusion
 from cutline.engine.counting.counts import Counts, count_batches
 from cutline.engine.curves.blocks import Curves
+from cutline.engine.curves.corners import Corners
 from cutline.engine.curves.pairing import FLAGGED, PairedRows
 from cutline.engine.curves.statistics import from_curves, from_sums, statistics_of
 from cutline.engine.groups import Groups, key_order
@@ -43,15 +44,21 @@ def confusion_table(
 
 
 def curve_table(
-    job: Job, metrics: Sequence[Metric], counts: Mapping[int, Counts], curves: Curves | None
+    job: Job, metrics: Sequence[Metric], counts: Mapping[int, Counts], curves: Curves | Corners | None
 ) -> pl.DataFrame:
     """The keys, the metrics with any bounds, and the statistics that they are computed from."""
     of_sums, of_curve = statistics_of(metrics)
     sums = {bins: {name: s.sum(axis=1) for name, s in own.sums.items()} for bins, own in counts.items()}
-    columns = from_sums(of_sums, sums) | (from_curves(of_curve, curves) if curves and of_curve else {})
-    table = with_metrics(counts[max(counts)].groups.described().hstack(pl.DataFrame(columns)), metrics)
+    columns, groups = from_sums(of_sums, sums), counts[max(counts)].groups
+    if curves and of_curve:
+        columns |= from_curves(of_curve, curves, len(groups))
+    table = with_metrics(groups.described().hstack(pl.DataFrame(columns)), metrics)
     bounded = [metric for metric in metrics if is_bounded(job, metric)]
-    return table.hstack(bound_columns(table, bounded, curves)) if curves and bounded else table
+    return (
+        table.hstack(bound_columns(table, bounded, curves))
+        if isinstance(curves, Curves) and bounded
+        else table
+    )
 
 
 def curve_intervals(

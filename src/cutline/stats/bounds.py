@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from cutline.columns import BOUNDS
-from cutline.engine.curves.blocks import CurveBlock, Curves, PointSums, run_starts
+from cutline.engine.curves.blocks import Curves, PointSums, run_starts
 from cutline.engine.curves.statistics import Partial, block_statistics, merge_blocks, statistics_of
 from cutline.metrics.record import Array, Metric, with_metrics
 
@@ -19,12 +19,14 @@ def bound_columns(table: pl.DataFrame, metrics: Sequence[Metric], curves: Curves
     """`NAME_min` and `NAME_max`, given the table of values in which each bin's rows tie."""
     statistics = statistics_of(metrics)[1]
 
-    def extremes(block: CurveBlock) -> list[Partial]:
-        points = block.sums("weight")
-        best, worst = (block_statistics(statistics, *_arranged(points, block.group, top)) for top in (1, 0))
-        return [best, worst | {each: (block.group, each.least(points)) for each in statistics if each.least}]
+    def extremes(points: PointSums, group: Array) -> list[Partial]:
+        best, worst = (block_statistics(statistics, *_arranged(points, group, top)) for top in (1, 0))
+        return [best, worst | {each: (group, each.least(points)) for each in statistics if each.least}]
 
-    sides = (merge_blocks(side, curves.rows.size()) for side in zip(*curves.map(extremes), strict=True))
+    sides = (
+        merge_blocks(side, curves.rows.size())
+        for side in zip(*curves.map(lambda block: extremes(block.sums("weight"), block.group)), strict=True)
+    )
     tables = [table, *(with_metrics(table.with_columns(**side), metrics) for side in sides)]
     return [
         pl.Series(

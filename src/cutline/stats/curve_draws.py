@@ -40,7 +40,7 @@ class CurveDraws:
         self.of_sums, self.of_curve = statistics_of(metrics)
         self.summands = summands_by_bins(self.of_sums)
         self.bins = {size: GridBins(even_edges(size), rule) for size in self.summands}
-        self.steps = np.concatenate(list(curves.map(_steps, corners=True))) if self.of_curve else None
+        self.steps = curves.by_row(_steps, np.uint8, corners=True) if self.of_curve else None
 
     def deviations(self, group: int) -> tuple[Array, int]:
         """By how much each draw moves the metrics, as metrics × draws; and the buckets that were used."""

@@ -23,18 +23,15 @@ class Variance:
 def influence(curves: Curves, auc: Array) -> Array:
     """For each sorted row, by how much a unit of weight there moves its group's AUC."""
 
-    values = np.empty(len(curves.rows.data))
-
-    def fill(block: CurveBlock) -> None:
+    def of_rows(block: CurveBlock) -> Array:
         curve = block.sums("weight")
         with np.errstate(divide="ignore", invalid="ignore"):
             outranked_by = (curve.above + curve.at / 2) / curve.totals
             by_class = (np.array([outranked_by[1], 1 - outranked_by[0]]) - auc[block.group]) / curve.totals
         by_row = block.by_row(by_class)
-        values[block.span] = np.where(block.rows.positive, by_row[1], by_row[0])
+        return np.where(block.rows.positive, by_row[1], by_row[0])
 
-    list(curves.map(fill, corners=True))
-    return values
+    return curves.by_row(of_rows, np.float64, corners=True)
 
 
 def perfect_margin(rarer: Array, tail: float) -> Array:

@@ -11,7 +11,7 @@ from cutline.engine.batches import BIN
 from cutline.engine.counting.bins import thresholds_of
 from cutline.engine.counting.confusion import Confusion
 from cutline.engine.counting.counts import CountSpec, count_batches
-from cutline.engine.curves.blocks import Curves, class_sizes
+from cutline.engine.curves.blocks import Curves
 from cutline.engine.curves.pairing import CASE, FLAGGED, PairedRows, pairing_key
 from cutline.engine.curves.rows import Rows
 from cutline.engine.parallel import in_threads
@@ -71,7 +71,7 @@ def over_all_thresholds(
         error, samples = _delong(pairs, delong.influence(curves, auc), clustered=clustered)
         # Two perfect rankings show no spread. Either may truly be as low as its own exact bound.
         for group in np.flatnonzero(np.minimum(auc, auc[baseline]) > 1 - 1e-12):
-            rarer = class_sizes(curves.of_group(int(group))).min()
+            rarer = curves.class_sizes[group].min()
             error[group] = delong.perfect_margin(rarer, level.tail) / level.z
         errors |= {metric.name: (metric.auc_slope * error, samples) for metric in areas}
     if others := [metric for metric in metrics if metric not in areas]:

@@ -1,17 +1,20 @@
 """Exact curves: sorted rows, walked a block at a time so that temporary arrays stay small."""
 
-from collections.abc import Callable, Iterator, Sequence
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 from itertools import pairwise
 
 import numpy as np
 import polars as pl
 
 from cutline.engine.batches import Batch
+from cutline.engine.counting.counts import CountSpec, count_batches
+from cutline.engine.curves.disk import new_array
 from cutline.engine.curves.rows import Rows
 from cutline.engine.curves.sorting import sort_rows
-from cutline.engine.parallel import Result, in_threads
+from cutline.engine.parallel import Result, in_threads, slices
 from cutline.metrics.record import Array
 from cutline.sources.parts import CHUNK_ROWS
 
@@ -21,66 +24,123 @@ class Curves:
 
     def __init__(self, rows: Rows, sums: Sequence[str] = ("weight",)) -> None:
         sort_rows(rows)
-        self.rows = rows
-        self.offsets = np.searchsorted(rows.data.group, np.arange(rows.size() + 1, dtype=np.int32))
+        self.rows, self.sums = rows, sums
+        numbers = np.arange(rows.size() + 1, dtype=np.int32)
+        # Where each group's rows begin, and where the last one's end.
+        self.offsets = np.zeros(len(numbers), np.int64)
+        for at in slices(len(rows), 16 * CHUNK_ROWS):
+            self.offsets += np.searchsorted(rows.data.group[at], numbers)
+        self._ties: dict[int, slice] = {}  # For each piece of a long run of one score, the whole run.
         self._spans = [slice(*ends) for ends in pairwise(self._cuts())]
-        self.sums = sums
 
     def _cuts(self) -> list[int]:
-        """A block is whole groups, or a piece of one large group. It never splits tied scores."""
-        data, cuts = self.rows.data, {0, len(self.rows.data)}
-        for row in range(CHUNK_ROWS, len(data), CHUNK_ROWS):
-            first, end = self.offsets[data.group[row] : data.group[row] + 2].tolist()
+        """A block is whole groups, whole points of one large group, or a piece of one large point."""
+        score, cuts = self.rows.data.score, {0, len(self.rows)}
+        for row in range(CHUNK_ROWS, len(self.rows), CHUNK_ROWS):
+            first, end = self._group_around(row)
             cuts.add(first)
             if end - first > CHUNK_ROWS:
-                cuts |= {end, first + int(np.searchsorted(data.score[first:end], data.score[row]))}
+                low, high = (side(score, score[row], first, end) for side in (bisect_left, bisect_right))
+                cuts |= {low, end}
+                if high - low > CHUNK_ROWS:
+                    cuts |= {row, high}
+                    self._ties[low] = self._ties[row] = slice(low, high)
         return sorted(cuts)
 
-    def of_group(self, group: int) -> Batch:
-        """One group's rows, by rising score."""
-        return self.rows.data[self.offsets[group] : self.offsets[group + 1]]
+    def _group_around(self, row: int) -> list[int]:
+        after = np.searchsorted(self.offsets, row, side="right")
+        return self.offsets[after - 1 : after + 1].tolist()
+
+    def chunks(self, first: int, end: int, *, falling: bool = False) -> Iterator[Batch]:
+        """The rows between these positions, a bounded number at a time."""
+        for at in slices(end - first, CHUNK_ROWS):
+            yield (
+                self.rows[end - at.stop : end - at.start][::-1]
+                if falling
+                else self.rows[first + at.start : first + at.stop]
+            )
+
+    @cached_property
+    def class_sizes(self) -> Array:
+        """The numbers of rows, as groups × classes."""
+        return count_batches(self.rows, [CountSpec((), ("rows",))])[0].sums["rows"][:, 0, 0]
 
     def map(self, work: Callable[["CurveBlock"], Result], *, corners: bool = False) -> Iterator[Result]:
-        """Work on each block, in threads.
+        """Work on each block, in threads. Every point comes once, in order.
 
         With `corners`, neighbouring scores that hold only negatives are one point. That leaves the curve's
         shape as it is, and saves most of the work where positives are rare.
         """
-        data, beyond = self.rows.data, self._beyond
+        return self._map(
+            work, (s for s in self._spans if self._ties.get(s.start, s).start == s.start), corners
+        )
+
+    def points(self, work: Callable[["PointSums", Array], Result]) -> Iterator[Result]:
+        """Work on the weights at the corners, given each one's group."""
+        return self.map(lambda block: work(block.sums("weight"), block.group), corners=True)
+
+    def by_row(self, work: Callable[["CurveBlock"], Array], dtype: type, *, corners: bool = False) -> Array:
+        """A value for each row, in an array that is on disk if the rows are."""
+        values = new_array(len(self.rows), dtype, on_disk=self.rows.on_disk)
+
+        def fill(block: CurveBlock) -> None:
+            values[block.span] = work(block)
+
+        list(self._map(fill, self._spans, corners))
+        return values
+
+    def _map(
+        self, work: Callable[["CurveBlock"], Result], spans: Iterable[slice], corners: bool
+    ) -> Iterator[Result]:
+        score, beyond = self.rows.data.score, self._beyond
 
         def run(span: slice) -> Result:
-            ends = span.start, span.stop
-            opens, closes = (bool(self.offsets[np.searchsorted(self.offsets, at)] == at) for at in ends)
-            return work(CurveBlock(data[span], span, beyond.get(span.start, {}), corners, opens, closes))
+            whole = self._ties.get(span.start, span)
+            before = np.nan if self._group_around(whole.start)[0] == whole.start else score[whole.start - 1]
+            after = np.nan if self._group_around(whole.stop - 1)[1] == whole.stop else score[whole.stop]
+            return work(
+                CurveBlock(
+                    self.rows[span],
+                    span,
+                    beyond.get(span.start, {}),
+                    corners,
+                    before,
+                    after,
+                    span.start in self._ties,
+                )
+            )
 
-        return in_threads(run, self._spans)
+        return in_threads(run, spans)
 
     @cached_property
     def _beyond(self) -> dict[int, dict[str, Array]]:
-        """For each piece of a large group, the class sums of the pieces below it and above it."""
-        data = self.rows.data
+        """For each piece of a large group, the class sums below its points, above them, and at them."""
         pieces: dict[int, list[slice]] = {}
         for span in self._spans:
-            pieces.setdefault(int(data.group[span.start]), []).append(span)
+            pieces.setdefault(self._group_around(span.start)[0], []).append(span)
 
         def totals(span: slice) -> list[Array]:
-            return [by_class(data[span], name, np.zeros(1, np.intp))[:, 0] for name in self.sums]
+            rows = self.rows[span]
+            return [by_class(rows, name, np.zeros(1, np.intp))[:, 0] for name in self.sums]
 
         beyond: dict[int, dict[str, Array]] = {}
         split = [spans for spans in pieces.values() if len(spans) > 1]
         found = in_threads(totals, (span for spans in split for span in spans))
         for spans in split:
+            firsts = np.array([self._ties.get(span.start, span).start for span in spans])
+            starts, parts = run_starts(firsts), np.unique(firsts, return_inverse=True)[1]
             for name, sums in zip(self.sums, zip(*[next(found) for _ in spans], strict=True), strict=True):
-                table = np.array(sums)
-                for k, span in enumerate(spans):
-                    sides = np.array([table[:k].sum(axis=0), table[k + 1 :].sum(axis=0)])
-                    beyond.setdefault(span.start, {})[name] = sides
+                own = PointSums(np.add.reduceat(np.array(sums), starts).T, np.zeros(1, np.intp))
+                sides = np.array([own.below, own.above, own.at])
+                for span, part in zip(spans, parts, strict=True):
+                    beyond.setdefault(span.start, {})[name] = sides[:, :, part]
         return beyond
 
 
-def run_starts(values: Array) -> Array:
-    """Where each run of equal values begins."""
-    return np.flatnonzero(np.append(True, values[1:] != values[:-1]))
+def run_starts(*columns: Array) -> Array:
+    """Where each run of rows with equal values begins."""
+    changes = reduce(np.logical_or, (values[1:] != values[:-1] for values in columns))
+    return np.flatnonzero(np.append(True, changes))
 
 
 def by_class(rows: Batch, name: str, firsts: Array) -> Array:
@@ -91,11 +151,6 @@ def by_class(rows: Batch, name: str, firsts: Array) -> Array:
         return np.array([np.diff(firsts, append=len(rows)) - positives, positives])
     of_positives = values * rows.positive
     return np.array([np.add.reduceat(side, firsts) for side in (values - of_positives, of_positives)])
-
-
-def class_sizes(rows: Batch) -> Array:
-    """The numbers of negative and of positive rows."""
-    return by_class(rows, "rows", np.zeros(1, np.intp))[:, 0] if len(rows) else np.zeros(2, np.int64)
 
 
 def running(values: Array, starts: Array, *, reverse: bool) -> Array:
@@ -129,8 +184,9 @@ class CurveBlock:
     span: slice  # Where those rows lie among all.
     beyond: dict[str, Array]
     corners: bool
-    opens: bool  # Whether its first group starts here.
-    closes: bool  # Whether its last group ends here.
+    before: float  # The score below its first point. NaN if that group starts here.
+    after: float  # The score above its last point. NaN if that group ends here.
+    is_piece: bool  # Whether it has only some of the rows of its one point.
 
     @cached_property
     def firsts(self) -> Array:
@@ -168,7 +224,7 @@ class CurveBlock:
 
     def sums(self, name: str) -> "PointSums":
         """A summand at each point, and on either side of it."""
-        at = by_class(self.rows, name, self.firsts)
+        at = self.beyond[name][2][:, np.newaxis] if self.is_piece else by_class(self.rows, name, self.firsts)
         return PointSums(at, self.starts, self.beyond.get(name))
 
 

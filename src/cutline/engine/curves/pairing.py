@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import polars as pl
 
-from cutline.engine.batches import COSTS
+from cutline.engine.batches import COSTS, Batch
 from cutline.engine.codes import encode
 from cutline.engine.curves.rows import Rows
 from cutline.engine.groups import MAX_GROUPS, ROW_COUNTS, Groups
@@ -23,6 +23,11 @@ FLAGGED = "flagged"  # An extra: whether the row is flagged at its group's thres
 def pairing_key(job: Job) -> HashColumn | None:
     """What tells cases apart, if anything does."""
     return "id" if job.binding.id else "row" if job.binding.wide else None
+
+
+def bytes_to_compare(batch: Batch) -> float:
+    """For each row, at the peak of the tests between models."""
+    return 2 * batch.bytes_per_row + 32
 
 
 def with_cases(rows: Rows, source: Rows, pairing: HashColumn) -> Rows:

@@ -4,12 +4,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from cutline.engine.batches import BIN
+from cutline.engine.batches import BIN, Batch
 from cutline.engine.counting.counts import Counts, CountSpec, count_batches
-from cutline.engine.curves.blocks import CurveBlock, Curves
+from cutline.engine.curves.blocks import CurveBlock, Curves, run_starts
 from cutline.engine.curves.rows import Rows
+from cutline.engine.parallel import in_threads, slices
 from cutline.engine.reading.stored_counts import bin_ends
 from cutline.metrics.record import Array
+from cutline.sources.parts import CHUNK_ROWS
 from cutline.thresholds.grids import Rule, as_printed
 
 
@@ -24,11 +26,19 @@ def count_by_quantile(curves: Curves, spec: CountSpec, rule: Rule) -> tuple[Coun
         share = points.below.sum(axis=0) / points.totals.sum(axis=0)
         return block.by_row(np.minimum(share * bins + 1e-9, bins - 1).astype(np.int16))
 
-    rows, data = curves.rows, curves.rows.data
-    placed = np.concatenate(list(curves.map(place)))
-    firsts = np.flatnonzero(np.append(True, (placed[1:] != placed[:-1]) | (np.diff(data.group) != 0)))
-    low, high = (as_printed(data.score[at]) for at in (firsts, np.append(firsts[1:], len(data)) - 1))
+    def ends(batch: Batch) -> tuple[Array, Array, Array]:
+        cell = batch.group.astype(np.int64) * bins + batch.extras[BIN]
+        firsts = run_starts(cell)
+        return cell[firsts], batch.score[firsts], batch.score[np.append(firsts[1:], len(cell)) - 1]
+
+    rows = curves.rows
+    binned = Rows(
+        replace(rows.data.with_extras(**{BIN: curves.by_row(place, np.int16)}), grid=None), rows.groups()
+    )
+    pieces = in_threads(lambda at: ends(binned[at]), slices(len(rows), CHUNK_ROWS))
+    cell, lows, highs = map(np.concatenate, zip(*pieces, strict=True))
+    firsts = run_starts(cell)
+    low, high = as_printed(lows[firsts]), as_printed(np.maximum.reduceat(highs, firsts))
     if rows.grid is not None:
         low, high = bin_ends(rows.grid, low, rule)[0], bin_ends(rows.grid, high, rule)[1]
-    binned = Rows(replace(data.with_extras(**{BIN: placed}), grid=None), rows.groups())
     return count_batches(binned, [spec])[0], low, high

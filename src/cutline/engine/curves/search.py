@@ -1,5 +1,6 @@
 """The best of all the ways to cut each group's scores."""
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import TypeAlias
@@ -9,7 +10,8 @@ import polars as pl
 
 from cutline.columns import PROBABILITIES
 from cutline.engine.counting.confusion import Confusion
-from cutline.engine.curves.blocks import CurveBlock, Curves, class_sizes, run_starts
+from cutline.engine.curves.blocks import CurveBlock, Curves, by_class, run_starts
+from cutline.engine.curves.keys import bisect_each
 from cutline.engine.curves.sweep import from_block
 from cutline.engine.reading.stored_counts import bin_ends
 from cutline.metrics.record import Array
@@ -28,8 +30,9 @@ Merit: TypeAlias = Callable[[pl.DataFrame, Array], Array]
 class Best:
     """One row for each group that has any cut in the running."""
 
-    confusion: Confusion
+    confusion: Confusion  # Each threshold is the shortest decimal that flags its rows.
     merit: Array
+    passed: Array  # The highest score that is not flagged, or NaN.
 
     def spread(self, values: Array, groups: int) -> Array:
         """Values for these rows, as one for every group."""
@@ -51,50 +54,56 @@ class Search:
     def best(self, merit: Merit) -> Best:
         """Each group's highest merit. Among equals, the cut that flags fewest."""
 
-        def local(block: CurveBlock) -> tuple[Confusion, Array, Array]:
-            confusion = from_block(block, self.curves.sums, self.rule)
-            values = merit(self.frame(confusion), confusion.group)
+        def local(block: CurveBlock) -> tuple[Confusion, Array, Array, Array]:
+            confusion = seen = from_block(block, self.curves.sums, self.rule)
+            if "threshold" in self._reads:  # A goal sees the threshold that would be returned.
+                seen = self._rounded(confusion, self._neighbours(block, confusion))
+            values = merit(self.frame(seen), confusion.group)
             rows, sizes = _last_best(confusion.group, values, np.abs(values))
-            return confusion[rows], values[rows], sizes
+            return confusion[rows], self._neighbours(block, confusion[rows]), values[rows], sizes
 
-        parts, values, sizes = zip(*self.curves.map(local), strict=True)
+        parts, neighbours, values, sizes = zip(*self.curves.map(local), strict=True)
         confusion, merits = Confusion.joined(parts), np.concatenate(values)
         rows, _ = _last_best(confusion.group, merits, np.concatenate(sizes))
-        return Best(confusion[rows], merits[rows])
+        around = np.concatenate(neighbours, axis=1)[:, rows]
+        return Best(self._rounded(confusion[rows], around), merits[rows], around[0])
 
     def frame(self, confusion: Confusion) -> pl.DataFrame:
-        """These cuts as a goal sees them, each with the threshold that would be returned for it."""
-        return (self.rounded(confusion) if "threshold" in self._reads else confusion).frame(self._context)
+        """These cuts as a goal sees them."""
+        return confusion.frame(self._context)
 
-    def tied_below(self, group: int, threshold: float) -> int:
-        """How many rows share the group's highest score that is not flagged."""
-        rows = self.curves.of_group(group)
-        end = np.searchsorted(rows.score, threshold, "right" if self.rule == "gt" else "left")
-        return int(
-            class_sizes(rows[np.searchsorted(rows.score, rows.score[end - 1]) if end else 0 : end]).sum()
+    def rows_at(self, group: int, score: float) -> int:
+        """How many of the group's rows have this score."""
+        first, end = self.curves.offsets[group : group + 2].tolist()
+        low, high = (
+            side(self.curves.rows.data.score, score, first, end) for side in (bisect_left, bisect_right)
+        )
+        return sum(
+            int(by_class(rows, "rows", np.zeros(1, np.intp)).sum()) for rows in self.curves.chunks(low, high)
         )
 
-    def rounded(self, confusion: Confusion) -> Confusion:
+    def _neighbours(self, block: CurveBlock, cuts: Confusion) -> Array:
+        """For each cut, the highest score that passes and the lowest that is flagged. NaN where none does."""
+        scores = np.concatenate([[block.before], block.score, [block.after]], dtype=block.score.dtype)
+        groups = np.concatenate([block.group[:1], block.group, block.group[-1:]])
+        first, end = (np.searchsorted(block.group, cuts.group, side) + 1 for side in ("left", "right"))
+        flagged = bisect_each(
+            scores, cuts.threshold.astype(scores.dtype), first, end, above=self.rule == "gt"
+        )
+        places = np.array([flagged - 1, flagged])
+        return np.where(groups[places] == cuts.group, scores[places], np.nan)
+
+    def _rounded(self, cuts: Confusion, neighbours: Array) -> Confusion:
         """The same cuts, each at the shortest decimal that flags the same rows."""
-        scores, offsets = self.curves.rows.data.score, self.curves.offsets
-        group, own = confusion.group, confusion.threshold.astype(scores.dtype)
-        first, end = offsets[group], offsets[group + 1]
-        low, high = first.copy(), end.copy()
-        while len(open_ := np.flatnonzero(low < high)):  # A binary search within each row's own group.
-            middle = (low[open_] + high[open_]) // 2
-            flagged = scores[middle] > own[open_] if self.rule == "gt" else scores[middle] >= own[open_]
-            high[open_[flagged]], low[open_[~flagged]] = middle[flagged], middle[~flagged] + 1
-        passed = np.where(low > first, scores[low - 1], np.nan)
-        lowest_flagged = np.where(low < end, scores.take(low, mode="clip"), np.nan)
+        passed, flagged = neighbours
         if (grid := self.curves.rows.grid) is not None:
-            return replace(
-                confusion, threshold=_on_grid(grid, passed, lowest_flagged, own, self.rule, self._narrow)
-            )
-        thresholds = np.empty(len(own))
-        for size in np.unique(self._sizes[group]):
-            at = self._sizes[group] == size
-            thresholds[at] = shortest_between(passed[at], lowest_flagged[at], np.dtype(f"f{size}"), self.rule)
-        return replace(confusion, threshold=thresholds)
+            own = cuts.threshold.astype(neighbours.dtype)
+            return replace(cuts, threshold=_on_grid(grid, passed, flagged, own, self.rule, self._narrow))
+        thresholds, sizes = np.empty(len(cuts)), self._sizes[cuts.group]
+        for size in np.unique(sizes):
+            at = sizes == size
+            thresholds[at] = shortest_between(passed[at], flagged[at], np.dtype(f"f{size}"), self.rule)
+        return replace(cuts, threshold=thresholds)
 
 
 def _on_grid(

@@ -1,11 +1,13 @@
 """The statistics that curve metrics ask for, gathered a block of the curve at a time."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import partial
 from typing import TypeAlias
 
 import numpy as np
 
 from cutline.engine.curves.blocks import Curves, PointSums, run_starts
+from cutline.engine.curves.corners import Corners
 from cutline.metrics.record import Array, CurveStatistic, Metric, SumStatistic
 
 # For each statistic: some groups, and what they have of it so far.
@@ -61,9 +63,8 @@ def merge_blocks(partials: Sequence[Partial], groups: int) -> dict[str, Array]:
     return columns
 
 
-def from_curves(statistics: Collection[CurveStatistic], curves: Curves) -> dict[str, Array]:
+def from_curves(
+    statistics: Collection[CurveStatistic], curves: Curves | Corners, groups: int
+) -> dict[str, Array]:
     """Their columns, exactly."""
-    partials = curves.map(
-        lambda block: block_statistics(statistics, block.sums("weight"), block.group), corners=True
-    )
-    return merge_blocks(list(partials), curves.rows.size())
+    return merge_blocks(list(curves.points(partial(block_statistics, statistics))), groups)

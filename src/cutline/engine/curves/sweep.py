@@ -38,10 +38,10 @@ def from_block(block: CurveBlock, sums: Sequence[str], rule: Rule) -> Confusion:
     """Each distinct score as a threshold, and the infinite end that completes the curve."""
     score, starts = block.score, block.starts
     if rule == "gt":
-        ends, beside, infinity = starts[0 if block.opens else 1 :], 0, -np.inf
+        ends, beside, infinity = starts[0 if np.isnan(block.before) else 1 :], 0, -np.inf
     else:
         lasts = np.append(starts[1:], len(score)) - 1
-        ends, beside, infinity = lasts[: None if block.closes else -1], 1, np.inf
+        ends, beside, infinity = lasts[: None if np.isnan(block.after) else -1], 1, np.inf
     ends = ends[score[ends] != infinity]  # No threshold lies beyond an infinite score.
 
     def completed(values: Array, at_ends: Array | float) -> Array:

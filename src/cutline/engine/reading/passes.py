@@ -1,9 +1,9 @@
 """One pass over a job's rows, in this process or in pieces on its cluster."""
 
 from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
-from typing import Generic, Protocol, Self, TypeVar
+from typing import Protocol, Self, TypeVar
 
 from cutline.engine.batches import Batch, Batches
 from cutline.engine.groups import Groups
@@ -37,7 +37,7 @@ def reduce_rows(
     """Reduce all the rows. On a cluster, each piece's results are added as they come."""
     if job.cluster is None:
         return reduce(Scan(job, extras))
-    pieces = _on_cluster(job, extras, reduce)
+    pieces = in_pieces(job, reduce, extras)
     totals = next(pieces)
     for piece in pieces:
         totals = [total.plus(part) for total, part in zip(totals, piece, strict=True)]
@@ -45,59 +45,68 @@ def reduce_rows(
     return totals
 
 
+def quietly(job: Job) -> Job:
+    """For a pass whose findings another pass reports."""
+    return replace(job, observer=Quiet(loud=job.observer), checks_columns=False)
+
+
 class ScorePass:
-    """A first pass that reads no keys. It keeps quiet, since the pass that counts will say the same."""
+    """A first pass that reads no keys."""
 
     def __init__(self, job: Job) -> None:
-        model = job.model if job.binding.wide else None
-        self.job = replace(job.by(()), model=model, observer=Quiet(loud=job.observer), checks_columns=False)
+        self.job = quietly(replace(job.by(()), model=job.model if job.binding.wide else None))
         self.grid = job.binding.grid
 
     def map(self, work: Callable[[Batch], Result]) -> Iterator[Result]:
         """As `Batches.map`. The work must be picklable, and its results small."""
         if self.job.cluster is None:
             return Scan(self.job).map(work)
-        pieces = _on_cluster(self.job, (), partial(_mapped, work))
-        return (result for piece in pieces for result in piece)
+        return (result for piece in in_pieces(self.job, partial(_mapped, work)) for result in piece)
 
 
 def _mapped(work: Callable[[Batch], Result], batches: Batches) -> list[Result]:
     return list(batches.map(work))
 
 
-@dataclass(frozen=True)
-class _Task(Generic[Result]):
-    """Runs on a worker. What is wrong with the rows is judged by the driver, over all of them."""
-
-    job: Job
-    number: int  # Of its part in the table.
-    extras: Collection[HashColumn]
-    reduce: Callable[[Batches], Result]
-
-    def run(self) -> tuple[Result, Validation, RowSample]:
-        scan = Scan(self.job, self.extras, piece=self.number)
-        return self.reduce(scan), scan.validation, scan.sample
+def _on_worker(
+    reduce: Callable[[Batches], Result], extras: Collection[HashColumn], task: tuple[int, Job]
+) -> tuple[Result, Validation, RowSample]:
+    """What is wrong with the rows is judged by the driver, over all of them."""
+    number, job = task
+    scan = Scan(job, extras, piece=number)
+    return reduce(scan), scan.validation, scan.sample
 
 
-def _on_cluster(
-    job: Job, extras: Collection[HashColumn], reduce: Callable[[Batches], Result]
+def in_pieces(
+    job: Job,
+    reduce: Callable[[Batches], Result],
+    extras: Collection[HashColumn] = (),
+    *,
+    one_each: bool = False,
 ) -> Iterator[Result]:
+    """Reduce each piece of the table on the job's cluster. With `one_each`, a worker gets one large piece."""
     scan, table = Scan(job, extras), job.binding.table
     alone = replace(job, cluster=None, observer=Quiet(), curve_metrics=Catalog((), ()))
     # A piece would know neither its rows' places in the part, nor an aggregate such as max(score).
     is_divisible = "row" not in extras and table.is_row_by_row(scan.request())
-    tasks = [
-        _Task(
-            replace(alone, binding=replace(job.binding, table=Table(table.name, (piece,)), reopen=None)),
-            number,
-            extras,
-            reduce,
-        )
+    pieces = [
+        (number, piece)
         for number, part in enumerate(table.parts_for(scan.request()))
         for piece in (part.pieces(TASK_ROWS) if is_divisible else [part])
     ]
+    size = len(pieces)
+    if one_each:
+        with job.cluster._connected() as (_, workers):
+            size = min(size, workers)
+    tasks = []
+    for first in range(size):
+        numbers, parts = zip(*pieces[first::size], strict=True)
+        binding = replace(job.binding, table=Table(table.name, parts), reopen=None)
+        tasks.append((numbers[0], replace(alone, binding=binding)))
     total, sample, expected = Validation(), RowSample(), scan.expected_rows()
-    for result, validation, found in job.cluster.map(_Task.run, tasks, job.observer):
+    for result, validation, found in job.cluster.map(
+        partial(_on_worker, reduce, extras), tasks, job.observer
+    ):
         total.add(validation)
         sample.add(found)
         job.observer.progress(total.rows // len(job.binding.scores), expected)

@@ -7,7 +7,10 @@ import numpy as np
 import polars as pl
 
 from cutline.columns import CELLS, working
+from cutline.engine.batches import Batch
 from cutline.engine.counting.bins import thresholds_of
+from cutline.engine.curves.sorting import bytes_to_sort
+from cutline.engine.positions import positions
 from cutline.engine.reading.stored_counts import onto_grid
 from cutline.evaluation import Evaluation, all_hashes
 from cutline.metrics.record import distinct, with_metrics
@@ -26,7 +29,6 @@ from cutline.reporting.figures.segments import (
     Trend,
     checks_of,
     focus_of,
-    positions,
     segments_of,
     slices_of,
     trend_of,
@@ -76,7 +78,7 @@ def gather(plan: ReportPlan, whole: Evaluation) -> ReportData:
     job = plan.job
     choosing, held = plan.chooser.sides(whole) if plan.chooser else (whole, None)
     rows = held or whole
-    rows.hold(*all_hashes(job), copies=2)
+    rows.hold(*all_hashes(job), peak=_peak)
     reading = job.observer.reading
     assert reading is not None
     models = rows.by(())
@@ -104,6 +106,10 @@ def gather(plan: ReportPlan, whole: Evaluation) -> ReportData:
         slices=slices_of(plan, rows, leaderboard),
         checks=checks_of(plan, rows, leaderboard),
     )
+
+
+def _peak(batch: Batch) -> float:
+    return 2 * bytes_to_sort(batch)
 
 
 def _sweeps(

@@ -7,6 +7,7 @@ import polars as pl
 
 from cutline.columns import ENDS, working
 from cutline.engine.counting.counts import CountSpec
+from cutline.engine.positions import positions
 from cutline.evaluation import Evaluation
 from cutline.expressions import column
 from cutline.metrics.record import Array, Metric, distinct
@@ -37,17 +38,6 @@ class Segments:
     @property
     def total(self) -> int:
         return len(self.keys)
-
-
-def positions(rows: pl.DataFrame, among: pl.DataFrame) -> Array:
-    """For each row, the number of the one of `among` that has its keys."""
-    if not among.width:
-        return np.zeros(len(rows), np.int64)
-    numbered = among.with_row_index(SEGMENT_NUMBER)
-    found = rows.join(
-        numbered, list(map(column, among.columns)), "left", nulls_equal=True, maintain_order="left"
-    )
-    return found[SEGMENT_NUMBER].cast(pl.Int64).to_numpy()
 
 
 def focus_of(plan: ReportPlan, leaderboard: Leaderboard) -> Metric:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import polars as pl
 
 from cutline.columns import BOUNDS, CELLS, ENDS, TOTAL_OVER, UNLABELLED, UNSCORED, working
+from cutline.engine.curves.pairing import bytes_to_compare
 from cutline.errors import ArgumentError
 from cutline.evaluation import Evaluation, all_hashes
 from cutline.evaluation.schema import is_bounded, metric_columns
@@ -114,7 +115,7 @@ class Figures:
         tests = [condition.test for condition in self.conditions]
         flagging = policy if any(metric.needs_threshold for metric in (*metrics, *tests)) else None
         if self.comparison is not None:
-            evaluation.hold(*all_hashes(job), copies=2)
+            evaluation.hold(*all_hashes(job), peak=bytes_to_compare)
         frame = evaluation.with_totals(
             lambda groups: groups.table(metrics, self.level, policy=flagging, estimated=ends)
         )

@@ -128,7 +128,7 @@ class Chooser:
         for group, text in islice(unused_budgets(search, best, goal), _MOST_WARNINGS):
             whose = group_text(groups.row(group, named=True), job.names)
             job.observer.warn(f"For {whose}, {text}" if whose else text)
-        chosen = search.rounded(best.confusion)
+        chosen = best.confusion
         found = with_metrics(chosen.frame(groups), self.metrics).drop(groups.columns, strict=False)
         row = pl.repeat(None, groups.height, dtype=pl.UInt32, eager=True).scatter(
             chosen.group, range(len(chosen))

@@ -8,7 +8,7 @@ and a sequence that reaches the next start hands its share on (Wiens' fallback p
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from statistics import NormalDist
@@ -17,8 +17,7 @@ import numpy as np
 import polars as pl
 
 from cutline.columns import CELLS
-from cutline.engine.batches import Batch
-from cutline.engine.curves.blocks import Curves, by_class, class_sizes, run_starts
+from cutline.engine.curves.blocks import Curves, by_class, run_starts
 from cutline.errors import ArgumentError
 from cutline.metrics.conditions import Condition
 from cutline.metrics.record import Array
@@ -47,14 +46,13 @@ class Guarantee:
         """The cuts that pass, in each group."""
         from scipy.stats import binom
 
-        groups = (curves.of_group(group)[::-1] for group in range(curves.rows.size()))
         if self.rate == _PRECISION:
-            found = list(map(self._passing_ranks, groups))
+            found = [self._passing_ranks(curves, group) for group in range(curves.rows.size())]
             ranges = np.full((len(found), max(1, *map(len, found)), 2), -1)
             for group, own in enumerate(found):
                 ranges[group, : len(own)] = np.reshape(own, (-1, 2))
             return Certified(self, ranges)
-        trials = np.array([class_sizes(rows)[int(self.rate == _RECALL)] for rows in groups])
+        trials = curves.class_sizes[:, int(self.rate == _RECALL)]
         least = binom.isf(self.risk, trials, self.floor) + 1
         return Certified(self, np.stack([least, trials], axis=1)[:, np.newaxis])
 
@@ -70,34 +68,35 @@ class Guarantee:
     def _perfect_trials(self, risk: float) -> int:
         return math.ceil(math.log(risk) / math.log(self.floor))
 
-    def _passing_ranks(self, rows: Batch) -> list[tuple[int, int]]:
-        """Ranges of the number of flagged rows, given a group's rows from the highest score down."""
+    def _passing_ranks(self, curves: Curves, group: int) -> list[list[int]]:
+        """Ranges of the number of flagged rows: one for each sequence, up to its first failure."""
+        sizes = curves.class_sizes[group]
+        starts, ranges, failed = self._starts(int(sizes.sum())), dict[int, list[int]](), -1
+        for flagged, hits in _from_the_top(curves, group):
+            ends = [*np.searchsorted(flagged, starts).tolist(), len(flagged)]
+            for number, (first, end) in enumerate(pairwise(ends)):
+                if number <= failed or first == end:
+                    continue
+                risk = self.risk * (number - failed) / len(starts)
+                stop = first + self._passes(flagged[first:end], hits[first:end], risk)
+                if stop > first:
+                    ranges.setdefault(number, [int(flagged[first]), 0])[1] = int(flagged[stop - 1])
+                if stop < end:
+                    failed = number
+            if len(flagged) and flagged[-1] * self.floor > sizes[1]:  # Even every positive would not do.
+                break
+        return list(ranges.values())
+
+    def _passes(self, size: Array, found: Array, risk: float) -> int:
+        """How many of these cuts pass before the first one fails."""
         from scipy.special import bdtrc
 
-        if not len(rows):
-            return []
-        sizes = class_sizes(rows)
-        starts = self._starts(int(sizes.sum()))
-        # Past this rank precision is below the floor even with every positive found, so a split tie fails.
-        rows = rows[: int(sizes[1] / self.floor) + 2]
-        points = by_class(rows, "rows", run_starts(rows.score))
-        flagged, hits = np.cumsum(points.sum(axis=0)), np.cumsum(points[1])
-        ranges, shares = [], 0
-        ends = [*np.searchsorted(flagged, starts).tolist(), len(flagged)]
-        for first, end in pairwise(ends):
-            shares += 1
-            risk, size, found = self.risk * shares / len(starts), flagged[first:end], hits[first:end]
-            # Hoeffding's bound clears most ranks without the exact tail, and a rate below the floor fails.
-            margin = found / size - self.floor
-            stop = int(np.argmax(np.append(margin <= 0, True)))
-            doubtful = np.flatnonzero(2 * size[:stop] * np.square(margin[:stop]) < -math.log(risk))
-            failed = doubtful[bdtrc(found[doubtful] - 1, size[doubtful], self.floor) > risk]
-            stop = int(failed[0]) if len(failed) else stop
-            if stop:
-                ranges.append((int(size[0]), int(size[stop - 1])))
-            if stop < len(size):
-                shares = 0
-        return ranges
+        # Hoeffding's bound clears most ranks without the exact tail, and a rate below the floor fails.
+        margin = found / size - self.floor
+        stop = int(np.argmax(np.append(margin <= 0, True)))
+        doubtful = np.flatnonzero(2 * size[:stop] * np.square(margin[:stop]) < -math.log(risk))
+        failed = doubtful[bdtrc(found[doubtful] - 1, size[doubtful], self.floor) > risk]
+        return int(failed[0]) if len(failed) else stop
 
     def growth(self, frame: pl.DataFrame) -> Array:
         """By what factor the sample would have to grow to pass at each cut, if its rates stayed."""
@@ -113,6 +112,17 @@ class Guarantee:
             return np.where(
                 margin > 0, np.maximum(needed, fewest * self._perfect_trials(risk)) / trials, np.nan
             )
+
+
+def _from_the_top(curves: Curves, group: int) -> Iterator[tuple[Array, Array]]:
+    """The flagged rows and the hits at each of the group's cuts, some cuts at a time."""
+    (first, end), so_far = curves.offsets[group : group + 2].tolist(), np.zeros((2, 1), np.int64)
+    for rows in curves.chunks(first, end, falling=True):
+        sums = so_far + np.cumsum(by_class(rows, "rows", run_starts(rows.score)), axis=1)
+        so_far, end = sums[:, -1:], end - len(rows)
+        if end > first and curves.rows.data.score[end - 1] == rows.score[-1]:
+            sums = sums[:, :-1]  # The tie goes on.
+        yield sums.sum(axis=0), sums[1]
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 import polars as pl
 
-from cutline.engine.curves.blocks import class_sizes
 from cutline.engine.curves.search import Best, Search
 from cutline.errors import listing
 from cutline.metrics.conditions import Condition, all_hold
@@ -39,7 +38,7 @@ def explain(search: Search, failed: Array, goal: Goal) -> list[str | None]:
         best = search.best(lambda frame, _: -np.max([g.growth(frame) for g in guarantees], axis=0))
         growth, texts = best.spread(-best.merit, len(sizes)), listing(g.text for g in guarantees)
         for group in open_groups():
-            rows = int(class_sizes(search.curves.of_group(group)).sum())
+            rows = int(search.curves.class_sizes[group].sum())
             reasons[group] = f"{texts} holds on this sample, but {_too_few(rows, growth[group])}"
     reasons |= dict.fromkeys(open_groups(), f"{objective} is undefined at every threshold that is allowed")
     return [reasons.get(group) for group in range(len(sizes))]
@@ -55,14 +54,15 @@ def unused_budgets(search: Search, chosen: Best, goal: Goal) -> Iterator[tuple[i
         enough = _WELL_USED * (budget.bound or 0) if budget.sign in ("<", "<=") else 0
         if enough <= 0 or not (budget.value(search.frame(chosen.confusion)) < enough).any():
             continue
-        most = best_where([budget], lambda frame: (frame["tp"] + frame["fp"]).to_numpy()).confusion
+        fullest = best_where([budget], lambda frame: (frame["tp"] + frame["fp"]).to_numpy())
+        most = fullest.confusion
         free = best_where(
             [c for c in goal.conditions if c is not budget], lambda frame: goal.sign * goal.value(frame)
         )
         size, used = search.curves.rows.size(), budget.value(search.frame(most)).to_numpy()
         is_held_back = free.spread(free.merit, size) > chosen.spread(chosen.merit, size)
-        for row in np.flatnonzero((used < enough) & is_held_back[most.group]):
-            if (tied := search.tied_below(most.group[row], most.threshold[row])) > 1:
+        for row in np.flatnonzero((used < enough) & is_held_back[most.group] & ~np.isnan(fullest.passed)):
+            if (tied := search.rows_at(most.group[row], fullest.passed[row])) > 1:
                 yield (
                     int(most.group[row]),
                     (

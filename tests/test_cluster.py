@@ -105,7 +105,8 @@ def test_bad_rows_are_judged_over_all_the_pieces(tmp_path):
 
 def test_what_needs_every_score_says_that_it_stays_here(folder):
     with ThreadPoolExecutor(1) as executor, pytest.warns(cl.CutlineWarning, match="not on the cluster"):
-        assert_frame_equal(cl.summary(folder, cluster=executor).collect(), cl.summary(folder).collect())
+        found = cl.choose(folder, maximize="f1", cluster=executor).collect()
+    assert_frame_equal(found, cl.choose(folder, maximize="f1").collect())
 
 
 def test_a_process_pool_that_loses_a_worker_still_gives_the_whole_result(folder):

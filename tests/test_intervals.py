@@ -8,6 +8,7 @@ from scipy import stats
 import cutline as cl
 from cutline.metrics.curve import curve_catalog
 from cutline.metrics.threshold import THRESHOLD_METRICS
+from cutline.stats.draws import balanced_draws
 
 Z = stats.norm.ppf(0.975)
 
@@ -147,3 +148,12 @@ def test_an_interval_depends_on_its_own_counts_alone():
         assert_frame_equal(
             cl.sweep(table, thresholds=thresholds, **options).collect().filter(threshold=0.5), alone
         )
+
+
+def test_balanced_draws_give_a_sum_its_variance():
+    sums = np.random.default_rng(0).standard_t(3, (50, 256))
+    sums -= sums.mean(axis=1, keepdims=True)
+    drawn = balanced_draws(sums + 5)
+    assert drawn[:, 0] == pytest.approx(np.full(50, 5 * 256))
+    assert drawn[:, 1:].var(axis=1) == pytest.approx(np.square(sums).sum(axis=1), rel=0.03)
+    assert (balanced_draws(np.eye(256)) > 0).all()

@@ -8,10 +8,10 @@ import polars as pl
 
 from cutline.columns import BOUNDS
 from cutline.engine.curves.blocks import Curves
-from cutline.engine.parallel import in_threads
+from cutline.engine.parallel import in_threads, slices
 from cutline.metrics.record import Array, Metric
 from cutline.stats import delong
-from cutline.stats.curve_draws import CurveDraws
+from cutline.stats.curve_draws import GROUPS_AT_ONCE, CurveDraws
 from cutline.stats.draws import Level, small_sample_factor
 
 Ends: TypeAlias = dict[str, tuple[Array, Array]]
@@ -41,14 +41,13 @@ def delong_ends(
 def drawn_ends(table: pl.DataFrame, draws: CurveDraws, level: Level) -> Ends:
     """For the metrics that are drawn."""
 
-    def moments(group: int) -> Array:
-        moved, used = draws.deviations(group)
+    def moments(at: slice) -> Array:
+        moved, used = draws.deviations(range(at.start, at.stop))
         with np.errstate(invalid="ignore"):
-            return np.array(
-                [moved.mean(axis=1), moved.std(axis=1) * small_sample_factor(np.array(used), level)]
-            )
+            return np.array([moved.mean(axis=2), moved.std(axis=2) * small_sample_factor(used, level)])
 
-    biases, errors = np.array(list(in_threads(moments, range(table.height)))).transpose(1, 2, 0)
+    size = min(GROUPS_AT_ONCE, -(-table.height // pl.thread_pool_size()))
+    biases, errors = np.concatenate(list(in_threads(moments, slices(table.height, size))), axis=2)
     return {
         metric.name: _normal_ends(metric, table[metric.name].cast(pl.Float64).to_numpy(), bias, error, level)
         for metric, bias, error in zip(draws.metrics, biases, errors, strict=True)

@@ -82,11 +82,43 @@ def gamma(shape: Array, stream: int) -> Array:
     return draws
 
 
+def _exponential(size: int) -> Array:
+    """Evenly spread exponential values of mean 1, rising."""
+    values: Array = -np.log((np.arange(size)[::-1] + 0.5) / size)
+    return values / values.mean()
+
+
 @cache
 def bucket_weights() -> Array:
-    """Weights of the Bayesian bootstrap, as buckets × draws. Each bucket gets the same exponential values."""
-    values = -np.log((np.arange(DRAWS) + 0.5) / DRAWS)
-    return np.random.default_rng(_SEED).permuted(np.tile(values / values.mean(), (BUCKETS, 1)), axis=1)
+    """Weights of the Bayesian bootstrap, as buckets × draws. Each bucket gets the same values."""
+    return np.random.default_rng(_SEED).permuted(np.tile(_exponential(DRAWS)[::-1], (BUCKETS, 1)), axis=1)
+
+
+@cache
+def _balanced_spectrum() -> Array:
+    """Of exponential weights, in an order that is hardly correlated with any rotation of itself."""
+    values, rng = _exponential(BUCKETS), np.random.default_rng(_SEED)
+    weights = rng.permuted(np.tile(values, (16, 1)), axis=1)
+    for _ in range(40):  # No correlation is a flat spectrum. Flatten it, then restore the values by rank.
+        spectra = np.fft.rfft(weights)
+        weights = values[np.fft.irfft(spectra / np.abs(spectra)).argsort().argsort()]
+    spectra = np.fft.rfft(weights)
+    return np.asarray(spectra[np.abs(spectra[:, 1:]).std(axis=1).argmin()])
+
+
+def balanced_draws(sums: Array) -> Array:
+    """From sums as … × buckets: the sample's total, then one draw's total for each bucket.
+
+    The draws weight the buckets by the rotations of one set of weights, which is a convolution. No two
+    buckets' weights are correlated, so these few draws give a spread as well as thousands of random ones.
+    They are too few for percentiles.
+    """
+    drawn = np.empty((*sums.shape[:-1], BUCKETS + 1))
+    spectra = np.fft.rfft(sums)
+    drawn[..., 0] = spectra[..., 0].real
+    spectra *= _balanced_spectrum()
+    np.fft.irfft(spectra, out=drawn[..., 1:])
+    return drawn
 
 
 def small_sample_factor(buckets: Array, level: Level) -> Array:

@@ -79,14 +79,14 @@ def over_all_thresholds(
 
         def segment(number: int) -> tuple[Array, Array]:
             groups = range(number, pairs.rows.size(), pairs.segments)
-            moved, used = map(np.array, zip(*map(draws.deviations, groups), strict=True))
+            moved, used = draws.deviations(groups)
             used = np.minimum(used, used[pairs.baseline])
-            return _error(moved - moved[pairs.baseline], used[:, np.newaxis]), used
+            return _error(moved - moved[:, [pairs.baseline]], used), used
 
         spreads, buckets = map(np.array, zip(*in_threads(segment, range(pairs.segments)), strict=True))
         errors |= {
             m.name: (e.ravel(), buckets.T.ravel())
-            for m, e in zip(others, spreads.transpose(2, 1, 0), strict=True)
+            for m, e in zip(others, spreads.transpose(1, 2, 0), strict=True)
         }
     values = {name: table[name].cast(pl.Float64).to_numpy() for name in errors}
     return {name: Difference(value, value[baseline], *errors[name]) for name, value in values.items()}

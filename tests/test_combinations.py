@@ -13,7 +13,9 @@ from cutline.wording import number
 
 pytestmark = pytest.mark.filterwarnings("ignore::cutline.CutlineWarning")
 
-LONG = long_table(rows=400).with_columns(shop=pl.col("amount") % 2 == 0, customer=pl.col("id") // 3)
+LONG = long_table(rows=400).with_columns(
+    shop=pl.col("amount") % 2 == 0, customer=pl.col("id") // 3, fold=pl.col("id") % 3
+)
 SHAPES = {
     "one model": (LONG.filter(model="new").drop("model"), {}),
     "long": (LONG, {}),
@@ -56,7 +58,7 @@ OPTIONS = {
         {"maximize": "f1"},
         {"maximize": "recall", "require": "precision >= 0.6", "holdout": "shop"},
     ],
-    "interval": [{}, {"interval": 0.9}],
+    "spread": [{}, {"interval": 0.9}, {"folds": "fold"}],
 }
 
 
@@ -87,6 +89,8 @@ def prepared(verb, shape, picks):
             for n, v in values[pick].items()
             if f"\n    {n}: " in getattr(cl, verb).__doc__ and (n, verb) != ("require", "check")
         }
+    if verb == "summary" and "threshold" in options:
+        options["metrics"] += ", roc_auc, recall"
     if options.get("threshold") == "by region":
         scores = {name: options[name] for name in ("score", "rule") if name in options}
         options["threshold"] = cl.choose(source, by="region", maximize="f1", **scores).collect()
@@ -94,7 +98,7 @@ def prepared(verb, shape, picks):
         settled = {
             name: options[name] for name in ("weight", "rule", "cost_fn", "cost_fp") if name in options
         }
-        source = cl.count(source, by=["region", "shop"], time="day", **settled).collect()
+        source = cl.count(source, by=["region", "shop", "fold"], time="day", **settled).collect()
     return source, options
 
 

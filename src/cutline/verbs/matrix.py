@@ -4,12 +4,14 @@ from typing import Unpack
 
 import polars as pl
 
+from cutline.evaluation.schema import sweep_columns
 from cutline.options import verb
 from cutline.spec.job import Input, make_job
 from cutline.spec.options import Options
 from cutline.spec.threshold import at_threshold
 from cutline.stats.draws import Level
-from cutline.verbs.options import Interval, Metrics, OneThreshold
+from cutline.verbs.folds import OverFolds, with_folds
+from cutline.verbs.options import Folds, Interval, Metrics, OneThreshold
 from cutline.verbs.sweep import lazy_sweep
 
 
@@ -20,16 +22,24 @@ def matrix(
     threshold: OneThreshold = None,
     metrics: Metrics = None,
     interval: Interval = None,
+    folds: Folds = None,
     **options: Unpack[Options],
 ) -> pl.LazyFrame:
     """The confusion matrix at one threshold, beside the baselines.
 
-    The result is the sweep's row for each model and segment.
+    The result is the sweep's row for each model and segment. With `folds`, the counts are their sums.
 
     >>> import polars as pl, cutline as cl
     >>> rows = pl.DataFrame({"label": [1, 1, 0, 0], "score": [0.9, 0.4, 0.6, 0.1]})
     >>> cl.matrix(rows, threshold=0.7).select("tp", "fp", "fn", "tn", "accuracy").collect().row(0)
     (1, 0, 1, 2, 0.75)
     """
-    job = at_threshold(make_job(predictions, options), threshold)
-    return lazy_sweep(job, job.policy, job.threshold_metrics.beside_counts(metrics), Level.of(interval))
+    level = Level.of(interval)
+    job, fold_keys = with_folds(make_job(predictions, options), folds, level)
+    job = at_threshold(job, threshold)
+    asked = job.threshold_metrics.beside_counts(metrics)
+    if not fold_keys:
+        return lazy_sweep(job, job.policy, asked, level)
+    job.reserve(asked)
+    columns = sweep_columns(job, asked, None)
+    return OverFolds(fold_keys, asked, columns, lambda rows: rows.table(asked, policy=job.policy)).lazily(job)

@@ -23,6 +23,12 @@ ManyThresholds: TypeAlias = Annotated[
 Interval: TypeAlias = Annotated[
     float | None, Option("LEVEL", "The level of the intervals NAME_low and NAME_high, such as 0.95.", float)
 ]
+Folds: TypeAlias = Annotated[
+    Columns | None,
+    Option(
+        "COL", "Folds of a cross-validation: gives each metric's mean over them, and NAME_sd.", repeats=True
+    ),
+]
 Maximize: TypeAlias = Annotated[
     Column | None, Option("METRIC", "A metric or expression to make as large as it gets.")
 ]

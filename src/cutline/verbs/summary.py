@@ -1,17 +1,25 @@
-"""`summary`: how good each model is over all thresholds."""
+"""`summary`: how good each model is over all thresholds, and at one."""
 
-from typing import Unpack
+from dataclasses import replace
+from typing import Annotated, Unpack
 
 import polars as pl
 
+from cutline.columns import CELLS
 from cutline.errors import ArgumentError
+from cutline.evaluation import Evaluation
 from cutline.evaluation.lazy import deferred
 from cutline.evaluation.schema import metric_columns
-from cutline.options import verb
-from cutline.spec.job import Input, make_job
+from cutline.expressions import Columns
+from cutline.metrics.record import Metric
+from cutline.options import Option, verb
+from cutline.spec.job import Input, Job, make_job
 from cutline.spec.options import OptionsWithCurves
+from cutline.spec.threshold import at_threshold
 from cutline.stats.draws import Level
-from cutline.verbs.options import Interval, Metrics
+from cutline.thresholds.policy import Threshold
+from cutline.verbs.folds import OverFolds, with_folds
+from cutline.verbs.options import Folds, Interval, Metrics
 
 
 @verb
@@ -19,24 +27,55 @@ def summary(
     predictions: Input,
     *,
     metrics: Metrics = None,
+    threshold: Annotated[
+        Threshold | None,
+        Option("T", "For metrics such as f1: a number, MODEL=T, or what choose gave or saved.", repeats=True),
+    ] = None,
     interval: Interval = None,
+    folds: Folds = None,
     **options: Unpack[OptionsWithCurves],
 ) -> pl.LazyFrame:
-    """ROC AUC, average precision and other exact metrics that need no threshold.
+    """ROC AUC, average precision and other exact metrics; with a threshold, F1 and its kin too.
 
     One row for each model and segment. The default metrics are rows, positives, prevalence, roc_auc,
-    average_precision, ks, brier and log_loss.
+    average_precision, ks, brier and log_loss. A threshold adds those of `matrix`.
 
     >>> import polars as pl, cutline as cl
     >>> rows = pl.DataFrame({"label": [1, 1, 0, 0], "score": [0.9, 0.4, 0.6, 0.1]})
     >>> cl.summary(rows, metrics="roc_auc").collect().item()
     0.75
+    >>> cl.summary(rows, metrics="roc_auc, f1", threshold=0.3).collect().row(0, named=True)
+    {'threshold': 0.3, 'roc_auc': 0.75, 'f1': 0.8}
     """
-    job, level = make_job(predictions, options), Level.of(interval)
-    if not (asked := job.curve_metrics.resolve(metrics)):
+    level = Level.of(interval)
+    job, fold_keys = with_folds(make_job(predictions, options), folds, level)
+    job = at_threshold(job, threshold)
+    if not (asked := _resolved(job, metrics, has_threshold=threshold is not None)):
         raise ArgumentError("--metrics names no measure.")
-    job.reserve(asked)
-    schema = job.schema(metric_columns(job, asked, level))
-    return deferred(
-        job, lambda evaluation: evaluation.with_totals(lambda groups: groups.table(asked, level)), schema
-    )
+    policy = job.policy if threshold is not None or any(m.needs_threshold for m in asked) else None
+    job.reserve(asked, *(("threshold", *CELLS) if policy else ()))
+    columns = {
+        **({} if threshold is None else {"threshold": pl.Float64}),
+        **metric_columns(job, asked, level),
+    }
+
+    def table(groups: Evaluation) -> pl.DataFrame:
+        return groups.table(asked, level, policy=policy)
+
+    if fold_keys:
+        return OverFolds(fold_keys, asked, columns, table).lazily(job)
+    return deferred(job, lambda evaluation: evaluation.with_totals(table), job.schema(columns))
+
+
+def _resolved(job: Job, metrics: Columns | None, *, has_threshold: bool) -> list[Metric]:
+    """Metrics at a threshold need one to be named, unless the predictions are classes already."""
+    overall, flagging = job.curve_metrics, job.threshold_metrics
+    if has_threshold or (job.binding.hard and metrics is not None):
+        both = replace(job.all_metrics, defaults=(*overall.defaults, *flagging.defaults))
+        if has_threshold:  # So that `all` keeps the order of the defaults.
+            both = replace(both, entries=overall.entries | both.entries)
+        return [replace(m, interval=None) if m.name in both.columns else m for m in both.resolve(metrics)]
+    names = [*CELLS, "cost", *(name for metric in flagging for name in (metric.name, *metric.aliases))]
+    hints = {name: f"{name} is a metric at a threshold. Give one, as in --threshold 0.5." for name in names}
+    elsewhere = " Metrics at a threshold, such as recall and f2, need --threshold."
+    return replace(overall, hints=hints, elsewhere=elsewhere).resolve(metrics)

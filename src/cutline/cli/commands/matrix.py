@@ -8,9 +8,11 @@ import cutline as cl
 from cutline.cli.command import command_for
 from cutline.cli.output import Output
 from cutline.cli.session import Session, keys_before
-from cutline.columns import CELLS
+from cutline.columns import CELLS, ENDS
+from cutline.errors import plural
 from cutline.metrics.threshold import COIN_TOSS_ACCURACY
 from cutline.observer import Reading
+from cutline.verbs.folds import FOLDS, SPREAD
 from cutline.wording import decimals_for, exact, group_text, number
 
 MOST_DRAWN = 30
@@ -30,13 +32,14 @@ def matrix(session: Session) -> None:
 def drawings(table: pl.DataFrame, output: Output, reading: Reading, rule: str) -> Iterator[Iterable[str]]:
     """For each row: a title, the matrix, the metrics and the baselines."""
     keys, after = keys_before(table, "threshold"), table.columns[table.columns.index("tn") + 1 :]
-    names = [
-        name for name in after if not (name.endswith(("_low", "_high")) and name.rpartition("_")[0] in after)
-    ]
+    beside = {name + end for name in after for end in (*ENDS, SPREAD)}
+    names = [name for name in after if name not in (*beside, FOLDS)]
     baselines = table.select(accuracy=cl.metrics.accuracy(), majority=cl.metrics.majority_accuracy())
     for row, (accuracy, majority) in zip(table.iter_rows(named=True), baselines.iter_rows(), strict=True):
         sign = ">" if rule == "gt" else ">="
         cut = "" if row["threshold"] is None else f"flagging score {sign} {exact(row['threshold'])}"
+        if FOLDS in after:
+            cut = ", ".join(filter(None, [cut, f"summed over {plural(row[FOLDS], 'fold')}"]))
         if title := ": ".join(filter(None, [group_text(row, keys), cut])):
             yield output.sentence(title[0].upper() + title[1:] if not keys else title)
         decimals = decimals_for(row[cell] for cell in CELLS)
@@ -48,9 +51,9 @@ def drawings(table: pl.DataFrame, output: Output, reading: Reading, rule: str) -
             f"predicted {reading.negative}": [f"{fn:>{size}} missed", f"{tn:>{size}} cleared"],
         }
         yield output.table(pl.DataFrame(cells))
-        figures = {"metric": names, "value": [number(row[name]) for name in names]}
-        if any(f"{name}_low" in row for name in names):
-            figures |= {end: [number(row.get(f"{name}_{end}")) for name in names] for end in ("low", "high")}
+        figures = {"metric": names, "mean" if FOLDS in after else "value": [number(row[n]) for n in names]}
+        for end in (end for end in (*ENDS, SPREAD) if any(name + end in after for name in names)):
+            figures[end[1:]] = [number(row.get(name + end)) for name in names]
         if names:
             yield output.table(pl.DataFrame(figures))
         if accuracy is not None:

@@ -167,7 +167,7 @@ def test_a_sweep_is_one_streaming_scan_that_reads_only_the_needed_columns(tmp_pa
 
 
 def test_a_filter_is_pushed_into_the_scan(tmp_path, monkeypatch):
-    table = random_table(0)
+    table = random_table(0).cast({"amount": pl.Decimal(9, 2)})  # A type that Polars reads.
     table.write_parquet(tmp_path / "t.parquet")
     plans, original = [], pl.LazyFrame.collect_batches
 

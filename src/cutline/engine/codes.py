@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from cutline.metrics.record import Array
+from cutline.sources.arrays import is_mostly_distinct
 
 
 class Coded(NamedTuple):
@@ -48,24 +48,11 @@ def encode(array: pa.Array) -> Coded:
     return Coded(filled.to_numpy(), pl.Series(array.dictionary).extend_constant(None, 1).to_arrow())
 
 
-class Codebook:
-    """Numbers values in the order in which they first come. Not safe to share among threads."""
-
-    def __init__(self, dtype: pl.DataType) -> None:
-        self.dtype = pl.String() if dtype == pl.Enum else dtype
-        self.values = pl.Series(dtype=self.dtype)
-
-    def codes(self, given: pa.Array | Array) -> Array:
-        """The number of each value."""
-        values = pl.Series(given).cast(self.dtype)
-        if self.dtype.is_float():
-            values = values.fill_nan(None).replace(0.0, 0.0)  # NaN is missing, and −0 is 0.
-        found = pc.index_in(values.to_arrow(), value_set=self.values.to_arrow())
-        if found.null_count:
-            new = values.filter(pl.Series(found.is_null())).unique(maintain_order=True)
-            self.values = pl.concat([self.values, new], rechunk=True)
-            found = pc.index_in(values.to_arrow(), value_set=self.values.to_arrow())
-        return to_numpy(found)
+def encode_key(array: pa.Array) -> Coded:
+    """As `encode`, but equal values may have different codes."""
+    if not pa.types.is_dictionary(array.type) and is_mostly_distinct(array):
+        return Coded(np.arange(len(array), dtype=np.int32), array)
+    return encode(array)
 
 
 def scramble(numbers: Array) -> Array:

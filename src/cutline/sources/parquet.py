@@ -1,16 +1,15 @@
 """Parquet files.
 
-Plain columns of a local file are read through pyarrow, which hands over a text column as the dictionary
-codes that the file already holds. Polars would build every string first, which alone costs more than all
-the counting. Filters and expressions go through Polars, which pushes them into the scan.
+A local file is read through pyarrow, which hands over a text column as the dictionary codes that the file
+already holds. Polars would build every string first, which alone costs more than all the counting. It reads
+only the columns of other types, such as lists and decimals, and the requests that need them.
 """
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import accumulate
 from pathlib import Path
 
 import numpy as np
@@ -18,9 +17,12 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from cutline.sources.arrays import coded
+from cutline.sources.computing import Computation, FormulaError
 from cutline.sources.files.streams import Bytes, Local, opened, scannable
 from cutline.sources.files.urls import Url
-from cutline.sources.parts import CHUNK_ROWS, Chunk, Part, Request, Role
+from cutline.sources.footers import Footer
+from cutline.sources.parts import CHUNK_ROWS, Chunk, Part, Request, Role, as_arrays
 from cutline.sources.schemas import as_in_pandas, fits_polars, to_polars, unique_names
 from cutline.sources.text.scanned import ScannedPart
 from cutline.sources.unstable import scan_batches
@@ -44,87 +46,67 @@ class ParquetPart(Part):
         if self.rows is None or self.rows <= rows:
             return [self]
         with self.reading():
-            runs = list(_runs(pq.read_metadata(self.path), None, rows))
-        starts = accumulate((size for _, size in runs), initial=0)
-        return [replace(self, rows=size, span=span, skipped=next(starts)) for span, size in runs]
+            footer = self._footer()
+        return [self._piece(footer, span) for span in footer.runs(footer.span, rows)]
+
+    def _footer(self) -> Footer:
+        return Footer(pq.read_metadata(self.path), self.schema, self.span)
+
+    def _piece(self, footer: Footer, span: range) -> "ParquetPart":
+        first = footer.starts[span.start]
+        return replace(self, span=span, skipped=first, rows=footer.starts[span.stop] - first)
+
+    def bounds(self, role: Role) -> tuple[pl.Series, pl.Series] | None:
+        if not isinstance(role.source, str) or (name := self.actual(role.source, role)) in self.hive:
+            return None
+        with self.reading():
+            return self._footer().bounds(name)
 
     def chunks(self, request: Request) -> Iterator[Chunk]:
-        names = {alias: self._plain(role) for alias, role in request.roles.items()}
-        if None not in names.values() and self.partition_matches(request.where):
-            metadata = pq.read_metadata(self.path)
-            if all(
-                name in self.hive or self._suits_pyarrow(metadata, name) for name in names.values() if name
-            ):
-                return self._row_groups(metadata, {alias: name for alias, name in names.items() if name})
+        if (matches := self.partition_matches(request.where)) is False:
+            return iter(())
+        own, footer = replace(request, where=None) if matches else request, self._footer()
+        computation = None if own.where and own.exact_sizes else Computation.of(self, own)
+        if computation and all(name in self.hive or footer.suits_pyarrow(name) for name in computation.names):
+            return self._row_groups(footer, computation)
         return super().chunks(request)
 
-    def _suits_pyarrow(self, metadata: pq.FileMetaData, name: str) -> bool:
-        """Whether pyarrow can hand the column over. It makes no dictionary codes of delta-encoded text."""
-        paths = [found.path for found in metadata.schema]
-        if name not in paths or self.schema[name].is_numeric():
-            return name in paths  # A `RangeIndex` is not stored.
-        groups = map(metadata.row_group, self.span or range(metadata.num_row_groups))
-        return not any("_BYTE_ARRAY" in str(group.column(paths.index(name)).encodings) for group in groups)
-
-    def _plain(self, role: Role) -> str | None:
-        """The role's column, if it can be used just as it is stored."""
-        if not isinstance(role.source, str) or role.then is not None:
-            return None
-        name = self.actual(role.source, role)
-        dtype = self.schema[name]
-        if name in self.hive and self.hive[name].dtype != dtype:
-            return None
-        if role.kind == "number":
-            return name if name not in self.hive and (dtype.is_float() or dtype.is_integer()) else None
-        if role.kind == "time":
-            return None
-        simple = dtype.is_integer() or dtype in (pl.Boolean, pl.Float32, pl.Float64, pl.Date)
-        return name if simple or dtype in (pl.String, pl.Categorical, pl.Enum) else None
-
-    def _row_groups(self, metadata: pq.FileMetaData, names: dict[str, str]) -> Iterator[Chunk]:
-        stored = [name for name in dict.fromkeys(names.values()) if name not in self.hive]
-        text = [name for name in stored if self.schema[name] == pl.String]
-        open_file = partial(pq.ParquetFile, self.path, metadata=metadata, read_dictionary=text)
-
+    def _row_groups(self, footer: Footer, computation: Computation) -> Iterator[Chunk]:
+        request, stored = computation.request, [name for name in computation.names if name not in self.hive]
+        text = [name for name in stored if footer.has_codes(name)]
+        open_file = partial(pq.ParquetFile, self.path, metadata=footer.metadata, read_dictionary=text)
         readers: dict[int, pq.ParquetFile] = {}  # One for each thread. They close with the last chunk.
 
-        def read(indices: list[int]) -> dict[str, pa.Array]:
+        def read(span: range, names: list[str]) -> pa.Table:
             if (thread := threading.get_ident()) not in readers:
                 readers[thread] = open_file(pre_buffer=False)
-            return self._columns(readers[thread].read_row_groups(indices, stored, use_threads=False), names)
+            return readers[thread].read_row_groups(list(span), names, use_threads=False)
 
         # Two chunks' worth: here Python's share of each chunk, under its lock, is what holds threads up.
-        for indices, rows in _runs(metadata, self.span, 2 * CHUNK_ROWS):
+        for span in footer.runs(footer.worth_reading(self, request.where), 2 * CHUNK_ROWS):
+            first, rows = footer.starts[span.start], footer.starts[span.stop] - footer.starts[span.start]
             if rows <= _LARGE_ROW_GROUP:
-                yield Chunk(rows, partial(read, list(indices)))
+                yield Chunk(rows, partial(self._load, computation, first, rows, partial(read, span)))
                 continue
             with open_file(buffer_size=1 << 20, pre_buffer=False) as file:
-                for batch in file.iter_batches(CHUNK_ROWS, list(indices), stored):
-                    yield Chunk(batch.num_rows, partial(self._columns, pa.table(batch), names))
+                for table in map(pa.table, file.iter_batches(CHUNK_ROWS, list(span), stored)):
+                    yield Chunk(len(table), partial(self._load, computation, first, len(table), table.select))
+                    first += len(table)
 
-    def _columns(self, table: pa.Table, names: dict[str, str]) -> dict[str, pa.Array]:
-        def values(name: str) -> pa.Array:
-            if name in self.hive:
-                codes = pl.Series(np.zeros(table.num_rows, np.int32)).to_arrow()
-                return pa.DictionaryArray.from_arrays(codes, self.hive[name].to_arrow(), safe=False)
-            chunked = table.column(name)
-            return chunked.chunk(0) if chunked.num_chunks == 1 else chunked.combine_chunks()
+    def _load(
+        self, computation: Computation, first: int, rows: int, read: Callable[[list[str]], pa.Table]
+    ) -> dict[str, pa.Array]:
+        def columns(names: Sequence[str]) -> dict[str, pa.Array]:
+            keys = {n: coded(np.zeros(rows, np.uint8), self.hive[n]) for n in names if n in self.hive}
+            stored = [name for name in names if name not in keys]
+            pieces = zip(stored, read(stored).columns if stored else (), strict=True)
+            return keys | {n: c.chunk(0) if c.num_chunks == 1 else c.combine_chunks() for n, c in pieces}
 
-        return {alias: values(name) for alias, name in names.items()}
-
-
-def _runs(metadata: pq.FileMetaData, span: range | None, most: int) -> Iterator[tuple[range, int]]:
-    """Runs of row groups with their rows, which pass `most` only where one row group does."""
-    span = span or range(metadata.num_row_groups)
-    first, rows = span.start, 0
-    for index in span:
-        size = metadata.row_group(index).num_rows
-        if rows and rows + size > most:
-            yield range(first, index), rows
-            first, rows = index, 0
-        rows += size
-    if rows:
-        yield range(first, span.stop), rows
+        with suppress(FormulaError):
+            return computation.run(columns)
+        # Only a query over the rows themselves tells whether the value at fault is in one that is kept.
+        request, piece = computation.request, replace(self, span=range(0), skipped=first, rows=rows)
+        return as_arrays(piece.select(request.uncut).collect(), request.roles)
 
 
 def open_parquet(source: Bytes, name: str) -> Part:

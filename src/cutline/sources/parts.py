@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import KW_ONLY, dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial, reduce
 from typing import NamedTuple
 
 import polars as pl
@@ -15,6 +15,8 @@ from cutline.expressions import column, is_row_by_row
 from cutline.expressions.arithmetic import BEYOND_INT64
 from cutline.expressions.terms import Term
 from cutline.observer import Observer
+from cutline.sources.arrays import decoded, is_mostly_distinct
+from cutline.sources.cuts import Bands, Periods
 from cutline.sources.files.hive import key_as
 from cutline.sources.files.listing import Listing
 from cutline.sources.files.streams import reading
@@ -24,7 +26,7 @@ from cutline.sources.text.convert import Kind as Kind
 from cutline.sources.text.convert import Notation, TextFormat, in_calendar
 from cutline.sources.text.infer import SAMPLE_ROWS, infer_formats
 from cutline.sources.unstable import batches
-from cutline.sources.uses import Read, compiled, with_reads
+from cutline.sources.uses import Read, by_columns, compiled, with_reads
 
 CHUNK_ROWS = 1 << 18  # Large enough to hide Python's share of the work, small enough to stay in cache.
 
@@ -37,7 +39,7 @@ class Role:
     name: str  # What messages and results call it.
     source: str | Term
     kind: Kind
-    then: pl.Expr | None = None  # A last step, written over `pl.col("_")`, such as cutting into bands.
+    then: pl.Expr | Bands | Periods | None = None  # A last step. An expression is over `pl.col("_")`.
     typed: str = ""  # An expression as the user gave it.
 
     @classmethod
@@ -46,6 +48,11 @@ class Role:
         return cls(
             "SOURCE", read.name, Term.column(read.name) if read.kind == "value" else read.name, read.kind
         )
+
+    @property
+    def uncut(self) -> "Role":
+        """The role before it is cut into bands or periods."""
+        return replace(self, then=None) if isinstance(self.then, Bands | Periods) else self
 
     @property
     def is_sql(self) -> bool:
@@ -73,6 +80,11 @@ class Request:
     roles: Mapping[str, Role]
     where: Role | None = None
     observer: Observer = field(default_factory=Observer)
+    exact_sizes: bool = False  # Whether each chunk must know its rows before it is loaded.
+
+    @property
+    def uncut(self) -> "Request":
+        return replace(self, roles={alias: role.uncut for alias, role in self.roles.items()})
 
     def expressions(self) -> list[tuple[Role, Term]]:
         """The roles, and the filter, that are computed and not just read."""
@@ -83,8 +95,21 @@ class Request:
 class Chunk(NamedTuple):
     """Some rows. They are decoded only when loaded, so that threads share that work."""
 
-    rows: int
+    rows: int  # A filter may leave fewer, unless `exact_sizes` are requested.
     load: Callable[[], dict[str, pa.Array]]
+
+
+class Formula(NamedTuple):
+    """A role that is ready to be computed from the stored columns of some rows."""
+
+    names: list[str]  # Of those columns.
+    steps: list[list[pl.Expr]]  # Each selects from the one before. The last gives one column.
+
+    def of(self, columns: list[pl.Series]) -> pl.Series:
+        rows = pl.DataFrame(dict(zip(self.names, columns, strict=True)))
+        if rows.height == 1:  # Polars divides a lone value in another way, which can differ in the last bit.
+            return self.of([values.gather([0, 0]) for values in columns]).head(1)
+        return reduce(pl.LazyFrame.select, self.steps, rows.lazy()).collect(engine="in-memory").to_series()
 
 
 def namesakes(schema: Mapping[str, object], name: str) -> list[str]:
@@ -219,12 +244,22 @@ class Part:
         frame = self._converted(frame, reads).with_columns(expr.alias(a) for a, (expr, _) in fits.items())
         frame = frame.select(list(fits))
         for alias, role in request.roles.items():
-            if role.kind == "time" and not isinstance(role.source, str):
-                checked = pl.col(alias).map_batches(in_calendar, pl.self_dtype(), is_elementwise=True)
-                frame = frame.with_columns(checked)
-            if role.then is not None:
-                frame = frame.rename({alias: "_"}).with_columns(_=role.then).rename({"_": alias})
+            for step in _last_steps(role):
+                frame = frame.rename({alias: "_"}).with_columns(_=step).rename({"_": alias})
         return frame
+
+    def formula(self, role: Role) -> Formula:
+        """The role as `select` computes it. There are no steps for a column that is used as it is stored."""
+        expr, reads = self._fit(role)
+        converted = [self.convert(column(read.name), *read).alias(alias) for alias, read in reads.items()]
+        names, last = list(dict.fromkeys(read.name for read in reads.values())), _last_steps(role)
+        if (
+            isinstance(role.source, str)
+            and not last
+            and converted[0].meta.is_column_selection(allow_aliasing=True)
+        ):
+            return Formula(names, [])
+        return Formula(names, [converted, *([step.alias("_")] for step in (expr, *last))])
 
     def stored_beside(self, reads: Mapping[str, Read], role: Role, alias: str) -> pl.LazyFrame:
         """Columns as they are stored, and one role in its final form."""
@@ -245,7 +280,7 @@ class Part:
             return None
         assert isinstance(where.source, Term)
         found: list[bool | None] = []
-        for term in where.source.bare.conjuncts():
+        for term in by_columns(where.source):
             test, reads = self._fit(replace(where, source=term))
             found.append(None)
             if reads and all(read.name in self.hive for read in reads.values()):
@@ -265,6 +300,10 @@ class Part:
             raise ArgumentError(self.text_format(self.actual(role.source, role)).numbers_as_time())
         return dtype
 
+    def bounds(self, role: Role) -> tuple[pl.Series, pl.Series] | None:
+        """The role's least and greatest value in each stretch of the rows, if the format records them."""
+        return None
+
     def pieces(self, rows: int) -> list["Part"]:
         """This part in pieces of about so many rows, if its format lets them be read apart."""
         return [self]
@@ -273,16 +312,8 @@ class Part:
         """The requested rows and roles in order, a bounded number at a time."""
         if self.partition_matches(request.where) is False:
             return
-        frame = self.select(request)
-        text = pl.Categorical(pl.Categories.random())
-        casts: dict[str, pl.DataType] = {}
-        for alias, dtype in frame.collect_schema().items():
-            if request.roles[alias].kind == "number" and (dtype.is_decimal() or dtype == pl.Null):
-                casts[alias] = pl.Float64()
-            elif dtype in (pl.String, pl.Null):
-                casts[alias] = text  # Coded inside the query, where every thread helps.
-        for rows in batches(frame.cast(casts), CHUNK_ROWS):  # type: ignore[arg-type]
-            yield Chunk(rows.height, lambda rows=rows: {s.name: s.to_arrow() for s in rows})  # type: ignore[misc]
+        for rows in batches(self.select(request.uncut), CHUNK_ROWS):
+            yield Chunk(rows.height, partial(as_arrays, rows, request.roles))
 
     def reading(self) -> AbstractContextManager[None]:
         """Turn a reader's failure into an error that names this part."""
@@ -291,6 +322,37 @@ class Part:
     def cause(self, error: BaseException) -> str:
         """What a reader's failure means."""
         return BEYOND_INT64.rstrip(".") if "from `i128` to `i64`" in str(error) else first_line(error)
+
+
+def _last_steps(role: Role) -> list[pl.Expr]:
+    """What follows the role's own expression, over the column `_`."""
+    value, then, steps = pl.col("_"), role.then, []
+    if role.kind == "time" and not isinstance(role.source, str):
+        steps.append(value.map_batches(in_calendar, pl.self_dtype(), is_elementwise=True))
+    if isinstance(then, Bands | Periods):
+        then = value.map_batches(partial(_cut, then), then.dtype, is_elementwise=True)
+    return steps if then is None else [*steps, then]
+
+
+def _cut(cut: Bands | Periods, values: pl.Series) -> pl.Series:
+    return decoded(cut(values))
+
+
+def as_arrays(rows: pl.DataFrame, roles: Mapping[str, Role]) -> dict[str, pa.Array]:
+    """The `uncut` roles of some rows, as a chunk holds them."""
+    return {alias: as_array(rows[alias], role) for alias, role in roles.items()}
+
+
+def as_array(values: pl.Series, role: Role) -> pa.Array:
+    """The values of the `uncut` role, as a chunk holds them."""
+    if isinstance(role.then, Bands | Periods):
+        return role.then(values)
+    if role.kind == "number":
+        is_odd = values.dtype.is_decimal() or values.dtype == pl.Null
+        return (values.cast(pl.Float64) if is_odd else values).to_arrow()
+    if values.dtype in (pl.String, pl.Null) and not is_mostly_distinct(values):
+        values = values.cast(pl.Categorical(pl.Categories.random()))
+    return values.to_arrow()
 
 
 @dataclass(frozen=True, eq=False)

@@ -52,6 +52,16 @@ def compiled(term: Term, dtypes: tuple[tuple[str, pl.DataType], ...], *, is_amou
     return on_rows(term, dict(dtypes), is_amount=is_amount)
 
 
+@lru_cache(256)
+def by_columns(condition: Term) -> list[Term]:
+    """A condition as several that must all hold, one for each set of columns that its conjuncts read."""
+    found: dict[frozenset[str], list[Term]] = {}
+    for term in condition.bare.conjuncts():
+        found.setdefault(frozenset(term.columns), []).append(term)
+    constant = found.pop(frozenset(), []) if len(found) > 1 else []
+    return [Term("AND", (*terms, *constant)) for terms in found.values()]
+
+
 def _kind(term: Term, *, is_label: bool) -> Kind:
     """What the term takes its columns for."""
     operator = term.operator

@@ -9,6 +9,7 @@ import polars as pl
 
 from cutline.errors import ArgumentError
 from cutline.expressions import Column, Columns, as_list, split_commas
+from cutline.sources import cuts
 from cutline.sources.parts import Role, Table
 from cutline.spec.options import Bands
 from cutline.spec.roles import bind_role
@@ -52,7 +53,7 @@ def plain_key(table: Table, role: Role, name: str | None = None) -> Key:
 
 
 def period_key(table: Table, time: Column, every: str) -> Key:
-    """The start of each row's period. Weeks start on Monday, and days in the column's own time zone."""
+    """The start of each row's period."""
     if not re.fullmatch(r"[1-9]\d{0,3}(m|h|d|w|mo|q|y)", every):
         raise ArgumentError(f'--every is a length of time such as 1h, 1d, 1w, 1mo, 1q or 1y, not "{every}".')
     role = bind_role(table, time, "--time", "time")
@@ -69,9 +70,7 @@ def period_key(table: Table, time: Column, every: str) -> Key:
             f'--time "{role.name}" holds dates, which --every {every} cannot split. A month is 1mo.'
         )
     dtype = pl.Datetime("us", zones.pop()) if within_day else pl.Date()
-    # Taking the local date first also serves days whose midnight daylight saving skips.
-    start = (pl.col("_") if within_day else pl.col("_").dt.date()).dt.truncate(every).cast(dtype)
-    return Key(role.name, dtype, replace(role, then=start), every=every)
+    return Key(role.name, dtype, replace(role, then=cuts.Periods(every, dtype)), every=every)
 
 
 def band_keys(table: Table, bands: Bands) -> list[Key]:
@@ -108,8 +107,5 @@ def band_names(edges: Sequence[float]) -> list[str]:
 
 def banded(role: Role, edges: tuple[float, ...]) -> Key:
     """A number cut at these edges. A band holds its lower one."""
-    value, names = pl.col("_"), band_names(edges)
-    band = pl.sum_horizontal(pl.lit(0, pl.UInt32), *(value >= edge for edge in edges))
-    known = value.cast(pl.Float64).is_not_nan()
-    named = pl.when(known).then(band).replace_strict(range(len(names)), names, return_dtype=pl.String)
-    return Key(role.name, pl.String(), replace(role, then=named), edges=edges)
+    cut = cuts.Bands(edges, tuple(band_names(edges)))
+    return Key(role.name, cut.dtype, replace(role, then=cut), edges=edges)

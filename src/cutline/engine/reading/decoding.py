@@ -8,11 +8,12 @@ import polars as pl
 import pyarrow as pa
 
 from cutline.engine.batches import COSTS, Batch
-from cutline.engine.codes import Coded, encode, to_numpy
+from cutline.engine.codes import Coded, encode, encode_key, to_numpy
 from cutline.engine.groups import NO_LABEL, NO_SCORE, OUTSIDE_0_1, SEEN, GroupIndex
 from cutline.engine.reading.validation import VAST, Fault, Validation
 from cutline.engine.reading.wrong_columns import CASE_ID, RowSample
 from cutline.metrics.record import Array
+from cutline.sources.arrays import filtered
 from cutline.sources.classes import canonical
 from cutline.sources.parts import Role
 from cutline.spec.job import Job
@@ -43,7 +44,7 @@ class Decoder:
         positive, no_label = self._classes("label", binding.label)
         gaps += [no_label, *self._costs(positive)]
         gaps += [self._identity(name, role) for name, role in identities.items()]
-        keys = [encode(self.columns[f"key{k}"]) for k, key in enumerate(self.job.keys) if key.role]
+        keys = [encode_key(self.columns[f"key{k}"]) for k, key in enumerate(self.job.keys) if key.role]
         for number, role in enumerate(binding.scores):
             model = (
                 [Coded(np.zeros(rows, np.uint8), pl.Series([role.name]).to_arrow())] if binding.wide else []
@@ -78,8 +79,8 @@ class Decoder:
         return bad if rows else None
 
     def _keep(self, kept: Array) -> None:
-        mask = pl.Series(kept).to_arrow()
-        self.columns = {name: values.filter(mask) for name, values in self.columns.items()}
+        mask = pl.Series(kept)
+        self.columns = {name: filtered(values, mask) for name, values in self.columns.items()}
         self.extras = {name: values[kept] for name, values in self.extras.items()}
 
     def _weights(self) -> tuple[Array | None, list[Array | None]]:

@@ -9,7 +9,7 @@ import polars as pl
 
 from cutline.columns import UNLABELLED
 from cutline.engine.batches import Batch
-from cutline.engine.codes import encode, scramble
+from cutline.engine.codes import encode_key, scramble
 from cutline.engine.groups import ROW_COUNTS, GroupIndex, Groups
 from cutline.engine.parallel import Result, in_threads
 from cutline.engine.reading.decoding import MANY_CLASSES, Decoder
@@ -74,7 +74,7 @@ class Scan:
         roles |= {f"key{k}": key.role for k, key in enumerate(self.job.keys)}
         roles |= {name: key.role for name, key in self._other_keys.items()}
         bound = {name: role for name, role in roles.items() if role is not None}
-        return Request(bound, binding.where, self.job.observer)
+        return Request(bound, binding.where, self.job.observer, exact_sizes="row" in self._extras)
 
     def expected_rows(self) -> int | None:
         """How many rows the table will give, where that is known beforehand."""
@@ -88,13 +88,14 @@ class Scan:
             part, first, chunk = item
             with part.reading():
                 columns = chunk.load()
-            extras = {"row": scramble(first + np.arange(chunk.rows))} if "row" in self._extras else {}
-            for name, index in self.others.items():
-                extras[name] = index.assign([encode(columns.pop(name))], chunk.rows)
+            rows = len(columns["label"]) if columns else 0
+            extras = {"row": scramble(first + np.arange(rows))} if "row" in self._extras else {}
+            for name, index in self.others.items() if rows else ():
+                extras[name] = index.assign([encode_key(columns.pop(name))], rows)
             decoder = decoding(
                 self.job, self._index, part.name, columns, extras, RowSample(id_cutoff=self.sample.id_cutoff)
             )
-            return decoder, chunk.rows, [work(batch) for batch in decoder.batches(self._identities)]
+            return decoder, rows, [work(batch) for batch in decoder.batches(self._identities)] if rows else []
 
         done, total = 0, self.expected_rows()
         for decoder, rows, results in in_threads(process, self._chunks()):

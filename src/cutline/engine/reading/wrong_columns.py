@@ -14,6 +14,7 @@ from cutline.engine.codes import scramble
 from cutline.errors import plural, shortened
 from cutline.metrics.record import Array
 from cutline.observer import Reading
+from cutline.sources.arrays import decoded
 from cutline.sources.parts import Role, find_column
 from cutline.spec.job import Job
 from cutline.wording import key_text, shell_text, sql_constant
@@ -44,11 +45,8 @@ class RowSample:
         )
 
     def note_ids(self, values: pa.Array, group: Array) -> None:
-        ids = pl.Series(values)
-        if ids.dtype.is_integer():
-            hashes = scramble(ids.fill_null(0).to_numpy())
-        else:
-            hashes = (ids.cast(pl.String) if ids.dtype == pl.Categorical else ids).hash().to_numpy()
+        ids = decoded(values)
+        hashes = scramble(ids.fill_null(0).to_numpy()) if ids.dtype.is_integer() else ids.hash().to_numpy()
         kept = np.flatnonzero((hashes <= self.id_cutoff) & ids.is_not_null().to_numpy())
         self.ids.append({"id": hashes[kept], "group": group[kept]})
 

@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from cutline.expressions import column
 from cutline.observer import Observer
+from cutline.sources.arrays import mapped
 from cutline.sources.parts import Chunk, Kind, Part, Request, Role
 from cutline.sources.text.convert import Notation, TextFormat, tidied
 from cutline.sources.text.infer import SAMPLE_ROWS, infer_formats, representatives
@@ -91,11 +92,9 @@ class InferredPart(Part):
     ) -> dict[str, pa.Array]:
         columns = chunk.load()
         for alias, role in keys.items():
-            values = tidied(pl.Series(columns[alias].dictionary))
-            columns[alias] = pa.DictionaryArray.from_arrays(
-                columns[alias].indices, values.to_arrow(), safe=False
-            )
-            if len(values) <= _FEW_KEYS and (twins := _near_duplicates(values)):
+            columns[alias] = keyed = mapped(columns[alias], tidied)
+            values = getattr(keyed, "dictionary", keyed)
+            if len(values) <= _FEW_KEYS and (twins := _near_duplicates(pl.Series(values))):
                 observer.warn(
                     f'{role.option} "{role.name}" has both "{twins[0]}" and "{twins[1]}", which are kept '
                     f'apart. To join them, use an expression such as "upper({role.name})".'

@@ -95,14 +95,15 @@ def over_all_thresholds(
 def _delong(pairs: PairedRows, influence: Array, *, clustered: bool) -> tuple[Array, Array]:
     rows, baseline = pairs.rows, pairs.baseline_groups
     if CASE in rows.data.extras:
-        influence -= influence[pairs.partners()]
+        for at, theirs in pairs.beside_baseline(influence):
+            influence[at] -= theirs
         paired = delong.variance(rows, influence, clustered=clustered)
         return np.sqrt(paired.value), paired.samples
     own = delong.variance(rows, influence, clustered=clustered)
     if own.by_bucket is not None:  # Unpaired rows may still share their units.
         used = np.minimum(own.samples, own.samples[baseline])
         return np.sqrt(delong.from_buckets(own.by_bucket - own.by_bucket[baseline], used)), used
-    total, sizes = own.value + own.value[baseline], np.bincount(rows.data.group, minlength=rows.size())
+    total, sizes = own.value + own.value[baseline], rows.sizes()
     with np.errstate(divide="ignore", invalid="ignore"):
         parts = np.square(own.value) / (sizes - 1)
         welch = np.where(total > 0, np.square(total) / (parts + parts[baseline]), np.inf)
@@ -156,7 +157,7 @@ def _eight_cells(pairs: PairedRows, job: Job, spec: CountSpec) -> tuple[dict[str
     rows, paired = pairs.rows, CASE in pairs.rows.data.extras
     code = rows.data.extras[FLAGGED]
     if paired:
-        code = code + 2 * code[pairs.partners()]
+        code = code + 2 * np.concatenate([theirs for _, theirs in pairs.beside_baseline(code)])
     buckets = pairing_key(job) or "row" if spec.buckets == "row" else spec.buckets
     coded = Rows(rows.data.with_extras(**{BIN: code}), rows.groups())
     sums = count_batches(coded, [CountSpec(even_edges(4), spec.sums, buckets)])[0].sums

@@ -112,7 +112,9 @@ class Comparison:
         pairs = PairedRows.of(evaluation.cases(policy if is_flagged else None), self.baseline)
         others = [number for number, name in enumerate(pairs.models) if number != pairs.baseline]
         wanted = [number for number in others if not self.models or pairs.models[number] in self.models]
-        if CASE not in pairs.rows.data.extras or (pairs.check_cases(job, wanted) and wanted == others):
+        is_whole = CASE not in pairs.rows.data.extras or (pairs.check_cases(job, wanted) and wanted == others)
+        pairs = pairs.narrowed()
+        if is_whole:
             return self._differences(job, pairs, wanted, policy)
         return pl.concat(self._differences(job, pairs.only(model), [model], policy) for model in wanted)
 
@@ -120,7 +122,7 @@ class Comparison:
         found, rows = differences(job, pairs, self.metrics, policy, self.level), pairs.rows
         groups = rows.groups().described().with_row_index(_GROUP).with_columns(
             baseline=pl.lit(self.baseline),
-            rows=np.bincount(rows.data.group, minlength=rows.size()),
+            rows=rows.sizes(),
             paired=CASE in rows.data.extras,
         )  # fmt: skip
         tables = [

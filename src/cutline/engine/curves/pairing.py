@@ -1,6 +1,8 @@
 """Pairing the models' rows: every model in every segment and, where ids allow, case by case."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import get_args
 
 import numpy as np
 import polars as pl
@@ -9,15 +11,17 @@ from cutline.engine.batches import COSTS, Batch
 from cutline.engine.codes import encode
 from cutline.engine.curves.rows import Rows
 from cutline.engine.groups import MAX_GROUPS, ROW_COUNTS, Groups
+from cutline.engine.parallel import in_threads, slices
 from cutline.engine.reading.scan import HASH, HashColumn
 from cutline.errors import ArgumentError, DataError, listing, plural, suggestion
 from cutline.metrics.record import Array
-from cutline.sources.parts import Request
+from cutline.sources.parts import CHUNK_ROWS, Request
 from cutline.spec.job import Job
 from cutline.wording import key_text
 
 CASE = "case"  # An extra: the same small number for every model's row of one case.
 FLAGGED = "flagged"  # An extra: whether the row is flagged at its group's threshold.
+_SHARES = 32
 
 
 def pairing_key(job: Job) -> HashColumn | None:
@@ -35,20 +39,38 @@ def with_cases(rows: Rows, source: Rows, pairing: HashColumn) -> Rows:
 
     An id need only be unique within its segment, which is the source's if the rows' own is not enough.
     """
-    for segmented in (rows, source):
-        groups = segmented.groups()
-        segment = groups.merged(groups.names[1:])[1].astype(np.uint64)
-        identity = rows.data.extras[pairing] + segment[segmented.data.group]
-        case = encode(pl.Series(identity).to_arrow()).codes.astype(np.int32)
-        if rows.size() == source.size() or segmented is source:
-            break
-        model = groups.merged(["model"])[1]
-        if all(
-            np.bincount(case[(model == each)[rows.data.group]]).max(initial=0) <= 1
-            for each in np.unique(model)
-        ):
-            break
+    case = _cases(rows.data.extras[pairing], rows)
+    if rows.size() != source.size():
+        models, model = rows.groups().merged(["model"])
+        own = ((model == each)[rows.data.group] for each in range(len(models)))
+        if any(np.count_nonzero(_among(case, mask)) < np.count_nonzero(mask) for mask in own):
+            case = _cases(rows.data.extras[pairing], source)
     return replace(rows, data=rows.data.with_extras(**{CASE: case}))
+
+
+def _cases(hashes: Array, rows: Rows) -> Array:
+    """Number the pairs of hash and segment, a share of the hashes at a time so that the table stays small."""
+    groups = rows.groups()
+    segment = groups.merged(groups.names[1:])[1].astype(np.uint64)
+    shares = hashes.astype(np.uint8) % _SHARES
+
+    def number(share: int) -> tuple[Array, Array]:
+        picked = np.flatnonzero(shares == share)
+        identity = pl.Series(hashes[picked] + segment[rows.data.group[picked]])
+        return picked, encode(identity.to_arrow()).codes if len(picked) else picked
+
+    case, used = np.empty(len(hashes), np.int32 if len(hashes) < 2**31 else np.int64), 0
+    for picked, codes in in_threads(number, range(_SHARES)):
+        case[picked] = codes.astype(case.dtype) + used
+        used += int(codes.max()) + 1 if len(codes) else 0
+    return case
+
+
+def _among(case: Array, mask: Array) -> Array:
+    """For each case, whether one of these rows has it."""
+    found = np.zeros(case.max(initial=-1) + 1, bool)
+    found[case[mask]] = True
+    return found
 
 
 @dataclass(frozen=True)
@@ -92,56 +114,69 @@ class PairedRows:
         """For each group, the baseline's group in the same segment."""
         return self.baseline * self.segments + np.arange(self.rows.size()) % self.segments
 
-    def model_of_rows(self) -> Array:
-        return self.rows.data.group // self.segments
+    def of_model(self, model: int) -> Array:
+        """A mask of its rows."""
+        return (np.arange(self.rows.size()) // self.segments == model)[self.rows.data.group]
 
-    def partners(self) -> Array:
-        """For each row, the baseline's row of the same case, or −1."""
-        case = self.rows.data.extras[CASE]
-        own = np.flatnonzero(self.model_of_rows() == self.baseline)
-        slots = np.full(case.max() + 1, -1, np.int32 if len(case) < 2**31 else np.int64)
-        slots[case[own]] = own
-        return slots[case]
+    def beside_baseline(self, values: Array) -> Iterator[tuple[slice, Array]]:
+        """Some rows at a time, with the value of the baseline's row of each one's case, if it has one."""
+        case, is_baseline = self.rows.data.extras[CASE], self.of_model(self.baseline)
+        by_case = np.zeros(case.max() + 1, values.dtype)
+        for at in slices(len(case), CHUNK_ROWS):
+            own = np.flatnonzero(is_baseline[at])
+            by_case[case[at][own]] = values[at][own]
+        return in_threads(lambda at: (at, by_case[case[at]]), slices(len(case), CHUNK_ROWS))
 
     def only(self, model: int) -> "PairedRows":
         """The baseline and this model, on the cases that both scored."""
-        partners, kept = self.partners(), np.zeros(len(self.rows.data), bool)
-        shared = np.flatnonzero((self.model_of_rows() == model) & (partners >= 0))
-        kept[shared] = kept[partners[shared]] = True
-        return replace(self, rows=Rows(self.rows.data[np.flatnonzero(kept)], self.rows.groups()))
+        case, own, baseline = self.rows.data.extras[CASE], self.of_model(model), self.of_model(self.baseline)
+        kept = (_among(case, own) & _among(case, baseline))[case] & (own | baseline)
+        return replace(self, rows=Rows(self.rows.data[kept], self.rows.groups()))
+
+    def narrowed(self) -> "PairedRows":
+        """Once the cases are checked, a hash only picks a bucket, for which its last byte is enough."""
+        data = self.rows.data
+        hashes = {
+            name: data.extras[name].astype(np.uint8) for name in data.extras.keys() & get_args(HashColumn)
+        }
+        return replace(self, rows=replace(self.rows, data=data.with_extras(**hashes)))
 
     def check_cases(self, job: Job, models: list[int]) -> bool:
         """Refuse what cannot be paired. Says whether every model scored every one of the baseline's cases."""
-        data, model, partners = self.rows.data, self.model_of_rows(), self.partners()
-        cases = []
+        data, case = self.rows.data, self.rows.data.extras[CASE]
+        in_baseline, counts = _among(case, self.of_model(self.baseline)), []
         for number, name in enumerate(self.models):
-            rows = np.flatnonzero(model == number)
-            case = data.extras[CASE][rows]
-            if len(twice := rows[np.bincount(case)[case] > 1]):
+            scored = _among(case, own := self.of_model(number))
+            if np.count_nonzero(scored) < np.count_nonzero(own):
+                twice = np.flatnonzero(own & (np.bincount(case[own], minlength=len(scored)) > 1)[case])
                 problem = f'"{name}" has duplicate ids in {plural(len(twice), "row")}'
                 raise _refusal(
                     job, self.rows, twice, problem, "Keep one row for each, or name --unit instead."
                 )
-            cases.append(rows)
+            counts.append([int(np.count_nonzero(c)) for c in (scored & in_baseline, scored ^ in_baseline)])
         carried = [("labels", data.positive), ("weights", data.weight), ("units", data.extras.get("unit"))]
         for what, values in carried + [("costs", data.extras.get(name)) for name in COSTS]:
-            if values is not None and len(
-                odd := np.flatnonzero((values != values[partners]) & (partners >= 0))
-            ):
+            if values is None:
+                continue
+            odd = np.concatenate(
+                [
+                    at.start + np.flatnonzero((values[at] != theirs) & in_baseline[case[at]])
+                    for at, theirs in self.beside_baseline(values)
+                ]
+            )
+            if len(odd):
                 problem = f"The models' {what} disagree in {plural(len(odd), 'row')} of the same id"
                 raise _refusal(job, self.rows, odd, problem, "An id must stand for one case.")
-        complete = True
-        for name, rows in ((self.models[model], cases[model]) for model in models):
-            shared = int(np.count_nonzero(partners[rows] >= 0))
-            if alone := len(rows) + len(cases[self.baseline]) - 2 * shared:
-                complete = False
-                pair = f'"{name}" and "{self.models[self.baseline]}"'
+        for model in models:
+            shared, alone = counts[model]
+            if alone:
+                pair = f'"{self.models[model]}" and "{self.models[self.baseline]}"'
                 found = f"{plural(alone, 'row')} scored by only one of {pair}"
                 if job.binding.missing == "error" or not shared:
                     remedy = "Compare on the rest with --missing drop." if shared else "They share no case."
                     raise DataError(f"{job.binding.table.name} has {found}. {remedy}")
                 job.observer.warn(f"Left out under --missing drop: {found}.")
-        return complete
+        return not any(counts[model][1] for model in models)
 
 
 def _refusal(job: Job, rows: Rows, bad: Array, problem: str, remedy: str) -> DataError:

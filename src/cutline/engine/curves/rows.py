@@ -66,6 +66,12 @@ class Rows:
     def size(self) -> int:
         return len(self.known)
 
+    def sizes(self) -> Array:
+        """How many rows each group has."""
+        return sum(
+            self.map(lambda rows: np.bincount(rows.group, minlength=self.size())), np.zeros(self.size(), int)
+        )
+
     def keys(self) -> pl.DataFrame:
         return self.known.keys
 

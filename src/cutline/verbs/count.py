@@ -129,7 +129,7 @@ def _table(evaluation: Evaluation, description: Description) -> pl.DataFrame:
     assert job.observer.reading is not None
     positive, negative = job.observer.reading.positive, job.observer.reading.negative
     cell, is_positive = pl.col("cell"), pl.col("cell") % 2 == 1
-    counted = counts.sums.sort("cell").select(
+    counted = counts.sums.select(
         (cell // 2**32).alias(_GROUP),
         pl.when(is_positive).then(pl.lit(positive)).otherwise(pl.lit(negative)).alias("label"),
         is_positive.alias("positive"),

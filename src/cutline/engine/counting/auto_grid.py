@@ -1,21 +1,26 @@
-"""The `auto` and `quantiles:N` grids, from a first pass over the scores."""
+"""The `auto` and `quantiles:N` grids, from Parquet's statistics or a first pass over the scores."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
+from itertools import product
 from typing import Protocol
 
 import numpy as np
+import polars as pl
 
 from cutline.engine.batches import Batch
 from cutline.engine.curves.rows import Rows
 from cutline.engine.parallel import Result
+from cutline.engine.reading.passes import ScorePass
 from cutline.metrics.record import Array
+from cutline.spec.binding import Binding
 from cutline.stored.format import default_grid
 from cutline.thresholds.grids import Quantiles, Rule, as_printed, round_grid
 
 _SKETCH = 1 << 13  # Scores kept of each batch: quantiles are off by at most one part in this many rows.
 _KEPT, _SAMPLE = 1 << 20, 200_000
+_WORTH_A_FOOTER = 50_000  # Rows in a file. Fewer are read as quickly as its statistics.
 
 
 class Scores(Protocol):
@@ -31,12 +36,32 @@ def auto_grid(batches: Scores) -> tuple[float, ...]:
     """About 100 round numbers that span the finite scores. Of stored counts, only those on their grid."""
     if batches.grid is not None and batches.grid[1:-1] != default_grid():
         return batches.grid[1:-1] or batches.grid
-    spans = [found for found in batches.map(_span) if found] or [(0.0, 0.0, True)]
+    spans = _recorded_spans(batches.job.binding) if isinstance(batches, ScorePass) else None
+    spans = spans or [found for found in batches.map(_span) if found] or [(0.0, 0.0, True)]
     lows, highs, wholes = zip(*spans, strict=True)
     grid = round_grid(min(lows), max(highs), whole=all(wholes))
     return (
         grid if batches.grid is None else tuple(np.intersect1d(grid, batches.grid).tolist()) or (min(lows),)
     )
+
+
+def _recorded_spans(binding: Binding) -> list[tuple[float, float, bool]] | None:
+    """The spans from the files' own statistics, where all rows count and those settle the grid."""
+    parts = binding.table.parts
+    is_small = sum(part.rows or 0 for part in parts) < _WORTH_A_FOOTER * len(parts)
+    if binding.where or binding.weight or binding.stored or binding.missing == "drop" or is_small:
+        return None
+    spans, is_settled = [], True
+    for part, role in product(parts, binding.scores):
+        if (bounds := part.bounds(role)) is None:
+            return None
+        ends = as_printed(pl.concat(bounds).to_numpy())
+        if not np.isfinite(ends).all():
+            return None
+        spans.append((float(ends.min()), float(ends.max()), bool((ends == np.floor(ends)).all())))
+        is_settled &= bounds[0].dtype.is_integer()
+    # Floats between whole ends may or may not be whole.
+    return spans if is_settled or not all(whole for _, _, whole in spans) else None
 
 
 def _span(batch: Batch) -> tuple[float, float, bool] | None:

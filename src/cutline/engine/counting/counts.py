@@ -108,7 +108,7 @@ class _Counter:
     def add(self, cell: Array | None, parts: list[Array | None]) -> None:
         self.totals = self.totals or [np.zeros(0, np.int64 if part is None else part.dtype) for part in parts]
         for number, part in enumerate(parts):
-            total = self.totals[number] = _grown(self.totals[number], self.batches.size() * self.width)
+            total = self.totals[number] = grown(self.totals[number], self.batches.size() * self.width)
             if cell is not None:
                 np.add.at(total, cell, 1 if part is None else part)
             elif part is not None:
@@ -119,7 +119,7 @@ class _Counter:
         if self.batches.grid is not None:
             check_on_grid(self.batches.grid, np.unique(thresholds_of(spec.thresholds, groups.keys)))
         totals = self.totals or [np.zeros(0, np.int64) for _ in spec.sums]
-        sums = [_grown(total, size)[:size].reshape(len(groups), *spec.shape) for total in totals]
+        sums = [grown(total, size)[:size].reshape(len(groups), *spec.shape) for total in totals]
         return Counts(groups, dict(zip(spec.sums, sums, strict=True))).rolled(groups.names)
 
 
@@ -127,7 +127,8 @@ def _is_whole(values: Array | None) -> bool:
     return values is not None and values.dtype.kind == "i"
 
 
-def _grown(total: Array, size: int) -> Array:
+def grown(total: Array, size: int) -> Array:
+    """The totals, with zeros after them if they are fewer than `size`."""
     if len(total) >= size:
         return total
     larger = np.zeros(size + size // 2, total.dtype)

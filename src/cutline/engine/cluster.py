@@ -107,6 +107,11 @@ class Cluster:
     def of(cls, given: object) -> "Cluster | None":
         return given if given is None or isinstance(given, Cluster) else cls(given)
 
+    def workers(self) -> int:
+        """How many tasks can run at once, as of now."""
+        with self._connected() as (_, workers):
+            return workers
+
     @contextmanager
     def _connected(self) -> Iterator[tuple[Executor, int]]:
         """An executor, and its number of workers."""

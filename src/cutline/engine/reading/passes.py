@@ -94,10 +94,7 @@ def in_pieces(
         for number, part in enumerate(table.parts_for(scan.request()))
         for piece in (part.pieces(TASK_ROWS) if is_divisible else [part])
     ]
-    size = len(pieces)
-    if one_each:
-        with job.cluster._connected() as (_, workers):
-            size = min(size, workers)
+    size = min(len(pieces), job.cluster.workers()) if one_each else len(pieces)
     tasks = []
     for first in range(size):
         numbers, parts = zip(*pieces[first::size], strict=True)

@@ -30,9 +30,7 @@ class _Verbs(click.Group):
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name in _PLAIN:
-            return command_for(getattr(cl, cmd_name))(
-                lambda run: run.output.write(run.collect(), run.job.names)
-            )
+            return command_for(getattr(cl, cmd_name))(lambda session: session.write())
         is_known = cmd_name in self.list_commands(ctx)
         return getattr(import_module(f"cutline.cli.commands.{cmd_name}"), cmd_name) if is_known else None
 

@@ -3,20 +3,24 @@
 import shutil
 import sys
 import textwrap
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import chain, islice
 from pathlib import Path
 from typing import BinaryIO
 
 import polars as pl
 
 from cutline.cli.formats import write_csv, write_json, write_parquet
+from cutline.cli.pieces import write_pieces
 from cutline.cli.text import markdown_lines, markdown_text, printable, table_lines
 from cutline.errors import ArgumentError, listing
 from cutline.saving import replacing
+from cutline.sources.unstable import batches
 
 EXTENSIONS = {".csv": "csv", ".json": "json", ".parquet": "parquet", ".md": "markdown", ".txt": "table"}
+_PIECE_ROWS = 50_000
 
 
 @dataclass(frozen=True)
@@ -55,10 +59,27 @@ class Output:
             else:
                 (write_csv if self.format == "csv" else write_json)(table, file)
 
+    def write_lazily(self, rows: pl.LazyFrame, started: Callable[[], None]) -> None:
+        """In a format for programs, a piece at a time. Nothing is opened before the first piece is there."""
+        pieces = batches(rows, _PIECE_ROWS)
+        first, schema = list(islice(pieces, 2)), rows.collect_schema()
+        started()
+        if len(first) < 2:
+            self.write(first[0] if first else schema.to_frame())
+            return
+        with self._opened() as file:
+            write_pieces(self.format, chain(first, pieces), schema, file)
+
     def table(self, table: pl.DataFrame, keys: Sequence[str] = ()) -> Iterable[str]:
         """A table's lines, for `write_blocks`."""
         if self.format == "markdown":
-            return markdown_lines(table, keys)
+            # In slices, since each cell becomes a Python string. Only the first keeps its heading.
+            starts = range(0, max(table.height, 1), _PIECE_ROWS)
+            slices = (
+                islice(markdown_lines(table.slice(at, _PIECE_ROWS), keys), 2 * bool(at), None)
+                for at in starts
+            )
+            return chain.from_iterable(slices)
         return table_lines(table, keys, self.width)
 
     def sentence(self, text: str) -> Iterable[str]:

@@ -12,6 +12,7 @@ import polars as pl
 from cutline.cli.output import Output, check_destination
 from cutline.cli.terminal import Terminal, say
 from cutline.errors import ArgumentError
+from cutline.evaluation.pieces import written_in_pieces
 from cutline.observer import Reading
 from cutline.options import options_in, options_of
 from cutline.spec.binding import Binding
@@ -71,6 +72,20 @@ class Session:
 
     def collect(self) -> pl.DataFrame:
         """Run the verb with the flags that were given."""
+        table = self._planned().collect()
+        self.terminal.clear()
+        return table
+
+    def write(self) -> None:
+        """Run the verb and write its table: for programs, as the rows come."""
+        if self.output.for_people:
+            self.output.write(self.collect(), self.job.names)
+            return
+        with written_in_pieces():
+            rows = self._planned()
+        self.output.write_lazily(rows, started=self.terminal.clear)
+
+    def _planned(self) -> pl.LazyFrame:
         _ = self.output  # A bad destination is refused before the work.
         needed = [
             name
@@ -79,9 +94,7 @@ class Session:
         ]
         for name in (name for name in needed if name not in self.flags):
             raise ArgumentError(f"{self.verb.__name__} needs --{name}. {options_of(self.verb)[name].help}")
-        table = self.verb(self.predictions, **self.own_flags).collect()
-        self.terminal.clear()
-        return table
+        return self.verb(self.predictions, **self.own_flags)
 
     def cut_notes(self) -> list[str]:
         """Says that the threshold is only the default, where it is. Programs get that on standard error."""

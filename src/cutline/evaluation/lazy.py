@@ -1,6 +1,6 @@
 """Running an `Evaluation`: now, or when a LazyFrame is collected."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 import polars as pl
@@ -26,9 +26,17 @@ def evaluate(job: Job, compute: Callable[[Evaluation], Result]) -> Result:
 
 def deferred(job: Job, compute: Callable[[Evaluation], pl.DataFrame], schema: pl.Schema) -> pl.LazyFrame:
     """A result that is computed when collected, out of reach of an optimizer that would skip checks."""
+    return deferred_pieces(job, lambda evaluation: [compute(evaluation)], schema)
+
+
+def deferred_pieces(
+    job: Job, compute: Callable[[Evaluation], Iterable[pl.DataFrame]], schema: pl.Schema
+) -> pl.LazyFrame:
+    """As `deferred`, for a result that comes in pieces. `compute` has read the rows when it returns."""
     job = replace(job, cluster=Cluster.of(job.cluster))  # Refuses a bad one now, and keeps local workers.
+    return defer(lambda: (conformed(piece, schema) for piece in evaluate(job, compute)), schema)
 
-    def run() -> pl.DataFrame:
-        return evaluate(job, compute).select(column(name).cast(dtype) for name, dtype in schema.items())
 
-    return defer(run, schema)
+def conformed(table: pl.DataFrame, schema: pl.Schema) -> pl.DataFrame:
+    """Just these columns, with these types."""
+    return table.select(column(name).cast(dtype) for name, dtype in schema.items())

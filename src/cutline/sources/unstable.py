@@ -51,9 +51,10 @@ def scan_batches(read: Callable[[list[str]], Iterable[pl.DataFrame]], schema: pl
     return _polars("io.plugins", "register_io_source")(source, schema=schema)
 
 
-def defer(compute: Callable[[], pl.DataFrame], schema: pl.Schema) -> pl.LazyFrame:
-    """A query over a frame that is computed when it is collected."""
-    return _polars("", "defer")(compute, schema=schema)
+def defer(compute: Callable[[], Iterable[pl.DataFrame]], schema: pl.Schema) -> pl.LazyFrame:
+    """A query over pieces that are computed at each collect, once however many branches read them."""
+    # Polars drops a cache whose readers all begin with a filter, unless a step lies between.
+    return scan_batches(lambda _: compute(), schema).cache().select(pl.all())
 
 
 def in_batches(

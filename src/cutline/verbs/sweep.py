@@ -6,9 +6,9 @@ from typing import Unpack
 import polars as pl
 
 from cutline.errors import ArgumentError
-from cutline.evaluation import Evaluation
-from cutline.evaluation.lazy import deferred
-from cutline.evaluation.schema import confusion_columns, sweep_columns, threshold_spec
+from cutline.evaluation.lazy import deferred_pieces
+from cutline.evaluation.pieces import Sweep, counted_columns, to_hold
+from cutline.evaluation.schema import sweep_columns, threshold_spec
 from cutline.expressions import column
 from cutline.metrics.record import Metric, with_metrics
 from cutline.options import verb
@@ -32,7 +32,8 @@ def sweep(
     """Counts and metrics at many thresholds.
 
     One row for each model, segment and threshold, with tp, fp, fn and tn. The default metrics are accuracy,
-    precision, recall and f1.
+    precision, recall and f1. To count only some groups, give `where`: a filter on the result saves no work,
+    since every row is still read and checked.
 
     >>> import polars as pl, cutline as cl
     >>> rows = pl.DataFrame({"label": [1, 1, 0, 0], "score": [0.9, 0.4, 0.6, 0.1]})
@@ -59,27 +60,12 @@ def sweep_grid(
     return grid
 
 
-def sweep_with_totals(
-    evaluation: Evaluation, thresholds: Grid | Policy, metrics: Sequence[Metric], level: Level | None
-) -> pl.DataFrame:
-    """The sweep with its totals, which share its thresholds."""
-    fixed = (
-        thresholds if isinstance(thresholds, Policy) or thresholds == "all" else evaluation.grid(thresholds)
-    )
-    return evaluation.with_totals(lambda groups: groups.sweep(fixed, metrics, level))
-
-
 def lazy_sweep(
     job: Job, thresholds: Grid | Policy, metrics: Sequence[Metric], level: Level | None
 ) -> pl.LazyFrame:
     """The metrics stay expressions in the plan, so that those that a query drops are never computed."""
-    columns, names = sweep_columns(job, metrics, level), [metric.name for metric in metrics]
+    schema = job.schema(sweep_columns(job, metrics, level))
     job.reserve(metrics)
-    counted = {
-        **confusion_columns(job),
-        **{name: dtype for name, dtype in columns.items() if name not in names},
-    }
-    counts = deferred(
-        job, lambda evaluation: sweep_with_totals(evaluation, thresholds, metrics, level), job.schema(counted)
-    )
-    return with_metrics(counts, metrics).select(map(column, job.schema(columns)))
+    counted, held = counted_columns(job, metrics, level), to_hold(schema)
+    counts = deferred_pieces(job, lambda e: Sweep(e, thresholds, metrics, level).pieces(held), counted)
+    return with_metrics(counts, metrics).select(map(column, schema))

@@ -14,9 +14,14 @@ from cutline.metrics.record import Array
 from cutline.thresholds.grids import Rule, as_printed
 
 
+def count_points(curves: Curves) -> int:
+    """The distinct scores of all the groups."""
+    return sum(curves.map(lambda block: len(block.firsts)))
+
+
 def every_score(curves: Curves, rule: Rule, work: Callable[[Confusion], Result]) -> Iterator[Result]:
     """Work on the whole sweep, a block at a time. Each threshold is the shortest decimal for its score."""
-    if (points := sum(curves.map(lambda block: len(block.firsts)))) > MAX_RESULT_ROWS:
+    if (points := count_points(curves)) > MAX_RESULT_ROWS:
         raise DataError(
             f"--thresholds all would give {points:,} rows, more than the limit of {MAX_RESULT_ROWS:,}. "
             "Use a grid such as quantiles:1000. `summary` and `choose` are exact without this table."

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Annotated, Unpack
 
 import polars as pl
@@ -21,6 +22,7 @@ from cutline.spec.options import OptionsWithCurves
 from cutline.verbs.calibration import are_quantiles
 from cutline.verbs.options import Interval, ManyThresholds, Metrics
 from cutline.verbs.sql.queries import Parameters, Query
+from cutline.verbs.sql.streaming import streamed
 from cutline.verbs.sql.tables import QueryTables
 
 
@@ -70,6 +72,8 @@ def sql(
 
     def run(evaluation: Evaluation) -> pl.DataFrame:
         with _explained(asked, tables):
+            if tables.is_large and doubt is None:
+                return streamed(job, text, values, partial(tables.frames, evaluation)).collect()
             return planned(evaluation).collect()
 
     with _explained(asked, tables):

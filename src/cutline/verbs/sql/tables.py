@@ -2,7 +2,7 @@
 
 import re
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
@@ -10,19 +10,22 @@ from typing import TypeAlias
 
 import polars as pl
 
+from cutline.engine.parallel import Result
 from cutline.errors import ArgumentError, CutlineError
 from cutline.evaluation import Evaluation
+from cutline.evaluation.lazy import conformed
+from cutline.evaluation.pieces import Sweep, counted_columns
 from cutline.evaluation.schema import metric_columns, sweep_columns
 from cutline.expressions import Column, column
 from cutline.metrics.catalog import Catalog
 from cutline.metrics.record import Metric, with_metrics
 from cutline.sources.parts import Part, Request, Role
-from cutline.sources.unstable import defer
+from cutline.sources.unstable import defer, scan_batches
 from cutline.spec.job import Job, Schema
 from cutline.stats.draws import USUAL_LEVEL, Level
-from cutline.thresholds.grids import Thresholds
+from cutline.thresholds.grids import Thresholds, parse_grid
 from cutline.verbs.calibration import Calibration
-from cutline.verbs.sweep import sweep_grid, sweep_with_totals
+from cutline.verbs.sweep import sweep_grid
 
 TABLES = ("predictions", "sweep", "summary", "calibration")
 _Plan: TypeAlias = tuple[Schema, Callable[[Evaluation], pl.DataFrame]]  # Columns, and how to compute them.
@@ -52,30 +55,47 @@ class QueryTables:
         words = {word.lower() for word in self.words}
         return [name for name in TABLES if name in words]
 
-    def frames(self, evaluation: Evaluation | None, names: Sequence[str] = ()) -> dict[str, pl.LazyFrame]:
-        """The named tables. With no evaluation, they can be planned with but not collected."""
-        plans = {"sweep": self._sweep, "summary": self._summary, "calibration": self._calibration}
-        lock = threading.Lock()  # Polars asks for each mention of a table, in threads.
+    @property
+    def is_large(self) -> bool:
+        """Whether the query reads a sweep of every threshold."""
+        return "sweep" in self.named and self.thresholds is not None and parse_grid(self.thresholds) == "all"
 
-        def frame(columns: Schema, compute: Callable[[Evaluation], pl.DataFrame]) -> pl.LazyFrame:
-            schema, once = self.job.schema(columns), cache(compute)
+    def frames(
+        self,
+        evaluation: Evaluation | None,
+        names: Sequence[str] = (),
+        held: Callable[[list[str]], list[str]] = list,
+    ) -> dict[str, pl.LazyFrame]:
+        """The named tables. With no evaluation, they can be planned with but not collected.
 
-            def rows() -> pl.DataFrame:
+        Each time that `sweep` is read, `held` says which of its columns the query may keep for every row.
+        """
+        lock = threading.Lock()  # Polars asks for each table in a thread.
+
+        def once(compute: Callable[[Evaluation], Result]) -> Callable[[], Result]:
+            cached = cache(compute)
+
+            def computed() -> Result:
                 assert evaluation is not None
                 with lock:
                     if "summary" in self.named and any(
                         m.needs_curve for m in self._wanted(self.job.curve_metrics)[0]
                     ):
                         evaluation.hold("unit")
-                    return once(evaluation).select(column(name).cast(dtype) for name, dtype in schema.items())
+                    return cached(evaluation)
 
-            return self._with_keys(defer(rows, schema))
+            return computed
 
-        job = evaluation.job if evaluation else self.job
-        return {
-            name: frame(*plans[name]()) if name in plans else self._predictions(job)
-            for name in names or self.named
-        }
+        def frame(name: str) -> pl.LazyFrame:
+            if name == "predictions":
+                return self._predictions(evaluation.job if evaluation else self.job)
+            if name == "sweep":
+                return self._with_keys(self._sweep(once, held))
+            columns, compute = self._summary() if name == "summary" else self._calibration()
+            schema, table = self.job.schema(columns), once(compute)
+            return self._with_keys(defer(lambda: [conformed(table(), schema)], schema))
+
+        return {name: frame(name) for name in names or self.named}
 
     def schemas(self) -> dict[str, list[str]]:
         """The columns of each table that these predictions can give."""
@@ -99,12 +119,21 @@ class QueryTables:
         table = pl.concat(map(rows, parts), how="diagonal_relaxed")
         return table.with_columns(small.cast(pl.Int64), pl.selectors.float().fill_nan(None))
 
-    def _sweep(self) -> _Plan:
-        metrics, level = self._wanted(self.job.threshold_metrics)
-        grid = sweep_grid(self.job, self.thresholds, metrics, level)
-        return sweep_columns(self.job, metrics, level), lambda e: with_metrics(
-            sweep_with_totals(e, grid, metrics, level), metrics
-        )
+    def _sweep(
+        self, once: Callable[..., Callable[[], Sweep]], held: Callable[[list[str]], list[str]]
+    ) -> pl.LazyFrame:
+        job, (metrics, level) = self.job, self._wanted(self.job.threshold_metrics)
+        grid = sweep_grid(job, self.thresholds, metrics, level)
+        schema, counted = job.schema(sweep_columns(job, metrics, level)), counted_columns(job, metrics, level)
+        sweep = once(lambda evaluation: Sweep(evaluation, grid, metrics, level))
+
+        def pieces(*_: object) -> Iterator[pl.DataFrame]:
+            kept = {name: schema[name] for name in held(schema.names())}
+            return (conformed(piece, counted) for piece in sweep().pieces(kept))
+
+        # Mentions that shared one stream would have to hold it, so each gets its own.
+        counts = scan_batches(pieces, counted) if self.is_large and not job.totals else defer(pieces, counted)
+        return with_metrics(counts, metrics).select(map(column, schema))
 
     def _summary(self) -> _Plan:
         metrics, level = self._wanted(self.job.curve_metrics)

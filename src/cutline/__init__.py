@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from cutline.agg.cells import confusion_counts
     from cutline.agg.frame import confusion_frame
     from cutline.reporting.report import Report, report
-    from cutline.spec.predictions import Predictions
+    from cutline.spec.predictions import Predictions, from_arrays
     from cutline.verbs.calibration import calibration
     from cutline.verbs.check import check
     from cutline.verbs.choose import choose
@@ -45,6 +45,7 @@ __all__ = [
     "count",
     "fairness",
     "flag",
+    "from_arrays",
     "matrix",
     "metrics",
     "report",
@@ -59,6 +60,7 @@ _HOMES = {
     "Report": "reporting.report",
     "confusion_counts": "agg.cells",
     "confusion_frame": "agg.frame",
+    "from_arrays": "spec.predictions",
     "report": "reporting.report",
 }
 

@@ -4,9 +4,15 @@ import re
 from collections.abc import Iterable
 from difflib import get_close_matches
 
+FOR_ARRAYS = "For arrays, give a verb cl.from_arrays(label, score)."
+
 
 class CutlineError(Exception):
     """The base of every error that Cutline raises on purpose."""
+
+    def __init__(self, message: str = "") -> None:
+        # An error that passes through an expression is made anew by Polars, with the plan added to it.
+        super().__init__(message.partition("\n\nThis error occurred in the following expression")[0])
 
 
 class ArgumentError(CutlineError, ValueError):

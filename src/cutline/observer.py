@@ -1,5 +1,7 @@
 """How a caller, such as the command line, hears what a lazy result is doing."""
 
+import inspect
+import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -19,6 +21,17 @@ class Reading:
     negative: str
 
 
+def _users_line() -> tuple[str, int, str]:
+    """The file, line and module from which Cutline was called."""
+    frame = inspect.currentframe()
+    while frame is not None:
+        module = str(frame.f_globals.get("__name__"))
+        if module.partition(".")[0] not in ("cutline", "polars", "dataclasses"):
+            return frame.f_code.co_filename, frame.f_lineno, module
+        frame = frame.f_back
+    return __file__, 0, __name__
+
+
 @dataclass
 class Observer:
     """Keeps the last reading, and says each thing once. Polars calls it from threads of its own."""
@@ -26,6 +39,8 @@ class Observer:
     reading: Reading | None = None
     used_default: bool = False  # Whether anything was counted at the default threshold.
     said: dict[str, str] = field(default_factory=dict)  # Each message, and whether it is a warning or a note.
+    # Noted at the verb's call, since the threads that collect its result have none of the user's frames.
+    caller: tuple[str, int, str] = field(default_factory=_users_line)
 
     def progress(self, done: int, total: int | None) -> None:
         """Rows read so far in this pass."""
@@ -45,7 +60,9 @@ class Observer:
 
     def show(self, kind: str, message: str) -> None:
         if kind == "warning":
-            warnings.warn(message, CutlineWarning, stacklevel=1)
+            file, line, module = self.caller
+            seen = getattr(sys.modules.get(module), "__dict__", {}).setdefault("__warningregistry__", {})
+            warnings.warn_explicit(message, CutlineWarning, file, line, module, seen)
 
 
 @dataclass

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar, get_args
 
-from cutline.errors import ArgumentError, suggestion
+from cutline.errors import FOR_ARRAYS, ArgumentError, suggestion
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -50,11 +50,14 @@ def described(options: dict[str, Option]) -> str:
 def verb(function: Function) -> Function:
     """Show all of the function's options to `help()` and to editors, and refuse any others."""
     options, parameters = options_of(function), inspect.signature(function).parameters
+    positional = [name for name, p in parameters.items() if p.kind == p.POSITIONAL_OR_KEYWORD]
 
     @functools.wraps(function)
     def checked(*arguments: Any, **given: Any) -> Any:
         for name in given.keys() - options.keys() - parameters.keys():
             raise ArgumentError(f'There is no option "{name}".{suggestion(name, options)}')
+        if len(arguments) > len(positional) or not (arguments or positional[0] in given):
+            raise ArgumentError(f"{function.__name__} takes one table, and options by name. {FOR_ARRAYS}")
         return function(*arguments, **given)
 
     own = [p.replace(annotation=p.empty) for p in parameters.values() if p.kind != p.VAR_KEYWORD]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from cutline.errors import ArgumentError
+from cutline.errors import FOR_ARRAYS, ArgumentError
 from cutline.expressions import Column, column
 from cutline.thresholds.grids import Rule
 
@@ -17,7 +17,7 @@ def expression(given: Column, argument: str) -> pl.Expr:
     if not isinstance(given, str | pl.Expr):
         raise ArgumentError(
             f"{argument} takes a column's name or a Polars expression, not {type(given).__name__}. "
-            "For arrays, use cl.from_arrays(label, score) with a verb such as cl.summary."
+            + FOR_ARRAYS
         )
     return column(given) if isinstance(given, str) else given
 

@@ -1,17 +1,21 @@
 """`Predictions`: a table with its columns bound to roles."""
 
 import inspect
-from collections.abc import Mapping
+import os
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, TypeVar, Unpack, get_type_hints
 
-from cutline.errors import ArgumentError
+import polars as pl
+
+from cutline.errors import FOR_ARRAYS, ArgumentError, suggestion
 from cutline.expressions import as_list
 from cutline.options import described, options_in
 from cutline.sources.labels import with_labels
 from cutline.sources.parts import Table
 from cutline.sources.sources import Opening, Source, open_table
 from cutline.sources.text.convert import Notation
+from cutline.spec.arrays import frame_of, is_array
 from cutline.spec.binding import Binding, bind
 from cutline.spec.options import TableOptions
 from cutline.spec.roles import bind_role, parse_role
@@ -21,6 +25,8 @@ Class = TypeVar("Class")
 _OPTIONS = options_in(TableOptions)
 _OPENING = {"encoding", "decimal", "date_format", "storage_options"}
 _JOINING = {"label", "id"}
+_ROLES = [name for name, option in _OPTIONS.items() if option.metavar.endswith("COL")]
+_WEIGHTS = ("sample_weight", "weights")  # Other libraries' names. Left unused, they would go unnoticed.
 
 
 def _with_options(cls: type[Class]) -> type[Class]:
@@ -37,32 +43,94 @@ def _with_options(cls: type[Class]) -> type[Class]:
 class Predictions:
     """A table of labels and scores, and how to read it. Creating one checks columns, not rows.
 
-    The source is a file, folder, glob, URL or list of them, or a Polars, pandas or pyarrow frame. A column is
-    a name, a SQL expression or a `pl.Expr`. Stored counts serve as the source too, and bring their own label,
-    score, weights, rule and handling of missing values.
+    The source is a file, folder, glob, URL or list of them; a Polars, pandas or pyarrow frame; or a dict of
+    columns. A column is a name, a SQL expression or a `pl.Expr`. Stored counts serve as the source too, and
+    bring their own label, score, weights, rule and handling of missing values.
     """
 
-    source: Source = field(repr=False)
+    source: Source | Mapping[str, Any] = field(repr=False)
     _tables: tuple[Table, Table | None] = field(init=False, repr=False)  # The source and the labels, opened.
     _binding: Binding = field(init=False, repr=False)
 
     if TYPE_CHECKING:
 
-        def __init__(self, source: Source, **options: Unpack[TableOptions]) -> None: ...
+        def __init__(self, source: Source | Mapping[str, Any], **options: Unpack[TableOptions]) -> None: ...
 
         def __getattr__(self, name: str) -> Any: ...
 
     def __post_init__(self) -> None:
-        given = given_to(self)
+        _check_names(given := given_to(self))
         asked = [self.label, self.id, "score", *as_list(self.score), *as_list(self.predicted)]
         notation = Notation(self.encoding, self.decimal, self.date_format)
         opening = Opening(notation, self.storage_options, [name for name in asked if isinstance(name, str)])
-        table = open_table(self.source, opening)
-        labels = None if self.labels is None else open_table(self.labels, opening)
+        table = _open(self.source, given, opening)
+        labels = None if self.labels is None else _open(self.labels, {}, opening)
         object.__setattr__(self, "_tables", (table, labels))
         object.__setattr__(
             self, "_binding", bind(table if labels is None else _join(table, labels, self), given)
         )
+
+
+def from_arrays(label: Any, score: Any = None, **columns: Any) -> Predictions:
+    """Predictions from lists, numpy arrays, Series, or anything with `__array__`. Rows match by position.
+
+    Args:
+        score: One for each row; or the two columns of `predict_proba`; or a dict of either, by model.
+        columns: Further arrays, such as segments. One that is named like an option of `Predictions` has that
+            role, as in `weight=w` or `predicted=classes`. Other options pass on, as in `positive="spam"`.
+
+    >>> import cutline as cl
+    >>> predictions = cl.from_arrays([1, 1, 0, 0], {"old": [0.9, 0.4, 0.6, 0.1], "new": [0.9, 0.7, 0.6, 0.1]})
+    >>> cl.summary(predictions, metrics="roc_auc").collect().rows()
+    [('old', 0.75), ('new', 1.0)]
+    """
+    if "weight" not in columns and (alias := next((name for name in _WEIGHTS if name in columns), None)):
+        columns["weight"] = columns.pop(alias)
+    if (score is None) == (columns.get("predicted") is None):
+        raise ArgumentError("from_arrays takes either scores, or hard predictions as predicted.")
+    role, models = ("predicted", columns["predicted"]) if score is None else ("score", score)
+    arrays, options = {"label": label}, dict[str, Any]()
+    for name, value in columns.items():
+        if name == "predicted" or value is None:
+            continue
+        if name in _OPTIONS and not (name in _ROLES and is_array(value)):
+            options[name] = value
+        elif is_array(value):
+            arrays[name] = value
+            options |= {name: name} if name in _ROLES else {}
+        else:
+            raise ArgumentError(
+                f'"{name}" is neither an array nor an option of Predictions.{suggestion(name, _OPTIONS)}'
+            )
+    named = (
+        {str(n): values for n, values in models.items()} if isinstance(models, Mapping) else {role: models}
+    )
+    if not named or (isinstance(models, Mapping) and "model" in arrays):
+        raise ArgumentError("A dict of models needs at least one, and no array named model beside it.")
+    for name in named.keys() & {*arrays, "model"}:
+        raise ArgumentError(f'A model cannot be named "{name}", which is the name of a column. Rename it.')
+    if isinstance(models, Mapping) and len(named) == 1 and is_array(label):
+        arrays["model"] = pl.repeat(next(iter(named)), len(label), eager=True)
+    options[role] = list(named)
+    return Predictions(arrays | named, **options)
+
+
+def _open(source: Any, given: Mapping[str, Any], opening: Opening) -> Table:
+    if isinstance(source, Mapping):
+        return open_table(frame_of(source, given), opening)
+    if not hasattr(source, "columns") and _holds_values(source, str, os.PathLike):
+        raise ArgumentError(f"The source must be a path, a list of paths, or one frame. {FOR_ARRAYS}")
+    return open_table(source, opening)
+
+
+def _check_names(options: Mapping[str, Any]) -> None:
+    for name in (name for name in _ROLES if _holds_values(options.get(name), str, pl.Expr)):
+        raise ArgumentError(f"{name} takes a column's name, not its values. {FOR_ARRAYS}")
+
+
+def _holds_values(given: Any, *names: type) -> bool:
+    """Whether it is an array of something other than names."""
+    return is_array(given) and not (isinstance(given, Iterable) and all(isinstance(v, names) for v in given))
 
 
 def given_to(predictions: Predictions) -> dict[str, Any]:
@@ -76,12 +144,15 @@ def binding_of(source: Predictions | Source, options: Mapping[str, Any]) -> Bind
     if not isinstance(source, Predictions):
         source, options = Predictions(source, **options), {}
     given, binding = given_to(source) | options, source._binding
-    if not options.keys().isdisjoint({*_OPENING, "labels"}):
+    # Which of a matrix's two columns holds the scores depends on the classes.
+    picking = {"label", "positive"} if isinstance(source.source, Mapping) else set()
+    if not options.keys().isdisjoint({*_OPENING, "labels", *picking}):
         binding = Predictions(source.source, **given)._binding
     elif not options.keys().isdisjoint(_JOINING):
         opened: dict[str, Any] = dict(zip(("source", "labels"), source._tables, strict=True))
         binding = Predictions(**given | opened)._binding
     elif options:
+        _check_names(options)
         binding = bind(binding.table, given)
     return replace(binding, reopen=lambda: Predictions(source.source, **given)._binding)
 

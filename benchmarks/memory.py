@@ -28,7 +28,9 @@ def paired():
         cases = {"id": rng.permutation(CASES), "segment": rng.integers(0, 50, CASES), "label": label}
         rows = pl.DataFrame(cases | {"weight": 2 * rng.random(CASES)} | scores)
         rows.write_parquet(wide)
-        rows.unpivot(list(scores), index=[*cases, "weight"], variable_name="model", value_name="score").write_parquet(long)
+        rows.unpivot(
+            list(scores), index=[*cases, "weight"], variable_name="model", value_name="score"
+        ).write_parquet(long)
     return {"long": long, "wide": wide}
 
 
@@ -51,7 +53,9 @@ JOBS = {
         "Unpaired": REPORT("long"),
         "--id": REPORT("long", id="id"),
         "--id, segments and a goal": REPORT("long", id="id", by="segment", maximize="f1"),
-        "--id, weights and a holdout": REPORT("long", id="id", weight="weight", maximize="f1", holdout="id % 2 = 0"),
+        "--id, weights and a holdout": REPORT(
+            "long", id="id", weight="weight", maximize="f1", holdout="id % 2 = 0"
+        ),
     },
 }
 

@@ -1,4 +1,4 @@
-"""Work that holds the rows in memory, on 10M rows: its peak, beside the estimate that it would refuse with."""
+"""Work that holds 10M rows in memory: its peak, beside the estimate that it would refuse with."""
 
 import re
 import sys

@@ -125,7 +125,7 @@ def test_missing_values_stay_missing(label, score):
     predictions = cl.from_arrays(label, score, positive="y")
     with pytest.raises(cl.DataError, match="1 row has no"):
         auc(predictions)
-    with pytest.warns(cl.CutlineWarning, match="Left out"):
+    with pytest.warns(cl.CutlineWarning, match="Left out|unlabelled"):
         assert auc(predictions, missing="drop") == [1]
 
 

@@ -220,5 +220,4 @@ def test_confusion_counts_do_not_hide_bad_rows():
     table = pl.DataFrame({"g": [1, 1, 2, 3], "y": [True, None, True, True], "w": [1, 1, -1, 2], "f": True})
     result = table.group_by("g", maintain_order=True).agg(cl.confusion_counts("y", "f", "w"))
     assert result["tp"].to_list() == [None, None, 2]
-    with pytest.raises(pl.exceptions.PolarsError):
-        table.select(cl.confusion_counts("w", "f"))
+    assert table.select(cl.confusion_counts("w", "f")).row(0) == (None,) * 4

@@ -7,6 +7,7 @@ import os
 import signal
 import subprocess
 import sys
+from inspect import cleandoc
 from pathlib import Path
 
 import polars as pl
@@ -91,3 +92,24 @@ def test_keys_stay_text_in_every_format(cli):
     assert "[bold]a|*b*" in shown["table"].out
     assert r"\[bold\]a\|\*b\*" in shown["markdown"].out
     assert "\x1b" not in shown["table"].out + shown["markdown"].out
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux forks by default")
+def test_a_forked_child_works_or_is_told_to_spawn():
+    program = """import os, signal, polars as pl, cutline as cl
+        matrix = cl.matrix
+        def count():
+            return matrix({"label": [1, 0], "score": [0.9, 0.1]}, threshold=0.5).collect()["tp"].item()
+        def in_child():
+            if os.fork() == 0:
+                signal.alarm(30)
+                try:
+                    print(count(), flush=True)
+                except cl.CutlineError as error:
+                    print(error, flush=True)
+                os._exit(0)
+            os.wait()
+        in_child(), count(), in_child()"""
+    before, after = subprocess.check_output([sys.executable, "-c", cleandoc(program)], text=True).splitlines()
+    assert before == "1"
+    assert '"spawn"' in after

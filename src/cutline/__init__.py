@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from cutline.errors import ArgumentError, CutlineError, CutlineWarning, DataError
+from cutline.forks import watch_forks as _watch_forks
 
 if TYPE_CHECKING:
     from cutline import agg, charts, metrics
@@ -54,6 +55,8 @@ __all__ = [
     "summary",
     "sweep",
 ]
+
+_watch_forks()
 
 _HOMES = {
     "Predictions": "spec.predictions",

@@ -5,11 +5,10 @@ from dataclasses import dataclass
 
 import polars as pl
 
+from cutline.columns import VAST
 from cutline.errors import FOR_ARRAYS, ArgumentError
 from cutline.expressions import Column, column
 from cutline.thresholds.grids import Rule
-
-_HEAVIEST = 1e140  # The product of two sums of such weights still fits Float64.
 
 
 def expression(given: Column, argument: str) -> pl.Expr:
@@ -51,7 +50,7 @@ class Rows:
         """For each row: true if it can be counted, and otherwise false or null."""
         # In Polars NaN lies above infinity. Unlike `is_nan`, this also takes Booleans and Decimals.
         sound = ((self.label == 1) | (self.label == 0)) & (self.score <= math.inf)
-        return sound if self.weight is None else sound & self.weight.is_between(0, _HEAVIEST)
+        return sound if self.weight is None else sound & self.weight.is_between(0, VAST)
 
     @property
     def are_probabilities(self) -> pl.Expr:

@@ -22,11 +22,9 @@ from cutline.engine.curves.pairing import FLAGGED, bytes_to_compare, pairing_key
 from cutline.engine.curves.rows import Rows
 from cutline.engine.curves.sweep import every_score
 from cutline.engine.groups import Groups
-from cutline.engine.parallel import Result as Result
 from cutline.engine.reading.band_edges import with_edges
 from cutline.engine.reading.passes import ScorePass, Total, reduce_rows
 from cutline.engine.reading.scan import HashColumn
-from cutline.errors import DataError as DataError
 from cutline.evaluation.schema import curve_specs, threshold_spec
 from cutline.evaluation.tables import (
     confusion_table,
@@ -35,12 +33,9 @@ from cutline.evaluation.tables import (
     warn_of_default,
     with_total_marks,
 )
-from cutline.expressions import column as column
 from cutline.metrics.record import Array, Metric, with_metrics
 from cutline.sources.parts import Role
-from cutline.sources.unstable import defer as defer
 from cutline.spec.job import Job
-from cutline.spec.job import refreshed as refreshed
 from cutline.spec.roles import all_of
 from cutline.spec.segments import Key
 from cutline.stats.draws import Level

@@ -18,7 +18,13 @@ def evaluate(job: Job, compute: Callable[[Evaluation], Result]) -> Result:
     """Compute from the job's files as they are now. A result that may blend two versions is refused."""
     job = refreshed(job)
     try:
-        return compute(Evaluation(job))
+        try:
+            return compute(Evaluation(job))
+        except DataError as error:
+            if (table := job.binding.table.unbundled(str(error))) is None:
+                raise
+        # Read one by one, small files show which of them is at fault.
+        return compute(Evaluation(replace(job, binding=replace(job.binding, table=table))))
     finally:
         for changed in filter(None, (listing.rewritten() for listing in job.binding.table.listings)):
             raise DataError(f"{changed} changed while it was being read. Run this again once it is written.")

@@ -42,6 +42,9 @@ class LabelledPart(Part):
         self.index.report(request.observer)
         return super().chunks(request)
 
+    def apart(self) -> list[Part]:
+        return [_labelled(each, self.index, self.late) for each in self.own.apart()]
+
     def cause(self, error: BaseException) -> str:
         return self.own.cause(error)
 
@@ -65,15 +68,15 @@ def with_labels(predictions: Table, labels: Table, id: Role, needed: list[str]) 
     columns = list(dict.fromkeys(labels.whole().actual(n, id) for n in needed))
     index = LabelIndex(labels, predictions, id, _id_type(id, predictions, labels), columns)
     late = {LATE * predictions.has(name) + name: name for name in columns}
-    brought = {here: labels.whole().schema[name] for here, name in late.items()}
-    parts = [
-        LabelledPart(
-            part.name, pl.Schema({**part.schema, **brought}), part.rows, part, index, late, hive=part.hive
-        )
-        for part in predictions.parts
-    ]
+    parts = [_labelled(part, index, late) for part in predictions.parts]
     listings = predictions.listings + labels.listings
     return Table(f"{predictions.name} with {labels.name}", tuple(parts), listings)
+
+
+def _labelled(part: Part, index: LabelIndex, late: Mapping[str, str]) -> Part:
+    brought = index.labels.whole().schema
+    schema = pl.Schema({**part.schema, **{here: brought[name] for here, name in late.items()}})
+    return LabelledPart(part.name, schema, part.rows, part, index, late, hive=part.hive, members=part.members)
 
 
 def late_columns(table: Table) -> Mapping[str, str]:

@@ -30,12 +30,29 @@ from cutline.sources.unstable import scan_batches
 _LARGE_ROW_GROUP = 8 * CHUNK_ROWS
 
 
+@dataclass(frozen=True)
+class ParquetScan:
+    """A Polars scan that is made on demand. Given the schema, planning opens no file."""
+
+    source: Bytes | list[Path]
+    schema: dict[str, pl.DataType]
+    pandas: str | None
+    rows: int
+
+    def __call__(self) -> pl.LazyFrame:
+        source = {"source": self.source} if isinstance(self.source, list) else scannable(self.source)
+        frame = pl.scan_parquet(
+            **source, glob=False, hive_partitioning=False, schema=self.schema, extra_columns="ignore"
+        )
+        return as_in_pandas(frame, self.pandas, self.rows)
+
+
 @dataclass(frozen=True, eq=False)
 class ParquetPart(Part):
     """One local file that Polars and pyarrow read alike."""
 
     path: Path
-    scanner: Callable[[], pl.LazyFrame]
+    scanner: ParquetScan
     span: range | None = None  # The row groups of a piece of the file.
     skipped: int = 0  # The rows before them.
 
@@ -125,18 +142,10 @@ def open_parquet(source: Bytes, name: str) -> Part:
             return ScannedPart.of(name, partial(_scan_with_pyarrow, source, pandas, rows), rows)
         schema = frame.collect_schema()
     readable = {name: dtype for name, dtype in schema.items() if getattr(dtype, "precision", 0) <= 38}
-    scan = partial(_scan, source, readable, pandas, rows)
+    scan = ParquetScan(source, readable, pandas, rows)
     if metadata is None or not isinstance(source, Path):
         return ScannedPart.of(name, scan, rows)
     return ParquetPart(name, scan().collect_schema() if pandas else schema, rows, source, scan)
-
-
-def _scan(source: Bytes, schema: dict[str, pl.DataType], pandas: str | None, rows: int) -> pl.LazyFrame:
-    # Given the schema, planning opens no file.
-    frame = pl.scan_parquet(
-        **scannable(source), glob=False, hive_partitioning=False, schema=schema, extra_columns="ignore"
-    )
-    return as_in_pandas(frame, pandas, rows)
 
 
 def _scan_with_pyarrow(source: Local, pandas: str | None, rows: int) -> pl.LazyFrame:

@@ -128,6 +128,14 @@ def find_column(schema: Mapping[str, object], name: str) -> str | None:
     return near[0] if len(near) == 1 else None
 
 
+class Member(NamedTuple):
+    """One of the small files of a part that bundles many."""
+
+    name: str
+    rows: int
+    open: Callable[[], "Part"]
+
+
 @dataclass(frozen=True, eq=False)
 class Part:
     """Rows that share a schema. Formats with more to say about reading override the methods."""
@@ -136,7 +144,8 @@ class Part:
     schema: pl.Schema  # Each column's natural type.
     rows: int | None  # Where known without reading them.
     _: KW_ONLY
-    hive: pl.DataFrame = field(default_factory=pl.DataFrame)  # One row: the keys, as its folders spell them.
+    hive: pl.DataFrame = field(default_factory=pl.DataFrame)  # A row of keys for each file, as spelled.
+    members: tuple[Member, ...] = ()
     notation: Notation = field(default_factory=Notation)
     _formats: dict[str, TextFormat] = field(default_factory=dict)  # What `text_format` has found.
 
@@ -154,7 +163,12 @@ class Part:
 
     def picked(self, frame: pl.LazyFrame, reads: Mapping[str, Read]) -> pl.LazyFrame:
         """Those columns of a frame, or of the hive keys."""
-        frame = frame.with_columns(pl.lit(key[0], key.dtype).alias(key.name) for key in self.hive)
+        if not self.members:
+            frame = frame.with_columns(pl.lit(key[0], key.dtype).alias(key.name) for key in self.hive)
+        elif any(read.name in self.hive for read in reads.values()):
+            sizes = pl.Series([member.rows for member in self.members])
+            file = pl.int_range(pl.len()).repeat_by(sizes).explode().drop_nulls()
+            frame = pl.concat([frame, self.hive.lazy().select(pl.all().gather(file))], how="horizontal")
         return frame.select(column(read.name).alias(alias) for alias, read in reads.items())
 
     def convert(self, stored: pl.Expr, name: str, kind: Kind) -> pl.Expr:
@@ -168,7 +182,8 @@ class Part:
         if kind in ("text", "word") and (is_text or name in self.hive):
             return stored.cast(pl.String)
         if name in self.hive and (key := self.hive[name]).dtype != dtype:
-            return pl.when(stored.is_not_null()).then(pl.lit(key_as(key, dtype)).first())
+            spelled = key.drop_nulls().unique()
+            return stored.replace_strict(spelled, key_as(spelled, dtype), default=None, return_dtype=dtype)
         if is_text and kind == "time":
             return self.text_format(name).convert(stored.cast(pl.String), kind)
         if is_text and kind == "number" and (way := advice.for_number(name, self.text_format(name).example)):
@@ -274,19 +289,24 @@ class Part:
 
     def partition_matches(self, where: Role | None) -> bool | None:
         """Whether all rows meet the condition, or none. None unless the hive keys alone tell."""
-        if where is None:
-            return True
-        if self.hive.is_empty():
-            return None
+        if where is None or self.hive.is_empty():
+            return True if where is None else None
+        found = self.files_matching(where)
+        return found[0] if found.n_unique() == 1 else None
+
+    def files_matching(self, where: Role) -> pl.Series:
+        """For each row of hive keys: whether all of its file's rows meet the condition, or none; or null."""
         assert isinstance(where.source, Term)
-        found: list[bool | None] = []
+        found = pl.repeat(True, self.hive.height, eager=True)
         for term in by_columns(where.source):
             test, reads = self._fit(replace(where, source=term))
-            found.append(None)
+            holds = pl.Series([None], dtype=pl.Boolean)
             if reads and all(read.name in self.hive for read in reads.values()):
                 keys = self.hive.select(self.convert(column(r.name), *r).alias(a) for a, r in reads.items())
-                found[-1] = bool(keys.select(test).item()) if is_row_by_row(test, keys.schema) else None
-        return False if False in found else None if None in found else True
+                if is_row_by_row(test, keys.schema):
+                    holds = keys.select(test).to_series().fill_null(False)
+            found &= holds
+        return found
 
     def dtype(self, role: Role) -> pl.DataType:
         """The type in which the role is read. Reads no rows, except to word a refusal."""
@@ -303,6 +323,23 @@ class Part:
     def bounds(self, role: Role) -> tuple[pl.Series, pl.Series] | None:
         """The role's least and greatest value in each stretch of the rows, if the format records them."""
         return None
+
+    def with_keys(self, keys: pl.DataFrame, dtypes: Mapping[str, pl.DataType]) -> "Part":
+        """The part with its hive keys as columns. A column in a file comes before a key of the same name."""
+        hive = pl.DataFrame([key for key in keys if not namesakes(self.schema, key.name)])
+        return replace(
+            self, schema=pl.Schema({**self.schema, **{n: dtypes[n] for n in hive.columns}}), hive=hive
+        )
+
+    def apart(self) -> list["Part"]:
+        """A part for each file."""
+        if not self.members:
+            return [self]
+        return [
+            m.open().with_keys(self.hive.slice(k, 1), self.schema)
+            for k, m in enumerate(self.members)
+            if m.rows
+        ]
 
     def pieces(self, rows: int) -> list["Part"]:
         """This part in pieces of about so many rows, if its format lets them be read apart."""
@@ -406,6 +443,12 @@ class Table:
     def changed(self) -> str | None:
         """The name of a file that has been rewritten, replaced, removed or added since it was opened."""
         return next(filter(None, (found.changed() for found in self.listings)), None)
+
+    def unbundled(self, message: str) -> "Table | None":
+        """The table with the bundles that a message names taken apart. None if it names none."""
+        named = [part for part in self.parts if part.members and part.name in message]
+        parts = (each for part in self.parts for each in (part.apart() if part in named else [part]))
+        return replace(self, parts=tuple(parts)) if named else None
 
     def has(self, name: str) -> bool:
         """Whether any part has this column."""

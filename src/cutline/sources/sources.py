@@ -4,10 +4,11 @@ import codecs
 import os
 import re
 import sys
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import accumulate
 from pathlib import Path
 from typing import Any, Protocol, TypeAlias
 
@@ -15,7 +16,8 @@ import polars as pl
 import pyarrow as pa
 
 from cutline.errors import ArgumentError, DataError, first_line, listing, plural
-from cutline.observer import current_observer
+from cutline.observer import Quiet, current_observer, observing
+from cutline.sources.bundles import open_in_bundles
 from cutline.sources.files.formats import NOT_READ, format_of
 from cutline.sources.files.hive import key_type
 from cutline.sources.files.lakes import Lake
@@ -36,7 +38,7 @@ from cutline.sources.files.streams import (
 )
 from cutline.sources.files.urls import StorageOptions, Url, is_url, parse_options, shown
 from cutline.sources.parquet import open_parquet
-from cutline.sources.parts import FramePart, Part, Table, namesakes
+from cutline.sources.parts import FramePart, Part, Table
 from cutline.sources.schemas import as_in_pandas, fits_polars, to_polars
 from cutline.sources.text.convert import Notation
 from cutline.sources.text.delimited import in_utf8, open_csv
@@ -62,6 +64,8 @@ class Opening:
     notation: Notation = field(default_factory=Notation)
     storage_options: StorageOptions | None = field(default=None, repr=False)
     expected: Collection[str] = ("label", "score")  # Names that tell a header from a title. None is required.
+    # Given one file with the hive keys of all, which are needed. None for all of them.
+    needed: Callable[[Part], pl.Series | None] = lambda _: None
 
 
 def open_table(source: Source | Table, opening: Opening | None = None) -> Table:
@@ -81,12 +85,11 @@ def open_table(source: Source | Table, opening: Opening | None = None) -> Table:
     found = list_files(
         sorted((i for i in items if i != "-"), key=is_url), parse_options(opening.storage_options)
     )
-    files, keys = found.keyed()
-    parts = for_each(partial(_open_file, opening=opening), files, remote=any(map(is_url, items)))
-    parts = _with_keys(parts, keys)
+    parts = _open_files(*found.keyed(), opening)
     if "-" in items:
-        parts.append(_open(copied(sys.stdin.buffer), "standard input", None, opening))
-    return Table(name, _with_rows([replace(p, notation=opening.notation) for p in parts], name), (found,))
+        piped = _open(copied(sys.stdin.buffer), "standard input", None, opening)
+        parts.append(replace(piped, notation=opening.notation))
+    return Table(name, _with_rows(parts, name), (found,))
 
 
 def _open_frame(source: object) -> Part:
@@ -104,7 +107,32 @@ def _open_frame(source: object) -> Part:
         raise DataError(f"Cannot read the frame: {first_line(error)}.") from error
 
 
+def _open_files(files: list[File], keys: pl.DataFrame, opening: Opening) -> list[Part]:
+    """The files that are needed, with their hive keys."""
+    dtypes = {key.name: key_type(key) for key in keys}
+    open_file = partial(_open_file, opening=Opening(opening.notation, None, opening.expected))
+    if keys.height > 1 and all(file.stamp for file in files):  # A pipe can be opened only once.
+        with observing(Quiet()):
+            needed = opening.needed(open_file(files[0]).with_keys(keys, dtypes))
+        if needed is not None:
+            kept = needed.arg_true().to_list() or [0]
+            files, keys = [files[index] for index in kept], keys[kept]
+    if any(isinstance(file.path, Url) for file in files):
+        parts = for_each(open_file, files, remote=True)
+    else:
+        parts = open_in_bundles(files, open_file)
+    sizes = [len(part.members) or 1 for part in parts]
+    return [
+        part.with_keys(keys.slice(end - size, size), dtypes)
+        for part, size, end in zip(parts, sizes, accumulate(sizes), strict=True)
+    ]
+
+
 def _open_file(file: File, opening: Opening) -> Part:
+    return replace(_open_source(file, opening), notation=opening.notation)
+
+
+def _open_source(file: File, opening: Opening) -> Part:
     source = file.source
     if isinstance(source, Lake):
         frame = source.scan()
@@ -185,16 +213,6 @@ def _json_fault(error: BaseException) -> str:
     if re.search(r"TapeError.*\('[NI-]'\)", str(error)):  # Python's json module writes them.
         return "NaN and Infinity are not JSON. Write null for a missing number"
     return first_line(error)
-
-
-def _with_keys(parts: list[Part], keys: list[pl.Series]) -> list[Part]:
-    """The parts with their hive keys as columns. A column in a file comes before a key of the same name."""
-    dtypes, keyed = {key.name: key_type(key) for key in keys}, []
-    for index, part in enumerate(parts):
-        hive = pl.DataFrame([key.slice(index, 1) for key in keys if not namesakes(part.schema, key.name)])
-        schema = pl.Schema({**part.schema, **{name: dtypes[name] for name in hive.columns}})
-        keyed.append(replace(part, schema=schema, hive=hive))
-    return keyed
 
 
 def _with_rows(parts: list[Part], name: str) -> tuple[Part, ...]:

@@ -57,7 +57,8 @@ def _converted(name: str, values: Any) -> pl.Series | np.ndarray:
             values = values.to_list() if values.dtype == pl.List else values.to_numpy()
         if isinstance(values, list | tuple):
             # Plain values do not go through numpy, which would turn a NaN among texts into "nan".
-            values = np.asarray(values) if values and _is_array_or_tensor(values[0]) else values
+            if values and _is_array_or_tensor(values[0]):
+                values = np.array([np.asarray(item) for item in values])
         elif not isinstance(values, pa.Array | pa.ChunkedArray) and not _is_pandas_column(values):
             values = values if np.ma.isMaskedArray(values) else np.asarray(values)
         if isinstance(values, np.ndarray) and values.ndim > 1:

@@ -7,7 +7,7 @@ from typing import Any
 
 import polars as pl
 
-from cutline.columns import CELLS
+from cutline.columns import CELLS, MARKER
 from cutline.errors import ArgumentError, listing
 from cutline.expressions import Column, as_list
 from cutline.observer import current_observer
@@ -17,7 +17,7 @@ from cutline.sources.labels import late_columns
 from cutline.sources.parts import Kind, Role, Table, find_column
 from cutline.spec.options import Missing, TableOptions
 from cutline.spec.roles import bind_condition, bind_role, checked_role, parse_role
-from cutline.stored.format import MARKER, Description, describe
+from cutline.stored.format import Description, describe
 from cutline.thresholds.grids import Rule
 
 

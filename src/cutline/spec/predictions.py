@@ -3,22 +3,25 @@
 import inspect
 import os
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar, Unpack, get_type_hints
 
 import polars as pl
 
-from cutline.errors import FOR_ARRAYS, ArgumentError, suggestion
-from cutline.expressions import as_list
+from cutline.errors import FOR_ARRAYS, ArgumentError, CutlineError, suggestion
+from cutline.expressions import Columns, as_list
+from cutline.forks import refuse_forked
 from cutline.options import described, options_in
 from cutline.sources.labels import with_labels
-from cutline.sources.parts import Table
+from cutline.sources.parts import Part, Table
 from cutline.sources.sources import Opening, Source, open_table
 from cutline.sources.text.convert import Notation
 from cutline.spec.arrays import frame_of, is_array
 from cutline.spec.binding import Binding, bind
 from cutline.spec.options import TableOptions
-from cutline.spec.roles import bind_role, parse_role
+from cutline.spec.roles import bind_condition, bind_role, parse_role
 
 Class = TypeVar("Class")
 
@@ -59,11 +62,13 @@ class Predictions:
         def __getattr__(self, name: str) -> Any: ...
 
     def __post_init__(self) -> None:
+        refuse_forked()
         _check_names(given := given_to(self))
         asked = [self.label, self.id, "score", *as_list(self.score), *as_list(self.predicted)]
         notation = Notation(self.encoding, self.decimal, self.date_format)
         opening = Opening(notation, self.storage_options, [name for name in asked if isinstance(name, str)])
-        table = _open(self.source, given, opening)
+        needed = partial(_files_needed, self.where)
+        table = _open(self.source, given, opening if self.where is None else replace(opening, needed=needed))
         labels = None if self.labels is None else _open(self.labels, {}, opening)
         object.__setattr__(self, "_tables", (table, labels))
         object.__setattr__(
@@ -82,7 +87,7 @@ def from_arrays(label: Any, score: Any = None, **columns: Any) -> Predictions:
     >>> import cutline as cl
     >>> predictions = cl.from_arrays([1, 1, 0, 0], {"old": [0.9, 0.4, 0.6, 0.1], "new": [0.9, 0.7, 0.6, 0.1]})
     >>> cl.summary(predictions, metrics="roc_auc").collect().rows()
-    [('old', 0.75), ('new', 1.0)]
+    [('new', 1.0), ('old', 0.75)]
     """
     if "weight" not in columns and (alias := next((name for name in _WEIGHTS if name in columns), None)):
         columns["weight"] = columns.pop(alias)
@@ -118,9 +123,19 @@ def from_arrays(label: Any, score: Any = None, **columns: Any) -> Predictions:
 def _open(source: Any, given: Mapping[str, Any], opening: Opening) -> Table:
     if isinstance(source, Mapping):
         return open_table(frame_of(source, given), opening)
-    if not hasattr(source, "columns") and _holds_values(source, str, os.PathLike):
+    if not hasattr(type(source), "columns") and _holds_values(source, str, os.PathLike):
         raise ArgumentError(f"The source must be a path, a list of paths, or one frame. {FOR_ARRAYS}")
     return open_table(source, opening)
+
+
+def _files_needed(where: Columns | None, part: Part) -> pl.Series | None:
+    """The files whose hive keys do not rule out every row. A faulty condition is refused later on."""
+    with suppress(CutlineError, pl.exceptions.PolarsError):
+        condition = bind_condition(Table(part.name, (part,)), where, "--where")
+        # In `day = 3 AND score > avg(score)`, the mean is of every day.
+        if condition is not None and not part.hive.is_empty() and part.is_row_by_row(condition):
+            return part.files_matching(condition).fill_null(True)
+    return None
 
 
 def _check_names(options: Mapping[str, Any]) -> None:
@@ -140,13 +155,16 @@ def given_to(predictions: Predictions) -> dict[str, Any]:
 
 def binding_of(source: Predictions | Source, options: Mapping[str, Any]) -> Binding:
     """The binding of a verb's first argument. Options given to the verb come first."""
+    refuse_forked()
     options = {name: value for name, value in options.items() if name in _OPTIONS}
     if not isinstance(source, Predictions):
         source, options = Predictions(source, **options), {}
     given, binding = given_to(source) | options, source._binding
     # Which of a matrix's two columns holds the scores depends on the classes.
     picking = {"label", "positive"} if isinstance(source.source, Mapping) else set()
-    if not options.keys().isdisjoint({*_OPENING, "labels", *picking}):
+    # Which files are opened depends on the filter, where their folders have keys.
+    pruning = {"where"} if any("=" in path for path in binding.table.files) else set()
+    if not options.keys().isdisjoint({*_OPENING, "labels", *picking, *pruning}):
         binding = Predictions(source.source, **given)._binding
     elif not options.keys().isdisjoint(_JOINING):
         opened: dict[str, Any] = dict(zip(("source", "labels"), source._tables, strict=True))

@@ -13,13 +13,13 @@ from typing import Any, Literal
 import numpy as np
 import polars as pl
 
+from cutline.columns import MARKER
 from cutline.errors import ArgumentError, DataError, first_line, listing
 from cutline.sources.classes import Classes
 from cutline.sources.parts import Part, Request, Role, Table
 from cutline.thresholds.grids import Thresholds, parse_grid
 
 FORMAT = 1
-MARKER = "cutline_counts"  # The column that holds the description, and by which such a table is known.
 LEFT_OUT = "missing score, weight or cost"  # The problem of rows that were dropped with their label.
 NO_SCORE_PROBLEM = "missing score"
 STORED = "sum_"  # Before the name of each summand.

@@ -10,7 +10,7 @@ from typing import Any
 import sqlglot
 from sqlglot import exp
 
-from cutline.columns import CELLS
+from cutline.columns import CELLS, MARKER
 from cutline.errors import ArgumentError, first_line, listing
 from cutline.expressions import split_commas
 from cutline.expressions.portable import as_number, portable, template, type_of
@@ -19,7 +19,6 @@ from cutline.sources.classes import Classes, spellings
 from cutline.stored.format import (
     CELL_COLUMNS,
     EPSILON,
-    MARKER,
     STORED,
     Description,
     Origin,

@@ -10,7 +10,7 @@ from typing import Annotated, Unpack
 import numpy as np
 import polars as pl
 
-from cutline.columns import working
+from cutline.columns import MARKER, working
 from cutline.engine.counting.sparse import Sparse, count_sparsely
 from cutline.engine.groups import NO_LABEL, NO_SCORE, OUTSIDE_0_1, SEEN
 from cutline.engine.reading.stored_counts import NEEDS_THRESHOLDS, check_on_grid
@@ -23,7 +23,6 @@ from cutline.spec.job import Input, Job, make_job
 from cutline.spec.options import Options
 from cutline.stored.format import (
     LEFT_OUT,
-    MARKER,
     NO_SCORE_PROBLEM,
     STORED,
     Description,
@@ -172,15 +171,23 @@ def _origins(job: Job, rows: pl.DataFrame) -> Iterator[Origin]:
             yield replace(source, where=" AND ".join(filter(None, [source.where, where])) or None)
         return
     for part in binding.table.parts:
-        path, keys = Path(part.name), "".join(f"{key.name}={key[0]}/" for key in part.hive)
-        if "://" in part.name or path.is_dir():  # A URL, or a lake table.
-            yield Origin(part.name, part.name, "", where)
-        elif path.is_file():
-            with part.reading(), path.open("rb") as file:
-                start, size = file.read(_SAMPLED_BYTES), file.seek(0, 2)
-                file.seek(max(size - _SAMPLED_BYTES, 0))
-                digest = hashlib.sha256(f"{keys}{size}".encode() + start + file.read())
-            yield Origin(keys + path.name, part.name, digest.hexdigest()[:32], where)
-        else:  # A frame has no bytes of its own, so its counts stand for it.
-            content = rows.with_columns(pl.selectors.float().cast(pl.Float32)).write_ndjson()
-            yield Origin(part.name, "", hashlib.sha256(content.encode()).hexdigest()[:32], where)
+        files = [(k, member.name) for k, member in enumerate(part.members) if member.rows]
+        for index, name in files or [(0, part.name)]:
+            keys = "".join(f"{key.name}={key[index]}/" for key in part.hive)
+            with part.reading():
+                yield _origin(name, keys, rows, where)
+
+
+def _origin(name: str, keys: str, rows: pl.DataFrame, where: str | None) -> Origin:
+    path = Path(name)
+    if "://" in name or path.is_dir():  # A URL, or a lake table.
+        return Origin(name, name, "", where)
+    if path.is_file():
+        with path.open("rb") as file:
+            start, size = file.read(_SAMPLED_BYTES), file.seek(0, 2)
+            file.seek(max(size - _SAMPLED_BYTES, 0))
+            digest = hashlib.sha256(f"{keys}{size}".encode() + start + file.read())
+        return Origin(keys + path.name, name, digest.hexdigest()[:32], where)
+    # A frame has no bytes of its own, so its counts stand for it.
+    content = rows.with_columns(pl.selectors.float().cast(pl.Float32)).write_ndjson()
+    return Origin(name, "", hashlib.sha256(content.encode()).hexdigest()[:32], where)

@@ -8,6 +8,7 @@ import polars as pl
 from cutline.columns import WORKING, working
 from cutline.errors import ArgumentError, DataError
 from cutline.expressions import Column
+from cutline.forks import refuse_forked
 from cutline.thresholds.grids import FLAGS, Rule, in_precision
 from cutline.thresholds.policy import Choice, Policy, chosen_policy, in_type_of
 
@@ -32,6 +33,7 @@ def flag(choice: Choice, *, score: Column = "score", rule: Rule | None = None, *
     >>> pl.DataFrame({"score": [0.7, 0.3]}).select(cl.flag(choice)).to_series().to_list()
     [True, False]
     """
+    refuse_forked()
     if not isinstance(choice, pl.DataFrame | pl.LazyFrame | str | os.PathLike):
         raise ArgumentError(
             f"flag takes what choose gave, as a Polars frame or a file, not {type(choice).__name__}. "

@@ -7,10 +7,11 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
+from cutline.columns import VAST
 from cutline.engine.batches import COSTS, Batch
 from cutline.engine.codes import Coded, encode, encode_key, to_numpy
 from cutline.engine.groups import NO_LABEL, NO_SCORE, OUTSIDE_0_1, SEEN, GroupIndex
-from cutline.engine.reading.validation import VAST, Fault, Validation
+from cutline.engine.reading.validation import Fault, Validation
 from cutline.engine.reading.wrong_columns import CASE_ID, RowSample
 from cutline.metrics.record import Array
 from cutline.sources.arrays import filtered

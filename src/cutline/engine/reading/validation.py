@@ -5,12 +5,11 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
 
+from cutline.columns import VAST
 from cutline.errors import DataError, listing, plural
 from cutline.observer import Reading
 from cutline.spec.job import Job
 from cutline.wording import shell_text, sql_constant
-
-VAST = 1e140  # The square of a sum of such weights or costs still fits Float64.
 
 
 class Fault(NamedTuple):

@@ -19,10 +19,10 @@ def keys_in(folder: Sequence[str], start: int) -> dict[str, str]:
     return {unquote(key): unquote(value) for key, value in pairs}
 
 
-def key_columns(keys: Sequence[dict[str, str]]) -> list[pl.Series]:
+def key_columns(keys: Sequence[dict[str, str]]) -> pl.DataFrame:
     """A column for each key, with a row for each file. It stays text unless a type keeps its spelling."""
     names = dict.fromkeys(name for found in keys for name in found)
-    return [_narrowed(pl.Series(name, [found.get(name) for found in keys], pl.String)) for name in names]
+    return pl.DataFrame([_narrowed(pl.Series(n, [found.get(n) for found in keys], pl.String)) for n in names])
 
 
 def key_type(key: pl.Series) -> pl.DataType:

@@ -45,6 +45,11 @@ class File:
     sheet: str | None
     stamp: object  # Differs once the file has changed. None for a pipe.
 
+    @property
+    def size(self) -> int | None:
+        """The bytes of a regular local file."""
+        return self.stamp[0] if isinstance(self.source, Path) and isinstance(self.stamp, tuple) else None
+
 
 @dataclass(frozen=True)
 class Listing:
@@ -55,7 +60,7 @@ class Listing:
     files: list[File]
     lakes: set[Lake]  # Those that the files lie in.
 
-    def keyed(self) -> tuple[list[File], list[pl.Series]]:
+    def keyed(self) -> tuple[list[File], pl.DataFrame]:
         """Each file once, and the hive keys with a row for each. Refuses files with deleted rows."""
         for lake in self.lakes:
             lake.check_live([path for file in self.files for path in _ways_to(file)])

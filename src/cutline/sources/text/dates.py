@@ -60,6 +60,11 @@ def read_dates(text: pl.Series, format: str, dtype: pl.DataType) -> pl.Series:
     return found
 
 
+def is_unambiguous(format: str) -> bool:
+    """Whether text in this format's shape can be read in no other way."""
+    return [format] in _SHAPES.values()
+
+
 def best_formats(text: pl.Series, given: str | None) -> tuple[str, ...]:
     """The formats that fit the most values. Several mean that day and month could be swapped."""
     first = [value for value in text.head(100) if given or re.match(_ANY_SHAPE, value)]

@@ -32,8 +32,8 @@ class CsvPart(InferredPart):
     source: Bytes
     dialect: Dialect
 
-    def scan(self) -> pl.LazyFrame:
-        return self._rows(self.dialect.names, SAMPLE_ROWS + 1)
+    def scan(self, batch: int = SAMPLE_ROWS + 1) -> pl.LazyFrame:
+        return self._rows(self.dialect.names, batch)
 
     def stored(self, reads: Mapping[str, Read]) -> pl.LazyFrame:
         names = self.dialect.names

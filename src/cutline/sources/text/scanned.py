@@ -34,8 +34,14 @@ class InferredPart(Part):
         with self.reading():
             sample = self.scan().select(map(column, names)).head(SAMPLE_ROWS + 1).collect(engine="streaming")
         complete = sample.height <= SAMPLE_ROWS
+        return self.judged_by(sample, notation, point_is_usual=point_is_usual, complete=complete)
+
+    def judged_by(
+        self, sample: pl.DataFrame, notation: Notation, *, point_is_usual: bool, complete: bool
+    ) -> Self:
+        """The part, with the formats of these text columns. They are `complete` if they have every row."""
         formats = infer_formats(sample, self.name, notation, point_is_usual=point_is_usual, complete=complete)
-        rows = sample.height if complete and names else self.rows
+        rows = sample.height if complete and sample.width else self.rows
         schema = pl.Schema({**self.schema, **{name: found.natural for name, found in formats.items()}})
         return replace(self, schema=schema, rows=rows, formats=formats)
 

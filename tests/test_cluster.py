@@ -54,6 +54,12 @@ def pool():
     return ProcessPoolExecutor(2, mp_context=multiprocessing.get_context("spawn"))
 
 
+@pytest.fixture
+def task_for_each_file(monkeypatch):
+    """Files this small would be read as one."""
+    monkeypatch.setattr("cutline.sources.bundles._SMALL", 0)
+
+
 class Killer(Observer):
     """Kills a worker process once the first results are in."""
 
@@ -109,6 +115,7 @@ def test_what_needs_every_score_says_that_it_stays_here(folder):
     assert_frame_equal(found, cl.choose(folder, maximize="f1").collect())
 
 
+@pytest.mark.usefixtures("task_for_each_file")
 def test_a_process_pool_that_loses_a_worker_still_gives_the_whole_result(folder):
     with pool() as executor, observing(Killer(lambda: next(iter(executor._processes)))):
         lazy = cl.sweep(folder, by="segment", thresholds="0:1:0.1", cluster=executor)
@@ -117,6 +124,7 @@ def test_a_process_pool_that_loses_a_worker_still_gives_the_whole_result(folder)
     assert_frame_equal(result, cl.sweep(folder, by="segment", thresholds="0:1:0.1").collect())
 
 
+@pytest.mark.usefixtures("task_for_each_file")
 def test_dask_survives_a_killed_worker_sees_rewritten_files_and_names_unreadable_ones(folder, tmp_path):
     with dask(2) as cluster, Client(cluster, set_as_default=False) as client:
         victim = next(iter(client.run(os.getpid).values()))
@@ -168,6 +176,7 @@ def test_a_forking_pool_is_refused_before_it_can_hang(folder):
         cl.matrix(folder, cluster=forking)
 
 
+@pytest.mark.usefixtures("task_for_each_file")
 def test_losing_the_last_worker_is_an_error(folder, monkeypatch):
     monkeypatch.setattr("cutline.engine.cluster.WAIT_SECONDS", 1)
     with dask(0) as cluster, Client(cluster, set_as_default=False) as client:

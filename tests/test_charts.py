@@ -1,5 +1,6 @@
 import datetime as dt
 import json
+import re
 import xml.etree.ElementTree as ET
 
 import altair as alt
@@ -181,3 +182,34 @@ def test_a_trend_keeps_the_clock_of_its_own_time_zone():
 def test_the_wrong_frame_is_refused_with_the_way_out(draw, message):
     with pytest.raises(cl.ArgumentError, match=message):
         draw(table(50))
+
+
+@pytest.mark.parametrize(
+    "name", ["sweep", "cost", "roc", "precision_recall", "gain", "lift", "reliability", "trend"]
+)
+def test_an_overlay_has_one_panel_with_a_series_for_each_model_and_segment(name, tmp_path):
+    result = RESULTS[name](table()).collect()
+    options = {"metrics": "recall"} if name in ("sweep", "trend") else {}
+    apart, together = (getattr(cl.charts, name)(result, overlay=on, **options) for on in (False, True))
+    assert points(together)["panel"].unique().to_list() == [0]
+    assert points(together)["name"].n_unique() == points(apart).n_unique(["name", "panel"])
+    assert any(text.startswith("</script>, a.b=x[0]") for text in texts(together, tmp_path / "c.svg"))
+
+
+@pytest.mark.parametrize(
+    ("thresholds", "digits", "form"),
+    [("all", 9, "AUC 0"), ("all", 1, "AUC ≈"), ("0.3,0.5", 9, "on this grid")],
+)
+def test_the_legend_gives_each_folds_auc_or_what_the_grid_leaves_open(thresholds, digits, form):
+    rows = (
+        table().filter(model=NAMES[0]).select("label", pl.col("score").round(digits), fold=pl.col("id") % 3)
+    )
+    chart = cl.charts.roc(cl.sweep(rows, by="fold", thresholds=thresholds), overlay=True)
+    for name, (_, fold) in zip(
+        points(chart)["name"].unique().sort(),
+        rows.sort("fold").group_by("fold", maintain_order=True),
+        strict=True,
+    ):
+        area, *slack = map(float, re.findall(r"0\.\d+", name))
+        assert form in name
+        assert area == pytest.approx(sk.roc_auc_score(fold["label"], fold["score"]), abs=sum(slack) + 5e-4)

@@ -1,11 +1,14 @@
 """Every example in the README and the docs runs."""
 
+import json
 import re
 import runpy
 import shutil
 from pathlib import Path
 
+import polars as pl
 import pytest
+from sklearn.metrics import precision_recall_curve
 
 from cutline.metrics.curve import curve_catalog
 from cutline.metrics.threshold import THRESHOLD_METRICS
@@ -60,3 +63,14 @@ def test_the_metric_reference_matches_the_catalog(section, catalog):
         (f"`{m.name}`", ", ".join(f"`{a}`" for a in m.aliases), "{:g} to {:g}".format(*m.range), m.best or "")
         for m in catalog
     ]
+
+
+def test_the_notebook_runs_from_training_to_the_best_threshold():
+    found = {}
+    for cell in json.loads((ROOT / "reports/training.ipynb").read_text(encoding="utf-8"))["cells"]:
+        if cell["cell_type"] == "code":
+            exec(compile("".join(cell["source"]), cell["id"], "exec"), found)
+    for name, chosen in found["choice"]["model", "precision"].rows():
+        precision, recall, _ = precision_recall_curve(found["y"] == "malignant", found["scores"][name][:, 1])
+        assert chosen == pytest.approx(precision[recall >= 0.95].max())
+    assert found["outcome"].select(pl.col("tp") + pl.col("fn"))["tp"].to_list() == [53, 53]

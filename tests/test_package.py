@@ -26,8 +26,10 @@ LAYERS = [
     "stats",
     "evaluation",
     "verbs",
+    "results",
     "charts",
     "reporting",
+    "integrations",
     "cli",
 ]
 MODULES = {
@@ -97,7 +99,7 @@ def test_imports_run_one_way():
 @pytest.mark.parametrize("verb", VERBS)
 def test_a_verbs_signature_and_help_show_the_options_that_are_its_flags(verb):
     flags = {parameter.name for parameter in cutline.get_command(None, verb).params}
-    flags -= {"source", "format", "output", "config", "list", "emit_sql", "table"}
+    flags -= {"source", "format", "output", "config", "list", "emit_sql", "table", "mlflow"}
     keywords = set(inspect.signature(getattr(cl, verb)).parameters) - {"predictions"}
     assert keywords >= {"by", "label", "score"}
     assert flags | {"totals"} == keywords

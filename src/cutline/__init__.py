@@ -13,7 +13,10 @@ if TYPE_CHECKING:
     from cutline import agg, charts, metrics
     from cutline.agg.cells import confusion_counts
     from cutline.agg.frame import confusion_frame
+    from cutline.integrations.mlflow import log_to_mlflow
+    from cutline.integrations.scorer import scorer
     from cutline.reporting.report import Report, report
+    from cutline.results.markdown import to_markdown
     from cutline.spec.predictions import Predictions, from_arrays
     from cutline.verbs.calibration import calibration
     from cutline.verbs.check import check
@@ -47,13 +50,16 @@ __all__ = [
     "fairness",
     "flag",
     "from_arrays",
+    "log_to_mlflow",
     "matrix",
     "metrics",
     "report",
+    "scorer",
     "slices",
     "sql",
     "summary",
     "sweep",
+    "to_markdown",
 ]
 
 _watch_forks()
@@ -64,7 +70,10 @@ _HOMES = {
     "confusion_counts": "agg.cells",
     "confusion_frame": "agg.frame",
     "from_arrays": "spec.predictions",
+    "log_to_mlflow": "integrations.mlflow",
     "report": "reporting.report",
+    "scorer": "integrations.scorer",
+    "to_markdown": "results.markdown",
 }
 
 if not TYPE_CHECKING:  # A type checker would take any misspelt name for one of these.

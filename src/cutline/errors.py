@@ -1,8 +1,10 @@
-"""What Cutline raises. A message names the cause and the way out, with options spelled as flags."""
+"""What Cutline raises. A message names the cause and the way out, with options written as flags."""
 
 import re
 from collections.abc import Iterable
 from difflib import get_close_matches
+
+from cutline.keywords import for_reader
 
 FOR_ARRAYS = "For arrays, give a verb cl.from_arrays(label, score)."
 
@@ -13,6 +15,9 @@ class CutlineError(Exception):
     def __init__(self, message: str = "") -> None:
         # An error that passes through an expression is made anew by Polars, with the plan added to it.
         super().__init__(message.partition("\n\nThis error occurred in the following expression")[0])
+
+    def __str__(self) -> str:
+        return for_reader(super().__str__())
 
 
 class ArgumentError(CutlineError, ValueError):

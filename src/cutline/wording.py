@@ -36,6 +36,13 @@ def decimals_for(values: Iterable[float | None]) -> int:
     return 4 if max(finite, default=0) < 100 else 2
 
 
+def told_apart(value: float | None, other: float | None) -> tuple[str, str]:
+    """The two sides of a comparison, with enough decimals that unequal ones do not look equal."""
+    least = decimals_for([value, other])
+    tried = [(number(value, decimals), number(other, decimals)) for decimals in range(least, 13)]
+    return next((texts for texts in tried if texts[0] != texts[1]), tried[0])
+
+
 def exact(value: float | None) -> str:
     """A threshold, in full, so that it can be typed back."""
     return UNDEFINED if value is None else repr(float(value)).removesuffix(".0")

@@ -6,6 +6,7 @@
 
 Each model has a colour, and each segment a panel. Colours go by the sorted names of the frame's models. To
 keep them the same in charts of different frames, give each chart the same list of names as `models`.
+With `overlay=True`, the segments or folds share one panel.
 """
 
 from cutline.charts.classes import distribution, matrix, reliability

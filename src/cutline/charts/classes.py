@@ -6,13 +6,14 @@ from typing import Any
 import altair as alt
 import polars as pl
 
-from cutline.charts.frames import SEGMENT, SERIES, Models, Result, Table, exact_text
+from cutline.charts.frames import SEGMENT, SERIES, Models, Table, exact_text
 from cutline.charts.layout import Axis, Chart, Panels, crossed, diagonal, inline, lookup, named, strokes, tips
 from cutline.charts.lines import Lines, threshold_axis
 from cutline.charts.theme import AXIS, FONT, INK, class_pens
 from cutline.columns import CELLS
 from cutline.errors import ArgumentError
 from cutline.metrics.record import ratio
+from cutline.results.columns import Result
 from cutline.wording import decimals_for, exact, number
 
 OUTCOMES = {"tp": "caught", "fn": "missed", "fp": "false alarms", "tn": "cleared"}  # In reading order.
@@ -118,9 +119,9 @@ def distribution(
     return panels.draw([layer], inline(points.with_columns(name=named([positive, negative], "series"))))
 
 
-def reliability(result: Result, *, models: Models = None) -> Chart:
+def reliability(result: Result, *, models: Models = None, overlay: bool = False) -> Chart:
     """The observed rate against the mean score of each bin of `calibration`, with intervals."""
-    table = Table.of(result, models)
+    table = Table.of(result, models, overlay=overlay)
     table.needs(["mean_score", "observed_rate", "rows"], "the result of calibration")
     fields = {"x": pl.col("mean_score"), **table.estimate("observed_rate"), "rows": pl.col("rows")}
     points = table.points(**fields, panel=pl.col(SEGMENT)).drop_nulls(["x", "y"]).sort("x")
@@ -131,6 +132,9 @@ def reliability(result: Result, *, models: Models = None) -> Chart:
     lines = Lines(Axis(titles["x"], (0, top)), Axis(titles["y"], (0, top)), titles, [diagonal(top)])
     panels = Panels(table.segments, "Reliability", table.note)
     if len(table.segments) == 1 and len(table.pens) > 2:  # More bands than two would hide each other.
-        points = points.with_columns(panel="series")
-        panels = replace(panels, titles=crossed(table.segments, [pen.name for pen in table.pens]))
+        if overlay:
+            points = points.drop("low", "high")
+        else:
+            points = points.with_columns(panel="series")
+            panels = replace(panels, titles=crossed(table.segments, [pen.name for pen in table.pens]))
     return replace(lines, dots=True).draw(points, table.pens, panels)

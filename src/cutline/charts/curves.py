@@ -6,7 +6,8 @@ import altair as alt
 import polars as pl
 
 from cutline import metrics as formulas
-from cutline.charts.frames import SEGMENT, SERIES, Models, Result, Table, exact_text
+from cutline.charts.areas import roc_areas
+from cutline.charts.frames import SEGMENT, SERIES, Models, Table, exact_text
 from cutline.charts.layout import Axis, Chart, Panels, diagonal, level, metric_panels
 from cutline.charts.lines import Lines, threshold_axis
 from cutline.charts.theme import GUIDE, Pen, metric_pens
@@ -14,6 +15,7 @@ from cutline.columns import CELLS
 from cutline.errors import ArgumentError
 from cutline.expressions import Columns
 from cutline.metrics.threshold import THRESHOLD_METRICS
+from cutline.results.columns import Result
 
 _UNIT = (0, 1)
 _THRESHOLD = pl.col("threshold").cast(pl.Float64)
@@ -43,13 +45,15 @@ def shared_range(names: list[str]) -> tuple[float, float] | None:
     return (min(0, *(low for low, _ in ranges)), 1) if len(ranges) == len(names) else None
 
 
-def sweep(result: Result, metrics: Columns | None = None, *, models: Models = None) -> Chart:
+def sweep(
+    result: Result, metrics: Columns | None = None, *, models: Models = None, overlay: bool = False
+) -> Chart:
     """Metrics against the threshold, with bands where the sweep has intervals.
 
     Args:
         metrics: Columns of the result, or any metric of its counts. Default: those that it has.
     """
-    table, names = _swept(result, models).with_measures(metrics)
+    table, names = _swept(result, models, overlay=overlay).with_measures(metrics)
     span = shared_range(names)
     together = len(table.pens) == 1 and len(names) > 1 and span is not None
     each = [
@@ -67,33 +71,40 @@ def sweep(result: Result, metrics: Columns | None = None, *, models: Models = No
     return lines.draw(pl.concat(each), metric_pens(names) if together else table.pens, panels)
 
 
-def cost(result: Result, *, models: Models = None) -> Chart:
+def cost(result: Result, *, models: Models = None, overlay: bool = False) -> Chart:
     """The total cost against the threshold, from a sweep with `cost_fp`, `cost_fn` or their kin."""
-    return sweep(result, "cost", models=models)
+    return sweep(result, "cost", models=models, overlay=overlay)
 
 
-def roc(result: Result, *, models: Models = None) -> Chart:
-    """Recall against the false positive rate. `thresholds="all"` gives the exact curve."""
-    table = _swept(result, models, counted=True)
+def roc(result: Result, *, models: Models = None, overlay: bool = False) -> Chart:
+    """Recall against the false positive rate. `thresholds="all"` gives the exact curve.
+
+    With `overlay`, the legend gives each curve's AUC.
+    """
+    table = _swept(result, models, counted=True, overlay=overlay)
+    if overlay:
+        areas = roc_areas(table.frame)
+        names = [": ".join(filter(None, [pen.name, areas.get(k)])) for k, pen in enumerate(table.pens)]
+        table = replace(table, pens=[p._replace(name=n) for p, n in zip(table.pens, names, strict=True)])
     return _curve(table, formulas.fpr(), formulas.recall(), roc_lines(), "ROC curve", whole=True)
 
 
-def precision_recall(result: Result, *, models: Models = None) -> Chart:
+def precision_recall(result: Result, *, models: Models = None, overlay: bool = False) -> Chart:
     """Precision against recall."""
-    table, lines = _swept(result, models, counted=True), precision_recall_lines()
+    table, lines = _swept(result, models, counted=True, overlay=overlay), precision_recall_lines()
     return _curve(table, formulas.recall(), formulas.precision(), lines, "Precision-recall curve")
 
 
-def gain(result: Result, *, models: Models = None) -> Chart:
+def gain(result: Result, *, models: Models = None, overlay: bool = False) -> Chart:
     """The share of the positives that is caught against the share of rows that is flagged."""
-    table = _swept(result, models, counted=True)
+    table = _swept(result, models, counted=True, overlay=overlay)
     lines = _pair("Share of rows flagged", Axis("Share of positives caught", _UNIT), [diagonal()])
     return _curve(table, formulas.flag_rate(), formulas.recall(), lines, "Gain curve", whole=True)
 
 
-def lift(result: Result, *, models: Models = None) -> Chart:
+def lift(result: Result, *, models: Models = None, overlay: bool = False) -> Chart:
     """Lift against the share of rows that is flagged."""
-    table = _swept(result, models, counted=True)
+    table = _swept(result, models, counted=True, overlay=overlay)
     lines = _pair("Share of rows flagged", Axis("Lift", zero=True), [level(y=1)])
     return _curve(table, formulas.flag_rate(), formulas.lift(), lines, "Lift curve")
 
@@ -123,9 +134,9 @@ def decision_curve(result: Result, *, models: Models = None) -> Chart:
     return lines.draw(pl.concat([own, everything, nothing]), pens, panels)
 
 
-def _swept(result: Result, models: Models, *, counted: bool = False) -> Table:
+def _swept(result: Result, models: Models, *, counted: bool = False, overlay: bool = False) -> Table:
     """A sweep, from the highest threshold down."""
-    table = Table.of(result, models)
+    table = Table.of(result, models, overlay=overlay)
     table.needs(["threshold", *(CELLS if counted else ())], "the result of sweep")
     # A total over several thresholds has none.
     frame = table.frame.filter(_THRESHOLD.is_not_null()).sort(SEGMENT, SERIES, -_THRESHOLD)

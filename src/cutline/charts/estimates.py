@@ -5,7 +5,7 @@ from dataclasses import replace
 import altair as alt
 import polars as pl
 
-from cutline.charts.frames import SEGMENT, SERIES, Models, Result, Table, collected, keys_of
+from cutline.charts.frames import SEGMENT, SERIES, Models, Table, drawable
 from cutline.charts.layout import (
     Axis,
     Chart,
@@ -21,6 +21,7 @@ from cutline.charts.lines import Lines
 from cutline.charts.theme import AXIS, INK
 from cutline.errors import ArgumentError, listing
 from cutline.expressions import Columns, column
+from cutline.results.columns import Result, keys_of
 from cutline.wording import key_text
 
 _MOST_DOTTED = 40
@@ -53,7 +54,12 @@ def differences(result: Result, *, models: Models = None) -> Chart:
 
 
 def trend(
-    result: Result, metrics: Columns | None = None, *, time: str | None = None, models: Models = None
+    result: Result,
+    metrics: Columns | None = None,
+    *,
+    time: str | None = None,
+    models: Models = None,
+    overlay: bool = False,
 ) -> Chart:
     """Metrics over time, with their intervals as bands. From `matrix` or `summary` with `time`.
 
@@ -61,12 +67,14 @@ def trend(
         metrics: As for `intervals`.
         time: The key that holds the periods. Default: the last key of dates or datetimes.
     """
-    frame = collected(result)
+    frame = drawable(result)
     dated = [name for name in keys_of(frame) if frame.schema[name] in (pl.Date, pl.Datetime)]
     if not dated or time not in (None, *dated):
         raise ArgumentError("A trend needs a key of dates. Give the verb `time` and `every`.")
     period = column(time := time or dated[-1])
-    table, names = _estimated(Table.of(frame.filter(period.is_not_null()), models, along=time), metrics)
+    table, names = _estimated(
+        Table.of(frame.filter(period.is_not_null()), models, along=time, overlay=overlay), metrics
+    )
     if table.frame.select(pl.struct(SERIES, SEGMENT, period).is_duplicated().any()).item():
         raise ArgumentError("A trend takes one row for each model, segment and period. Keep one threshold.")
     is_date = frame.schema[time] == pl.Date

@@ -6,39 +6,19 @@ from typing import TypeAlias
 
 import polars as pl
 
-from cutline.charts.theme import Pen, model_pens
+from cutline.charts.theme import Pen, model_pens, overlaid_pens
 from cutline.columns import CELLS, TOTAL_OVER
 from cutline.errors import ArgumentError, listing, suggestion
 from cutline.expressions import Columns, as_list, column, split_commas
 from cutline.metrics.record import Metric, with_metrics
 from cutline.metrics.threshold import THRESHOLD_METRICS
+from cutline.results.columns import Result, collected, keys_of
 from cutline.wording import group_text, key_text
 
-Result: TypeAlias = pl.DataFrame | pl.LazyFrame
 Models: TypeAlias = Sequence[object] | None
 
 MOST_SEGMENTS = 60
 SERIES, SEGMENT = "\0series", "\0segment"
-
-# A column by which a verb's result is known, and the columns that can come first after its keys.
-_AFTER_KEYS = {
-    "observed_rate": ("bin",),
-    "difference": ("baseline",),
-    "rule": ("feasible",),
-    "added_errors": ("rows",),
-    "threshold": ("threshold", "tp"),
-    "tp": ("tp",),
-    "rows": ("rows",),
-}
-
-
-def keys_of(frame: pl.DataFrame) -> list[str]:
-    """The model and segment columns. In a frame of the user's own they are those that are not floats."""
-    kinds = (firsts for sign, firsts in _AFTER_KEYS.items() if sign in frame.columns)
-    found = ([frame.columns.index(name) for name in firsts if name in frame.columns] for firsts in kinds)
-    places = next(filter(None, found), None)
-    floatless = [name for name, dtype in frame.schema.items() if not dtype.is_float()]
-    return [name for name in (frame.columns[: min(places)] if places else floatless) if name != TOTAL_OVER]
 
 
 @dataclass(frozen=True)
@@ -52,13 +32,25 @@ class Table:
     note: str = ""
 
     @classmethod
-    def of(cls, result: Result, models: Models, along: str | None = None) -> "Table":
+    def of(
+        cls, result: Result, models: Models, along: str | None = None, *, overlay: bool = False
+    ) -> "Table":
         """`along` is a key that runs along an axis, and so makes no segments."""
-        frame = collected(result)
+        frame = drawable(result)
         keys = keys_of(frame)
         series, pens = _models(frame, keys, models)
         names = [name for name in keys if name not in ("model", along)]
-        return cls(frame.with_columns(series.alias(SERIES)), keys, pens, [""])._segmented(names)
+        table = cls(frame.with_columns(series.alias(SERIES)), keys, pens, [""])._segmented(names)
+        return table._overlaid() if overlay and names else table
+
+    def _overlaid(self) -> "Table":
+        """Each model's segment becomes a series of one panel."""
+        pair = pl.col(SERIES) * len(self.segments) + pl.col(SEGMENT)
+        drawn = self.frame.select(pair.unique().sort()).to_series().to_list()
+        every = overlaid_pens(self.pens, self.segments)
+        series = pair.replace_strict(drawn, range(len(drawn)), return_dtype=pl.Int64)
+        frame = self.frame.with_columns(series.alias(SERIES), pl.lit(0).alias(SEGMENT))
+        return replace(self, frame=frame, pens=[every[number] for number in drawn], segments=[""])
 
     def _segmented(self, names: list[str]) -> "Table":
         if not names:
@@ -131,11 +123,8 @@ class Table:
         }
 
 
-def collected(result: Result) -> pl.DataFrame:
-    if not isinstance(result, pl.DataFrame | pl.LazyFrame):
-        raise ArgumentError(f"A chart is drawn from a verb's result, not from {type(result).__name__}.")
-    frame = result.lazy().collect()
-    if frame.is_empty():
+def drawable(result: Result) -> pl.DataFrame:
+    if (frame := collected(result, "A chart")).is_empty():
         raise ArgumentError("The frame has no rows to draw.")
     return frame
 

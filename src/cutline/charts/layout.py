@@ -153,6 +153,8 @@ class Panels:
         if len(self.titles) == 1:
             if title := title_text(self.titles[0].replace("\n", ", ")):
                 whole["title"] = alt.Title(title, subtitle=self.note or alt.Undefined, **TITLE)
+            elif self.note:
+                whole["title"] = alt.Title(self.note, fontWeight="normal", **TITLE)
             return alt.LayerChart(data=data, **frame, **whole)
         if self.note:
             whole["title"] = alt.Title(self.note, fontWeight="normal", **TITLE)

@@ -29,6 +29,18 @@ def model_pens(names: Sequence[str]) -> list[Pen]:
     ]
 
 
+def overlaid_pens(models: Sequence[Pen], segments: Sequence[str]) -> list[Pen]:
+    """For each model, a pen for each segment. Several models keep their colours, and segments get dashes."""
+    names = [[", ".join(filter(None, [model.name, segment])) for segment in segments] for model in models]
+    if len(models) == 1:
+        return model_pens(names[0])
+    return [
+        Pen(name, model.colour, _DASHES[k % len(_DASHES)])
+        for model, own in zip(models, names, strict=True)
+        for k, name in enumerate(own)
+    ]
+
+
 def metric_pens(names: Sequence[str]) -> list[Pen]:
     return [
         Pen(name, _OTHER_COLOURS[k % len(_OTHER_COLOURS)], _DASHES[k % len(_DASHES)])

@@ -2,20 +2,26 @@
 
 import inspect
 import itertools
+import sys
 from collections.abc import Callable, Collection
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
 import click
 
 from cutline.cli.config import apply_config, without_overruled
+from cutline.cli.output import FORMATS
 from cutline.cli.session import Session
 from cutline.cli.terminal import Terminal, say
 from cutline.observer import observing
 from cutline.options import Option, options_of
 
 FILE = click.Path(dir_okay=False, path_type=Path)
-_FORMAT = Option("", "Default: table.", choices=("table", "csv", "json", "markdown"))
+_SHARED = {
+    "format": Option("", "Default: table.", choices=FORMATS),
+    "mlflow": Option("", "Also log the result to MLflow, at MLFLOW_TRACKING_URI.", bool),
+}
 
 
 class Command(click.Command):
@@ -39,18 +45,18 @@ def command_for(
 
     `more` are flags that only the command has, and `without` are options that it lacks.
     """
-    options = {
-        name: o for name, o in (more | options_of(verb) | {"format": _FORMAT}).items() if name not in without
-    }
+    every = {name: o for name, o in more.items() if name not in _SHARED} | options_of(verb) | _SHARED | more
+    options = {name: option for name, option in every.items() if name not in without}
 
     def decorate(function: Callable[[Session], int | None]) -> click.Command:
         def run(source: tuple[str, ...], output: Path | None, config: Path | None, **values: Any) -> int:
             given = {name: value for name, value in values.items() if value is not None and value != ()}
             given = without_overruled(given, click.get_current_context())
-            session = Session(verb, source, given, given.pop("format", None), output, config, Terminal())
+            format, mlflow = given.pop("format", None), given.pop("mlflow", False)
+            session = Session(verb, source, given, format, output, config, Terminal(), mlflow)
             try:
                 with observing(session.terminal):
-                    return function(session) or 0
+                    return (_logged(function, session) if mlflow else function(session)) or 0
             finally:
                 session.terminal.clear()
 
@@ -73,6 +79,18 @@ def command_for(
         )
 
     return decorate
+
+
+def _logged(function: Callable[[Session], int | None], session: Session) -> int | None:
+    from cutline.integrations.mlflow import import_mlflow, log_to_mlflow
+
+    with redirect_stdout(sys.stderr):  # MLflow prints links, which would land in the table.
+        import_mlflow()
+    code = function(session)
+    if session.result is not None:
+        with redirect_stdout(sys.stderr):
+            say("note", f"Logged to the MLflow run {log_to_mlflow(session.result)}.")
+    return code
 
 
 def _flag(name: str, option: Option) -> click.Option:

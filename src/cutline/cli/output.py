@@ -14,12 +14,16 @@ import polars as pl
 
 from cutline.cli.formats import write_csv, write_json, write_parquet
 from cutline.cli.pieces import write_pieces
-from cutline.cli.text import markdown_lines, markdown_text, printable, table_lines
 from cutline.errors import ArgumentError, listing
+from cutline.results.blocks import Block, KeyedTable, blocks_of
+from cutline.results.junit import junit_of
+from cutline.results.markdown import markdown_lines, markdown_of
+from cutline.results.text import printable, table_lines
 from cutline.saving import replacing
 from cutline.sources.unstable import batches
 
 EXTENSIONS = {".csv": "csv", ".json": "json", ".parquet": "parquet", ".md": "markdown", ".txt": "table"}
+FORMATS = ("table", "csv", "json", "markdown")
 _PIECE_ROWS = 50_000
 
 
@@ -31,12 +35,13 @@ class Output:
     path: Path | None
 
     @classmethod
-    def of(cls, format: str | None, path: Path | None) -> "Output":
+    def of(cls, format: str | None, path: Path | None, *, has_junit: bool = False) -> "Output":
         if path is None:
             return cls(format or "table", None)
-        if (found := EXTENSIONS.get(path.suffix.lower(), format)) is None:
+        extensions = EXTENSIONS | ({".xml": "junit"} if has_junit else {})
+        if (found := extensions.get(path.suffix.lower(), format)) is None:
             raise ArgumentError(
-                f"Cannot tell the format of {path}. End its name in one of: {listing(EXTENSIONS)}."
+                f"Cannot tell the format of {path}. End its name in one of: {listing(extensions)}."
             )
         return cls(found, path)
 
@@ -49,13 +54,15 @@ class Output:
         return shutil.get_terminal_size().columns if self.path is None else 120
 
     def write(self, table: pl.DataFrame, keys: Sequence[str] = (), *, after: Iterable[str] = ()) -> None:
-        """The table. The sentences after it appear only in the formats for people."""
+        """A result. The sentences after it appear only in the formats for people."""
         if self.for_people:
-            self.write_blocks([self.table(table, keys), *map(self.sentence, after)])
+            self.write_blocks([*self.result(table, keys), *map(self.sentence, after)])
             return
         with self._opened() as file:
             if self.format == "parquet":
                 write_parquet(table, file)
+            elif self.format == "junit":
+                file.write(junit_of(table, keys))
             else:
                 (write_csv if self.format == "csv" else write_json)(table, file)
 
@@ -70,23 +77,26 @@ class Output:
         with self._opened() as file:
             write_pieces(self.format, chain(first, pieces), schema, file)
 
-    def table(self, table: pl.DataFrame, keys: Sequence[str] = ()) -> Iterable[str]:
-        """A table's lines, for `write_blocks`."""
+    def result(self, table: pl.DataFrame, keys: Sequence[str]) -> list[Iterable[str]]:
+        """A verb's tables and sentences, for `write_blocks`."""
         if self.format == "markdown":
-            # In slices, since each cell becomes a Python string. Only the first keeps its heading.
-            starts = range(0, max(table.height, 1), _PIECE_ROWS)
-            slices = (
-                islice(markdown_lines(table.slice(at, _PIECE_ROWS), keys), 2 * bool(at), None)
-                for at in starts
-            )
-            return chain.from_iterable(slices)
-        return table_lines(table, keys, self.width)
+            return markdown_of(table, keys)
+        return list(map(self._lines, blocks_of(table, keys)))
+
+    def table(self, table: pl.DataFrame, keys: Sequence[str] = ()) -> Iterable[str]:
+        """A table's lines."""
+        return self._lines(KeyedTable(table, keys))
 
     def sentence(self, text: str) -> Iterable[str]:
-        """A paragraph's lines, for `write_blocks`."""
+        """A paragraph's lines."""
+        return self._lines(text)
+
+    def _lines(self, block: Block) -> Iterable[str]:
         if self.format == "markdown":
-            return [markdown_text(text)]
-        return textwrap.wrap(printable(text), min(self.width, 100), break_on_hyphens=False)
+            return markdown_lines(block)
+        if isinstance(block, str):
+            return textwrap.wrap(printable(block), min(self.width, 100), break_on_hyphens=False)
+        return table_lines(*block, self.width)
 
     def write_blocks(self, blocks: Iterable[Iterable[str]]) -> None:
         """Blocks of lines, with an empty line between them."""

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
@@ -19,6 +19,9 @@ from cutline.spec.binding import Binding
 from cutline.spec.job import Job, make_job
 from cutline.spec.options import TableOptions
 from cutline.spec.predictions import Predictions
+
+if TYPE_CHECKING:
+    from cutline.reporting.report import Report
 
 _TABLE_OPTIONS = options_in(TableOptions)
 
@@ -34,6 +37,8 @@ class Session:
     path: Path | None
     config: Path | None
     terminal: Terminal
+    mlflow: bool = False
+    result: "pl.DataFrame | Report | None" = None  # Kept for MLflow.
 
     @cached_property
     def predictions(self) -> Predictions:
@@ -62,7 +67,7 @@ class Session:
 
     @cached_property
     def output(self) -> Output:
-        return Output.of(self.format, self.path)
+        return Output.of(self.format, self.path, has_junit=self.verb.__name__ == "check")
 
     @property
     def reading(self) -> Reading:
@@ -72,13 +77,13 @@ class Session:
 
     def collect(self) -> pl.DataFrame:
         """Run the verb with the flags that were given."""
-        table = self._planned().collect()
+        table = self.result = self._planned().collect()
         self.terminal.clear()
         return table
 
     def write(self) -> None:
         """Run the verb and write its table: for programs, as the rows come."""
-        if self.output.for_people:
+        if self.output.for_people or self.mlflow:
             self.output.write(self.collect(), self.job.names)
             return
         with written_in_pieces():
@@ -97,19 +102,14 @@ class Session:
         return self.verb(self.predictions, **self.own_flags)
 
     def cut_notes(self) -> list[str]:
-        """Says that the threshold is only the default, where it is. Programs get that on standard error."""
+        """Says that the threshold is only the default, where it is."""
         note = "The threshold is the default, 0.5. Set it with --threshold, or find one with choose."
         return self.notes([note] * self.terminal.used_default)
 
     def notes(self, sentences: Iterable[str]) -> list[str]:
-        """Sentences for `Output.write`. If standard output will not show them, standard error does."""
+        """Sentences to follow a table in the terminal. Any other output leaves them to standard error."""
         sentences = list(sentences)
-        if not self.output.for_people or self.path is not None:
+        if self.output.format != "table" or self.path is not None:
             for sentence in sentences:
                 say("note", sentence)
-        return sentences
-
-
-def keys_before(table: pl.DataFrame, first: str) -> list[str]:
-    """A result's keys, given the first column that is not one."""
-    return [name for name in table.columns[: table.columns.index(first)] if name != "total_over"]
+        return sentences if self.output.format == "table" else []

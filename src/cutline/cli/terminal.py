@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
-from cutline.cli.text import printable
 from cutline.observer import Observer
+from cutline.results.text import printable
 
 _QUIET_SECONDS = 0.5
 _BARS: list[Progress] = []  # Those on the screen.

@@ -27,7 +27,8 @@ class Condition:
     test: Metric
     subject: Metric | None = None  # The side that is not a constant, or the left one.
     sign: str | None = None
-    bound: float | None = None
+    bound: float | None = None  # The other side, where it is a constant.
+    other: Metric | None = None  # Where it is not.
 
     def holds(self, frame: pl.DataFrame) -> pl.Series:
         """An undefined metric satisfies no condition."""
@@ -38,9 +39,16 @@ class Condition:
         return _ends(self.term, with_metrics(frame, self.test.uses), bounds)[0].fill_null(False)
 
     def value(self, frame: pl.DataFrame) -> pl.Series:
-        if self.subject is None:
-            return pl.repeat(None, frame.height, dtype=pl.Float64, eager=True)
-        return with_metrics(frame, [self.subject])[self.subject.name].cast(pl.Float64)
+        return _side(self.subject, None, frame)
+
+    def compared_with(self, frame: pl.DataFrame) -> pl.Series:
+        return _side(self.other, self.bound, frame)
+
+
+def _side(metric: Metric | None, constant: float | None, frame: pl.DataFrame) -> pl.Series:
+    if metric is None:
+        return pl.repeat(constant, frame.height, dtype=pl.Float64, eager=True)
+    return with_metrics(frame, [metric])[metric.name].cast(pl.Float64)
 
 
 def parse_conditions(asked: Columns | None, catalog: Catalog) -> list[Condition]:
@@ -79,7 +87,9 @@ def _condition(term: Term, text: str, catalog: Catalog) -> Condition:
     subject, other = term.operands
     if not subject.columns:
         subject, other, sign = other, subject, _MIRRORED.get(sign, sign)
-    return Condition(text, term, test, number(subject), sign, None if other.columns else _constant(other))
+    if other.columns:
+        return Condition(text, term, test, number(subject), sign, other=number(other))
+    return Condition(text, term, test, number(subject), sign, _constant(other))
 
 
 def _ends(term: Term, frame: pl.DataFrame, bounds: Mapping[str, Sequence[pl.Series]]) -> Sequence[pl.Series]:

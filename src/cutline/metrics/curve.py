@@ -94,7 +94,7 @@ def prevalence(group: Group) -> pl.Expr:
     return ratio(group.size(1), group.total("weight"))
 
 
-@_metric(best="high", aliases=("auc", "auroc"), title="ROC AUC", interval="delong")
+@_metric(best="high", aliases=("auc", "auroc"), title="ROC AUC", interval="delong", symmetric=True)
 def roc_auc(group: Group) -> pl.Expr:
     """Chance that a positive scores above a negative, with half credit for a tie."""
 
@@ -121,7 +121,7 @@ def average_precision(group: Group) -> pl.Expr:
     return ratio(group.curve(precisions, least=least), group.size(1))
 
 
-@_metric(best="high", interval="biased draws")
+@_metric(best="high", interval="biased draws", symmetric=True)
 def ks(group: Group) -> pl.Expr:
     """Largest gap between recall and fpr."""
 
@@ -132,19 +132,19 @@ def ks(group: Group) -> pl.Expr:
     return group.if_both_classes(group.curve(gap, combine=np.maximum))
 
 
-@_metric(best="low")
+@_metric(best="low", symmetric=True)
 def brier(group: Group) -> pl.Expr:
     """Mean squared gap between score and label."""
     return group.per_row(group.total("squared_error"))
 
 
-@_metric(best="low", range=(0, math.inf))
+@_metric(best="low", range=(0, math.inf), symmetric=True)
 def log_loss(group: Group) -> pl.Expr:
     """Mean of −ln of the probability given to the true class."""
     return group.per_row(group.total("log_error"))
 
 
-@_metric(best="high", range=(-1, 1), interval="delong", auc_slope=2)
+@_metric(best="high", range=(-1, 1), interval="delong", auc_slope=2, symmetric=True)
 def gini(group: Group) -> pl.Expr:
     """ROC AUC rescaled so that chance is 0: 2 roc_auc − 1."""
     return 2 * roc_auc(group) - 1
@@ -168,7 +168,7 @@ def partial_auc(group: Group, max_fpr: float) -> pl.Expr:
     return group.if_both_classes(group.curve(area))
 
 
-@_metric(best="low", aliases=("eer",))
+@_metric(best="low", aliases=("eer",), symmetric=True)
 def equal_error_rate(group: Group) -> pl.Expr:
     """The rate at which fpr and fnr meet, on the ROC curve's straight segments."""
 
@@ -191,13 +191,13 @@ def ece(group: Group, bins: int | str) -> pl.Expr:
     return group.per_row(group.sums("gaps", gaps, "score", "weight", bins=number_of_bins(bins)))
 
 
-@_metric(best="low", interval="biased draws")
+@_metric(best="low", interval="biased draws", symmetric=True)
 def miscalibration(group: Group) -> pl.Expr:
     """What isotonic recalibration would take off brier."""
     return brier(group) - _recalibrated_brier(group)
 
 
-@_metric(best="high", range=(0, 0.25), interval="biased draws")
+@_metric(best="high", range=(0, 0.25), interval="biased draws", symmetric=True)
 def discrimination(group: Group) -> pl.Expr:
     """By how much the recalibrated scores beat always answering the prevalence, in Brier score."""
     return uncertainty(group) - _recalibrated_brier(group)

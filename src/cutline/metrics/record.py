@@ -72,6 +72,7 @@ class Metric:
     interval: Method = "draws"  # None for what only describes the sample.
     auc_slope: float = 1  # For DeLong's method: how much it moves with ROC AUC.
     mcnemar: bool = False  # Whether two models differ in it only by the rows that one of them gets right.
+    symmetric: bool = False  # Whether it stays the same when the two classes change places.
     statistics: tuple[SumStatistic | CurveStatistic, ...] = ()  # Those that it and its `uses` read.
     uses: tuple["Metric", ...] = ()  # The metrics that a user's expression names.
 

@@ -51,7 +51,7 @@ def _probability(threshold: float | str | pl.Expr) -> pl.Expr:
     return pl.when(threshold.is_between(0, 1)).then(threshold)
 
 
-@_metric(best="high", interval="wilson", mcnemar=True)
+@_metric(best="high", interval="wilson", mcnemar=True, symmetric=True)
 def accuracy() -> pl.Expr:
     """Share of all rows that are classified correctly: (tp + tn) / n."""
     return ratio(TP + TN, ALL)
@@ -83,7 +83,7 @@ def f1() -> pl.Expr:
     return fbeta(1)
 
 
-@_metric(best="low", interval="wilson", mcnemar=True)
+@_metric(best="low", interval="wilson", mcnemar=True, symmetric=True)
 def error_rate() -> pl.Expr:
     """Share of all rows that are classified wrongly: (fp + fn) / n."""
     return ratio(FP + FN, ALL)
@@ -125,32 +125,32 @@ def false_omission_rate() -> pl.Expr:
     return ratio(FN, FN + TN)
 
 
-@_metric(best="high", range=(-1, 1))
+@_metric(best="high", range=(-1, 1), symmetric=True)
 def mcc() -> pl.Expr:
     """Correlation of labels and flags: (tp·tn − fp·fn) / √((tp + fp)(tp + fn)(tn + fp)(tn + fn))."""
     margins = ((TP + FP) * (TN + FN)).sqrt() * ((TP + FN) * (TN + FP)).sqrt()
     return ratio(TP * TN - FP * FN, margins).clip(-1, 1)
 
 
-@_metric(best="high", range=(-1, 1))
+@_metric(best="high", range=(-1, 1), symmetric=True)
 def kappa() -> pl.Expr:
     """Cohen's agreement beyond chance: 2 (tp·tn − fp·fn) / ((tp + fp)(fp + tn) + (tp + fn)(fn + tn))."""
     return ratio(2 * (TP * TN - FP * FN), (TP + FP) * (FP + TN) + (TP + FN) * (FN + TN))
 
 
-@_metric(best="high")
+@_metric(best="high", symmetric=True)
 def balanced_accuracy() -> pl.Expr:
     """Accuracy as if both classes were equally common: (recall + specificity) / 2."""
     return (recall() + specificity()) / 2
 
 
-@_metric(best="high", range=(-1, 1), aliases=("informedness",))
+@_metric(best="high", range=(-1, 1), aliases=("informedness",), symmetric=True)
 def youden() -> pl.Expr:
     """How much more often positives are flagged than negatives: recall − fpr."""
     return recall() - fpr()
 
 
-@_metric(best="high", range=(-1, 1))
+@_metric(best="high", range=(-1, 1), symmetric=True)
 def markedness() -> pl.Expr:
     """How much more often flagged rows are positive than unflagged ones: precision − false_omission_rate."""
     return precision() - false_omission_rate()
@@ -162,7 +162,7 @@ def jaccard() -> pl.Expr:
     return ratio(TP, TP + FP + FN)
 
 
-@_metric(best="high")
+@_metric(best="high", symmetric=True)
 def g_mean() -> pl.Expr:
     """Geometric mean of the two classes' accuracies: √(recall · specificity)."""
     return (recall() * specificity()).sqrt()
@@ -186,7 +186,7 @@ def lr_minus() -> pl.Expr:
     return ratio(fnr(), specificity())
 
 
-@_metric(best="high", range=(0, math.inf))
+@_metric(best="high", range=(0, math.inf), symmetric=True)
 def odds_ratio() -> pl.Expr:
     """Odds of a flag for positives over those for negatives: tp·tn / (fp·fn)."""
     return ratio(TP * TN, FP * FN)

@@ -9,10 +9,10 @@ import cutline as cl
 from cutline.cli.command import command_for
 from cutline.cli.session import Session
 from cutline.cli.terminal import say
-from cutline.columns import working
+from cutline.columns import TOTAL_OVER, working
 from cutline.evaluation.lazy import evaluate
 from cutline.expressions import column
-from cutline.verbs.choose import HOLDOUT, Chooser, chosen_for
+from cutline.verbs.choose import Chooser
 from cutline.verbs.choose.goal import ALTERNATIVES, Goal, meets
 from cutline.wording import UNDEFINED, decimals_for, group_text, number
 
@@ -28,8 +28,9 @@ def choose(session: Session) -> int:
     table = evaluate(job, partial(plan.table, alternatives=output.for_people))
     session.terminal.clear()
     result, failed = table.select(map(column, schema)), table.filter(~pl.col("feasible"))
+    session.result = result
     if output.for_people:
-        output.write_blocks(_blocks(session, plan, table, result))
+        output.write_blocks([*output.result(result, job.names), *_gains(session, goal, table)])
     else:
         output.write(result)
     for row in failed.head(MOST_EXPLAINED).iter_rows(named=True):
@@ -39,28 +40,12 @@ def choose(session: Session) -> int:
     return int(failed.height > 0)
 
 
-def _blocks(
-    session: Session, plan: Chooser, table: pl.DataFrame, result: pl.DataFrame
-) -> Iterator[list[str]]:
-    output, keys, goal = session.output, session.job.names, plan.goal
-    lead = result.columns[: result.columns.index("feasible")]
-    held = [name for name in result.columns if name.startswith(HOLDOUT)]
-    chosen = table.filter("feasible")
-    yield list(
-        output.table(
-            result.drop(*held, "unmet", *chosen_for(session.job))
-            if len(chosen)
-            else result[[*lead, "feasible"]],
-            keys,
-        )
-    )
+def _gains(session: Session, goal: Goal, table: pl.DataFrame) -> Iterator[list[str]]:
+    """The objective at the choice, beside what it would be without one."""
+    output, keys = session.output, session.job.names
+    lead, chosen = [*keys, *[TOTAL_OVER] * session.job.totals], table.filter("feasible")
     if chosen.is_empty():
         return
-    if held:
-        yield list(output.sentence("On the held-out rows:"))
-        yield list(
-            output.table(result[[*lead, *held]].rename({n: n.removeprefix(HOLDOUT) for n in held}), keys)
-        )
     name, values = goal.objective.name, chosen[goal.objective.name].cast(pl.Float64)
     decimals = decimals_for(value for other in (name, *map(working, ALTERNATIVES)) for value in chosen[other])
 

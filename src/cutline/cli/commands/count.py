@@ -11,7 +11,7 @@ from cutline.options import Option
 
 @command_for(
     cl.count,
-    without=["totals"],
+    without=["totals", "mlflow"],
     emit_sql=Option("DIALECT", "Print the query that counts in duckdb, postgres or spark instead."),
     table=Option("NAME", "The table that the query reads."),
 )

@@ -7,8 +7,9 @@ import polars as pl
 import cutline as cl
 from cutline.cli.command import command_for
 from cutline.cli.output import Output
-from cutline.cli.session import Session, keys_before
+from cutline.cli.session import Session
 from cutline.errors import plural
+from cutline.results.columns import keys_before
 from cutline.wording import exact, group_text
 
 MOST_DRAWN = 6

@@ -7,11 +7,12 @@ import polars as pl
 import cutline as cl
 from cutline.cli.command import command_for
 from cutline.cli.output import Output
-from cutline.cli.session import Session, keys_before
+from cutline.cli.session import Session
 from cutline.columns import CELLS, ENDS
 from cutline.errors import plural
 from cutline.metrics.threshold import COIN_TOSS_ACCURACY
 from cutline.observer import Reading
+from cutline.results.columns import keys_before
 from cutline.verbs.folds import FOLDS, SPREAD
 from cutline.wording import decimals_for, exact, group_text, number
 

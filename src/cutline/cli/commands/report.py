@@ -11,7 +11,7 @@ from cutline.errors import ArgumentError
 def report(session: Session) -> int:
     if session.path is None or session.path.suffix.lower() not in (".html", ".htm"):
         raise ArgumentError("A report is an HTML page. Name its file, as in -o report.html.")
-    page = cl.report(session.predictions, **session.own_flags)
+    page = session.result = cl.report(session.predictions, **session.own_flags)
     page.save(session.path)
     session.terminal.clear()
     terminal = Output("table", None)

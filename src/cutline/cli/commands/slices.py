@@ -6,8 +6,9 @@ import polars as pl
 
 import cutline as cl
 from cutline.cli.command import command_for
-from cutline.cli.session import Session, keys_before
-from cutline.cli.text import printable
+from cutline.cli.session import Session
+from cutline.results.columns import keys_before
+from cutline.results.text import printable
 from cutline.wording import group_text, number
 
 
@@ -15,9 +16,7 @@ from cutline.wording import group_text, number
 def slices(session: Session) -> None:
     table = session.collect()
     output, notes = session.output, session.cut_notes()
-    if output.for_people and table.is_empty():
-        output.write_blocks(map(output.sentence, ["No slice is significantly worse than the rest.", *notes]))
-    elif output.format == "table":
+    if output.format == "table" and not table.is_empty():
         output.write_blocks([*_entries(table), *map(output.sentence, notes)])
     else:
         output.write(table, [*keys_before(table, "slice"), "slice"], after=notes)

@@ -1,1 +1,1 @@
-"""Rows held in memory and sorted by score, for what must be exact over all thresholds."""
+"""Exact curves, from scores in order: in memory while they fit, and otherwise on disk."""

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from cutline.columns import CELLS, PROBABILITIES
+from cutline.columns import CELLS, HOLDOUT, PROBABILITIES
 from cutline.errors import DataError
 from cutline.evaluation import Evaluation
 from cutline.metrics.record import Metric, distinct
@@ -15,7 +15,7 @@ from cutline.reporting.figures.plan import ReportPlan, is_total
 from cutline.thresholds.grids import even_edges
 from cutline.thresholds.policy import DEFAULT_THRESHOLD, Policy
 from cutline.verbs.calibration import Calibration
-from cutline.verbs.choose import HOLDOUT, Chooser, policy_of
+from cutline.verbs.choose import Chooser, policy_of
 from cutline.verbs.choose.goal import Goal
 from cutline.verbs.compare import Comparison
 from cutline.wording import groups_text, key_text

@@ -6,7 +6,7 @@ from typing import Any
 
 import polars as pl
 
-from cutline.columns import BOUNDS, CELLS, working
+from cutline.columns import BOUNDS, CELLS, HOLDOUT, working
 from cutline.errors import listing, plural
 from cutline.metrics.record import Metric
 from cutline.metrics.threshold import COIN_TOSS_ACCURACY
@@ -17,7 +17,6 @@ from cutline.reporting.figures.plan import is_total
 from cutline.reporting.figures.segments import Segments
 from cutline.sources.classes import canonical
 from cutline.thresholds.policy import DEFAULT_POLICY, DEFAULT_THRESHOLD
-from cutline.verbs.choose import HOLDOUT
 from cutline.verbs.compare import UNDECIDED
 from cutline.wording import decimals_for, exact, key_text, number
 

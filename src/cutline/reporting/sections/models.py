@@ -6,13 +6,12 @@ import polars as pl
 
 from cutline import charts
 from cutline.charts.theme import class_pens
-from cutline.columns import UNLABELLED, WORKING
+from cutline.columns import HOLDOUT, UNLABELLED, WORKING
 from cutline.errors import plural
 from cutline.metrics.record import Metric, distinct
 from cutline.reporting.builder import PageBuilder, display_name, estimate, interval_text, p_text, renamed
 from cutline.reporting.figures.gather import ReportData
 from cutline.reporting.markup import Content, Html, table, tag
-from cutline.verbs.choose import HOLDOUT
 from cutline.wording import UNDEFINED, decimals_for, exact, key_text, number
 
 _MOST_CHECKS = 30

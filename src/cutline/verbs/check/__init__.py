@@ -46,10 +46,12 @@ def check(
 ) -> pl.LazyFrame:
     """A release gate. The command exits with 1 if a condition fails in any group.
 
-    One row for each group and condition, with its `value` and whether it `passed`. Conditions name the
-    metrics of `sweep` and `summary`, ends such as `recall_low`, and the shares `unlabelled` and `unscored`.
-    With a baseline they may also name `baseline_recall`, `recall_difference`, its `_low` and `_high`,
-    `recall_p_value` and `recall_p_adjusted`, and likewise for any metric.
+    One row for each group and condition, with its `value`, what that is `compared_with`, any `threshold`,
+    and whether it `passed`.
+
+    Conditions name the metrics of `sweep` and `summary`, ends such as `recall_low`, and the shares
+    `unlabelled` and `unscored`. With a baseline they may also name `baseline_recall`, `recall_difference`,
+    its `_low` and `_high`, `recall_p_value` and `recall_p_adjusted`, and likewise for any metric.
 
     An undefined value does not pass. A segment is skipped if no model has `min_rows` rows in it, and `passed`
     is then null; but a model with nothing checked fails. So `result["passed"].all()` is the gate's verdict.
@@ -106,6 +108,8 @@ class Gate:
             "value": pl.Float64,
             "passed": pl.Boolean,
             "status": pl.String,
+            "compared_with": pl.Float64,
+            "threshold": pl.Float64,
         }
 
     def table(self, evaluation: Evaluation, policy: Policy) -> pl.DataFrame:
@@ -122,9 +126,14 @@ class Gate:
                 rows = on_shared_cases(frame.filter(pl.col(MODEL) != self.baseline))
                 lacking |= pl.col(NO_BASELINE)
             passed = ~lacking & figures.holds(condition, rows)
+            is_at_threshold = figures.needs_threshold(condition)
             tables.append(
                 rows.with_columns(
-                    value=condition.value(rows), passed=passed, condition=pl.lit(condition.text)
+                    value=condition.value(rows),
+                    compared_with=condition.compared_with(rows),
+                    threshold=pl.col("threshold") if is_at_threshold else pl.lit(None, pl.Float64),
+                    passed=passed,
+                    condition=pl.lit(condition.text),
                 )
             )
         table = pl.concat(tables).sort(_ORDER, maintain_order=True)

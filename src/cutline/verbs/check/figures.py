@@ -97,6 +97,10 @@ class Figures:
     def is_against_baseline(self, condition: Condition) -> bool:
         return any(figure.is_compared for figure in self._in(condition).values())
 
+    def needs_threshold(self, condition: Condition) -> bool:
+        metrics = [condition.test, *(figure.metric for figure in self._in(condition).values())]
+        return any(metric.needs_threshold for metric in metrics)
+
     def holds(self, condition: Condition, frame: pl.DataFrame) -> pl.Series:
         """Where stored counts give a metric only within bounds, the condition must hold all through them."""
         bounds = {
@@ -112,15 +116,14 @@ class Figures:
         own = {name: figure for name, figure in self.named.items() if not figure.is_compared}
         metrics = distinct([job.curve_metrics.entries["rows"], *(figure.metric for figure in own.values())])
         ends = {figure.metric.name for figure in own.values() if figure.part in ENDS}
-        tests = [condition.test for condition in self.conditions]
-        flagging = policy if any(metric.needs_threshold for metric in (*metrics, *tests)) else None
+        flagging = policy if any(map(self.needs_threshold, self.conditions)) else None
         if self.comparison is not None:
             evaluation.hold(*all_hashes(job), peak=bytes_to_compare)
         frame = evaluation.with_totals(
             lambda groups: groups.table(metrics, self.level, policy=flagging, estimated=ends)
         )
         is_lumped = binding.stored and (binding.weight or binding.costs) and frame[UNSCORED].sum()
-        if is_lumped and any(UNSCORED in test.reads() for test in tests):
+        if is_lumped and any(UNSCORED in condition.test.reads() for condition in self.conditions):
             job.observer.warn("In these counts, unscored also holds the rows with no weight or cost.")
         return frame.with_columns(
             column(f.metric.name + f.part).alias(_FIGURE + name) for name, f in own.items()

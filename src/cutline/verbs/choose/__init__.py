@@ -7,6 +7,7 @@ from typing import Unpack
 import numpy as np
 import polars as pl
 
+from cutline.columns import HOLDOUT
 from cutline.engine.curves.search import Search
 from cutline.evaluation import Evaluation
 from cutline.evaluation.lazy import deferred
@@ -26,7 +27,6 @@ from cutline.verbs.choose.shortfalls import explain, unused_budgets
 from cutline.verbs.options import Confidence, Holdout, Maximize, Metrics, Minimize, Require
 from cutline.wording import group_text
 
-HOLDOUT = "holdout_"
 _MOST_WARNINGS = 5
 
 

@@ -97,7 +97,9 @@ class Query:
                     + (f"It has: {listing(used)}." if used else f"Write one as ${name}.")
                 )
             if isinstance(defaults.get(name), int | float) and isinstance(value, str):
-                raise ArgumentError(f'--param {name} is a number, such as {defaults[name]}, not "{value}".')
+                raise ArgumentError(
+                    f'In --param, {name} is a number, such as {defaults[name]}, not "{value}".'
+                )
         values = defaults | dict(given)
         if absent := [name for name in used if name not in values]:
             raise ArgumentError(

@@ -1,4 +1,4 @@
-"""Tables for people: aligned for a terminal, or in Markdown. Users' text is never read as markup."""
+"""A table's cells as people read them, and the table aligned for a terminal."""
 
 import re
 import unicodedata
@@ -8,18 +8,19 @@ from itertools import groupby
 import polars as pl
 from rich.cells import cell_len
 
-from cutline.wording import UNDEFINED, decimals_for, exact, group_text, key_text, number
+from cutline.wording import UNDEFINED, decimals_for, exact, group_text, key_text, number, told_apart
 
 MAX_ROWS = 25_000
 _GAP = "  "
 _EXACT = ("threshold", "score_from", "score_to")
+_SIDES = ("value", "compared_with")  # Of a gate's condition.
 
 
 def printable(text: str) -> str:
     """Control characters, which a terminal would obey, spelled out."""
     if text.isprintable():
         return text
-    hidden = ("Cc", "Cs", "Zl", "Zp")
+    hidden = ("Cc", "Cs", "Zl", "Zp", "Cn")
     return "".join(
         ascii(char)[1:-1] if unicodedata.category(char) in hidden or _reorders(char) else char
         for char in text
@@ -28,13 +29,6 @@ def printable(text: str) -> str:
 
 def _reorders(char: str) -> bool:
     return "\u202a" <= char <= "\u202e" or "\u2066" <= char <= "\u2069"
-
-
-def markdown_text(text: str) -> str:
-    """Text with everything that Markdown or HTML would act on escaped. `snake_case` needs no escape."""
-    escaped = re.sub(r"[\\`*\[\]<>|&~$#!]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", printable(text))
-    # A hosting site turns these into links and mentions even when escaped; an empty comment parts them.
-    return re.sub(r"@|:(?=//)|(?<=www)\.|\\#(?=\d)", r"\g<0><!---->", escaped)
 
 
 def cell_texts(table: pl.DataFrame, keys: Sequence[str]) -> dict[str, list[str]]:
@@ -56,21 +50,10 @@ def cell_texts(table: pl.DataFrame, keys: Sequence[str]) -> dict[str, list[str]]
             texts[name] = [number(value, decimals) for value in values]
         else:
             texts[name] = [UNDEFINED if value is None else key_text(value) for value in values]
+    if all(name in texts and table[name].dtype.is_float() for name in _SIDES):
+        pairs = [told_apart(*sides) for sides in table[list(_SIDES)].iter_rows()]
+        texts |= {name: [pair[side] for pair in pairs] for side, name in enumerate(_SIDES)}
     return texts
-
-
-def markdown_lines(table: pl.DataFrame, keys: Sequence[str]) -> Iterator[str]:
-    """A pipe table."""
-    texts = cell_texts(table, keys)
-    rules = ["---:" if table[name].dtype.is_numeric() else "---" for name in texts]
-    yield _pipes(map(markdown_text, texts))
-    yield _pipes(iter(rules))
-    for row in zip(*texts.values(), strict=True):
-        yield _pipes(map(markdown_text, row))
-
-
-def _pipes(cells: Iterator[str]) -> str:
-    return f"| {' | '.join(cells)} |"
 
 
 def table_lines(table: pl.DataFrame, keys: Sequence[str], width: int) -> Iterator[str]:

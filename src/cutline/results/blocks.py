@@ -1,0 +1,100 @@
+"""A result as the tables and sentences that people read, in a terminal or in Markdown."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, TypeAlias
+
+import polars as pl
+
+from cutline.columns import HOLDOUT
+from cutline.errors import listing, plural
+from cutline.results.columns import keys_before, verb_of
+from cutline.thresholds.policy import PERIOD_LENGTH, SCORE_COLUMN
+from cutline.wording import group_text, key_text
+
+
+class KeyedTable(NamedTuple):
+    rows: pl.DataFrame
+    keys: Sequence[str]
+
+
+Block: TypeAlias = KeyedTable | str
+_VERDICTS = ("better", "worse", "higher", "lower", "not distinguishable", None)
+
+
+def blocks_of(table: pl.DataFrame, keys: Sequence[str]) -> list[Block]:
+    """A table that has lost columns which the sentences need is shown as it is."""
+    verb, columns = verb_of(table), set(table.columns)
+    if verb == "slices" and table.is_empty():
+        return ["No slice is significantly worse than the rest."]
+    if table.is_empty():
+        return [KeyedTable(table, keys)]
+    if is_gate(table):
+        return [KeyedTable(gate_rows(table), keys), gate_verdict(table)]
+    if verb == "compare" and {"model", "metric", "paired", "verdict"} <= columns:
+        return [KeyedTable(table.drop("baseline", "paired"), keys), *_comparison(table, keys[1:])]
+    if verb == "choose":
+        return list(_choice(table, keys))
+    return [KeyedTable(table, keys)]
+
+
+def is_gate(table: pl.DataFrame) -> bool:
+    return verb_of(table) == "check" and "status" in table.columns and not table.is_empty()
+
+
+def gate_rows(table: pl.DataFrame) -> pl.DataFrame:
+    """The columns in the order of a sentence. Those that no condition has are left out."""
+    lead = table.columns[: table.columns.index("condition") + 1]
+    order = [*lead, "threshold", "rows", "value", "compared_with", "status"]
+    empty = [n for n in ("threshold", "compared_with") if n in table.columns and not table[n].count()]
+    names = dict.fromkeys(name for name in (*order, *table.columns) if name in table.columns)
+    return table[[name for name in names if name not in ("passed", *empty)]]
+
+
+def gate_verdict(table: pl.DataFrame) -> str:
+    failed, skipped, passed = (table.filter(status=s).height for s in ("failed", "skipped", "passed"))
+    if len(unchecked := table.filter(status="skipped", passed=False)):
+        models = unchecked.get_column("model", default=pl.Series()).unique(maintain_order=True)
+        whose = f" for {listing(map(key_text, models))}" if failed + passed and len(models) else ""
+        return f"Failed: nothing was checked{whose}, since every group has too few rows."
+    rest = f" {skipped:,} skipped, for too few rows." if skipped else ""
+    checks = plural(failed + passed, "check")
+    return f"Failed: {failed:,} of {checks} did not pass.{rest}" if failed else f"Passed: {checks}.{rest}"
+
+
+def _comparison(table: pl.DataFrame, segments: Sequence[str]) -> Iterator[str]:
+    """The method, and a sentence for each model."""
+    yield (
+        f"{'Paired' if table['paired'][0] else 'Unpaired'} tests against {table['baseline'][0]}. "
+        "Verdicts go by p_adjusted, which allows for the number of tests (Holm). Intervals are not adjusted."
+    )
+    for (model,), rows in table.group_by("model", maintain_order=True):
+        clauses = []
+        for verdict in _VERDICTS:
+            found = rows.filter(pl.col("verdict").eq_missing(verdict))
+            cases = [
+                f"{name} ({_where(own, segments)})" if segments else name
+                for (name,), own in found.group_by("metric", maintain_order=True)
+            ]
+            if cases:
+                clauses.append(f"{verdict or 'untested'} in {listing(cases)}")
+        yield f"Against {rows['baseline'][0]}, {key_text(model)} is {'; '.join(clauses)}."
+
+
+def _where(rows: pl.DataFrame, segments: Sequence[str]) -> str:
+    if rows.height > 2:
+        return plural(rows.height, "segment")
+    return " and ".join(group_text(row, segments) for row in rows.iter_rows(named=True))
+
+
+def _choice(table: pl.DataFrame, keys: Sequence[str]) -> Iterator[Block]:
+    lead = table.columns[: table.columns.index("feasible")]
+    if not table["feasible"].any():
+        yield KeyedTable(table[[*lead, "feasible"]], keys)
+        return
+    own = [name for name in table.columns if name not in keys_before(table, "feasible")]
+    held = [name for name in own if name.startswith(HOLDOUT)]
+    left_out = {*held, "unmet", SCORE_COLUMN, PERIOD_LENGTH}.intersection(own)
+    yield KeyedTable(table[[name for name in table.columns if name not in left_out]], keys)
+    if held:
+        yield "On the held-out rows:"
+        yield KeyedTable(table[[*lead, *held]].rename({n: n.removeprefix(HOLDOUT) for n in held}), keys)

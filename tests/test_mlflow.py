@@ -1,0 +1,107 @@
+"""Logging to a real MLflow store in a temporary folder."""
+
+import sys
+from datetime import UTC, date, datetime
+from pathlib import Path
+
+import polars as pl
+import pytest
+
+import cutline as cl
+
+# MLflow's store uses what its own dependencies have deprecated.
+pytestmark = pytest.mark.filterwarnings("ignore:::mlflow", "ignore:::sqlalchemy", "ignore:::alembic")
+
+ROWS = pl.DataFrame({"label": [1, 1, 0, 0], "score": [0.9, 0.4, 0.6, 0.1]})
+
+
+@pytest.fixture(scope="module")
+def mlflow(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("mlflow")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
+        patch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{folder}/runs.db")
+        patch.chdir(folder)
+        import mlflow
+
+        mlflow.search_experiments()  # Makes the store, with its artifacts in this folder.
+        yield mlflow
+
+
+@pytest.fixture
+def logged(mlflow):
+    return lambda result, **options: mlflow.get_run(cl.log_to_mlflow(result, **options)).data.metrics
+
+
+def test_figures_go_to_the_active_run_or_else_to_a_new_one(mlflow):
+    result = cl.summary(ROWS, metrics="roc_auc, rows")
+    run = mlflow.get_run(cl.log_to_mlflow(result))
+    assert (run.data.metrics, run.info.status) == ({"roc_auc": 0.75, "rows": 4}, "FINISHED")
+    with mlflow.start_run() as active:
+        assert cl.log_to_mlflow(result.collect(), prefix="test") == active.info.run_id
+        assert mlflow.active_run() is not None
+    assert mlflow.get_run(active.info.run_id).data.metrics == {"test/roc_auc": 0.75, "test/rows": 4}
+
+
+def test_names_hold_the_model_the_segment_and_the_threshold(logged):
+    rows = ROWS.with_columns(model=pl.lit("forest"), year=2025)
+    found = logged(cl.sweep(rows, by="year", totals=True, thresholds=[0.3, 0.95], metrics="precision"))
+    assert found["forest/year_2025/threshold_0.3/precision"] == 2 / 3
+    assert found["forest/year_all/threshold_0.95/fn"] == 2
+    assert "forest/year_2025/threshold_0.95/precision" not in found
+
+
+def test_every_group_gets_a_legal_name_of_its_own(logged):
+    names = ["a/b", "a?b", "A_B", "a_b", "..", "", None, "null", "/", "東京" * 200, "東京" * 201, "a\nb", "%"]
+    rows = pl.concat(
+        ROWS.with_columns(model=pl.lit(n, pl.String)) for k, n in enumerate(names) for _ in range(k + 1)
+    )
+    assert sorted(logged(cl.summary(rows, metrics="rows")).values()) == list(range(4, 4 * len(names) + 1, 4))
+
+
+def test_a_trend_is_one_metric_with_a_step_for_each_period(mlflow):
+    rows = pl.concat(ROWS.head(k).with_columns(day=date(2025, 1, day)) for k, day in ((4, 9), (2, 3), (3, 5)))
+    run = cl.log_to_mlflow(cl.matrix(rows, time="day", totals=True, metrics="accuracy"))
+    history = sorted(mlflow.MlflowClient().get_metric_history(run, "accuracy"), key=lambda m: m.step)
+    assert [(m.step, m.value) for m in history] == [(0, 1 / 2), (1, 1 / 3), (2, 1 / 2)]
+    assert history[1].timestamp == datetime(2025, 1, 5, tzinfo=UTC).timestamp() * 1000
+    assert mlflow.get_run(run).data.metrics["day_all/accuracy"] == 4 / 9
+
+
+def test_gates_choices_and_comparisons_are_named_by_their_rows(logged):
+    found = logged(cl.check(ROWS, require=["recall >= 0.5", "roc_auc > 0.8"]))
+    assert [found[n] for n in ("recall_ge_0.5/passed", "roc_auc_gt_0.8/value", "passed")] == [1, 0.75, 0]
+    assert logged(cl.choose(ROWS, maximize="f1"))["f1"] == 0.8
+    wide = ROWS.with_columns(new=pl.Series([0.9, 0.7, 0.6, 0.1]))
+    compared = cl.compare(wide, score=["score", "new"], baseline="score", metrics="roc_auc")
+    assert logged(compared)["new/roc_auc/difference"] == 0.25
+
+
+def test_the_flag_logs_what_the_command_writes(mlflow, cli):
+    ROWS.write_csv("p.csv")
+    done = cli("summary p.csv --metrics roc_auc --format json --mlflow")
+    assert (done.rows, mlflow.last_active_run().data.metrics) == ([{"roc_auc": 0.75}], {"roc_auc": 0.75})
+    assert cli("check p.csv --require 'roc_auc > 0.8' --mlflow").code == 1
+    assert mlflow.last_active_run().data.metrics["passed"] == 0
+    assert cli("report p.csv -o page.html --mlflow").code == 0
+    copy = mlflow.MlflowClient().download_artifacts(mlflow.last_active_run().info.run_id, "report.html", ".")
+    assert Path(copy).read_bytes() == Path("page.html").read_bytes()
+
+
+def test_what_cannot_be_logged_is_refused_and_starts_no_run(mlflow):
+    before, table = len(mlflow.search_runs(output_format="list")), cl.summary(ROWS).collect()
+    for result, message in [
+        (pl.concat([table, table]), "same keys"),
+        (cl.sweep(ROWS, thresholds="0:1:0.0001"), "over the limit of 10,000"),
+        (0.75, "not float"),
+    ]:
+        with pytest.raises(cl.ArgumentError, match=message):
+            cl.log_to_mlflow(result)
+    assert len(mlflow.search_runs(output_format="list")) == before
+
+
+def test_without_mlflow_the_command_names_the_extra_before_any_work(cli, monkeypatch):
+    monkeypatch.setitem(sys.modules, "mlflow", None)
+    ROWS.write_csv("p.csv")
+    done = cli("summary p.csv --mlflow")
+    assert (done.code, done.out, "extra mlflow" in done.err) == (2, "", True)

@@ -1,0 +1,129 @@
+"""A result in Markdown and JUnit XML, and messages as Python reads them."""
+
+import re
+import shlex
+from pathlib import Path
+
+import junitparser
+import polars as pl
+import pytest
+from report_cases import long_table
+
+import cutline as cl
+from cutline.keywords import for_reader
+
+ROWS = pl.DataFrame({"label": [1, 1, 0, 0], "score": [0.9, 0.4, 0.6, 0.1]})
+LONG = long_table({"old": 1, "new": 2}, rows=400).with_columns(
+    year=2024 + pl.col("id") % 2, rate=pl.when(pl.col("id") % 3 > 0).then(pl.col("id") % 3 / 8)
+)
+
+
+@pytest.mark.parametrize("keys", [{}, {"by": "year"}, {"by": "rate"}])
+@pytest.mark.parametrize(
+    ("verb", "options"),
+    [
+        ("summary", {}),
+        ("summary", {"metrics": "1 - roc_auc AS miss, partial_auc(0.2), rows"}),
+        ("summary", {"metrics": "f1", "threshold": 0.3, "folds": "id % 5 AS fold"}),
+        ("sweep", {"thresholds": "0.3,0.5", "interval": 0.9}),
+        ("matrix", {}),
+        ("calibration", {}),
+        ("compare", {"baseline": "old", "id": "id"}),
+        ("check", {"require": "recall >= 0.5 AND roc_auc > 0.8"}),
+        ("slices", {"over": "id % 2 = 0 AS even"}),
+        ("fairness", {"bands": "id=200"}),
+    ],
+)
+def test_to_markdown_is_what_the_command_prints(cli, verb, options, keys):
+    LONG.write_parquet("p.parquet")
+    flags = shlex.join(f"--{name}={value}" for name, value in (options | keys).items())
+    printed = cli(f"{verb} p.parquet {flags} --format markdown").out
+    assert printed and cl.to_markdown(getattr(cl, verb)("p.parquet", **options, **keys)) == printed
+
+
+def test_the_command_adds_only_the_gains_to_a_choice(cli):
+    LONG.write_parquet("p.parquet")
+    own = cl.to_markdown(cl.choose("p.parquet", maximize="f1", holdout="id % 2 = 0"))
+    printed = cli("choose p.parquet --maximize f1 --holdout 'id % 2 = 0' --format markdown").out
+    assert "On the held-out rows" in own
+    assert printed.removeprefix(own).startswith("\nf1 at the choice and without it")
+
+
+def test_the_markdown_gate_shows_the_threshold_and_both_sides():
+    conditions = ["roc_auc > 0.7", "recall <= precision", "precision >= 0.66667"]
+    assert cl.to_markdown(cl.check(ROWS, require=conditions, threshold=0.3)).splitlines() == [
+        "### Failed: 2 of 3 checks did not pass.",
+        "",
+        "| condition | threshold | rows | value | compared_with | status |",
+        "| --- | ---: | ---: | ---: | ---: | --- |",
+        r"| recall \<= precision | 0.3 | 4 | 1.0000 | 0.6667 | ❌ failed |",
+        r"| precision \>= 0.66667 | 0.3 | 4 | 0.666667 | 0.666670 | ❌ failed |",
+        r"| roc_auc \> 0.7 | – | 4 | 0.7500 | 0.7000 | ✅ passed |",
+    ]
+
+
+def test_a_gate_against_a_baseline_shows_its_figure_and_the_models_own_threshold():
+    wide = ROWS.with_columns(new=pl.Series([0.9, 0.7, 0.6, 0.1]))
+    options = {"score": ["score", "new"], "baseline": "score", "threshold": {"score": 0.5, "new": 0.65}}
+    table = cl.check(
+        wide, require=["recall >= baseline_recall", "recall_difference > 0"], **options
+    ).collect()
+    assert table["value", "compared_with", "threshold"].rows() == [(1, 0.5, 0.65), (0.5, 0, 0.65)]
+
+
+def test_a_gate_that_was_filtered_to_nothing_claims_no_pass():
+    assert "Passed" not in cl.to_markdown(cl.check(ROWS, require="recall > 2").filter("passed"))
+
+
+@pytest.mark.parametrize(("least", "failures", "skipped"), [(0, 2, 0), (5, 1, 2), (9, 4, 0)])
+def test_junit_has_a_case_for_each_check_and_agrees_with_the_exit_code(cli, least, failures, skipped):
+    shops = ['<a>&"\x01\uffff', "big", "big"]
+    pl.concat(ROWS.with_columns(shop=pl.lit(shop)) for shop in shops).write_parquet("p.parquet")
+    line = f"check p.parquet --by shop --require 'recall > 0.7' --require 'roc_auc > 0.7' --min-rows {least}"
+    done = cli(f"{line} --format junit")
+    assert (cli(f"{line} -o gate.xml").code, done.code, Path("gate.xml").read_text()) == (1, 1, done.out)
+    (suite,) = junitparser.JUnitXml.fromfile("gate.xml")
+    assert (suite.tests, suite.failures, suite.skipped) == (4, failures, skipped)
+    assert [sum(case.is_failure for case in suite), sum(case.is_skipped for case in suite)] == [
+        failures,
+        skipped,
+    ]
+    first, _, third, _ = suite
+    assert (first.classname, first.name) == ('shop=<a>&"\\x01\\uffff', "recall > 0.7")
+    if least < 9:
+        assert (
+            third.result[0].message
+            == "The value is 0.5000, compared with 0.7000, at the threshold 0.5, on 8 rows."
+        )
+
+
+def test_only_check_writes_junit(cli):
+    ROWS.write_csv("p.csv")
+    assert [cli(f"summary p.csv {flag}").code for flag in ("--format junit", "-o out.xml")] == [2, 2]
+
+
+@pytest.mark.parametrize(
+    ("written", "read"),
+    [
+        ("Give --by, --time or --min-rows.", "Give `by=`, `time=` or `min_rows=`."),
+        ("As in --threshold 0.5. Or --every 1w.", 'As in threshold=0.5. Or every="1w".'),
+        ("Give --date-format %d/%m/%Y or --rule ge.", 'Give date_format="%d/%m/%Y" or rule="ge".'),
+        ("--require names it (--bins).", "`require=` names it (`bins=`)."),
+        ("""Use --label 'a = '"'"'b'"'"' AND "c"'.""", """Use label='a = \\'b\\' AND "c"'."""),
+        ("Give --param floor=VALUE.", 'Give param={"floor": VALUE}.'),
+        ('No "a --by b" in x--by or --by.csv', 'No "a --by b" in x--by or --by.csv'),
+    ],
+)
+def test_flags_become_keywords_and_users_text_stays(written, read):
+    assert for_reader(written) == read
+
+
+def test_advice_in_python_can_be_pasted_into_python(cli):
+    holed = pl.concat([ROWS, ROWS.with_columns(label=pl.Series([1, None, 0, 0]))])
+    with pytest.raises(cl.DataError) as raised:
+        cl.summary(holed).collect()
+    advice = eval(f"dict({re.search(r'with (missing=.*)[.]', str(raised.value))[1]})")
+    with pytest.warns(cl.CutlineWarning, match='missing="drop"'):
+        assert cl.summary(holed, metrics="roc_auc", **advice).collect().item() == 10 / 12
+    holed.write_parquet("p.parquet")
+    assert "--missing drop" in cli("summary p.parquet").err

@@ -58,6 +58,7 @@ OPTIONS = {
         {"maximize": "f1"},
         {"maximize": "recall", "require": "precision >= 0.6", "holdout": "shop"},
     ],
+    "memory": [{}, {"memory_limit": "1GB"}],
     "spread": [{}, {"interval": 0.9}, {"folds": "fold"}],
 }
 

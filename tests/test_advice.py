@@ -140,7 +140,7 @@ def test_only_the_label_comes_from_the_labels_table():
     options = {"labels": solution, "id": "id", "score": "target", "metrics": "roc_auc"}
     for label in ("target", "target = 1"):
         assert cl.summary(submission, label=label, **options).collect().item() == pytest.approx(AUC)
-    with pytest.raises(cl.ArgumentError, match="which is the label in --labels"):
+    with pytest.raises(cl.ArgumentError, match="which is the label in `labels=`"):
         cl.summary(ROWS["id", "score"], label="target", **options)
 
 
@@ -155,7 +155,7 @@ def test_a_choice_is_not_used_on_another_score_or_period_in_silence():
     rows = ROWS.with_columns(rf=SCORE.sqrt(), day=pl.date(2025, 1, 1 + pl.col("id") % 28))
     with pytest.warns(cl.CutlineWarning, match='chosen for the score "score", and is used on "rf"'):
         cl.matrix(rows, score="rf", threshold=cl.choose(rows, maximize="f1"))
-    with pytest.raises(cl.ArgumentError, match="Give --every 1mo"):
+    with pytest.raises(cl.ArgumentError, match='Give every="1mo"'):
         cl.matrix(
             rows, time="day", every="1q", threshold=cl.choose(rows, maximize="f1", time="day", every="1mo")
         )

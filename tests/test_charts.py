@@ -169,7 +169,7 @@ def test_a_trend_keeps_the_clock_of_its_own_time_zone():
     ("draw", "message"),
     [
         (lambda rows: cl.charts.roc(rows), "result of sweep"),
-        (lambda rows: cl.charts.roc(cl.Predictions(rows)), "verb's result"),
+        (lambda rows: cl.charts.roc(cl.Predictions(rows)), "the table that a verb gives"),
         (lambda rows: cl.charts.roc(cl.sweep(rows).head(0)), "no rows"),
         (lambda rows: cl.charts.roc(cl.sweep(rows, predicted="score > 0.5")), "needs scores"),
         (lambda rows: cl.charts.cost(cl.sweep(rows)), "price of an outcome"),

@@ -57,8 +57,8 @@ def test_a_model_that_lacks_one_of_the_baselines_segments_does_not_pass():
     ("options", "message"),
     [
         ({"require": "recal > 0"}, 'Did you mean "recall"'),
-        ({"require": "recall_difference > 0"}, "needs a model as --baseline"),
-        ({"require": "recall > 0", "baseline": "a"}, "No condition uses --baseline"),
+        ({"require": "recall_difference > 0"}, "needs a model as `baseline=`"),
+        ({"require": "recall > 0", "baseline": "a"}, "No condition uses `baseline=`"),
         ({"require": []}, "needs a condition"),
         ({"require": "1 = 1"}, "metrics of one row"),
     ],

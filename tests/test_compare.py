@@ -41,7 +41,7 @@ def test_paired_auc_is_delongs_test(small_chunks):
 
 def test_unpaired_rows_say_so_and_add_their_variances():
     table = wide()
-    with pytest.warns(cl.CutlineWarning, match="unpaired.*--id"):
+    with pytest.warns(cl.CutlineWarning, match="unpaired.*id="):
         result = compared(long(table), metrics="roc_auc,recall,brier")
     auc, recall, brier = result.iter_rows(named=True)
     variance = sum(delong_variance(*placements(table["label"], table[name])) for name in ("new", "old"))
@@ -123,7 +123,7 @@ def test_rows_that_only_one_model_scored_follow_missing():
     rows = pl.concat(
         [long(table).filter(~gone), long(table).filter(model="new").with_columns(model=pl.lit("third"))]
     )
-    with pytest.raises(cl.DataError, match=r'15 rows scored by only one of "new" and "old".*--missing drop'):
+    with pytest.raises(cl.DataError, match=r'15 rows scored by only one of "new" and "old".*missing="drop"'):
         compared(rows, id="id")
     with pytest.warns(cl.CutlineWarning, match="scored by only one"):
         result = compared(rows, id="id", missing="drop")

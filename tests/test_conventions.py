@@ -53,8 +53,8 @@ def test_labels_in_their_usual_forms(yes, no, positive, stored, tmp_path):
         ([1, 0, 2, 0], None, 'more than two values: "0", "1", "2"'),
         ([1, 0, -1, 0], 1, "more than two"),
         ([1.0, 0.7, 0.0, 0.0], None, '"0.7"'),
-        ([1, 2, 1, 2], None, "--positive"),
-        ([0, -1, 0, -1], None, "--positive"),
+        ([1, 2, 1, 2], None, "positive="),
+        ([0, -1, 0, -1], None, "positive="),
         (["fraud", "ok", "ok", "ok"], "frod", '"frod" is not in the data.*"fraud", "ok"'),
     ],
 )
@@ -86,7 +86,7 @@ def test_a_positive_class_that_never_occurs_is_warned_of():
 def test_missing_values_are_refused_or_dropped_with_their_count(name, gap):
     source = pl.concat([table(weight=1.0)] * 2).cast(pl.Float64)
     source[0, name] = gap
-    with pytest.raises(cl.DataError, match=f"1 row has no {name}.*--missing drop"):
+    with pytest.raises(cl.DataError, match=f'1 row has no {name}.*missing="drop"'):
         counts(source, weight="weight")
     with pytest.warns(cl.CutlineWarning, match=f"1 row has no {name}"):
         assert counts(source, weight="weight", missing="drop") == [(1, 2, 2, 2)]
@@ -120,7 +120,7 @@ def test_a_segment_that_lost_all_its_rows_still_shows():
     ("source", "options", "message"),
     [
         (table().clear(), {}, "no rows to evaluate"),
-        (table(), {"where": "score > 5"}, "no rows that meet --where"),
+        (table(), {"where": "score > 5"}, "no rows that meet `where=`"),
         (table(w=0), {"weight": "w"}, "every weight is 0"),
         (table(score=[2**53 + 1, 2**53, 1, 1]), {}, r"beyond 2\^53"),
     ],
@@ -196,12 +196,12 @@ def test_a_real_column_comes_before_a_sql_expression_or_a_pattern():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"score": "scor"}, 'no column "scor". It has: label, score.*Did you mean "score".*--score'),
+        ({"score": "scor"}, 'no column "scor". It has: label, score.*Did you mean "score".*score='),
         ({"label": "label two"}, 'no column "label two"'),
         ({"score": "name"}, "is String.*must be numbers"),
         ({"where": "score + 1"}, "must be a condition"),
         ({"where": "score >"}, "not a SQL expression"),
-        ({"by": "tp"}, '--by "tp AS tp_key"'),
+        ({"by": "tp"}, 'by="tp AS tp_key"'),
         ({"rule": "lt"}, "gt or ge"),
         ({"weights": "tp"}, 'Did you mean "weight"'),
         ({"score": ["score", "tp"], "model": "name"}, "told apart both"),

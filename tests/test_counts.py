@@ -200,7 +200,7 @@ def test_an_expression_over_the_whole_column_sees_every_file(tmp_path):
 
 def test_segments_by_an_identifier_are_refused_with_the_limit():
     table = pl.DataFrame({"label": 1, "score": 0.5, "customer": range(300_000)})
-    with pytest.raises(cl.DataError, match=r'25,000,000 rows.*"customer" has at least.*--where'):
+    with pytest.raises(cl.DataError, match=r'25,000,000 rows.*"customer" has at least.*where='):
         cl.sweep(table, by="customer", thresholds="0:1:0.01").collect()
 
 

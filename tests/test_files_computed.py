@@ -99,7 +99,7 @@ def test_a_value_that_cannot_be_read_is_refused_in_a_row_that_is_kept(small_chun
     awkward().write_parquet(tmp_path / "t.parquet", row_group_size=20)
     with pytest.raises(cl.DataError, match=r"t\.parquet.*none"):
         cells(tmp_path, by="CAST(digits AS INT) AS n", where="rank > 200")
-    with pytest.raises(cl.DataError, match="no rows that meet --where"):
+    with pytest.raises(cl.DataError, match="no rows that meet `where=`"):
         cells(tmp_path, where="rank > 900 OR segment = 'z'", weight="weight")
 
 

@@ -126,7 +126,7 @@ def test_a_code_page_is_found_and_said(save, cities, encoding):
 
 def test_a_lone_foreign_letter_far_down_is_read_with_a_warning(save):
     text = "city,label,score\n" + "A,0,0.1\n" * FAR + "Köln,1,0.9\n"
-    with pytest.warns(cl.CutlineWarning, match="give --encoding"):
+    with pytest.warns(cl.CutlineWarning, match="give `encoding=`"):
         assert cells(save(text.encode("cp1252"))) == [(1, 0, 0, FAR)]
 
 
@@ -138,7 +138,7 @@ def test_encoding_can_be_given(save):
 def test_a_foreign_byte_beyond_the_look_is_refused_with_the_way_out(save, monkeypatch):
     monkeypatch.setattr("cutline.sources.text.delimited._DETECTED", 1 << 16)
     path = save(b"city,label,score\n" + b"A,0,0.1\n" * 10 * FAR + b"K\xf6ln,1,0.9\n")
-    with pytest.raises(cl.DataError, match=r"table\.csv.*--encoding"):
+    with pytest.raises(cl.DataError, match=r"table\.csv.*encoding="):
         cells(path)
     assert cells(path, encoding="cp1252") == [(1, 0, 0, 10 * FAR)]
 
@@ -157,7 +157,7 @@ REFUSED = {
     "label,score\n1,0.9\n0,?\n": "1 row has no score",
     "label,score\n1,0.9\n?,0.1\n": "1 row has no label",
     'label,score\n1,"1,234"\n': "1.234 or 1234|1234 or 1.234",
-    "label;score\n1;1.234\n": "--decimal",
+    "label;score\n1;1.234\n": "decimal=",
     "label;score\n1;0.25\n0;0,5\n": "decimal mark",
     "label,score,score\n1,0.9,0.1\n": "score#1, score#2",
     "label,score,Model,MODEL\n1,0.9,a,b\n": '2 columns named "model"',
@@ -200,7 +200,7 @@ def test_a_surprise_far_down_is_read_rightly(save, last, options, expected):
     ("last", "options", "says"),
     [
         ("1,5,1,0,75", {}, "more fields"),
-        ('1,5,1,"1,234"', {}, "--decimal"),
+        ('1,5,1,"1,234"', {}, "decimal="),
         ("9007199254740993,5,1,0.5", {"where": "shop % 2 = 1"}, "too long"),
         ("1,5,1,high", {}, '"high"'),
         ("1,some,1,0.5", {"where": "amount > 1"}, '"amount".*"some"'),
@@ -332,7 +332,7 @@ def test_usual_dates_are_read(save, format):
 def test_ambiguous_dates_are_refused_until_the_format_is_given(save):
     path = save("day,label,score\n01/02/2024,1,0.9\n03/02/2024,0,0.9\n")
     for options in ({"time": "day"}, {"where": "day > '2024-02-02'"}):
-        with pytest.raises(cl.DataError, match=r"ambiguous.*--date-format %d/%m/%Y"):
+        with pytest.raises(cl.DataError, match=r'ambiguous.*date_format="%d/%m/%Y"'):
             cells(path, **options)
     assert cells(path, time="day", every="1mo", date_format="%d/%m/%Y") == [(date(2024, 2, 1), 1, 1, 0, 0)]
     assert cells(path, where="day = '01/02/2024'", by="day") == [("01/02/2024", 1, 0, 0, 0)]

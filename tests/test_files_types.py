@@ -1,7 +1,8 @@
 """Columns and formats as other libraries write them. Expected counts are worked by hand."""
 
+import ast
 import pickle
-import shlex
+import re
 import sqlite3
 from contextlib import closing
 from datetime import date, datetime
@@ -169,8 +170,8 @@ def test_a_format_that_is_not_read_is_named(format):
 
 
 def pasted(message):
-    """The expression that a message ends in, as a shell would pass it on."""
-    return shlex.split(message[max(message.rfind(' --time "'), message.rfind(' as "')) :].rstrip("."))[-1]
+    """The expression that a message ends in, as Python would read it."""
+    return ast.literal_eval(re.search(r'.*(?: time=| as )(".*")', message)[1])
 
 
 @pytest.mark.parametrize("name", ["t.csv", "t.parquet"])

@@ -28,7 +28,7 @@ def test_the_join_is_reported_once(cli):
 
 
 def test_predictions_with_no_label_are_refused_by_default():
-    with pytest.raises(cl.DataError, match=r"1 row has no label.*--missing drop"):
+    with pytest.raises(cl.DataError, match=r'1 row has no label.*missing="drop"'):
         cells(SCORES, labels=LABELS.head(3), id="id")
 
 
@@ -117,7 +117,7 @@ def test_joined_parts_can_be_sent_elsewhere():
 @pytest.mark.parametrize(
     ("options", "says"),
     [
-        ({}, "needs --id"),
+        ({}, "needs `id=`"),
         ({"id": "score"}, 'no column "score"'),
         ({"id": "id", "label": "y"}, 'no column "y"'),
     ],

@@ -133,7 +133,7 @@ def test_decision_measures_are_null_for_a_model_whose_scores_are_no_probabilitie
     ("metrics", "message"),
     [
         ("recal", 'Did you mean "recall"'),
-        ("cost", "--cost-fp"),
+        ("cost", "cost_fp="),
         ("f0", "above 0"),
         ("max(recall)", "one row"),
         ("tp + 'x'", "cannot be computed"),

@@ -96,7 +96,9 @@ def test_bad_rows_are_refused_before_anything_is_written(cli, small_pieces):
 )
 def test_a_sweep_that_cannot_be_held_is_refused_with_its_size(options):
     height = cl.sweep(MANY, **options).collect().height
-    with pytest.raises(cl.DataError, match=f"A sweep of {height:,} rows would take about .* fewer --thr"):
+    with pytest.raises(
+        cl.DataError, match=f"A sweep of {height:,} rows would take about .* fewer `thresholds=`"
+    ):
         cl.sweep(MANY, memory_limit="2MB", **options).collect()
 
 

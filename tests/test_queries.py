@@ -192,7 +192,7 @@ def test_a_table_without_models_gives_the_same_answer(name):
 
 
 def test_segments_that_would_mix_a_querys_rows_are_ignored_with_a_warning():
-    with pytest.warns(cl.CutlineWarning, match='ignores "segment", --totals'):
+    with pytest.warns(cl.CutlineWarning, match='ignores "segment", `totals=`'):
         assert answer("best_threshold", by="segment", totals=True).equals(answer("best_threshold"))
 
 

@@ -207,7 +207,7 @@ def test_totals_keep_the_types_of_periods_and_enums():
     ("options", "words"),
     [
         ({"totals": True}, "needs segments"),
-        ({"every": "1w"}, "needs --time"),
+        ({"every": "1w"}, "needs `time=`"),
         ({"time": "day", "every": "weekly"}, "such as 1h, 1d"),
         ({"time": "day", "every": "0d"}, "such as 1h, 1d"),
         ({"time": "day", "every": "99999999999999999999d"}, "such as 1h, 1d"),

@@ -368,8 +368,8 @@ def test_columns_with_too_many_values_are_refused():
         ({"over": "model"}, "Each model"),
         ({"metrics": "prevalence"}, "no direction"),
         ({"metrics": "cost", "cost_fn": "weight"}, "comes from a column"),
-        ({"depth": 0}, "--depth"),
-        ({"alpha": 5}, "--alpha"),
+        ({"depth": 0}, "depth="),
+        ({"alpha": 5}, "alpha="),
         ({"by": "a", "totals": True}, "no totals"),
     ],
 )

@@ -107,15 +107,15 @@ def test_typed_parameters_get_the_type_that_they_look_like(typed, value):
 @pytest.mark.parametrize(
     ("text", "param", "words"),
     [
-        ("SELECT $a", None, "--param a=VALUE"),
+        ("SELECT $a", None, 'param={"a": VALUE}'),
         ("SELECT $floor", ["flor=1"], 'Did you mean "floor"'),
         ("SELECT $a", ["a"], "NAME=VALUE"),
         ("precision_at_recall", ["min_recall=90%"], "is a number"),
         ("best_treshold", None, 'Did you mean "best_threshold"'),
         ("absent.sql", None, "Cannot read absent.sql"),
-        ("cost_curve", None, "needs --cost-fp"),
-        ("week_on_week", None, "needs --time"),
-        ("worst_segments", None, "needs --by"),
+        ("cost_curve", None, "needs `cost_fp=`"),
+        ("week_on_week", None, "needs `time=`"),
+        ("worst_segments", None, "needs `by=`"),
         ("SELECT cost FROM sweep", None, "cost needs the price"),
     ],
 )

@@ -150,7 +150,7 @@ def test_choose_finds_the_best_threshold_on_the_grid(store, goal, rule):
 @pytest.mark.parametrize("thresholds", ["auto", "all", "quantiles:5"])
 def test_other_scores_take_a_grid_of_their_own(store, thresholds, rule):
     table = pl.DataFrame({"label": [0, 1, 0, 1, 1], "score": [-math.inf, -1.0, 0.5, 7.0, math.inf]})
-    with pytest.raises(cl.DataError, match="Count with --thresholds"):
+    with pytest.raises(cl.DataError, match="Count with `thresholds=`"):
         cl.count(table).collect()
     stored = store(table, thresholds="-2:2:1", rule=rule)
     for row in cl.sweep(stored, thresholds=thresholds).collect().iter_rows(named=True):
@@ -222,7 +222,7 @@ def test_a_source_counted_twice_is_refused_even_after_a_move(store, tmp_path):
 def test_sources_that_may_overlap_are_warned_of(tmp_path):
     days()[0].write_parquet(path := tmp_path / "today.parquet")
     halves = [cl.count(path, where=where).collect() for where in ("amount < 9", "amount >= 9")]
-    with pytest.warns(cl.CutlineWarning, match="different --where"):
+    with pytest.warns(cl.CutlineWarning, match="different `where=`"):
         assert_frame_equal(cl.matrix(pl.concat(halves)).collect(), cl.matrix(path).collect())
     days()[1].write_parquet(path)
     with pytest.warns(cl.CutlineWarning, match="before and after it changed"):
@@ -236,13 +236,13 @@ def test_sources_that_may_overlap_are_warned_of(tmp_path):
         (cl.sweep, {"thresholds": [0.5, 0.012345]}, "0.0123 and 0.0124"),
         (cl.compare, {"baseline": "a"}, "needs the rows"),
         (cl.slices, {"over": "segment"}, "needs the rows"),
-        (cl.matrix, {"unit": "segment"}, "--unit"),
+        (cl.matrix, {"unit": "segment"}, "unit="),
         (cl.matrix, {"by": "amount"}, 'no column "amount". It has: model, segment'),
         (cl.matrix, {"where": "sum_rows > 1"}, 'no key "sum_rows"'),
-        (cl.matrix, {"rule": "ge"}, "counted with --rule gt"),
-        (cl.matrix, {"positive": 0}, "--positive"),
-        (cl.matrix, {"weight": "weight"}, "--weight"),
-        (cl.matrix, {"cost_fn": "amount"}, "--cost-fn"),
+        (cl.matrix, {"rule": "ge"}, 'counted with rule="gt"'),
+        (cl.matrix, {"positive": 0}, "positive="),
+        (cl.matrix, {"weight": "weight"}, "weight="),
+        (cl.matrix, {"cost_fn": "amount"}, "cost_fn="),
         (cl.count, {"thresholds": "auto"}, "would not merge"),
         (cl.sql, {"query": "SELECT * FROM predictions"}, "needs the rows"),
     ],
@@ -328,10 +328,10 @@ def test_the_command_line_counts_and_reads_counts(cli):
 def test_periods_roll_up_only_where_they_nest(store):
     weekly = store(*days(), time="day", every="1w")
     for every in ("1d", "1mo"):
-        with pytest.raises(cl.ArgumentError, match="counted with --every 1w"):
+        with pytest.raises(cl.ArgumentError, match='counted with every="1w"'):
             cl.matrix(weekly, time="day", every=every)
     assert_frame_equal(*(cl.matrix(s, time="day", every="2w").collect() for s in (weekly, pl.concat(days()))))
-    with pytest.raises(cl.ArgumentError, match="counted with --every 1w"):
+    with pytest.raises(cl.ArgumentError, match='counted with every="1w"'):
         cl.matrix(cl.count(weekly, by="day").collect(), time="day", every="1mo")
     with pytest.warns(cl.CutlineWarning, match="whole periods"):
         cl.matrix(weekly, where="day >= '2025-01-05'")
@@ -350,5 +350,5 @@ def test_keys_that_were_cut_otherwise_do_not_merge(store, options):
 @pytest.mark.filterwarnings("ignore:.*backwards")
 def test_counts_of_another_column_merge_with_a_warning(store):
     store(days(pl.Float64)[0], model="")
-    with pytest.warns(cl.CutlineWarning, match=r'--score "score", and .* "1 - score"'):
+    with pytest.warns(cl.CutlineWarning, match=r'score="score", and .* "1 - score"'):
         cl.matrix(store(days(pl.Float64)[1], model="", score="1 - score")).collect()

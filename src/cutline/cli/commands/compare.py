@@ -9,4 +9,10 @@ from cutline.results.columns import keys_before
 @command_for(cl.compare)
 def compare(session: Session) -> None:
     table = session.collect()
-    session.output.write(table, keys_before(table, "baseline"), after=session.cut_notes())
+    output, keys = session.output, keys_before(table, "baseline")
+    notes = session.cut_notes()
+    if not output.for_people:
+        output.write(table, keys)
+        return
+    rows, *verdicts = output.result(table, keys)
+    output.write_blocks([rows, *map(output.sentence, notes), *verdicts])

@@ -46,6 +46,13 @@ def scikit_learn(data, weight=None):
     return lambda: list(map(one, groups(data, weight)))
 
 
+def intervals():
+    import cutline as cl
+
+    verb, files = cl.summary, table(segments=250)
+    return lambda: verb(files, by="segment", interval=0.95).collect()
+
+
 def choose():
     import cutline as cl
 
@@ -78,6 +85,10 @@ JOBS = {
     "Weights": beside(["rapidstats", "scikit-learn"], {}, weight="weight"),
     "10,000 segments": beside([], {"segments": 10_000}),  # polars-ds raises an error on this table.
     "Every score tied": beside(["polars-ds"], {"scores": "tied"}),
+    "Intervals, 1,000 groups": {
+        "Without": partial(cutline, {"segments": 250}, metrics=None),
+        "--interval 0.95": intervals,
+    },
     "Best F1": {
         "Cutline's AUC alone": partial(cutline, {}, metrics="roc_auc"),
         "Cutline": choose,

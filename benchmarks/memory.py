@@ -67,4 +67,4 @@ if __name__ == "__main__":
             try:
                 contender()(memory_limit="100MB")
             except cl.DataError as error:
-                print(f"{job}, {name}: estimated at", re.search(r"about (\S+ GB)", str(error))[1])
+                print(f"{job}, {name}: estimated at", re.search(r"about (\S+ [MG]B)", str(error))[1])

@@ -32,10 +32,22 @@ def table(segments=50, scores="float32", times=1):
     return [str(link) for link in links]
 
 
-def _part(seed, segments, scores):
+def fresh(millions, prevalence=0.05):
+    """A longer table of the same kind, without weights, in which no file repeats another."""
+    folder = DATA / f"fresh-{prevalence}"
+    folder.mkdir(parents=True, exist_ok=True)
+    files = [folder / f"part-{number}.parquet" for number in range(millions * 1_000_000 * FILES // ROWS)]
+    for number, path in enumerate(files):
+        if not path.exists():
+            _part(number, 50, "float32", prevalence).drop("weight").write_parquet(path.with_suffix(".tmp"))
+            path.with_suffix(".tmp").rename(path)
+    return [str(path) for path in files]
+
+
+def _part(seed, segments, scores, prevalence=0.05):
     rng, rows = np.random.default_rng(seed), ROWS // FILES
     sizes = 1 / np.arange(1, segments + 1)
-    label, model = rng.random(rows) < 0.05, rng.integers(0, MODELS, rows)
+    label, model = rng.random(rows) < prevalence, rng.integers(0, MODELS, rows)
     score = 1 / (1 + np.exp(3.5 - 1.2 * rng.normal(size=rows) - label * (1.6 + 0.2 * model)))
     segment = rng.choice(segments, rows, p=sizes / sizes.sum())
     return pl.DataFrame(

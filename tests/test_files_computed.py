@@ -12,6 +12,7 @@ from tables import cells
 
 import cutline as cl
 from cutline.engine import numbering
+from cutline.engine.counting import sparse
 from cutline.sources.arrays import decoded
 from cutline.sources.cuts import Bands, Periods
 
@@ -181,3 +182,16 @@ def test_rows_with_the_same_hash_get_different_numbers(monkeypatch):
         numbers = book.of([values])
         assert book.columns[0].gather(numbers).equals(values)
     assert book.columns[0].is_unique().all()
+
+
+@pytest.mark.parametrize("listed", [0, 9, 1 << 25])
+def test_counts_are_the_same_however_many_cells_are_listed(monkeypatch, tmp_path, listed):
+    monkeypatch.setattr(sparse, "_LISTED_CELLS", listed)
+    rows = random_table(0, 300, pl.Float64, 1)
+    for number, part in enumerate(rows.iter_slices(50)):
+        part.write_parquet(tmp_path / f"{number}.parquet")
+    counts = cl.count(tmp_path, by="segment", thresholds=[0.5]).collect()
+    found = counts.filter("positive").group_by("segment").agg(pl.col("sum_rows").sum())
+    expected = rows.filter(label=1).group_by("segment").len()
+    assert dict(found.rows()) == dict(expected.rows())
+    assert cells(counts, by="segment") == cells(rows, by="segment")

@@ -88,7 +88,7 @@ def _in_python(values: pa.Array) -> list[object] | None:
     if series.dtype == pl.String or series.dtype.is_integer():
         return series.to_list()
     if series.dtype in (pl.Boolean, pl.Date, pl.Datetime):
-        return list(zip(repeat(str(series.dtype)), series.to_physical().to_list()))
+        return list(zip(repeat(str(series.dtype)), series.cast(pl.Int64).to_list()))
     return None
 
 
@@ -123,7 +123,7 @@ class GroupIndex:
         if size > _FEW and (size > 8 * rows or any(len(values) == rows for _, values in columns)):
             return self._numbers(columns, slice(None))
         local: Array = columns[0].codes  # Numbers the combinations of the chunk's own values.
-        for codes, values in columns[1:]:
+        for codes, values in (each for each in columns[1:] if len(each.values) > 1):
             local = np.multiply(local, len(values), dtype=np.int32, casting="unsafe")
             np.add(local, codes, out=local, casting="unsafe")
         listed = [_in_python(values) if size <= _FEW else None for _, values in columns]
@@ -150,7 +150,7 @@ class GroupIndex:
 
     def _numbers(self, columns: Sequence[Coded], rows: Array | slice) -> Array:
         keys = zip(columns, self._keys, strict=True)
-        group = self._numbering.of([_as_key(pl.Series(c.values).gather(c.codes[rows]), k) for c, k in keys])
+        group = self._numbering.of([_as_key(pl.Series(c.values)[c.codes[rows]], k) for c, k in keys])
         if len(self) > MAX_GROUPS:
             raise self.too_many(f"more than the limit of {MAX_GROUPS:,} groups")
         return group

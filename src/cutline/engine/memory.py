@@ -57,9 +57,16 @@ def check_room(job: Job, needed: float, what: str, remedy: str, room: float | No
     if needed <= (room := room_for(job) if room is None else room):
         return
     if job.memory_limit is not None and needed <= _SHARE_OF_FREE * available_memory():
-        there = f"--memory-limit is {job.memory_limit / 1e9:.2f} GB. Raise it."
+        there = f"--memory-limit is {_size(job.memory_limit)}. Raise it."
     else:
-        there = f"{(room + _fixed()) / 1e9:.2f} GB can be had."
-    raise DataError(
-        f"{what} would take about {(needed + _fixed()) / 1e9:.2f} GB of memory, and {there} {remedy}"
-    )
+        there = f"{_size(room + _fixed())} can be had."
+    raise DataError(f"{what} would take about {_size(needed + _fixed())} of memory, and {there} {remedy}")
+
+
+def _size(count: float) -> str:
+    """Bytes, for a message.
+
+    >>> _size(2e6), _size(1.08e9)
+    ('2 MB', '1.08 GB')
+    """
+    return f"{count / 1e6:.0f} MB" if count < 1e9 else f"{count / 1e9:,.2f} GB"

@@ -82,10 +82,12 @@ class _Parquet:
 
     def admits(self, file: File) -> bool:
         assert isinstance(file.source, Path)
+        reader = pq.ParquetReader()  # `read_metadata` takes three times as long.
         try:
-            footer = pq.read_metadata(pa.BufferReader(file.source.read_bytes()))
+            reader.open(pa.BufferReader(file.source.read_bytes()))
         except (OSError, pa.ArrowException):
             return False
+        footer = reader.metadata
         if self.footer is None:
             self.footer, self.notes = footer, footer.metadata
         # A column that is not stored is a pandas `RangeIndex`, which each file numbers for itself.

@@ -56,25 +56,28 @@ class Periods:
         return self._starts(times).to_arrow()
 
     def _by_slots(self, times: pl.Series, width: int) -> pa.Array | None:
-        ticks = times.to_physical()
+        ticks = times.cast(pl.Int32 if times.dtype == pl.Date else pl.Int64)
         low, high = ticks.min(), ticks.max()
         if not isinstance(low, int) or not isinstance(high, int) or high - low >= width * (len(times) // 8):
             return None
         first = low // width
         edges = np.arange(first + 1, high // width + 1) * width
-        early, late = (
-            self._starts(pl.Series(ends).cast(ticks.dtype).cast(times.dtype))
-            for ends in (np.append(low, edges), np.append(edges - 1, high))
-        )
+        ends = pl.Series(np.concatenate([[low], edges, edges - 1, [high]]))
+        both = self._starts(ends.cast(ticks.dtype).cast(times.dtype))
+        early, late = both[: len(edges) + 1], both[len(edges) + 1 :]
         if early.has_nulls() or not early.equals(late):
             return None
-        slot = ticks.fill_null(low).to_numpy() // width
-        slot -= first
-        lengths, starts = early.rle().struct.unnest()
-        period = pl.Series(np.repeat(np.arange(len(starts), dtype=np.int32), lengths).take(slot, mode="wrap"))
-        period = period.set(times.is_null(), None) if times.has_nulls() else period
-        return coded(period, starts)
+        is_new = np.append(True, np.diff(early.cast(pl.Int64).to_numpy()) != 0)
+        starts = early[np.flatnonzero(is_new)]
+        if len(starts) == 1:  # As in most chunks of a table that is in order of time.
+            period = pl.Series(np.zeros(len(times), np.uint8))
+        else:
+            slot = ticks.fill_null(low).to_numpy() // width
+            slot -= first
+            period = pl.Series((np.cumsum(is_new, dtype=np.int32) - 1).take(slot, mode="wrap"))
+        return coded(period.set(times.is_null(), None) if times.has_nulls() else period, starts)
 
     def _starts(self, times: pl.Series) -> pl.Series:
         # Taking the local date first also serves days whose midnight daylight saving skips.
-        return (times.dt.date() if self.dtype == pl.Date else times).dt.truncate(self.every).cast(self.dtype)
+        local = pl.first().dt.date() if self.dtype == pl.Date else pl.first()
+        return times.to_frame().select(local.dt.truncate(self.every).cast(self.dtype)).to_series()

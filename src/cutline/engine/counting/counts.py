@@ -101,7 +101,7 @@ class _Counter:
         cell += batch.positive
         summands = [batch.summand(name) for name in spec.sums]
         # Rows are added one by one where dense sums would be mostly zeros, or would turn integers to floats.
-        if self.batches.size() * self.width > 2 * len(batch) or any(map(_is_whole, summands)):
+        if self.batches.size() * self.width > 2 * len(batch) or any(map(is_whole, summands)):
             return cell, summands
         return None, [np.bincount(cell, values) for values in summands]
 
@@ -123,7 +123,8 @@ class _Counter:
         return Counts(groups, dict(zip(spec.sums, sums, strict=True))).rolled(groups.names)
 
 
-def _is_whole(values: Array | None) -> bool:
+def is_whole(values: Array | None) -> bool:
+    """Whether these are integers, which `np.bincount` would sum as floats."""
     return values is not None and values.dtype.kind == "i"
 
 

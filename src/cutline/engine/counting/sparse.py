@@ -8,12 +8,14 @@ import polars as pl
 
 from cutline.engine.batches import Batch, Batches
 from cutline.engine.counting.bins import GridBins
-from cutline.engine.counting.counts import MAX_RESULT_ROWS, grown
+from cutline.engine.counting.counts import MAX_RESULT_ROWS, grown, is_whole
 from cutline.engine.groups import Groups
 from cutline.engine.numbering import Numbering
 from cutline.errors import DataError
 from cutline.metrics.record import Array
 from cutline.thresholds.grids import Rule
+
+_LISTED_CELLS = 1 << 25
 
 
 @dataclass(frozen=True)
@@ -44,23 +46,47 @@ def count_sparsely(
     batches: Batches, grid: tuple[float, ...], sums: Sequence[str], rule: Rule
 ) -> list[Sparse]:
     """Count in one pass. Each cell that occurs gets a number, which is its place in the totals."""
-    bins, cells = GridBins(grid, rule), Numbering([pl.Series(dtype=pl.Int64)])
+    bins, cells = GridBins(grid, rule), _Cells(2 * (len(grid) + 1))
 
     def placed(batch: Batch) -> tuple[Array, list[Array | None]]:
-        cell = batch.group.astype(np.int64) << 32
-        cell |= bins.of(batch, batches) << 1 | batch.positive
-        return cells.of([pl.Series(cell)]), [batch.summand(name) for name in sums]
+        places = cells.places(batch.group, bins.of(batch, batches) << 1 | batch.positive)
+        return places, [batch.summand(name) for name in sums]
 
     totals: dict[str, Array] = {}
     for places, summands in batches.map(placed):
-        _check_size(size := len(cells))
+        _check_size(size := len(cells.numbering))
         for name, values in zip(sums, summands, strict=True):
             empty = np.zeros(0, np.int64 if values is None else values.dtype)
             totals[name] = grown(totals.get(name, empty), size)
-            if values is None or values.any():
+            if values is not None and not values.any():
+                continue
+            if size > 4 * len(places) or is_whole(values):
                 np.add.at(totals[name], places, 1 if values is None else values)
-    found = {name: totals.get(name, np.zeros(0, np.int64))[: len(cells)] for name in sums}
-    return [Sparse(batches.groups(), pl.DataFrame({"cell": cells.columns[0], **found})).in_order()]
+            else:
+                totals[name][:size] += np.bincount(places, values, size)
+    (cell,) = cells.numbering.columns
+    found = {name: totals.get(name, np.zeros(0, np.int64))[: len(cell)] for name in sums}
+    return [Sparse(batches.groups(), pl.DataFrame({"cell": cell, **found})).in_order()]
+
+
+class _Cells:
+    """Numbers the cells that occur. Those of the first groups are also listed, which spares hashing them."""
+
+    def __init__(self, width: int) -> None:
+        self.numbering, self._width = Numbering([pl.Series(dtype=pl.Int64)]), width
+        # Each number plus 1. The last entry stands for all cells beyond. Only written pages take memory.
+        self._listed = np.zeros(_LISTED_CELLS + 1, np.int32)
+
+    def places(self, group: Array, within: Array) -> Array:
+        """The number of each row's cell, given its group and its cell within that."""
+        at = np.multiply(group, self._width, dtype=np.int64)
+        at += within
+        places = np.subtract(self._listed.take(at, mode="clip"), 1, dtype=np.int64)
+        if len(rows := np.flatnonzero(places < 0)):
+            places[rows] = self.numbering.of([pl.Series(group[rows].astype(np.int64) << 32 | within[rows])])
+            rows = rows[at[rows] < _LISTED_CELLS]
+            self._listed[at[rows]] = places[rows] + 1
+        return places
 
 
 def _check_size(cells: int) -> None:

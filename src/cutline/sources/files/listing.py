@@ -8,6 +8,7 @@ import os
 import re
 from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from contextvars import copy_context
 from dataclasses import dataclass, field, replace
 from functools import cache
@@ -78,8 +79,12 @@ class Listing:
 
     def rewritten(self) -> str | None:
         """The name of a local file that is no longer the one that was listed. This lists nothing anew."""
-        local = (file for file in self.files if isinstance(file.source, Path) and file.stamp)
-        return next((f.name for f in local if not f.path.exists() or _stamp(f.path) != f.stamp), None)
+        for file in (file for file in self.files if isinstance(file.source, Path) and file.stamp):
+            with suppress(OSError):
+                if _stamp(file.path) == file.stamp:
+                    continue
+            return file.name
+        return None
 
     def changed(self) -> str | None:
         """The name of a file that has since been rewritten, replaced, removed or added."""
@@ -149,13 +154,14 @@ def _files(source: str, blank: Url) -> list[File]:
             return [File(name_of(path), _absolute(path), start, lake, None, stamp)]
         start, files = _search(path)
         start, real = _absolute(start), cache(_real)
-        sources = (
-            real(f.parent) / f.name if isinstance(f, Path) and not f.is_symlink() else _real(f) for f in files
-        )
-        return [
-            File(name_of(f), _absolute(f), start, s, sheet, _stamp(f))
-            for f, s in zip(files, sources, strict=True)
-        ]
+
+        def followed(file: Location) -> Location:
+            if isinstance(file, Url) or file.is_symlink():
+                return _real(file)
+            # The same object where it serves, since a path works out its text and hash only once.
+            return file if real(folder := file.parent) == folder else real(folder) / file.name
+
+        return [File(name_of(f), _absolute(f), start, followed(f), sheet, _stamp(f)) for f in files]
 
 
 def _lake(path: Location) -> Lake | None:
@@ -242,7 +248,9 @@ def _is_hidden(name: str) -> bool:
 
 
 def _absolute(path: Location) -> Location:
-    return path if isinstance(path, Url) else Path(os.path.abspath(path))  # noqa: PTH100
+    if isinstance(path, Url) or (path.is_absolute() and ".." not in path.parts):
+        return path
+    return Path(os.path.abspath(path))  # noqa: PTH100
 
 
 def _real(path: Location) -> Location:

@@ -1,4 +1,4 @@
-"""Exact answers on freshly drawn rows within `--memory-limit 1GB`, beside the same with all rows in memory."""
+"""Exact answers on freshly drawn rows within `--memory-limit 1GB`, beside the same in memory."""
 
 from functools import partial
 

@@ -15,6 +15,7 @@ from sklearn import metrics as sk
 import cutline as cl
 from cutline.engine import memory
 from cutline.engine.curves import corners, keys
+from cutline.engine.curves.lookup import ScoreLookup
 from cutline.spec.job import make_job
 
 TABLE = long_table({"old": 1, "new": 2})
@@ -148,6 +149,28 @@ def test_counting_between_the_positives_is_exact(tmp_path, monkeypatch, small_ch
     for name, *expected in by_scikit_learn(files, weight):
         assert found.filter(g=name).row(0)[1:] == pytest.approx(expected, rel=1e-12)
     assert found.filter(g="one class").row(0)[1:] == (None, None)
+
+
+SPREADS = {
+    "logits": lambda rng, size: 5 * rng.normal(size=size),
+    "tied": lambda rng, size: rng.integers(-2, 3, size) * rng.choice([1.0, -1.0], size),
+    "closer than a Float32 tells": lambda rng, size: 1 - 1e-12 * rng.integers(0, 900, size),
+    "vast and tiny": lambda rng, size: rng.choice([-1, 1], size) * 10.0 ** rng.integers(-300, 300, size),
+}
+
+
+@pytest.mark.parametrize("spread", SPREADS)
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+def test_a_lookup_finds_what_a_binary_search_does(spread, dtype):
+    rng = np.random.default_rng(0)
+    with np.errstate(over="ignore"):
+        rows = np.append(SPREADS[spread](rng, 3000), [-np.inf, np.inf]).astype(dtype)
+    grids = [np.unique(np.append(rows[:size], dtype(np.inf))) for size in (0, 700, 1, 40)]
+    lookup = ScoreLookup(np.repeat(np.arange(4), [*map(len, grids)]), np.concatenate(grids))
+    for group, grid in enumerate(grids):
+        at, before = np.searchsorted(grid, rows), sum(map(len, grids[:group]))
+        expected = 2 * (before + at) + (grid[at] == rows)
+        assert lookup.places(np.full(len(rows), group), rows).tolist() == expected.tolist()
 
 
 def test_on_a_cluster_far_less_than_the_rows_comes_to_the_driver(tmp_path):

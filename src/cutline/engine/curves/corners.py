@@ -15,7 +15,7 @@ import polars as pl
 
 from cutline.engine.batches import Batch, Batches
 from cutline.engine.curves.blocks import PointSums, by_class, run_starts
-from cutline.engine.curves.keys import KeyLayout, bisect_each, sort_keys
+from cutline.engine.curves.lookup import ScoreLookup
 from cutline.engine.curves.rows import Rows
 from cutline.engine.curves.sorting import sort_batch
 from cutline.engine.groups import Groups
@@ -27,11 +27,11 @@ from cutline.metrics.record import Array
 from cutline.sources.parts import CHUNK_ROWS
 from cutline.spec.job import Job
 
-# Rows that are counted together, for each score that is looked up among them. With fewer than the least,
-# sorting all rows is as quick.
-_ROWS_PER_SCORE, _LEAST_ROWS_PER_SCORE = 8, 2
+# Rows that are counted together, for each of the positives' scores. With fewer than the least, sorting all
+# rows is as quick.
+_ROWS_PER_SCORE, _LEAST_ROWS_PER_SCORE = 4, 1
 _MOST_POSITIVES = 0.2  # Of the rows, for the same reason.
-_BYTES_PER_SCORE, _BYTES_PER_LOOKUP = 80, 64
+_BYTES_PER_SCORE, _BYTES_PER_LOOKUP = 100, 32
 
 
 @dataclass(frozen=True)
@@ -68,46 +68,17 @@ class _Grid:
         firsts = run_starts(rows.group, rows.score)
         return cls(rows.group[firsts], rows.score[firsts]), by_class(rows, "weight", firsts)[1]
 
-    def negatives(self, rows: Batch) -> Array:
+    def lookup(self) -> ScoreLookup:
+        return ScoreLookup(self.group, self.score)
+
+    def negatives(self, lookup: ScoreLookup, rows: Batch) -> Array:
         """Two sums for each score: the negatives since the score before it, and those at it."""
-        is_plain = rows.weight is None and self.score.itemsize == 4
-        layout = KeyLayout.of(int(self.group[-1]) + 1, 0 if is_plain else len(rows))
-        keys = np.empty(len(rows), np.uint64)
+        cell, size = np.empty(len(rows), np.intp), 2 * len(self.score)
         for at in slices(len(rows), CHUNK_ROWS // 4):
-            key = layout.keys(rows.group[at], rows.score[at].astype(self.score.dtype, copy=False))
-            if layout.row_bits:
-                key |= np.arange(at.start, at.stop, dtype=np.uint64)
-            key[np.flatnonzero(rows.positive[at])] = np.iinfo(np.uint64).max  # Past every score.
-            keys[at] = key
-        sort_keys(keys)
-
-        own = layout.keys(self.group, self.score)
-        edges = np.repeat(np.searchsorted(keys, own), 2)
-        met = np.flatnonzero(keys.take(edges[::2], mode="clip") ^ own <= layout.positions)
-        edges[2 * met + 1] = np.searchsorted(keys, own[met] | layout.positions, side="right")
-        np.maximum.accumulate(edges, out=edges)  # Scores that share a key leave its rows to the first.
-        sums = sizes = np.diff(edges, prepend=0)
-        if is_plain:
-            return sums
-        order = np.bitwise_and(keys, layout.positions, out=keys)[: edges[-1]].view(np.int64)
-        if rows.weight is not None:
-            filled, sums = np.flatnonzero(sizes), np.zeros(len(sizes))
-            sums[filled] = np.add.reduceat(rows.weight.take(order), edges[filled] - sizes[filled])
-        if layout.is_exact(self.score):
-            return sums
-
-        # The rows that share a score's key may lie on either side of it, or of its neighbours.
-        ends, beyond = np.cumsum(sizes[2 * met + 1]), np.searchsorted(own, own[met], side="right")
-        sums[1::2] = 0
-        for at in slices(int(ends[-1]) if len(met) else 0, CHUNK_ROWS):
-            number = np.arange(at.start, at.stop)
-            near = np.searchsorted(ends, number, side="right")
-            picked = order[number + (edges[2 * met[near] + 1] - ends[near])]
-            score = rows.score[picked]
-            place = bisect_each(self.score, score, met[near], beyond[near])
-            cell = 2 * place + (self.score[place] == score)
-            np.add.at(sums, cell, 1 if rows.weight is None else rows.weight[picked])
-        return sums
+            places = lookup.places(rows.group[at], rows.score[at])
+            places[np.flatnonzero(rows.positive[at])] = size  # Past every score.
+            cell[at] = places
+        return np.bincount(cell, rows.weight, size)[:size]
 
     def corners(self, positives: Array, negatives: Array) -> Corners:
         at = np.zeros((2, len(negatives)), positives.dtype)
@@ -127,7 +98,7 @@ def corners_of(rows: Rows) -> Corners | None:
         np.count_nonzero(rows.data.positive[at]) for at in slices(len(rows), CHUNK_ROWS)
     )
     room = (rows.room - scores * _BYTES_PER_SCORE) / threads - scores * _BYTES_PER_LOOKUP
-    fitting = room / (16 + (rows.data.bytes_per_row if rows.on_disk else 4))
+    fitting = room / (8 + (rows.data.bytes_per_row if rows.on_disk else 4))
     if scores > _MOST_POSITIVES * len(rows) or fitting < min(
         _LEAST_ROWS_PER_SCORE * scores, len(rows) / threads
     ):
@@ -137,7 +108,8 @@ def corners_of(rows: Rows) -> Corners | None:
     pieces = threads * max(rounds, math.ceil(len(rows) / (threads * fitting)))
     spans = slices(len(rows), math.ceil(len(rows) / pieces))
     negatives = np.zeros(2 * len(positives), positives.dtype)
-    for sums in in_threads(lambda at: grid.negatives(rows[at]), spans):
+    count = partial(grid.negatives, grid.lookup())
+    for sums in in_threads(lambda at: count(rows[at]), spans):
         negatives += sums
     return grid.corners(positives, negatives)
 
@@ -175,11 +147,12 @@ def _distinct_positives(batches: Batches) -> tuple[pl.DataFrame, Batch | None]:
 def _count_negatives(grid: _Grid, keys: pl.DataFrame, batches: Batches) -> Array:
     """On a worker, whose groups have numbers of its own."""
     total, held = np.zeros(2 * len(grid.score), np.int64), list[Batch]()
+    lookup = grid.lookup()
 
     def count() -> Array:
         rows, numbers = Batch.joined(held), positions(batches.keys(), keys).astype(np.int32)
         held.clear()
-        return total + grid.negatives(replace(rows, group=numbers.take(rows.group)))
+        return total + grid.negatives(lookup, replace(rows, group=numbers.take(rows.group)))
 
     for batch in batches.map(lambda batch: replace(batch, extras={})):
         held.append(batch)

@@ -34,7 +34,7 @@ def load(job: Job, extras: Collection[HashColumn] = (), peak: Callable[[Batch], 
     used, on_disk = 0, False
     for batch in scan.map(lambda batch: batch):
         end = used + len(batch)
-        each = peak(batch) if peak else bytes_to_sort(batch) + batch.bytes_per_row * job.totals
+        each = (peak or bytes_to_sort)(batch) + batch.bytes_per_row * job.totals
         if not on_disk and (needed := max(end, expected) * each) > room:
             if peak is not None:
                 what = f"Tests between models and the report hold the rows. {max(end, expected):,} of them"

@@ -136,8 +136,9 @@ def by_scikit_learn(files, weight):
 @pytest.mark.parametrize("where", ["memory", "disk", "cluster"])
 @pytest.mark.filterwarnings("ignore:.*AUC:cutline.CutlineWarning")
 def test_counting_between_the_positives_is_exact(tmp_path, monkeypatch, small_chunks, where, weight, seed):
-    files, counted, negatives = awkward_files(tmp_path, seed, 0.1), [], corners._Grid.negatives
-    monkeypatch.setattr(corners._Grid, "negatives", lambda *given: counted.append(1) or negatives(*given))
+    files, counted, finish = awkward_files(tmp_path, seed, 0.1), [], corners._Grid.corners
+    monkeypatch.setattr(corners._Grid, "corners", lambda *given: counted.append(1) or finish(*given))
+    monkeypatch.setattr(corners, "numpy_sorts_faster", lambda: seed % 2)
     monkeypatch.setattr(keys, "_WORTH_TIMING", 0)
     monkeypatch.setattr(keys, "numpy_sorts_faster", lambda: seed % 2)
     if where == "disk":
@@ -149,6 +150,16 @@ def test_counting_between_the_positives_is_exact(tmp_path, monkeypatch, small_ch
     for name, *expected in by_scikit_learn(files, weight):
         assert found.filter(g=name).row(0)[1:] == pytest.approx(expected, rel=1e-12)
     assert found.filter(g="one class").row(0)[1:] == (None, None)
+
+
+@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.filterwarnings("ignore:.*AUC:cutline.CutlineWarning")
+def test_the_processor_does_not_change_a_curve_metric_by_a_bit(tmp_path, monkeypatch, small_chunks, seed):
+    files, found = awkward_files(tmp_path, seed, 0.1), []
+    for sorts_well in (True, False):
+        monkeypatch.setattr(corners, "numpy_sorts_faster", lambda answer=sorts_well: answer)
+        found.append(cl.summary(files, by="g", metrics="roc_auc,average_precision,ks").collect())
+    assert_frame_equal(*found, check_exact=True)
 
 
 SPREADS = {

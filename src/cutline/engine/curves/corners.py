@@ -15,6 +15,7 @@ import polars as pl
 
 from cutline.engine.batches import Batch, Batches
 from cutline.engine.curves.blocks import PointSums, by_class, run_starts
+from cutline.engine.curves.keys import KeyLayout, numpy_sorts_faster
 from cutline.engine.curves.lookup import ScoreLookup
 from cutline.engine.curves.rows import Rows
 from cutline.engine.curves.sorting import sort_batch
@@ -68,17 +69,35 @@ class _Grid:
         firsts = run_starts(rows.group, rows.score)
         return cls(rows.group[firsts], rows.score[firsts]), by_class(rows, "weight", firsts)[1]
 
-    def lookup(self) -> ScoreLookup:
-        return ScoreLookup(self.group, self.score)
+    def counter(self, *, weighted: bool) -> Callable[[Batch], Array]:
+        """From rows to two sums for each score: the negatives since the score before it, and those at it.
 
-    def negatives(self, lookup: ScoreLookup, rows: Batch) -> Array:
-        """Two sums for each score: the negatives since the score before it, and those at it."""
+        Both ways give the same sums. Sorting wins only where a row fits in a key and numpy sorts well.
+        """
+        if not weighted and self.score.itemsize == 4 and numpy_sorts_faster():
+            return self._by_sorting
+        return partial(self._by_lookup, ScoreLookup(self.group, self.score))
+
+    def _by_lookup(self, lookup: ScoreLookup, rows: Batch) -> Array:
         cell, size = np.empty(len(rows), np.intp), 2 * len(self.score)
         for at in slices(len(rows), CHUNK_ROWS // 4):
             places = lookup.places(rows.group[at], rows.score[at])
             places[np.flatnonzero(rows.positive[at])] = size  # Past every score.
             cell[at] = places
         return np.bincount(cell, rows.weight, size)[:size]
+
+    def _by_sorting(self, rows: Batch) -> Array:
+        layout, keys = KeyLayout.of(int(self.group[-1]) + 1, 0), np.empty(len(rows), np.uint64)
+        for at in slices(len(rows), CHUNK_ROWS // 4):
+            key = layout.keys(rows.group[at], rows.score[at].astype(np.float32, casting="safe", copy=False))
+            key[np.flatnonzero(rows.positive[at])] = np.iinfo(np.uint64).max  # Past every score.
+            keys[at] = key
+        keys.sort()
+        own = layout.keys(self.group, self.score)
+        edges = np.repeat(np.searchsorted(keys, own), 2)
+        met = np.flatnonzero(keys.take(edges[::2], mode="clip") == own)
+        edges[2 * met + 1] = np.searchsorted(keys, own[met], side="right")
+        return np.diff(edges, prepend=0)
 
     def corners(self, positives: Array, negatives: Array) -> Corners:
         at = np.zeros((2, len(negatives)), positives.dtype)
@@ -108,7 +127,7 @@ def corners_of(rows: Rows) -> Corners | None:
     pieces = threads * max(rounds, math.ceil(len(rows) / (threads * fitting)))
     spans = slices(len(rows), math.ceil(len(rows) / pieces))
     negatives = np.zeros(2 * len(positives), positives.dtype)
-    count = partial(grid.negatives, grid.lookup())
+    count = grid.counter(weighted=rows.data.weight is not None)
     for sums in in_threads(lambda at: count(rows[at]), spans):
         negatives += sums
     return grid.corners(positives, negatives)
@@ -126,8 +145,9 @@ def corners_on_cluster(job: Job, groups: Groups) -> Corners | None:
     grid, positives = _Grid.of(found, len(groups))
     positives = positives if job.weighted else positives.astype(np.int64)
     negatives = np.zeros(2 * len(positives), positives.dtype)
+    count = partial(_count_negatives, grid, groups.keys, weighted=job.weighted)
     # The grid goes out with each task and its counts come back, so each worker gets only one.
-    for sums in in_pieces(job, partial(_count_negatives, grid, groups.keys), one_each=True):
+    for sums in in_pieces(job, count, one_each=True):
         negatives += sums
     return grid.corners(positives, negatives)
 
@@ -144,15 +164,15 @@ def _distinct_positives(batches: Batches) -> tuple[pl.DataFrame, Batch | None]:
     return batches.keys(), replace(rows[firsts], weight=_narrowed(weight))
 
 
-def _count_negatives(grid: _Grid, keys: pl.DataFrame, batches: Batches) -> Array:
+def _count_negatives(grid: _Grid, keys: pl.DataFrame, batches: Batches, *, weighted: bool) -> Array:
     """On a worker, whose groups have numbers of its own."""
     total, held = np.zeros(2 * len(grid.score), np.int64), list[Batch]()
-    lookup = grid.lookup()
+    negatives = grid.counter(weighted=weighted)
 
     def count() -> Array:
         rows, numbers = Batch.joined(held), positions(batches.keys(), keys).astype(np.int32)
         held.clear()
-        return total + grid.negatives(lookup, replace(rows, group=numbers.take(rows.group)))
+        return total + negatives(replace(rows, group=numbers.take(rows.group)))
 
     for batch in batches.map(lambda batch: replace(batch, extras={})):
         held.append(batch)

@@ -31,7 +31,7 @@ def pairing_key(job: Job) -> HashColumn | None:
 
 def bytes_to_compare(batch: Batch) -> float:
     """For each row, at the peak of the tests between models."""
-    return 2 * batch.bytes_per_row + 20
+    return 2.5 * batch.bytes_per_row + 11
 
 
 def with_cases(rows: Rows, source: Rows, pairing: HashColumn) -> Rows:

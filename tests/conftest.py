@@ -38,6 +38,7 @@ def small_chunks(monkeypatch):
     for module in (
         "sources.parts",
         "sources.parquet",
+        "engine.reading.class_decoding",
         "engine.curves.rows",
         "engine.curves.sorting",
         "engine.curves.blocks",

@@ -6,6 +6,7 @@ from itertools import combinations, product
 
 import polars as pl
 import pytest
+from class_cases import MULTILABEL, PETS, pets, posts
 from report_cases import long_table
 
 import cutline as cl
@@ -23,6 +24,14 @@ SHAPES = {
     "hard": (LONG.with_columns(guess=(pl.col("score") > 0.4).cast(int)), {"predicted": "guess"}),
     "stored": (LONG, {}),
 }
+PETS_TABLE, POSTS_TABLE = (make(200, models=["old", "new"]) for make in (pets, posts))
+CLASS_SHAPES = {
+    "classes": (PETS_TABLE, {"classes": PETS}),
+    "hard classes": (PETS_TABLE, {"classes": PETS, "predicted": "guess"}),
+    "top class": (PETS_TABLE, {"classes": PETS, "top_class": True}),
+    "multilabel": (POSTS_TABLE, MULTILABEL),
+    "stored classes": (PETS_TABLE, {"classes": PETS}),
+}
 VERBS = {
     "matrix": {"metrics": "recall, mcc, tp / 2 AS half"},
     "sweep": {"thresholds": "auto"},
@@ -39,6 +48,7 @@ VERBS = {
     },
     "count": {},
     "report": {},
+    "confusion": {},
 }
 OPTIONS = {
     "segments": [
@@ -63,9 +73,9 @@ OPTIONS = {
 }
 
 
-def pairwise_cases(seed):
+def pairwise_cases(seed, shapes, tries=60):
     """For each verb, few cases that between them hold every pair of values of the shape and the options."""
-    rng, sizes = random.Random(seed), [len(SHAPES), *map(len, OPTIONS.values())]
+    rng, sizes = random.Random(seed), [len(shapes), *map(len, OPTIONS.values())]
     for verb in VERBS:
         left = {
             ((a, x), (b, y))
@@ -73,16 +83,17 @@ def pairwise_cases(seed):
             for x, y in product(range(sizes[a]), range(sizes[b]))
         }
         while left:
-            tries = ([rng.randrange(size) for size in sizes] for _ in range(60))
-            best = max(tries, key=lambda case: len(left & set(combinations(enumerate(case), 2))))
+            cases = ([rng.randrange(size) for size in sizes] for _ in range(tries))
+            best = max(cases, key=lambda case: len(left & set(combinations(enumerate(case), 2))))
             if new := left & set(combinations(enumerate(best), 2)):
                 left -= new
-                yield verb, list(SHAPES)[best[0]], best[1:]
+                yield verb, list(shapes)[best[0]], best[1:]
 
 
 def prepared(verb, shape, picks):
     """The source and the options. Those that the verb does not have are left out."""
-    source, options = SHAPES[shape]
+    source, options = (SHAPES | CLASS_SHAPES)[shape]
+    roles = dict(options)
     options = {**VERBS[verb], **options}
     for values, pick in zip(OPTIONS.values(), picks, strict=True):
         options |= {
@@ -90,15 +101,18 @@ def prepared(verb, shape, picks):
             for n, v in values[pick].items()
             if f"\n    {n}: " in getattr(cl, verb).__doc__ and (n, verb) != ("require", "check")
         }
-    if verb == "summary" and "threshold" in options:
+    if verb == "summary" and shape in CLASS_SHAPES:
+        options["metrics"] = "all"
+    elif verb == "summary" and "threshold" in options:
         options["metrics"] += ", roc_auc, recall"
     if options.get("threshold") == "by region":
-        scores = {name: options[name] for name in ("score", "rule") if name in options}
+        scores = {name: options[name] for name in (*roles, "rule") if name in options and name != "predicted"}
         options["threshold"] = cl.choose(source, by="region", maximize="f1", **scores).collect()
-    if shape == "stored":
-        settled = {
-            name: options[name] for name in ("weight", "rule", "cost_fn", "cost_fp") if name in options
-        }
+    if shape == "stored classes" and options.get("cost_fn") == "amount":
+        options["cost_fn"] = 3
+    if shape.startswith("stored"):
+        names = ("weight", "rule", "cost_fn", "cost_fp", "classes")
+        settled = {name: options[name] for name in names if name in options}
         source = cl.count(source, by=["region", "shop", "fold"], time="day", **settled).collect()
     return source, options
 
@@ -108,25 +122,36 @@ def is_sound(verb, shape, options):
     has_segments = options.keys() & {"by", "bands"}
     return not any(
         [
-            shape == "hard"
+            shape.startswith("hard")
             and (verb in ("calibration", "choose") or options.keys() & {"threshold", "maximize"}),
-            shape == "stored" and (verb in ("compare", "slices") or options.keys() & {"unit", "bands"}),
+            shape.startswith("stored")
+            and (verb in ("compare", "slices") or options.keys() & {"unit", "bands"}),
             shape == "one model" and verb == "compare",
             verb in ("count", "fairness", "slices") and "totals" in options,
             verb == "count" and options.keys() & {"unit", "bands"},
             verb == "fairness" and not has_segments,
+            verb == "count"
+            and "classes" in options
+            and "top_class" not in options
+            and options.get("cost_fn") == "amount",
+            verb == "confusion"
+            and (shape == "multilabel" or ("classes" in shape and "threshold" in options)),
         ]
     )
 
 
 @pytest.mark.parametrize(
-    ("verb", "shape", "picks"), list(pairwise_cases(0)), ids=lambda x: "".join(map(str, x))
+    ("verb", "shape", "picks"),
+    [*pairwise_cases(0, SHAPES), *list(pairwise_cases(1, CLASS_SHAPES))[::2]],
+    ids=lambda x: "".join(map(str, x)),
 )
 def test_sound_calls_work_and_others_raise_cutlines_own_errors(verb, shape, picks):
     source, options = prepared(verb, shape, picks)
     if not is_sound(verb, shape, options):
         with pytest.raises(cl.CutlineError):
             getattr(getattr(cl, verb)(source, **options), "collect", list)()
+    elif verb == "report" and shape in CLASS_SHAPES:
+        assert "Threshold: " in cl.report(source, **options).decision
     elif verb == "report":
         assert_equals_the_verbs(cl.report(source, **options), source, options)
     else:

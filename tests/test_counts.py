@@ -185,7 +185,7 @@ def test_a_filter_is_pushed_into_the_scan(tmp_path, monkeypatch):
 
 
 def test_a_large_row_group_is_read_in_pieces(small_chunks, monkeypatch, tmp_path):
-    monkeypatch.setattr("cutline.sources.parquet._LARGE_ROW_GROUP", 50)
+    monkeypatch.setattr("cutline.sources.parquet._LARGE_ROW_GROUP", 1)
     table = random_table(3)
     table.write_parquet(tmp_path / "t.parquet", row_group_size=180)
     for row in cl.matrix(tmp_path, by="segment").collect().iter_rows(named=True):

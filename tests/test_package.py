@@ -41,6 +41,7 @@ VERBS = [
     "check",
     "choose",
     "compare",
+    "confusion",
     "count",
     "fairness",
     "matrix",

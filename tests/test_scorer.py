@@ -156,7 +156,7 @@ def test_estimators_and_labels_that_do_not_fit_are_refused():
     three = np.arange(len(Y)) % 3
     for name, model, y, message in [
         ("brier", LinearSVC().fit(X, Y), Y, "needs predict_proba"),
-        ("roc_auc", LogisticRegression().fit(X, three), three, "two classes, not 3"),
+        ("roc_auc", LogisticRegression().fit(X, three), three, "takes macro_roc_auc"),
         ("roc_auc", FITTED, three, 'y has "2"'),
         ("roc_auc", FITTED, Y[1:], "differ in length"),
     ]:

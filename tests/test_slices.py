@@ -14,7 +14,7 @@ from cutline.engine.reading.band_edges import with_edges
 from cutline.metrics.threshold import THRESHOLD_METRICS
 from cutline.spec.job import make_job
 from cutline.verbs.slices.predicates import Conditions
-from cutline.verbs.slices.slice_test import SliceCounts, SliceMetric, z_scores
+from cutline.verbs.slices.slice_test import SliceCounts, SliceMetric
 
 PLANTED = (pl.col("b") == "3") & (pl.col("d") == "5")
 
@@ -39,7 +39,7 @@ def p_values(name, inside, outside):
     """Of unweighted cells, as sets × cells."""
     sets = (SliceCounts(*[np.array(side).T[:, :, np.newaxis]] * 3) for side in (inside, outside))
     scorer = SliceMetric(THRESHOLD_METRICS.find(name), pl.DataFrame({"threshold": [0.5] * len(inside)}))
-    return stats.norm.sf(z_scores(scorer, *sets))
+    return stats.norm.sf(scorer.z_scores(*sets))
 
 
 @pytest.mark.parametrize("metric", ["recall", "fnr", "accuracy", "f1", "mcc", "npv", "balanced_accuracy"])
@@ -181,7 +181,7 @@ def test_p_values_hold_for_small_slices_that_miss_the_heavy_rows():
         return SliceCounts(*((inside * weight**power).sum(axis=2, keepdims=True) for power in range(3)))
 
     scorer = SliceMetric(THRESHOLD_METRICS.find("recall"), pl.DataFrame({"threshold": [0.5] * runs}))
-    found = stats.norm.sf(z_scores(scorer, drawn(runs, 40), drawn(50, 5000)[np.arange(runs) % 50]))
+    found = stats.norm.sf(scorer.z_scores(drawn(runs, 40), drawn(50, 5000)[np.arange(runs) % 50]))
     assert np.mean(found <= 0.002) < 0.002
 
 

@@ -261,8 +261,8 @@ def test_what_counts_cannot_answer_is_refused(store, verb, options, message):
         (lambda counts: counts.with_columns(~pl.col("positive")), "other labels as positive"),
         (lambda counts: counts.with_columns(pl.col("cutline_counts").str.head(9)), "damaged"),
         (
-            lambda counts: counts.with_columns(pl.col("cutline_counts").str.replace(": 1,", ": 2,")),
-            "format 2",
+            lambda counts: counts.with_columns(pl.col("cutline_counts").str.replace(": 1,", ": 3,")),
+            "format 3",
         ),
     ],
 )

@@ -1,4 +1,4 @@
-"""Cutline evaluates binary classifiers over large prediction tables.
+"""Cutline evaluates classifiers over large prediction tables.
 
 The names in `__all__` are the public ones. Each is imported on first use, so that `import cutline` is quick.
 """
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from cutline.verbs.check import check
     from cutline.verbs.choose import choose
     from cutline.verbs.compare import compare
+    from cutline.verbs.confusion import confusion
     from cutline.verbs.count import count
     from cutline.verbs.fairness import fairness
     from cutline.verbs.flag import flag
@@ -44,6 +45,7 @@ __all__ = [
     "check",
     "choose",
     "compare",
+    "confusion",
     "confusion_counts",
     "confusion_frame",
     "count",

@@ -1,6 +1,8 @@
 """The names of the columns that several layers share."""
 
 CELLS = ("tp", "fp", "fn", "tn")
+CLASS = "class"  # The key of each class against the rest.
+ACTUAL, PREDICTED = "actual", "predicted"  # The two classes of a cell of the full matrix.
 TOTAL_OVER, UNLABELLED = "total_over", "unlabelled"
 ENDS, BOUNDS = ("_low", "_high"), ("_min", "_max")  # After a metric's name: its interval, and its bounds.
 HOLDOUT = "holdout_"  # Before a figure's name: its value on the held-out rows.
@@ -14,6 +16,6 @@ def working(name: str) -> str:
     return WORKING + name
 
 
-PROBABILITIES = working("probabilities")  # Whether all of the model's scores lie in [0, 1].
+PROBABILITIES = working("probabilities")  # Whether the model's scores can be read as such.
 ROW_COST = working("row cost")  # The part of the cost that comes from columns.
 UNSCORED = working("unscored")  # The share of rows that were dropped for having no score.

@@ -2,7 +2,7 @@
 
 import math
 import shlex
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import polars as pl
 
@@ -82,3 +82,27 @@ def groups_text(rows: pl.DataFrame, names: Iterable[str]) -> str:
     """The first few of some groups, each in brackets."""
     found = listing(f"({group_text(row, names)})" for row in rows.head(5).iter_rows(named=True))
     return found + f" and {len(rows) - 5:,} more" * (len(rows) > 5)
+
+
+def joined(names: Sequence[str], word: str = "and") -> str:
+    return names[0] if len(names) == 1 else f"{', '.join(names[:-1])} {word} {names[-1]}"
+
+
+def are_equal(first: float | None, second: float | None) -> bool:
+    """Weighted sums differ in their last bits with the order of the rows."""
+    return first is not None and second is not None and math.isclose(first, second, rel_tol=1e-11)
+
+
+def against(
+    value: float,
+    others: Mapping[str, float],
+    *,
+    higher_is_better: bool,
+    shown: Callable[[float], str] = number,
+) -> str:
+    """How a figure stands to some baselines, such as `beats a coin toss (0.5000)`."""
+    verbs: dict[str, list[str]] = {"beats": [], "only matches": [], "loses to": []}
+    for name, other in others.items():
+        outcome = "beats" if (value > other) == higher_is_better else "loses to"
+        verbs["only matches" if are_equal(value, other) else outcome].append(f"{name} ({shown(other)})")
+    return ", but ".join(f"{verb} {joined(names)}" for verb, names in verbs.items() if names)

@@ -12,8 +12,10 @@ With `overlay=True`, the segments or folds share one panel.
 from cutline.charts.classes import distribution, matrix, reliability
 from cutline.charts.curves import cost, decision_curve, gain, lift, precision_recall, roc, sweep
 from cutline.charts.estimates import differences, intervals, trend
+from cutline.charts.full_matrix import confusion
 
 __all__ = [
+    "confusion",
     "cost",
     "decision_curve",
     "differences",

@@ -10,6 +10,8 @@ FONT = "Helvetica Neue, Helvetica, Arial, Liberation Sans, sans-serif"
 _MODEL_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#222222", "#8a6a3b")
 # From Paul Tol's muted scheme, so that no metric or class is taken for a model.
 _OTHER_COLOURS = ("#332288", "#882255", "#999933", "#77808c", "#44aa99")
+# From few cases to many. Dark text can be read on all of them.
+RIGHT_SHADES, WRONG_SHADES = ("#eef5fb", "#6aaede"), ("#fde9d6", "#ea7a2e")
 _DASHES = ((1, 0), (7, 3), (2, 3), (9, 3, 2, 3))
 
 

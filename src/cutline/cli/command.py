@@ -96,7 +96,7 @@ def _logged(function: Callable[[Session], int | None], session: Session) -> int 
 def _flag(name: str, option: Option) -> click.Option:
     flag = "--" + name.replace("_", "-")
     if option.type is bool:
-        return click.Option([f"{flag}/--no-{name}"], default=None, help=option.help)
+        return click.Option([f"{flag}/--no-{flag[2:]}"], default=None, help=option.help)
     is_shown = option.default not in (None, 0, inspect.Parameter.empty)
     notes = [option.help, *["Can be repeated."] * option.repeats, *[f"Default: {option.default}."] * is_shown]
     return click.Option(

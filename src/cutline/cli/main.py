@@ -39,7 +39,7 @@ class _Verbs(click.Group):
 @click.group(cls=_Verbs, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
 @click.version_option(package_name="cutline")
 def cutline() -> None:
-    """Evaluate binary classifiers over large prediction tables.
+    """Evaluate classifiers over large prediction tables.
 
     SOURCE is a file, folder or glob. Wherever a column is asked for, a SQL expression serves too.
 

@@ -16,6 +16,8 @@ from cutline.stored.format import EPSILON, STORED
 # What a row costs if it is flagged, and if it is not, where costs are columns.
 COSTS = ("cost_flagged", "cost_passed")
 BIN = "bin"  # An extra that gives the rows' bins, where their scores alone do not.
+IS_TOP = "top"  # An extra of a class's rows: whether it is the case's predicted class.
+BUCKETS = 256  # Units are hashed into this many, so that sums by cluster stay small and add up.
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,8 @@ class Batch:
     weight: Array | None
     extras: Mapping[str, Array] = field(default_factory=dict)
     grid: tuple[float, ...] | None = field(default=None, repr=False)  # Where the rows are stored counts.
+    # Where they are cases of many classes, fresh from the table: gives a row for each case and class.
+    by_class: Callable[[], "Batch"] | None = field(default=None, repr=False)
 
     def __len__(self) -> int:
         return len(self.score)
@@ -37,7 +41,7 @@ class Batch:
         extras = {name: values[rows] for name, values in self.extras.items()}
         return replace(
             self, group=self.group[rows], positive=self.positive[rows], score=self.score[rows],
-            weight=weight, extras=extras,
+            weight=weight, extras=extras, by_class=None,
         )  # fmt: skip
 
     def arrays(self) -> dict[str, Array]:

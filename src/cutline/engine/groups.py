@@ -23,8 +23,8 @@ MAX_GROUPS = 1_000_000
 _FEW = 4096
 
 # Row counts kept for each group. They add up when groups are merged.
-ROW_COUNTS = tuple(map(working, ("seen", "no label", "no score", "improbable")))
-SEEN, NO_LABEL, NO_SCORE, OUTSIDE_0_1 = ROW_COUNTS
+ROW_COUNTS = tuple(map(working, ("seen", "no label", "no score", "improbable", "not adding up")))
+SEEN, NO_LABEL, NO_SCORE, OUTSIDE_0_1, NOT_ADDING_UP = ROW_COUNTS
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,8 @@ class Groups:
     def described(self) -> pl.DataFrame:
         """The keys, the shares of rows dropped, and whether the model's scores are probabilities."""
         # Judged by model: a small segment of logits can fall within [0, 1] by chance.
-        improbable = pl.col(OUTSIDE_0_1).sum().over("model") if self.modelled else pl.col(OUTSIDE_0_1).sum()
+        improbable = (pl.col(OUTSIDE_0_1) + pl.col(NOT_ADDING_UP)).sum()
+        improbable = improbable.over("model") if self.modelled else improbable
         return self.frame.with_columns(
             ratio(pl.col(NO_LABEL), pl.col(SEEN)).fill_null(0).alias(UNLABELLED),
             ratio(pl.col(NO_SCORE), pl.col(SEEN)).fill_null(0).alias(UNSCORED),

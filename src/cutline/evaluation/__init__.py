@@ -1,35 +1,38 @@
 """`Evaluation`: the one supplier of counts, curves and tables of metrics, to every verb and to the report."""
 
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Literal, get_args
+from typing import Literal, Self
 
 import numpy as np
 import polars as pl
 
-from cutline.engine.batches import Batch, Batches
+from cutline.columns import ACTUAL
+from cutline.engine.batches import IS_TOP, Batches
 from cutline.engine.cluster import Cluster
 from cutline.engine.counting.auto_grid import auto_grid, quantile_grid
 from cutline.engine.counting.bins import bins_for
+from cutline.engine.counting.case_cells import CaseCells
 from cutline.engine.counting.confusion import from_counts
 from cutline.engine.counting.counts import Counts, CountSpec, count_batches
 from cutline.engine.counting.crossings import Crossings, count_crossings
 from cutline.engine.curves.blocks import Curves
 from cutline.engine.curves.corners import Corners, corners_of, corners_on_cluster
-from cutline.engine.curves.loading import load
-from cutline.engine.curves.pairing import FLAGGED, bytes_to_compare, pairing_key, with_cases
+from cutline.engine.curves.loading import Peak, load
+from cutline.engine.curves.pairing import FLAGGED, PairedRows, bytes_to_compare, pairing_key, with_cases
 from cutline.engine.curves.rows import Rows
 from cutline.engine.curves.sweep import every_score
 from cutline.engine.groups import Groups
 from cutline.engine.reading.band_edges import with_edges
 from cutline.engine.reading.passes import ScorePass, Total, reduce_rows
-from cutline.engine.reading.scan import HashColumn
+from cutline.engine.reading.scan import Extra, HashColumn
 from cutline.evaluation.schema import curve_specs, threshold_spec
 from cutline.evaluation.tables import (
     confusion_table,
     curve_intervals,
     curve_table,
+    differences,
     warn_of_default,
     with_total_marks,
 )
@@ -39,8 +42,21 @@ from cutline.spec.job import Job
 from cutline.spec.roles import all_of
 from cutline.spec.segments import Key
 from cutline.stats.draws import Level
+from cutline.stats.paired_tests import Difference
 from cutline.thresholds.grids import Grid, Quantiles
 from cutline.thresholds.policy import DEFAULT_POLICY, DEFAULT_THRESHOLD, Policy
+
+_OPTIONAL = frozenset({"id", "row", "unit", IS_TOP, ACTUAL})  # The extras that rows carry only on request.
+
+
+@dataclass
+class Reduced:
+    """What has been made of some rows so far."""
+
+    held: Rows | None = None
+    counts: dict[CountSpec, Counts] = field(default_factory=dict)
+    sorted: dict[frozenset[str], Rows] = field(default_factory=dict)  # By the extras that they lack.
+    is_whole: bool = True  # False for some of the rows, which were checked with the others.
 
 
 class Evaluation:
@@ -50,31 +66,32 @@ class Evaluation:
     `hold` first, and the rows are then read once.
     """
 
-    def __init__(self, job: Job, source: "Evaluation | None" = None, held: Rows | None = None) -> None:
+    def __init__(self, job: Job, source: "Evaluation | None" = None, reduced: Reduced | None = None) -> None:
         """With a `source`, this is a view of it by fewer keys, and reads nothing itself."""
         segments = tuple(with_edges(key, job.binding) for key in job.segments)
         self.job = replace(job, segments=segments, cluster=Cluster.of(job.cluster))
-        self._source, self._held = source, held
-        self._counts: dict[CountSpec, Counts] = {}
-        self._sorted: dict[frozenset[str], Rows] = {}
-        self._is_whole = held is None  # False for some groups' rows, which were checked with the others.
+        self._source, self._reduced = source, reduced or Reduced()
 
     # Other groupings and other rows
 
-    def by(self, names: Collection[str], *, totals: bool = False) -> "Evaluation":
+    def by(self, names: Collection[str], *, totals: bool = False) -> Self:
         """The same rows by the model and only these segment keys, from the same pass."""
-        return Evaluation(replace(self.job.by(names), totals=totals), self._source or self)
+        return type(self)(replace(self.job.by(names), totals=totals), self._source or self)
 
     def where(self, condition: Role) -> "Evaluation":
         """The rows that also meet this condition, from a pass of their own. Bands keep their edges."""
         where = all_of([condition, *filter(None, [self.job.binding.where])])
-        return Evaluation(replace(self.job, binding=replace(self.job.binding, where=where)))
+        return type(self)(replace(self.job, binding=replace(self.job.binding, where=where)))
 
     def only(self, groups: Array) -> "Evaluation":
         """The rows of those of `groups()` that this mask keeps."""
         root = self._source or self
         kept = groups[root.hold().groups().merged(self.job.names)[1]]
-        return self if kept.all() else Evaluation(root.job, held=root.hold().only(kept)).by(self.job.names)
+        if kept.all():
+            return self
+        return Evaluation(root.job, reduced=Reduced(root.hold().only(kept), is_whole=False)).by(
+            self.job.names
+        )
 
     def with_totals(self, table: Callable[["Evaluation"], pl.DataFrame]) -> pl.DataFrame:
         """The table of the segments and, under `totals`, that of each key alone and that of all rows."""
@@ -88,20 +105,28 @@ class Evaluation:
 
     # Rows, counts and curves
 
-    def hold(self, *extras: HashColumn, peak: Callable[[Batch], float] | None = None) -> Rows:
+    def hold(self, *extras: Extra, peak: Peak | None = None) -> Rows:
         """Read the rows with these hashes, and keep them: in memory, or else on disk.
 
         `peak` is for work that needs them in memory, and is refused if so many bytes for each do not fit.
         """
         if self._source is not None:
             return self._source.hold(*extras, peak=peak)
-        wanted = {name for name in extras if name == "row" or getattr(self.job.binding, name)}
-        held = self._held
-        if held is None or not held.data.extras.keys() >= wanted or (peak and held.on_disk):
-            wanted |= {name for name in get_args(HashColumn) if held and name in held.data.extras}
-            held, self._held, self._sorted = None, None, {}
-            held = self._held = load(self.job, sorted(wanted), peak)
+        wanted = {name for name in extras if name not in ("id", "unit") or getattr(self.job.binding, name)}
+        held = (reduced := self._reduced).held
+        if held is None or not held.data.extras.keys() >= wanted & _OPTIONAL or (peak and held.on_disk):
+            assert reduced.is_whole
+            wanted |= {name for name in _OPTIONAL if held and name in held.data.extras}
+            held, reduced.held, reduced.sorted = None, None, {}
+            held = reduced.held = self._load(sorted(wanted), peak)
         return held
+
+    def _load(self, extras: Collection[Extra], peak: Peak | None) -> Rows:
+        return load(self.job, extras, peak)[0]
+
+    def hold_to_compare(self, metrics: Sequence[Metric], policy: Policy) -> None:
+        """Hold what tests between models in these metrics need."""
+        self.hold(*all_hashes(self.job), peak=bytes_to_compare)
 
     def groups(self) -> Groups:
         """The groups that have rows, sorted. This holds the rows."""
@@ -109,7 +134,7 @@ class Evaluation:
 
     def counts(self, *specs: CountSpec) -> list[Counts]:
         """Those that have not been made yet are made in one pass."""
-        root, names, rule = self._source or self, self.job.names, self.job.binding.rule
+        root, names = self._source or self, self.job.names
         if self._source is not None:
             keys = {
                 name
@@ -117,36 +142,42 @@ class Evaluation:
                 if isinstance(spec.thresholds, Policy)
                 for name in spec.thresholds.names
             }
-            if root._held is None or not keys <= set(names):
+            if root._reduced.held is None or not keys <= set(names):
                 return [counts.rolled(names) for counts in root.counts(*specs)]
-        if new := [spec for spec in dict.fromkeys(specs) if spec not in self._counts]:
-            hashes = [spec.buckets for spec in new if spec.buckets]
-            if root._held is None:
-                found = self.reduce(partial(count_batches, specs=new, rule=rule), hashes)
-            else:
-                rows = root.hold(*hashes)
-                found = count_batches(rows if root is self else rows.view(names), new, rule)
-            self._counts |= zip(new, found, strict=True)
+        if new := [spec for spec in dict.fromkeys(specs) if spec not in self._reduced.counts]:
+            found = self._counted(new)
+            self._reduced.counts |= zip(new, found, strict=True)
             for spec, counts in zip(new, found, strict=True):
-                if isinstance(spec.thresholds, Policy) and root._is_whole:
+                if isinstance(spec.thresholds, Policy) and root._reduced.is_whole:
                     self._check_policy(
                         spec.thresholds, counts.groups, *counts.sums["weight"].sum(axis=(1, 3)).T
                     )
-        return [self._counts[spec] for spec in specs]
+        return [self._reduced.counts[spec] for spec in specs]
 
-    def reduce(
-        self, work: Callable[[Batches], list[Total]], extras: Collection[HashColumn] = ()
-    ) -> list[Total]:
+    def _counted(self, specs: Sequence[CountSpec]) -> list[Counts]:
+        root, rule = self._source or self, self.job.binding.rule
+        hashes = [spec.buckets for spec in specs if spec.buckets]
+        if root._reduced.held is None:
+            return self.reduce(partial(count_batches, specs=specs, rule=rule), hashes)
+        rows = root.hold(*hashes)
+        return count_batches(rows if root is self else rows.view(self.job.names), specs, rule)
+
+    def reduce(self, work: Callable[[Batches], list[Total]], extras: Collection[Extra] = ()) -> list[Total]:
         """One streaming pass, here or on the cluster, for results that add up."""
         return reduce_rows(self.job, extras, work)
 
-    def crossings(self, over: Sequence[Key], depth: int, policy: Policy) -> Crossings:
+    def crossings(
+        self, over: Sequence[Key], depth: int, policy: Policy, cells: CaseCells | None = None
+    ) -> Crossings:
         """Counts by each value of these columns, and by their combinations, from a pass of their own."""
         job = (self._source or self).job
         settled = {key.name: key for key in job.segments}
         job = replace(job.by([*self.job.names, *policy.names]), policy=policy)
-        found = count_crossings(job, [settled.get(key.name, key) for key in over], depth)
-        tp, fp, fn, tn = found.sums[0,]["rows"].sum(axis=(1, 3)).T
+        found = count_crossings(job, [settled.get(key.name, key) for key in over], depth, cells)
+        sums = found.sums[0,]["rows"].sum(axis=(1, 3)).reshape(len(found.groups), -1, 4)
+        tp, fp, fn, tn = (
+            sums[:, cells.places(policy) if cells and policy in cells.policies else slice(1)].sum(axis=1).T
+        )
         self._check_policy(policy, found.groups, fn + tn, tp + fp)
         return found
 
@@ -161,18 +192,20 @@ class Evaluation:
     ) -> Curves:
         """Each group's rows in order of score. `for_thresholds` makes mixed float types compare alike."""
         held = self.hold(*extras)
-        if (spare := _unwanted(held, extras)) not in self._sorted:
+        if (spare := _unwanted(held, extras)) not in self._reduced.sorted:
             is_own = self._source is None and not spare
-            self._sorted[spare] = held if is_own else held.view(self.job.names).without(spare).copy()
-        rows = self._sorted[spare]
+            self._reduced.sorted[spare] = held if is_own else held.view(self.job.names).without(spare).copy()
+        rows = self._reduced.sorted[spare]
         return Curves(rows.comparable(self.job.binding.rule) if for_thresholds else rows, sums)
 
     def _corners(self, groups: Groups) -> Corners | None:
         """None where sorted rows are the better way."""
-        if self.job.cluster and (self._source or self)._held is None:
+        if self.job.cluster and (self._source or self)._reduced.held is None:
             return corners_on_cluster(self.job, groups)
         held = self.hold()
-        return None if self._sorted else corners_of(held.view(self.job.names) if self._source else held)
+        return (
+            None if self._reduced.sorted else corners_of(held.view(self.job.names) if self._source else held)
+        )
 
     def cases(self, policy: Policy | None) -> Rows:
         """Rows for tests between models, with each one's case where known, and its flag under a policy."""
@@ -180,7 +213,7 @@ class Evaluation:
         source = self.hold(*hashes, peak=bytes_to_compare)
         if policy is not None:
             self.counts(CountSpec(policy))  # Checks the policy.
-        ready = self._sorted.get(_unwanted(source, hashes))
+        ready = self._reduced.sorted.get(_unwanted(source, hashes))
         if (
             ready is not None
             and ready.in_order
@@ -189,7 +222,11 @@ class Evaluation:
         ):
             rows, source = replace(ready), ready
         elif self._source is None and not job.totals:
-            rows, self._held, self._sorted = replace(source), None, {}  # The tests take the arrays over.
+            rows, self._reduced.held, self._reduced.sorted = (
+                replace(source),
+                None,
+                {},
+            )  # The tests take the arrays over.
         else:
             rows = source.view(job.names).copy()
         if policy is not None:
@@ -199,13 +236,19 @@ class Evaluation:
             )
         return with_cases(rows, source, pairing) if pairing else rows
 
+    def differences(
+        self, pairs: PairedRows, metrics: Sequence[Metric], policy: Policy, level: Level, kept: Array | None
+    ) -> dict[str, Difference]:
+        """Each metric's difference from the baseline. `kept` says which of the `cases` are in `pairs`."""
+        return differences(self.job, pairs, metrics, policy, level)
+
     def grid(self, asked: tuple[float, ...] | Quantiles | Literal["auto"]) -> tuple[float, ...]:
         """The thresholds of a grid, which may take a first pass over the scores."""
         if isinstance(asked, tuple) or self.job.binding.hard:
             return asked if isinstance(asked, tuple) else (DEFAULT_THRESHOLD,)
         root = self._source or self
         if asked == "auto":
-            return auto_grid(root._held or ScorePass(root.job))
+            return auto_grid(root._reduced.held or ScorePass(root.job))
         # Never from held rows: the sketch depends on their order, and they may have been sorted.
         return quantile_grid(ScorePass(root.job), asked, self.job.binding.rule)
 
@@ -272,11 +315,12 @@ class Evaluation:
 
 def _unwanted(rows: Rows, wanted: Collection[HashColumn]) -> frozenset[str]:
     """The other hashes that the rows carry, which would only slow a sort."""
-    return frozenset(rows.data.extras.keys() & {"id", "row", "unit"} - set(wanted))
+    return frozenset(rows.data.extras.keys() & _OPTIONAL - set(wanted))
 
 
 def all_hashes(job: Job) -> list[HashColumn]:
     """What rows must carry for any interval, and for tests between models."""
     pairing = pairing_key(job) if job.model else None
-    by_row: list[HashColumn] = ["row"] if job.binding.costs and not job.binding.stored else []
+    is_by_row = job.binding.costs or (job.is_over_classes and not job.binding.unit)
+    by_row: list[HashColumn] = ["row"] if is_by_row and not job.binding.stored else []
     return ["unit", *filter(None, [pairing]), *by_row]

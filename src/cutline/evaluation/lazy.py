@@ -9,6 +9,7 @@ from cutline.engine.cluster import Cluster
 from cutline.engine.parallel import Result
 from cutline.errors import DataError
 from cutline.evaluation import Evaluation
+from cutline.evaluation.classes import evaluation_of
 from cutline.expressions import column
 from cutline.sources.unstable import defer
 from cutline.spec.job import Job, refreshed
@@ -19,12 +20,12 @@ def evaluate(job: Job, compute: Callable[[Evaluation], Result]) -> Result:
     job = refreshed(job)
     try:
         try:
-            return compute(Evaluation(job))
+            return compute(evaluation_of(job))
         except DataError as error:
             if (table := job.binding.table.unbundled(str(error))) is None:
                 raise
         # Read one by one, small files show which of them is at fault.
-        return compute(Evaluation(replace(job, binding=replace(job.binding, table=table))))
+        return compute(evaluation_of(replace(job, binding=replace(job.binding, table=table))))
     finally:
         for changed in filter(None, (listing.rewritten() for listing in job.binding.table.listings)):
             raise DataError(f"{changed} changed while it was being read. Run this again once it is written.")

@@ -3,13 +3,11 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import replace
 from functools import partial
 
 import polars as pl
 
 from cutline.engine.counting.confusion import from_counts
-from cutline.engine.counting.counts import Counts
 from cutline.engine.curves.sweep import count_points, every_score
 from cutline.engine.memory import check_room
 from cutline.engine.parallel import slices
@@ -90,7 +88,7 @@ class Sweep:
             self._rows += len(described) * len(fixed)
             self._busy += sum(sums.nbytes for sums in counts.sums.values())
             return lambda: (
-                table(from_counts(_of_groups(counts, at), fixed), described[at])
+                table(from_counts(counts.of_groups(at), fixed), described[at])
                 for at in slices(len(described), step)
             )
         if fixed == "all":
@@ -120,8 +118,3 @@ def counted_columns(job: Job, metrics: Sequence[Metric], level: Level | None) ->
 def row_bytes(columns: Schema) -> int:
     """Text is a view of 16 bytes, whose characters all the rows of a group share."""
     return sum(16 if dtype in (pl.String, pl.Binary) else 8 for dtype in columns.values())
-
-
-def _of_groups(counts: Counts, groups: slice) -> Counts:
-    sums = {name: values[groups] for name, values in counts.sums.items()}
-    return Counts(replace(counts.groups, frame=counts.groups.frame[groups]), sums)

@@ -39,9 +39,14 @@ def metric_columns(job: Job, metrics: Sequence[Metric], level: Level | None) -> 
     inputs: dict[str, Any] = dict(confusion_columns(job))
     for metric in metrics:
         of_sums, of_curve = statistics_of([metric])
+        if lack := job.lack_for(metric):
+            (job.needs_scores if lack == "scores" else job.needs_rows)(metric.name)
+        for statistic in metric.over_classes:
+            metric_columns(job, statistic.parts, None)
+            inputs[statistic.column] = pl.Float64
         if of_curve or any(set(each.summands) - {"rows", "weight"} for each in of_sums):
             job.needs_scores(metric.name)
-        if of_curve and metric.canonical is None:
+        if metric.needs_curve and metric.canonical is None:
             job.needs_rows(f'An expression over curve measures, such as "{metric.name}",')
         for each in of_sums:
             job.needs_even_bins(each.bins or 1)

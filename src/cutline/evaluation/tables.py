@@ -37,7 +37,7 @@ def confusion_table(
         frame = frame.with_columns(threshold=pl.lit(None, pl.Float64))
     if level is None or not metrics:
         return frame
-    _warn_of_no_interval(job, [metric for metric in metrics if ROW_COST in metric.reads()])
+    warn_of_no_interval(job, [metric for metric in metrics if ROW_COST in metric.reads()])
     return frame.hstack(
         interval_columns(confusion, frame, metrics, level, clustered=job.binding.unit is not None)
     )
@@ -78,7 +78,7 @@ def curve_intervals(
         by_class = {name: sums.sum(axis=2).transpose(2, 0, 1) for name, sums in counts.sums.items()}
         ends |= dict.fromkeys(shares, positive_share_ends(by_class, level, clustered=clustered))
     drawn = [metric for metric in metrics if metric.interval not in ("delong", "wilson")]
-    _warn_of_no_interval(job, drawn)
+    warn_of_no_interval(job, drawn)
     if curves and drawn and job.binding.stored is None:
         ends |= drawn_ends(
             table, CurveDraws(curves, drawn, job.binding.rule, "unit" if clustered else None), level
@@ -88,7 +88,7 @@ def curve_intervals(
     ]
 
 
-def _warn_of_no_interval(job: Job, metrics: Sequence[Metric]) -> None:
+def warn_of_no_interval(job: Job, metrics: Sequence[Metric]) -> None:
     """For the metrics whose spread stored counts do not keep."""
     if metrics and job.binding.stored is not None:
         names = listing(metric.name for metric in metrics)
@@ -98,7 +98,7 @@ def _warn_of_no_interval(job: Job, metrics: Sequence[Metric]) -> None:
 def warn_of_default(job: Job, groups: Groups, passed: Array, flagged: Array) -> None:
     """The default threshold means nothing on a scale such as 0 to 100. The arrays are weights by group."""
     job.observer.used_default = True
-    models, numbers = groups.merged(job.by(()).names)
+    models, numbers = groups.merged(job.by(()).over_classes().names)
     share = np.bincount(numbers, flagged) / np.maximum(np.bincount(numbers, flagged + passed), 1e-300)
     odd = ~models.described()[PROBABILITIES].to_numpy() & ((share > 0.9) | (share == 0))
     for model in np.flatnonzero(odd)[:1].tolist():

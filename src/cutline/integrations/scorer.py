@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Literal, Self
 
@@ -11,10 +12,11 @@ import polars as pl
 from cutline.columns import PROBABILITIES
 from cutline.errors import ArgumentError, listing, suggestion
 from cutline.expressions import Column, Columns
+from cutline.integrations.class_scorer import answers_of, class_metric, class_rows
 from cutline.metrics.record import Array, Metric
 from cutline.observer import Quiet, observing
 from cutline.sources.classes import Classes, canonical
-from cutline.spec.job import make_job
+from cutline.spec.job import Job, make_job
 from cutline.spec.predictions import Predictions, from_arrays
 from cutline.thresholds.grids import parse_threshold
 from cutline.verbs.choose import choose
@@ -40,7 +42,8 @@ def scorer(
     A metric that is better when low comes negated, and an undefined one is NaN.
 
     Args:
-        metric: A name from `summary` or `matrix`, such as roc_auc, partial_auc(0.1) or f1.
+        metric: A name from `summary` or `matrix`, such as roc_auc, partial_auc(0.1) or f1. For an
+            estimator with many classes or labels, one such as macro_f1 or top3_accuracy.
         threshold: For the positive class's probability, or else for `decision_function`. Without it, a metric
             such as f1 judges the estimator's own `predict`.
         maximize: A goal, as in `choose`. The score is its value at the best threshold, or the worst value
@@ -62,7 +65,7 @@ def scorer(
     elif any(given is not None for given in (maximize, minimize, require)):
         raise ArgumentError("Give a metric or a goal, not both. A goal is --maximize with any --require.")
     else:
-        asked, found = metric, job.all_metrics.one(metric, "The scorer")
+        asked, found = metric, _metric(job, metric, options)
         sign = _sign(found)
     if threshold is not None and not found.needs_threshold:
         raise ArgumentError(f"{found.name} is over all thresholds. Leave --threshold out.")
@@ -78,7 +81,17 @@ def scorer(
         positive=positive,
         is_symmetric=found.symmetric and threshold is None and require is None,
         options=options,
+        is_over_classes=bool(found.over_classes),
     )
+
+
+def _metric(job: Job, asked: Column, options: Mapping[str, Any]) -> Metric:
+    """One that two classes have too, such as accuracy, is resolved again when an estimator has more."""
+    if isinstance(asked, str) and not job.all_metrics.find(asked):
+        for multilabel in (False, True):
+            with suppress(ArgumentError):
+                return class_metric(asked, options, multilabel=multilabel)
+    return job.all_metrics.one(asked, "The scorer")
 
 
 def _sign(metric: Metric) -> int:
@@ -113,13 +126,22 @@ class Scorer:
     positive: object
     is_symmetric: bool = field(repr=False)  # Whether either class may be the positive one.
     options: Mapping[str, Any] = field(repr=False)
+    is_over_classes: bool = field(default=False, repr=False)  # Whether it is no two-class metric.
     weight_request: bool | str | None = field(default=True, repr=False)
 
     def __call__(self, estimator: Any, X: Any, y_true: Any, sample_weight: Any = None) -> float:
-        classes = np.asarray(getattr(estimator, "classes_", ()))
-        if classes.shape != (2,):
-            raise ArgumentError(f"A scorer needs a fitted classifier of two classes, not {len(classes)}.")
-        place, truth = self._positive_place(classes), np.asarray(y_true)
+        if not hasattr(estimator, "classes_"):
+            raise ArgumentError(
+                f"A scorer needs a fitted classifier, and {type(estimator).__name__} is none."
+            )
+        truth = np.asarray(y_true)
+        if self.is_over_classes or len(estimator.classes_) > 2 or truth.shape[1:] > (1,):
+            return self._over_classes(
+                estimator, X, truth if truth.shape[1:] > (1,) else truth.ravel(), sample_weight
+            )
+        if len(classes := np.asarray(estimator.classes_)) < 2:
+            raise ArgumentError("A scorer needs a classifier that was fitted on two classes or more.")
+        place = self._positive_place(classes)
         if not (is_known := np.isin(truth, classes)).all():
             raise ArgumentError(f'y has "{truth[~is_known][0]}", and the classes are {listing(classes)}.')
         answers = self._answers(estimator, X, classes, place)
@@ -127,6 +149,18 @@ class Scorer:
         with observing(Quiet()):
             rows = from_arrays(truth == classes[place], **answers, weight=sample_weight, **self.options)
             return self._score(rows)
+
+    def _over_classes(self, estimator: Any, X: Any, truth: Array, weight: Any) -> float:
+        if self.goal is not None or self.positive is not None:
+            raise ArgumentError(
+                "A goal and --positive are for two classes. With many, give a metric such as macro_f1."
+            )
+        metric = class_metric(self.metric, self.options, multilabel=truth.ndim == 2)
+        with observing(Quiet()):
+            is_cut = self.threshold is not None
+            return self._score(
+                class_rows(estimator, X, truth, metric, is_cut=is_cut, weight=weight, **self.options)
+            )
 
     def _score(self, rows: Predictions) -> float:
         if self.goal is None:
@@ -149,11 +183,8 @@ class Scorer:
 
     def _answers(self, estimator: Any, X: Any, classes: Array, place: int) -> dict[str, Array]:
         """As an argument of `from_arrays`."""
-        if (method := next((name for name in self.methods if hasattr(estimator, name)), None)) is None:
-            raise ArgumentError(
-                f"This scorer needs {' or '.join(self.methods)}, which {type(estimator).__name__} lacks."
-            )
-        answers = np.asarray(getattr(estimator, method)(X))
+        method, given = answers_of(estimator, X, self.methods)
+        answers = np.asarray(given)
         if method == "predict":
             return {"predicted": answers == classes[place]}
         return {"score": answers[:, place] if answers.ndim == 2 else answers if place else -answers}

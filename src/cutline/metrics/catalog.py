@@ -82,6 +82,12 @@ class Catalog:
         families = [*self.families, *other.families]
         return replace(self, entries=entries, families=families, functions=other.functions, elsewhere="")
 
+    def keeping(self, suits: Callable[[Metric], bool]) -> "Catalog":
+        """With only these metrics in `all` and in the defaults. The others can still be named."""
+        entries = {name: metric for name, metric in self.entries.items() if suits(metric)}
+        defaults = tuple(name for name in self.defaults if name in entries)
+        return replace(self, entries=entries, defaults=defaults, families=[self.find])
+
     def computed(self, term: Term, name: str, option: str, *, is_condition: bool = False) -> Metric:
         """A number, or a condition, that is computed from the metrics of one row."""
         subject = f'{option} "{shortened(name)}"'
@@ -95,7 +101,7 @@ class Catalog:
             dtype = with_metrics(pl.DataFrame(schema=inputs), [metric]).schema[name]
         except pl.exceptions.PolarsError as error:
             raise ArgumentError(f"{subject} cannot be computed: {first_line(error)}.") from None
-        if statistics and metric.needs_threshold:
+        if statistics and metric.reads_counts:
             raise ArgumentError(f"{subject} mixes metrics at a threshold with others. Ask for them apart.")
         if is_condition and dtype != pl.Boolean:
             raise ArgumentError(f'{subject} is not a condition, such as "recall >= 0.9".')

@@ -57,6 +57,27 @@ class CurveStatistic:
     pool: Callable[[Array, Array], tuple[Array, Array]] | None = field(default=None, compare=False)
 
 
+@dataclass(frozen=True)
+class ClassStatistic:
+    """A number for a model of many classes, from two-class metrics of each of them.
+
+    Those `parts` are taken on one of these kinds of `rows`:
+
+    - `classes`: each class against the rest.
+    - `balanced`: the same, with the cases weighted so that all classes are equally large.
+    - `pooled`: the rows of all classes as one group.
+    - `cases`: a row for each case. It is positive, and is flagged if the true class is within the `top`.
+    """
+
+    column: str
+    rows: Literal["classes", "balanced", "pooled", "cases"]
+    parts: tuple["Metric", ...] = field(compare=False)
+    of: Callable[..., Array] = field(compare=False)  # Of an array of … × classes for each part.
+    top: int | None = None  # So many of a case's classes are flagged, whatever the thresholds.
+    needs_threshold: bool = False
+    is_average: bool = False  # Of its first part, over the classes in which that is defined.
+
+
 @dataclass(frozen=True, eq=False)
 class Metric:
     """A named expression, with the facts that intervals, tests, verdicts and charts need."""
@@ -73,7 +94,8 @@ class Metric:
     auc_slope: float = 1  # For DeLong's method: how much it moves with ROC AUC.
     mcnemar: bool = False  # Whether two models differ in it only by the rows that one of them gets right.
     symmetric: bool = False  # Whether it stays the same when the two classes change places.
-    statistics: tuple[SumStatistic | CurveStatistic, ...] = ()  # Those that it and its `uses` read.
+    # Those that it and its `uses` read.
+    statistics: tuple[SumStatistic | CurveStatistic | ClassStatistic, ...] = ()
     uses: tuple["Metric", ...] = ()  # The metrics that a user's expression names.
 
     def reads(self) -> set[str]:
@@ -82,12 +104,21 @@ class Metric:
         return own.union(*(used.reads() for used in self.uses))
 
     @property
-    def needs_threshold(self) -> bool:
+    def over_classes(self) -> list[ClassStatistic]:
+        return [statistic for statistic in self.statistics if isinstance(statistic, ClassStatistic)]
+
+    @property
+    def reads_counts(self) -> bool:
         return not self.reads().isdisjoint({"threshold", *CELLS})
 
     @property
+    def needs_threshold(self) -> bool:
+        return self.reads_counts or any(statistic.needs_threshold for statistic in self.over_classes)
+
+    @property
     def needs_curve(self) -> bool:
-        return any(isinstance(statistic, CurveStatistic) for statistic in self.statistics)
+        own = any(isinstance(statistic, CurveStatistic) for statistic in self.statistics)
+        return own or any(part.needs_curve for statistic in self.over_classes for part in statistic.parts)
 
     @cached_property
     def proportion_cells(self) -> tuple[Array, Array]:

@@ -252,6 +252,21 @@ def _f_score(name: str) -> Metric | None:
 THRESHOLD_METRICS.families.append(_f_score)
 
 
+def answering_catalog(catalog: Catalog) -> Catalog:
+    """For `--top-class`, where a flag is an answer that is given, and a positive is a right one."""
+    named = {
+        "coverage": ("flag_rate", "Share of all cases that get an answer: (tp + fp) / n."),
+        "selective_accuracy": ("precision", "Share of the answers given that are right: tp / (tp + fp)."),
+    }
+    own = {
+        name: replace(catalog.entries[plain], name=name, canonical=name, aliases=(), description=text)
+        for name, (plain, text) in named.items()
+    }
+    own["coverage"] = replace(own["coverage"], best="high")
+    defaults = (*own, *(name for name in catalog.defaults if name not in THRESHOLD_METRICS.defaults))
+    return replace(catalog, entries=own | catalog.entries, defaults=defaults)
+
+
 def priced_catalog(prices: Mapping[str, float], *, by_row: bool) -> Catalog:
     """The metrics, of which `cost` is one, and a default one, once outcomes have prices or cost columns."""
     if not prices and not by_row:

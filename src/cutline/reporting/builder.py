@@ -28,11 +28,22 @@ class PageBuilder:
         colour = self.pens[self.models.index(name)].colour
         return tag("span.model", tag("span.swatch", style=f"background: {colour}"), breakable(name))
 
-    def figure(self, name: str, chart: Chart, pens: Sequence[Pen] = (), title: str | None = None) -> Html:
-        """A chart. Its legend is HTML, which wraps on a narrow screen as Vega's cannot."""
-        spec = chart.to_dict(validate=False)
+    def figure(
+        self,
+        name: str,
+        chart: Chart,
+        pens: Sequence[Pen] = (),
+        title: str | None = None,
+        *,
+        fixed: bool = False,
+    ) -> Html:
+        """A chart. Its legend is HTML, which wraps on a narrow screen as Vega's cannot.
+
+        A `fixed` one keeps its size, and scrolls where it must.
+        """
+        spec = chart.to_dict(validate=False) | ({"usermeta": {"fixed": True}} if fixed else {})
         self.charts[name] = spec
-        drawing = tag("div.chart", id=name, role="img", aria_label=spec["description"])
+        drawing = tag("div.chart" + ".fixed" * fixed, id=name, role="img", aria_label=spec["description"])
         return tag("figure", title and tag("h3", title), key(pens), drawing)
 
     def explain(self, metrics: Iterable[Metric]) -> Html | None:
@@ -81,7 +92,7 @@ def estimate(row: Mapping[str, Any], name: str, decimals: int | None = None) -> 
 def renamed(frame: pl.DataFrame, keys: Sequence[str], metrics: Sequence[Metric]) -> pl.DataFrame:
     """These keys, and these metrics and their intervals under their display names, as a chart takes them."""
     names = {m.name + end: display_name(m) + end for m in metrics for end in ("", "_low", "_high")}
-    return frame[[*keys, *(name for name in names if name in frame.columns)]].rename(names, strict=False)
+    return frame[[name for name in (*keys, *names) if name in frame.columns]].rename(names, strict=False)
 
 
 def p_text(p: float) -> str:

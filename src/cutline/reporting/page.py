@@ -17,6 +17,7 @@ from cutline.reporting.figures.gather import ReportData, gather
 from cutline.reporting.figures.plan import ReportPlan
 from cutline.reporting.markup import Content, facts, markup, tag
 from cutline.reporting.sections import models as sections
+from cutline.reporting.sections.classes import classes
 from cutline.reporting.sections.decision import decision, decision_metrics
 from cutline.reporting.sections.explorer import explorer
 from cutline.reporting.sections.provenance import command_of, provenance
@@ -44,9 +45,11 @@ def _page(found: ReportData, sentences: dict[str, list[str]], command: str) -> s
         verdict, _, cases = " ".join(sentences["Checks"]).partition(":")
         topics["Checks"] = [tag("span.bad", verdict, ":"), cases]
     opening = [facts(topics), warnings, page.explain(decision_metrics(found))]
+    by_class = classes(found, page)
     explored, data = explorer(found, page)
     parts: dict[str, tuple[str, Content]] = {
         "decision": ("The decision", opening),
+        "classes": ("Classes", by_class),
         "explorer": ("Confusion matrix" if plan.job.binding.hard else "Threshold explorer", explored),
         "models": ("Models" if len(names) > 1 else "The model", sections.models(found, page)),
         "segments": ("Segments", segments(found, page)),
@@ -59,6 +62,7 @@ def _page(found: ReportData, sentences: dict[str, list[str]], command: str) -> s
     }
     parts = {name: part for name, part in parts.items() if part[1]}
     sizes = [plural(found.reading.rows, "prediction"), plural(len(names), "model")]
+    sizes += [f"{len(found.classes.table):,} classes"] if found.classes else []
     sizes += [plural(found.segments.total, "segment")] if found.segments else []
     figures = json.dumps({"explorer": data, "charts": page.charts}, separators=(",", ":"), allow_nan=False)
     colours = {

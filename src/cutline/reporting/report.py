@@ -79,6 +79,7 @@ def report(
     It has the decision, a threshold explorer, and the models, segments and calibration. A goal chooses each
     model's threshold, and where there is none, the conditions of `require` are checks. `thresholds` are the
     explorer's steps, `time` gives the trend, and segments are ranked by the first of `metrics`.
+    With `classes` it leads with those that do worst, and a goal chooses a threshold for each.
     """
     own = {name: value for name, value in locals().items() if name not in ("predictions", "options")}
     from cutline.reporting.page import render  # Loading Altair takes most of a second.

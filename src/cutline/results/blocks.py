@@ -8,7 +8,7 @@ import polars as pl
 from cutline.columns import HOLDOUT
 from cutline.errors import listing, plural
 from cutline.results.columns import keys_before, verb_of
-from cutline.thresholds.policy import PERIOD_LENGTH, SCORE_COLUMN
+from cutline.thresholds.policy import CLASS_NUMBER, PERIOD_LENGTH, SCORE_COLUMN
 from cutline.wording import group_text, key_text
 
 
@@ -93,7 +93,7 @@ def _choice(table: pl.DataFrame, keys: Sequence[str]) -> Iterator[Block]:
         return
     own = [name for name in table.columns if name not in keys_before(table, "feasible")]
     held = [name for name in own if name.startswith(HOLDOUT)]
-    left_out = {*held, "unmet", SCORE_COLUMN, PERIOD_LENGTH}.intersection(own)
+    left_out = {*held, "unmet", SCORE_COLUMN, PERIOD_LENGTH, CLASS_NUMBER}.intersection(own)
     yield KeyedTable(table[[name for name in table.columns if name not in left_out]], keys)
     if held:
         yield "On the held-out rows:"

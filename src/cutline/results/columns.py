@@ -4,8 +4,9 @@ from typing import TypeAlias
 
 import polars as pl
 
-from cutline.columns import TOTAL_OVER
+from cutline.columns import ACTUAL, PREDICTED, TOTAL_OVER
 from cutline.errors import ArgumentError
+from cutline.metrics.classes import class_catalog
 from cutline.metrics.curve import curve_catalog
 from cutline.metrics.threshold import THRESHOLD_METRICS
 
@@ -20,6 +21,7 @@ _SIGNS = {
     "slices": ("rows", "added_errors"),
     "fairness": ("threshold", "groups"),
     "sweep": ("tp",),
+    "confusion": (ACTUAL, PREDICTED, "count"),
 }
 
 
@@ -37,10 +39,12 @@ def verb_of(table: pl.DataFrame) -> str | None:
 def keys_of(table: pl.DataFrame) -> list[str]:
     """The model and segment columns, which come before the first figure."""
     if verb := verb_of(table):
-        first = _SIGNS[verb][0]
+        first = _SIGNS[verb][-1 if verb == "confusion" else 0]
         keys = keys_before(table, first)
         return keys[: keys.index("threshold")] if "threshold" in keys else keys
     known = curve_catalog({}).joined(THRESHOLD_METRICS)
+    for multilabel in (False, True):
+        known = known.joined(class_catalog(known, multilabel=multilabel))
     figures = [
         name
         for name, dtype in table.schema.items()

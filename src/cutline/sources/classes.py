@@ -1,11 +1,13 @@
-"""Which label values are positive, and whether a column holds two classes at most."""
+"""Which class a label value stands for: the positive one of two, or one in a list of many."""
 
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 from cutline.errors import DataError, listing
 
+NO_CLASS, OUTSIDE = -1, -2  # The places of a missing value, and of one that is not in the list.
 _WORDS = {"true": "1", "yes": "1", "false": "0", "no": "0"}
 
 
@@ -36,14 +38,11 @@ class Classes:
     def positive(self) -> str | None:
         return "1" if self.named is None else canonical(self.named)
 
-    def check(self, found: Mapping[str, str], subject: str, one_against_rest: Callable[[], str]) -> None:
+    def check(self, found: Mapping[str, str], subject: str, for_many: Callable[[], str]) -> None:
         """Refuse what is not two classes. `found` maps canonical values to the user's spelling."""
         values = listing((f'"{found[key]}"' for key in sorted(found)), most=10)
         if len(found) > 2:
-            raise DataError(
-                f"{subject} has more than two values: {values}. Leave rows out with --where, "
-                f"or set one class against the rest, as in {one_against_rest()}."
-            )
+            raise DataError(f"{subject} has more than two values: {values}. {for_many()}")
         if self.named is None:
             if not (found.keys() <= {"0", "1"} or found.keys() <= {"-1", "1"}):
                 raise DataError(f"{subject} has the values {values}. Say which is positive with --positive.")
@@ -55,3 +54,34 @@ class Classes:
         positive = found.get(self.positive or "", "positive" if self.named is None else str(self.named))
         others = (name for key, name in found.items() if key != self.positive)
         return positive, next(others, f"not {positive}")
+
+
+def class_name(value: object) -> str:
+    """A label value as the name of a class. A stored 3.0 is the class 3."""
+    if isinstance(value, bool):
+        return str(value).lower()
+    return canonical(value) or "" if isinstance(value, float) else str(value).strip()
+
+
+@dataclass(frozen=True)
+class ClassList:
+    """Many classes, in order. Those that differ only as `a` and `A` do are matched by their very spelling."""
+
+    names: tuple[str, ...]
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    @cached_property
+    def _places(self) -> tuple[dict[str, int], dict[str | None, int]]:
+        loose: dict[str | None, int] = {None: NO_CLASS}
+        for place, key in enumerate(map(canonical, self.names)):
+            loose[key] = OUTSIDE if key in loose else place
+        return {name: place for place, name in enumerate(self.names)}, loose
+
+    def place(self, value: object) -> int:
+        """The value's position in the list, or else `NO_CLASS` or `OUTSIDE`."""
+        exact, loose = self._places
+        if value is not None and (name := class_name(value)) in exact:
+            return exact[name]
+        return loose.get(canonical(value), OUTSIDE)

@@ -27,7 +27,7 @@ from cutline.sources.schemas import as_in_pandas, fits_polars, to_polars, unique
 from cutline.sources.text.scanned import ScannedPart
 from cutline.sources.unstable import scan_batches
 
-_LARGE_ROW_GROUP = 8 * CHUNK_ROWS
+_LARGE_ROW_GROUP = 8  # Chunks.
 
 
 @dataclass(frozen=True)
@@ -100,13 +100,13 @@ class ParquetPart(Part):
             return readers[thread].read_row_groups(list(span), names, use_threads=False)
 
         # Two chunks' worth: here Python's share of each chunk, under its lock, is what holds threads up.
-        for span in footer.runs(footer.worth_reading(self, request.where), 2 * CHUNK_ROWS):
+        for span in footer.runs(footer.worth_reading(self, request.where), request.rows_in(2)):
             first, rows = footer.starts[span.start], footer.starts[span.stop] - footer.starts[span.start]
-            if rows <= _LARGE_ROW_GROUP:
+            if rows <= request.rows_in(_LARGE_ROW_GROUP):
                 yield Chunk(rows, partial(self._load, computation, first, rows, partial(read, span)))
                 continue
             with open_file(buffer_size=1 << 20, pre_buffer=False) as file:
-                for table in map(pa.table, file.iter_batches(CHUNK_ROWS, list(span), stored)):
+                for table in map(pa.table, _batches(file, span, stored, rows, request.rows_in(1))):
                     yield Chunk(len(table), partial(self._load, computation, first, len(table), table.select))
                     first += len(table)
 
@@ -124,6 +124,16 @@ class ParquetPart(Part):
         # Only a query over the rows themselves tells whether the value at fault is in one that is kept.
         request, piece = computation.request, replace(self, span=range(0), skipped=first, rows=rows)
         return as_arrays(piece.select(request.uncut).collect(), request.roles)
+
+
+def _batches(
+    file: pq.ParquetFile, span: range, names: list[str], rows: int, size: int
+) -> Iterator[pa.RecordBatch]:
+    """A stream holds a page of every column twice, packed and unpacked. Short columns are smaller whole."""
+    if rows > CHUNK_ROWS:
+        return iter(file.iter_batches(size, list(span), names))
+    columns = [file.read_row_groups(list(span), [name], use_threads=False).column(0) for name in names]
+    return iter(pa.table(columns, names).to_batches(size))
 
 
 def open_parquet(source: Bytes, name: str) -> Part:

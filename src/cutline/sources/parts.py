@@ -29,6 +29,7 @@ from cutline.sources.unstable import batches
 from cutline.sources.uses import Read, by_columns, compiled, with_reads
 
 CHUNK_ROWS = 1 << 18  # Large enough to hide Python's share of the work, small enough to stay in cache.
+_NARROW = 8  # Scores in a row, up to which a chunk has all its rows.
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +42,7 @@ class Role:
     kind: Kind
     then: pl.Expr | Bands | Periods | None = None  # A last step. An expression is over `pl.col("_")`.
     typed: str = ""  # An expression as the user gave it.
+    members: tuple["Role", ...] = ()  # Where it stands for a column for each class. Those are what is read.
 
     @classmethod
     def of(cls, read: Read) -> "Role":
@@ -70,6 +72,8 @@ class Role:
 
     def needs(self) -> list[str]:
         """The table's columns that it reads."""
+        if self.members:
+            return [name for member in self.members for name in member.needs()]
         return [self.source] if isinstance(self.source, str) else self.source.columns
 
 
@@ -81,6 +85,11 @@ class Request:
     where: Role | None = None
     observer: Observer = field(default_factory=Observer)
     exact_sizes: bool = False  # Whether each chunk must know its rows before it is loaded.
+    width: int = 1  # The scores in a row, where each class has one.
+
+    def rows_in(self, chunks: int) -> int:
+        """The rows of so many chunks. Wide rows make short ones."""
+        return chunks * max(CHUNK_ROWS * _NARROW // max(self.width, _NARROW), 1)
 
     @property
     def uncut(self) -> "Request":
@@ -349,7 +358,7 @@ class Part:
         """The requested rows and roles in order, a bounded number at a time."""
         if self.partition_matches(request.where) is False:
             return
-        for rows in batches(self.select(request.uncut), CHUNK_ROWS):
+        for rows in batches(self.select(request.uncut), request.rows_in(1)):
             yield Chunk(rows.height, partial(as_arrays, rows, request.roles))
 
     def reading(self) -> AbstractContextManager[None]:

@@ -11,10 +11,9 @@ import pyarrow as pa
 from cutline.errors import ArgumentError, first_line, listing
 from cutline.expressions import as_list
 from cutline.observer import current_observer
-from cutline.sources.classes import Classes, canonical
+from cutline.sources.classes import Classes, canonical, class_name
 from cutline.sources.schemas import to_polars
-
-_ROUNDING = 0.02  # How far from 1 two probabilities may add up, as they do in 16 bits or two decimals.
+from cutline.spec.classes.names import named_classes, sum_tolerance
 
 
 def is_array(values: object) -> bool:
@@ -26,7 +25,8 @@ def is_array(values: object) -> bool:
 
 def frame_of(columns: Mapping[Any, Any], given: Mapping[str, Any]) -> pl.DataFrame:
     """Rows are matched by position. `given` are the options of `Predictions`, which name the scores."""
-    found = {str(name): _converted(str(name), values) for name, values in columns.items()}
+    convert = _converted if given.get("classes") is None else _with_classes
+    found = {str(name): convert(str(name), values) for name, values in columns.items()}
     if len({len(values) for values in found.values()}) > 1:
         lengths = listing(f'"{name}" has {len(values):,}' for name, values in found.items())
         raise ArgumentError(f"The arrays differ in length: {lengths}. Each needs one value for each row.")
@@ -72,6 +72,90 @@ def _converted(name: str, values: Any) -> pl.Series | np.ndarray:
         raise ArgumentError(f'Cannot make one column of "{name}": {first_line(error)}.') from None
 
 
+def _with_classes(name: str, values: Any) -> pl.Series:
+    """A matrix becomes a column of lists, as do sets or lists of tags."""
+    if isinstance(values, pl.Series):
+        return values.alias(name)
+    if is_array(values) and getattr(values, "ndim", 1) == 1 and _holds_tags(values):
+        return pl.Series(
+            name,
+            [None if tags is None else list(map(class_name, tags)) for tags in values],
+            pl.List(pl.String),
+        )
+    if isinstance(found := _converted(name, values), pl.Series):
+        return found
+    if found.ndim != 2:
+        raise ArgumentError(f'"{name}" has the shape {found.shape}, but must be cases × classes.')
+    is_indicator = found.dtype.kind in "iu" or name in ("label", "predicted")
+    is_indicator = is_indicator and found.dtype.kind in "iuf" and bool(np.isin(found, (0, 1)).all())
+    return pl.Series(name, np.ascontiguousarray(found, bool if is_indicator else None))
+
+
+def _holds_tags(values: Any) -> bool:
+    """Whether the values are collections of several sizes, or of names."""
+    first = next((item for item in values if item is not None), None)
+    if not isinstance(first, list | tuple | set | frozenset | np.ndarray):
+        return False
+    is_ragged = any(item is None or len(item) != len(first) for item in values)
+    return is_ragged or isinstance(first, set | frozenset) or all(isinstance(tag, str) for tag in first)
+
+
+def in_class_order(label: Any, models: Mapping[str, Any], classes: Any) -> tuple[Any, Any, dict[str, Any]]:
+    """The classes, if the arrays have many; and the arrays, with a DataFrame's columns in that order."""
+    shapes = [_shape(values) for values in (label, *models.values())]
+    multilabel, width = (
+        len(shapes[0]) == 2 and shapes[0][1] > 1,
+        max((s[1] for s in shapes if len(s) == 2), default=0),
+    )
+    is_unnamed = classes is None or (isinstance(classes, str) and named_classes(classes) is None)
+    if (
+        is_unnamed
+        and (multilabel or width > (2 if classes is None else 1))
+        and not (multilabel and _holds_tags(label))
+    ):
+        classes = (
+            _headings(label) or list(range(width)) if multilabel else _sorted_classes(label, models, width)
+        )
+    names = None if classes is None else named_classes(classes)
+
+    def ordered(values: Any) -> Any:
+        own = _headings(values)
+        return (
+            np.asarray(values)[:, list(map(own.index, names))] if names and set(own) == set(names) else values
+        )
+
+    return classes, ordered(label), {name: ordered(values) for name, values in models.items()}
+
+
+def _shape(values: Any) -> tuple[int, ...]:
+    if isinstance(values, pl.Series) and values.dtype.is_nested() and len(values):
+        return len(values), len(values[0] if values[0] is not None else ())
+    if isinstance(values, list | tuple) and values and _is_array_or_tensor(values[0]):
+        return len(values), *np.shape(values[0])
+    return tuple(getattr(values, "shape", ()))
+
+
+def _headings(values: Any) -> list[str]:
+    return list(map(class_name, getattr(values, "columns", ())))
+
+
+def _sorted_classes(label: Any, models: Mapping[str, Any], width: int) -> list[Any]:
+    """As in `predict_proba`, unless the scores are a DataFrame with a column named for each label."""
+    values = pl.Series(_converted("label", label)).unique().drop_nulls().to_list()
+    names = sorted(value for value in values if canonical(value) is not None)
+    headings = _headings(next(iter(models.values())))
+    if headings and set(map(class_name, names)) <= set(headings):
+        return headings
+    if len(names) == width:
+        return names
+    if len(names) > 2 and names[0] == 0 and set(names) < set(range(width)):
+        return list(range(width))
+    raise ArgumentError(
+        f"The scores have {width:,} columns, and the labels have {len(names):,} classes. Say which class "
+        "each column is for, as in classes=model.classes_."
+    )
+
+
 def _is_array_or_tensor(item: object) -> bool:
     return isinstance(item, list | tuple) or (hasattr(item, "__array__") and not isinstance(item, np.generic))
 
@@ -98,9 +182,9 @@ def _positive_column(
     if matrix.shape[1:] != (2,):
         raise ArgumentError(
             f'"{name}" is a matrix of shape {matrix.shape}, but must have one score for each row, or the two '
-            "columns of predict_proba. For one class against the rest, give y == k and proba[:, k]."
+            "columns of predict_proba. For many classes, give --classes."
         )
-    if matrix.dtype.kind not in "biuf" or (abs(matrix.sum(axis=1, dtype=float) - 1) > _ROUNDING).any():
+    if matrix.dtype.kind not in "biuf" or (abs(matrix.sum(axis=1, dtype=float) - 1) > sum_tolerance(2)).any():
         raise ArgumentError(
             f'The two columns of "{name}" do not add up to 1, so they are not from predict_proba. Give one '
             "score for each row, such as the difference of two logits, or a dict of models."

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import polars as pl
@@ -15,8 +15,10 @@ from cutline.options import options_in
 from cutline.sources.classes import Classes, canonical
 from cutline.sources.labels import late_columns
 from cutline.sources.parts import Kind, Role, Table, find_column
+from cutline.spec.classes.advice import advising_on_classes
+from cutline.spec.classes.binding import ManyClasses, bind_classes, stored_classes
 from cutline.spec.options import Missing, TableOptions
-from cutline.spec.roles import bind_condition, bind_role, checked_role, parse_role
+from cutline.spec.roles import bind_condition, bind_role, checked_role, from_labels, parse_role
 from cutline.stored.format import Description, describe
 from cutline.thresholds.grids import Rule
 
@@ -38,6 +40,7 @@ class Binding:
     missing: Missing
     prices: Mapping[str, float]  # By cell, where the cost is a number.
     costs: Mapping[str, Role]  # By cell, where it is a column.
+    many: ManyClasses | None = None
     stored: Description | None = None  # Where the table holds counts, not predictions.
     reopen: Callable[[], "Binding"] | None = None  # Binds the same options to the files as they are now.
 
@@ -48,7 +51,12 @@ class Binding:
     @property
     def hard(self) -> bool:
         """Whether the models give classes, not scores."""
-        return self.scores[0].kind == "class"
+        return self.scores[0].kind == "class" or self.scores[0].option == "--predicted"
+
+    @property
+    def score_columns(self) -> list[Role]:
+        """Each column or expression that gives scores or hard predictions."""
+        return [member for role in self.scores for member in role.members or [role]]
 
     @property
     def grid(self) -> tuple[float, ...] | None:
@@ -94,7 +102,20 @@ def bind(table: Table, given: Mapping[str, Any]) -> Binding:
         raise ArgumentError("--positive is empty. Give the label value of the positive class.")
     if table.has(MARKER):
         return _bind_stored(table, given, describe(table))
-    label, scores = _bind_label(table, given["label"]), _bind_scores(table, given)
+    where, many = bind_condition(table, given["where"], "--where"), None
+    if given["classes"] is not None:
+        many, label, scores = bind_classes(table, given, where)
+    elif given["top_class"]:
+        raise ArgumentError("--top-class needs --classes, such as --classes all.")
+    else:
+        with advising_on_classes(table, given):
+            label = checked_role(
+                table, from_labels(table, parse_role(table, given["label"], "--label", "class"))
+            )
+            scores = _bind_scores(table, given)
+    names = [role.name for role in scores]
+    if twice := [name for name in names if names.count(name) > 1]:
+        raise ArgumentError(f'Two models are named "{twice[0]}". Give each once, or rename one with AS.')
     for role in scores:
         if late := [name for name in role.needs() if find_column(late_columns(table), name)]:
             own = listing(name for name in table.parts[0].schema if name not in late_columns(table))
@@ -117,7 +138,8 @@ def bind(table: Table, given: Mapping[str, Any]) -> Binding:
         weight=optional("weight", "number"),
         id=optional("id", "key"),
         unit=optional("unit", "key"),
-        where=bind_condition(table, given["where"], "--where"),
+        where=where,
+        many=many,
         rule=given["rule"] or "gt",
         missing=given["missing"] or "error",
         prices={cell: price for cell, price in prices.items() if price is not None},
@@ -125,27 +147,12 @@ def bind(table: Table, given: Mapping[str, Any]) -> Binding:
     )
 
 
-def _bind_label(table: Table, asked: Column) -> Role:
-    """Where the labels' table and the predictions share a name, only the label takes the former's column."""
-    role, here = parse_role(table, asked, "--label", "class"), {v: k for k, v in late_columns(table).items()}
-
-    def renamed(name: str) -> str:
-        return here.get(find_column(here, name) or "", name)
-
-    source = renamed(role.source) if isinstance(role.source, str) else role.source.renamed(renamed)
-    return checked_role(table, replace(role, source=source))
-
-
 def _bind_scores(table: Table, given: Mapping[str, Any]) -> tuple[Role, ...]:
     scores, predicted = as_list(given["score"]), as_list(given["predicted"])
     if scores and predicted:
         raise ArgumentError("Give --score or --predicted, not both.")
     roles = [bind_role(table, asked, "--predicted", "class") for asked in predicted]
-    roles = roles or [bind_role(table, asked, "--score", "number") for asked in scores or ["score"]]
-    names = [role.name for role in roles]
-    if twice := [name for name in names if names.count(name) > 1]:
-        raise ArgumentError(f'Two models are named "{twice[0]}". Give each once, or rename one with AS.')
-    return tuple(roles)
+    return tuple(roles or [bind_role(table, asked, "--score", "number") for asked in scores or ["score"]])
 
 
 def _bind_model(table: Table, asked: Column | None, *, wide: bool) -> Role | None:
@@ -207,6 +214,7 @@ def _bind_stored(table: Table, given: Mapping[str, Any], stored: Description) ->
         missing=given["missing"] or stored.missing,
         prices=stored.prices | {cell: price for cell, price in prices.items() if price is not None},
         costs={cell: role(f"cost_{cell}", "number") for cell in CELLS if f"cost_{cell}" in stored.columns},
+        many=stored_classes(table, given, stored),
         stored=stored,
     )
     for bound in filter(None, (binding.model, binding.where)):

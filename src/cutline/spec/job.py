@@ -7,20 +7,22 @@ from typing import Any, TypeAlias
 
 import polars as pl
 
-from cutline.columns import TOTAL_OVER, UNLABELLED, WORKING
+from cutline.columns import CLASS, TOTAL_OVER, UNLABELLED, WORKING
 from cutline.errors import ArgumentError, DataError
 from cutline.expressions import is_pattern
 from cutline.metrics.catalog import Catalog
+from cutline.metrics.classes import class_catalog
 from cutline.metrics.curve import curve_catalog
 from cutline.metrics.record import Metric
-from cutline.metrics.threshold import priced_catalog
+from cutline.metrics.threshold import answering_catalog, priced_catalog
 from cutline.observer import Observer, current_observer
 from cutline.sources.sources import Source
 from cutline.spec.binding import Binding
+from cutline.spec.classes.binding import ManyClasses
 from cutline.spec.predictions import Predictions, binding_of
 from cutline.spec.segments import Key, band_keys, bind_columns, period_key, plain_key
 from cutline.thresholds.grids import even_edges
-from cutline.thresholds.policy import DEFAULT_POLICY, Policy
+from cutline.thresholds.policy import DEFAULT_POLICY, TOP_CLASS, Policy
 
 Input: TypeAlias = Predictions | Source
 Schema: TypeAlias = Mapping[str, pl.DataType | type[pl.DataType]]
@@ -42,10 +44,29 @@ class Job:
     memory_limit: float | None = None  # In bytes.
     checks_columns: bool = True  # Whether a pass looks for signs of a wrong column.
     policy: Policy = DEFAULT_POLICY  # For the verbs that work at one threshold.
+    per_class: bool = False  # Whether each of many classes is set against the rest, as one more key.
 
     @property
     def keys(self) -> tuple[Key, ...]:
-        return (self.model, *self.segments) if self.model else self.segments
+        classes = self.classes.key if self.classes and self.per_class else None
+        return tuple(filter(None, (self.model, *self.segments, classes)))
+
+    @property
+    def classes(self) -> ManyClasses | None:
+        """None for two classes, and under `--top-class`, which makes two of many."""
+        many = self.binding.many
+        return None if many is None or many.top_class else many
+
+    @property
+    def is_over_classes(self) -> bool:
+        """Whether a model of many classes is judged as a whole."""
+        return self.classes is not None and not self.per_class
+
+    def over_classes(self, *, per_class: bool | None = False) -> "Job":
+        """For the verbs that judge a model of many classes as a whole, unless they are given `per_class`."""
+        if per_class and self.classes is None:
+            raise ArgumentError("--per-class needs --classes, without --top-class.")
+        return replace(self, per_class=bool(per_class))
 
     @property
     def names(self) -> list[str]:
@@ -66,10 +87,35 @@ class Job:
 
     @property
     def threshold_metrics(self) -> Catalog:
-        return priced_catalog(self.binding.prices, by_row=bool(self.binding.costs))
+        catalog = priced_catalog(self.binding.prices, by_row=bool(self.binding.costs))
+        if self.classes:
+            # Against the rest, nearly every class looks accurate.
+            defaults = tuple(name for name in catalog.defaults if name != "accuracy")
+            elsewhere = f"{catalog.elsewhere} So are averages, such as macro_f1."
+            return replace(catalog, defaults=defaults, elsewhere=elsewhere)
+        return answering_catalog(catalog) if self.binding.many else catalog
 
     @property
     def all_metrics(self) -> Catalog:
+        """Those of a model of many classes as a whole, or else `two_class_metrics`."""
+        if self.classes is None or self.per_class:
+            return self.two_class_metrics
+        catalog = class_catalog(self.two_class_metrics, multilabel=self.classes.multilabel)
+        return catalog.keeping(lambda metric: self.lack_for(metric) is None)
+
+    def lack_for(self, metric: Metric) -> str | None:
+        """Which of `scores` and `rows` a metric over many classes needs, and the table does not have."""
+        for each in metric.over_classes:
+            is_scored = (each.top or 1) > 1 or any(p.interval and not p.reads_counts for p in each.parts)
+            if is_scored and self.binding.hard:
+                return "scores"
+            by_case = each.rows == "balanced" or (each.rows == "cases" and each.needs_threshold)
+            if by_case and self.binding.stored:
+                return "rows"
+        return None
+
+    @property
+    def two_class_metrics(self) -> Catalog:
         """Those at a threshold and, where there are scores, those over all thresholds."""
         own = self.threshold_metrics
         if self.binding.hard:
@@ -114,9 +160,13 @@ class Job:
 
     def reserve(self, metrics: Iterable[Metric], *names: str) -> None:
         """Refuse a key named like a column that is computed on the way to the result."""
-        self.schema(
-            dict.fromkeys([*names, *(m.name for own in metrics for m in (own, *own.uses))], pl.Float64)
-        )
+        named = [metric for own in metrics for metric in (own, *own.uses)]
+        self.schema(dict.fromkeys([*names, *(metric.name for metric in named)], pl.Float64))
+        if self.binding.many and not self.classes and any(m.canonical == "accuracy" for m in named):
+            self.observer.warn(
+                "Under --top-class, accuracy judges the decision to answer, and so counts a wrong answer "
+                "that is held back as right. The accuracy of the answers given is selective_accuracy."
+            )
 
     def schema(self, columns: Schema) -> pl.Schema:
         """A result's columns: the keys, then these."""
@@ -132,7 +182,8 @@ class Job:
                     f'The key "{name}" is named like a result column. '
                     f'Rename it, as in --by "{name} AS {name}_key".'
                 )
-        return pl.Schema({key.name: key.dtype for key in self.keys} | lead | dict(columns) | tail)
+        keys = {key.name: key.dtype for key in self.keys} | ({CLASS: pl.String()} if self.per_class else {})
+        return pl.Schema(keys | lead | dict(columns) | tail)
 
 
 def make_job(source: Input, options: Mapping[str, Any]) -> Job:
@@ -144,6 +195,8 @@ def make_job(source: Input, options: Mapping[str, Any]) -> Job:
     totals, cluster = bool(options.get("totals")), options.get("cluster")
     limit = _in_bytes(options.get("memory_limit"))
     job = Job(binding, model, (), totals, current_observer(), curve_catalog(options), cluster, limit)
+    if job.classes is not None:
+        job = replace(job, per_class=True, policy=DEFAULT_POLICY if job.classes.multilabel else TOP_CLASS)
     return with_segments(job, _segments(binding, options))
 
 
@@ -174,8 +227,10 @@ def _segments(binding: Binding, options: Mapping[str, Any]) -> list[Key]:
 
 def with_segments(job: Job, keys: Sequence[Key]) -> Job:
     """The job with more segment keys. One that it already has is not added twice."""
-    known = {key.name: key for key in job.keys}
+    known = {key.name: key for key in replace(job, per_class=False).keys}
     for key in keys:
+        if key.name == CLASS and job.classes:
+            raise ArgumentError('--classes makes a key "class". Rename yours, as in --by "class AS kind".')
         if key.quantiles:
             job.needs_rows("--bands at quantiles")
         if key.role is not None:

@@ -1,6 +1,6 @@
 """The options that every verb takes: how to read the table, and how to group its rows."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Annotated, Literal, TypeAlias, TypedDict
 
 from cutline.expressions import Column, Columns
@@ -32,6 +32,18 @@ class TableOptions(TypedDict, total=False):
     ]
     predicted: Annotated[
         Columns | None, Option("COL", "Hard predictions, in place of a score.", repeats=True)
+    ]
+    classes: Annotated[
+        str | Iterable[object] | None,
+        Option(
+            "A,B,C",
+            "Many classes, in the order of their scores; or all. Scores are then the columns named as the "
+            "classes, a pattern such as p_{class}, or a list.",
+            repeats=True,
+        ),
+    ]
+    top_class: Annotated[
+        bool, Option("", "Judge whether the top class is right, by its score.", bool, default=False)
     ]
     model: Annotated[
         Column | None,

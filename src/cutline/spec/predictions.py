@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar, Unpack, get_type_hints
 
+import numpy as np
 import polars as pl
 
 from cutline.errors import FOR_ARRAYS, ArgumentError, CutlineError, suggestion
@@ -18,8 +19,10 @@ from cutline.sources.labels import with_labels
 from cutline.sources.parts import Part, Table
 from cutline.sources.sources import Opening, Source, open_table
 from cutline.sources.text.convert import Notation
-from cutline.spec.arrays import frame_of, is_array
+from cutline.spec.arrays import frame_of, in_class_order, is_array
 from cutline.spec.binding import Binding, bind
+from cutline.spec.classes.columns import Pattern, is_class_pattern
+from cutline.spec.classes.names import named_classes
 from cutline.spec.options import TableOptions
 from cutline.spec.roles import bind_condition, bind_role, parse_role
 
@@ -27,7 +30,7 @@ Class = TypeVar("Class")
 
 _OPTIONS = options_in(TableOptions)
 _OPENING = {"encoding", "decimal", "date_format", "storage_options"}
-_JOINING = {"label", "id"}
+_JOINING = {"label", "id", "classes"}
 _ROLES = [name for name, option in _OPTIONS.items() if option.metavar.endswith("COL")]
 _WEIGHTS = ("sample_weight", "weights")  # Other libraries' names. Left unused, they would go unnoticed.
 
@@ -76,11 +79,13 @@ class Predictions:
         )
 
 
-def from_arrays(label: Any, score: Any = None, **columns: Any) -> Predictions:
+def from_arrays(label: Any, score: Any = None, classes: Any = None, **columns: Any) -> Predictions:
     """Predictions from lists, numpy arrays, Series, or anything with `__array__`. Rows match by position.
 
     Args:
-        score: One for each row; or the two columns of `predict_proba`; or a dict of either, by model.
+        label: One for each row. For many labels, a matrix of 0 and 1, or a list of tags for each row.
+        score: One for each row; or the matrix of `predict_proba`; or a dict of either, by model.
+        classes: Those of the matrix's columns, if there are many. Default: the sorted labels.
         columns: Further arrays, such as segments. One that is named like an option of `Predictions` has that
             role, as in `weight=w` or `predicted=classes`. Other options pass on, as in `positive="spam"`.
 
@@ -94,11 +99,17 @@ def from_arrays(label: Any, score: Any = None, **columns: Any) -> Predictions:
     if (score is None) == (columns.get("predicted") is None):
         raise ArgumentError("from_arrays takes either scores, or hard predictions as predicted.")
     role, models = ("predicted", columns["predicted"]) if score is None else ("score", score)
-    arrays, options = {"label": label}, dict[str, Any]()
+    named = (
+        {str(n): values for n, values in models.items()} if isinstance(models, Mapping) else {role: models}
+    )
+    if is_array(classes) and is_array(label) and _is_column(classes, label):
+        classes, columns["classes"] = None, classes
+    classes, label, named = in_class_order(label, named, classes)
+    arrays, options = {"label": label}, dict[str, Any](classes=classes)
     for name, value in columns.items():
         if name == "predicted" or value is None:
             continue
-        if name in _OPTIONS and not (name in _ROLES and is_array(value)):
+        if name in _OPTIONS and not (name in (*_ROLES, "classes", "top_class") and is_array(value)):
             options[name] = value
         elif is_array(value):
             arrays[name] = value
@@ -107,9 +118,6 @@ def from_arrays(label: Any, score: Any = None, **columns: Any) -> Predictions:
             raise ArgumentError(
                 f'"{name}" is neither an array nor an option of Predictions.{suggestion(name, _OPTIONS)}'
             )
-    named = (
-        {str(n): values for n, values in models.items()} if isinstance(models, Mapping) else {role: models}
-    )
     if not named or (isinstance(models, Mapping) and "model" in arrays):
         raise ArgumentError("A dict of models needs at least one, and no array named model beside it.")
     for name in named.keys() & {*arrays, "model"}:
@@ -118,6 +126,11 @@ def from_arrays(label: Any, score: Any = None, **columns: Any) -> Predictions:
         arrays["model"] = pl.repeat(next(iter(named)), len(label), eager=True)
     options[role] = list(named)
     return Predictions(arrays | named, **options)
+
+
+def _is_column(classes: Any, label: Any) -> bool:
+    """An array named `classes` is one more column where it has a value for each row, and some repeat."""
+    return len(classes) == len(label) and len(set(np.asarray(classes).tolist())) < len(classes)
 
 
 def _open(source: Any, given: Mapping[str, Any], opening: Opening) -> Table:
@@ -161,7 +174,7 @@ def binding_of(source: Predictions | Source, options: Mapping[str, Any]) -> Bind
         source, options = Predictions(source, **options), {}
     given, binding = given_to(source) | options, source._binding
     # Which of a matrix's two columns holds the scores depends on the classes.
-    picking = {"label", "positive"} if isinstance(source.source, Mapping) else set()
+    picking = {"label", "positive", "classes"} if isinstance(source.source, Mapping) else set()
     # Which files are opened depends on the filter, where their folders have keys.
     pruning = {"where"} if any("=" in path for path in binding.table.files) else set()
     if not options.keys().isdisjoint({*_OPENING, "labels", *picking, *pruning}):
@@ -180,7 +193,11 @@ def _join(table: Table, labels: Table, given: Predictions) -> Table:
         raise ArgumentError("--labels needs --id, the column that names a case in both tables.")
     id = bind_role(table, given.id, "--id", "key")
     bind_role(labels, given.id, "--id", "key")
-    label = parse_role(labels, given.label, "--label", "class")
+    if given.classes is not None and is_class_pattern(given.label):
+        pattern = Pattern.of(labels, str(given.label), "--label")
+        label = pattern.role(named_classes(given.classes) or pattern.fitting(labels), "class")
+    else:
+        label = parse_role(labels, given.label, "--label", "class")
     late = [name for name in label.needs() if labels.has(name)] or label.needs()
     for part in labels.one_per_schema:
         for name in late:

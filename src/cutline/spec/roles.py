@@ -7,7 +7,8 @@ import polars as pl
 from cutline.errors import ArgumentError
 from cutline.expressions import Column, Columns, as_list, parse
 from cutline.expressions.terms import COLUMN, Term
-from cutline.sources.parts import Kind, Role, Table
+from cutline.sources.labels import late_columns
+from cutline.sources.parts import Kind, Role, Table, find_column
 
 
 def bind_role(table: Table, asked: Column, option: str, kind: Kind) -> Role:
@@ -31,6 +32,17 @@ def parse_role(table: Table, asked: Column, option: str, kind: Kind) -> Role:
     if not isinstance(asked, str):
         raise ArgumentError(f"{option} takes a column's name or an expression, not {asked!r}.")
     return Role(option, asked, asked, kind) if table.has(asked) else _sql_role(asked, option, kind)
+
+
+def from_labels(table: Table, role: Role) -> Role:
+    """Where the labels' table and the predictions share a name, only the label takes the former's column."""
+    here = {there: name for name, there in late_columns(table).items()}
+
+    def renamed(name: str) -> str:
+        return here.get(find_column(here, name) or "", name)
+
+    source = renamed(role.source) if isinstance(role.source, str) else role.source.renamed(renamed)
+    return replace(role, source=source)
 
 
 def _sql_role(text: str, option: str, kind: Kind) -> Role:

@@ -4,7 +4,9 @@ from dataclasses import replace
 
 import polars as pl
 
+from cutline.columns import CLASS
 from cutline.errors import ArgumentError, listing
+from cutline.sources.classes import ClassList
 from cutline.spec.job import Job, with_segments
 from cutline.spec.roles import bind_role
 from cutline.spec.segments import Key, plain_key
@@ -22,9 +24,13 @@ def at_threshold(job: Job, threshold: Threshold | None) -> Job:
         job.observer.warn(
             f'{policy.origin} was chosen for the score "{policy.score}", and is used on "{used}".'
         )
+    if job.classes is not None:
+        policy = _for_classes(policy, job.classes.known)
+    elif policy.classes is not None:
+        raise ArgumentError(f"{policy.origin} has a threshold for each class. Give --classes as to choose.")
     if "model" in policy.names and "model" not in job.names:
         policy = _for_only_model(policy, job)
-    absent = [name for name in policy.names if name not in job.names]
+    absent = [name for name in policy.names if name not in [*job.names, *[CLASS] * bool(job.classes)]]
     if unknown := [name for name in absent if not table.has(name)]:
         raise ArgumentError(
             f'{policy.origin} gives a threshold for each "{unknown[0]}", and these rows have no such key. '
@@ -33,6 +39,25 @@ def at_threshold(job: Job, threshold: Threshold | None) -> Job:
     _check_periods(policy, job.period)
     keys = [plain_key(table, bind_role(table, name, "--by", "key")) for name in absent]
     return replace(with_segments(job, keys), policy=policy)
+
+
+def _for_classes(policy: Policy, classes: ClassList) -> Policy:
+    """The policy with its classes spelled as in this list. Pairs such as `spam=0.3` may name classes."""
+    is_typed = policy.rule is None and policy.names == ["model"]
+    if not is_typed and CLASS not in policy.names:
+        return policy
+    saved = policy.table["model" if is_typed else CLASS]
+    places = [classes.place(name) for name in saved]
+    if is_typed and max(places) < 0:
+        return policy
+    if is_typed and min(places) < 0:
+        unknown = saved[places.index(min(places))]
+        raise ArgumentError(f'--threshold names "{unknown}". The classes are: {listing(classes.names)}.')
+    names = [str(name) if k < 0 else classes.names[k] for k, name in zip(places, saved, strict=True)]
+    table = policy.table.with_columns(pl.Series(saved.name, names)).rename({saved.name: CLASS})
+    if table.drop("threshold").is_duplicated().any():
+        raise ArgumentError(f"{policy.origin} has more than one threshold for a class.")
+    return replace(policy, table=table)
 
 
 def _check_periods(policy: Policy, period: Key | None) -> None:

@@ -11,10 +11,10 @@ import numpy as np
 import polars as pl
 
 from cutline.columns import PROBABILITIES
-from cutline.engine.batches import Batch
+from cutline.engine.batches import BUCKETS, Batch
 from cutline.engine.codes import scramble
 from cutline.engine.counting.bins import GridBins
-from cutline.engine.counting.counts import BUCKETS, bucket_of
+from cutline.engine.counting.counts import bucket_of
 from cutline.engine.curves.blocks import CurveBlock, Curves, PointSums
 from cutline.engine.curves.statistics import (
     block_statistics,

@@ -49,14 +49,12 @@ def drawn_ends(table: pl.DataFrame, draws: CurveDraws, level: Level) -> Ends:
     size = min(GROUPS_AT_ONCE, -(-table.height // pl.thread_pool_size()))
     biases, errors = np.concatenate(list(in_threads(moments, slices(table.height, size))), axis=2)
     return {
-        metric.name: _normal_ends(metric, table[metric.name].cast(pl.Float64).to_numpy(), bias, error, level)
+        metric.name: normal_ends(metric, table[metric.name].cast(pl.Float64).to_numpy(), bias, error, level)
         for metric, bias, error in zip(draws.metrics, biases, errors, strict=True)
     }
 
 
-def _normal_ends(
-    metric: Metric, value: Array, bias: Array, error: Array, level: Level
-) -> tuple[Array, Array]:
+def normal_ends(metric: Metric, value: Array, bias: Array, error: Array, level: Level) -> tuple[Array, Array]:
     """Value ± z × error, on a scale that stretches the metric's range to the whole line."""
     low, high = metric.range
     half = np.where(error > 1e-12 * np.abs(value), level.z * error, np.nan)  # No spread is no information.

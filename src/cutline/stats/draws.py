@@ -10,13 +10,13 @@ from statistics import NormalDist
 
 import numpy as np
 
-from cutline.engine.counting.counts import BUCKETS
+from cutline.engine.batches import BUCKETS
 from cutline.errors import ArgumentError
 from cutline.metrics.record import Array
 
 USUAL_LEVEL = 0.95
 DRAWS = 1024
-_SEED = 20_240_229
+SEED = 20_240_229
 _MOST_CELLS = 8
 _LATTICE = 313  # Of the odd multipliers for 1,024 points, the one that fills eight dimensions most evenly.
 _TABLE_STEP, _TABLE_END = 1 / 16, 8.125
@@ -62,7 +62,7 @@ def _gamma_tables() -> tuple[Array, Array]:
 
     # A shifted Korobov lattice: its points fill the cube more evenly than random ones.
     steps = np.array([pow(_LATTICE, cell, DRAWS) for cell in range(_MOST_CELLS)])[:, np.newaxis]
-    shifts = np.random.default_rng(_SEED).integers(0, DRAWS, steps.shape)
+    shifts = np.random.default_rng(SEED).integers(0, DRAWS, steps.shape)
     uniform = ((np.arange(DRAWS) * steps + shifts) % DRAWS + 0.5) / DRAWS
     shapes = np.arange(1, _TABLE_END / _TABLE_STEP + 2) * _TABLE_STEP
     return ndtri(uniform), gammaincinv(shapes[np.newaxis, :, np.newaxis], uniform[:, np.newaxis])
@@ -91,13 +91,13 @@ def _exponential(size: int) -> Array:
 @cache
 def bucket_weights() -> Array:
     """Weights of the Bayesian bootstrap, as buckets × draws. Each bucket gets the same values."""
-    return np.random.default_rng(_SEED).permuted(np.tile(_exponential(DRAWS)[::-1], (BUCKETS, 1)), axis=1)
+    return np.random.default_rng(SEED).permuted(np.tile(_exponential(DRAWS)[::-1], (BUCKETS, 1)), axis=1)
 
 
 @cache
 def _balanced_spectrum() -> Array:
     """Of exponential weights, in an order that is hardly correlated with any rotation of itself."""
-    values, rng = _exponential(BUCKETS), np.random.default_rng(_SEED)
+    values, rng = _exponential(BUCKETS), np.random.default_rng(SEED)
     weights = rng.permuted(np.tile(values, (16, 1)), axis=1)
     for _ in range(40):  # No correlation is a flat spectrum. Flatten it, then restore the values by rank.
         spectra = np.fft.rfft(weights)

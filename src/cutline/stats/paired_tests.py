@@ -12,7 +12,7 @@ from cutline.engine.counting.bins import thresholds_of
 from cutline.engine.counting.confusion import Confusion
 from cutline.engine.counting.counts import CountSpec, count_batches
 from cutline.engine.curves.blocks import Curves
-from cutline.engine.curves.pairing import CASE, FLAGGED, PairedRows, pairing_key
+from cutline.engine.curves.pairing import CASE, FLAGGED, PairedRows, is_top_class, pairing_key
 from cutline.engine.curves.rows import Rows
 from cutline.engine.parallel import in_threads
 from cutline.metrics.record import Array, Metric, with_metrics
@@ -54,7 +54,7 @@ class Difference:
         }
 
 
-def _error(moved: Array, buckets: Array) -> Array:
+def error_of_draws(moved: Array, buckets: Array) -> Array:
     """The spread of draws. Weighting K buckets gives (K − 1) / (K + 1) of the unbiased variance."""
     with np.errstate(divide="ignore", invalid="ignore"):
         return moved.std(axis=-1) * np.sqrt((1 + 1 / buckets) / (1 - 1 / buckets))
@@ -81,7 +81,7 @@ def over_all_thresholds(
             groups = range(number, pairs.rows.size(), pairs.segments)
             moved, used = draws.deviations(groups)
             used = np.minimum(used, used[pairs.baseline])
-            return _error(moved - moved[:, [pairs.baseline]], used), used
+            return error_of_draws(moved - moved[:, [pairs.baseline]], used), used
 
         spreads, buckets = map(np.array, zip(*in_threads(segment, range(pairs.segments)), strict=True))
         errors |= {
@@ -136,14 +136,14 @@ def at_a_threshold(
             cost = None if cost is None else cost @ bucket_weights() * scale
             drawn.append(np.array(list(metrics_of_draws(point[at], four * scale, cost, metrics).values())))
         used = np.full(draws.shape[1], np.inf) if spread.buckets is None else spread.used_buckets()
-        return _error(drawn[0] - drawn[1], used), used
+        return error_of_draws(drawn[0] - drawn[1], used), used
 
     blocks = in_threads(block, (slice(at, at + BLOCK) for at in range(0, len(groups), BLOCK)))
     errors, samples = (np.concatenate(arrays, axis=-1) for arrays in zip(*blocks, strict=True))
     found = {}
     for metric, error in zip(metrics, errors, strict=True):
         value, baseline_value = (point[metric.name].cast(pl.Float64).to_numpy() for point in points)
-        is_mcnemar = metric.mcnemar and CASE in pairs.rows.data.extras
+        is_mcnemar = metric.mcnemar and CASE in pairs.rows.data.extras and not is_top_class(job)
         p = _mcnemar(cells, sides, job) if is_mcnemar else None
         found[metric.name] = Difference(value, baseline_value, error, samples, p)
     return found
@@ -153,12 +153,15 @@ def _eight_cells(pairs: PairedRows, job: Job, spec: CountSpec) -> tuple[dict[str
     """Sums as cells × groups × buckets, and which cells make up tp, fp, fn, tn of the model and the baseline.
 
     Paired rows are split by label and by both models' flags. Unpaired ones are two confusion matrices.
+    So are rows whose label depends on the model, and those are paired by the buckets of their cases.
     """
-    rows, paired = pairs.rows, CASE in pairs.rows.data.extras
+    rows, has_cases = pairs.rows, CASE in pairs.rows.data.extras
+    paired = has_cases and not is_top_class(job)
     code = rows.data.extras[FLAGGED]
     if paired:
         code = code + 2 * np.concatenate([theirs for _, theirs in pairs.beside_baseline(code)])
-    buckets = pairing_key(job) or "row" if spec.buckets == "row" else spec.buckets
+    by_case = spec.buckets == "row" or (has_cases and not paired and spec.buckets is None)
+    buckets = pairing_key(job) or "row" if by_case else spec.buckets
     coded = Rows(rows.data.with_extras(**{BIN: code}), rows.groups())
     sums = count_batches(coded, [CountSpec(even_edges(4), spec.sums, buckets)])[0].sums
     if not paired:

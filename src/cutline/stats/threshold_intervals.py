@@ -88,9 +88,9 @@ def metrics_of_draws(
     fixed = sorted(set().union(*(metric.reads() for metric in metrics)) - drawn.keys())
     frame = pl.DataFrame({name: values.ravel() for name, values in drawn.items()})
     if fixed:
-        frame = frame.hstack(point[fixed][np.repeat(np.arange(point.height), DRAWS)])
+        frame = frame.hstack(point[fixed][np.repeat(np.arange(point.height), cells.shape[-1])])
     frame = with_metrics(frame, metrics)
-    return {m.name: frame[m.name].cast(pl.Float64).to_numpy().reshape(-1, DRAWS) for m in metrics}
+    return {m.name: frame[m.name].cast(pl.Float64).to_numpy().reshape(cells.shape[1:]) for m in metrics}
 
 
 def clipped_interval(metric: Metric, value: pl.Series, low: Array, high: Array) -> list[pl.Series]:
@@ -125,6 +125,11 @@ def wilson(spread: CellSums, hits: Array, misses: Array, level: Level) -> tuple[
         if spread.clustered and spread.buckets is not None:
             by_bucket = np.tensordot(sides.astype(np.float64), spread.buckets, axes=1)
             size = _clustered_size(by_bucket[0], by_bucket.sum(axis=0), size, level)
+    return wilson_ends(share, size, level)
+
+
+def wilson_ends(share: Array, size: Array, level: Level) -> tuple[Array, Array]:
+    with np.errstate(divide="ignore", invalid="ignore"):
         pull = level.z**2 / size
         half = np.sqrt(pull * share * (1 - share) + pull**2 / 4)
         return (share + pull / 2 - half) / (1 + pull), (share + pull / 2 + half) / (1 + pull)

@@ -13,14 +13,15 @@ from typing import Any, Literal
 import numpy as np
 import polars as pl
 
-from cutline.columns import MARKER
+from cutline.columns import ACTUAL, CLASS, MARKER, PREDICTED
 from cutline.errors import ArgumentError, DataError, first_line, listing
 from cutline.sources.classes import Classes
 from cutline.sources.parts import Part, Request, Role, Table
 from cutline.thresholds.grids import Thresholds, parse_grid
 
-FORMAT = 1
+FORMAT, CLASS_FORMAT = 1, 2  # For two classes, and for many.
 LEFT_OUT = "missing score, weight or cost"  # The problem of rows that were dropped with their label.
+TOP_CLASS_LABEL = "top class is right: "  # Before the name of the label, in counts made with `--top-class`.
 NO_SCORE_PROBLEM = "missing score"
 STORED = "sum_"  # Before the name of each summand.
 EPSILON = float(np.finfo(np.float64).eps)  # Where the probabilities in `log_error` are clipped.
@@ -35,6 +36,12 @@ _WITHIN = {
 }
 MEASURED = ("score", "squared_error", "log_error")
 CELL_COLUMNS = {"label": pl.String, "positive": pl.Boolean, "bin": pl.Int32, "problem": pl.String}
+# For many classes. A row with a `class` is a bin of that class against the rest. One without is cases with
+# the same `actual` and `predicted` class, and its `bin` is how many classes rank above the actual one.
+CLASS_COLUMNS = dict.fromkeys((CLASS, ACTUAL, PREDICTED), pl.String) | {
+    name: dtype for name, dtype in CELL_COLUMNS.items() if name != "label"
+}
+UNNORMALIZED = "unnormalized"  # The cases whose scores do not add up to 1.
 
 
 @cache
@@ -69,6 +76,8 @@ class Description:
     prices: dict[str, float]
     missing: Literal["error", "drop"]
     sources: Sequence[Origin]
+    classes: Sequence[str] | None = None  # This and the next are written only in `CLASS_FORMAT`.
+    multilabel: bool = False
     doubts: tuple[str, ...] = field(default=(), compare=False)  # Raised by merging; never written.
 
     @cached_property
@@ -83,6 +92,11 @@ class Description:
         costs = ("cost_flagged", "cost_passed") if any(n.startswith("cost_") for n in self.columns) else ()
         return ("rows", "improbable", *weights, *MEASURED, *costs)
 
+    @property
+    def is_matrix(self) -> bool:
+        """Whether the counts are of hard predictions among many classes, and so hold no rows by class."""
+        return bool(self.classes) and "predicted" in self.columns and not self.multilabel
+
     def nests(self, key: str, every: str) -> bool:
         """Whether each of the key's stored periods lies within one period of this length."""
         own, unit = self.cuts.get(key, every), every.lstrip("0123456789")
@@ -90,13 +104,19 @@ class Description:
 
     def text(self, lines: object) -> str:
         """As JSON, with the number of other rows in the table."""
-        fields = {name: value for name, value in asdict(self).items() if name != "doubts"}
-        return json.dumps({"format": FORMAT, "lines": lines, **fields}, ensure_ascii=False)
+        unwritten = ("doubts", *(() if self.classes else ("classes", "multilabel")))
+        fields = {name: value for name, value in asdict(self).items() if name not in unwritten}
+        format = CLASS_FORMAT if self.classes else FORMAT
+        return json.dumps({"format": format, "lines": lines, **fields}, ensure_ascii=False)
 
     def agreed(self) -> dict[str, object]:
         """What tables must share if they are to add up."""
         grid = self.thresholds
+        kind = "multilabel" if self.multilabel else "many classes" if self.classes else "two classes"
         return {
+            "labels": kind,
+            # The matrix of hard predictions is whole without the classes that did not occur.
+            "classes": () if self.is_matrix else tuple(sorted(self.classes or ())),
             "grid": "default" if grid is None else tuple(grid),
             "rule": self.rule,
             "score type": self.score_type,
@@ -132,6 +152,7 @@ def describe(table: Table) -> Description:
                 )
     return replace(
         first,
+        classes=list(dict.fromkeys(name for _, d in found for name in d.classes or ())) or None,
         missing="drop" if any(d.missing == "drop" for _, d in found) else "error",
         sources=[source for _, description in found for source in description.sources],
         doubts=tuple(dict([*_overlaps(found), *_renamings(found)]).values()),
@@ -166,7 +187,7 @@ def _read(part: Part) -> tuple[list[Description], int, int]:
         marks, rows = part.select(Request(roles)).collect().cast(pl.String)
     try:
         records: list[dict[str, Any]] = [json.loads(text) for text in marks.drop_nulls()]
-        newer = [record["format"] for record in records if record["format"] != FORMAT]
+        newer = [record["format"] for record in records if record["format"] not in (FORMAT, CLASS_FORMAT)]
         if not newer:
             promised = sum(int(record.pop("lines")) for record in records)
             return [_description(record) for record in records], promised, rows.count()
@@ -234,4 +255,6 @@ def fixed_grid(thresholds: Thresholds | None) -> list[float] | None:
 def columns_of(description: Description) -> dict[str, Any]:
     """The columns after the keys."""
     sums = {STORED + n: pl.Int64 if n in ("rows", "improbable") else pl.Float64 for n in description.sums}
+    if description.classes:
+        return {**CLASS_COLUMNS, **sums, STORED + UNNORMALIZED: pl.Int64, MARKER: pl.String}
     return {**CELL_COLUMNS, **sums, MARKER: pl.String}

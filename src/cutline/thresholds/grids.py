@@ -16,6 +16,7 @@ from cutline.metrics.record import Array
 MAX_THRESHOLDS = 1_000_000
 
 Rule: TypeAlias = Literal["gt", "ge"]
+SIGNS = {"gt": ">", "ge": "≥"}
 FLAGS = {"gt": np.greater, "ge": np.greater_equal}
 Thresholds: TypeAlias = str | float | Iterable[float]
 

@@ -2,14 +2,14 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeAlias
 
 import numpy as np
 import polars as pl
 
-from cutline.columns import TOTAL_OVER, working
+from cutline.columns import CLASS, TOTAL_OVER, working
 from cutline.errors import ArgumentError, DataError, listing
 from cutline.expressions import column
 from cutline.metrics.record import Array
@@ -18,6 +18,7 @@ from cutline.thresholds.grids import parse_threshold
 
 DEFAULT_THRESHOLD = 0.5  # Hard predictions are counted as scores of 0 and 1, so it serves for them too.
 SCORE_COLUMN, PERIOD_LENGTH = "score_column", "period_length"  # Columns of a saved choice.
+CLASS_NUMBER = "class_number"  # In a choice for many classes: the place of each one's score, from 1.
 _KNOWN = working("known")
 
 Choice: TypeAlias = pl.DataFrame | pl.LazyFrame | str | os.PathLike[str]
@@ -34,6 +35,8 @@ class Policy:
     otherwise: float | None = None
     score: str | None = None  # What it was chosen for, where that is known.
     every: str | None = None
+    classes: Mapping[str, int] | None = None  # With their `CLASS_NUMBER`, in a choice for many.
+    is_top_class: bool = False
 
     @classmethod
     def fixed(cls, threshold: float, origin: str = "--threshold") -> "Policy":
@@ -53,7 +56,7 @@ class Policy:
 
     def check_models(self, keys: pl.DataFrame) -> None:
         """Refuse a MODEL=T that names none of these groups' models."""
-        if self.rule is None and self.names:
+        if self.rule is None and "model" in self.names:
             models = keys["model"].cast(pl.String).unique(maintain_order=True).to_list()
             if unknown := [name for name in self.table["model"] if name not in models]:
                 raise ArgumentError(f'--threshold names "{unknown[0]}". The models are: {listing(models)}.')
@@ -127,11 +130,17 @@ def chosen_policy(choice: Choice) -> Policy:
     values = [None if value is None else parse_threshold(value, origin) for value in table["threshold"]]
     thresholds = pl.Series("threshold", values, pl.Float64)
     first = table.row(0, named=True)
+    classes = None
+    if CLASS in names and CLASS_NUMBER in table.columns:
+        classes = dict(zip(table[CLASS].cast(pl.String), table[CLASS_NUMBER].cast(pl.Int64), strict=True))
     table = table.select(*map(column, names), thresholds)
-    return Policy(table, origin, first["rule"], None, first.get(SCORE_COLUMN), first.get(PERIOD_LENGTH))
+    known = first.get(SCORE_COLUMN), first.get(PERIOD_LENGTH), classes
+    return Policy(table, origin, first["rule"], None, *known)
 
 
 DEFAULT_POLICY = Policy.fixed(DEFAULT_THRESHOLD, "The default")
+# Among many classes: each is flagged where it has the top score, which no threshold stands for.
+TOP_CLASS = replace(Policy.fixed(np.nan, "The predicted class"), is_top_class=True)
 
 
 def parse_policy(threshold: Threshold) -> Policy:

@@ -85,8 +85,9 @@ class Calibration:
         if table[PROBABILITIES].all():
             return table
         job.observer.warn(
-            "Scores outside [0, 1] are no probabilities, so their model has no mean_score, and its first "
-            "and last bins are open-ended. --bins quantiles:10 suits such scores."
+            f"Scores {'that do not add up to 1 or lie ' * bool(job.binding.many)}outside [0, 1] are no "
+            "probabilities, so their model has no mean_score, and its first and last bins are open-ended. "
+            "--bins quantiles:10 suits such scores."
         )
         improbable = ~pl.col(PROBABILITIES)
         return table.with_columns(

@@ -12,9 +12,9 @@ from cutline.engine.curves.pairing import CASE, PairedRows, pairing_key
 from cutline.errors import ArgumentError, listing
 from cutline.evaluation import Evaluation
 from cutline.evaluation.lazy import deferred
-from cutline.evaluation.tables import differences
+from cutline.evaluation.schema import metric_columns
 from cutline.expressions import pieces_of
-from cutline.metrics.record import Metric
+from cutline.metrics.record import Array, Metric
 from cutline.options import verb
 from cutline.spec.job import Input, Job, Schema, make_job
 from cutline.spec.options import OptionsWithCurves
@@ -22,7 +22,7 @@ from cutline.spec.threshold import at_threshold
 from cutline.stats.draws import USUAL_LEVEL, Level
 from cutline.stats.p_values import holm
 from cutline.thresholds.policy import Policy
-from cutline.verbs.options import Baseline, Interval, Metrics, OneThreshold
+from cutline.verbs.options import Baseline, Interval, Metrics, OneThreshold, PerClass
 
 UNDECIDED = "not distinguishable"
 _FIGURES = (
@@ -45,6 +45,7 @@ def compare(
     metrics: Metrics = None,
     threshold: OneThreshold = None,
     interval: Interval = USUAL_LEVEL,
+    per_class: PerClass = False,
     **options: Unpack[OptionsWithCurves],
 ) -> pl.LazyFrame:
     """Whether each model is really better than the baseline.
@@ -52,9 +53,9 @@ def compare(
     One row for each other model, segment and metric, with its difference and a test of it. Rows are paired in
     a wide table, or by `id`. `p_adjusted` is Holm's over the whole table, and `verdict` says `better`,
     `worse` or `not distinguishable` by it. The default metrics are roc_auc, average_precision and those of
-    `sweep`.
+    `sweep`; with `classes`, those of `summary`.
     """
-    job = at_threshold(make_job(predictions, options), threshold)
+    job = at_threshold(make_job(predictions, options).over_classes(per_class=per_class), threshold)
     asked = job.all_metrics.resolve(metrics)
     if not (tested := [metric for metric in asked if metric.interval]):
         raise ArgumentError("--metrics names nothing to compare. rows and positives only describe the cases.")
@@ -81,6 +82,7 @@ class Comparison:
     ) -> "Comparison":
         job.needs_rows("A test against --baseline")
         job.needs_models("--baseline")
+        metric_columns(job, metrics, None)
         job.reserve(metrics, *CELLS, "threshold")
         return cls(str(baseline), metrics, level, models)
 
@@ -95,6 +97,7 @@ class Comparison:
                 "The comparison is unpaired. If the models scored the same cases, name them with --id: "
                 "a paired test sees smaller differences."
             )
+        evaluation.hold_to_compare(self.metrics, policy)
         table = evaluation.with_totals(lambda groups: self._unadjusted(groups, policy))
         table = table.with_columns(p_adjusted=pl.Series(holm(table["p_value"].to_numpy()), nan_to_null=True))
         rises, best = pl.col("difference") > 0, pl.col(_BEST)
@@ -115,11 +118,19 @@ class Comparison:
         is_whole = CASE not in pairs.rows.data.extras or (pairs.check_cases(job, wanted) and wanted == others)
         pairs = pairs.narrowed()
         if is_whole:
-            return self._differences(job, pairs, wanted, policy)
-        return pl.concat(self._differences(job, pairs.only(model), [model], policy) for model in wanted)
+            return self._differences(evaluation, pairs, wanted, policy)
+        return pl.concat(self._differences(evaluation, pairs, [k], policy, pairs.shared(k)) for k in wanted)
 
-    def _differences(self, job: Job, pairs: PairedRows, models: list[int], policy: Policy) -> pl.DataFrame:
-        found, rows = differences(job, pairs, self.metrics, policy, self.level), pairs.rows
+    def _differences(
+        self,
+        evaluation: Evaluation,
+        pairs: PairedRows,
+        models: list[int],
+        policy: Policy,
+        kept: Array | None = None,
+    ) -> pl.DataFrame:
+        pairs = pairs if kept is None else pairs.only(kept)
+        found, rows = evaluation.differences(pairs, self.metrics, policy, self.level, kept), pairs.rows
         groups = rows.groups().described().with_row_index(_GROUP).with_columns(
             baseline=pl.lit(self.baseline),
             rows=rows.sizes(),

@@ -5,15 +5,18 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Unpack
+from typing import Annotated, Any, Unpack
 
 import numpy as np
 import polars as pl
 
-from cutline.columns import MARKER, working
+from cutline.columns import ACTUAL, CLASS, MARKER, PREDICTED, working
+from cutline.engine.counting.cases import CELL, CaseCounts, count_classes
 from cutline.engine.counting.sparse import Sparse, count_sparsely
-from cutline.engine.groups import NO_LABEL, NO_SCORE, OUTSIDE_0_1, SEEN
+from cutline.engine.groups import NO_LABEL, NO_SCORE, NOT_ADDING_UP, OUTSIDE_0_1, SEEN, Groups
+from cutline.engine.reading.class_decoding import CASES
 from cutline.engine.reading.stored_counts import NEEDS_THRESHOLDS, check_on_grid
+from cutline.engine.reading.validation import RIGHT
 from cutline.errors import ArgumentError, DataError
 from cutline.evaluation import Evaluation
 from cutline.evaluation.lazy import deferred
@@ -25,6 +28,8 @@ from cutline.stored.format import (
     LEFT_OUT,
     NO_SCORE_PROBLEM,
     STORED,
+    TOP_CLASS_LABEL,
+    UNNORMALIZED,
     Description,
     Origin,
     columns_of,
@@ -63,6 +68,9 @@ def count(
         raise ArgumentError(
             "Stored counts keep no units and no totals. Give --totals to the verb that reads them."
         )
+    if job.classes and job.binding.costs:
+        raise ArgumentError("Stored counts of many classes keep no costs from columns. Give them as numbers.")
+    job = replace(job, per_class=False)
     description = _planned(job, thresholds)
     schema = job.schema(columns_of(description))
     schema = pl.Schema({name: schema[name] for name in (*job.names, *columns_of(description))})
@@ -100,52 +108,107 @@ def _planned(job: Job, thresholds: Thresholds | None) -> Description:
         **({"weight": [binding.weight]} if binding.weight else {}),
         **{f"cost_{cell}": [role] for cell, role in binding.costs.items()},
     }
-    dtypes = {part.dtype(role) for part in binding.table.one_per_schema for role in binding.scores}
+    dtypes = {
+        _item_type(part.dtype(role)) for part in binding.table.one_per_schema for role in binding.scores
+    }
     compared = {
         str(dtype).lower() if dtype.is_float() and not binding.hard else "float64" for dtype in dtypes
     }
+    columns = {option: [role.name for role in named] for option, named in roles.items()}
+    positive = None if binding.classes.named is None else str(binding.classes.named)
+    if binding.many and binding.many.top_class:
+        columns["label"], positive = [TOP_CLASS_LABEL + binding.label.name], RIGHT
     return Description(
         thresholds=[DEFAULT_THRESHOLD] if binding.hard else grid,
         rule=binding.rule,
         score_type="+".join(sorted(compared)),
-        positive=None if binding.classes.named is None else str(binding.classes.named),
+        positive=positive,
         keys=job.names,
         cuts=cuts,
-        columns={option: [role.name for role in named] for option, named in roles.items()},
+        columns=columns,
         prices=dict(binding.prices),
         missing=binding.missing,
         sources=(),
+        classes=job.classes.known.names if job.classes else None,
+        multilabel=bool(job.classes and job.classes.multilabel),
     )
+
+
+def _item_type(dtype: Any) -> pl.DataType:
+    """Of the scores in a list or a struct."""
+    if isinstance(dtype, pl.Struct):
+        return max((_item_type(field.dtype) for field in dtype.fields), key=lambda own: own.is_float())
+    return _item_type(dtype.inner) if isinstance(dtype, pl.List | pl.Array) else dtype
 
 
 def _table(evaluation: Evaluation, description: Description) -> pl.DataFrame:
     job = evaluation.job
-    (counts,) = evaluation.reduce(
-        partial(count_sparsely, grid=description.grid, sums=description.sums, rule=description.rule)
-    )
-    if description.thresholds is None and counts.groups.frame[OUTSIDE_0_1].sum():
+    groups, counted, by_class = (_of_many if job.classes else _of_two)(evaluation, description)
+    if description.thresholds is None and groups.frame[OUTSIDE_0_1].sum():
         raise DataError(NEEDS_THRESHOLDS)
-    assert job.observer.reading is not None
-    positive, negative = job.observer.reading.positive, job.observer.reading.negative
-    cell, is_positive = pl.col("cell"), pl.col("cell") % 2 == 1
-    counted = counts.sums.select(
-        (cell // 2**32).alias(_GROUP),
-        pl.when(is_positive).then(pl.lit(positive)).otherwise(pl.lit(negative)).alias("label"),
-        is_positive.alias("positive"),
-        (cell % 2**32 // 2).alias("bin"),
-        pl.exclude("cell").name.prefix(STORED),
-        problem=pl.lit(None, pl.String),
-    )
-    rows = pl.concat([counted, *_left_out(counts, counted)], how="diagonal_relaxed")
-    rows = pl.DataFrame([*counts.groups.frame[rows[_GROUP]].select(pl.nth(range(len(job.names)))), *rows])
+    counted = counted.with_columns(problem=pl.lit(None, pl.String))
+    rows = pl.concat([counted, *_left_out(groups, counted), *by_class], how="diagonal_relaxed")
+    rows = pl.DataFrame([*groups.frame[rows[_GROUP]].select(pl.nth(range(len(job.names)))), *rows])
     sources = list(_origins(job, rows))
     header = pl.DataFrame({MARKER: [replace(description, sources=sources).text(rows.height)]})
-    return pl.concat([header, rows], how="diagonal")
+    absent = {
+        name: dtype for name, dtype in columns_of(description).items() if name not in (*rows.columns, MARKER)
+    }
+    return pl.concat([header, rows, pl.DataFrame(schema=absent)], how="diagonal")
 
 
-def _left_out(counts: Sparse, counted: pl.DataFrame) -> Iterator[pl.DataFrame]:
+def _of_two(evaluation: Evaluation, wanted: Description) -> tuple[Groups, pl.DataFrame, list[pl.DataFrame]]:
+    """The groups, the rows that hold each case once, and any other rows."""
+    (counts,) = evaluation.reduce(
+        partial(count_sparsely, grid=wanted.grid, sums=wanted.sums, rule=wanted.rule)
+    )
+    reading = evaluation.job.observer.reading
+    assert reading is not None
+    label = pl.when("positive").then(pl.lit(reading.positive)).otherwise(pl.lit(reading.negative))
+    return counts.groups, _bins(counts).select(_GROUP, label.alias("label"), pl.exclude(_GROUP)), []
+
+
+def _of_many(evaluation: Evaluation, wanted: Description) -> tuple[Groups, pl.DataFrame, list[pl.DataFrame]]:
+    many = evaluation.job.classes
+    assert many is not None
+    cases, *classes = evaluation.reduce(partial(count_classes, many=many, wanted=wanted), [CASES])
+    assert isinstance(cases, CaseCounts)
+    names, group, facts = pl.lit(pl.Series(many.known.names)), pl.col("group"), cases.groups.frame
+
+    def once(name: str) -> pl.Expr:
+        """A count of a whole group, in its first row."""
+        return pl.lit(facts[name]).gather(group) * group.is_first_distinct()
+
+    counted = cases.sums.select(
+        group.alias(_GROUP),
+        *(names.gather(name).alias(name) for name in (ACTUAL, PREDICTED)),
+        "bin",
+        pl.exclude(*CELL, "improbable").name.prefix(STORED),
+        once(OUTSIDE_0_1).alias(STORED + "improbable"),
+        once(NOT_ADDING_UP).alias(STORED + UNNORMALIZED),
+    )
+    place = pl.col(_GROUP)
+    split = [names.gather(place % len(many.known)).alias(CLASS), place // len(many.known)]
+    return (
+        cases.groups,
+        counted,
+        [_bins(own).with_columns(split) for own in classes if isinstance(own, Sparse)],
+    )
+
+
+def _bins(counts: Sparse) -> pl.DataFrame:
+    cell = pl.col("cell")
+    return counts.sums.select(
+        (cell // 2**32).alias(_GROUP),
+        (cell % 2 == 1).alias("positive"),
+        (cell % 2**32 // 2).alias("bin"),
+        pl.exclude("cell").name.prefix(STORED),
+    )
+
+
+def _left_out(groups: Groups, counted: pl.DataFrame) -> Iterator[pl.DataFrame]:
     """Rows for what `--missing drop` left out, so that readers can still tell the shares of such rows."""
-    facts = counts.groups.frame
+    facts = groups.frame
     kept = np.bincount(counted[_GROUP], counted[STORED + "rows"], len(facts)).astype(np.int64)
     others = facts[SEEN] - facts[NO_LABEL] - kept
     neither = (facts[NO_SCORE] - others.clip(0)).clip(0)

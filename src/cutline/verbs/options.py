@@ -14,7 +14,10 @@ Metrics: TypeAlias = Annotated[
 OneThreshold: TypeAlias = Annotated[
     Threshold | None,
     Option(
-        "T", "A number, MODEL=T for each model, or what choose gave or saved. Default: 0.5.", repeats=True
+        "T",
+        "A number, NAME=T for each model or class, or what choose gave or saved. Default: 0.5, or among "
+        "many classes the top one.",
+        repeats=True,
     ),
 ]
 ManyThresholds: TypeAlias = Annotated[
@@ -56,4 +59,7 @@ Over: TypeAlias = Annotated[
 Depth: TypeAlias = Annotated[int | None, Option("N", "The most columns that one slice combines.", int)]
 Alpha: TypeAlias = Annotated[
     float | None, Option("RATE", "The false discovery rate of the search, for each model.", float)
+]
+PerClass: TypeAlias = Annotated[
+    bool, Option("", "With many classes: each against the rest, and not the model as a whole.", bool)
 ]

@@ -19,7 +19,7 @@ from cutline.spec.threshold import at_threshold
 from cutline.stats.draws import Level
 from cutline.thresholds.policy import Threshold
 from cutline.verbs.folds import OverFolds, with_folds
-from cutline.verbs.options import Folds, Interval, Metrics
+from cutline.verbs.options import Folds, Interval, Metrics, PerClass
 
 
 @verb
@@ -33,12 +33,14 @@ def summary(
     ] = None,
     interval: Interval = None,
     folds: Folds = None,
+    per_class: PerClass = False,
     **options: Unpack[OptionsWithCurves],
 ) -> pl.LazyFrame:
     """ROC AUC, average precision and other exact metrics; with a threshold, F1 and its kin too.
 
     One row for each model and segment. The default metrics are rows, positives, prevalence, roc_auc,
-    average_precision, ks, brier and log_loss. A threshold adds those of `matrix`.
+    average_precision, ks, brier and log_loss. A threshold adds those of `matrix`. With `classes`, the metrics
+    are those of the model as a whole, such as accuracy, log_loss and macro_f1.
 
     >>> import polars as pl, cutline as cl
     >>> rows = pl.DataFrame({"label": [1, 1, 0, 0], "score": [0.9, 0.4, 0.6, 0.1]})
@@ -48,7 +50,9 @@ def summary(
     {'threshold': 0.3, 'roc_auc': 0.75, 'f1': 0.8}
     """
     level = Level.of(interval)
-    job, fold_keys = with_folds(make_job(predictions, options), folds, level)
+    job, fold_keys = with_folds(
+        make_job(predictions, options).over_classes(per_class=per_class), folds, level
+    )
     job = at_threshold(job, threshold)
     if not (asked := _resolved(job, metrics, has_threshold=threshold is not None)):
         raise ArgumentError("--metrics names no measure.")
@@ -70,12 +74,25 @@ def summary(
 def _resolved(job: Job, metrics: Columns | None, *, has_threshold: bool) -> list[Metric]:
     """Metrics at a threshold need one to be named, unless the predictions are classes already."""
     overall, flagging = job.curve_metrics, job.threshold_metrics
-    if has_threshold or (job.binding.hard and metrics is not None):
-        both = replace(job.all_metrics, defaults=(*overall.defaults, *flagging.defaults))
+    is_decided = has_threshold or job.policy.is_top_class or job.binding.hard
+    if job.is_over_classes:
+        catalog = job.all_metrics
+        asked = (catalog if is_decided else catalog.keeping(lambda m: not m.needs_threshold)).resolve(metrics)
+        for metric in (metric for metric in asked if metric.needs_threshold and not is_decided):
+            raise ArgumentError(_needs_threshold(metric.name))
+        return asked
+    if is_decided and (has_threshold or metrics is not None or job.per_class):
+        known = job.all_metrics
+        defaults = (*overall.defaults, *flagging.defaults)
+        both = replace(known, defaults=tuple(name for name in defaults if name in known.entries))
         if has_threshold:  # So that `all` keeps the order of the defaults.
             both = replace(both, entries=overall.entries | both.entries)
         return [replace(m, interval=None) if m.name in both.columns else m for m in both.resolve(metrics)]
     names = [*CELLS, "cost", *(name for metric in flagging for name in (metric.name, *metric.aliases))]
-    hints = {name: f"{name} is a metric at a threshold. Give one, as in --threshold 0.5." for name in names}
+    hints = {name: _needs_threshold(name) for name in names}
     elsewhere = " Metrics at a threshold, such as recall and f2, need --threshold."
     return replace(overall, hints=hints, elsewhere=elsewhere).resolve(metrics)
+
+
+def _needs_threshold(name: str) -> str:
+    return f"{name} is a metric at a threshold. Give one, as in --threshold 0.5."

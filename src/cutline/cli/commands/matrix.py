@@ -5,7 +5,9 @@ from collections.abc import Iterable, Iterator
 import polars as pl
 
 import cutline as cl
+from cutline.cli.class_matrix import write_class_matrix
 from cutline.cli.command import command_for
+from cutline.cli.commands.confusion import MOST_MATRICES
 from cutline.cli.output import Output
 from cutline.cli.session import Session
 from cutline.columns import CELLS, ENDS
@@ -16,29 +18,36 @@ from cutline.results.columns import keys_before
 from cutline.verbs.folds import FOLDS, SPREAD
 from cutline.wording import decimals_for, exact, group_text, number
 
-MOST_DRAWN = 30
-
 
 @command_for(cl.matrix)
 def matrix(session: Session) -> None:
+    if session.job.classes and session.output.format == "table" and "folds" not in session.flags:
+        return write_class_matrix(session)
     table = session.collect()
     output, notes = session.output, session.cut_notes()
-    if output.format == "table" and table.height <= MOST_DRAWN:
-        drawn = drawings(table, output, session.reading, session.binding.rule)
-        output.write_blocks([*drawn, *map(output.sentence, notes)])
-    else:
-        output.write(table, keys_before(table, "threshold"), after=notes)
+    if output.format == "table" and table.height <= MOST_MATRICES and not session.job.classes:
+        drawn = drawings(
+            table, output, session.reading, session.binding.rule, answers=bool(session.binding.many)
+        )
+        return output.write_blocks([*drawn, *map(output.sentence, notes)])
+    return output.write(table, keys_before(table, "threshold"), after=notes)
 
 
-def drawings(table: pl.DataFrame, output: Output, reading: Reading, rule: str) -> Iterator[Iterable[str]]:
-    """For each row: a title, the matrix, the metrics and the baselines."""
+def drawings(
+    table: pl.DataFrame, output: Output, reading: Reading, rule: str, *, answers: bool = False
+) -> Iterator[Iterable[str]]:
+    """For each row: a title, the matrix, the metrics and the baselines. `answers` is for `--top-class`."""
     keys, after = keys_before(table, "threshold"), table.columns[table.columns.index("tn") + 1 :]
     beside = {name + end for name in after for end in (*ENDS, SPREAD)}
     names = [name for name in after if name not in (*beside, FOLDS)]
     baselines = table.select(accuracy=cl.metrics.accuracy(), majority=cl.metrics.majority_accuracy())
     for row, (accuracy, majority) in zip(table.iter_rows(named=True), baselines.iter_rows(), strict=True):
         sign = ">" if rule == "gt" else ">="
-        cut = "" if row["threshold"] is None else f"flagging score {sign} {exact(row['threshold'])}"
+        cut = (
+            ""
+            if row["threshold"] is None
+            else f"{'answering at' if answers else 'flagging'} score {sign} {exact(row['threshold'])}"
+        )
         if FOLDS in after:
             cut = ", ".join(filter(None, [cut, f"summed over {plural(row[FOLDS], 'fold')}"]))
         if title := ": ".join(filter(None, [group_text(row, keys), cut])):
@@ -51,13 +60,22 @@ def drawings(table: pl.DataFrame, output: Output, reading: Reading, rule: str) -
             f"predicted {reading.positive}": [f"{tp:>{size}} caught", f"{fp:>{size}} false alarms"],
             f"predicted {reading.negative}": [f"{fn:>{size}} missed", f"{tn:>{size}} cleared"],
         }
+        if answers:
+            cells = {
+                "top class": [reading.positive, reading.negative],
+                "answered": [tp, fp],
+                "held back": [fn, tn],
+            }
         yield output.table(pl.DataFrame(cells))
         figures = {"metric": names, "mean" if FOLDS in after else "value": [number(row[n]) for n in names]}
         for end in (end for end in (*ENDS, SPREAD) if any(name + end in after for name in names)):
             figures[end[1:]] = [number(row.get(name + end)) for name in names]
         if names:
             yield output.table(pl.DataFrame(figures))
-        if accuracy is not None:
+        if answers:
+            right = (row["tp"] + row["fn"]) / sum(row[cell] for cell in CELLS)
+            yield output.sentence(f"Answering every case would give an accuracy of {number(right)}.")
+        elif accuracy is not None:
             larger = reading.positive if row["tp"] + row["fn"] > row["fp"] + row["tn"] else reading.negative
             beats = (
                 "both"

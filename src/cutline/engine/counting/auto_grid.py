@@ -20,6 +20,7 @@ from cutline.thresholds.grids import Quantiles, Rule, as_printed, round_grid
 
 _SKETCH = 1 << 13  # Scores kept of each batch: quantiles are off by at most one part in this many rows.
 _KEPT, _SAMPLE = 1 << 20, 200_000
+_MOST_FOOTERS = 50  # Columns of scores. A footer grows with them, and is read for each.
 _WORTH_A_FOOTER = 50_000  # Rows in a file. Fewer are read as quickly as its statistics.
 
 
@@ -51,8 +52,10 @@ def _recorded_spans(binding: Binding) -> list[tuple[float, float, bool]] | None:
     is_small = sum(part.rows or 0 for part in parts) < _WORTH_A_FOOTER * len(parts)
     if binding.where or binding.weight or binding.stored or binding.missing == "drop" or is_small:
         return None
+    if binding.many and (binding.many.top_class or not 0 < len(binding.scores[0].members) <= _MOST_FOOTERS):
+        return None
     spans, is_settled = [], True
-    for part, role in product(parts, binding.scores):
+    for part, role in product(parts, binding.score_columns):
         if (bounds := part.bounds(role)) is None:
             return None
         ends = as_printed(pl.concat(bounds).to_numpy())

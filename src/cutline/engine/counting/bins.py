@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import polars as pl
 
-from cutline.engine.batches import Batch, Batches
+from cutline.engine.batches import IS_TOP, Batch, Batches
 from cutline.metrics.record import Array
 from cutline.thresholds.grids import FLAGS, Rule, in_precision, ordered_bits
 from cutline.thresholds.policy import Policy
@@ -17,8 +17,10 @@ _CROWDED = -(1 << 30)  # Marks a cell with several thresholds. One with the thre
 _WORTH_A_TABLE = 20_000
 
 
-def bins_for(thresholds: Fixed, rule: Rule) -> "GridBins | PolicyBins":
+def bins_for(thresholds: Fixed, rule: Rule) -> "GridBins | PolicyBins | TopClassBins":
     """What finds each row's bin, which is the number of thresholds at which it is flagged."""
+    if isinstance(thresholds, Policy) and thresholds.is_top_class:
+        return TopClassBins()
     if isinstance(thresholds, Policy) and thresholds.names:
         return PolicyBins(thresholds, rule)
     return GridBins(tuple(thresholds_of(thresholds, pl.DataFrame(height=1))[0].tolist()), rule)
@@ -70,6 +72,13 @@ class PolicyBins:
             known = self._known = self._policy.lookup(batches.keys())
         thresholds = in_precision(known, batch.score.dtype)
         return FLAGS[self._rule](batch.score, thresholds[batch.group]).astype(np.int32)
+
+
+class TopClassBins:
+    """A class is flagged where it is the predicted one."""
+
+    def of(self, batch: Batch, batches: Batches) -> Array:
+        return batch.extras[IS_TOP].astype(np.int32)
 
 
 def _search(edges: Array, score: Array, rule: Rule) -> Array:

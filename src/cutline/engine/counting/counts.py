@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
-from cutline.engine.batches import BIN, Batch, Batches
+from cutline.engine.batches import BIN, BUCKETS, Batch, Batches
 from cutline.engine.counting.bins import Fixed, bins_for, thresholds_of
 from cutline.engine.groups import Groups
 from cutline.engine.reading.scan import HashColumn
@@ -17,7 +18,6 @@ from cutline.thresholds.grids import Rule
 from cutline.thresholds.policy import Policy
 
 MAX_RESULT_ROWS = 25_000_000
-BUCKETS = 256  # Units are hashed into this many, so that sums by cluster stay small and add up.
 _MAX_BUCKET_BINS = 100_000
 _FEWER = "Ask for fewer --thresholds. "
 
@@ -54,6 +54,10 @@ class Counts:
             )
         return total
 
+    def of_groups(self, groups: slice) -> "Counts":
+        sums = {name: values[groups] for name, values in self.sums.items()}
+        return Counts(replace(self.groups, frame=self.groups.frame[groups]), sums)
+
     def rolled(self, names: Sequence[str]) -> "Counts":
         """The counts by only these keys."""
         groups, parents = self.groups.merged(names)
@@ -71,15 +75,19 @@ def bucket_of(hashes: Array) -> Array:
 
 def count_batches(batches: Batches, specs: Sequence[CountSpec], rule: Rule = "gt") -> list[Counts]:
     """Make all these counts in one pass."""
-    counters = [_Counter(batches, spec, rule) for spec in specs]
+    return count_with(batches, [Counter(batches, spec, rule) for spec in specs])
+
+
+def count_with(batches: Batches, counters: Sequence[Any]) -> list[Counts]:
+    """One pass for all these, which have the methods of `Counter`."""
     for results in batches.map(lambda batch: [counter.reduce(batch) for counter in counters]):
         for counter, result in zip(counters, results, strict=True):
-            counter.add(*result)
+            counter.add(result)
     groups = batches.groups()
     return [counter.counts(groups) for counter in counters]
 
 
-class _Counter:
+class Counter:
     """Sums in flat arrays, which grow as groups appear."""
 
     def __init__(self, batches: Batches, spec: CountSpec, rule: Rule) -> None:
@@ -105,7 +113,8 @@ class _Counter:
             return cell, summands
         return None, [np.bincount(cell, values) for values in summands]
 
-    def add(self, cell: Array | None, parts: list[Array | None]) -> None:
+    def add(self, result: tuple[Array | None, list[Array | None]]) -> None:
+        cell, parts = result
         self.totals = self.totals or [np.zeros(0, np.int64 if part is None else part.dtype) for part in parts]
         for number, part in enumerate(parts):
             total = self.totals[number] = grown(self.totals[number], self.batches.size() * self.width)

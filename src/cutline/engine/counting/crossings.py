@@ -8,11 +8,13 @@ from itertools import combinations
 import numpy as np
 import polars as pl
 
-from cutline.engine.batches import Batch
+from cutline.engine.batches import BIN, BUCKETS, IS_TOP, Batch
 from cutline.engine.counting.bins import bins_for
-from cutline.engine.counting.counts import BUCKETS, bucket_of
+from cutline.engine.counting.case_cells import CaseCells
+from cutline.engine.counting.counts import bucket_of
 from cutline.engine.groups import Groups
 from cutline.engine.reading.band_edges import with_edges
+from cutline.engine.reading.class_decoding import CASES
 from cutline.engine.reading.scan import Scan
 from cutline.errors import DataError, listing
 from cutline.metrics.record import Array
@@ -22,6 +24,7 @@ from cutline.spec.segments import Key
 MAX_SUMS = 50_000_000
 MOST_INTEGERS, MOST_FRACTIONS = 100, 20  # A numeric column with more values is cut into bands.
 BANDS = 10
+_CLASS_BUCKETS = 64  # Fewer than usual, since every class of every slice has its own.
 
 
 @dataclass(frozen=True)
@@ -34,12 +37,15 @@ class Crossings:
     sums: Mapping[tuple[int, ...], Mapping[str, Array]]
 
 
-def count_crossings(job: Job, over: Sequence[Key], depth: int) -> Crossings:
-    """The sums are `rows` and, if weighted, `weight` and `weight_squared`. Cells are in `CELLS` order."""
+def count_crossings(job: Job, over: Sequence[Key], depth: int, cells: CaseCells | None = None) -> Crossings:
+    """The sums are `rows` and, if weighted, `weight` and `weight_squared`. Cells are in `CELLS` order.
+
+    For a model of many classes as a whole, they are those of each of the `cells`' matrices in turn.
+    """
     keys = list(over)
     while True:
         keys = [with_edges(key, job.binding) for key in keys]
-        counter = _Counter(job, keys, depth)
+        counter = _Counter(job, keys, depth, cells)
         try:
             return counter.run()
         except DataError:
@@ -74,10 +80,14 @@ def _most_values(job: Job, key: Key) -> float:
 
 
 class _Counter:
-    def __init__(self, job: Job, keys: list[Key], depth: int) -> None:
+    def __init__(self, job: Job, keys: list[Key], depth: int, cells: CaseCells | None) -> None:
         self.cut, self.keys = bins_for(job.policy, job.binding.rule), keys
-        self.scan = Scan(job, ["unit"] if job.binding.unit else [], others=keys)
-        self.buckets = BUCKETS if job.binding.unit else 1
+        self.cells, self.rule, is_resampled = cells, job.binding.rule, bool(cells and cells.policies)
+        self.hashes = ["unit"] if job.binding.unit else ["row"] * is_resampled
+        self.buckets = _CLASS_BUCKETS if is_resampled else BUCKETS if self.hashes else 1
+        wanted = [CASES] if cells else [IS_TOP] * job.policy.is_top_class
+        self.scan = Scan(job, [*self.hashes, *wanted], others=keys)
+        self.rows = self.scan.by_keys()
         self.names = ("rows", "weight", "weight_squared") if job.weighted else ("rows",)
         self.limits = [_most_values(job, key) for key in keys]
         self.combinations = [c for n in range(1, depth + 1) for c in combinations(range(len(keys)), n)]
@@ -91,12 +101,12 @@ class _Counter:
 
     def shapes(self) -> list[tuple[int, ...]]:
         """Of each combination's sums, for the values seen so far."""
-        lead, sizes = (self.scan.size(), self.buckets, 4), self.sizes()
+        lead, sizes = (self.rows.size() * len(self.cells or [1]), self.buckets, 4), self.sizes()
         shapes = [(*lead, *(sizes[k] for k in columns)) for columns in self.combinations]
         if self.crowded() or sum(map(math.prod, shapes)) * len(self.names) > MAX_SUMS:
             widest = sorted(zip(sizes, (key.name for key in self.keys), strict=True), reverse=True)[:2]
             counts = listing(f'"{name}" has at least {size:,} values' for size, name in widest)
-            most = MAX_SUMS // (4 * self.buckets * len(self.names))
+            most = MAX_SUMS // (4 * self.buckets * len(self.names) * len(self.cells or [1]))
             raise DataError(
                 f"The search would count more than the limit of {most:,} slices, over all models: {counts}. "
                 "Search fewer or coarser columns with --over, or lower --depth."
@@ -105,7 +115,7 @@ class _Counter:
 
     def run(self) -> Crossings:
         totals: list[list[Array]] = [[] for _ in self.combinations]
-        for batch, cell, shapes, dense in self.scan.map(self.reduce):
+        for batch, cell, shapes, dense in self.rows.map(self.reduce):
             summands = [batch.summand(name) for name in self.names] if None in dense else []
             for columns, shape, parts, held in zip(self.combinations, shapes, dense, totals, strict=True):
                 held[:] = held or [np.zeros(shape, int if name == "rows" else float) for name in self.names]
@@ -117,19 +127,25 @@ class _Counter:
                     continue
                 for total, part in zip(held, parts, strict=True):
                     total[tuple(map(slice, shape))] += part.reshape(shape)
+        completed = self.cells.completed if self.cells else lambda sums: sums
         sums = {
-            columns: {name: _grown(total, shape) for name, total in zip(self.names, held, strict=True)}
+            columns: {
+                name: completed(_grown(total, shape)) for name, total in zip(self.names, held, strict=True)
+            }
             for columns, shape, held in zip(self.combinations, self.shapes(), totals, strict=True)
         }
         found = [index.keys().to_series() for index in self.scan.others.values()]
-        return Crossings(self.scan.groups(), self.keys, found, sums)
+        return Crossings(self.rows.groups(), self.keys, found, sums)
 
     def reduce(self, batch: Batch) -> tuple[Batch, Array, list[tuple[int, ...]], list[list[Array] | None]]:
         shapes = self.shapes()
+        if self.cells:
+            batch = self.cells.rows(batch, self.scan, self.rule, [*self.hashes, *self.scan.others])
         cell = batch.group * self.buckets
-        if self.buckets > 1:
-            cell += bucket_of(batch.extras["unit"])
-        cell = 4 * cell + 3 - 2 * self.cut.of(batch, self.scan) - batch.positive
+        for name in self.hashes:
+            cell += bucket_of(batch.extras[name]) % self.buckets
+        flagged = batch.extras[BIN].astype(np.int32) if self.cells else self.cut.of(batch, self.rows)
+        cell = 4 * cell + 3 - 2 * flagged - batch.positive
         summands = [batch.summand(name) for name in self.names]
         dense: list[list[Array] | None] = []
         for columns, shape in zip(self.combinations, shapes, strict=True):

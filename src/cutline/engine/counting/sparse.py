@@ -31,7 +31,7 @@ class Sparse:
         both = pl.concat([self.sums, shifted], how="vertical_relaxed")
         total = Sparse(self.groups.followed_by(other.groups), both).in_order()
         sums = total.sums.group_by("cell", maintain_order=True).sum()
-        _check_size(sums.height)
+        check_size(sums.height)
         return Sparse(total.groups, sums)
 
     def in_order(self) -> "Sparse":
@@ -54,7 +54,7 @@ def count_sparsely(
 
     totals: dict[str, Array] = {}
     for places, summands in batches.map(placed):
-        _check_size(size := len(cells.numbering))
+        check_size(size := len(cells.numbering))
         for name, values in zip(sums, summands, strict=True):
             empty = np.zeros(0, np.int64 if values is None else values.dtype)
             totals[name] = grown(totals.get(name, empty), size)
@@ -89,7 +89,7 @@ class _Cells:
         return places
 
 
-def _check_size(cells: int) -> None:
+def check_size(cells: int) -> None:
     if cells > MAX_RESULT_ROWS:
         raise DataError(
             f"The counts would have more than the limit of {MAX_RESULT_ROWS:,} rows. "

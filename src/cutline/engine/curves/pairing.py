@@ -7,6 +7,7 @@ from typing import get_args
 import numpy as np
 import polars as pl
 
+from cutline.columns import ACTUAL
 from cutline.engine.batches import COSTS, Batch
 from cutline.engine.codes import encode
 from cutline.engine.curves.rows import Rows
@@ -27,6 +28,11 @@ _SHARES = 32
 def pairing_key(job: Job) -> HashColumn | None:
     """What tells cases apart, if anything does."""
     return "id" if job.binding.id else "row" if job.binding.wide else None
+
+
+def is_top_class(job: Job) -> bool:
+    """Whether a case that is a positive for one model can be a negative for another."""
+    return job.binding.many is not None and job.binding.many.top_class
 
 
 def bytes_to_compare(batch: Batch) -> float:
@@ -127,10 +133,12 @@ class PairedRows:
             by_case[case[at][own]] = values[at][own]
         return in_threads(lambda at: (at, by_case[case[at]]), slices(len(case), CHUNK_ROWS))
 
-    def only(self, model: int) -> "PairedRows":
-        """The baseline and this model, on the cases that both scored."""
+    def shared(self, model: int) -> Array:
+        """A mask of the rows of the baseline and this model, in the cases that both scored."""
         case, own, baseline = self.rows.data.extras[CASE], self.of_model(model), self.of_model(self.baseline)
-        kept = (_among(case, own) & _among(case, baseline))[case] & (own | baseline)
+        return np.asarray((_among(case, own) & _among(case, baseline))[case] & (own | baseline))
+
+    def only(self, kept: Array) -> "PairedRows":
         return replace(self, rows=Rows(self.rows.data[kept], self.rows.groups()))
 
     def narrowed(self) -> "PairedRows":
@@ -154,8 +162,11 @@ class PairedRows:
                     job, self.rows, twice, problem, "Keep one row for each, or name --unit instead."
                 )
             counts.append([int(np.count_nonzero(c)) for c in (scored & in_baseline, scored ^ in_baseline)])
-        carried = [("labels", data.positive), ("weights", data.weight), ("units", data.extras.get("unit"))]
-        for what, values in carried + [("costs", data.extras.get(name)) for name in COSTS]:
+        labels = data.positive if job.per_class else data.extras.get(ACTUAL, data.positive)
+        carried = [("labels", labels), ("weights", data.weight), ("units", data.extras.get("unit"))]
+        for what, values in carried + [
+            ("costs", data.extras.get(name)) for name in COSTS if not is_top_class(job)
+        ]:
             if values is None:
                 continue
             odd = np.concatenate(

@@ -91,15 +91,16 @@ class Rows:
         kept = {name: values for name, values in self.data.extras.items() if name not in extras}
         return replace(self, data=replace(self.data, extras=kept))
 
-    def blank(self) -> Batch:
-        """Arrays like these, to be filled."""
+    def blank(self, like: Batch | None = None) -> Batch:
+        """Arrays as long as these, to be filled."""
+        arrays = (self.data if like is None else like).arrays()
         return self.data.with_arrays(
-            {n: new_array(len(self), a.dtype, on_disk=self.on_disk) for n, a in self.data.arrays().items()}
+            {name: new_array(len(self), own.dtype, on_disk=self.on_disk) for name, own in arrays.items()}
         )
 
     def copy(self, change: Callable[[Batch], Batch] = lambda batch: batch) -> "Rows":
         """Rows with arrays of their own."""
-        data = self.blank()
+        data = self.blank(change(self[:0]))
         for_slices(lambda at: data.put(at, change(self[at])), len(self), CHUNK_ROWS)
         return replace(self, data=data, parents=None)
 
@@ -133,7 +134,7 @@ class Rows:
                     middle = (score[moved] + np.nextafter(narrow, narrow.dtype.type(outward))) / 2
                 is_inside = in_precision(middle, narrow.dtype) == narrow
                 score[moved] = np.where(is_inside, middle, np.nextafter(middle, -outward))
-            return replace(rows, score=score).with_extras(**{PRECISION: np.where(wanted, 8, own)})
+            return replace(rows, score=score).with_extras(**{PRECISION: np.where(wanted, np.uint8(8), own)})
 
         return replace(self.copy(widened), in_order=False)
 

@@ -32,6 +32,7 @@ class Decoder:
     columns: dict[str, pa.Array]
     extras: dict[str, Array]
     sample: RowSample
+    wanted: frozenset[str]  # The extras that the pass was asked for.
     validation: Validation = field(default_factory=Validation)
     row_counts: list[tuple[str, Array]] = field(default_factory=list)  # Row counts by group.
 
@@ -47,18 +48,9 @@ class Decoder:
         gaps += [self._identity(name, role) for name, role in identities.items()]
         keys = [encode_key(self.columns[f"key{k}"]) for k, key in enumerate(self.job.keys) if key.role]
         for number, role in enumerate(binding.scores):
-            model = (
-                [Coded(np.zeros(rows, np.uint8), pl.Series([role.name]).to_arrow())] if binding.wide else []
-            )
-            group = self.index.assign([*model, *keys], rows)
+            group = self._groups(number, keys, rows)
             score, no_score, probabilities = self._scores(f"score{number}", role)
-            if binding.missing == "drop":
-                self._count_rows(SEEN, group)
-                for name, lacking in ((NO_LABEL, no_label), (NO_SCORE, no_score)):
-                    if lacking is not None:
-                        self._count_rows(name, group[lacking])
-            if not number and CASE_ID in self.columns:
-                self.sample.note_ids(self.columns[CASE_ID], group)
+            self._count_lacking(group, no_label, no_score)
             batch = Batch(group, positive, score, weight, self.extras)
             if masks := [mask for mask in (*gaps, no_score) if mask is not None]:
                 batch = batch[np.flatnonzero(~np.logical_or.reduce(masks))]
@@ -69,6 +61,22 @@ class Decoder:
                 if self.job.checks_columns:
                     self.sample.note_scores(batch)
                 yield batch
+
+    def _groups(self, score: int, keys: list[Coded], rows: int) -> Array:
+        """Each row's group, for the score column of this number."""
+        binding = self.job.binding
+        model = [pl.Series([binding.scores[score].name]).to_arrow()] if binding.wide else []
+        group = self.index.assign([*(Coded(np.zeros(rows, np.uint8), name) for name in model), *keys], rows)
+        if not score and CASE_ID in self.columns:
+            self.sample.note_ids(self.columns[CASE_ID], group)
+        return group
+
+    def _count_lacking(self, group: Array, no_label: Array | None, no_score: Array | None) -> None:
+        if self.job.binding.missing == "drop":
+            self._count_rows(SEEN, group)
+            for name, lacking in ((NO_LABEL, no_label), (NO_SCORE, no_score)):
+                if lacking is not None:
+                    self._count_rows(name, group[lacking])
 
     def _count_rows(self, name: str, group: Array) -> None:
         self.row_counts.append((name, np.bincount(group)))
@@ -107,7 +115,7 @@ class Decoder:
     def _classes(self, name: str, role: Role) -> tuple[Array, Array | None]:
         """Which rows are positive, and which have no value."""
         positive, missing = self._read_classes(name)
-        fault = Fault("missing", "label" if name == "label" else "prediction", role.name)
+        fault = Fault("missing", "label" if name.startswith("label") else "prediction", role.name)
         return positive, None if missing is None else self._note(fault, missing)
 
     def _read_classes(self, name: str) -> tuple[Array, Array | None]:
@@ -123,9 +131,8 @@ class Decoder:
             key = canonical(value)
             is_positive[code], is_missing[code] = key == self.job.binding.classes.positive, key is None
             if key is not None:
-                (self.validation.classes if name == "label" else self.validation.predicted).setdefault(
-                    key, str(value).strip()
-                )
+                found = self.validation.classes if name.startswith("label") else self.validation.predicted
+                found.setdefault(key, str(value).strip())
         if len(values) == 2 and is_positive[0] != is_positive[1]:
             positive = second if is_positive[1] else ~second
         else:
@@ -150,20 +157,21 @@ class Decoder:
 
     def _costs(self, positive: Array) -> list[Array | None]:
         """A cost is needed only on the rows that can incur it: a miss's on the positives, and so on."""
-        gaps = []
+        gaps: list[Array | None] = []
         for cell, role in self.job.binding.costs.items():
             applies = positive if cell in ("tp", "fn") else ~positive
             cost = np.where(applies, pl.Series(self.columns[cell]).cast(pl.Float64).to_numpy(), 0)
-            gaps.append(self._note(Fault("missing", "cost", role.name), np.isnan(cost)))
-            gaps.append(self._note(Fault("infinite", "cost", role.name), np.isinf(cost)))
-            gaps.append(
-                self._note(Fault("vast", "cost", role.name), (np.abs(cost) > VAST) & np.isfinite(cost))
-            )
+            gaps += self._cost_faults(role, cost)
             for name, cells in zip(COSTS, (("tp", "fp"), ("fn", "tn")), strict=True):
                 so_far = self.extras.setdefault(name, np.zeros(len(cost)))
                 if cell in cells:
                     so_far += np.nan_to_num(cost, posinf=0, neginf=0)
         return gaps
+
+    def _cost_faults(self, role: Role, cost: Array) -> list[Array | None]:
+        is_vast = (np.abs(cost) > VAST) & np.isfinite(cost)
+        faults = {"missing": np.isnan(cost), "infinite": np.isinf(cost), "vast": is_vast}
+        return [self._note(Fault(kind, "cost", role.name), bad) for kind, bad in faults.items()]
 
     def _identity(self, name: str, role: Role) -> Array | None:
         hashes = pl.Series(self.columns[name])

@@ -8,7 +8,7 @@ from typing import Protocol, Self, TypeVar
 from cutline.engine.batches import Batch, Batches
 from cutline.engine.groups import Groups
 from cutline.engine.parallel import Result
-from cutline.engine.reading.scan import HashColumn, Scan, warn_of_unlabelled
+from cutline.engine.reading.scan import Extra, Scan, warn_of_unlabelled
 from cutline.engine.reading.validation import Validation
 from cutline.engine.reading.wrong_columns import RowSample
 from cutline.metrics.catalog import Catalog
@@ -31,12 +31,10 @@ class Additive(Protocol):
 Total = TypeVar("Total", bound=Additive)
 
 
-def reduce_rows(
-    job: Job, extras: Collection[HashColumn], reduce: Callable[[Batches], list[Total]]
-) -> list[Total]:
+def reduce_rows(job: Job, extras: Collection[Extra], reduce: Callable[[Batches], list[Total]]) -> list[Total]:
     """Reduce all the rows. On a cluster, each piece's results are added as they come."""
     if job.cluster is None:
-        return reduce(Scan(job, extras))
+        return reduce(Scan(job, extras).by_keys())
     pieces = in_pieces(job, reduce, extras)
     totals = next(pieces)
     for piece in pieces:
@@ -60,7 +58,7 @@ class ScorePass:
     def map(self, work: Callable[[Batch], Result]) -> Iterator[Result]:
         """As `Batches.map`. The work must be picklable, and its results small."""
         if self.job.cluster is None:
-            return Scan(self.job).map(work)
+            return Scan(self.job).by_keys().map(work)
         return (result for piece in in_pieces(self.job, partial(_mapped, work)) for result in piece)
 
 
@@ -69,18 +67,18 @@ def _mapped(work: Callable[[Batch], Result], batches: Batches) -> list[Result]:
 
 
 def _on_worker(
-    reduce: Callable[[Batches], Result], extras: Collection[HashColumn], task: tuple[int, Job]
+    reduce: Callable[[Batches], Result], extras: Collection[Extra], task: tuple[int, Job]
 ) -> tuple[Result, Validation, RowSample]:
     """What is wrong with the rows is judged by the driver, over all of them."""
     number, job = task
     scan = Scan(job, extras, piece=number)
-    return reduce(scan), scan.validation, scan.sample
+    return reduce(scan.by_keys()), scan.validation, scan.sample
 
 
 def in_pieces(
     job: Job,
     reduce: Callable[[Batches], Result],
-    extras: Collection[HashColumn] = (),
+    extras: Collection[Extra] = (),
     *,
     one_each: bool = False,
 ) -> Iterator[Result]:

@@ -7,12 +7,15 @@ from typing import Literal, TypeAlias
 import numpy as np
 import polars as pl
 
-from cutline.columns import UNLABELLED
-from cutline.engine.batches import Batch
+from cutline.columns import PREDICTED, UNLABELLED
+from cutline.engine.batches import Batch, Batches
+from cutline.engine.by_class import ByClass
 from cutline.engine.codes import encode_key, scramble
 from cutline.engine.groups import ROW_COUNTS, GroupIndex, Groups
 from cutline.engine.parallel import Result, in_threads
+from cutline.engine.reading.class_decoding import ClassDecoder, with_members
 from cutline.engine.reading.decoding import MANY_CLASSES, Decoder
+from cutline.engine.reading.stored_classes import StoredClassDecoder
 from cutline.engine.reading.stored_counts import StoredDecoder, stored_roles
 from cutline.engine.reading.validation import Validation
 from cutline.engine.reading.wrong_columns import CASE_ID, RowSample
@@ -25,6 +28,8 @@ from cutline.wording import key_text
 
 # Hashes that a batch can carry: of the `id` and `unit` columns, and of the row's position in the table.
 HashColumn: TypeAlias = Literal["id", "unit", "row"]
+# With many classes, a pass can also be asked for `CASES`, and for `PREDICTED`, `IS_TOP` or `ACTUAL`.
+Extra: TypeAlias = str
 
 # Through text, so that an identifier is the same whichever integer type a file gives it.
 HASH = pl.when(pl.col("_").is_not_null()).then(pl.col("_").cast(pl.String).hash(seed=0))
@@ -37,7 +42,7 @@ class Scan:
     def __init__(
         self,
         job: Job,
-        extras: Collection[HashColumn] = (),
+        extras: Collection[Extra] = (),
         others: Sequence[Key] = (),
         *,
         piece: int | None = None,
@@ -45,7 +50,9 @@ class Scan:
         """`others` do not group the rows. Batches carry their codes as the extras `other0`, `other1`, …
 
         With `piece`, the job's table is that part of a larger one, whose reader judges the `validation`.
+        Many classes come as cases, whatever the job's keys. `by_keys` gives them a row for each class.
         """
+        self._per_class, job = job.per_class, replace(job, per_class=False)
         self.job = job
         self.validation, self.sample = Validation(), RowSample()
         self.others = {f"other{k}": GroupIndex([key]) for k, key in enumerate(others)}
@@ -58,7 +65,12 @@ class Scan:
 
     @property
     def grid(self) -> tuple[float, ...] | None:
-        return self.job.binding.grid
+        return None if self.job.classes else self.job.binding.grid
+
+    def by_keys(self, beside: Callable[[Batch], None] | None = None) -> Batches:
+        """The batches by all of the job's keys. `beside` is as in `ByClass`."""
+        many = self.job.classes if self._per_class else None
+        return self if many is None else ByClass(self, many.key, self.job.binding.grid, beside)
 
     def request(self) -> Request:
         binding = self.job.binding
@@ -67,14 +79,17 @@ class Scan:
             "weight": binding.weight,
             **{f"score{k}": role for k, role in enumerate(binding.scores)},
             **{name: replace(role, then=HASH) for name, role in self._identities.items()},
+            PREDICTED: binding.many.predicted if binding.many else None,
             **binding.costs,
             CASE_ID: binding.id if self.job.checks_columns and binding.unit is None else None,
         }
-        roles = roles if binding.stored is None else {**stored_roles(binding.stored)}
+        roles = with_members(roles) if binding.stored is None else {**stored_roles(binding.stored)}
         roles |= {f"key{k}": key.role for k, key in enumerate(self.job.keys)}
         roles |= {name: key.role for name, key in self._other_keys.items()}
         bound = {name: role for name, role in roles.items() if role is not None}
-        return Request(bound, binding.where, self.job.observer, exact_sizes="row" in self._extras)
+        is_narrow = not binding.many or binding.stored or (binding.hard and not binding.many.multilabel)
+        width = 1 if is_narrow or not binding.many else len(binding.many.known) * len(binding.scores)
+        return Request(bound, binding.where, self.job.observer, "row" in self._extras, width)
 
     def expected_rows(self) -> int | None:
         """How many rows the table will give, where that is known beforehand."""
@@ -82,19 +97,21 @@ class Scan:
         return None if None in sizes or self.job.binding.where else sum(filter(None, sizes))
 
     def map(self, work: Callable[[Batch], Result]) -> Iterator[Result]:
-        decoding = Decoder if self.grid is None else StoredDecoder
+        binding, wanted = self.job.binding, frozenset(self._extras)
+        decoding: type[Decoder] = ClassDecoder if binding.many else Decoder
+        if binding.stored is not None:
+            decoding = StoredClassDecoder if binding.stored.classes else StoredDecoder
 
         def process(item: tuple[Part, int, Chunk]) -> tuple[Decoder, int, list[Result]]:
             part, first, chunk = item
             with part.reading():
                 columns = chunk.load()
-            rows = len(columns["label"]) if columns else 0
+            rows = len(next(iter(columns.values()), ()))
             extras = {"row": scramble(first + np.arange(rows))} if "row" in self._extras else {}
             for name, index in self.others.items() if rows else ():
                 extras[name] = index.assign([encode_key(columns.pop(name))], rows)
-            decoder = decoding(
-                self.job, self._index, part.name, columns, extras, RowSample(id_cutoff=self.sample.id_cutoff)
-            )
+            sample = RowSample(id_cutoff=self.sample.id_cutoff)
+            decoder = decoding(self.job, self._index, part.name, columns, extras, sample, wanted)
             return decoder, rows, [work(batch) for batch in decoder.batches(self._identities)] if rows else []
 
         done, total = 0, self.expected_rows()
@@ -103,6 +120,8 @@ class Scan:
             self.sample.add(decoder.sample)
             if len(self.validation.classes | self.validation.predicted) > MANY_CLASSES:
                 self.validation.check_classes(self.job)
+            if sum(fault.kind == "unknown" for fault in self.validation.faults) > MANY_CLASSES:
+                self.validation.check_faults(self.job)
             for name, counts in decoder.row_counts:
                 self._row_counts[name] = added(self._row_counts[name], counts)
             self.job.observer.progress(done := done + rows, total)

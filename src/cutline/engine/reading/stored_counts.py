@@ -1,11 +1,13 @@
 """Stored counts as batches. Each stored row acts as one heavy row at the edge of its bin."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import polars as pl
 
+from cutline.columns import MARKER
 from cutline.engine.batches import Batch
 from cutline.engine.codes import encode
 from cutline.engine.groups import NO_LABEL, NO_SCORE, OUTSIDE_0_1, SEEN
@@ -14,7 +16,7 @@ from cutline.engine.reading.validation import FAULTS, Fault
 from cutline.errors import ArgumentError, DataError
 from cutline.metrics.record import Array
 from cutline.sources.parts import Role
-from cutline.stored.format import LEFT_OUT, NO_SCORE_PROBLEM, STORED, Description
+from cutline.stored.format import LEFT_OUT, NO_SCORE_PROBLEM, STORED, Description, columns_of
 from cutline.thresholds.grids import Rule
 
 NEEDS_THRESHOLDS = (
@@ -24,8 +26,11 @@ NEEDS_THRESHOLDS = (
 
 def stored_roles(stored: Description) -> dict[str, Role]:
     """The columns that `StoredDecoder` reads, besides the keys."""
-    kinds: dict[str, Any] = {"label": "key", "positive": "key", "problem": "key", "bin": "number"}
-    kinds |= {STORED + name: "number" for name in stored.sums}
+    kinds: dict[str, Any] = {
+        name: "number" if name == "bin" or name.startswith(STORED) else "key"
+        for name in columns_of(stored)
+        if name != MARKER
+    }
     return {name: Role("SOURCE", name, name, kind) for name, kind in kinds.items()}
 
 
@@ -55,61 +60,64 @@ class StoredDecoder(Decoder):
     """Works on one chunk of stored rows."""
 
     def batches(self, identities: Mapping[str, Role]) -> Iterator[Batch]:
-        binding, stored = self.job.binding, self.job.binding.stored
-        assert stored is not None
-        self._keep(pl.Series(self.columns[STORED + "rows"]).is_not_null().to_numpy())  # Not the description.
-        if not (size := len(self.columns["label"])):
+        if (every := self._heavy_rows()) is None:
             return
-        sums = {STORED + n: self._numbers(STORED + n) for n in stored.sums}
-        rows, improbable = (
-            np.nan_to_num(sums.pop(STORED + n)).astype(np.int64) for n in ("rows", "improbable")
-        )
-        keys = [encode(self.columns[f"key{k}"]) for k in range(len(self.job.keys))]
-        group = self.index.assign(keys, size)
-        problems = pl.Series(self.columns["problem"]).cast(pl.String)
         positive, missing = self._read_classes("label")
-        no_label = problems.ne_missing(LEFT_OUT).to_numpy() & (False if missing is None else missing)
-        self._note_problems(problems, rows, no_label)
-        good = np.flatnonzero(~no_label & problems.is_null().to_numpy())
-        no_score = problems.is_in([LEFT_OUT, NO_SCORE_PROBLEM]).fill_null(False).to_numpy()
-        row_counts = {
-            SEEN: rows,
-            NO_LABEL: rows * no_label,
-            NO_SCORE: rows * no_score,
-            OUTSIDE_0_1: improbable,
-        }
-        for name, values in row_counts.items():
-            self.row_counts.append((name, np.bincount(group, values).astype(np.int64)))
-        if stored.thresholds is None and improbable[good].any():
-            raise DataError(f"{self.place}: {NEEDS_THRESHOLDS}")
-        place, grid = self._numbers("bin")[good], np.array(stored.grid)
-        edge = place - (binding.rule == "ge")
-        claimed = (
-            pl.Series(self.columns["positive"]).cast(pl.String).str.to_lowercase().is_in(["true", "t", "1"])
-        )
-        whole = all(np.isfinite(values[good]).all() for values in sums.values()) and (rows[good] > 0).all()
-        if not whole or not ((edge >= 0) & (edge < len(grid))).all():
-            raise DataError(
-                f"The counts in {self.place} are damaged: a bin or a sum is missing or out of range."
-            )
-        if (claimed.fill_null(False).to_numpy() != positive)[good].any():
+        good = np.flatnonzero(self._count_stored(every, False if missing is None else missing))
+        batch = self._on_grid(every[good], self._numbers("bin")[good])
+        if (batch.positive != positive[good]).any():
             raise DataError(
                 f"{self.place} marks other labels as positive than --positive names. Count it again."
             )
-        weight = sums.pop(STORED + "weight", rows)
-        extras = {
-            STORED + "weight_squared": rows,
-            STORED + "rows": rows,
-            STORED + "improbable": improbable,
-        } | sums
-        self.validation.rows += int(rows[good].sum())
+        self.validation.rows += int(batch.extras[STORED + "rows"].sum())
         if len(good):
-            kept = {name: values[good] for name, values in extras.items()}
-            score = grid[edge.astype(np.intp)]
-            self.sample.note_scores(
-                batch := Batch(group[good], positive[good], score, weight[good], kept, stored.grid)
-            )
+            self.sample.note_scores(batch)
             yield batch
+
+    def _heavy_rows(self) -> Batch | None:
+        """All but the description, unchecked and with no scores yet."""
+        assert self.job.binding.stored is not None
+        self._keep(pl.Series(self.columns[STORED + "rows"]).is_not_null().to_numpy())
+        if not (size := len(self.columns["bin"])):
+            return None
+        sums = {STORED + n: self._numbers(STORED + n) for n in self.job.binding.stored.sums}
+        sums |= {STORED + n: np.nan_to_num(sums[STORED + n]).astype(np.int64) for n in ("rows", "improbable")}
+        rows = sums[STORED + "rows"]
+        weight = sums.pop(STORED + "weight", rows)
+        group = self.index.assign([encode(self.columns[f"key{k}"]) for k in range(len(self.job.keys))], size)
+        claimed = pl.Series(self.columns["positive"]).cast(pl.String).str.to_lowercase()
+        positive = claimed.is_in(["true", "t", "1"]).fill_null(False).to_numpy()
+        return Batch(group, positive, np.zeros(size), weight, {STORED + "weight_squared": rows} | sums)
+
+    def _count_stored(self, every: Batch, missing: Array | bool, counted: Array | bool = True) -> Array:
+        """Note the `counted` rows for their groups, with those that were left out. Gives the good ones."""
+        rows, improbable = (every.extras[STORED + name] * counted for name in ("rows", "improbable"))
+        problems = pl.Series(self.columns["problem"]).cast(pl.String)
+        no_label = problems.ne_missing(LEFT_OUT).to_numpy() & missing
+        self._note_problems(problems, rows, no_label)
+        no_score = problems.is_in([LEFT_OUT, NO_SCORE_PROBLEM]).fill_null(False).to_numpy()
+        found = {SEEN: rows, NO_LABEL: rows * no_label, NO_SCORE: rows * no_score, OUTSIDE_0_1: improbable}
+        for name, values in found.items():
+            self.row_counts.append((name, np.bincount(every.group, values).astype(np.int64)))
+        self.validation.has_outside |= bool(improbable.any())
+        return np.asarray(~no_label & problems.is_null().to_numpy())
+
+    def _on_grid(self, rows: Batch, bins: Array) -> Batch:
+        """The rows with the edges of these bins as their scores."""
+        stored = self.job.binding.stored
+        assert stored is not None
+        if stored.thresholds is None and rows.extras[STORED + "improbable"].any():
+            raise DataError(f"{self.place}: {NEEDS_THRESHOLDS}")
+        self._check_whole(rows, edges := bins - (self.job.binding.rule == "ge"), len(stored.grid))
+        return replace(rows, score=np.take(stored.grid, edges.astype(np.intp)), grid=stored.grid)
+
+    def _check_whole(self, rows: Batch, bins: Array, size: int, *, is_known: bool = True) -> None:
+        whole = all(np.isfinite(values).all() for values in rows.arrays().values())
+        is_filled = (rows.extras[STORED + "rows"] > 0) & (bins >= 0) & (bins < size)
+        if not (whole and is_known and is_filled.all()):
+            raise DataError(
+                f"The counts in {self.place} are damaged: a bin or a sum is missing or out of range."
+            )
 
     def _numbers(self, name: str) -> Array:
         return pl.Series(self.columns[name]).cast(pl.Float64).to_numpy()

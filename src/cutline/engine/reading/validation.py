@@ -3,13 +3,20 @@
 from collections import Counter
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import product
 from typing import NamedTuple
 
 from cutline.columns import VAST
-from cutline.errors import DataError, listing, plural
+from cutline.errors import DataError, listing, plural, shortened
 from cutline.observer import Reading
+from cutline.spec.classes.advice import call_for
+from cutline.spec.classes.columns import PLACE
+from cutline.spec.classes.names import in_order
 from cutline.spec.job import Job
 from cutline.wording import shell_text, sql_constant
+
+RIGHT, WRONG = "right", "wrong"  # The two classes under `--top-class`.
+_MOST_FAULTS = 10
 
 
 class Fault(NamedTuple):
@@ -18,6 +25,7 @@ class Fault(NamedTuple):
     kind: str  # One of the `FAULTS`.
     role: str  # Such as `score`.
     column: str
+    found: str = ""  # What is there instead.
 
     def describe(self, rows: int) -> str:
         what = {
@@ -26,6 +34,8 @@ class Fault(NamedTuple):
             "infinite": f"an infinite {self.role}",
             "huge": f"a {self.role} beyond 2^53",
             "vast": f"a {self.role} beyond {VAST:g}",
+            "unknown": f'the {self.role} "{shortened(self.found, 40)}"',
+            "length": f"a list of {self.found}",
         }[self.kind]
         where = "" if self.column == self.role else f' (column "{self.column}")'
         return f"{plural(rows, 'row')} {'has' if rows == 1 else 'have'} {what}{where}"
@@ -37,6 +47,8 @@ FAULTS = {  # Each with its remedy.
     "infinite": "Mend them, or leave those rows out with --where.",
     "vast": "Products of their sums would overflow. Divide them all by a constant.",
     "huge": "Float64 cannot tell such integers apart. Subtract a constant in the expression.",
+    "unknown": "That is not one of --classes. Add it there, or leave those rows out with --where.",
+    "length": "Each list needs one value for each of --classes, in that order.",
 }
 
 
@@ -47,6 +59,8 @@ class Validation:
     rows: int = 0  # Those that are counted, once for each model of a wide table.
     weightless: int = 0
     heaviest: float = 0
+    has_outside: bool = False  # Whether a score of one of many classes lies outside [0, 1].
+    not_adding_up: int = 0  # Cases whose scores lie within, and do not add up to 1.
     faults: Counter[Fault] = field(default_factory=Counter)
     places: dict[Fault, dict[str, None]] = field(default_factory=dict)  # The parts in which each was seen.
     classes: dict[str, str] = field(default_factory=dict)  # Canonical value to the user's spelling.
@@ -61,6 +75,8 @@ class Validation:
         self.rows += other.rows
         self.weightless += other.weightless
         self.heaviest = max(self.heaviest, other.heaviest)
+        self.has_outside |= other.has_outside
+        self.not_adding_up += other.not_adding_up
         self.predicted |= other.predicted
         self.faults.update(other.faults)
         for fault, places in other.places.items():
@@ -72,7 +88,33 @@ class Validation:
         subject = f'The label column "{binding.label.name}" of {binding.table.name}'
         if binding.hard:
             subject += f", with the predictions in {listing(role.name for role in binding.scores)},"
-        binding.classes.check(self.predicted | self.classes, subject, partial(self._one_against_rest, job))
+        binding.classes.check(self.predicted | self.classes, subject, partial(self._for_many, job))
+
+    def _for_many(self, job: Job) -> str:
+        """The ways to read a third value."""
+        binding = job.binding
+        if binding.many:
+            return "With a column for each class, each must hold 0 and 1, or true and false."
+        values, hard = in_order((self.predicted | self.classes).values()), binding.scores * binding.hard
+        call = None if binding.stored else call_for(binding.table, binding.label, values, hard)
+        call = call or f'--classes all, with a score for each as in --score "p_{PLACE}"'
+        return (
+            f"For many classes, give {call}. Or leave rows out with --where, or set one class against the "
+            f"rest, as in {self._one_against_rest(job)}."
+        )
+
+    def check_faults(self, job: Job) -> None:
+        """Refuse the rows if they have a fault that `--missing drop` does not settle."""
+        drops = job.binding.missing == "drop"
+        if refused := [fault for fault in self.faults if fault.kind != "missing" or not drops]:
+            places = listing(dict.fromkeys(place for fault in refused for place in self.places[fault]), 3)
+            found = "; ".join(fault.describe(self.faults[fault]) for fault in refused[:_MOST_FAULTS])
+            found += f"; and {len(refused) - _MOST_FAULTS:,} more such faults" * (len(refused) > _MOST_FAULTS)
+            remedies = " ".join(dict.fromkeys(FAULTS[fault.kind] for fault in refused))
+            if job.binding.many and any(fault.kind == "unknown" for fault in refused):
+                remedies += f" The classes are: {listing(job.binding.many.known.names)}."
+                remedies += _split_advice(job, refused)
+            raise DataError(f"In {places}, {found}. {remedies}")
 
     def _one_against_rest(self, job: Job) -> str:
         """The flags that would set the first class against all others."""
@@ -87,11 +129,7 @@ class Validation:
         """Refuse the rows, or say what was read and warn of what was left out."""
         binding = job.binding
         dropped = {f: n for f, n in self.faults.items() if f.kind == "missing" and binding.missing == "drop"}
-        if refused := [fault for fault in self.faults if fault not in dropped]:
-            places = listing(dict.fromkeys(place for fault in refused for place in self.places[fault]), 3)
-            found = "; ".join(fault.describe(self.faults[fault]) for fault in refused)
-            remedies = " ".join(dict.fromkeys(FAULTS[fault.kind] for fault in refused))
-            raise DataError(f"In {places}, {found}. {remedies}")
+        self.check_faults(job)
         self.check_classes(job)
         reasons = "; ".join(fault.describe(rows) for fault, rows in dropped.items())
         if not self.rows:
@@ -110,6 +148,24 @@ class Validation:
             and binding.classes.positive not in self.predicted | self.classes
         ):
             job.observer.warn(f'No row has the positive label "{positive}". All are "{negative}".')
+        if self.not_adding_up and not self.has_outside:
+            job.observer.warn(
+                f"In {plural(self.not_adding_up, 'row')} the scores do not add up to 1, so that model's "
+                "measures that need probabilities, such as log_loss, are null. Scores are never rescaled. "
+                "Is a class missing from --classes?"
+            )
+        if binding.many:
+            positive, negative = (RIGHT, WRONG) if binding.many.top_class else ("the class", "the rest")
         left_out = {f'no {fault.role} in "{fault.column}"': rows for fault, rows in dropped.items()}
         left_out |= {"weight 0": self.weightless} if self.weightless else {}
         return Reading(self.rows, left_out, positive, negative)
+
+
+def _split_advice(job: Job, faults: list[Fault]) -> str:
+    """For labels such as `spam;scam`."""
+    label, many = job.binding.label, job.binding.many
+    for fault, sign in product(faults, ";,|+ "):
+        if many and fault.role == "label" and min(map(many.known.place, fault.found.split(sign))) >= 0:
+            split = f"string_to_array(coalesce({label.sql}, ''), '{sign}')"
+            return f" If a case can have several, give --label {shell_text(split)}."
+    return ""

@@ -16,6 +16,8 @@ from cutline.metrics.record import Array
 from cutline.observer import Reading
 from cutline.sources.arrays import decoded
 from cutline.sources.parts import Role, find_column
+from cutline.spec.classes.advice import PREDICTED_NAMES
+from cutline.spec.classes.names import flag_for
 from cutline.spec.job import Job
 from cutline.wording import key_text, shell_text, sql_constant
 
@@ -23,7 +25,7 @@ CASE_ID = "case id"  # The column of a chunk that holds the ids.
 LOW_AUC, FEWEST_ROWS = 0.4, 8
 _OF_A_BATCH, _OF_A_PASS, _IDS = 1 << 8, 1 << 13, 1 << 19  # Rows of each class that are kept; and ids.
 _ALL_IDS = 2**64 - 1
-_PREDICTED = ("prediction_label", "predicted_label", "predicted", "prediction", "pred", "label")
+_MOST_REORDERED = 100  # Classes.
 
 
 Sample: TypeAlias = dict[str, Array]  # Columns of equal length.
@@ -36,6 +38,7 @@ class RowSample:
     scores: list[Sample] = field(default_factory=list)
     ids: list[Sample] = field(default_factory=list)
     id_cutoff: int = _ALL_IDS  # Ids are sampled by their hashes, so that a repeat is kept with the first.
+    answers: Array | int = 0  # Of many classes: some cases, as true class × top class.
     _sizes: Counter[str] = field(default_factory=Counter)
 
     def note_scores(self, batch: Batch) -> None:
@@ -43,6 +46,12 @@ class RowSample:
         self.scores.append(
             _thinned(rows | ({} if batch.weight is None else {"weight": batch.weight}), _OF_A_BATCH)
         )
+
+    def note_answers(self, actual: Array, predicted: Array, classes: int) -> None:
+        if classes <= _MOST_REORDERED:
+            some = _drawn(len(actual), _OF_A_PASS) if len(actual) > _OF_A_PASS else slice(None)
+            pairs = np.bincount(actual[some] * classes + predicted[some], minlength=classes**2)
+            self.answers = self.answers + pairs.reshape(classes, classes)
 
     def note_ids(self, values: pa.Array, group: Array) -> None:
         ids = decoded(values)
@@ -53,6 +62,7 @@ class RowSample:
     def add(self, other: "RowSample") -> None:
         self.scores += other.scores
         self.ids += other.ids
+        self.answers = self.answers + other.answers
         self.id_cutoff = min(self.id_cutoff, other.id_cutoff)
         self._sizes.update(
             scores=sum(len(s["group"]) for s in other.scores), ids=sum(len(s["id"]) for s in other.ids)
@@ -77,7 +87,9 @@ class RowSample:
     def warn(self, job: Job, reading: Reading) -> None:
         if self.ids and job.binding.id is not None:
             self._warn_of_repeats(job, job.binding.id)
-        if self.scores and not job.binding.hard:
+        if isinstance(self.answers, np.ndarray):
+            _warn_of_order(job, self.answers)
+        if self.scores and not job.binding.hard and not job.binding.many:
             rows = _joined(self.scores)
             names, model = np.unique(rows.pop("model", np.full(len(rows["score"]), "")), return_inverse=True)
             for number in np.flatnonzero(np.bincount(model) >= FEWEST_ROWS):
@@ -116,6 +128,22 @@ def _warn_of_scores(job: Job, reading: Reading, model: str, rows: Sample) -> Non
         job.observer.warn(
             f"{whose} rank the classes backwards, with a ROC AUC of about {auc:.2f}. If they are for "
             f'"{reading.negative}" and not "{reading.positive}", {verb} --score {shell_text(flipped)}.'
+        )
+
+
+def _warn_of_order(job: Job, answers: Array) -> None:
+    """Whether the scores would be right far more often under another order of the classes."""
+    cases, now = answers.sum(), np.trace(answers)
+    margin = 0.2 * cases + np.sqrt(len(answers) * cases)  # The best of all orders gains that much by chance.
+    if answers.max(axis=0).sum() - now < margin or job.binding.many is None:
+        return
+    from scipy.optimize import linear_sum_assignment
+
+    places, order = linear_sum_assignment(answers.T + np.eye(len(answers)) / 2, maximize=True)
+    if (best := answers[order, places].sum()) - now >= margin:
+        job.observer.warn(
+            f"The top class is right in about {now / cases:.0%} of the cases. If the scores are in the order "
+            f"of {flag_for([job.binding.many.known.names[k] for k in order])}, that is {best / cases:.0%}."
         )
 
 
@@ -165,7 +193,7 @@ def _unfolding(job: Job, score: Role, reading: Reading) -> str:
     from cutline.expressions.syntax import identifier
 
     schema, label = job.binding.table.parts[0].schema, job.binding.label
-    found = [name for name in (find_column(schema, guess) for guess in _PREDICTED) if name]
+    found = [name for name in (find_column(schema, guess) for guess in PREDICTED_NAMES) if name]
     truth = find_column(schema, label.needs()[0]) if label.needs() else None
     predicted = next((name for name in found if name != truth), found[0] if found else None)
     test = f"{identifier(predicted) if predicted else 'PREDICTED_CLASS'} = {sql_constant(reading.positive)}"

@@ -8,12 +8,13 @@ import numpy as np
 import polars as pl
 
 from cutline.columns import CELLS, HOLDOUT, PROBABILITIES
+from cutline.engine.positions import positions
 from cutline.errors import DataError
 from cutline.evaluation import Evaluation
-from cutline.metrics.record import Metric, distinct
+from cutline.metrics.record import Array, Metric, distinct
 from cutline.reporting.figures.plan import ReportPlan, is_total
 from cutline.thresholds.grids import even_edges
-from cutline.thresholds.policy import DEFAULT_THRESHOLD, Policy
+from cutline.thresholds.policy import DEFAULT_POLICY, DEFAULT_THRESHOLD, Policy
 from cutline.verbs.calibration import Calibration
 from cutline.verbs.choose import Chooser, policy_of
 from cutline.verbs.choose.goal import Goal
@@ -61,44 +62,77 @@ class Leaderboard:
         return self.figures.row(self.leader if model is None else model, named=True)
 
 
-def leaderboard_of(plan: ReportPlan, choosing: Evaluation, models: Evaluation) -> Leaderboard:
-    """`choosing` picks the thresholds, and `models` gives the figures. They differ under a holdout."""
-    job, groups = models.job, models.groups()
-    if len(groups) > MOST_MODELS:
+def check_models(models: Evaluation) -> None:
+    if (size := len(models.groups())) > MOST_MODELS:
         raise DataError(
-            f"A report takes up to {MOST_MODELS} models, and there are {len(groups):,}. "
+            f"A report takes up to {MOST_MODELS} models, and there are {size:,}. "
             "Rank them with `cutline summary`, and keep the best with --where."
         )
-    choice, policy, standing = None, plan.job.policy, np.zeros(len(groups), int)
+
+
+def leaderboard_of(plan: ReportPlan, choosing: Evaluation, models: Evaluation) -> Leaderboard:
+    """`choosing` picks the thresholds, and `models` gives the figures. They differ under a holdout."""
+    job, cost = models.job, models.job.threshold_metrics.find("cost")
+    choice, policy, standing = None, plan.job.policy, np.zeros(len(models.groups()), int)
     if plan.chooser is not None:
-        choice = _choice(plan.chooser, choosing, models)
-        policy = policy_of(job, choice, otherwise=DEFAULT_THRESHOLD)
-        holds = choice.get_column(HOLDOUT + "feasible", default=choice["feasible"]).fill_null(False)
-        standing = 2 - choice["feasible"].to_numpy().astype(int) - holds.to_numpy()
-    always = map(plan.metric, [*_ALWAYS, *([] if job.binding.hard else ["roc_auc"])])
-    figures = models.table(
-        distinct([*plan.metrics, *_objective(plan), *plan.curve_metrics, *always]), plan.level, policy=policy
-    )
-    headline = _headline(plan, figures, is_met=not standing.all())
+        choice = choice_of(plan.chooser, choosing, models)
+        policy, standing = policy_of(job, choice, otherwise=DEFAULT_THRESHOLD), standing_of(choice)
+    always = [*_objective(plan), *map(plan.metric, [*_ALWAYS, *([] if job.binding.hard else ["roc_auc"])])]
+    figures = models.table(distinct([*plan.metrics, *plan.curve_metrics, *always]), plan.level, policy=policy)
+    candidates = [*_objective(plan), *filter(None, [cost])]
+    general = ["balanced_accuracy" if job.binding.hard else "roc_auc", "accuracy"]
+    headline = _headline(figures, [] if standing.all() else candidates, list(map(plan.metric, general)))
+    trivial = None if cost is None else Goal(cost, -1).alternatives(models)
+    return replace(_ranked(plan, figures, policy, headline, standing), choice=choice, trivial=trivial)
+
+
+def class_leaderboard_of(plan: ReportPlan, models: Evaluation, choice: pl.DataFrame | None) -> Leaderboard:
+    """For many classes. A model meets the goal if each of its classes does."""
+    job, goal, standing = models.job, plan.goal, np.zeros(len(models.groups()), int)
+    if choice is not None:
+        np.maximum.at(standing, positions(choice, models.groups().keys), standing_of(choice))
+    aims = [f"{'micro' if is_total(goal.objective) else 'macro'}_{goal.objective.name}"] if goal else []
+    found = filter(None, map(job.all_metrics.find, aims))
+    candidates = [replace(metric, best="high" if goal and goal.sign > 0 else "low") for metric in found]
+    multilabel = bool(job.classes and job.classes.multilabel)
+    is_undecided = job.policy is DEFAULT_POLICY and not job.binding.hard
+    general = [*plan.preferred, *map(plan.metric, [*["roc_auc"] * is_undecided, "f1", "accuracy"])]
+    always = ["rows", "precision", "recall", *["hamming_loss", "micro_f1"] * multilabel]
+    always += [] if job.binding.hard else ["roc_auc"]
+    metrics = distinct([*plan.metrics, *plan.curve_metrics, *candidates, *general, *map(plan.metric, always)])
+    figures = models.table(metrics, plan.level, policy=job.policy)
+    headline = _headline(figures, [] if standing.all() else candidates, general)
+    return _ranked(plan, figures, job.policy, headline, standing)
+
+
+def standing_of(choice: pl.DataFrame) -> Array:
+    holds = choice.get_column(HOLDOUT + "feasible", default=choice["feasible"]).fill_null(False)
+    return np.asarray(Standing.INFEASIBLE - choice["feasible"].to_numpy().astype(int) - holds.to_numpy())
+
+
+def _ranked(
+    plan: ReportPlan, figures: pl.DataFrame, policy: Policy, headline: Metric, standing: Array
+) -> Leaderboard:
     merit = figures[headline.name].cast(pl.Float64).to_numpy() * (1 if headline.best == "high" else -1)
-    cost = job.threshold_metrics.find("cost")
     return Leaderboard(
         names=[key_text(name) for name in figures["model"]] if plan.models else [""],
-        choice=choice,
+        choice=None,
         policy=policy,
         figures=figures,
-        trivial=None if cost is None else Goal(cost, -1).alternatives(models),
+        trivial=None,
         headline=headline,
         standing=list(map(Standing, standing)),
         ranking=np.lexsort((-np.nan_to_num(merit, nan=-np.inf), standing)).tolist(),
     )
 
 
-def _choice(chooser: Chooser, choosing: Evaluation, models: Evaluation) -> pl.DataFrame:
+def choice_of(chooser: Chooser, choosing: Evaluation, models: Evaluation) -> pl.DataFrame:
     """A row for each of the models that the page shows."""
     if chooser.holdout is None:
         return chooser.choice(models, None)
-    shown, known = models.groups().keys, choosing.groups().keys
+    shown, known = (
+        rows.groups().merged(rows.job.over_classes().names)[0].keys for rows in (models, choosing)
+    )
     if models.job.model and len(unseen := shown.join(known, "model", "anti", nulls_equal=True)):
         raise DataError(
             f'The model "{key_text(unseen.item(0, 0))}" has rows only in the holdout. Change --holdout, or '
@@ -125,26 +159,26 @@ def _objective(plan: ReportPlan) -> list[Metric]:
     return [replace(goal.objective, name=name, best="high" if goal.sign > 0 else "low")]
 
 
-def _headline(plan: ReportPlan, figures: pl.DataFrame, *, is_met: bool) -> Metric:
-    """The first of the goal, the cost and some general metrics by which these models can be ranked."""
-    candidates = [*_objective(plan), *filter(None, [plan.job.threshold_metrics.find("cost")])]
+def _headline(figures: pl.DataFrame, aims: list[Metric], general: list[Metric]) -> Metric:
+    """The first by which these models can be ranked.
+
+    There are no `aims` where no model keeps the conditions: they would favour the one that breaks them most.
+    """
     if not same_size(figures):  # A total favours whichever model scored fewer rows.
-        candidates = [metric for metric in candidates if not is_total(metric)]
-    # Where no model keeps the conditions, the objective would favour the one that breaks them most.
-    general = ["balanced_accuracy" if plan.job.binding.hard else "roc_auc", "accuracy"]
-    candidates = [*(candidates if is_met else []), *map(plan.metric, general)]
-    return next(metric for metric in candidates if figures[metric.name].is_not_null().any())
+        aims = [metric for metric in aims if not is_total(metric)]
+    return next(metric for metric in (*aims, *general) if figures[metric.name].is_not_null().any())
 
 
 def same_size(figures: pl.DataFrame) -> bool:
-    """Whether every model scored as many rows, by weight."""
-    sizes = figures.select(pl.sum_horizontal(CELLS)).to_series().to_numpy()
+    """Whether every model scored as many rows: by weight, or for many classes by number."""
+    sizes = figures.select(pl.sum_horizontal(CELLS if "tp" in figures else "rows")).to_series().to_numpy()
     return bool(np.allclose(sizes, sizes[0], rtol=1e-9, atol=0))
 
 
 def comparisons_of(plan: ReportPlan, models: Evaluation, leaderboard: Leaderboard) -> dict[str, pl.DataFrame]:
     """The tables of `compare` against the leader, and then against the baseline if that is another model."""
     general = [] if plan.job.binding.hard else ["roc_auc"]
+    general = ["accuracy"] * bool(plan.per_class) + general
     metrics = distinct([leaderboard.headline, *map(plan.metric, [*general, "precision", "recall"])])
     testable = len(leaderboard.names) > 1 and plan.job.binding.stored is None
     baselines = [leaderboard.names[leaderboard.leader]] if testable else []
@@ -160,7 +194,7 @@ def comparisons_of(plan: ReportPlan, models: Evaluation, leaderboard: Leaderboar
 def calibration_of(plan: ReportPlan, models: Evaluation, leaderboard: Leaderboard) -> pl.DataFrame | None:
     """The reliability table of the models whose scores are probabilities."""
     probable, job = leaderboard.figures[PROBABILITIES], models.job
-    if job.binding.hard or not probable.any():
+    if job.binding.hard or job.classes or not probable.any():
         return None
     grid = job.binding.grid
     is_even = (

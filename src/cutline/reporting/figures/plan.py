@@ -1,7 +1,7 @@
 """What a report is asked for. Everything that can be wrong with the options is found before a row is read."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -10,7 +10,7 @@ import polars as pl
 from cutline.columns import CELLS, PROBABILITIES, ROW_COST
 from cutline.errors import ArgumentError
 from cutline.evaluation.schema import sweep_columns
-from cutline.expressions import as_list
+from cutline.expressions import Column, Columns, as_list, pieces_of
 from cutline.metrics.record import Metric, distinct, with_metrics
 from cutline.spec.job import Job
 from cutline.spec.threshold import at_threshold
@@ -20,7 +20,8 @@ from cutline.verbs.calibration import Calibration
 from cutline.verbs.check import Gate
 from cutline.verbs.choose import Chooser
 from cutline.verbs.choose.goal import Goal
-from cutline.verbs.slices import MIN_ROWS, SliceSearch
+from cutline.verbs.slices import search_for
+from cutline.verbs.slices.search import MIN_ROWS, SliceSearch
 from cutline.verbs.sweep import sweep_grid
 
 MOST_STEPS = 1001
@@ -41,25 +42,38 @@ class ReportPlan:
     gate: Gate | None
     search: SliceSearch | None
     grid: tuple[float, ...] | Quantiles | Literal["auto"]
+    per_class: "ReportPlan | None" = (
+        None  # With many classes, the metrics of each. Those above are of the whole.
+    )
 
     @classmethod
     def of(cls, job: Job, options: Mapping[str, Any]) -> "ReportPlan":
         job, level = at_threshold(job, options["threshold"]), Level.usual(options["interval"])
+        per_class = None
+        if job.classes:
+            job = job.over_classes()
+            whole, each = _split(job, options["metrics"])
+            own = {**dict.fromkeys(("check", "over", "baseline", "candidate")), "metrics": each}
+            per_class = cls._of(replace(job, per_class=True), level, {**options, **own})
+            options = {**options, "metrics": whole}
+        return cls._of(job, level, options, per_class)
+
+    @classmethod
+    def _of(
+        cls, job: Job, level: Level, options: Mapping[str, Any], per_class: "ReportPlan | None" = None
+    ) -> "ReportPlan":
         catalog = job.all_metrics
         named = [m for m in catalog.beside_counts(options["metrics"] or []) if m.interval]
-        chooser = _chooser(job.by(()), options)
-        flagging = [m for m in named if m.needs_threshold] or job.threshold_metrics.resolve(None)
-        flagging = distinct(
-            [*flagging, *filter(None, [catalog.find("cost")]), *(chooser.metrics if chooser else ())]
-        )
-        overall = [m for m in named if not m.needs_threshold] or job.curve_metrics.resolve(_CURVE_METRICS)
-        overall = [] if job.binding.hard else overall
+        chooser = per_class.chooser if per_class else _chooser(job.by(()), options)
+        flagging, overall = _over_classes(job, named) if per_class else _two_class(job, named, chooser)
         job.schema({"rows": job.count_type, **sweep_columns(job, [*flagging, *overall], level)})
         if options["bins"] is not None:
             Calibration.of(job, options["bins"], level)
         if options["baseline"] is not None:
             job.needs_models("--baseline")
-        conditions = as_list(options["check"]) + ([] if chooser else as_list(options["require"]))
+        conditions = as_list(options["check"]) + (
+            [] if chooser or job.per_class else as_list(options["require"])
+        )
         if options["candidate"] is not None and not conditions:
             raise ArgumentError(
                 '--candidate names the models to check. Give a condition, as in --check "recall >= 0.9".'
@@ -74,14 +88,15 @@ class ReportPlan:
             preferred=[m for m in named if m.best and not is_total(m)],
             chooser=chooser,
             gate=Gate.of(job, conditions, level, *settings) if conditions else None,
-            search=_search(job, options, level),
+            search=None if job.per_class else _search(job, options, level),
+            per_class=per_class,
             grid=_grid(job, options["thresholds"]),
         )
 
     @property
     def models(self) -> list[str]:
         """The key of the models, if there is one."""
-        return self.job.by(()).names
+        return self.job.by(()).over_classes().names
 
     @property
     def segments(self) -> list[str]:
@@ -104,13 +119,20 @@ class ReportPlan:
         return self.chooser is not None and self.chooser.holdout is not None
 
     def metric(self, name: str) -> Metric:
-        """A metric of either kind, under the name by which the user asked for it, if they did."""
+        """A metric of either kind, under the name by which the user asked for it, if they did.
+
+        Of a model of many classes, `recall` stands for its macro average.
+        """
+        if self.per_class and not self.job.all_metrics.find(name):
+            name = f"macro_{name}"
         own = (metric for metric in (*self.metrics, *self.curve_metrics) if metric.canonical == name)
         return next(own, None) or self.job.all_metrics.one(name, "--metrics")
 
 
 def is_total(metric: Metric) -> bool:
     """Whether it grows with the number of rows, as a cost does."""
+    if metric.over_classes:
+        return metric.needs_threshold and any(is_total(each.parts[0]) for each in metric.over_classes)
     if not metric.needs_threshold:
         return False
     sums = {
@@ -122,12 +144,53 @@ def is_total(metric: Metric) -> bool:
     return not np.isclose(once, twice, rtol=1e-9, atol=0, equal_nan=True)
 
 
+def is_of_counts(metric: Metric) -> bool:
+    """Whether it judges the flags, or the top class, and not the scores."""
+    return metric.needs_threshold or any(each.top for each in metric.over_classes)
+
+
+def _two_class(job: Job, named: list[Metric], chooser: Chooser | None) -> tuple[list[Metric], list[Metric]]:
+    """The metrics at a threshold, and those over all thresholds."""
+    flagging = [m for m in named if m.needs_threshold] or job.threshold_metrics.resolve(None)
+    flagging += [*filter(None, [job.all_metrics.find("cost")]), *(chooser.metrics if chooser else ())]
+    overall = [m for m in named if not m.needs_threshold] or job.curve_metrics.resolve(_CURVE_METRICS)
+    return distinct(flagging), [] if job.binding.hard else overall
+
+
+def _over_classes(job: Job, named: list[Metric]) -> tuple[list[Metric], list[Metric]]:
+    """As `_two_class`, for a model of many classes as a whole."""
+    catalog = job.all_metrics
+    usual = [metric for metric in catalog.resolve(None) if metric.interval]
+    flagging, overall = (
+        [m for m in named if is_of_counts(m) == side] or [m for m in usual if is_of_counts(m) == side]
+        for side in (True, False)
+    )
+    return distinct([*flagging, *filter(None, [catalog.find("micro_cost")])]), overall
+
+
+def _split(job: Job, asked: Columns | None) -> tuple[list[Column], list[Column]]:
+    """The metrics of the whole model, and those that each class has."""
+    whole, each = [], []
+    for piece in pieces_of(asked):
+        try:
+            job.all_metrics.resolve(piece)
+            whole.append(piece)
+        except ArgumentError as error:
+            try:
+                job.two_class_metrics.resolve(piece)
+            except ArgumentError:
+                raise error from None
+            each.append(piece)
+    return whole, each
+
+
 def _chooser(job: Job, options: Mapping[str, Any]) -> Chooser | None:
     """Costs alone are a goal, as they are for `choose`, unless the threshold is given."""
     stated = [name for name in ("maximize", "minimize", "holdout", "confidence") if options[name] is not None]
     if stated and options["threshold"] is not None:
         raise ArgumentError(f"Give --threshold or --{stated[0]}, not both: a goal chooses the threshold.")
     is_priced = job.threshold_metrics.find("cost") is not None and not job.binding.hard
+    is_priced = is_priced and not job.policy.is_top_class  # There, one class for each case is the decision.
     if not stated and not (is_priced and options["threshold"] is None):
         return None
     goal = Goal.of(job, options["maximize"], options["minimize"], options["require"], options["confidence"])
@@ -140,7 +203,7 @@ def _search(job: Job, options: Mapping[str, Any], level: Level) -> SliceSearch |
     if over is None and (len(keys) < 2 or job.binding.stored is not None):
         return None
     settings = options["depth"], options["min_rows"] or None, options["alpha"]
-    return SliceSearch.of(job, keys if over is None else over, None, level, *settings)
+    return search_for(job).of(job, keys if over is None else over, None, level, *settings)
 
 
 def _grid(job: Job, thresholds: Thresholds | None) -> tuple[float, ...] | Quantiles | Literal["auto"]:

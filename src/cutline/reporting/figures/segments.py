@@ -5,14 +5,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 import polars as pl
 
-from cutline.columns import ENDS, working
+from cutline.columns import CLASS, ENDS, working
 from cutline.engine.counting.counts import CountSpec
 from cutline.engine.positions import positions
 from cutline.evaluation import Evaluation
 from cutline.expressions import column
 from cutline.metrics.record import Array, Metric, distinct
 from cutline.reporting.figures.models import Leaderboard, Standing
-from cutline.reporting.figures.plan import ReportPlan
+from cutline.reporting.figures.plan import ReportPlan, is_of_counts
 from cutline.thresholds.policy import DEFAULT_POLICY
 from cutline.verbs.check.coverage import MODEL
 from cutline.wording import group_text
@@ -42,8 +42,11 @@ class Segments:
 
 def focus_of(plan: ReportPlan, leaderboard: Leaderboard) -> Metric:
     """The metric at a threshold by which segments, slices and periods are told apart."""
-    named = (metric for metric in plan.preferred if metric.needs_threshold)
-    candidates = [*named, plan.metric("recall"), plan.metric("specificity")]
+    named = (metric for metric in plan.preferred if is_of_counts(metric))
+    # An average over the classes is unsteady in a small segment.
+    many = plan.job.classes
+    usual = ["recall", "specificity"] if many is None else ["micro_f1"] * many.multilabel + ["accuracy"]
+    candidates = [*named, *map(plan.metric, usual)]
     return next(metric for metric in candidates if leaderboard.row()[metric.name] is not None)
 
 
@@ -51,6 +54,7 @@ def _ranked_by(plan: ReportPlan, leaderboard: Leaderboard) -> Metric:
     """A threshold that nobody chose says little of a segment, so then it is the ranking that counts."""
     undecided = leaderboard.policy is DEFAULT_POLICY or min(leaderboard.standing) == Standing.INFEASIBLE
     wanted = plan.preferred[0].canonical == "roc_auc" if plan.preferred else undecided
+    wanted = wanted and plan.per_class is None
     if wanted and not plan.job.binding.hard and leaderboard.row()[plan.metric("roc_auc").name] is not None:
         return plan.metric("roc_auc")
     return focus_of(plan, leaderboard)
@@ -67,8 +71,9 @@ def segments_of(plan: ReportPlan, rows: Evaluation, leaderboard: Leaderboard, mo
         positions(counts.groups.keys, leaderboard.figures.select(plan.models)) == leaderboard.leader
     )
     general = ["precision", "recall", *([] if plan.job.binding.hard else ["roc_auc"])]
+    general = ["f1"] if plan.per_class else general
     metrics = distinct([ranked_by, *map(plan.metric, general)])
-    overall = [metric.name for metric in metrics if not metric.needs_threshold]
+    overall = [metric.name for metric in metrics if not is_of_counts(metric)]
     table = own.table(metrics, plan.level, policy=policy, estimated=overall)
     numbers, sizes = positions(table, totals.groups.keys), own.counts(_ROWS)[0].sums["rows"][:, 0, 0]
     value = table[ranked_by.name].cast(pl.Float64).to_numpy() * (1 if ranked_by.best == "high" else -1)
@@ -78,7 +83,7 @@ def segments_of(plan: ReportPlan, rows: Evaluation, leaderboard: Leaderboard, mo
     worst = numbers[np.lexsort((value, ~judged))][: most // 2]
     largest = np.argsort(-totals.sums["rows"].sum(axis=(1, 2, 3)), kind="stable")
     picked = np.sort(list(dict.fromkeys([*worst.tolist(), *largest[:most].tolist()]))[:most])
-    flagging = [metric for metric in metrics if metric.needs_threshold]
+    flagging = [metric for metric in metrics if is_of_counts(metric)]
     shown = own.only(np.isin(numbers, picked)).table(flagging, plan.level, policy=policy)
     ends = shown.select(column(m.name + end) for m in flagging for end in ENDS)
     table = table.drop(own.job.names).with_columns(
@@ -124,7 +129,7 @@ def trend_of(plan: ReportPlan, rows: Evaluation, leaderboard: Leaderboard) -> Tr
     periods, period_of = by_period.groups().merged([plan.job.period.name])
     if (dated := periods.keys.to_series().count()) < 2:  # Rows with no date sort last.
         return None
-    metrics = distinct([focus_of(plan, leaderboard), plan.metric("precision")])
+    metrics = distinct([focus_of(plan, leaderboard), plan.metric("f1" if plan.per_class else "precision")])
     metrics = [metric for metric in metrics if leaderboard.figures[metric.name].is_not_null().any()]
     latest = by_period.only((period_of >= dated - MOST_PERIODS) & (period_of < dated))
     return Trend(latest.table(metrics, plan.level, policy=leaderboard.policy), metrics, dated)
@@ -145,5 +150,6 @@ def checks_of(plan: ReportPlan, rows: Evaluation, leaderboard: Leaderboard) -> p
         return None
     groups = rows.by(plan.segments, totals=plan.job.totals and bool(plan.segments))
     table = plan.gate.table(groups, leaderboard.policy)
-    labels = [group_text(row, groups.job.names) for row in table.iter_rows(named=True)]
+    names = [*groups.job.names, *[CLASS] * plan.gate.figures[-1].per_class]
+    labels = [group_text(row, names) for row in table.iter_rows(named=True)]
     return table.select(*plan.gate.columns(), checked_model=MODEL, group=pl.Series(labels))

@@ -1,6 +1,5 @@
 """The decision, in plain sentences made from the figures."""
 
-import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -15,12 +14,13 @@ from cutline.reporting.figures.gather import ReportData
 from cutline.reporting.figures.models import Standing, same_size
 from cutline.reporting.figures.plan import is_total
 from cutline.reporting.figures.segments import Segments
+from cutline.reporting.sections import classes
 from cutline.sources.classes import canonical
+from cutline.thresholds.grids import SIGNS
 from cutline.thresholds.policy import DEFAULT_POLICY, DEFAULT_THRESHOLD
 from cutline.verbs.compare import UNDECIDED
-from cutline.wording import decimals_for, exact, key_text, number
+from cutline.wording import against, are_equal, decimals_for, exact, joined, key_text, number
 
-SIGNS = {"gt": ">", "ge": "≥"}
 _MOST_NAMED, _MANY_SEGMENTS = 3, 20
 
 
@@ -36,6 +36,15 @@ def decision(found: ReportData) -> dict[str, list[str]]:
         "Checks": _checks,
         "Source": _source,
     }
+    if found.classes is not None:
+        topics = {
+            "Goal": classes.missed_class_goals,
+            "Classes": classes.worst_classes,
+            "Confused": classes.confused_pairs,
+            "Model": _model,
+            "Threshold": classes.class_rule,
+            "Baselines": classes.class_baselines,
+        } | {topic: topics[topic] for topic in ("Weakest", "Checks", "Source")}
     return {topic: sentences for topic, say in topics.items() if (sentences := list(say(found)))}
 
 
@@ -44,15 +53,13 @@ def decision_metrics(found: ReportData) -> list[Metric]:
     plan, goal = found.plan, found.plan.goal
     named = [found.leaderboard.headline]
     named += goal.metrics if goal else []
+    if found.classes is not None:
+        return [*found.classes.metrics[:1], *(m for m in named if m.name not in ("threshold", *CELLS))]
     named += map(
         plan.metric, ["recall", "precision", *(["cost"] if found.leaderboard.trivial is not None else [])]
     )
     named += [plan.metric("accuracy"), *([found.segments.ranked_by] if found.segments else [])]
     return [metric for metric in named if metric.name not in ("threshold", *CELLS)]
-
-
-def _and(names: list[str], word: str = "and") -> str:
-    return names[0] if len(names) == 1 else f"{', '.join(names[:-1])} {word} {names[-1]}"
 
 
 def _decimals(value: float | None, metric: Metric) -> int:
@@ -79,12 +86,12 @@ def _model(found: ReportData) -> Iterator[str]:
     rivals = [model for model in leaderboard.ranking[1:] if leaderboard.standing[model] == best]
     can = "kept the goal on the held-out rows" if found.plan.has_holdout and not best else "can meet the goal"
     values = {leaderboard.names[model]: leaderboard.row(model)[headline.name] for model in rivals}
-    tied = [other for other, value in values.items() if _equal(value, row[headline.name])]
+    tied = [other for other, value in values.items() if are_equal(value, row[headline.name])]
     among = "" if len(rivals) == len(leaderboard.names) - 1 else f", among the models that {can},"
     if not rivals:
         yield f"{name} leads, as the only model that {can}. It has {stated}."
     elif tied:
-        yield f"{_and([name, *tied])} tie for the lead{among} with {stated}."
+        yield f"{joined([name, *tied])} tie for the lead{among} with {stated}."
         yield f"What follows is about {name}."
     else:
         yield f"{name} leads{among} with {stated}."
@@ -112,15 +119,10 @@ def _verdicts(tests: pl.DataFrame | None, metric: Metric, others: list[str]) -> 
                 else [*names[:2], f"{len(names) - 2} more"]
             )
             yield clause.format(
-                _and(names if len(names) <= _MOST_NAMED else many, "or" if verdict == UNDECIDED else "and")
+                joined(names if len(names) <= _MOST_NAMED else many, "or" if verdict == UNDECIDED else "and")
             )
     if rows and not rows[0]["paired"]:
         yield "The test is unpaired, since no id ties the models' rows together."
-
-
-def _equal(first: Any, second: Any) -> bool:
-    """Weighted sums differ in their last bits with the order of the rows."""
-    return first is not None and second is not None and math.isclose(first, second, rel_tol=1e-11)
 
 
 def _threshold(found: ReportData) -> Iterator[str]:
@@ -148,7 +150,7 @@ def _threshold(found: ReportData) -> Iterator[str]:
     that = "On the rows that chose it, that" if plan.has_holdout else "That"
     confidence = None if leaderboard.standing[leaderboard.leader] else plan.options["confidence"]
     sure = f", with {confidence * 100:g}% confidence on new data" if confidence else ""
-    yield f"{rule}. {that} gives {aim}{f' where {_and(conditions)}{sure}' if conditions else ''}."
+    yield f"{rule}. {that} gives {aim}{f' where {joined(conditions)}{sure}' if conditions else ''}."
     if not plan.has_holdout:
         yield "It was chosen on these same rows, so new ones may do worse."
         return
@@ -229,14 +231,8 @@ def _baselines(found: ReportData) -> Iterator[str]:
 
 
 def _against(value: float, others: dict[str, float], metric: Metric) -> str:
-    sign = 1 if metric.best == "high" else -1
-    verbs: dict[str, list[str]] = {"beats": [], "only matches": [], "loses to": []}
-    for name, other in others.items():
-        verb = (
-            "only matches" if _equal(value, other) else "beats" if sign * (value - other) > 0 else "loses to"
-        )
-        verbs[verb].append(f"{name} ({number(other, _decimals(other, metric))})")
-    return ", but ".join(f"{verb} {_and(names)}" for verb, names in verbs.items() if names)
+    is_high = metric.best == "high"
+    return against(value, others, higher_is_better=is_high, shown=lambda x: number(x, _decimals(x, metric)))
 
 
 def _weakest(found: ReportData) -> Iterator[str]:
@@ -317,4 +313,4 @@ def _source(found: ReportData) -> Iterator[str]:
     ends = {display_name(metric): [number(row[metric.name + end]) for end in BOUNDS] for metric in bounded}
     ranges = [f"{name} from {least} to {most}" for name, (least, most) in ends.items()]
     if ranges:
-        yield f"They give curve measures within bounds: {_and(ranges)}."
+        yield f"They give curve measures within bounds: {joined(ranges)}."

@@ -19,7 +19,7 @@ from cutline.reporting.builder import PageBuilder, description, display_name, ke
 from cutline.reporting.figures.gather import MODEL_NUMBER, PLOTTED, ReportData
 from cutline.reporting.figures.segments import SEGMENT_NUMBER
 from cutline.reporting.markup import Content, Html, tag
-from cutline.reporting.sections.decision import SIGNS
+from cutline.thresholds.grids import SIGNS
 from cutline.thresholds.policy import DEFAULT_THRESHOLD
 from cutline.wording import UNDEFINED, decimals_for, exact, number
 
@@ -28,8 +28,8 @@ _MOST_LINES, _HEIGHT = 5, 180
 
 def explorer(found: ReportData, page: PageBuilder) -> tuple[Content, dict[str, Any]]:
     """The section's content, and the data for its script."""
-    plan, sweeps, leader = found.plan, found.sweeps, found.leaderboard.leader
-    numbers = [-1, *(found.segments.labels if found.segments else ())]
+    plan, sweeps, leader = found.sweeps.plan, found.sweeps, found.leaderboard.leader
+    numbers = list(sweeps.labels)
     curves = [plan.metric(name).name for name in PLOTTED]
     columns = list(dict.fromkeys([*CELLS, *(metric.name for metric in plan.metrics), *curves]))
     texts = _worded(sweeps.table, columns, len(sweeps.steps))
@@ -49,8 +49,13 @@ def explorer(found: ReportData, page: PageBuilder) -> tuple[Content, dict[str, A
         "plots": {},
     }
     start = data["starts"][leader][0]
-    shown = {name: column.split(" ")[start] for name, column in zip(columns, texts[leader, -1], strict=True)}
-    widest = max(len(text) for model in models for cell in texts[model, -1][:4] for text in cell.split(" "))
+    shown = {
+        name: column.split(" ")[start]
+        for name, column in zip(columns, texts[leader, numbers[0]], strict=True)
+    }
+    widest = max(
+        len(text) for model in models for cell in texts[model, numbers[0]][:4] for text in cell.split(" ")
+    )
     page.explained |= {metric.name for metric in plan.metrics}
     content = [
         tag("p.note", _introduction(found)),
@@ -79,8 +84,9 @@ def _worded(table: pl.DataFrame, columns: list[str], steps: int) -> dict[tuple[i
 
 
 def _introduction(found: ReportData) -> Content:
-    segments = found.segments
-    left_out = segments.total - len(segments.labels) if segments else 0
+    left_out, is_by_class = found.sweeps.left_out, found.classes is not None
+    listed = "the worst classes" if is_by_class else "the worst and the largest segments"
+    is_moved = found.leaderboard.policy.is_top_class and not found.plan.job.binding.hard
     return [
         None
         if found.plan.job.binding.hard
@@ -88,29 +94,29 @@ def _introduction(found: ReportData) -> Content:
         "Every figure is counted from the rows, and none is interpolated.",
         " Counts are weighted." if found.plan.job.weighted else None,
         " One threshold applies here to all the rows that are picked."
-        if found.leaderboard.by_segment
+        if found.leaderboard.by_segment and not is_by_class
         else None,
-        f" The list has the worst and the largest segments, and leaves out {left_out:,}."
-        if left_out
-        else None,
+        " One class is set against the rest here." * is_by_class,
+        " It is flagged by its own score, so its figures differ from those at the top class." * is_moved,
+        f" The list has {listed}, and leaves out {left_out:,}." if left_out else None,
     ]
 
 
 def _controls(found: ReportData, page: PageBuilder, start: int) -> Html | None:
-    def pick(name: str, options: Sequence[str], first: int) -> Html:
+    def pick(name: str, title: str, options: Sequence[str], first: int) -> Html:
         items = (
             tag("option", text, value=k, selected="" if k == first else None)
             for k, text in enumerate(options)
         )
         return tag(
             "div.pick",
-            tag("label", name.title(), for_=name),
+            tag("label", title.title(), for_=name),
             tag("select", items, id=name, autocomplete="off"),
         )
 
-    parts = [pick("model", page.models, found.leaderboard.leader)] if len(page.pens) > 1 else []
-    if found.segments:
-        parts.append(pick("segment", ["All rows", *found.segments.labels.values()], 0))
+    parts = [pick("model", "model", page.models, found.leaderboard.leader)] if len(page.pens) > 1 else []
+    if len(found.sweeps.labels) > 1:
+        parts.append(pick("segment", found.sweeps.picker, list(found.sweeps.labels.values()), 0))
     if not found.plan.job.binding.hard:
         steps, sign = found.sweeps.steps, SIGNS[found.plan.job.binding.rule]
         cut = tag("output", exact(steps[start]), id="cut", for_="threshold", aria_live="off")
@@ -159,7 +165,7 @@ def _values(metrics: list[Metric], shown: dict[str, str]) -> Html:
 
 def _plots(found: ReportData, page: PageBuilder, axis: Axis, plots: dict[str, Any]) -> list[Html]:
     """The charts that have something to show. `plots` learns which columns each one draws."""
-    plan, figures = found.plan, []
+    plan, figures = found.sweeps.plan, []
     precision, recall, fpr = (plan.metric(name).name for name in PLOTTED)
 
     def add(name: str, title: str, lines: Lines, pens: list[Pen], **columns: Any) -> None:
@@ -188,7 +194,7 @@ def _plots(found: ReportData, page: PageBuilder, axis: Axis, plots: dict[str, An
         x=recall,
         y=precision,
     )
-    if found.leaderboard.trivial is not None:
+    if plan.job.threshold_metrics.find("cost"):
         lines = against_threshold(axis, Axis("Total cost", zero=True))
         add("cost", "Cost", lines, page.pens, y=plan.metric("cost").name)
     return figures

@@ -11,6 +11,7 @@ from cutline.errors import plural
 from cutline.metrics.record import Metric, distinct
 from cutline.reporting.builder import PageBuilder, display_name, estimate, interval_text, p_text, renamed
 from cutline.reporting.figures.gather import ReportData
+from cutline.reporting.figures.plan import is_of_counts
 from cutline.reporting.markup import Content, Html, table, tag
 from cutline.wording import UNDEFINED, decimals_for, exact, key_text, number
 
@@ -81,10 +82,12 @@ def models(found: ReportData, page: PageBuilder) -> Content:
     drawn = [
         m for m in distinct([leaderboard.headline, *map(plan.metric, general)]) if figures[m.name].count()
     ][:3]
-    at_cut = [leaderboard.headline] * leaderboard.headline.needs_threshold
+    at_cut = [leaderboard.headline] * is_of_counts(leaderboard.headline)
     tables = [
         listed(
-            "At the threshold" if plan.curve_metrics else "Metrics",
+            f"At the {'top class' if leaderboard.policy.is_top_class else 'threshold'}"
+            if plan.curve_metrics
+            else "Metrics",
             distinct([*at_cut, *plan.metrics]),
             at_cut=True,
         ),
@@ -178,7 +181,7 @@ def checks(found: ReportData, page: PageBuilder) -> Content:
             f" {more:,} more are left out." * bool(more),
         ),
         table("Checks", ["Group", "Condition", "Rows", "Value", "Result"], rows, words=2),
-        page.explain(figure.metric for figure in found.plan.gate.figures.named.values()),
+        page.explain(figure.metric for own in found.plan.gate.figures for figure in own.named.values()),
     ]
 
 

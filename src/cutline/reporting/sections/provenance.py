@@ -15,11 +15,12 @@ from cutline.errors import listing, plural
 from cutline.options import options_in
 from cutline.reporting.figures.gather import ReportData
 from cutline.reporting.markup import Content, facts, tag
-from cutline.reporting.sections.decision import SIGNS
 from cutline.sources.files.urls import shown
 from cutline.spec.job import Input
 from cutline.spec.options import TableOptions
 from cutline.spec.predictions import Predictions, given_to
+from cutline.stored.format import TOP_CLASS_LABEL
+from cutline.thresholds.grids import SIGNS
 from cutline.wording import exact
 
 _IN_MEMORY = "<from Python>"
@@ -41,9 +42,11 @@ def provenance(found: ReportData, command: str) -> Content:
         "Held out": holdout and f"The rows counted here are those where {holdout.name}",
         "Left out": "; ".join(f"{plural(rows, 'row')} with {why}" for why, rows in reading.left_out.items())
         or "None",
-        "Positive class": f"“{reading.positive}” in {binding.label.name}, against “{reading.negative}”",
+        **_labels(found),
         "Rule": f"Classes as predicted in {scores}"
         if binding.hard
+        else f"Predict the class with the top score in {scores}"
+        if found.leaderboard.policy.is_top_class
         else f"Flag when {scores} {SIGNS[binding.rule]} threshold",
         "Weights": binding.weight and binding.weight.name,
         "Units": binding.unit and f"Intervals and tests respect the clusters of {binding.unit.name}",
@@ -63,6 +66,15 @@ def provenance(found: ReportData, command: str) -> Content:
         ),
         tag("p.note", unwritten) if _IN_MEMORY in command else None,
     ]
+
+
+def _labels(found: ReportData) -> dict[str, str]:
+    reading, many, name = found.reading, found.plan.job.binding.many, found.plan.job.binding.label.name
+    if many is None:
+        return {"Positive class": f"“{reading.positive}” in {name}, against “{reading.negative}”"}
+    if many.top_class:
+        return {"Positive class": f"The top class is right, by {name.removeprefix(TOP_CLASS_LABEL)}"}
+    return {"Classes": f"{listing(many.known.names, 100)}, in {name}"}
 
 
 def command_of(predictions: Input, options: Mapping[str, Any]) -> str:
@@ -86,7 +98,7 @@ def command_of(predictions: Input, options: Mapping[str, Any]) -> str:
     ]
     for name, value in given.items():
         flag = "--" + name.replace("_", "-")
-        if name == "totals":
+        if name in ("totals", "top_class"):
             words += [flag] * bool(value)
         elif value is not None:
             words += [word for text in _texts(value, name) for word in (flag, text)]
@@ -101,7 +113,7 @@ def _texts(value: Any, name: str) -> list[str]:
         return [shown(str(value)) if name in ("source", "labels") else str(value)]
     if isinstance(value, pl.Expr) and value.meta.is_column():
         return [value.meta.output_name()]
-    if name == "thresholds":
+    if name == "thresholds" or (name == "classes" and not any("," in str(item) for item in value)):
         return [",".join(map(str, value))]
     if isinstance(value, list | tuple):
         return [text for item in value for text in _texts(item, name)]

@@ -1,11 +1,11 @@
 """The section on segments: the table, their sweeps, the slices and the trend."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterator
 
 import polars as pl
 
 from cutline import charts
+from cutline.columns import ENDS
 from cutline.errors import listing, plural
 from cutline.reporting.builder import PageBuilder, display_name, estimate, key, p_text, renamed
 from cutline.reporting.figures.gather import ReportData
@@ -26,14 +26,17 @@ _MOST_PANELS, _PANEL_STEPS, _MOST_SLICES = 8, 60, 10
 def segments(found: ReportData, page: PageBuilder) -> Content:
     parts = [
         found.segments and _table(found, found.segments, page),
-        found.segments and not found.plan.job.binding.hard and _sweeps(found, found.segments, page),
+        found.segments
+        and not found.plan.job.binding.hard
+        and not found.classes
+        and _sweeps(found, found.segments, page),
         found.slices is not None and _slices(found, found.slices, page),
         found.trend and _trend(found, found.trend, page),
     ]
     return [part for part in parts if isinstance(part, list)]
 
 
-def _leader(found: ReportData) -> str:
+def leader_name(found: ReportData) -> str:
     return found.leaderboard.names[found.leaderboard.leader] or "the model"
 
 
@@ -41,11 +44,8 @@ def _table(found: ReportData, shown: Segments, page: PageBuilder) -> list[Conten
     frame, (first, *others) = shown.table, shown.metrics
     others = [metric for metric in others if frame[metric.name].count()]
     overall = found.leaderboard.row()[first.name]
-    reach = [
-        overall,
-        *(value for end in ("", "_low", "_high") for value in frame[first.name + end].drop_nulls()),
-    ]
-    colour = page.pens[found.leaderboard.leader].colour
+    marks = range_marks(frame, first.name, overall, page.pens[found.leaderboard.leader].colour)
+    is_two_class = found.classes is None
     rows: list[list[Content]] = [
         [
             [
@@ -54,40 +54,50 @@ def _table(found: ReportData, shown: Segments, page: PageBuilder) -> list[Conten
                 tag("span.badge", "small") if row["_small"] else None,
             ],
             estimate(row, first.name),
-            _range(row, first.name, overall, (min(reach), max(reach)), colour),
+            mark,
             number(row["_rows"]),
-            number(row["_positives"]),
+            *[number(row["_positives"])] * is_two_class,
             *(estimate(row, metric.name) for metric in others),
         ]
-        for row in frame.iter_rows(named=True)
+        for row, mark in zip(frame.iter_rows(named=True), marks, strict=True)
     ]
     left_out = shown.total - len(rows)
+    scarce = f", or under {SMALL_CLASS} of a class that {display_name(first)} depends on" * is_two_class
     note = [
-        f"How {_leader(found)} does in each segment, worst {display_name(first)} first, with "
+        f"How {leader_name(found)} does in each segment, worst {display_name(first)} first, with "
         f"{found.plan.level_text} intervals. The upright line is its {number(overall)} on all rows.",
         f" These are the worst and the largest of {shown.total:,}; {left_out:,} are left out."
         * bool(left_out),
-        f" A small segment has under {found.plan.min_rows:,} rows, or under {SMALL_CLASS} of a class that "
-        f"{display_name(first)} depends on." * frame["_small"].any(),
+        f" A small segment has under {found.plan.min_rows:,} rows{scarce}." * frame["_small"].any(),
         " Rows and positives are counted without their weights." * found.plan.job.weighted,
     ]
-    heads = ["Segment", display_name(first), "Interval", "Rows", "Positives", *map(display_name, others)]
+    heads = [
+        "Segment",
+        display_name(first),
+        "Interval",
+        "Rows",
+        *["Positives"] * is_two_class,
+        *map(display_name, others),
+    ]
     return [tag("p.note", note), table("Segments", heads, rows), page.explain([first, *others])]
 
 
-def _range(row: Mapping[str, Any], name: str, overall: float, span: tuple[float, float], colour: str) -> Html:
-    """The value and its interval, drawn on a scale that all the rows share."""
+def range_marks(frame: pl.DataFrame, name: str, overall: float | None, colour: str) -> Iterator[Html]:
+    """Each row's value and interval, drawn on a scale that all the rows share."""
+    figures = frame[[name + end for end in ("", *ENDS)]].rows()
+    reach = [value for value in (overall, *(value for row in figures for value in row)) if value is not None]
+    least, most = min(reach, default=0), max(reach, default=0)
 
     def place(value: float) -> float:
-        return round(100 * (value - span[0]) / (span[1] - span[0]), 1) if span[1] > span[0] else 50
+        return round(100 * (value - least) / (most - least), 1) if most > least else 50
 
-    value, low, high = (row[name + end] for end in ("", "_low", "_high"))
-    marks = [tag("span.whole", style=f"left: {place(overall)}%")]
-    if low is not None and high is not None:
-        marks.append(tag("span.ends", style=f"left: {place(low)}%; right: {100 - place(high):.1f}%"))
-    if value is not None:
-        marks.append(tag("span.value", style=f"left: {place(value)}%"))
-    return tag("span.range", marks, style=f"color: {colour}", aria_hidden="true")
+    for value, low, high in figures:
+        marks = [] if overall is None else [tag("span.whole", style=f"left: {place(overall)}%")]
+        if low is not None and high is not None:
+            marks.append(tag("span.ends", style=f"left: {place(low)}%; right: {100 - place(high):.1f}%"))
+        if value is not None:
+            marks.append(tag("span.value", style=f"left: {place(value)}%"))
+        yield tag("span.range", marks, style=f"color: {colour}", aria_hidden="true")
 
 
 def _sweeps(found: ReportData, shown: Segments, page: PageBuilder) -> list[Content]:
@@ -108,7 +118,7 @@ def _slices(found: ReportData, slices: pl.DataFrame, page: PageBuilder) -> list[
     search, focus = found.plan.search, focus_of(found.plan, found.leaderboard)
     assert search is not None
     searched = (
-        f"A search of {listing(key.name for key in search.over)} for where {_leader(found)} has worse "
+        f"A search of {listing(key.name for key in search.over)} for where {leader_name(found)} has worse "
         f"{display_name(focus)} than on the other rows found {plural(len(slices), 'slice')}, "
         f"at a false discovery rate of {search.alpha:g}."
     )

@@ -10,6 +10,7 @@ async function unpack(base64) {
 }
 
 function fitted(spec, width) {
+  if (spec.usermeta?.fixed) return spec;
   if (!spec.facet) return { ...spec, width: Math.min(width, MOST_WIDTH), autosize: { type: "fit-x", contains: "padding" } };
   const columns = Math.max(1, Math.min(spec.columns, Math.floor(width / LEAST_PANEL)));
   const gaps = (columns - 1) * spec.spacing;

@@ -1,13 +1,15 @@
 """`check`: a release gate. Every condition must hold for every model and segment."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Unpack
 
 import polars as pl
 
-from cutline.columns import working
+from cutline.columns import CLASS, TOTAL_OVER, working
+from cutline.engine.groups import key_order
 from cutline.errors import ArgumentError
 from cutline.evaluation import Evaluation
+from cutline.evaluation.classes import ClassEvaluation
 from cutline.evaluation.lazy import deferred
 from cutline.expressions import Columns
 from cutline.options import verb
@@ -26,7 +28,7 @@ from cutline.verbs.check.coverage import (
     with_coverage,
 )
 from cutline.verbs.check.figures import Figures, on_shared_cases
-from cutline.verbs.options import Baseline, Candidate, Interval, MinRows, OneThreshold, Require
+from cutline.verbs.options import Baseline, Candidate, Interval, MinRows, OneThreshold, PerClass, Require
 from cutline.wording import key_text
 
 _ORDER = working("order")
@@ -42,6 +44,7 @@ def check(
     candidate: Candidate = None,
     min_rows: MinRows = 0,
     interval: Interval = USUAL_LEVEL,
+    per_class: PerClass = False,
     **options: Unpack[OptionsWithCurves],
 ) -> pl.LazyFrame:
     """A release gate. The command exits with 1 if a condition fails in any group.
@@ -53,6 +56,8 @@ def check(
     `unlabelled` and `unscored`. With a baseline they may also name `baseline_recall`, `recall_difference`,
     its `_low` and `_high`, `recall_p_value` and `recall_p_adjusted`, and likewise for any metric.
 
+    With `classes`, a condition on macro_f1 or accuracy is put to the model, and one on recall to each class.
+
     An undefined value does not pass. A segment is skipped if no model has `min_rows` rows in it, and `passed`
     is then null; but a model with nothing checked fails. So `result["passed"].all()` is the gate's verdict.
 
@@ -61,21 +66,22 @@ def check(
     >>> cl.check(rows, require=["roc_auc > 0.7", "recall > 0.7"]).select("value", "passed").collect().rows()
     [(0.75, True), (0.5, False)]
     """
-    job = at_threshold(make_job(predictions, options), threshold)
+    job = at_threshold(make_job(predictions, options).over_classes(per_class=per_class), threshold)
     gate = Gate.of(job, require, Level.usual(interval), baseline, candidate, min_rows or 0)
     if baseline is not None and gate.baseline is None:
         raise ArgumentError(
             'No condition uses --baseline. Name its figures, as in --require "recall >= baseline_recall" '
             'or --require "roc_auc_difference_low > -0.01".'
         )
-    return deferred(job, lambda evaluation: gate.table(evaluation, job.policy), job.schema(gate.columns()))
+    schema = replace(job, per_class=gate.figures[-1].per_class).schema(gate.columns())
+    return deferred(job, lambda evaluation: gate.table(evaluation, job.policy), schema)
 
 
 @dataclass(frozen=True)
 class Gate:
     """Conditions, and the models and segments that they are put to."""
 
-    figures: Figures
+    figures: list[Figures]
     baseline: str | None  # None unless a condition uses it.
     candidates: list[str]
     min_rows: int
@@ -94,15 +100,16 @@ class Gate:
         if candidates := [key_text(name) for name in given if name is not None]:
             job.needs_models("--candidate")
         figures = Figures.of(job, require, level, baseline, candidates)
-        name = figures.comparison.baseline if figures.comparison else None
-        if name in candidates and (
-            len(candidates) == 1 or all(map(figures.is_against_baseline, figures.conditions))
-        ):
+        name = next((own.comparison.baseline for own in figures if own.comparison), None)
+        is_compared = (own.is_against_baseline(condition) for own in figures for condition in own.conditions)
+        if name in candidates and (len(candidates) == 1 or all(is_compared)):
             raise ArgumentError(f'--candidate "{name}" is the baseline, which is not compared with itself.')
         return cls(figures, name, candidates, min_rows)
 
     def columns(self) -> Schema:
+        """Where some conditions are put to each class, the others are marked as totals over the class."""
         return {
+            **({TOTAL_OVER: pl.String} if len(self.figures) > 1 else {}),
             "condition": pl.String,
             "rows": pl.Int64,
             "value": pl.Float64,
@@ -113,7 +120,31 @@ class Gate:
         }
 
     def table(self, evaluation: Evaluation, policy: Policy) -> pl.DataFrame:
-        job, figures = evaluation.job, self.figures
+        tables = []
+        for figures in self.figures:
+            rows = (
+                evaluation.at(per_class=figures.per_class)
+                if isinstance(evaluation, ClassEvaluation)
+                else evaluation
+            )
+            table = self._judged(figures, rows, policy)
+            if len(self.figures) > 1 and not figures.per_class:
+                marks = [pl.col(TOTAL_OVER)] * (TOTAL_OVER in table.columns)
+                table = table.with_columns(
+                    pl.concat_str(*marks, pl.lit(CLASS), separator=", ", ignore_nulls=True).alias(TOTAL_OVER)
+                )
+            tables.append(table)
+        table, skipped = pl.concat(tables, how="diagonal_relaxed"), pl.col(LARGEST) < self.min_rows
+        if len(tables) > 1 and evaluation.job.model:
+            table = table.sort(key_order(table["model"]), nulls_last=True, maintain_order=True)
+        outcome = pl.when("passed").then(pl.lit("passed")).otherwise(pl.lit("failed"))
+        return table.with_columns(
+            passed=pl.when(~skipped).then("passed").when(skipped.all().over(MODEL)).then(False),
+            status=pl.when(skipped).then(pl.lit("skipped")).otherwise(outcome),
+        )
+
+    def _judged(self, figures: Figures, evaluation: Evaluation, policy: Policy) -> pl.DataFrame:
+        job = evaluation.job
         own = figures.own(evaluation, policy)
         warn_of_unused_thresholds(job, policy, own)
         frame = figures.with_compared(
@@ -136,10 +167,4 @@ class Gate:
                     condition=pl.lit(condition.text),
                 )
             )
-        table = pl.concat(tables).sort(_ORDER, maintain_order=True)
-        skipped = pl.col(LARGEST) < self.min_rows
-        outcome = pl.when("passed").then(pl.lit("passed")).otherwise(pl.lit("failed"))
-        return table.with_columns(
-            passed=pl.when(~skipped).then("passed").when(skipped.all().over(MODEL)).then(False),
-            status=pl.when(skipped).then(pl.lit("skipped")).otherwise(outcome),
-        )
+        return pl.concat(tables).sort(_ORDER, maintain_order=True)

@@ -31,7 +31,7 @@ def with_coverage(job: Job, frame: pl.DataFrame, candidates: list[str], baseline
             f'--candidate "{name}" is not a model. The models are: {listing(names)}.'
             + suggestion(name, names)
         )
-    if segment := [*(key.name for key in job.segments), *[TOTAL_OVER] * job.totals]:
+    if segment := [*job.names[1:], *[TOTAL_OVER] * job.totals]:
         every = every.join(frame.select(map(column, segment)).unique(maintain_order=True), how="cross")
     frame = frame.join(
         every, ["model", *segment], "full", nulls_equal=True, coalesce=True, maintain_order="left_right"

@@ -5,9 +5,8 @@ from dataclasses import dataclass, replace
 import polars as pl
 
 from cutline.columns import BOUNDS, CELLS, ENDS, TOTAL_OVER, UNLABELLED, UNSCORED, working
-from cutline.engine.curves.pairing import bytes_to_compare
 from cutline.errors import ArgumentError
-from cutline.evaluation import Evaluation, all_hashes
+from cutline.evaluation import Evaluation
 from cutline.evaluation.schema import is_bounded, metric_columns
 from cutline.expressions import Columns, column
 from cutline.metrics.catalog import Catalog
@@ -58,13 +57,15 @@ class Figures:
     conditions: list[Condition]
     named: dict[str, Figure]
     level: Level
+    per_class: bool  # Whether they are put to each of many classes.
     comparison: Comparison | None = None
 
     @classmethod
     def of(
         cls, job: Job, require: Columns | None, level: Level, baseline: object, models: list[str]
-    ) -> "Figures":
-        known, named = job.all_metrics, dict[str, Figure]()
+    ) -> list["Figures"]:
+        """With many classes, the conditions on the model as a whole come apart from those on each class."""
+        known, named = _catalog(job), dict[str, Figure]()
 
         def figure(name: str) -> Metric | None:
             if name in _DROPPED:
@@ -80,19 +81,43 @@ class Figures:
             named[name] = found
             return Metric(name, pl.col(_FIGURE + name))
 
-        catalog = replace(known, entries={}, families=[figure], listed=(*known.entries, *_DROPPED))
+        catalog = replace(
+            known, entries={}, families=[figure], listed=(*known.entries, *known.listed, *_DROPPED)
+        )
         if not (conditions := parse_conditions(require, catalog)):
             raise ArgumentError('check needs a condition, such as --require "recall >= 0.9".')
-        metrics = distinct(each.metric for each in named.values())
-        job.reserve(metrics, *metric_columns(job, metrics, level), *CELLS, "threshold", *named)
-        figures = cls(conditions, named, level)
-        if not (compared := figures._compared()):
-            return figures
-        comparison = Comparison.of(
-            job, baseline, distinct(f.metric for f in compared.values()), level, models
-        )
+        every, found = cls(conditions, named, level, job.per_class), []
+        for per_class in (False, True):
+            if own := [c for c in conditions if every._is_per_class(job, c) == per_class]:
+                figures = {name.lower(): f for condition in own for name, f in every._in(condition).items()}
+                kind = cls(own, figures, level, per_class)
+                found.append(kind._checked(replace(job, per_class=per_class), baseline, models))
+        return found
+
+    def _is_per_class(self, job: Job, condition: Condition) -> bool:
+        metrics = [figure.metric for figure in self._in(condition).values()]
+        whole = [metric.name for metric in metrics if metric.over_classes]
+        each = [
+            metric.name for metric in metrics if not metric.over_classes and metric.name.lower() != "rows"
+        ]
+        each += [cell for cell in CELLS if cell in condition.test.reads()]
+        if whole and each:
+            raise ArgumentError(
+                f'--require "{condition.text}" mixes {whole[0]}, which is of the whole model, with '
+                f"{each[0]}, which each class has. Give them as two conditions."
+            )
+        return bool(job.classes and (each or (job.per_class and not whole)))
+
+    def _checked(self, job: Job, baseline: object, models: list[str]) -> "Figures":
+        """With the comparison that they need, if the job can give them."""
+        metrics = distinct(each.metric for each in self.named.values())
+        job.reserve(metrics, *metric_columns(job, metrics, self.level), *CELLS, "threshold", *self.named)
+        if not (compared := self._compared()):
+            return self
+        tested = distinct(figure.metric for figure in compared.values())
+        comparison = Comparison.of(job, baseline, tested, self.level, models)
         job.schema(comparison.columns())
-        return replace(figures, comparison=comparison)
+        return replace(self, comparison=comparison)
 
     def is_against_baseline(self, condition: Condition) -> bool:
         return any(figure.is_compared for figure in self._in(condition).values())
@@ -118,7 +143,7 @@ class Figures:
         ends = {figure.metric.name for figure in own.values() if figure.part in ENDS}
         flagging = policy if any(map(self.needs_threshold, self.conditions)) else None
         if self.comparison is not None:
-            evaluation.hold(*all_hashes(job), peak=bytes_to_compare)
+            evaluation.hold_to_compare([*metrics, *self.comparison.metrics], policy)
         frame = evaluation.with_totals(
             lambda groups: groups.table(metrics, self.level, policy=flagging, estimated=ends)
         )
@@ -154,6 +179,23 @@ class Figures:
                 if not own.part and own.metric.interval:
                     wanted[_SHARED + _FIGURE + name.lower()] = Figure(own.metric, "value")
         return wanted
+
+
+def _catalog(job: Job) -> Catalog:
+    """A name that a whole model and each class both have, such as accuracy, goes by `per_class`."""
+    each = job.two_class_metrics
+    if job.classes is None:
+        return each
+    whole = job.over_classes().all_metrics
+    first, second = (each, whole) if job.per_class else (whole, each)
+    return replace(
+        each,
+        entries={"rows": each.entries["rows"]},
+        families=[first.find, second.find],
+        listed=(*whole.entries, *whole.listed, *each.entries),
+        functions=(*each.functions, *whole.functions),
+        hints=whole.hints | each.hints,
+    )
 
 
 def on_shared_cases(frame: pl.DataFrame) -> pl.DataFrame:

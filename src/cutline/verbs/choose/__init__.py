@@ -7,7 +7,7 @@ from typing import Unpack
 import numpy as np
 import polars as pl
 
-from cutline.columns import HOLDOUT
+from cutline.columns import CLASS, HOLDOUT
 from cutline.engine.curves.search import Search
 from cutline.evaluation import Evaluation
 from cutline.evaluation.lazy import deferred
@@ -21,7 +21,7 @@ from cutline.sources.parts import Role
 from cutline.spec.job import Input, Job, Schema, make_job
 from cutline.spec.options import Options
 from cutline.spec.roles import bind_condition
-from cutline.thresholds.policy import PERIOD_LENGTH, SCORE_COLUMN, Policy
+from cutline.thresholds.policy import CLASS_NUMBER, PERIOD_LENGTH, SCORE_COLUMN, Policy
 from cutline.verbs.choose.goal import Goal
 from cutline.verbs.choose.shortfalls import explain, unused_budgets
 from cutline.verbs.options import Confidence, Holdout, Maximize, Metrics, Minimize, Require
@@ -86,6 +86,7 @@ class Chooser:
             **own,
             **(held if self.holdout else {}),
             **dict.fromkeys(["unmet", *chosen_for(job)], pl.String),
+            **({CLASS_NUMBER: pl.Int64} if job.classes else {}),
         }
 
     def sides(self, evaluation: Evaluation) -> tuple[Evaluation, Evaluation | None]:
@@ -107,6 +108,8 @@ class Chooser:
             return choice.hstack(self.goal.alternatives(groups)) if alternatives else choice
 
         origin = {name: pl.lit(text) for name, text in chosen_for(evaluation.job).items()}
+        if evaluation.job.classes:
+            origin[CLASS_NUMBER] = pl.col(CLASS).to_physical().cast(pl.Int64) + 1
         return choosing.with_totals(table).with_columns(**origin)
 
     def choice(self, choosing: Evaluation, held: Evaluation | None) -> pl.DataFrame:

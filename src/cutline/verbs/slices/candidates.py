@@ -9,7 +9,7 @@ import numpy as np
 from cutline.engine.counting.crossings import Crossings
 from cutline.metrics.record import Array
 from cutline.stats.p_values import benjamini_hochberg
-from cutline.verbs.slices.slice_test import SliceCounts, SliceMetric, z_scores
+from cutline.verbs.slices.slice_test import Measure, SliceCounts
 
 FREE = -1  # The code of a column that a slice leaves open.
 
@@ -34,7 +34,7 @@ def candidates_of(crossings: Crossings, groups: Array, min_rows: int) -> Candida
     codes, found = [], []
     for columns, sums in crossings.sums.items():
         pooled = {name: values[groups].sum(axis=0) for name, values in sums.items()}
-        large = np.nonzero(pooled["rows"].sum(axis=(0, 1)) >= min_rows)
+        large = np.nonzero(pooled["rows"][:, :4].sum(axis=(0, 1)) >= min_rows)
         codes.append(np.full((len(large[0]), len(crossings.keys)), FREE, np.int32))
         codes[-1][:, columns] = np.transpose(large)
         found.append({name: values[:, :, *large].transpose(1, 2, 0) for name, values in pooled.items()})
@@ -47,7 +47,7 @@ def _sets(sums: dict[str, Array]) -> SliceCounts:
     return SliceCounts(**sums) if "weight" in sums else SliceCounts(sums["rows"], sums["rows"], sums["rows"])
 
 
-def redundant(measure: SliceMetric, every: Candidates, strength: Array, found: Array, bar: float) -> Array:
+def redundant(measure: Measure, every: Candidates, strength: Array, found: Array, bar: float) -> Array:
     """Which of the slices that were `found` say nothing of their own. A z-score above `bar` counts.
 
     A child restates its parent unless it is worse than the parent's other rows. A parent restates its
@@ -57,8 +57,8 @@ def redundant(measure: SliceMetric, every: Candidates, strength: Array, found: A
     pairs = np.array(list(_parents(every.codes, found)), np.intp).reshape(-1, 2)
     child, parent = pairs.T
     others = every.sets[parent] - every.sets[child]
-    distinct = z_scores(measure[child], every.sets[child], others) > bar
-    parent_stands = z_scores(measure[child], others, every[parent].rests()) > bar
+    distinct = measure[child].z_scores(every.sets[child], others) > bar
+    parent_stands = measure[child].z_scores(others, every[parent].rests()) > bar
     strongest = strength.copy()
     np.fmax.at(strongest, parent, strength[child])
     # A child with all its parent's rows is only a longer name for it.
@@ -70,7 +70,7 @@ def redundant(measure: SliceMetric, every: Candidates, strength: Array, found: A
     families, family = np.unique(np.c_[parent, every.codes[child] != FREE], axis=0, return_inverse=True)
     parents = families[:, 0]
     left = every.sets[parents] - every.sets[child].added_up(family, len(families))
-    dropped[parents[~(z_scores(measure[parents], left, every[parents].rests()) > bar)]] = True
+    dropped[parents[~(measure[parents].z_scores(left, every[parents].rests()) > bar)]] = True
     if dropped[found].all():
         dropped[np.nanargmax(strength)] = False  # Columns that nearly copy each other explain in a circle.
     return dropped & found
@@ -90,13 +90,11 @@ def _parents(codes: Array, found: Array) -> Iterator[tuple[int, int]]:
             yield from ((child, places[part]) for part in combinations(name, size))
 
 
-def discoveries(
-    searches: Sequence[tuple[SliceMetric, Candidates]], alpha: float
-) -> list[tuple[Array, Array]]:
+def discoveries(searches: Sequence[tuple[Measure, Candidates]], alpha: float) -> list[tuple[Array, Array]]:
     """The p-values of each search's slices, and those adjusted over all the searches. NaN where untested."""
     from scipy.special import ndtr, ndtri
 
-    strengths = [z_scores(measure, every.sets, every.rests()) for measure, every in searches]
+    strengths = [measure.z_scores(every.sets, every.rests()) for measure, every in searches]
     p_values = ndtr(-np.concatenate(strengths))
     ends = np.cumsum([len(strength) for strength in strengths])[:-1]
     # Bonferroni's correction: a real slice has many relatives, which would loosen Benjamini-Hochberg's.

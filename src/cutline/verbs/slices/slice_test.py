@@ -4,7 +4,9 @@ The test is a one-sided likelihood ratio on the eight cells, with a continuity c
 metric of the four counts, and for a proportion it is close to Fisher's exact test, far into the tail.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Protocol, Self
 
 import numpy as np
 import polars as pl
@@ -13,7 +15,7 @@ from cutline.columns import CELLS
 from cutline.metrics.record import Array, Metric
 from cutline.stats.threshold_intervals import CELL_CLASSES, CellSums
 
-_NUDGE = 1e-5
+NUDGE = 1e-5
 _EMPTY = 1e-9  # Stands for an empty cell, whose logarithm is needed.
 _MOST_STEPS = 200
 _BLOCK = 1 << 20  # Sums by bucket that are tested together.
@@ -21,7 +23,10 @@ _BLOCK = 1 << 20  # Sums by bucket that are tested together.
 
 @dataclass(frozen=True)
 class SliceCounts:
-    """The counts of some sets of rows, with each sum as cells × sets × buckets."""
+    """The counts of some sets of rows, with each sum as cells × sets × buckets.
+
+    With many classes there are several matrices, each with its four cells and with every row.
+    """
 
     rows: Array
     weight: Array
@@ -43,12 +48,12 @@ class SliceCounts:
         """The unions of sets that share no row. `into` numbers each set's union."""
         totals = []
         for sums in (self.rows, self.weight, self.weight_squared):
-            totals.append(np.zeros((4, size, sums.shape[2]), sums.dtype))
+            totals.append(np.zeros((len(sums), size, sums.shape[2]), sums.dtype))
             np.add.at(totals[-1].swapaxes(0, 1), into, sums.swapaxes(0, 1))
         return SliceCounts(*totals)
 
     def sizes(self) -> Array:
-        return self.rows.sum(axis=(0, 2))
+        return self.rows[:4].sum(axis=(0, 2))
 
     def cells(self) -> Array:
         return self.weight.sum(axis=2)
@@ -56,6 +61,19 @@ class SliceCounts:
     def sums(self) -> dict[str, list[Array]]:
         """As `Confusion` and `CellSums` hold them."""
         return {"weight": list(self.weight), "weight_squared": list(self.weight_squared)}
+
+
+class Measure(Protocol):
+    """A metric that slices are tested in. `SliceMetric` says what the methods do."""
+
+    @property
+    def metric(self) -> Metric: ...
+
+    def __getitem__(self, sets: slice | Array) -> Self: ...
+
+    def z_scores(self, sets: SliceCounts, others: SliceCounts) -> Array: ...
+
+    def added_errors(self, sets: SliceCounts, others: SliceCounts) -> Array: ...
 
 
 @dataclass(frozen=True)
@@ -85,19 +103,32 @@ class SliceMetric:
         for side, sign in ((cells[:4], 1), (cells[4:], -1)):
             values.append(self.badness(side))
             for nudged in np.eye(4)[:, :, np.newaxis]:
-                slopes.append(sign * (self.badness(side * (1 + _NUDGE * nudged)) - values[-1]) / _NUDGE)
+                slopes.append(sign * (self.badness(side * (1 + NUDGE * nudged)) - values[-1]) / NUDGE)
         return values[0] - values[1], np.array(slopes)
 
+    def z_scores(self, sets: SliceCounts, others: SliceCounts) -> Array:
+        """Tests that each set is worse than its match in `others`. −inf if it is not; NaN if undefined."""
+        gap = self.badness(sets.cells()) - self.badness(others.cells())
+        deviates = np.where(np.isnan(gap), np.nan, -np.inf)
+        worse, step = np.flatnonzero(gap > 0), _BLOCK // (4 * sets.rows.shape[2])
+        for first in range(0, len(worse), step):
+            at = worse[first : first + step]
+            deviates[at] = _deviates(self[at], sets[at], others[at])
+        return deviates
 
-def z_scores(measure: SliceMetric, sets: SliceCounts, others: SliceCounts) -> Array:
-    """Tests that each set is worse than its match in `others`. −inf if it is not; NaN if undefined."""
-    gap = measure.badness(sets.cells()) - measure.badness(others.cells())
-    deviates = np.where(np.isnan(gap), np.nan, -np.inf)
-    worse, step = np.flatnonzero(gap > 0), _BLOCK // (4 * sets.rows.shape[2])
-    for first in range(0, len(worse), step):
-        at = worse[first : first + step]
-        deviates[at] = _deviates(measure[at], sets[at], others[at])
-    return deviates
+    def added_errors(self, sets: SliceCounts, others: SliceCounts) -> Array:
+        """How many errors each set would have to lose to do as well as the matching one of `others`."""
+        cells, target = sets.cells().astype(np.float64), self.badness(others.cells())
+        if self.metric.interval == "wilson":
+            counted = np.logical_or(*self.metric.proportion_cells)
+            return (self.badness(cells) - target) * cells[counted].sum(axis=0)
+        _, fp, fn, _ = cells
+        # Only the errors that the metric heeds: a cost may put no price on false alarms.
+        fixes = [np.array([0 * fp, -fp, 0 * fp, fp]), np.array([fn, 0 * fn, -fn, 0 * fn])]
+        now = self.badness(cells)
+        fix = sum(one * (self.badness(cells + one / 2) < now - 1e-12 * np.abs(now)) for one in fixes)
+        share = least_share(lambda share: self.badness(cells + share * fix) > target, len(sets))
+        return share * np.abs(fix).sum(axis=0) / 2
 
 
 def _deviates(measure: SliceMetric, sets: SliceCounts, others: SliceCounts) -> Array:
@@ -153,20 +184,10 @@ def _test(measure: SliceMetric, sums: Array, each: Array, widening: Array) -> tu
     return np.where(worse, np.sqrt(np.maximum(deviance, 0)), 0), fitted * each
 
 
-def added_errors(measure: SliceMetric, sets: SliceCounts, others: SliceCounts) -> Array:
-    """How many errors each set would have to lose to do as well as the matching one of `others`."""
-    cells, target = sets.cells().astype(np.float64), measure.badness(others.cells())
-    if measure.metric.interval == "wilson":
-        counted = np.logical_or(*measure.metric.proportion_cells)
-        return (measure.badness(cells) - target) * cells[counted].sum(axis=0)
-    _, fp, fn, _ = cells
-    # Only the errors that the metric heeds: a cost may put no price on false alarms.
-    fixes = [np.array([0 * fp, -fp, 0 * fp, fp]), np.array([fn, 0 * fn, -fn, 0 * fn])]
-    now = measure.badness(cells)
-    fix = sum(one * (measure.badness(cells + one / 2) < now - 1e-12 * np.abs(now)) for one in fixes)
-    low, high = np.zeros(len(sets)), np.ones(len(sets))
+def least_share(is_short: Callable[[Array], Array], sets: int) -> Array:
+    """For each set, the least share from 0 to 1 that does not fall short."""
+    low, high = np.zeros(sets), np.ones(sets)
     for _ in range(50):
-        middle = (low + high) / 2
-        short = measure.badness(cells + middle * fix) > target
+        short = is_short(middle := (low + high) / 2)
         low, high = np.where(short, middle, low), np.where(short, high, middle)
-    return high * np.abs(fix).sum(axis=0) / 2
+    return high

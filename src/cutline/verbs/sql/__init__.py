@@ -1,7 +1,7 @@
 """`sql`: a question of the user's own, or a shipped one, over the predictions and their results."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -9,7 +9,7 @@ from typing import Annotated, Unpack
 
 import polars as pl
 
-from cutline.columns import CELLS
+from cutline.columns import CELLS, CLASS
 from cutline.errors import ArgumentError, DataError, first_line, listing
 from cutline.evaluation import Evaluation
 from cutline.evaluation.lazy import deferred
@@ -20,7 +20,7 @@ from cutline.options import Option, verb
 from cutline.spec.job import Input, Job, make_job
 from cutline.spec.options import OptionsWithCurves
 from cutline.verbs.calibration import are_quantiles
-from cutline.verbs.options import Interval, ManyThresholds, Metrics
+from cutline.verbs.options import Interval, ManyThresholds, Metrics, PerClass
 from cutline.verbs.sql.queries import Parameters, Query
 from cutline.verbs.sql.streaming import streamed
 from cutline.verbs.sql.tables import QueryTables
@@ -39,11 +39,13 @@ def sql(
     thresholds: ManyThresholds = None,
     metrics: Metrics = None,
     interval: Interval = None,
+    per_class: PerClass = False,
     **options: Unpack[OptionsWithCurves],
 ) -> pl.LazyFrame:
     """Query the tables predictions, sweep, summary and calibration.
 
     The last three are the results of the verbs of those names, with any other metrics that the query names.
+    With `classes` there are matrix and confusion too, and a shipped query answers for each class.
 
     >>> import polars as pl, cutline as cl
     >>> rows = pl.DataFrame({"label": [1, 1, 0, 0], "score": [0.9, 0.4, 0.6, 0.1]})
@@ -65,14 +67,37 @@ def sql(
         text, operands = conventional_query(asked.text)
     except SqlSyntaxError as error:
         doubt = error  # Polars says what is wrong, unless it knows a form that the parser does not.
-    tables = QueryTables(job, asked.words, operands, thresholds, pieces_of(metrics), interval, bins)
+    # A query that says which keys its tables have knows nothing of classes, so it runs once for each.
+    classes = job.classes.known.names if job.classes and asked.grouping else ()
+    per_class = job.over_classes(per_class=per_class or bool(classes)).per_class
+    tables = QueryTables(
+        job, asked.words, operands, thresholds, pieces_of(metrics), interval, bins, per_class
+    )
+
+    def executed(frames: Mapping[str, pl.LazyFrame]) -> pl.LazyFrame:
+        return pl.SQLContext(frames).execute(text, params=values, eager=False)
 
     def planned(evaluation: Evaluation | None) -> pl.LazyFrame:
-        return pl.SQLContext(tables.frames(evaluation)).execute(text, params=values, eager=False)
+        frames = tables.frames(evaluation)
+        if not classes:
+            return executed(frames)
+        rows = {
+            name: frame.collect() if evaluation else frame.clear().collect() for name, frame in frames.items()
+        }
+        split = {name: own.partition_by(CLASS, as_dict=True) for name, own in rows.items() if CLASS in own}
+        return pl.concat(
+            executed(
+                {
+                    name: (split[name].get((each,), own.clear()).drop(CLASS) if name in split else own).lazy()
+                    for name, own in rows.items()
+                }
+            ).select(pl.lit(each).alias(CLASS), pl.all())
+            for each in (classes if evaluation else classes[:1])
+        )
 
     def run(evaluation: Evaluation) -> pl.DataFrame:
         with _explained(asked, tables):
-            if tables.is_large and doubt is None:
+            if tables.is_large and doubt is None and not classes:
                 return streamed(job, text, values, partial(tables.frames, evaluation)).collect()
             return planned(evaluation).collect()
 

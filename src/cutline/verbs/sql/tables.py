@@ -4,15 +4,17 @@ import re
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import TypeAlias
 
 import polars as pl
 
 from cutline.engine.parallel import Result
+from cutline.engine.reading.class_decoding import CASES
 from cutline.errors import ArgumentError, CutlineError
 from cutline.evaluation import Evaluation
+from cutline.evaluation.classes import ClassEvaluation
 from cutline.evaluation.lazy import conformed
 from cutline.evaluation.pieces import Sweep, counted_columns
 from cutline.evaluation.schema import metric_columns, sweep_columns
@@ -21,14 +23,16 @@ from cutline.metrics.catalog import Catalog
 from cutline.metrics.record import Metric, with_metrics
 from cutline.sources.parts import Part, Request, Role
 from cutline.sources.unstable import defer, scan_batches
-from cutline.spec.job import Job, Schema
+from cutline.spec.job import Job
 from cutline.stats.draws import USUAL_LEVEL, Level
 from cutline.thresholds.grids import Thresholds, parse_grid
 from cutline.verbs.calibration import Calibration
+from cutline.verbs.confusion import pair_columns, pairs_of
 from cutline.verbs.sweep import sweep_grid
 
 TABLES = ("predictions", "sweep", "summary", "calibration")
-_Plan: TypeAlias = tuple[Schema, Callable[[Evaluation], pl.DataFrame]]  # Columns, and how to compute them.
+CLASS_TABLES = ("matrix", "confusion")  # Only for many classes, where they need no threshold.
+_Plan: TypeAlias = tuple[pl.Schema, Callable[[Evaluation], pl.DataFrame]]  # Columns, and how to compute them.
 
 
 @dataclass(frozen=True)
@@ -42,18 +46,41 @@ class QueryTables:
     metrics: list[Column]
     interval: float | None
     bins: int | str
+    per_class: bool = False  # For `summary`.
 
     def __post_init__(self) -> None:
-        catalogs = self.job.threshold_metrics, self.job.curve_metrics
+        catalogs = self.job.threshold_metrics, self._overall
         for asked in self.metrics:
             if not any(_resolved(catalog, asked) for catalog in catalogs):
                 in_summary = "summary" in self.named and "sweep" not in self.named
                 catalogs[in_summary].resolve(asked)  # Raises, with the names that the table has.
 
     @property
+    def _is_over_classes(self) -> bool:
+        return self.job.classes is not None and not self.per_class
+
+    @property
+    def _overall(self) -> Catalog:
+        """The metrics of `summary`."""
+        job = self.job
+        if not self._is_over_classes:
+            return job.curve_metrics
+        catalog = job.over_classes().all_metrics
+        if job.policy.is_top_class or job.binding.hard:
+            return catalog
+        kept = catalog.keeping(lambda metric: not metric.needs_threshold)
+        return replace(
+            kept, families=[lambda name: m if (m := catalog.find(name)) and not m.needs_threshold else None]
+        )
+
+    @property
+    def _known(self) -> tuple[str, ...]:
+        return TABLES + CLASS_TABLES * self.job.policy.is_top_class
+
+    @property
     def named(self) -> list[str]:
         words = {word.lower() for word in self.words}
-        return [name for name in TABLES if name in words]
+        return [name for name in self._known if name in words]
 
     @property
     def is_large(self) -> bool:
@@ -78,10 +105,8 @@ class QueryTables:
             def computed() -> Result:
                 assert evaluation is not None
                 with lock:
-                    if "summary" in self.named and any(
-                        m.needs_curve for m in self._wanted(self.job.curve_metrics)[0]
-                    ):
-                        evaluation.hold("unit")
+                    if "summary" in self.named and any(m.needs_curve for m in self._wanted(self._overall)[0]):
+                        evaluation.hold("unit", *[CASES] * self._is_over_classes)
                     return cached(evaluation)
 
             return computed
@@ -91,8 +116,9 @@ class QueryTables:
                 return self._predictions(evaluation.job if evaluation else self.job)
             if name == "sweep":
                 return self._with_keys(self._sweep(once, held))
-            columns, compute = self._summary() if name == "summary" else self._calibration()
-            schema, table = self.job.schema(columns), once(compute)
+            plans = {"summary": self._summary, "matrix": self._matrix, "confusion": self._confusion}
+            schema, compute = plans.get(name, self._calibration)()
+            table = once(compute)
             return self._with_keys(defer(lambda: [conformed(table(), schema)], schema))
 
         return {name: frame(name) for name in names or self.named}
@@ -100,7 +126,7 @@ class QueryTables:
     def schemas(self) -> dict[str, list[str]]:
         """The columns of each table that these predictions can give."""
         found = {}
-        for name in TABLES:
+        for name in self._known:
             with suppress(CutlineError):
                 found[name] = self.frames(None, [name])[name].collect_schema().names()
         return found
@@ -136,14 +162,26 @@ class QueryTables:
         return with_metrics(counts, metrics).select(map(column, schema))
 
     def _summary(self) -> _Plan:
-        metrics, level = self._wanted(self.job.curve_metrics)
-        return metric_columns(self.job, metrics, level), lambda e: e.with_totals(
-            lambda groups: groups.table(metrics, level)
+        job, (metrics, level) = self.job.over_classes(per_class=self.per_class), self._wanted(self._overall)
+
+        def compute(evaluation: Evaluation) -> pl.DataFrame:
+            return _at(evaluation, job).with_totals(lambda groups: groups.table(metrics, level))
+
+        return job.schema(metric_columns(job, metrics, level)), compute
+
+    def _matrix(self) -> _Plan:
+        job, (metrics, level) = self.job, self._wanted(self.job.threshold_metrics)
+        return job.schema(sweep_columns(job, metrics, level)), lambda evaluation: evaluation.with_totals(
+            lambda groups: groups.table(metrics, level, policy=job.policy)
         )
+
+    def _confusion(self) -> _Plan:
+        job = self.job.over_classes()
+        return job.schema(pair_columns(job)), lambda evaluation: _at(evaluation, job).with_totals(pairs_of)
 
     def _calibration(self) -> _Plan:
         plan = Calibration.of(self.job, self.bins, Level.usual(self.interval))
-        return plan.columns(self.job), lambda evaluation: evaluation.with_totals(plan.table)
+        return self.job.schema(plan.columns(self.job)), lambda evaluation: evaluation.with_totals(plan.table)
 
     def _wanted(self, catalog: Catalog) -> tuple[list[Metric], Level | None]:
         """The catalog's share of --metrics, or its defaults; then the metrics that the query names."""
@@ -169,6 +207,10 @@ class QueryTables:
             key.alias(name) for name, key in keys.items() if name in self.words and name not in job.names
         ]
         return table.select(*added, pl.all())
+
+
+def _at(evaluation: Evaluation, job: Job) -> Evaluation:
+    return evaluation.at(per_class=job.per_class) if isinstance(evaluation, ClassEvaluation) else evaluation
 
 
 def _resolved(catalog: Catalog, asked: Column) -> list[Metric]:

@@ -1,0 +1,234 @@
+"""Metrics of a model of many classes as a whole, from tables of its classes."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from cutline.columns import BOUNDS, CLASS, ENDS, PROBABILITIES, UNLABELLED, UNSCORED
+from cutline.engine.counting.bins import thresholds_of
+from cutline.engine.counting.confusion import from_counts
+from cutline.engine.counting.counts import Counts, CountSpec
+from cutline.engine.parallel import in_threads, slices
+from cutline.engine.reading.scan import HashColumn
+from cutline.evaluation import Evaluation
+from cutline.evaluation.schema import curve_specs, is_bounded, threshold_spec
+from cutline.evaluation.tables import warn_of_no_interval
+from cutline.expressions import column
+from cutline.metrics.record import Array, ClassStatistic, Metric, distinct, with_metrics
+from cutline.spec.job import Job
+from cutline.stats.class_draws import Drawn, by_group, drawn_at_threshold, made_up_rows
+from cutline.stats.curve_draws import GROUPS_AT_ONCE, CurveDraws
+from cutline.stats.draws import Level
+from cutline.stats.threshold_intervals import clipped_interval
+from cutline.thresholds.policy import DEFAULT_POLICY, TOP_CLASS, Policy
+from cutline.wording import groups_text
+
+_DRAWN_TOGETHER = 512  # Classes, of as many groups as that makes.
+
+
+@cache
+def within_top(classes: int) -> Policy:
+    """Flags the cases whose true class is among so many. A case's score is minus the classes above it."""
+    return Policy.fixed(0.5 - classes)
+
+
+class Need(NamedTuple):
+    """What a statistic's parts are taken on."""
+
+    rows: str
+    policy: Policy | None  # None for parts over all thresholds.
+
+    @classmethod
+    def of(cls, statistic: ClassStatistic, policy: Policy) -> "Need":
+        if statistic.top is not None:
+            return cls(statistic.rows, within_top(statistic.top) if statistic.rows == "cases" else TOP_CLASS)
+        return cls(statistic.rows, policy if statistic.needs_threshold else None)
+
+    @property
+    def is_by_score(self) -> bool:
+        """Whether it takes every class's scores."""
+        return self.rows != "cases" and self.policy is not TOP_CLASS
+
+
+def needs_of(metrics: Iterable[Metric], policy: Policy) -> dict[Need, list[Metric]]:
+    """The parts that these metrics are made from."""
+    found: dict[Need, list[Metric]] = {}
+    for statistic in (statistic for metric in metrics for statistic in metric.over_classes):
+        found.setdefault(Need.of(statistic, policy), []).extend(statistic.parts)
+    return {need: distinct(parts) for need, parts in found.items()}
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """Some metrics, and which of them get intervals or tests."""
+
+    job: Job
+    metrics: Sequence[Metric]
+    policy: Policy
+    level: Level | None = None
+    estimated: Sequence[Metric] = ()
+    hashes: HashColumn = "row"  # What picks a case's bucket.
+
+    @cached_property
+    def needs(self) -> dict[Need, list[Metric]]:
+        return needs_of(self.metrics, self.policy)
+
+    @property
+    def shares(self) -> list[Metric]:
+        """Those that are shares of the cases, for which the two-class methods are exact."""
+        return [metric for metric in self.estimated if metric.interval == "wilson"]
+
+    @cached_property
+    def drawn(self) -> list[Metric]:
+        """Stored counts keep how the cases differ in their true class, top class and rank, and in no more."""
+        others = [metric for metric in self.estimated if metric.interval != "wilson"]
+        if self.job.binding.stored is None:
+            return others
+        kept = [m for m in others if all(n.policy and not n.is_by_score for n in needs_of([m], self.policy))]
+        warn_of_no_interval(self.job, [metric for metric in others if metric not in kept])
+        return kept
+
+    def bucketed(self, view: Evaluation, policy: Policy) -> CountSpec:
+        return replace(threshold_spec(view.job, policy, [], self.level), buckets=self.hashes)
+
+    def specs(self, need: Need, view: Evaluation) -> list[CountSpec]:
+        """All that will be counted on this view."""
+        if need.policy is None:
+            return list(curve_specs(view.job, self.needs[need], []).values())
+        found = [threshold_spec(view.job, need.policy, [], None)]
+        if need in needs_of(self.shares, self.policy):
+            found.append(threshold_spec(view.job, need.policy, [], self.level))
+        return found + [self.bucketed(view, need.policy)] * (need in needs_of(self.drawn, self.policy))
+
+
+class OverClasses:
+    """The figures for each model and segment. `views` has an evaluation for each kind of rows in use."""
+
+    def __init__(self, wanted: Wanted, views: Mapping[str, Evaluation]) -> None:
+        self.wanted, self.job, self._views = wanted, wanted.job, views
+        self._tables = {
+            need: views[need.rows].table(parts, policy=need.policy) for need, parts in wanted.needs.items()
+        }
+        need, first = next(iter(self._tables.items()))
+        described = map(column, [*self.job.names, UNLABELLED, UNSCORED, PROBABILITIES])
+        self.groups = first.gather_every(self._width(need)).select(described)
+
+    def _width(self, need: Need) -> int:
+        assert self.job.classes is not None
+        return len(self.job.classes.known) if need.rows in ("classes", "balanced") else 1
+
+    def _values(self, need: Need, name: str) -> Array:
+        """A column of a table of parts, as groups × classes."""
+        return self._tables[need][name].cast(pl.Float64).to_numpy().reshape(-1, self._width(need))
+
+    def _statistics(self, metrics: Iterable[Metric]) -> dict[ClassStatistic, Need]:
+        return {each: Need.of(each, self.wanted.policy) for metric in metrics for each in metric.over_classes}
+
+    def _computed(self, metrics: Sequence[Metric], end: str = "") -> pl.DataFrame:
+        """With an `end`, from that bound of the parts that have one. Averages rise with their parts."""
+        columns = {}
+        for each, need in self._statistics(metrics).items():
+            names = (part.name + end * is_bounded(self.job, part) for part in each.parts)
+            columns[each.column] = each.of(*(self._values(need, name) for name in names))
+        return with_metrics(pl.DataFrame(columns, nan_to_null=True), metrics)
+
+    def table(self, *, with_threshold: bool) -> pl.DataFrame:
+        """As `Evaluation.table`, with no counts. The threshold is null unless all classes share it."""
+        wanted, job, level = self.wanted, self.job, self.wanted.level
+        table = self.groups.hstack(self._computed(wanted.metrics))
+        self.warn()
+        for end in BOUNDS:
+            if bounded := [metric for metric in wanted.metrics if is_bounded(job, metric)]:
+                found = self._computed(bounded, end)
+                table = table.with_columns(found[m.name].alias(m.name + end) for m in bounded)
+        if with_threshold:
+            thresholds = thresholds_of(wanted.policy, table)[:, 0] * (np.nan if job.binding.hard else 1)
+            table = table.with_columns(threshold=pl.Series(thresholds, nan_to_null=True))
+        if level is None:
+            return table
+        ends = {metric.name: drawn.ends(metric, level) for metric, drawn in self.draws()}
+        for metric in wanted.shares:
+            ((each, need),) = self._statistics([metric]).items()
+            own = self._views[need.rows].table(each.parts, level, policy=need.policy)
+            low, high = (own[each.parts[0].name + end].to_numpy() for end in ENDS)
+            ends[metric.name] = low, high
+        unknown = (np.full(len(table), np.nan),) * 2
+        return table.with_columns(
+            end
+            for metric in wanted.estimated
+            for end in clipped_interval(metric, table[metric.name], *ends.get(metric.name, unknown))
+        )
+
+    def warn(self) -> None:
+        """Of the classes that an average leaves out, and of a threshold that is only the default."""
+        job, names = self.job, [*self.job.names, CLASS]
+        is_flagged = any(metric.needs_threshold for metric in self.wanted.metrics)
+        job.observer.used_default |= (
+            is_flagged and self.wanted.policy is DEFAULT_POLICY and not job.binding.hard
+        )
+        for metric in (own for asked in self.wanted.metrics for own in asked.uses or [asked]):
+            for each, need in self._statistics([metric]).items():
+                undefined = np.isnan(self._values(need, each.parts[0].name))
+                undefined &= ~undefined.all(axis=1, keepdims=True)
+                for sizes in each.parts[1:]:
+                    undefined &= self._values(need, sizes.name) > 0
+                if each.is_average and undefined.any():
+                    where = groups_text(self._tables[need].filter(undefined.ravel()), names)
+                    job.observer.warn(
+                        f"{metric.name} leaves out where {each.parts[0].name} is undefined: {where}."
+                    )
+
+    def draws(self) -> Iterator[tuple[Metric, Drawn]]:
+        """For each metric that is resampled."""
+        if not (metrics := self.wanted.drawn):
+            return
+        statistics, values = self._statistics(metrics), self._computed(metrics)
+        needs = needs_of(metrics, self.wanted.policy)
+        sources = {need: self._source(need, parts) for need, parts in needs.items()}
+
+        def block(at: slice) -> tuple[Array, Array]:
+            columns, buckets, found = {}, [], {}
+            for each, need in statistics.items():
+                made_up = made_up_rows(each, self._width(need))
+                if (key := (need, made_up if need.policy else 0)) not in found:
+                    found[key] = self._drawn_parts(need, needs[need], sources[need], at, made_up)
+                parts, used = found[key]
+                columns[each.column] = each.of(*(parts[part.name] for part in each.parts)).ravel()
+                buckets.append(used)
+            frame = with_metrics(pl.DataFrame(columns, nan_to_null=True), metrics)
+            drawn = frame[[metric.name for metric in metrics]].cast(pl.Float64).to_numpy().T
+            return drawn.reshape(len(metrics), 2, at.stop - at.start, -1), np.min(buckets, axis=0)
+
+        step = max(_DRAWN_TOGETHER // max(map(self._width, sources)), 1)
+        blocks, buckets = zip(*in_threads(block, slices(len(self.groups), step)), strict=True)
+        for metric, (plain, padded) in zip(metrics, np.concatenate(blocks, axis=2), strict=True):
+            value = values[metric.name].cast(pl.Float64).to_numpy()
+            yield metric, Drawn(value, plain, padded, np.concatenate(buckets))
+
+    def _source(self, need: Need, parts: Sequence[Metric]) -> Counts | CurveDraws:
+        view, hashes = self._views[need.rows], self.wanted.hashes
+        if need.policy is None:
+            return CurveDraws(view.curves(("weight",), hashes), parts, self.job.binding.rule, hashes)
+        return view.counts(self.wanted.bucketed(view, need.policy))[0]
+
+    def _drawn_parts(
+        self, need: Need, parts: Sequence[Metric], source: Counts | CurveDraws, at: slice, made_up: float
+    ) -> tuple[dict[str, Array], Array]:
+        """For some groups: each part as 2 × groups × draws × classes, and the buckets in use."""
+        width = self._width(need)
+        rows = slice(at.start * width, at.stop * width)
+        if isinstance(source, Counts):
+            assert need.policy is not None
+            confusion = from_counts(source.of_groups(rows), need.policy)
+            return drawn_at_threshold(confusion, self._tables[need][rows], parts, width, made_up)
+        pieces = (range(rows.stop)[rows][own] for own in slices(rows.stop - rows.start, GROUPS_AT_ONCE))
+        moves, buckets = zip(*map(source.deviations, pieces), strict=True)
+        drawn = {}
+        for part, moved in zip(parts, np.concatenate(moves, axis=1), strict=True):
+            exact = self._values(need, part.name)[at].ravel()
+            drawn[part.name] = by_group(np.array([exact[:, np.newaxis] + moved] * 2), exact, width)
+        return drawn, np.concatenate(buckets)[::width]

@@ -1,0 +1,72 @@
+"""What a report shows of a model's classes: which do worst, and which are confused."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import polars as pl
+
+from cutline.columns import CLASS
+from cutline.engine.counting.counts import CountSpec
+from cutline.engine.curves.loading import Peak
+from cutline.engine.reading.class_decoding import CASES
+from cutline.evaluation import all_hashes
+from cutline.evaluation.classes import ClassEvaluation
+from cutline.expressions import column
+from cutline.metrics.record import Metric, distinct
+from cutline.reporting.figures.models import Leaderboard, choice_of
+from cutline.reporting.figures.plan import ReportPlan
+from cutline.reporting.figures.segments import SMALL_CLASS
+from cutline.thresholds.policy import DEFAULT_THRESHOLD
+from cutline.verbs.choose import policy_of
+
+MOST_PAIRED = 2_000  # Classes. The full matrix grows with the square of their number.
+
+
+@dataclass(frozen=True)
+class Classes:
+    """The leader's figures."""
+
+    metrics: list[Metric]  # The first ranks the classes.
+    table: pl.DataFrame  # Worst first, with `_number`, `_rows`, `_small` and `_merit`, as for segments.
+    pairs: pl.DataFrame | None  # The full matrix, at the top class.
+    choice: pl.DataFrame | None  # For every model and class.
+
+
+def decided(plan: ReportPlan, whole: ClassEvaluation) -> tuple[ClassEvaluation, pl.DataFrame | None]:
+    """The rows that the page shows, under the thresholds that any goal gives each class; and that choice."""
+    if plan.chooser is None:
+        return whole, None
+    choosing, held = plan.chooser.sides(whole.at(per_class=True))
+    shown = (held or choosing).by(())
+    choice = choice_of(plan.chooser, choosing.by(()), shown)
+    policy = policy_of(shown.job, choice, otherwise=DEFAULT_THRESHOLD)
+    return ClassEvaluation(replace((held or choosing).job, per_class=False, policy=policy)), choice
+
+
+def hold_classes(rows: ClassEvaluation, peak: Peak) -> None:
+    job = rows.job
+    if not job.binding.hard or (job.classes and job.classes.multilabel):
+        rows.at(per_class=True).hold(*all_hashes(job), CASES, peak=peak)
+    rows.hold(*all_hashes(job), *["row"] * bool(job.binding.stored), peak=peak)
+
+
+def classes_of(
+    plan: ReportPlan, models: ClassEvaluation, leaderboard: Leaderboard, choice: pl.DataFrame | None
+) -> Classes:
+    own, many = plan.per_class, models.job.classes
+    assert own is not None and many is not None
+    leader = models.only(np.arange(len(leaderboard.names)) == leaderboard.leader)
+    general = ["f1", "precision", "recall", *([] if plan.job.binding.hard else ["roc_auc"])]
+    metrics, classes = distinct([*own.preferred, *map(own.metric, general)]), leader.at(per_class=True)
+    table = classes.table(metrics, plan.level, policy=leaderboard.policy)
+    sizes = classes.counts(CountSpec((), ("rows",)))[0].sums["rows"][:, 0, 0, 1]
+    merit = column(metrics[0].name).cast(pl.Float64) * (1 if metrics[0].best == "high" else -1)
+    table = table.with_columns(
+        pl.col(CLASS).cast(pl.String),
+        _number=np.arange(len(table)),
+        _rows=sizes,
+        _small=sizes < SMALL_CLASS,
+        _merit=merit.fill_null(np.nan),
+    )
+    pairs = None if many.multilabel or len(many.known) > MOST_PAIRED else leader.pairs()
+    return Classes(metrics, table.sort("_merit", maintain_order=True), pairs, choice)

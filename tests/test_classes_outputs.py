@@ -241,3 +241,36 @@ def test_a_report_with_a_goal_gives_each_label_its_threshold():
         f">{text}<" in page.html for text in (number(expected["subset_accuracy"]), *choice["threshold"])
     )
     assert not cl.report(rows, **MULTILABEL, maximize="f1", require="precision > 1").passed
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        "pets.csv --classes all",
+        "pets.csv --classes all --top-class",
+        "posts.csv --classes all --label 'y_{class}' --score 's_{class}' --by region",
+    ],
+)
+@pytest.mark.parametrize(
+    "line",
+    [
+        "summary --interval 0.9",
+        "summary --folds fold",
+        "matrix --by shop --totals",
+        "matrix --folds fold",
+        "sweep --thresholds 0.5",
+        "calibration",
+        "choose --maximize f1",
+        "compare --baseline old --id id",
+        "check --require 'rows > 0 AND recall > 0'",
+        "slices --over fold",
+        "fairness --by shop",
+        "sql --query 'SELECT * FROM summary'",
+    ],
+)
+def test_every_command_prints_many_classes(line, given, cli):
+    LONG.write_csv("pets.csv")
+    posts(models=["old", "new"]).write_csv("posts.csv")
+    for format in ("table", "markdown"):
+        done = cli(f"{line} {given} --format {format}")
+        assert (done.code, "new" in done.out or "No slice" in done.out) == (0, True)

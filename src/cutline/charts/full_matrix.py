@@ -106,21 +106,18 @@ def _layers(cells: pl.DataFrame, names: list[str], step: int, *, shares: bool) -
         tooltip=tips(name="Actual", at="Predicted", count="Count", share="Share of the actual class"),
     )
 
-    def shade(title: str, ends: tuple[str, str], own: pl.Expr) -> dict[str, Any]:
+    def shaded(title: str, sign: str, ends: tuple[str, str], channel: Any) -> alt.Chart:
         """Each colour spans its own cells, or the diagonal would leave the errors pale."""
-        most = 1 if shares and title == "Right" else cells.filter(own).select(pl.max("value")).item() or 1
-        legend = alt.Legend(title=title, format=".0%" if shares else "~s", gradientLength=110, **LEGEND)
-        shown = legend if size > MOST_NUMBERED else None
-        return {
-            "scale": alt.Scale(type="sqrt", domain=[0, most], range=ends, interpolate="rgb"),
-            "legend": shown,
-        }
+        own = cells.filter((pl.col("across") == pl.col("down")) == (sign == "==="))
+        most = own.select(pl.max("value")).item() or 1
+        label = f"format(datum.value * {most}, '{'.0%' if shares else ',.3~r'}')"
+        legend = alt.Legend(title=title, values=[0, 1], labelExpr=label, gradientLength=110, **LEGEND)
+        # From 0 to 1 in every chart, since joined charts share their scales.
+        scale = alt.Scale(type="sqrt", domain=[0, 1], range=ends, interpolate="rgb")
+        layer = base.transform_filter(f"datum.across {sign} datum.down")
+        layer = layer.transform_calculate(shade=f"datum.value / {most}").mark_rect()
+        return layer.encode(channel("shade:Q", scale=scale, legend=legend if size > MOST_NUMBERED else None))
 
-    is_right = pl.col("across") == pl.col("down")
-    right, wrong = (base.transform_filter(f"datum.across {sign} datum.down") for sign in ("===", "!=="))
-    layers = [
-        right.mark_rect().encode(color=alt.Color("value:Q", **shade("Right", RIGHT_SHADES, is_right))),
-        wrong.mark_rect().encode(fill=alt.Fill("value:Q", **shade("Wrong", WRONG_SHADES, ~is_right))),
-    ]
+    layers = [shaded("Right", "===", RIGHT_SHADES, alt.Color), shaded("Wrong", "!==", WRONG_SHADES, alt.Fill)]
     numbers = base.mark_text(font=FONT, color=INK, fontSize=12).encode(text="says:N")
     return [*layers, numbers] if size <= MOST_NUMBERED else layers

@@ -84,7 +84,8 @@ class Session:
     def write(self) -> None:
         """Run the verb and write its table: for programs, as the rows come."""
         if self.output.for_people or self.mlflow:
-            self.output.write(self.collect(), self.job.names)
+            table = self.collect()
+            self.output.write(table, [name for name in self.job.names if name in table.columns])
             return
         with written_in_pieces():
             rows = self._planned()

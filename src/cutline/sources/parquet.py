@@ -28,6 +28,7 @@ from cutline.sources.text.scanned import ScannedPart
 from cutline.sources.unstable import scan_batches
 
 _LARGE_ROW_GROUP = 8  # Chunks.
+_MANY_COLUMNS = 64
 
 
 @dataclass(frozen=True)
@@ -84,7 +85,12 @@ class ParquetPart(Part):
             return iter(())
         own, footer = replace(request, where=None) if matches else request, self._footer()
         computation = None if own.where and own.exact_sizes else Computation.of(self, own)
-        if computation and all(name in self.hive or footer.suits_pyarrow(name) for name in computation.names):
+        # pyarrow streams a list of scores page by page, where Polars would hold its whole row group.
+        lists = [pl.List(pl.Float32), pl.List(pl.Float64)] * (request.width > 1)
+        if computation and all(
+            name in self.hive or footer.suits_pyarrow(name) or self.schema[name] in lists
+            for name in computation.names
+        ):
             return self._row_groups(footer, computation)
         return super().chunks(request)
 
@@ -129,10 +135,12 @@ class ParquetPart(Part):
 def _batches(
     file: pq.ParquetFile, span: range, names: list[str], rows: int, size: int
 ) -> Iterator[pa.RecordBatch]:
-    """A stream holds a page of every column twice, packed and unpacked. Short columns are smaller whole."""
-    if rows > CHUNK_ROWS:
+    """A stream holds a page of every column twice, packed and unpacked. Many short ones are smaller whole."""
+    if rows > CHUNK_ROWS or len(names) < _MANY_COLUMNS:
         return iter(file.iter_batches(size, list(span), names))
-    columns = [file.read_row_groups(list(span), [name], use_threads=False).column(0) for name in names]
+    read = (file.read_row_groups(list(span), [name], use_threads=False).column(0) for name in names)
+    # Copied to another allocator, or the reader's buffers would be stranded between them.
+    columns = [pa.concat_arrays(column.chunks, memory_pool=pa.system_memory_pool()) for column in read]
     return iter(pa.table(columns, names).to_batches(size))
 
 

@@ -11,7 +11,7 @@ from functools import lru_cache
 import numpy as np
 import polars as pl
 
-from cutline.columns import CELLS, ROW_COST
+from cutline.columns import ROW_COST
 from cutline.engine.batches import BUCKETS
 from cutline.engine.counting.confusion import Confusion
 from cutline.metrics.record import Array, ClassStatistic, Metric
@@ -39,7 +39,9 @@ def by_group(draws: Array, exact: Array, classes: int) -> Array:
 
 @lru_cache(4)
 def _made_up(classes: int, rows: float) -> Array:
-    return np.random.default_rng(SEED).gamma(rows, size=(len(CELLS), classes, BUCKETS))
+    """As cells × classes × draws. A wrong case is a miss of one class and a false alarm of another."""
+    tp, fn, tn = np.random.default_rng(SEED).gamma(rows, size=(3, classes, BUCKETS))
+    return np.array([tp, np.roll(fn, 1, axis=0), fn, tn])
 
 
 def drawn_at_threshold(
@@ -78,7 +80,7 @@ class Drawn:
             lower, upper = normal_ends(metric, centres, np.zeros(len(bias)), error, level)
         else:
             # Wilson's interval, for as many rows as would give a share this spread.
-            share, width = (self.padded.mean(axis=1) - low) / (high - low), high - low
+            share, width = ((self.padded.mean(axis=1) + self.value) / 2 - low) / (high - low), high - low
             size = share * (1 - share) / np.square(np.where(error > 1e-12, error / width, np.nan))
             lower, upper = (low + width * end for end in wilson_ends((centres - low) / width, size, level))
         return np.fmin(*lower), np.fmax(*upper)

@@ -16,6 +16,7 @@ from cutline.options import options_in
 from cutline.reporting.figures.gather import ReportData
 from cutline.reporting.markup import Content, facts, tag
 from cutline.sources.files.urls import shown
+from cutline.spec.classes.columns import PLACE
 from cutline.spec.job import Input
 from cutline.spec.options import TableOptions
 from cutline.spec.predictions import Predictions, given_to
@@ -32,7 +33,7 @@ def provenance(found: ReportData, command: str) -> Content:
     models = len(found.leaderboard.names)
     prices = {cell: exact(price) for cell, price in binding.prices.items()}
     prices |= {cell: role.name for cell, role in binding.costs.items()}
-    scores = listing(role.name for role in binding.scores)
+    scores = listing("the classes' columns" if role.name == PLACE else role.name for role in binding.scores)
     holdout = found.plan.chooser and found.plan.chooser.holdout
     said = found.plan.job.observer.said
     listed = {

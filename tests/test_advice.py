@@ -72,7 +72,7 @@ def test_many_predicted_classes_get_advice_on_predicted(cli, label, flags):
     pl.DataFrame({"label": truth, "pred": guess}).write_parquet("p.parquet")
     given = {"--label": label, "--predicted": "pred"}
     said = cli(f"matrix p.parquet {shlex.join(sum(given.items(), ()))}").err
-    given |= {flag: advised(said, flag) for flag in flags}
+    given |= {flag: advised(said.partition("against the rest")[2], flag) for flag in flags}
     row = cli(f"matrix p.parquet --format json {shlex.join(sum(given.items(), ()))}").rows[0]
     assert [row[cell] for cell in ("tp", "fp", "fn", "tn")] == [1, 9, 9, 81]
 

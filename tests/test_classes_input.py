@@ -6,8 +6,10 @@ import shlex
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 from class_cases import MULTILABEL, PETS, TAGS, one, pets, posts
+from scipy.sparse import csr_matrix
 from sklearn import metrics as sk
 
 import cutline as cl
@@ -278,3 +280,31 @@ def test_from_arrays_takes_models_and_many_labels():
 def test_an_array_named_classes_is_still_a_column():
     rows = cl.from_arrays([1, 0, 1, 0], [0.9, 0.1, 0.2, 0.8], classes=[*"xxyy"])
     assert cl.summary(rows, by="classes", metrics="roc_auc").collect().rows() == [("x", 1.0), ("y", 0.0)]
+
+
+def test_a_class_named_model_is_no_model_key():
+    rows = ROWS.rename({"cat": "model"}).with_columns(pl.col("label").replace("cat", "model"))
+    assert one(cl.summary(rows, classes="all", metrics=ASKED)) == pytest.approx(EXPECTED)
+
+
+def test_a_map_of_class_to_score():
+    maps = pa.array([list(zip(PETS, row, strict=True)) for row in PROBA], pa.map_(pa.string(), pa.float64()))
+    rows = pa.table({"label": ROWS["label"].to_arrow(), "score": maps})
+    assert one(cl.summary(rows, classes="all", metrics=ASKED)) == pytest.approx(EXPECTED)
+
+
+def test_all_says_what_it_merges_or_leaves_out():
+    with pytest.warns(cl.CutlineWarning, match='"01" and "1" are taken as one'):
+        cl.from_arrays(["01", "1", "2"], predicted=["1", "01", "2"], classes="all")
+    logits = ROWS.filter(pl.col("label") != "ant").select("label", "id", pl.col(PETS).log())
+    with pytest.warns(cl.CutlineWarning, match="leaves out the columns ant, since"):
+        cl.Predictions(logits, classes="all")
+    with pytest.raises(cl.ArgumentError, match="hold only 0 and 1"):
+        cl.Predictions(pl.DataFrame({"label": [[0, 1], [1, 0]], "score": [[0.1, 0.9]] * 2}), classes="all")
+
+
+def test_from_arrays_takes_tags_and_sparse_labels():
+    y, scores = (POSTS.select(f"{side}_{tag}" for tag in sorted(TAGS)).to_numpy() for side in "ys")
+    for label in (TAGGED["tags"].to_list(), csr_matrix(y)):
+        found = cl.summary(cl.from_arrays(label, scores), metrics="macro_roc_auc")
+        assert found.collect().item() == pytest.approx(sk.roc_auc_score(y, scores))

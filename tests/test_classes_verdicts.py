@@ -213,3 +213,14 @@ def test_slices_of_many_labels():
     expected = one(cl.summary(rows, where="shop", **asked))
     assert set(found["slice"]) == {"shop = TRUE"}
     assert found[list(expected)[1:]].row(0) == pytest.approx(list(expected.values())[1:])
+
+
+def test_flag_with_no_other_key_and_under_top_class():
+    rows = pets()
+    choice = cl.choose(rows, classes=PETS, maximize="f1").collect()
+    assert rows.select(cl.flag(choice)).unnest("flagged").sum().row(0) == tuple(choice["tp"] + choice["fp"])
+    choice = cl.choose(rows, classes=PETS, top_class=True, maximize="f1").collect()
+    with pytest.raises(cl.ArgumentError, match="max_horizontal"):
+        cl.flag(choice)
+    flagged = rows.select(cl.flag(choice, score=pl.max_horizontal(PETS))).sum().item()
+    assert flagged == choice["tp"].item() + choice["fp"].item()

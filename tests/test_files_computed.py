@@ -129,7 +129,7 @@ def test_row_groups_with_no_row_to_keep_are_passed_over(tmp_path, monkeypatch, w
         return original(file, groups, columns, **options)
 
     monkeypatch.setattr(pq.ParquetFile, "read_row_groups", spy)
-    monkeypatch.setattr("cutline.sources.parquet.CHUNK_ROWS", 10)
+    monkeypatch.setattr("cutline.sources.parts.CHUNK_ROWS", 10)
     cells(tmp_path, where=where, model="")
     assert found == read
 

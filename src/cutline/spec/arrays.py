@@ -76,7 +76,7 @@ def _with_classes(name: str, values: Any) -> pl.Series:
     """A matrix becomes a column of lists, as do sets or lists of tags."""
     if isinstance(values, pl.Series):
         return values.alias(name)
-    if is_array(values) and getattr(values, "ndim", 1) == 1 and _holds_tags(values):
+    if _holds_tags(values):
         return pl.Series(
             name,
             [None if tags is None else list(map(class_name, tags)) for tags in values],
@@ -92,30 +92,35 @@ def _with_classes(name: str, values: Any) -> pl.Series:
 
 
 def _holds_tags(values: Any) -> bool:
-    """Whether the values are collections of several sizes, or of names."""
-    first = next((item for item in values if item is not None), None)
-    if not isinstance(first, list | tuple | set | frozenset | np.ndarray):
+    """Whether the values are sets, collections of several sizes, or several names each."""
+    is_column = is_array(values) and getattr(values, "ndim", 1) == 1
+    first = (
+        next((item for item in values if item is not None), None)
+        if is_column and np.iterable(values)
+        else None
+    )
+    if (
+        not isinstance(first, list | tuple | set | frozenset | np.ndarray | pl.Series)
+        or getattr(first, "ndim", 1) != 1
+    ):
         return False
     is_ragged = any(item is None or len(item) != len(first) for item in values)
-    return is_ragged or isinstance(first, set | frozenset) or all(isinstance(tag, str) for tag in first)
+    is_named = len(first) > 1 and all(isinstance(tag, str) for tag in first)
+    return is_ragged or is_named or isinstance(first, set | frozenset)
 
 
 def in_class_order(label: Any, models: Mapping[str, Any], classes: Any) -> tuple[Any, Any, dict[str, Any]]:
     """The classes, if the arrays have many; and the arrays, with a DataFrame's columns in that order."""
-    shapes = [_shape(values) for values in (label, *models.values())]
-    multilabel, width = (
-        len(shapes[0]) == 2 and shapes[0][1] > 1,
-        max((s[1] for s in shapes if len(s) == 2), default=0),
-    )
+    label = label.toarray() if hasattr(label, "toarray") else label
+    width = max((shape[1] for shape in map(_shape, models.values()) if len(shape) == 2), default=0)
     is_unnamed = classes is None or (isinstance(classes, str) and named_classes(classes) is None)
-    if (
-        is_unnamed
-        and (multilabel or width > (2 if classes is None else 1))
-        and not (multilabel and _holds_tags(label))
-    ):
-        classes = (
-            _headings(label) or list(range(width)) if multilabel else _sorted_classes(label, models, width)
-        )
+    if _holds_tags(label):
+        tags = sorted({tag for own in label if own is not None for tag in own})  # As in MultiLabelBinarizer.
+        classes = classes if not is_unnamed else tags if len(tags) == width else "all"
+    elif is_unnamed and len(shape := _shape(label)) == 2 and shape[1] > 1:
+        classes = _headings(label) or list(range(shape[1]))
+    elif is_unnamed and width > (2 if classes is None else 1):
+        classes = _sorted_classes(label, models, width)
     names = None if classes is None else named_classes(classes)
 
     def ordered(values: Any) -> Any:

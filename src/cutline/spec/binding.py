@@ -21,6 +21,7 @@ from cutline.spec.options import Missing, TableOptions
 from cutline.spec.roles import bind_condition, bind_role, checked_role, from_labels, parse_role
 from cutline.stored.format import Description, describe
 from cutline.thresholds.grids import Rule
+from cutline.thresholds.policy import TOP_SCORE
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,12 @@ class Binding:
     def hard(self) -> bool:
         """Whether the models give classes, not scores."""
         return self.scores[0].kind == "class" or self.scores[0].option == "--predicted"
+
+    @property
+    def score_name(self) -> str:
+        """What a saved choice records of the first model's scores."""
+        is_top = self.many is not None and self.many.top_class and self.many.predicted is None
+        return TOP_SCORE * is_top + self.scores[0].name
 
     @property
     def score_columns(self) -> list[Role]:
@@ -127,6 +134,8 @@ def bind(table: Table, given: Mapping[str, Any]) -> Binding:
             current_observer().warn(
                 f'"{role.name}" is both --label and {role.option}, so it cannot be wrong.'
             )
+    # A class that is named "model" has its scores in that column.
+    is_class = many is not None and given["model"] is None and _reads_model(label, *scores)
     prices = {cell: _price(table, given[f"cost_{cell}"], cell) for cell in CELLS}
     costs = {cell: optional(f"cost_{cell}", "number") for cell in CELLS if prices[cell] is None}
     return Binding(
@@ -134,7 +143,7 @@ def bind(table: Table, given: Mapping[str, Any]) -> Binding:
         label=label,
         classes=Classes(given["positive"]),
         scores=scores,
-        model=_bind_model(table, given["model"], wide=len(scores) > 1),
+        model=None if is_class else _bind_model(table, given["model"], wide=len(scores) > 1),
         weight=optional("weight", "number"),
         id=optional("id", "key"),
         unit=optional("unit", "key"),
@@ -153,6 +162,10 @@ def _bind_scores(table: Table, given: Mapping[str, Any]) -> tuple[Role, ...]:
         raise ArgumentError("Give --score or --predicted, not both.")
     roles = [bind_role(table, asked, "--predicted", "class") for asked in predicted]
     return tuple(roles or [bind_role(table, asked, "--score", "number") for asked in scores or ["score"]])
+
+
+def _reads_model(*roles: Role) -> bool:
+    return any(name.strip().casefold() == "model" for role in roles for name in role.needs())
 
 
 def _bind_model(table: Table, asked: Column | None, *, wide: bool) -> Role | None:

@@ -18,7 +18,7 @@ def at_threshold(job: Job, threshold: Threshold | None) -> Job:
     if threshold is None:
         return job
     job.needs_scores("--threshold")
-    policy, table, used = parse_policy(threshold), job.binding.table, job.binding.scores[0].name
+    policy, table, used = parse_policy(threshold), job.binding.table, job.binding.score_name
     policy.check_rule(job.binding.rule)
     if policy.score is not None and not job.binding.wide and policy.score.casefold() != used.casefold():
         job.observer.warn(

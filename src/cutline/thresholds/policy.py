@@ -19,6 +19,8 @@ from cutline.thresholds.grids import parse_threshold
 DEFAULT_THRESHOLD = 0.5  # Hard predictions are counted as scores of 0 and 1, so it serves for them too.
 SCORE_COLUMN, PERIOD_LENGTH = "score_column", "period_length"  # Columns of a saved choice.
 CLASS_NUMBER = "class_number"  # In a choice for many classes: the place of each one's score, from 1.
+TOP_SCORE = "top of "  # Before the `SCORE_COLUMN` of a choice under `--top-class`.
+_LEAVE_OUT = "Choose one for it, or leave its rows out with --where."
 _KNOWN = working("known")
 
 Choice: TypeAlias = pl.DataFrame | pl.LazyFrame | str | os.PathLike[str]
@@ -86,7 +88,11 @@ class Policy:
             cause = "no threshold met the requirements there" if row[_KNOWN] else "that group is unseen"
             raise DataError(
                 f"{self.origin} has no threshold for {group}: {cause}. "
-                "Choose one for it, or leave its rows out with --where."
+                + (
+                    "Choose again, with a goal that it can meet."
+                    if self.classes and row[_KNOWN]
+                    else _LEAVE_OUT
+                )
             )
         return known["threshold"].to_numpy()
 

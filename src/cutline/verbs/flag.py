@@ -16,7 +16,7 @@ from cutline.sources.classes import ClassList
 from cutline.sources.parts import Role
 from cutline.spec.classes.columns import PLACE, is_class_pattern
 from cutline.thresholds.grids import FLAGS, Rule, in_precision
-from cutline.thresholds.policy import Choice, Policy, chosen_policy, in_type_of
+from cutline.thresholds.policy import TOP_SCORE, Choice, Policy, chosen_policy, in_type_of
 
 _SCORE, _LIST, _GIVEN = working("score"), working("score list"), working("column ")
 
@@ -53,10 +53,16 @@ def flag(choice: Choice, *, score: Column = "score", rule: Rule | None = None, *
         policy.check_rule(rule)
     for name in keys.keys() - set(policy.names):
         raise ArgumentError(f'The choice has no key "{name}". It has: {", ".join(policy.names) or "none"}.')
+    is_usual = isinstance(score, str) and score == "score"
+    if (policy.score or "").startswith(TOP_SCORE) and (is_usual or is_class_pattern(score)):
+        raise ArgumentError(
+            'The choice is for the score of the top class. Give that, as in '
+            'score=pl.max_horizontal("a", "b") or score=pl.col("p").list.max().'
+        )
     if policy.classes is None or CLASS in keys:
         return _from_rows(policy, keys, {_SCORE: score}, partial(_flagged, policy), pl.Boolean())
     classes = ClassList(tuple(sorted(policy.classes, key=policy.classes.__getitem__)))
-    score = policy.score or score if isinstance(score, str) and score == "score" else score
+    score = policy.score or score if is_usual else score
     scores: dict[str, Column] = {_LIST: score}
     if is_class_pattern(score):
         scores = {f"{_SCORE} {name}": str(score).replace(PLACE, name) for name in classes.names}
@@ -108,7 +114,7 @@ def _flagged_by_class(policy: Policy, classes: ClassList, rows: pl.DataFrame) ->
         scores = [
             rows.get_column(f"{_SCORE} {name}", default=pl.Series(dtype=pl.Float64)) for name in classes.names
         ]
-    keys = rows[[name for name in policy.names if name != CLASS]]
+    keys = [rows[name] for name in policy.names if name != CLASS]
     flags = {
         name: _flagged(
             policy, pl.DataFrame([*keys, own.alias(_SCORE)]).with_columns(pl.lit(name).alias(CLASS))

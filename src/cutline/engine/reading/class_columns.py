@@ -14,7 +14,7 @@ from cutline.metrics.record import Array
 from cutline.sources.arrays import decoded
 from cutline.sources.classes import NO_CLASS, OUTSIDE, ClassList, canonical, class_name
 from cutline.sources.parts import Role
-from cutline.spec.classes.columns import is_spark_vector
+from cutline.spec.classes.columns import as_pairs, is_spark_vector
 from cutline.thresholds.grids import as_printed
 
 
@@ -62,7 +62,7 @@ class ClassColumn:
 
     def scores(self, array: pa.Array) -> Array:
         """From lists in the classes' order, lists of pairs, structs or Spark's vectors. NaN for no score."""
-        values = decoded(array)
+        values = as_pairs(decoded(array))
         if is_spark_vector(values.dtype):
             return self._vectors(values.struct.unnest())
         if values.dtype == pl.Struct:

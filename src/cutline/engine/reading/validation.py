@@ -9,6 +9,7 @@ from typing import NamedTuple
 from cutline.columns import VAST
 from cutline.errors import DataError, listing, plural, shortened
 from cutline.observer import Reading
+from cutline.sources.parts import Role
 from cutline.spec.classes.advice import call_for
 from cutline.spec.classes.columns import PLACE
 from cutline.spec.classes.names import in_order
@@ -95,6 +96,8 @@ class Validation:
         binding = job.binding
         if binding.many:
             return "With a column for each class, each must hold 0 and 1, or true and false."
+        if len(self.classes) <= 2 and not isinstance(binding.label.source, str):  # The label is set already.
+            return f"Set the same class against the rest there too, as in {self._one_against_rest(job)}."
         values, hard = in_order((self.predicted | self.classes).values()), binding.scores * binding.hard
         call = None if binding.stored else call_for(binding.table, binding.label, values, hard)
         call = call or f'--classes all, with a score for each as in --score "p_{PLACE}"'
@@ -114,6 +117,8 @@ class Validation:
             if job.binding.many and any(fault.kind == "unknown" for fault in refused):
                 remedies += f" The classes are: {listing(job.binding.many.known.names)}."
                 remedies += _split_advice(job, refused)
+            if job.classes and any(fault[:2] == ("missing", "label") for fault in refused):
+                remedies += _unless_meant(job.binding.label, multilabel=job.classes.multilabel)
             raise DataError(f"In {places}, {found}. {remedies}")
 
     def _one_against_rest(self, job: Job) -> str:
@@ -159,6 +164,14 @@ class Validation:
         left_out = {f'no {fault.role} in "{fault.column}"': rows for fault, rows in dropped.items()}
         left_out |= {"weight 0": self.weightless} if self.weightless else {}
         return Reading(self.rows, left_out, positive, negative)
+
+
+def _unless_meant(label: Role, *, multilabel: bool) -> str:
+    """For labels that only look missing."""
+    if not multilabel:
+        return " But if a word such as NA is a class, name it in --classes."
+    filled = shell_text(f"coalesce({label.sql}, [])")
+    return "" if label.members else f" But if they have no tag, give --label {filled}."
 
 
 def _split_advice(job: Job, faults: list[Fault]) -> str:

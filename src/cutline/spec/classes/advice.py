@@ -47,13 +47,13 @@ def _flag(option: str, value: str) -> str:
     return f"{option} {shell_text(value)}"
 
 
-def ways_to_score(table: Table, names: Sequence[str]) -> str:
+def ways_to_score(table: Table, names: Sequence[str], label: Role) -> str:
     """A sentence on where this table has its scores, or else on where it could have them."""
     if pattern := _pattern(table, names):
         return (
             "Leave --score out." if pattern.column == PLACE else f"Give {_flag('--score', pattern.column)}."
         )
-    if listed := _listed(table, ()):
+    if listed := _listed(table, label.needs()):
         return f"Give {_flag('--score', listed.name)}."
     return (
         f'Give a pattern such as --score "p_{PLACE}", a column of lists, or hard predictions as '

@@ -10,7 +10,7 @@ import polars as pl
 from cutline.columns import CLASS
 from cutline.errors import ArgumentError, listing
 from cutline.expressions import Column, as_list, split_commas
-from cutline.sources.classes import ClassList
+from cutline.sources.classes import ClassList, canonical
 from cutline.sources.parts import Role, Table
 from cutline.sources.text.numbers import MISSING
 from cutline.spec.classes.advice import ways_to_score
@@ -18,6 +18,7 @@ from cutline.spec.classes.columns import (
     PLACE,
     Pattern,
     as_listed,
+    as_pairs,
     check_members,
     is_class_pattern,
     is_in_order,
@@ -60,7 +61,7 @@ def bind_classes(
     names, top_class = named_classes(given["classes"]), bool(given["top_class"])
     scores, predicted = _split(table, given["score"]), _split(table, given["predicted"])
     label = _bind_label(table, given["label"], names, [*scores, *predicted])
-    multilabel = bool(label.members) or label.kind in ("natural", "text")
+    multilabel = _is_multilabel(label)
     _check_options(given, scores, predicted, multilabel=multilabel)
     option, asked = ("--predicted", predicted) if predicted else ("--score", scores)
     if not asked:
@@ -71,7 +72,7 @@ def bind_classes(
     is_by_position = option == "--score" and any(_is_by_position(table, form) for form in forms)
     if names is None:
         names = _all(table, label, forms, where, is_by_position=is_by_position)
-    roles = _models(table, forms, names, multilabel=multilabel)
+    roles = _models(table, forms, names, label)
     if not multilabel and any(name.lower() in MISSING for name in names):  # Such as NA, for North America.
         label, *roles = (replace(r, kind="key") if r.kind == "class" else r for r in (label, *roles))
     many = ManyClasses(ClassList(tuple(names)), multilabel, top_class, is_by_position=is_by_position)
@@ -145,6 +146,11 @@ def _all(
     first = forms[0]
     hard = [form for form in forms if isinstance(form, Role) and form.option == "--predicted"]
     names = found_classes(table, [label, *hard], where, first if isinstance(first, Pattern) else None)
+    if _is_multilabel(label) and set(map(canonical, names)) <= {"0", "1"}:
+        raise ArgumentError(
+            f'The lists in "{label.name}" hold only 0 and 1. If that is one for each class, name the classes '
+            "in their order, as in --classes a,b,c."
+        )
     if hard or isinstance(first, Pattern):
         return names
     own = _classes_in(table, first, where) if first.kind != "number" else list(map(str, range(len(forms))))
@@ -155,7 +161,8 @@ def _all(
     if min(map(ClassList(tuple(own)).place, names)) != 0:
         raise ArgumentError(
             f'Only its order tells which class each score in "{first.name}" belongs to, so --classes all '
-            f"will not do. Name the classes in that order, as in {flag_for(names)}."
+            f"will not do. Name the classes in that order. There are {len(own):,} scores, and the labels "
+            f"have: {listing(names)}."
         )
     check_number(len(own), f'--score "{first.name}" has')
     return own
@@ -163,7 +170,7 @@ def _all(
 
 def _classes_in(table: Table, scores: Role, where: Role | None) -> list[str]:
     """The names in the first rows' structs or pairs; or the positions in their lists."""
-    values = next(chunks_of(table, {"_": scores}, where))["_"].drop_nulls()
+    values = as_pairs(next(chunks_of(table, {"_": scores}, where))["_"].drop_nulls())
     if isinstance(values.dtype, pl.Struct) and not is_in_order(values.dtype):
         return values.struct.fields
     if isinstance(values.dtype, pl.Struct):
@@ -179,28 +186,30 @@ def _classes_in(table: Table, scores: Role, where: Role | None) -> list[str]:
     return list(map(str, range(sizes.mode().max() or 0)))  # type: ignore[arg-type]
 
 
-def _models(
-    table: Table, forms: Sequence[Pattern | Role], names: list[str], *, multilabel: bool
-) -> list[Role]:
+def _is_multilabel(label: Role) -> bool:
+    return bool(label.members) or label.kind in ("natural", "text")
+
+
+def _models(table: Table, forms: Sequence[Pattern | Role], names: list[str], label: Role) -> list[Role]:
     """A role for each model."""
     plain = [form for form in forms if isinstance(form, Role) and form.kind in ("number", "class")]
-    if plain and (multilabel or plain[0].kind == "number"):
+    if plain and (_is_multilabel(label) or plain[0].kind == "number"):
         if len(plain) != len(forms) or len(plain) != len(names):
             raise ArgumentError(
                 f'{plain[0].option} "{plain[0].name}" is one value for each row, and {len(names):,} classes '
-                f"need one each. {ways_to_score(table, names)}"
+                f"need one each. {ways_to_score(table, names, label)}"
             )
         return [together(listing((role.name for role in plain), 3), plain)]
-    return [form if isinstance(form, Role) else _fitted(table, form, names, multilabel) for form in forms]
+    return [form if isinstance(form, Role) else _fitted(table, form, names, label) for form in forms]
 
 
-def _fitted(table: Table, pattern: Pattern, names: list[str], multilabel: bool) -> Role:
+def _fitted(table: Table, pattern: Pattern, names: list[str], label: Role) -> Role:
     is_hard = pattern.template.option == "--predicted"
-    if is_hard and not multilabel:
+    if is_hard and not _is_multilabel(label):
         raise ArgumentError("Where a case has one true class, --predicted is the one column of its class.")
     if absent := [name for name in names if pattern.column_of(name) is None]:
         columns = listing((f'"{pattern.column.replace(PLACE, name)}"' for name in absent), 5)
-        way = ways_to_score(table, names) if len(absent) == len(names) else (
+        way = ways_to_score(table, names, label) if len(absent) == len(names) else (
             "If that is no class, name the others in --classes and leave its rows out with --where."
         )  # fmt: skip
         raise ArgumentError(

@@ -126,7 +126,12 @@ def is_in_order(dtype: pl.DataType) -> bool:
     """Whether only their position tells which class each of a list's scores belongs to."""
     if isinstance(dtype, pl.Struct):
         return is_spark_vector(dtype)
-    return not isinstance(getattr(dtype, "inner", None), pl.Struct)
+    return dtype != pl.Map and not isinstance(getattr(dtype, "inner", None), pl.Struct)
+
+
+def as_pairs(values: pl.Series) -> pl.Series:
+    """A map as a list of its keys and values. Any other column stays as it is."""
+    return values.map.entries() if values.dtype == pl.Map else values
 
 
 def is_spark_vector(dtype: pl.DataType) -> bool:

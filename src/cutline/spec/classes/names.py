@@ -101,7 +101,7 @@ def found_classes(
         own = pattern.column_of(value) if pattern else None
         alike.setdefault((canonical(value), own), []).append(value)
     for (key, _), spellings in alike.items():
-        if len(spellings) > 1 and not pattern and not all(s.replace(".", "").isdecimal() for s in spellings):
+        if not pattern and len({s.removesuffix(".0") for s in spellings}) > 1:
             current_observer().warn(
                 f'"{spellings[0]}" and "{spellings[1]}" are taken as one class, {key}. If they are two, name '
                 "both in --classes."
@@ -134,10 +134,11 @@ def _unlabelled(table: Table, pattern: Pattern, names: list[str], where: Role | 
         if ((total - 1).abs() <= sum_tolerance(len(names) + len(more))).all():
             return more
     if pattern.column == PLACE:  # Any column fits, so its name says nothing.
-        current_observer().warn(
-            f"--classes all found {listing(names, 10)} among the labels. If another column holds the scores "
-            "of a class, name the classes."
-        )
+        if fractional := [name for name in others if (sample[name] != sample[name].round()).any()]:
+            current_observer().warn(
+                f"--classes all leaves out the columns {listing(fractional, 5)}, since no label has their "
+                "names. If one holds the scores of a class, the top class is misjudged: name the classes."
+            )
         return []
     raise ArgumentError(
         f'The column "{pattern.column_of(others[0])}" fits --score "{pattern.template.name}", but no label '

@@ -168,5 +168,5 @@ def policy_of(job: Job, choice: pl.DataFrame, otherwise: float) -> Policy:
 
 def chosen_for(job: Job) -> dict[str, str]:
     """What a saved choice must remember, so that it is not used on other scores or periods."""
-    score = {} if job.binding.wide else {SCORE_COLUMN: job.binding.scores[0].name}
+    score = {} if job.binding.wide else {SCORE_COLUMN: job.binding.score_name}
     return score | ({PERIOD_LENGTH: job.period.every} if job.period and job.period.every else {})

@@ -224,7 +224,10 @@ def test_too_small_a_sample_says_how_many_rows_it_would_take():
         ({"require": "f1 > 0.5", "confidence": 0.9}, "cannot guarantee"),
         ({"require": "recall < 0.5", "confidence": 0.9}, "cannot guarantee"),
         ({"require": "recall >= 1", "confidence": 0.9}, "No sample can test"),
-        ({"require": "recall > 0.5", "confidence": 0.9, "weight": "score"}, "with `weight=`"),
+        ({"require": "recall > 0.5", "confidence": 0.9, "unit": "score"}, "independent rows"),
+        ({"jointly": True}, "confidence"),
+        ({"folds": 2, "holdout": "score > 0.5"}, "not both"),
+        ({"folds": 1}, "from 2 to 100"),
         ({"confidence": 0.9}, "needs a condition"),
     ],
 )

@@ -130,6 +130,7 @@ def is_sound(verb, shape, options):
             verb in ("count", "fairness", "slices") and "totals" in options,
             verb == "count" and options.keys() & {"unit", "bands"},
             verb == "fairness" and not has_segments,
+            options.keys() >= {"holdout", "folds"},
             verb == "count"
             and "classes" in options
             and "top_class" not in options

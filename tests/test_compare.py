@@ -181,6 +181,7 @@ def test_the_terminal_ends_with_the_verdict_in_words(cli):
     assert max(map(len, done.out.splitlines())) <= 80
 
 
+@pytest.mark.filterwarnings("ignore:No verdict")
 @pytest.mark.parametrize("seed", range(6))
 def test_a_wide_table_is_paired_by_row_in_any_segments(seed):
     table = wide(seed, 60).with_columns(part=pl.col("amount").cast(int) % 4)

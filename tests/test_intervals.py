@@ -60,7 +60,7 @@ def test_a_perfect_ranking_of_few_rows_is_not_certain():
     table = pl.DataFrame({"label": [1, 1, 1, 0, 0, 0, 0], "score": range(7, 0, -1)})
     row = cl.summary(table, interval=0.95).collect().row(0, named=True)
     assert ends(row, "roc_auc") == pytest.approx((0.025 ** (1 / 3), 1))
-    assert ends(row, "average_precision") == (None, None)
+    assert 0.2 < row["average_precision_low"] < 0.6 and row["average_precision_high"] == 1
 
 
 def test_the_brier_scores_interval_is_as_wide_as_that_of_a_mean():
@@ -121,14 +121,9 @@ def test_repeating_each_unit_adds_no_certainty(verb, name):
 def test_one_unit_gives_no_interval():
     table = random_table(0).with_columns(customer=1)
     for verb in (cl.matrix, cl.summary):
-        assert (
-            verb(table, unit="customer", interval=0.9)
-            .collect()
-            .select(pl.col("^.*_low$").count())
-            .sum_horizontal()
-            .item()
-            == 0
-        )
+        with pytest.warns(cl.CutlineWarning, match="effective sample .* under 2 independent units"):
+            lows = verb(table, unit="customer", interval=0.9).collect().select("^.*_low$")
+        assert lows.width and not lows.count().sum_horizontal().item()
 
 
 def test_a_cost_column_widens_the_interval_by_its_own_spread():

@@ -34,6 +34,7 @@ from cutline.evaluation.tables import (
     curve_table,
     differences,
     warn_of_default,
+    warn_of_thin,
     with_total_marks,
 )
 from cutline.metrics.record import Array, Metric, with_metrics
@@ -41,8 +42,8 @@ from cutline.sources.parts import Role
 from cutline.spec.job import Job
 from cutline.spec.roles import all_of
 from cutline.spec.segments import Key
+from cutline.stats.difference import Difference
 from cutline.stats.draws import Level
-from cutline.stats.paired_tests import Difference
 from cutline.thresholds.grids import Grid, Quantiles
 from cutline.thresholds.policy import DEFAULT_POLICY, DEFAULT_THRESHOLD, Policy
 
@@ -92,6 +93,11 @@ class Evaluation:
         return Evaluation(root.job, reduced=Reduced(root.hold().only(kept), is_whole=False)).by(
             self.job.names
         )
+
+    def keeping(self, rows: Array) -> "Evaluation":
+        """Those of the held rows that this mask keeps, in all the same groups."""
+        held = self.hold()
+        return Evaluation(self.job, reduced=Reduced(replace(held, data=held.data[rows]), is_whole=False))
 
     def with_totals(self, table: Callable[["Evaluation"], pl.DataFrame]) -> pl.DataFrame:
         """The table of the segments and, under `totals`, that of each key alone and that of all rows."""
@@ -309,6 +315,7 @@ class Evaluation:
                 table = table.hstack(
                     curve_intervals(job, table, overall_ends, counts[max(counts)], curves, level)
                 )
+                warn_of_thin(job, table, [metric.name for metric in overall_ends])
             tables.append(table)
         return tables[0].hstack(tables[-1].drop(tables[0].columns, strict=False).get_columns())
 

@@ -28,8 +28,9 @@ from cutline.metrics.classes import of_cases
 from cutline.metrics.record import Array, Metric
 from cutline.spec.classes.binding import ManyClasses
 from cutline.spec.job import Job
+from cutline.stats.difference import Difference
 from cutline.stats.draws import Level
-from cutline.stats.paired_tests import Difference, at_a_threshold
+from cutline.stats.paired_tests import at_a_threshold
 from cutline.thresholds.policy import TOP_CLASS, Policy
 
 
@@ -296,7 +297,9 @@ class ClassEvaluation(Evaluation):
             flagged = (pairs.rows.data.score > cut.table.item()).astype(np.int8)
             rows = replace(pairs.rows, data=pairs.rows.data.with_extras(**{FLAGGED: flagged}))
             spec = threshold_spec(job, cut, [], level)
-            (found[metric.name],) = at_a_threshold(replace(pairs, rows=rows), job, each.parts, spec).values()
+            (found[metric.name],) = at_a_threshold(
+                replace(pairs, rows=rows), job, each.parts, spec, level
+            ).values()
         if drawn := wanted.drawn:
             hashes = "unit" if job.binding.unit else pairing or "row"
             figures = shared._over_classes(replace(wanted, metrics=drawn, estimated=drawn, hashes=hashes))

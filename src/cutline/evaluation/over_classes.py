@@ -16,12 +16,12 @@ from cutline.engine.parallel import in_threads, slices
 from cutline.engine.reading.scan import HashColumn
 from cutline.evaluation import Evaluation
 from cutline.evaluation.schema import curve_specs, is_bounded, threshold_spec
-from cutline.evaluation.tables import warn_of_no_interval
+from cutline.evaluation.tables import warn_of_no_interval, warn_of_thin
 from cutline.expressions import column
 from cutline.metrics.record import Array, ClassStatistic, Metric, distinct, with_metrics
 from cutline.spec.job import Job
-from cutline.stats.class_draws import Drawn, by_group, drawn_at_threshold, made_up_rows
-from cutline.stats.curve_draws import GROUPS_AT_ONCE, CurveDraws
+from cutline.stats.class_draws import Drawn, drawn_at_threshold, drawn_on_curves, made_up_rows
+from cutline.stats.curve_draws import GROUPS_AT_ONCE, CurveDraws, Deviations
 from cutline.stats.draws import Level
 from cutline.stats.threshold_intervals import clipped_interval
 from cutline.thresholds.policy import DEFAULT_POLICY, TOP_CLASS, Policy
@@ -157,11 +157,13 @@ class OverClasses:
             low, high = (own[each.parts[0].name + end].to_numpy() for end in ENDS)
             ends[metric.name] = low, high
         unknown = (np.full(len(table), np.nan),) * 2
-        return table.with_columns(
+        table = table.with_columns(
             end
             for metric in wanted.estimated
             for end in clipped_interval(metric, table[metric.name], *ends.get(metric.name, unknown))
         )
+        warn_of_thin(job, table, [metric.name for metric in wanted.drawn])
+        return table
 
     def warn(self) -> None:
         """Of the classes that an average leaves out, and of a threshold that is only the default."""
@@ -226,9 +228,9 @@ class OverClasses:
             confusion = from_counts(source.of_groups(rows), need.policy)
             return drawn_at_threshold(confusion, self._tables[need][rows], parts, width, made_up)
         pieces = (range(rows.stop)[rows][own] for own in slices(rows.stop - rows.start, GROUPS_AT_ONCE))
-        moves, buckets = zip(*map(source.deviations, pieces), strict=True)
-        drawn = {}
-        for part, moved in zip(parts, np.concatenate(moves, axis=1), strict=True):
-            exact = self._values(need, part.name)[at].ravel()
-            drawn[part.name] = by_group(np.array([exact[:, np.newaxis] + moved] * 2), exact, width)
-        return drawn, np.concatenate(buckets)[::width]
+        moved = Deviations.joined(map(source.deviations, pieces))
+        found = drawn_on_curves(moved, [self._values(need, part.name)[at].ravel() for part in parts], width)
+        # Each class's unseen row allows for a scarce class, so Student's t goes by the largest.
+        return dict(zip((part.name for part in parts), found, strict=True)), moved.evidence.buckets.reshape(
+            -1, width
+        ).max(axis=1)

@@ -78,7 +78,7 @@ def threshold_spec(job: Job, thresholds: Fixed, metrics: Sequence[Metric], level
     """
     sums = (
         "weight",
-        *["weight_squared"] * bool(level and job.weighted),
+        *["weight_squared", "rows"] * bool(level and job.weighted),
         *(COSTS if job.binding.costs else ()),
     )
     by_row = job.binding.stored is None and any(ROW_COST in metric.reads() for metric in metrics)

@@ -6,26 +6,30 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from cutline.columns import PROBABILITIES, ROW_COST, TOTAL_OVER
+from cutline.columns import ENDS, PROBABILITIES, ROW_COST, TOTAL_OVER
 from cutline.engine.counting.confusion import Confusion
-from cutline.engine.counting.counts import Counts, count_batches
+from cutline.engine.counting.counts import Counts, CountSpec, count_batches
 from cutline.engine.curves.blocks import Curves
 from cutline.engine.curves.corners import Corners
-from cutline.engine.curves.pairing import FLAGGED, PairedRows
+from cutline.engine.curves.pairing import FLAGGED, PairedRows, pairing_key
 from cutline.engine.curves.statistics import from_curves, from_sums, statistics_of
 from cutline.engine.groups import Groups, key_order
 from cutline.errors import listing
 from cutline.evaluation.schema import curve_specs, is_bounded, threshold_spec
+from cutline.expressions import column
 from cutline.metrics.record import Array, Metric, with_metrics
 from cutline.spec.job import Job
 from cutline.stats.bounds import bound_columns
+from cutline.stats.choice_intervals import ChosenMetric
 from cutline.stats.curve_draws import CurveDraws
 from cutline.stats.curve_intervals import delong_ends, drawn_ends
+from cutline.stats.difference import Difference
 from cutline.stats.draws import Level
-from cutline.stats.paired_tests import Difference, at_a_threshold, over_all_thresholds
+from cutline.stats.evidence import FEWEST_UNITS
+from cutline.stats.paired_tests import at_a_threshold, from_draws, over_all_thresholds
 from cutline.stats.threshold_intervals import clipped_interval, interval_columns, positive_share_ends
 from cutline.thresholds.policy import Policy
-from cutline.wording import key_text
+from cutline.wording import groups_text, key_text
 
 
 def confusion_table(
@@ -38,9 +42,12 @@ def confusion_table(
     if level is None or not metrics:
         return frame
     warn_of_no_interval(job, [metric for metric in metrics if ROW_COST in metric.reads()])
-    return frame.hstack(
+    frame = frame.hstack(
         interval_columns(confusion, frame, metrics, level, clustered=job.binding.unit is not None)
     )
+    if job.binding.unit is not None:
+        warn_of_thin(job, with_metrics(frame, metrics), [metric.name for metric in metrics])
+    return frame
 
 
 def curve_table(
@@ -95,6 +102,29 @@ def warn_of_no_interval(job: Job, metrics: Sequence[Metric]) -> None:
         job.observer.warn(f"Intervals for {names} need the rows, so stored counts give none.")
 
 
+def warn_of_thin(job: Job, table: pl.DataFrame, names: Sequence[str], what: str = "interval") -> None:
+    """Of the figures in these columns that have a value and no interval."""
+    lacking = {name: column(name).is_not_null() & column(name + ENDS[0]).is_null() for name in names}
+    if (
+        not (names and job.warns_of_thin)
+        or job.binding.stored
+        or not len(rows := table.filter(pl.any_horizontal(lacking.values())))
+    ):
+        return
+    named = (
+        rows["metric"].unique(maintain_order=True)
+        if what == "verdict"
+        else [n for n, is_it in lacking.items() if len(rows.filter(is_it))]
+    )
+    where = f" in {groups_text(rows.unique(job.names, maintain_order=True), job.names)}" if job.names else ""
+    kind = "units" if job.binding.unit else "rows"
+    uneven = ", once their unequal sizes are allowed for" if job.binding.unit or job.weighted else ""
+    job.observer.warn(
+        f"No {what} for {listing(named)}{where}: the effective sample of a class that it rests on is under "
+        f"{FEWEST_UNITS} independent {kind}{uneven}."
+    )
+
+
 def warn_of_default(job: Job, groups: Groups, passed: Array, flagged: Array) -> None:
     """The default threshold means nothing on a scale such as 0 to 100. The arrays are weights by group."""
     job.observer.used_default = True
@@ -128,7 +158,12 @@ def differences(
     """Each metric's difference from the baseline, by group."""
     found: dict[str, Difference] = {}
     if flagging := [metric for metric in metrics if metric.needs_threshold]:
-        found |= at_a_threshold(pairs, job, flagging, threshold_spec(job, policy, flagging, level))
+        found |= at_a_threshold(pairs, job, flagging, threshold_spec(job, policy, flagging, level), level)
+    for metric in (metric for metric in flagging if metric.merit):
+        (cells,) = count_batches(pairs.rows, [CountSpec(policy)], job.binding.rule)
+        hashes = "unit" if job.binding.unit else pairing_key(job)
+        chosen = ChosenMetric(Curves(pairs.rows), metric, cells.sums["weight"][:, 0, 1].T, hashes)
+        (found[metric.name],) = from_draws(pairs, [found[metric.name].value], chosen.deviations)
     if overall := [metric for metric in metrics if not metric.needs_threshold]:
         extras = {name: values for name, values in pairs.rows.data.extras.items() if name != FLAGGED}
         pairs.rows.data = replace(pairs.rows.data, extras=extras)  # The flags would only slow the sort.

@@ -9,7 +9,7 @@ from cutline.columns import PROBABILITIES
 from cutline.errors import ArgumentError, first_line, listing, shortened, suggestion
 from cutline.expressions import Column, Columns, is_row_by_row, parse, pieces_of
 from cutline.expressions.arithmetic import over_metrics
-from cutline.expressions.terms import Term
+from cutline.expressions.terms import COLUMN, Term
 from cutline.metrics.record import Metric, with_metrics
 
 _PR_AUC = ("prauc", "auprc", "aucpr", "aupr", "prcauc", "aucprc", "areaunderpr")
@@ -95,6 +95,9 @@ class Catalog:
         statistics = tuple(statistic for used in uses for statistic in used.statistics)
         try:
             metric = Metric(name, over_metrics(term), statistics=statistics, uses=uses)
+            if term.bare.operator == COLUMN and uses:  # Only renamed.
+                method = uses[0].interval if uses[0].is_raised_by_noise else "draws"
+                metric = replace(metric, range=uses[0].range, interval=method)
             inputs = {read: pl.Boolean if read == PROBABILITIES else pl.Float64 for read in metric.reads()}
             if not term.columns or not is_row_by_row(metric.expr, dict.fromkeys(term.columns, pl.Float64)):
                 raise ArgumentError(f"{subject} must be computed from the metrics of one row.")

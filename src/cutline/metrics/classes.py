@@ -79,7 +79,7 @@ def _made(
         like.range,
         description,
         canonical=name,
-        interval=like.interval if is_own or like.interval == "biased draws" else "draws",
+        interval=like.interval if is_own or like.is_raised_by_noise else "draws",
         statistics=(statistic,),
     )
 

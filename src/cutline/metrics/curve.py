@@ -12,8 +12,9 @@ import polars as pl
 
 from cutline.columns import PROBABILITIES, working
 from cutline.errors import ArgumentError
+from cutline.metrics import threshold
 from cutline.metrics.catalog import Catalog
-from cutline.metrics.record import Array, CurveStatistic, Metric, Points, SumStatistic, ratio
+from cutline.metrics.record import Array, CurveStatistic, Metric, Points, SumStatistic, cells_at, ratio
 from cutline.options import Option, options_in
 
 MAX_BINS = 1000
@@ -48,6 +49,24 @@ class Group:
         name = working(f"{kernel.__qualname__}{self.parameters}")
         self.statistics.append(CurveStatistic(name, kernel, **how))
         return pl.col(name)
+
+    def best(self, value: pl.Expr, bounded: pl.Expr, sign: int, bound: float) -> pl.Expr:
+        """The highest value at any threshold where another metric is at least (1) or at most (−1) so much."""
+        if not 0 <= bound <= 1:
+            raise ArgumentError(
+                f"The bound on {bounded.meta.output_name()} must be from 0 to 1, not {bound}."
+            )
+        allowed = sign * bounded >= sign * bound - 1e-12  # Weighted sums leave dust.
+
+        def merit(cells: pl.DataFrame) -> Array:
+            return cells.select(pl.when(allowed).then(value)).to_series().to_numpy()
+
+        def kernel(points: Points) -> Array:
+            return np.nan_to_num(merit(cells_at(points)), nan=-1)
+
+        name = working(f"best {value.meta.output_name()} by {bounded.meta.output_name()}{self.parameters}")
+        self.statistics.append(CurveStatistic(name, kernel, np.maximum, merit=merit))
+        return pl.when(pl.col(name) >= 0).then(pl.col(name))
 
     def size(self, label: int) -> pl.Expr:
         """The weight of the negatives, or of the positives."""
@@ -179,6 +198,25 @@ def equal_error_rate(group: Group) -> pl.Expr:
         return np.where(left >= 0, fpr + run * np.minimum(left / (run + rise), 1), 0)
 
     return group.if_both_classes(group.curve(reach, combine=np.maximum))
+
+
+@_metric(best="high", interval="chosen draws")
+def precision_at_recall(group: Group, recall: float) -> pl.Expr:
+    """The highest precision of any threshold with at least this recall."""
+    return group.if_both_classes(group.best(threshold.precision(), threshold.recall(), 1, recall))
+
+
+@_metric(best="high", interval="chosen draws")
+def recall_at_precision(group: Group, precision: float) -> pl.Expr:
+    """The highest recall of any threshold with at least this precision."""
+    return group.if_both_classes(group.best(threshold.recall(), threshold.precision(), 1, precision))
+
+
+@_metric(best="high", interval="chosen draws")
+def recall_at_fpr(group: Group, fpr: float) -> pl.Expr:
+    """The highest recall of any threshold with at most this false positive rate."""
+    # Flagging nothing is always allowed.
+    return group.if_both_classes(group.best(threshold.recall(), threshold.fpr(), -1, fpr).fill_null(0))
 
 
 @_metric(best="low", interval="biased draws")

@@ -15,7 +15,9 @@ from cutline.columns import CELLS
 Array: TypeAlias = NDArray[Any]
 Frame = TypeVar("Frame", pl.DataFrame, pl.LazyFrame)
 # How an interval is made. Noise alone raises a metric with `biased draws`, and its lower end allows for that.
-Method: TypeAlias = Literal["wilson", "delong", "draws", "biased draws"] | None
+# So it does one with `chosen draws`, each of which picks its own threshold.
+Method: TypeAlias = Literal["wilson", "delong", "draws", "biased draws", "chosen draws"] | None
+Merit: TypeAlias = Callable[[pl.DataFrame], Array]  # Of a confusion frame. NaN for a cut that is not allowed.
 
 
 class Points(Protocol):
@@ -32,6 +34,13 @@ class Points(Protocol):
     @property
     def totals(self) -> Array:
         """Of all the group's rows."""
+
+
+def cells_at(points: Points) -> pl.DataFrame:
+    """The confusion frame in which each point is the last that is flagged."""
+    flagged = points.above + points.at
+    passed = np.maximum(points.totals - flagged, 0)
+    return pl.DataFrame(dict(zip(CELLS, (*flagged[::-1], *passed[::-1]), strict=True)))
 
 
 @dataclass(frozen=True)
@@ -55,6 +64,7 @@ class CurveStatistic:
     least: Callable[[Points], Array] | None = field(default=None, compare=False)
     # Merges neighbouring points before the kernel sees them. It takes and gives their groups and `at`.
     pool: Callable[[Array, Array], tuple[Array, Array]] | None = field(default=None, compare=False)
+    merit: Merit | None = field(default=None, compare=False)  # Where it is the best of this over all cuts.
 
 
 @dataclass(frozen=True)
@@ -96,12 +106,17 @@ class Metric:
     symmetric: bool = False  # Whether it stays the same when the two classes change places.
     # Those that it and its `uses` read.
     statistics: tuple[SumStatistic | CurveStatistic | ClassStatistic, ...] = ()
+    merit: Merit | None = None  # Where its threshold was chosen on the same rows, to make the most of this.
     uses: tuple["Metric", ...] = ()  # The metrics that a user's expression names.
 
     def reads(self) -> set[str]:
         """The columns that it is computed from."""
         own = set(self.expr.meta.root_names()) - {used.name for used in self.uses}
         return own.union(*(used.reads() for used in self.uses))
+
+    @property
+    def is_raised_by_noise(self) -> bool:
+        return self.interval in ("biased draws", "chosen draws")
 
     @property
     def over_classes(self) -> list[ClassStatistic]:

@@ -18,6 +18,7 @@ class KeyedTable(NamedTuple):
 
 
 Block: TypeAlias = KeyedTable | str
+_MOST_WANTS = 5
 _VERDICTS = ("better", "worse", "higher", "lower", "not distinguishable", None)
 
 
@@ -29,7 +30,7 @@ def blocks_of(table: pl.DataFrame, keys: Sequence[str]) -> list[Block]:
     if table.is_empty():
         return [KeyedTable(table, keys)]
     if is_gate(table):
-        return [KeyedTable(gate_rows(table), keys), gate_verdict(table)]
+        return [KeyedTable(gate_rows(table), keys), *wants_of_evidence(table, keys), gate_verdict(table)]
     if verb == "compare" and {"model", "metric", "paired", "verdict"} <= columns:
         return [KeyedTable(table.drop("baseline", "paired"), keys), *_comparison(table, keys[1:])]
     if verb == "choose":
@@ -45,9 +46,26 @@ def gate_rows(table: pl.DataFrame) -> pl.DataFrame:
     """The columns in the order of a sentence. Those that no condition has are left out."""
     lead = table.columns[: table.columns.index("condition") + 1]
     order = [*lead, "threshold", "rows", "value", "compared_with", "status"]
-    empty = [n for n in ("threshold", "compared_with") if n in table.columns and not table[n].count()]
+    empty = [
+        n
+        for n in ("threshold", "compared_with", "rows_needed")
+        if n in table.columns and not table[n].count()
+    ]
     names = dict.fromkeys(name for name in (*order, *table.columns) if name in table.columns)
     return table[[name for name in names if name not in ("passed", *empty)]]
+
+
+def wants_of_evidence(table: pl.DataFrame, keys: Sequence[str]) -> list[str]:
+    """A sentence for each of the first few checks that fail only because an interval is too wide."""
+    wanting = table.filter(
+        table.get_column("rows_needed", default=pl.Series([None] * len(table))).is_not_null()
+    )
+    return [
+        f"{' for '.join(filter(None, [row['condition'], group_text(row, keys)]))} fails only for want of "
+        f"evidence: at these rates it would take about {row['rows_needed']:,} rows, "
+        f"and there are {row['rows']:,}."
+        for row in wanting.head(_MOST_WANTS).iter_rows(named=True)
+    ]
 
 
 def gate_verdict(table: pl.DataFrame) -> str:
@@ -94,6 +112,8 @@ def _choice(table: pl.DataFrame, keys: Sequence[str]) -> Iterator[Block]:
     own = [name for name in table.columns if name not in keys_before(table, "feasible")]
     held = [name for name in own if name.startswith(HOLDOUT)]
     left_out = {*held, "unmet", SCORE_COLUMN, PERIOD_LENGTH, CLASS_NUMBER}.intersection(own)
+    if held:
+        yield "On the rows that chose:"
     yield KeyedTable(table[[name for name in table.columns if name not in left_out]], keys)
     if held:
         yield "On the held-out rows:"

@@ -43,4 +43,5 @@ def _finding(row: Mapping[str, Any]) -> str:
         "" if row["threshold"] is None else f"at the threshold {exact(row['threshold'])}",
         f"on {rows}.",
     ]
-    return ", ".join(filter(None, parts))
+    needed = f" At these rates about {row['rows_needed']:,} would pass." if row.get("rows_needed") else ""
+    return ", ".join(filter(None, parts)) + needed

@@ -12,7 +12,7 @@ from cutline.wording import UNDEFINED, decimals_for, exact, group_text, key_text
 
 MAX_ROWS = 25_000
 _GAP = "  "
-_EXACT = ("threshold", "score_from", "score_to")
+_EXACT = ("threshold", "lowest threshold", "highest threshold", "score_from", "score_to")
 _SIDES = ("value", "compared_with")  # Of a gate's condition.
 
 

@@ -43,6 +43,7 @@ class Job:
     cluster: Any = None  # As it was given, until the engine makes it a `Cluster`.
     memory_limit: float | None = None  # In bytes.
     checks_columns: bool = True  # Whether a pass looks for signs of a wrong column.
+    warns_of_thin: bool = True  # Whether too little evidence for an interval brings a warning.
     policy: Policy = DEFAULT_POLICY  # For the verbs that work at one threshold.
     per_class: bool = False  # Whether each of many classes is set against the rest, as one more key.
 

@@ -6,21 +6,26 @@ is of the same resample, and an average over the classes can be taken draw by dr
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 
 import numpy as np
 import polars as pl
 
 from cutline.columns import ROW_COST
-from cutline.engine.batches import BUCKETS
 from cutline.engine.counting.confusion import Confusion
 from cutline.metrics.record import Array, ClassStatistic, Metric
+from cutline.stats.curve_draws import Deviations
 from cutline.stats.curve_intervals import normal_ends
-from cutline.stats.draws import SEED, Level, balanced_draws, small_sample_factor
-from cutline.stats.paired_tests import Difference, error_of_draws
+from cutline.stats.difference import Difference
+from cutline.stats.draws import (
+    JEFFREYS,
+    Level,
+    balanced_draws,
+    error_of_draws,
+    made_up_draws,
+    small_sample_factor,
+)
+from cutline.stats.evidence import effective_buckets
 from cutline.stats.threshold_intervals import CELL_CLASSES, CellSums, metrics_of_draws, wilson_ends
-
-_JEFFREYS = 0.5
 
 
 def made_up_rows(statistic: ClassStatistic, classes: int) -> float:
@@ -28,7 +33,7 @@ def made_up_rows(statistic: ClassStatistic, classes: int) -> float:
 
     A sum over all classes, such as mcc, needs no more of them than one class does.
     """
-    return _JEFFREYS / (1 if statistic.is_average else classes)
+    return JEFFREYS / (1 if statistic.is_average else classes)
 
 
 def by_group(draws: Array, exact: Array, classes: int) -> Array:
@@ -37,10 +42,9 @@ def by_group(draws: Array, exact: Array, classes: int) -> Array:
     return kept.reshape(2, -1, classes, draws.shape[-1]).swapaxes(2, 3)
 
 
-@lru_cache(4)
 def _made_up(classes: int, rows: float) -> Array:
     """As cells × classes × draws. A wrong case is a miss of one class and a false alarm of another."""
-    tp, fn, tn = np.random.default_rng(SEED).gamma(rows, size=(3, classes, BUCKETS))
+    tp, fn, tn = made_up_draws(3 * classes, rows).reshape(3, classes, -1)
     return np.array([tp, np.roll(fn, 1, axis=0), fn, tn])
 
 
@@ -52,14 +56,26 @@ def drawn_at_threshold(
     plain = balanced_draws(np.array(confusion.cells["weight"], np.float64))[..., 1:]
     noise = np.tile(_made_up(classes, made_up), (1, len(confusion) // classes, 1))
     costs, found = confusion.columns().get(ROW_COST), []
-    for cells in (plain, plain + noise * spread.each[..., np.newaxis]):
+    for cells in (plain, plain + noise * spread.made_up[..., np.newaxis]):
         with np.errstate(divide="ignore", invalid="ignore"):
             scale = spread.sums.sum(axis=0)[:, np.newaxis] / cells.sum(axis=0)
         cost = None if costs is None else balanced_draws(costs)[..., 1:] * scale
         found.append(metrics_of_draws(frame, cells * scale, cost, parts))
     exact = {part.name: frame[part.name].cast(pl.Float64).to_numpy() for part in parts}
     drawn = {name: by_group(np.array([own[name] for own in found]), exact[name], classes) for name in exact}
-    return drawn, spread.used_buckets()[::classes]
+    return drawn, effective_buckets(np.array(confusion.cells["weight"], np.float64)[:, ::classes].sum(axis=0))
+
+
+def drawn_on_curves(moved: Deviations, exact: Sequence[Array], classes: int) -> list[Array]:
+    """Each part `by_group`, as resampled and then with the row that a thin class may lack."""
+    effects, shares = moved.unseen_rows()
+    noise = np.tile(_made_up(classes, 1)[0], (len(moved.evidence.buckets) // classes, 1))
+    down, up = effects * np.sqrt(shares)
+    made_up = np.where(down > up, -down, up)[..., np.newaxis] * noise
+    return [
+        by_group(own[:, np.newaxis] + np.array([drawn, drawn + more]), own, classes)
+        for own, drawn, more in zip(exact, moved.drawn, made_up, strict=True)
+    ]
 
 
 @dataclass(frozen=True)
@@ -76,8 +92,8 @@ class Drawn:
         (low, high), bias = metric.range, self.plain.mean(axis=1) - self.value
         error = self.padded.std(axis=1) * small_sample_factor(self.buckets, level)
         centres = np.clip([self.value, self.value - bias], low, high)
-        if metric.interval == "biased draws" or not np.isfinite(high - low):
-            lower, upper = normal_ends(metric, centres, np.zeros(len(bias)), error, level)
+        if metric.is_raised_by_noise or not np.isfinite(high - low):
+            lower, upper = normal_ends(metric, centres, level.z * error)
         else:
             # Wilson's interval, for as many rows as would give a share this spread.
             share, width = ((self.padded.mean(axis=1) + self.value) / 2 - low) / (high - low), high - low

@@ -8,6 +8,10 @@ from cutline.engine.counting.counts import CountSpec, count_batches
 from cutline.engine.curves.blocks import CurveBlock, Curves
 from cutline.engine.curves.rows import Rows
 from cutline.metrics.record import Array
+from cutline.stats.draws import Level
+from cutline.stats.evidence import effective_buckets, least_mean, unit_weight
+
+_FEW_ERRORS, _AMPLE_ERRORS = 3, 7
 
 
 @dataclass(frozen=True)
@@ -34,10 +38,21 @@ def influence(curves: Curves, auc: Array) -> Array:
     return curves.by_row(of_rows, np.float64, corners=True)
 
 
-def perfect_margin(rarer: Array, tail: float) -> Array:
-    """How far below 1 the true AUC of a perfect ranking may lie, with that many disjoint pairs in order."""
-    with np.errstate(divide="ignore"):
-        return 1 - tail ** (1 / rarer)
+def thinness(auc: Array, rarer: Array) -> Array:
+    """From 0 to 1. DeLong's interval fails where the misordered pairs amount to only a few rows."""
+    return np.clip((_AMPLE_ERRORS - rarer * np.minimum(auc, 1 - auc)) / (_AMPLE_ERRORS - _FEW_ERRORS), 0, 1)
+
+
+def margins(auc: Array, found: Variance, half: Array, level: Level) -> tuple[Array, Array]:
+    """Below and above the AUC: `half` where evidence is ample, and a bound for any distribution where not."""
+    variance, share = np.square(half / level.z), thinness(auc, found.rarer)
+    below, above = (
+        np.where(
+            share > 0, half + share * (side - least_mean(side, variance, found.rarer, level) - half), half
+        )
+        for side in (auc, 1 - auc)
+    )
+    return np.where(np.isnan(half), np.nan, below), np.where(np.isnan(half), np.nan, above)
 
 
 def from_buckets(sums: Array, used: Array) -> Array:
@@ -48,16 +63,19 @@ def from_buckets(sums: Array, used: Array) -> Array:
 def variance(rows: Rows, influences: Array, *, clustered: bool) -> Variance:
     """The variance of a statistic with these influences. For a paired difference, give their differences."""
     data = rows.data.with_extras(influence=influences)
-    names = ("weight", "weight_squared", "influence" if clustered else "influence_squared")
+    names = ("rows", "weight", "weight_squared", "influence" if clustered else "influence_squared")
     spec = CountSpec((), names, "unit" if clustered else None)
-    weight, squares, spread = (
+    counted, weight, squares, spread = (
         s[:, :, 0] for s in count_batches(replace(rows, data=data), [spec])[0].sums.values()
     )
     with np.errstate(divide="ignore", invalid="ignore"):
         if clustered:
-            used = np.count_nonzero(weight, axis=1).min(axis=1)
-            return Variance(from_buckets(spread.sum(axis=2), used), used, used, spread.sum(axis=2))
+            by_class = weight.swapaxes(1, 2)
+            heavy = np.maximum(unit_weight(by_class), squares.sum(axis=1) / weight.sum(axis=1))
+            used, rarer = effective_buckets(by_class).min(axis=1), (weight.sum(axis=1) / heavy).min(axis=1)
+            return Variance(from_buckets(spread.sum(axis=2), used), used, rarer, spread.sum(axis=2))
         size = weight[:, 0] / squares[:, 0] * weight[:, 0]  # Kish's: the number of rows, without weights.
         value = (spread[:, 0] * size / (size - 1)).sum(axis=1)
-    rarer = size.min(axis=1)
-    return Variance(np.where(rarer > 1 + 1e-9, value, np.nan), np.full(len(value), np.inf), rarer)
+    # Unequal weights make the variance itself uncertain.
+    rarer, is_even = size.min(axis=1), np.isclose(size, counted[:, 0], rtol=1e-9).all(axis=1)
+    return Variance(np.where(rarer > 1 + 1e-9, value, np.nan), np.where(is_even, np.inf, rarer), rarer)

@@ -5,7 +5,7 @@ the same in `sweep` as in `matrix`, whatever else was asked for.
 """
 
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from statistics import NormalDist
 
 import numpy as np
@@ -16,8 +16,9 @@ from cutline.metrics.record import Array
 
 USUAL_LEVEL = 0.95
 DRAWS = 1024
+JEFFREYS = 0.5  # Made-up rows in a cell, so that an empty one still varies.
 SEED = 20_240_229
-_MOST_CELLS = 8
+_MOST_CELLS = 10
 _LATTICE = 313  # Of the odd multipliers for 1,024 points, the one that fills eight dimensions most evenly.
 _TABLE_STEP, _TABLE_END = 1 / 16, 8.125
 
@@ -28,17 +29,19 @@ class Level:
 
     value: float
 
-    def __post_init__(self) -> None:
-        if not (isinstance(self.value, float) and 0.5 <= self.value <= 0.999):
-            raise ArgumentError(f"--interval is a level from 0.5 to 0.999, such as 0.95, not {self.value}.")
-
     @classmethod
     def of(cls, interval: float | None) -> "Level | None":
-        return None if interval is None else cls(interval)
+        return None if interval is None else cls.usual(interval)
 
     @classmethod
     def usual(cls, interval: float | None) -> "Level":
+        if interval is not None and not (isinstance(interval, float) and 0.5 <= interval <= 0.999):
+            raise ArgumentError(f"--interval is a level from 0.5 to 0.999, such as 0.95, not {interval}.")
         return cls(USUAL_LEVEL if interval is None else interval)
+
+    def among(self, picks: float) -> "Level":
+        """The level at which so many intervals hold together (Bonferroni)."""
+        return Level(1 - (1 - self.value) / max(picks, 1))
 
     @property
     def tail(self) -> float:
@@ -121,29 +124,50 @@ def balanced_draws(sums: Array) -> Array:
     return drawn
 
 
+@lru_cache(8)
+def made_up_draws(size: int, rows: float) -> Array:
+    """The weight of so many made-up rows in each of `balanced_draws`, for `size` independent cells."""
+    from scipy.special import gammaincinv
+
+    evenly = gammaincinv(rows, (np.arange(BUCKETS) + 0.5) / BUCKETS)
+    return np.random.default_rng(SEED).permuted(np.tile(evenly, (size, 1)), axis=1)
+
+
+def error_of_draws(moved: Array, buckets: Array) -> Array:
+    """The spread of draws. Weighting K buckets gives (K − 1) / (K + 1) of the unbiased variance."""
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return np.asarray(moved.std(axis=-1) * np.sqrt((1 + 1 / buckets) / (1 - 1 / buckets)))
+
+
 def small_sample_factor(buckets: Array, level: Level) -> Array:
     """How much wider than its draws an interval from this many buckets must be."""
     with np.errstate(divide="ignore", invalid="ignore"):
-        return np.asarray(level.t(buckets) / level.z * np.sqrt((buckets + 1) / (buckets - 1)))
+        return np.asarray(level.t(buckets) / level.z * np.sqrt(np.abs((buckets + 1) / (buckets - 1))))
 
 
-def row_weights(sums: Array, squares: Array, classes: Array) -> Array:
-    """What one row weighs in each of cells × results, as Σw² / Σw. An empty cell borrows from its class."""
+def row_weights(sums: Array, squares: Array, classes: Array, rows: Array | None = None) -> Array:
+    """What one row weighs in each of cells × results, as Σw² / Σw. An empty cell borrows from its class.
+
+    With its `rows`, so does a cell whose own weights are uneven: it may lack the heavy ones by chance.
+    """
     same = classes[:, np.newaxis] == classes
-    found = np.ones(sums.shape)
+    found = [np.ones(sums.shape)]
     for among in (np.ones_like(same), same, np.eye(len(classes), dtype=bool)):
         total = among @ sums
-        np.divide(among @ squares, total, out=found, where=total > 0)
-    return found
+        found.append(np.divide(among @ squares, total, out=found[-1].copy(), where=total > 0))
+    *_, of_class, own = found
+    if rows is None:
+        return own
+    evenness = np.where(rows > 1, sums / own / np.maximum(rows, 1), 0.5)
+    return np.asarray(own * np.maximum(of_class / own, 1) ** (1 - evenness))
 
 
-def draw_cells(sums: Array, each: Array, buckets: Array | None) -> Array:
-    """Cells × results × draws, from the cells' sums, their `row_weights` and perhaps their sums by bucket.
+def draw_cells(sums: Array, each: Array, buckets: Array | None, prior: Array | float = JEFFREYS) -> Array:
+    """Cells × results × draws, from the cells' sums, what a row weighs, and perhaps their sums by bucket.
 
     Independent rows give a Dirichlet distribution over the cells, which is the Bayesian bootstrap in closed
-    form. Two made-up rows are shared among the cells (Jeffreys' prior), so that an empty cell still varies.
+    form. Each cell has a `prior` of made-up rows, by default Jeffreys', so that an empty one still varies.
     """
-    prior = 2 / len(sums)
-    shapes = sums / each + prior if buckets is None else np.full(sums.shape, prior)
+    shapes = (sums / each if buckets is None else np.zeros(sums.shape)) + np.reshape(prior, (-1, 1))
     draws = np.array([gamma(shape, k) * each[k, :, np.newaxis] for k, shape in enumerate(shapes)])
     return draws if buckets is None else draws + buckets @ bucket_weights()

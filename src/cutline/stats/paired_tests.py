@@ -1,12 +1,10 @@
 """Differences between a model and the baseline in the same segment, with their standard errors."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 import polars as pl
 
-from cutline.columns import ROW_COST
 from cutline.engine.batches import BIN
 from cutline.engine.counting.bins import thresholds_of
 from cutline.engine.counting.confusion import Confusion
@@ -14,50 +12,31 @@ from cutline.engine.counting.counts import CountSpec, count_batches
 from cutline.engine.curves.blocks import Curves
 from cutline.engine.curves.pairing import CASE, FLAGGED, PairedRows, is_top_class, pairing_key
 from cutline.engine.curves.rows import Rows
-from cutline.engine.parallel import in_threads
+from cutline.engine.parallel import in_threads, slices
 from cutline.metrics.record import Array, Metric, with_metrics
 from cutline.spec.job import Job
 from cutline.stats import delong
-from cutline.stats.curve_draws import CurveDraws
+from cutline.stats.buckets import UNSEEN
+from cutline.stats.curve_draws import CurveDraws, Deviations
 from cutline.stats.curve_intervals import auc_of
-from cutline.stats.draws import Level, bucket_weights, draw_cells
+from cutline.stats.difference import Difference, Unseen
+from cutline.stats.draws import JEFFREYS, Level, error_of_draws, small_sample_factor
+from cutline.stats.evidence import quotient, scarcity
 from cutline.stats.p_values import two_sided
-from cutline.stats.threshold_intervals import BLOCK, CELL_CLASSES, CellSums, metrics_of_draws
+from cutline.stats.threshold_intervals import (
+    BLOCK,
+    CELL_CLASSES,
+    CellSums,
+    buckets_behind,
+    by_bucket,
+    cost_draws,
+    metrics_at_size,
+    percentiles,
+    slopes_of,
+)
 from cutline.thresholds.grids import even_edges
 
-
-@dataclass(frozen=True)
-class Difference:
-    """One metric, by group. `samples` is for Student's t, and infinite for a normal test."""
-
-    value: Array
-    baseline_value: Array
-    error: Array
-    samples: Array
-    exact_p: Array | None = None
-
-    def columns(self, level: Level, width: float) -> dict[str, Array]:
-        """`width` is that of the metric's range, which no difference can exceed."""
-        difference = self.value - self.baseline_value
-        dust = 1e-12 * np.abs(self.value)  # Weighted sums in another order differ in their last bits.
-        difference, error = (np.where(np.abs(x) <= dust, 0, x) for x in (difference, self.error))
-        p = two_sided(difference, error, self.samples) if self.exact_p is None else self.exact_p
-        p = np.where(np.isnan(difference), np.nan, p)
-        half = np.where(np.isnan(p), np.nan, level.t(self.samples) * error)
-        return {
-            "value": self.value,
-            "baseline_value": self.baseline_value,
-            "difference": difference,
-            "difference_low": np.maximum(difference - half, -width),
-            "difference_high": np.minimum(difference + half, width),
-            "p_value": p,
-        }
-
-
-def error_of_draws(moved: Array, buckets: Array) -> Array:
-    """The spread of draws. Weighting K buckets gives (K − 1) / (K + 1) of the unbiased variance."""
-    with np.errstate(divide="ignore", invalid="ignore"):
-        return moved.std(axis=-1) * np.sqrt((1 + 1 / buckets) / (1 - 1 / buckets))
+_DISCORDANT_ROWS = 0.75  # Made up, in each cell in which two models differ. Other paired cells get a third.
 
 
 def over_all_thresholds(
@@ -65,53 +44,69 @@ def over_all_thresholds(
 ) -> dict[str, Difference]:
     """DeLong's test for ROC AUC, and resampled buckets for the others. The table has each group's values."""
     curves, baseline, clustered = Curves(pairs.rows), pairs.baseline_groups, job.binding.unit is not None
-    errors: dict[str, tuple[Array, Array]] = {}
+    values, found = {metric.name: table[metric.name].cast(pl.Float64).to_numpy() for metric in metrics}, {}
     if areas := [metric for metric in metrics if metric.interval == "delong"]:
         auc = auc_of(table, areas[0])
-        error, samples = _delong(pairs, delong.influence(curves, auc), clustered=clustered)
-        # Two perfect rankings show no spread. Either may truly be as low as its own exact bound.
-        for group in np.flatnonzero(np.minimum(auc, auc[baseline]) > 1 - 1e-12):
-            rarer = curves.class_sizes[group].min()
-            error[group] = delong.perfect_margin(rarer, level.tail) / level.z
-        errors |= {metric.name: (metric.auc_slope * error, samples) for metric in areas}
+        error, samples, rarer = _delong(pairs, delong.influence(curves, auc), clustered=clustered)
+        effects, share = np.array([auc, 1 - auc]) / (rarer + 1), delong.thinness(auc, rarer)
+        least = effects.max(axis=0) * scarcity(rarer)
+        for metric in areas:
+            value, slope = values[metric.name], metric.auc_slope
+            unseen = Unseen(slope * effects, np.array([share] * 2), slope * least).paired(baseline)
+            found[metric.name] = Difference(
+                value, value[baseline], slope * error, samples, unseen, is_robust=not clustered
+            )
     if others := [metric for metric in metrics if metric not in areas]:
         draws = CurveDraws(curves, others, job.binding.rule, "unit" if clustered else pairing_key(job))
-
-        def segment(number: int) -> tuple[Array, Array]:
-            groups = range(number, pairs.rows.size(), pairs.segments)
-            moved, used = draws.deviations(groups)
-            used = np.minimum(used, used[pairs.baseline])
-            return error_of_draws(moved - moved[:, [pairs.baseline]], used), used
-
-        spreads, buckets = map(np.array, zip(*in_threads(segment, range(pairs.segments)), strict=True))
-        errors |= {
-            m.name: (e.ravel(), buckets.T.ravel())
-            for m, e in zip(others, spreads.transpose(1, 2, 0), strict=True)
-        }
-    values = {name: table[name].cast(pl.Float64).to_numpy() for name in errors}
-    return {name: Difference(value, value[baseline], *errors[name]) for name, value in values.items()}
+        drawn = from_draws(pairs, [values[m.name] for m in others], draws.deviations)
+        for metric, own in zip(others, drawn, strict=True):
+            found[metric.name] = own.of_maxima() if metric.is_raised_by_noise else own
+    return found
 
 
-def _delong(pairs: PairedRows, influence: Array, *, clustered: bool) -> tuple[Array, Array]:
+def from_draws(
+    pairs: PairedRows, values: Sequence[Array], deviations: Callable[[range], Deviations]
+) -> list[Difference]:
+    """For each of some metrics, from their values by group and a source of their draws."""
+
+    def segment(number: int) -> Array:
+        moved = deviations(range(number, pairs.rows.size(), pairs.segments))
+        used = np.minimum(moved.evidence.buckets, moved.evidence.buckets[pairs.baseline])
+        error = error_of_draws(moved.drawn - moved.drawn[:, [pairs.baseline]], used)
+        is_rarer = np.array([label for label, _ in UNSEEN]) == moved.evidence.rarer[:, np.newaxis]
+        (effects, shares), least = moved.unseen_rows(), np.abs(moved.unseen * is_rarer).max(axis=-1)
+        least = least * scarcity(moved.evidence.size)
+        return np.array([error, np.broadcast_to(used, error.shape), *effects, *shares, least])
+
+    figures = np.stack(list(in_threads(segment, range(pairs.segments))), axis=-1).swapaxes(0, 1)
+    baseline, found = pairs.baseline_groups, []
+    for value, own in zip(values, figures.reshape(len(values), -1, pairs.rows.size()), strict=True):
+        unseen = Unseen(own[2:4], own[4:6], own[6]).paired(baseline)
+        found.append(Difference(value, value[baseline], own[0], own[1], unseen))
+    return found
+
+
+def _delong(pairs: PairedRows, influence: Array, *, clustered: bool) -> tuple[Array, Array, Array]:
+    """The difference's standard error, the samples behind that, and each group's smaller class."""
     rows, baseline = pairs.rows, pairs.baseline_groups
     if CASE in rows.data.extras:
         for at, theirs in pairs.beside_baseline(influence):
             influence[at] -= theirs
         paired = delong.variance(rows, influence, clustered=clustered)
-        return np.sqrt(paired.value), paired.samples
+        return np.sqrt(paired.value), paired.samples, paired.rarer
     own = delong.variance(rows, influence, clustered=clustered)
     if own.by_bucket is not None:  # Unpaired rows may still share their units.
         used = np.minimum(own.samples, own.samples[baseline])
-        return np.sqrt(delong.from_buckets(own.by_bucket - own.by_bucket[baseline], used)), used
+        return np.sqrt(delong.from_buckets(own.by_bucket - own.by_bucket[baseline], used)), used, own.rarer
     total, sizes = own.value + own.value[baseline], rows.sizes()
     with np.errstate(divide="ignore", invalid="ignore"):
         parts = np.square(own.value) / (sizes - 1)
         welch = np.where(total > 0, np.square(total) / (parts + parts[baseline]), np.inf)
-    return np.sqrt(total), welch + 1
+    return np.sqrt(total), np.minimum(welch + 1, own.samples + own.samples[baseline]), own.rarer
 
 
 def at_a_threshold(
-    pairs: PairedRows, job: Job, metrics: Sequence[Metric], spec: CountSpec
+    pairs: PairedRows, job: Job, metrics: Sequence[Metric], spec: CountSpec, level: Level
 ) -> dict[str, Difference]:
     """McNemar's test for paired accuracy, and resampled cells for the other metrics."""
     cells, sides = _eight_cells(pairs, job, spec)
@@ -126,27 +121,75 @@ def at_a_threshold(
     points = [with_metrics(confusion.frame(groups.described()), metrics) for confusion in confusions]
     classes, clustered = np.tile([0, 1], 4), job.binding.unit is not None
 
-    def block(at: slice) -> tuple[Array, Array]:
-        spread = CellSums.of({n: list(c[:, at]) for n, c in cells.items()}, classes, clustered=clustered)
-        draws, drawn = draw_cells(spread.sums, spread.each, spread.buckets), []
-        for side, confusion, point in zip(sides, confusions, points, strict=True):
-            four = np.tensordot(side, draws, axes=1)
-            scale = (side @ spread.sums).sum(axis=0)[:, np.newaxis] / four.sum(axis=0)
-            cost = None if spread.buckets is None else confusion[at].columns().get(ROW_COST)
-            cost = None if cost is None else cost @ bucket_weights() * scale
-            drawn.append(np.array(list(metrics_of_draws(point[at], four * scale, cost, metrics).values())))
-        used = np.full(draws.shape[1], np.inf) if spread.buckets is None else spread.used_buckets()
-        return error_of_draws(drawn[0] - drawn[1], used), used
+    is_paired = CASE in pairs.rows.data.extras and not is_top_class(job)
+    is_discordant = (sides[0] != sides[1]).any(axis=0)
+    prior = _DISCORDANT_ROWS * np.where(is_discordant, 1, 1 / 3) if is_paired else JEFFREYS
 
-    blocks = in_threads(block, (slice(at, at + BLOCK) for at in range(0, len(groups), BLOCK)))
-    errors, samples = (np.concatenate(arrays, axis=-1) for arrays in zip(*blocks, strict=True))
+    def block(at: slice) -> Array:
+        spread = CellSums.of({n: list(c[:, at]) for n, c in cells.items()}, classes, clustered=clustered)
+        is_bucketed, parts = spread.buckets is not None, [confusion[at] for confusion in confusions]
+        draws, drawn = spread.draws(by_bucket=is_bucketed, prior=prior), []
+        for k, (side, part, point) in enumerate(zip(sides, parts, points, strict=True)):
+            four, cost = np.tensordot(side, draws, axes=1), cost_draws(part, k) if is_bucketed else None
+            found = metrics_at_size(point[at], (side @ spread.sums).sum(axis=0), four, cost, metrics)
+            drawn.append(np.array(list(found.values())))
+        tests = _score_tests(spread, sides, parts, points[0][at], metrics)
+        return np.array(
+            [_of_draws(own, *test, level) for own, test in zip(drawn[0] - drawn[1], tests, strict=True)]
+        )
+
+    figures = np.concatenate(list(in_threads(block, slices(len(groups), BLOCK))), axis=-1)
     found = {}
-    for metric, error in zip(metrics, errors, strict=True):
+    for metric, (error, samples, low, high, p) in zip(metrics, figures, strict=True):
         value, baseline_value = (point[metric.name].cast(pl.Float64).to_numpy() for point in points)
-        is_mcnemar = metric.mcnemar and CASE in pairs.rows.data.extras and not is_top_class(job)
-        p = _mcnemar(cells, sides, job) if is_mcnemar else None
-        found[metric.name] = Difference(value, baseline_value, error, samples, p)
+        p = (
+            _mcnemar(cells, sides, job) * np.where(np.isnan(p), np.nan, 1)
+            if metric.mcnemar and is_paired
+            else p
+        )
+        found[metric.name] = Difference(value, baseline_value, error, samples, ends=(low, high), p=p)
     return found
+
+
+def _score_tests(
+    spread: CellSums, sides: Array, parts: Sequence[Confusion], point: pl.DataFrame, metrics: Sequence[Metric]
+) -> Iterator[tuple[Array, Array]]:
+    """For each metric, a p-value as if either model could have made each flag; and the effective units.
+
+    The metric is taken as linear midway between the two matrices, and the sum of the rows' effects is set
+    against the sum of their squares. As in McNemar's test, n rows can then give no z beyond √n.
+    """
+    sums = [by_bucket(part) for part in parts]
+    sizes = [own[:4].sum(axis=(0, 2)) for own in sums]
+    scales = [quotient((sizes[0] + sizes[1]) / 2, size) for size in sizes]
+    middle = (sums[0].sum(axis=2) * scales[0] + sums[1].sum(axis=2) * scales[1]) / 2
+    least = spread.each.min(axis=0) / 2
+    for slopes in slopes_of(point, np.maximum(middle[:4], least), middle[4], metrics).values():
+        if spread.buckets is None:
+            effects = sides[0].T @ (slopes[:4] * scales[0]) - sides[1].T @ (slopes[:4] * scales[1])
+            total, variance = (
+                (effects * spread.sums).sum(axis=0),
+                (np.square(effects) * spread.each * spread.sums).sum(axis=0),
+            )
+        else:
+            effects = np.einsum(
+                "cr,crb->rb", slopes, sums[0] * scales[0][:, np.newaxis] - sums[1] * scales[1][:, np.newaxis]
+            )
+            total, variance = effects.sum(axis=1), np.square(effects).sum(axis=1)
+        many = np.full(len(total), np.inf)
+        used = np.minimum(*(buckets_behind(slopes, own) for own in sums)) if spread.clustered else many
+        yield np.nan_to_num(two_sided(total, np.sqrt(variance), many), nan=1), used
+
+
+def _of_draws(drawn: Array, score_p: Array, used: Array, level: Level) -> list[Array]:
+    """The standard error, the units, the two ends and the p-value of a difference with these draws."""
+    with np.errstate(invalid="ignore"):
+        stretch = np.where(np.isinf(used), 1, small_sample_factor(used, level))
+        middle = np.median(drawn, axis=1, keepdims=True)
+        stretched = middle + (drawn - middle) * stretch[:, np.newaxis]
+    crossing = 2 * np.minimum((stretched <= 0).mean(axis=1), (stretched >= 0).mean(axis=1))
+    p = np.where(np.isnan(stretch), np.nan, np.maximum(score_p, np.minimum(crossing, 1)))
+    return [error_of_draws(drawn, used), used, *percentiles(drawn, stretch, level), p]
 
 
 def _eight_cells(pairs: PairedRows, job: Job, spec: CountSpec) -> tuple[dict[str, Array], Array]:

@@ -13,6 +13,7 @@ from cutline.errors import ArgumentError, listing
 from cutline.evaluation import Evaluation
 from cutline.evaluation.lazy import deferred
 from cutline.evaluation.schema import metric_columns
+from cutline.evaluation.tables import warn_of_thin
 from cutline.expressions import pieces_of
 from cutline.metrics.record import Array, Metric
 from cutline.options import verb
@@ -99,6 +100,7 @@ class Comparison:
             )
         evaluation.hold_to_compare(self.metrics, policy)
         table = evaluation.with_totals(lambda groups: self._unadjusted(groups, policy))
+        warn_of_thin(evaluation.job, table, ["difference"], "verdict")
         table = table.with_columns(p_adjusted=pl.Series(holm(table["p_value"].to_numpy()), nan_to_null=True))
         rises, best = pl.col("difference") > 0, pl.col(_BEST)
         verdict = (

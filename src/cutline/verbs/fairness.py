@@ -1,24 +1,30 @@
 """`fairness`: how far apart the groups' rates are."""
 
+import math
+from collections.abc import Collection, Iterator
 from typing import Unpack
 
 import numpy as np
 import polars as pl
 
-from cutline.columns import working
+from cutline.columns import ENDS, working
+from cutline.engine.counting.counts import CountSpec
 from cutline.errors import ArgumentError
 from cutline.evaluation import Evaluation
 from cutline.evaluation.lazy import deferred
-from cutline.evaluation.schema import sweep_columns, threshold_spec
+from cutline.evaluation.schema import sweep_columns, threshold_spec, with_ends
 from cutline.expressions import column
 from cutline.metrics.record import Metric, ratio, with_metrics
 from cutline.options import verb
 from cutline.spec.job import Input, Job, make_job
 from cutline.spec.options import Options
 from cutline.spec.threshold import at_threshold
+from cutline.stats.draws import Level
+from cutline.stats.gaps import Rates, gap_ends
+from cutline.stats.threshold_intervals import clipped_interval
 from cutline.thresholds.grids import Grid, parse_grid
 from cutline.thresholds.policy import Policy
-from cutline.verbs.options import ManyThresholds, OneThreshold
+from cutline.verbs.options import Interval, ManyThresholds, OneThreshold
 from cutline.wording import group_text, groups_text
 
 # Each measure, with the rates that it asks to be the same in every group.
@@ -30,7 +36,9 @@ MEASURES = {
 }
 _LACKS = {"recall": "no positives", "fpr": "no negatives", "precision": "no flagged rows"}
 _RATES = ("flag_rate", *_LACKS)
-_GROUP, _PLACE, _STEP = map(working, ("group", "place", "step"))
+GAPS = {f"{name}_{kind}": name for name in MEASURES for kind in ("difference", "ratio")}
+_GROUP, _PLACE, _STEP, _ROWS = map(working, ("group", "place", "step", "rows"))
+SECOND_LARGEST = working("second largest")  # The rows of that group, among those that are compared.
 
 
 @verb
@@ -39,13 +47,14 @@ def fairness(
     *,
     threshold: OneThreshold = None,
     thresholds: ManyThresholds = None,
+    interval: Interval = None,
     **options: Unpack[Options],
 ) -> pl.LazyFrame:
     """How far apart the groups' rates are.
 
     One row for each model and threshold, with each measure's difference, ratio and extreme groups. `by` and
     `bands` give the groups, and with `time` they are compared within each period. A measure is null, with a
-    warning, where one group's rate is undefined.
+    warning, where one group's rate is undefined. Intervals allow for the picking of the extremes.
 
     >>> import polars as pl, cutline as cl
     >>> rows = pl.DataFrame({"group": [*"aabb"], "label": [1, 0, 1, 0], "score": [0.9, 0.6, 0.8, 0.1]})
@@ -53,71 +62,107 @@ def fairness(
     0.5
     """
     job = make_job(predictions, options)
-    if all(key is job.period for key in job.segments):
-        raise ArgumentError("Name the groups to compare, with --by or --bands.")
+    outer, level = compared_within(job), Level.of(interval)
     if job.totals:
         raise ArgumentError("fairness has no totals. For the groups of one column, give only that --by.")
     if threshold is not None and thresholds is not None:
         raise ArgumentError("Give --threshold for one cut or --thresholds for many, not both.")
-    rates, counted = job.threshold_metrics.resolve(_RATES), at_threshold(job, threshold)
-    job.schema(sweep_columns(job, rates, None))
+    counted = at_threshold(job, threshold)
     if thresholds is not None:
         job.needs_scores("--thresholds")
     asked = counted.policy if thresholds is None else parse_grid(thresholds)
-    figures = {f"{name}_{kind}": pl.Float64 for name in MEASURES for kind in ("difference", "ratio")}
+    figures = with_ends(dict.fromkeys(GAPS, pl.Float64), level)
     extremes = {f"{name}_{end}": pl.String for name in MEASURES for end in ("lowest", "highest")}
-    outer = job.by([job.period.name] if job.period else [])
     schema = outer.schema({"threshold": pl.Float64, "groups": pl.Int64, **figures, **extremes})
-    return deferred(
-        counted, lambda evaluation: _table(evaluation.by(job.names), outer.names, asked, rates), schema
-    )
+    return deferred(counted, lambda evaluation: gaps_table(evaluation.by(job.names), asked, level), schema)
 
 
-def _table(
-    evaluation: Evaluation, kept: list[str], thresholds: Grid | Policy, metrics: list[Metric]
+def compared_within(job: Job) -> Job:
+    """The job by the keys within which groups are compared. The other keys tell the groups apart."""
+    if all(key is job.period for key in job.segments):
+        raise ArgumentError("Name the groups to compare, with --by or --bands.")
+    job.schema(sweep_columns(job, job.threshold_metrics.resolve(_RATES), None))
+    return job.by([job.period.name] if job.period else [])
+
+
+def gaps_table(
+    evaluation: Evaluation,
+    thresholds: Grid | Policy,
+    level: Level | None,
+    measures: Collection[str] = MEASURES,
+    min_rows: int = 0,
 ) -> pl.DataFrame:
-    """The result, by the keys that are `kept`. The other keys tell the groups apart."""
+    """The verb's result, with `rows` and `SECOND_LARGEST`. Small groups are left out if two remain."""
     job = evaluation.job
+    kept, metrics = compared_within(job).names, job.threshold_metrics.resolve(_RATES)
     if thresholds == "all":  # Groups are compared at the same threshold, so that is every score of the model.
         own = evaluation.by(kept).sweep("all", [])
-        table = _table(evaluation, kept, tuple(own["threshold"].unique().sort()), metrics)
+        table = gaps_table(evaluation, tuple(own["threshold"].unique().sort()), level)
         return table.join(own, [*kept, "threshold"], "semi", nulls_equal=True, maintain_order="left")
     fixed = thresholds if isinstance(thresholds, Policy) else evaluation.grid(thresholds)
-    rates = with_metrics(evaluation.sweep(fixed, []), metrics)
-    groups = evaluation.counts(threshold_spec(job, fixed, [], None))[0].groups
+    sizes = evaluation.counts(CountSpec((), ("rows",)), threshold_spec(job, fixed, [], level))[0]
+    rates, groups = with_metrics(evaluation.sweep(fixed, metrics, level), metrics), sizes.groups
     names = [
         group_text(row, [n for n in job.names if n not in kept]) for row in groups.keys.iter_rows(named=True)
     ]
+    each = pl.DataFrame(
+        {_GROUP: names, _PLACE: groups.merged(kept)[1], _ROWS: sizes.sums["rows"].sum(axis=(1, 2, 3))}
+    )
+    each = each.with_columns(pl.col(_ROWS).top_k(2).min().over(_PLACE).alias(SECOND_LARGEST))
     group, step = np.divmod(np.arange(rates.height), rates.height // len(groups))
-    places = {
-        _GROUP: pl.Series(names, dtype=pl.String)[group],
-        _PLACE: groups.merged(kept)[1][group],
-        _STEP: step,
-    }
-    rates = rates.hstack(pl.DataFrame(places))
+    rates = rates.hstack(each[group]).with_columns(**{_STEP: step})
+    pairs = math.comb(max(each[_PLACE].unique_counts().to_list()), 2)
+    for size in {len(MEASURES[name]) for name in measures} if level else ():
+        wide = evaluation.sweep(fixed, metrics, level and level.among(pairs * size))
+        rates = rates.with_columns(
+            wide[rate + end].alias(working(f"{rate}{end}{size}")) for rate in _RATES for end in ENDS
+        )
+    rates = rates.filter((pl.col(_ROWS) >= min_rows) | (pl.col(SECOND_LARGEST) < min_rows))
     threshold = pl.col("threshold")
     gaps = rates.group_by(_PLACE, _STEP).agg(
-        *(column(name).first() for name in kept),
+        *(column(name).first() for name in (*kept, SECOND_LARGEST)),
         *(figure for rate in _RATES for figure in _extremes(rate)),
         threshold=pl.when(threshold.n_unique() == 1).then(threshold.first()),
         groups=pl.len(),
+        rows=pl.col(_ROWS).sum(),
     )
-    _warn(job, rates, gaps)
-    return gaps.sort(_PLACE, _STEP).with_columns(
-        figure for name, among in MEASURES.items() for figure in _measure(name, among)
+    _warn(job, rates, gaps, measures)
+    gaps = gaps.sort(_PLACE, _STEP).with_columns(
+        f for name in measures for f in _measure(name, MEASURES[name])
     )
+    return gaps.with_columns(end for name in measures if level for end in _intervals(rates, gaps, name))
 
 
-def _warn(job: Job, rates: pl.DataFrame, gaps: pl.DataFrame) -> None:
+def _intervals(rates: pl.DataFrame, gaps: pl.DataFrame, name: str) -> Iterator[pl.Series]:
+    """One measure's ends, in the order of the gaps. Of two rates, the worse counts."""
+    size, places, found = (
+        len(MEASURES[name]),
+        rates.sort(_PLACE, maintain_order=True).partition_by(_PLACE),
+        [],
+    )
+    for rate in MEASURES[name]:
+        columns = [rate, *(rate + end for end in ENDS), *(working(f"{rate}{end}{size}") for end in ENDS)]
+        ends = [
+            gap_ends(Rates(*own[columns].to_numpy().T.reshape(len(columns), -1, own[_STEP].n_unique())))
+            for own in places
+        ]
+        found.append({end: np.concatenate([own[end] for own in ends]) for end in ends[0]})
+    for kind, worse in (("difference", np.max), ("ratio", np.min)):
+        low, high = (worse([own[kind + end] for own in found], axis=0) for end in ENDS)
+        figure = Metric(f"{name}_{kind}", pl.col(f"{name}_{kind}"), range=(0, 1))
+        yield from clipped_interval(figure, gaps[figure.name], low, high)
+
+
+def _warn(job: Job, rates: pl.DataFrame, gaps: pl.DataFrame, measures: Collection[str]) -> None:
     if (gaps["groups"] == 1).any():
         job.observer.warn("Where `groups` is 1 there is nothing to compare: differences are 0, and ratios 1.")
     for rate, lack in _LACKS.items():
         lacking = (
             rates.filter(pl.col(rate).is_null()).select(map(column, job.names)).unique(maintain_order=True)
         )
-        if lacking.height:
+        affected = " and ".join(name for name in measures if rate in MEASURES[name])
+        if lacking.height and affected:
             where = " at some thresholds" if rate == "precision" and gaps[_STEP].max() else ""
-            affected = " and ".join(name for name, among in MEASURES.items() if rate in among)
             job.observer.warn(
                 f"There are {lack}{where} in {groups_text(lacking, job.names)}, so {rate} is undefined "
                 f"there, and with it {affected}. To compare the other groups, leave those out with --where."

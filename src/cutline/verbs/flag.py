@@ -56,7 +56,7 @@ def flag(choice: Choice, *, score: Column = "score", rule: Rule | None = None, *
     is_usual = isinstance(score, str) and score == "score"
     if (policy.score or "").startswith(TOP_SCORE) and (is_usual or is_class_pattern(score)):
         raise ArgumentError(
-            'The choice is for the score of the top class. Give that, as in '
+            "The choice is for the score of the top class. Give that, as in "
             'score=pl.max_horizontal("a", "b") or score=pl.col("p").list.max().'
         )
     if policy.classes is None or CLASS in keys:

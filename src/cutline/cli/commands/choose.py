@@ -1,6 +1,6 @@
 """`cutline choose`."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 
 import polars as pl
@@ -9,35 +9,62 @@ import cutline as cl
 from cutline.cli.command import command_for
 from cutline.cli.session import Session
 from cutline.cli.terminal import say
-from cutline.columns import TOTAL_OVER, working
+from cutline.columns import HOLDOUT, TOTAL_OVER, working
 from cutline.evaluation.lazy import evaluate
 from cutline.expressions import column
+from cutline.stats.draws import Level
 from cutline.verbs.choose import Chooser
 from cutline.verbs.choose.goal import ALTERNATIVES, Goal, meets
 from cutline.wording import UNDEFINED, decimals_for, group_text, number
 
 MOST_EXPLAINED = 20
+_HOPEFUL = (
+    "These figures are from the rows that chose the threshold, so new rows may do worse. "
+    "--holdout or --folds shows by how much."
+)
 
 
 @command_for(cl.choose)
 def choose(session: Session) -> int:
     job, flags, output = session.job, session.flags, session.output
-    goal = Goal.of(job, *map(flags.get, ("maximize", "minimize", "require", "confidence")))
-    plan = Chooser.of(job, goal, flags.get("metrics"), flags.get("holdout"))
-    schema = job.schema(plan.columns(job))
-    table = evaluate(job, partial(plan.table, alternatives=output.for_people))
+    goal = Goal.of(job, *map(flags.get, ("maximize", "minimize", "require", "confidence", "jointly")))
+    level = Level.of(flags.get("interval"))
+    plan = Chooser.of(job, goal, flags.get("metrics"), flags.get("holdout"), flags.get("folds"), level)
+    schema, keys = job.schema(plan.columns(job)), [*job.names, *(plan.folds.columns if plan.folds else ())]
+    table = evaluate(plan.job, partial(plan.table, alternatives=output.for_people and not plan.folds))
     session.terminal.clear()
     result, failed = table.select(map(column, schema)), table.filter(~pl.col("feasible"))
     session.result = result
     if output.for_people:
-        output.write_blocks([*output.result(result, job.names), *_gains(session, goal, table)])
+        after = _over_folds(session, goal, result) if plan.folds else _gains(session, goal, table)
+        is_hopeful = not plan.is_held_out and len(failed) < len(table)
+        output.write_blocks([*output.result(result, keys), *after, *[output.sentence(_HOPEFUL)] * is_hopeful])
     else:
         output.write(result)
     for row in failed.head(MOST_EXPLAINED).iter_rows(named=True):
-        say("not feasible", ": ".join(filter(None, [group_text(row, job.names), row["unmet"]])) + ".")
+        say("not feasible", ": ".join(filter(None, [group_text(row, keys), row["unmet"]])) + ".")
     if failed.height > MOST_EXPLAINED:
         say("not feasible", f"{failed.height - MOST_EXPLAINED:,} more groups. --format csv has each reason.")
     return int(failed.height > 0)
+
+
+def _over_folds(session: Session, goal: Goal, table: pl.DataFrame) -> Iterator[Iterable[str]]:
+    """Each group's folds in one row."""
+    keys, name = session.job.names, goal.objective.name
+    lead, threshold = [*keys, *[TOTAL_OVER] * session.job.totals], pl.col("threshold")
+    figures = {
+        "lowest threshold": threshold.min(),
+        "highest threshold": threshold.max(),
+        **({f"mean {name}": column(HOLDOUT + name).mean()} if name != "threshold" else {}),
+        "goal kept in": pl.format("{} of {}", pl.col(HOLDOUT + "feasible").sum(), pl.len()),
+    }
+    found = (
+        table.group_by(map(column, lead), maintain_order=True).agg(**figures)
+        if lead
+        else table.select(**figures)
+    )
+    yield session.output.sentence("Over the held-out folds:")
+    yield session.output.table(found, keys)
 
 
 def _gains(session: Session, goal: Goal, table: pl.DataFrame) -> Iterator[list[str]]:

@@ -8,6 +8,7 @@ import cutline as cl
 from cutline.cli.command import command_for
 from cutline.cli.output import Output
 from cutline.cli.session import Session
+from cutline.columns import ENDS
 from cutline.errors import plural
 from cutline.results.columns import keys_before
 from cutline.wording import exact, group_text
@@ -35,7 +36,11 @@ def _drawings(table: pl.DataFrame, output: Output) -> Iterator[Iterable[str]]:
         cut = "" if row["threshold"] is None else f" at the threshold {exact(row['threshold'])}"
         groups = plural(row["groups"], "group") + cut
         yield output.sentence(": ".join(filter(None, [group_text(row, keys), groups])))
-        kinds = {"difference": pl.Float64, "ratio": pl.Float64, "lowest": pl.String, "highest": pl.String}
+        ends = ENDS if f"{measures[0]}_ratio{ENDS[0]}" in row else ()
+        kinds: dict[str, pl.DataType] = {
+            kind + end: pl.Float64() for kind in ("difference", "ratio") for end in ("", *ends)
+        }
+        kinds |= {"lowest": pl.String(), "highest": pl.String()}
         figures = [
             pl.Series(kind, [row[f"{name}_{kind}"] for name in measures], t) for kind, t in kinds.items()
         ]

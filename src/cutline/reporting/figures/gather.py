@@ -26,6 +26,7 @@ from cutline.reporting.figures.models import (
     class_leaderboard_of,
     comparisons_of,
     leaderboard_of,
+    with_pick,
 )
 from cutline.reporting.figures.plan import ReportPlan
 from cutline.reporting.figures.segments import (
@@ -102,6 +103,7 @@ def gather(plan: ReportPlan, whole: Evaluation) -> ReportData:
         calibration_of(plan, models, leaderboard),
         comparisons_of(plan, models, leaderboard),
     )
+    leaderboard = with_pick(plan, models, leaderboard, comparisons)
     del models  # Its sorted copy of the rows makes room for those by segment.
     segments = segments_of(plan, rows, leaderboard, most)
     return ReportData(
@@ -127,13 +129,15 @@ def _gather_classes(plan: ReportPlan, whole: ClassEvaluation) -> ReportData:
     check_models(models := rows.by(()))
     leaderboard = class_leaderboard_of(plan, models, choice)
     classes = classes_of(plan, models, leaderboard, choice)
+    comparisons = comparisons_of(plan, models, leaderboard)
+    leaderboard = with_pick(plan, models, leaderboard, comparisons)
     # The averages of small groups often leave a class out, which is said once, for all rows.
     quiet = rows.quietly()
     return ReportData(
         plan=plan,
         reading=reading,
         leaderboard=leaderboard,
-        comparisons=comparisons_of(plan, models, leaderboard),
+        comparisons=comparisons,
         segments=segments_of(plan, quiet, leaderboard, _MOST_SEGMENTS),
         sweeps=_class_sweeps(plan, models.at(per_class=True), leaderboard, classes),
         trend=trend_of(plan, quiet, leaderboard),

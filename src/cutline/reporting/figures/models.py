@@ -1,22 +1,25 @@
 """Each model over all its rows: its threshold, its metrics, and how it stands to the others."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from cutline.columns import CELLS, HOLDOUT, PROBABILITIES
+from cutline.columns import CELLS, ENDS, HOLDOUT, PROBABILITIES
 from cutline.engine.positions import positions
 from cutline.errors import DataError
 from cutline.evaluation import Evaluation
 from cutline.metrics.record import Array, Metric, distinct
 from cutline.reporting.figures.plan import ReportPlan, is_total
+from cutline.stats.draws import Level
+from cutline.stats.threshold_intervals import clipped_interval
 from cutline.thresholds.grids import even_edges
 from cutline.thresholds.policy import DEFAULT_POLICY, DEFAULT_THRESHOLD, Policy
 from cutline.verbs.calibration import Calibration
-from cutline.verbs.choose import Chooser, policy_of
+from cutline.verbs.choose import Chooser, chosen_ends, policy_of
 from cutline.verbs.choose.goal import Goal
 from cutline.verbs.compare import Comparison
 from cutline.wording import groups_text, key_text
@@ -48,6 +51,9 @@ class Leaderboard:
     headline: Metric
     standing: list[Standing]
     ranking: list[int]  # The models' numbers, best first.
+    contenders: int = 1  # The leader, and the models that cannot be told from it.
+    # The worse end of the leader's headline, once its pick among them is allowed for.
+    picked: Mapping[str, float | None] = field(default_factory=dict)
 
     @property
     def leader(self) -> int:
@@ -79,6 +85,8 @@ def leaderboard_of(plan: ReportPlan, choosing: Evaluation, models: Evaluation) -
         policy, standing = policy_of(job, choice, otherwise=DEFAULT_THRESHOLD), standing_of(choice)
     always = [*_objective(plan), *map(plan.metric, [*_ALWAYS, *([] if job.binding.hard else ["roc_auc"])])]
     figures = models.table(distinct([*plan.metrics, *plan.curve_metrics, *always]), plan.level, policy=policy)
+    for objective in (metric for metric in _objective(plan) if metric.merit):
+        figures = figures.with_columns(_estimated(models, plan, objective, policy, plan.level))
     candidates = [*_objective(plan), *filter(None, [cost])]
     general = ["balanced_accuracy" if job.binding.hard else "roc_auc", "accuracy"]
     headline = _headline(figures, [] if standing.all() else candidates, list(map(plan.metric, general)))
@@ -156,7 +164,37 @@ def _objective(plan: ReportPlan) -> list[Metric]:
     if (goal := plan.goal) is None or goal.objective.name == "threshold":
         return []
     name = f"{goal.objective.name} count" if goal.objective.name in CELLS else goal.objective.name
-    return [replace(goal.objective, name=name, best="high" if goal.sign > 0 else "low")]
+    is_chosen = not plan.has_holdout and plan.job.binding.stored is None
+    return [replace(goal.chosen, name=name, merit=goal.merit if is_chosen else None)]
+
+
+def _estimated(
+    models: Evaluation, plan: ReportPlan, metric: Metric, policy: Policy, level: Level
+) -> list[pl.Series]:
+    """The two ends for each model. Where these rows chose the threshold, each resample chooses again."""
+    table = models.table([metric], level, policy=policy)
+    ends = [table[metric.name + end] for end in ENDS]
+    if metric.merit is None or plan.goal is None:
+        return ends
+    is_clustered = plan.job.binding.unit is not None
+    drawn = chosen_ends(plan.goal, models.curves(("weight",), "unit"), table, level, clustered=is_clustered)
+    # A model that cannot meet the goal has no choice to repeat.
+    is_met = pl.Series(~np.isnan(plan.goal.merit(table)))
+    again = clipped_interval(metric, table[metric.name], *drawn[:2])
+    return [own.zip_with(is_met, other) for own, other in zip(again, ends, strict=True)]
+
+
+def with_pick(
+    plan: ReportPlan, models: Evaluation, leaderboard: Leaderboard, comparisons: Mapping[str, pl.DataFrame]
+) -> Leaderboard:
+    """The leader owes some of its lead to luck, the more so the more models cannot be told from it."""
+    headline, tests = leaderboard.headline, comparisons.get(leaderboard.names[leaderboard.leader])
+    beaten = 0 if tests is None else len(tests.filter(metric=headline.name, verdict="worse"))
+    if (contenders := len(leaderboard.names) - beaten) < 2:
+        return leaderboard
+    ends = _estimated(models, plan, headline, leaderboard.policy, plan.level.among(contenders))
+    worse = ends[headline.best == "low"]
+    return replace(leaderboard, contenders=contenders, picked={worse.name: worse[leaderboard.leader]})
 
 
 def _headline(figures: pl.DataFrame, aims: list[Metric], general: list[Metric]) -> Metric:

@@ -48,7 +48,8 @@ class ReportPlan:
 
     @classmethod
     def of(cls, job: Job, options: Mapping[str, Any]) -> "ReportPlan":
-        job, level = at_threshold(job, options["threshold"]), Level.usual(options["interval"])
+        job = at_threshold(replace(job, warns_of_thin=False), options["threshold"])
+        level = Level.usual(options["interval"])
         per_class = None
         if job.classes:
             job = job.over_classes()

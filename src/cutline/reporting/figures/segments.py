@@ -150,6 +150,6 @@ def checks_of(plan: ReportPlan, rows: Evaluation, leaderboard: Leaderboard) -> p
         return None
     groups = rows.by(plan.segments, totals=plan.job.totals and bool(plan.segments))
     table = plan.gate.table(groups, leaderboard.policy)
-    names = [*groups.job.names, *[CLASS] * plan.gate.figures[-1].per_class]
+    names = [*groups.job.names, *[CLASS] * plan.gate.per_class]
     labels = [group_text(row, names) for row in table.iter_rows(named=True)]
     return table.select(*plan.gate.columns(), checked_model=MODEL, group=pl.Series(labels))

@@ -15,6 +15,7 @@ from cutline.reporting.figures.models import Standing, same_size
 from cutline.reporting.figures.plan import is_total
 from cutline.reporting.figures.segments import Segments
 from cutline.reporting.sections import classes
+from cutline.results.blocks import wants_of_evidence
 from cutline.sources.classes import canonical
 from cutline.thresholds.grids import SIGNS
 from cutline.thresholds.policy import DEFAULT_POLICY, DEFAULT_THRESHOLD
@@ -77,7 +78,7 @@ def _stated(row: dict[str, Any], metric: Metric, found: ReportData) -> str:
 def _model(found: ReportData) -> Iterator[str]:
     leaderboard, headline = found.leaderboard, found.leaderboard.headline
     name, row = leaderboard.names[leaderboard.leader], leaderboard.row()
-    stated = _stated(row, headline, found)
+    stated = _stated(row | dict(leaderboard.picked), headline, found)
     stated += " on the held-out rows" * found.plan.has_holdout
     if len(leaderboard.names) == 1:
         yield f"{name or 'The model'} has {stated}."
@@ -97,6 +98,8 @@ def _model(found: ReportData) -> Iterator[str]:
         yield f"{name} leads{among} with {stated}."
     if others := [other for other in values if other not in tied]:
         yield from _verdicts(found.comparisons.get(name), headline, others)
+    if leaderboard.contenders > 2:
+        yield f"The interval allows for its being the best of {leaderboard.contenders} close models."
     if not same_size(leaderboard.figures) and (found.plan.goal or leaderboard.trivial is not None):
         yield "The models scored different numbers of rows, so their totals cannot be compared."
 
@@ -153,6 +156,8 @@ def _threshold(found: ReportData) -> Iterator[str]:
     yield f"{rule}. {that} gives {aim}{f' where {joined(conditions)}{sure}' if conditions else ''}."
     if not plan.has_holdout:
         yield "It was chosen on these same rows, so new ones may do worse."
+        if leaderboard.headline.merit is not None:
+            yield f"The interval of {display_name(goal.objective)}, and any test of it, allow for that."
         return
     own, held = (choice.get(side + goal.objective.name, choice["threshold"]) for side in ("", HOLDOUT))
     own_rows, held_rows = (number(sum(choice[side + cell] for cell in CELLS)) for side in ("", HOLDOUT))
@@ -300,6 +305,9 @@ def _checks(found: ReportData) -> Iterator[str]:
     ]
     more = f"; and {len(failed) - len(cases):,} more" if len(failed) > len(cases) else ""
     yield f"Failed {len(failed):,} of {made}: {'; '.join(cases)}{more}." if cases else f"Passed {made}."
+    yield from wants_of_evidence(
+        failed.with_columns(model="group").filter(pl.col("rows_needed").is_not_null()).head(1), ["model"]
+    )
     if skipped:
         yield f"Skipped {skipped:,}, in groups with too few rows."
 

@@ -1,5 +1,6 @@
 """The figures that a gate's conditions name, and the table that holds them for each group."""
 
+import math
 from dataclasses import dataclass, replace
 
 import polars as pl
@@ -15,7 +16,9 @@ from cutline.metrics.record import Metric, distinct
 from cutline.spec.job import Job
 from cutline.stats.draws import Level
 from cutline.thresholds.policy import Policy
+from cutline.verbs.check.needed import End
 from cutline.verbs.compare import Comparison
+from cutline.verbs.fairness import GAPS, compared_within, gaps_table
 
 # What may stand before and after a metric's name, and the column of `compare` that it then stands for.
 _COMPARED = {
@@ -27,7 +30,8 @@ _COMPARED = {
 }
 _OWN = {("", end): end for end in ("", *ENDS, *BOUNDS)}
 _DROPPED = {"unlabelled": UNLABELLED, "unscored": UNSCORED}
-_FIGURE, _SHARED = working("figure "), working("shared ")
+_FIGURE, _SHARED, _CENTRE = working("figure "), working("shared "), working("centre ")
+_NO_RANGE = (-math.inf, math.inf)
 
 
 @dataclass(frozen=True)
@@ -59,6 +63,7 @@ class Figures:
     level: Level
     per_class: bool  # Whether they are put to each of many classes.
     comparison: Comparison | None = None
+    are_gaps: bool = False  # Whether they are on the gaps between the segments, as `fairness` gives them.
 
     @classmethod
     def of(
@@ -70,6 +75,8 @@ class Figures:
         def figure(name: str) -> Metric | None:
             if name in _DROPPED:
                 return Metric(name, pl.col(_DROPPED[name]))
+            if _gap_of(name):
+                return Metric(name, pl.col(_FIGURE + name))
             if (found := Figure.named(name, known)) is None:
                 return None
             if found.is_compared and baseline is None:
@@ -82,17 +89,51 @@ class Figures:
             return Metric(name, pl.col(_FIGURE + name))
 
         catalog = replace(
-            known, entries={}, families=[figure], listed=(*known.entries, *known.listed, *_DROPPED)
+            known, entries={}, families=[figure], listed=(*known.entries, *known.listed, *_DROPPED, *GAPS)
         )
         if not (conditions := parse_conditions(require, catalog)):
             raise ArgumentError('check needs a condition, such as --require "recall >= 0.9".')
         every, found = cls(conditions, named, level, job.per_class), []
+        if on_gaps := list(filter(every._is_on_gaps, conditions)):
+            compared_within(job)
+            found.append(cls(on_gaps, {}, level, job.classes is not None, are_gaps=True))
+            conditions = [c for c in conditions if not every._is_on_gaps(c)]
         for per_class in (False, True):
             if own := [c for c in conditions if every._is_per_class(job, c) == per_class]:
                 figures = {name.lower(): f for condition in own for name, f in every._in(condition).items()}
                 kind = cls(own, figures, level, per_class)
                 found.append(kind._checked(replace(job, per_class=per_class), baseline, models))
         return found
+
+    def _is_on_gaps(self, condition: Condition) -> bool:
+        gaps = [name for name in condition.term.columns if _gap_of(name)]
+        if gaps and len(gaps) < len(condition.term.columns):
+            raise ArgumentError(
+                f'--require "{condition.text}" mixes {gaps[0]}, which is between the segments, with '
+                "figures of each. Give them as two conditions."
+            )
+        return bool(gaps)
+
+    def gaps(self, evaluation: Evaluation, policy: Policy, min_rows: int) -> pl.DataFrame:
+        """A row for each model and period, with the gaps that the conditions name."""
+        names = {name.lower() for condition in self.conditions for name in condition.term.columns}
+        level = None if names <= GAPS.keys() else self.level
+        table = gaps_table(evaluation, policy, level, list({GAPS[_gap_of(name)] for name in names}), min_rows)
+        return table.with_columns(column(name).alias(_FIGURE + name) for name in names)
+
+    def ends(self, condition: Condition) -> dict[str, End]:
+        """The ends of intervals that the condition names, by their columns."""
+        found = {
+            name.lower(): End(_gap_of(name), _NO_RANGE)
+            for name in condition.term.columns
+            if _gap_of(name) not in ("", name.lower())
+        }
+        for name, figure in self._in(condition).items():
+            if figure.part in ENDS:
+                found[name.lower()] = End(figure.metric.name, figure.metric.range)
+            elif figure.part.endswith(ENDS):
+                found[name.lower()] = End(_CENTRE + name.lower(), _NO_RANGE)
+        return {_FIGURE + name: end for name, end in found.items()}
 
     def _is_per_class(self, job: Job, condition: Condition) -> bool:
         metrics = [figure.metric for figure in self._in(condition).values()]
@@ -124,7 +165,7 @@ class Figures:
 
     def needs_threshold(self, condition: Condition) -> bool:
         metrics = [condition.test, *(figure.metric for figure in self._in(condition).values())]
-        return any(metric.needs_threshold for metric in metrics)
+        return self.are_gaps or any(metric.needs_threshold for metric in metrics)
 
     def holds(self, condition: Condition, frame: pl.DataFrame) -> pl.Series:
         """Where stored counts give a metric only within bounds, the condition must hold all through them."""
@@ -174,11 +215,19 @@ class Figures:
     def _compared(self) -> dict[str, Figure]:
         """By column. Beside the baseline's figures, a model's own are taken on the cases that both scored."""
         wanted = {_FIGURE + name: figure for name, figure in self.named.items() if figure.is_compared}
+        for name, figure in self.named.items():
+            if figure.is_compared and figure.part.endswith(ENDS):
+                wanted[_CENTRE + name] = Figure(figure.metric, "difference")
         for condition in filter(self.is_against_baseline, self.conditions):
             for name, own in self._in(condition).items():
                 if not own.part and own.metric.interval:
                     wanted[_SHARED + _FIGURE + name.lower()] = Figure(own.metric, "value")
         return wanted
+
+
+def _gap_of(name: str) -> str:
+    """The gap that this is, or is an end of. Empty for any other name."""
+    return next((gap for gap in GAPS if name.lower() in (gap, *(gap + end for end in ENDS))), "")
 
 
 def _catalog(job: Job) -> Catalog:

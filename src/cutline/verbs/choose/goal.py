@@ -1,7 +1,7 @@
 """`Goal`: what makes one threshold better than another."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
@@ -29,6 +29,7 @@ class Goal:
     sign: int  # 1 to maximize, −1 to minimize.
     conditions: Sequence[Condition] = ()
     guarantees: Sequence[Guarantee] = ()
+    jointly: bool = False  # Whether they must hold in all of a model's segments at once.
 
     @classmethod
     def of(
@@ -38,6 +39,7 @@ class Goal:
         minimize: Column | None,
         require: Columns | None,
         confidence: float | None,
+        jointly: bool | None = False,
     ) -> "Goal":
         job.needs_scores("choose")
         catalog = job.threshold_metrics
@@ -51,12 +53,15 @@ class Goal:
             raise ArgumentError(
                 "Give one goal: --maximize METRIC, --minimize METRIC, or costs such as --cost-fn."
             )
+        if jointly and confidence is None:
+            raise ArgumentError("--jointly needs --confidence, such as --confidence 0.95.")
         conditions = parse_conditions(require, catalog)
         return cls(
             objective,
             sign,
             conditions,
             [] if confidence is None else guarantees_of(job, conditions, confidence),
+            bool(jointly),
         )
 
     @property
@@ -69,6 +74,15 @@ class Goal:
 
     def value(self, frame: pl.DataFrame) -> Array:
         return with_metrics(frame, [self.objective])[self.objective.name].cast(pl.Float64).to_numpy()
+
+    def merit(self, frame: pl.DataFrame) -> Array:
+        """What is to be made large, but for the guarantees. NaN where a condition fails."""
+        return np.where(all_hold(self.conditions, frame), self.sign * self.value(frame), np.nan)
+
+    @property
+    def chosen(self) -> Metric:
+        """The objective in the goal's direction, as a metric whose threshold the same rows chose."""
+        return replace(self.objective, best="high" if self.sign > 0 else "low", merit=self.merit)
 
     def alternatives(self, evaluation: Evaluation) -> pl.DataFrame:
         """For each group and each of the `ALTERNATIVES`: the objective, and whether it `meets` the goal."""

@@ -5,11 +5,14 @@ the threshold, so testing every threshold costs nothing: if a bad one passes, so
 Precision does not. Its thresholds are tested in order from the top, stopping at the first failure (a fixed
 sequence), with fresh starts at a few ranks that are set before any label is seen. The starts share the risk,
 and a sequence that reaches the next start hands its share on (Wiens' fallback procedure).
+
+Where each class has one weight, the rows are what is tested. A floor on weighted precision is then another
+floor on the share of positives among the flagged rows.
 """
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from statistics import NormalDist
 
@@ -17,14 +20,20 @@ import numpy as np
 import polars as pl
 
 from cutline.columns import CELLS
+from cutline.engine.counting.counts import CountSpec, count_batches
 from cutline.engine.curves.blocks import Curves, by_class, run_starts
-from cutline.errors import ArgumentError
+from cutline.errors import ArgumentError, DataError
 from cutline.metrics.conditions import Condition
 from cutline.metrics.record import Array
 from cutline.spec.job import Job
+from cutline.wording import groups_text
 
 # The rates that can be guaranteed, each as the cells of its hits and of its misses.
 _RECALL, _SPECIFICITY, _PRECISION = _RATES = ("tp", "fn"), ("tn", "fp"), ("tp", "fp")
+_NEEDS = (
+    "exact binomial bounds need independent rows, with one weight for each class. "
+    "Use --holdout or --folds to see how the choice fares on other rows."
+)
 _FIRST_START, _START_RATIO = 2, 4
 
 
@@ -37,24 +46,24 @@ class Guarantee:
     floor: float
     risk: float
 
-    def cells(self, frame: pl.DataFrame) -> tuple[Array, Array]:
-        """The rate's hits and trials."""
-        hits, misses = (frame[cell].to_numpy() for cell in self.rate)
-        return hits, hits + misses
-
-    def certify(self, curves: Curves) -> "Certified":
-        """The cuts that pass, in each group."""
+    def certify(self, curves: Curves, weights: Array, *, jointly: bool) -> "Certified":
+        """The cuts that pass, in each group. `weights` are those of `class_weights`."""
         from scipy.stats import binom
 
+        groups = curves.rows.groups()
+        segments = np.bincount(groups.merged(["model"] * groups.modelled)[1]).max() if jointly else 1
+        own, floors = replace(self, risk=self.risk / segments), np.full(len(groups), self.floor)
         if self.rate == _PRECISION:
-            found = [self._passing_ranks(curves, group) for group in range(curves.rows.size())]
+            odds = self.floor / (1 - self.floor) * weights[:, 0] / weights[:, 1]
+            floors = np.where(weights[:, 0] == weights[:, 1], self.floor, odds / (1 + odds))
+            found = [replace(own, floor=floor)._passing_ranks(curves, k) for k, floor in enumerate(floors)]
             ranges = np.full((len(found), max(1, *map(len, found)), 2), -1)
-            for group, own in enumerate(found):
-                ranges[group, : len(own)] = np.reshape(own, (-1, 2))
-            return Certified(self, ranges)
+            for group, passing in enumerate(found):
+                ranges[group, : len(passing)] = np.reshape(passing, (-1, 2))
+            return Certified(own, ranges, weights, floors, curves.class_sizes.sum(axis=1))
         trials = curves.class_sizes[:, int(self.rate == _RECALL)]
-        least = binom.isf(self.risk, trials, self.floor) + 1
-        return Certified(self, np.stack([least, trials], axis=1)[:, np.newaxis])
+        ranges = np.stack([binom.isf(own.risk, trials, self.floor) + 1, trials], axis=1)[:, np.newaxis]
+        return Certified(own, ranges, weights, floors, curves.class_sizes.sum(axis=1))
 
     def _starts(self, rows: int) -> list[int]:
         """Ranks at which a sequence begins. The first leaves room for a few false alarms."""
@@ -98,12 +107,10 @@ class Guarantee:
         failed = doubtful[bdtrc(found[doubtful] - 1, size[doubtful], self.floor) > risk]
         return int(failed[0]) if len(failed) else stop
 
-    def growth(self, frame: pl.DataFrame) -> Array:
-        """By what factor the sample would have to grow to pass at each cut, if its rates stayed."""
-        hits, trials = self.cells(frame)
+    def growth(self, hits: Array, trials: Array, rows: int) -> Array:
+        """By what factor so many rows would have to grow to pass at each cut, at their own rates."""
         risk, fewest = self.risk, 1
         if self.rate == _PRECISION:
-            rows = int(frame.select(pl.sum_horizontal("tp", "fp", "fn", "tn").max()).item())
             risk, fewest = risk / len(self._starts(rows)), _FIRST_START
         with np.errstate(divide="ignore", invalid="ignore"):
             margin = hits / trials - self.floor
@@ -131,14 +138,48 @@ class Certified:
 
     guarantee: Guarantee
     ranges: Array  # Groups × ranges × their two ends.
+    weights: Array  # Groups × classes.
+    floors: Array  # By group, on the rows themselves.
+    rows: Array
+
+    def _cells(self, frame: pl.DataFrame, group: Array) -> tuple[Array, Array]:
+        """The rate's hits and trials, in rows."""
+        hits, misses = (
+            np.rint(frame[cell].to_numpy() / self.weights[group, int(cell in ("tp", "fn"))])
+            for cell in self.guarantee.rate
+        )
+        return hits, hits + misses
+
+    def growth(self, frame: pl.DataFrame, group: Array) -> Array:
+        """As `Guarantee.growth`."""
+        (hits, trials), found = self._cells(frame, group), np.empty(len(group))
+        for first, end in pairwise([*run_starts(group), len(group)]):
+            own = replace(self.guarantee, floor=self.floors[group[first]])
+            found[first:end] = own.growth(hits[first:end], trials[first:end], self.rows[group[first]])
+        return found
 
     def holds(self, frame: pl.DataFrame, group: Array) -> Array:
-        hits, trials = self.guarantee.cells(frame)
+        hits, trials = self._cells(frame, group)
         size = trials if self.guarantee.rate == _PRECISION else hits
         inside = [
             (size >= low[group]) & (size <= high[group]) for low, high in self.ranges.transpose(1, 2, 0)
         ]
         return np.logical_or.reduce(inside)
+
+
+def class_weights(job: Job, curves: Curves) -> Array:
+    """The one weight of each group's negatives, and of its positives. Refuses weights that differ within."""
+    if not job.weighted:
+        return np.ones((curves.rows.size(), 2))
+    (counts,) = count_batches(curves.rows, [CountSpec((), ("rows", "weight", "weight_squared"))])
+    rows, total, squares = (sums[:, 0, 0] for sums in counts.sums.values())
+    mean = np.where(rows > 0, total / np.maximum(rows, 1), 1)
+    if len(uneven := np.flatnonzero((squares > mean * total * (1 + 1e-9)).any(axis=1))):
+        where = f" in {groups_text(counts.groups.keys[uneven], job.names)}" if job.names else ""
+        raise DataError(
+            f"--confidence cannot be guaranteed, since --weight differs within a class{where}: {_NEEDS}"
+        )
+    return mean
 
 
 def guarantees_of(job: Job, conditions: Sequence[Condition], confidence: float) -> list[Guarantee]:
@@ -149,11 +190,8 @@ def guarantees_of(job: Job, conditions: Sequence[Condition], confidence: float) 
         )
     if not conditions:
         raise ArgumentError('--confidence needs a condition to guarantee, such as --require "recall >= 0.9".')
-    if role := job.binding.weight or job.binding.unit:
-        raise ArgumentError(
-            f"--confidence cannot be guaranteed with {role.option}: exact binomial bounds need "
-            "independent rows of equal weight. Use --holdout to see how the choice fares on other rows."
-        )
+    if job.binding.unit:
+        raise ArgumentError(f"--confidence cannot be guaranteed with --unit: {_NEEDS}")
     return [_guarantee(condition, (1 - confidence) / len(conditions)) for condition in conditions]
 
 

@@ -11,12 +11,13 @@ from cutline.errors import listing
 from cutline.metrics.conditions import Condition, all_hold
 from cutline.metrics.record import Array
 from cutline.verbs.choose.goal import Goal
+from cutline.verbs.choose.guarantees import Certified
 from cutline.wording import number
 
 _WELL_USED = 0.9
 
 
-def explain(search: Search, failed: Array, goal: Goal) -> list[str | None]:
+def explain(search: Search, failed: Array, goal: Goal, certified: Sequence[Certified]) -> list[str | None]:
     """A sentence for each group that `failed`."""
     objective, conditions, guarantees = goal.objective.name, goal.conditions, goal.guarantees
     sizes = np.diff(search.curves.offsets)
@@ -35,7 +36,9 @@ def explain(search: Search, failed: Array, goal: Goal) -> list[str | None]:
                         f"{condition.text} cannot be met{beside}{_closest(condition, nearest[group])}"
                     )
     if guarantees and open_groups():
-        best = search.best(lambda frame, _: -np.max([g.growth(frame) for g in guarantees], axis=0))
+        best = search.best(
+            lambda frame, group: -np.max([own.growth(frame, group) for own in certified], axis=0)
+        )
         growth, texts = best.spread(-best.merit, len(sizes)), listing(g.text for g in guarantees)
         for group in open_groups():
             rows = int(search.curves.class_sizes[group].sum())

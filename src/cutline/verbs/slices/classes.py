@@ -23,11 +23,11 @@ from cutline.metrics.record import Array, ClassStatistic, Metric, with_metrics
 from cutline.spec.job import Job
 from cutline.stats.class_draws import Drawn, drawn_at_threshold, made_up_rows
 from cutline.stats.draws import Level
-from cutline.stats.threshold_intervals import clipped_interval, interval_columns
+from cutline.stats.threshold_intervals import NUDGE, clipped_interval, interval_columns
 from cutline.thresholds.policy import Policy
 from cutline.verbs.slices.candidates import Candidates
 from cutline.verbs.slices.search import SliceSearch
-from cutline.verbs.slices.slice_test import NUDGE, SliceCounts, SliceMetric, least_share
+from cutline.verbs.slices.slice_test import SliceCounts, SliceMetric, least_share
 
 
 @dataclass(frozen=True)

@@ -13,9 +13,8 @@ import polars as pl
 
 from cutline.columns import CELLS
 from cutline.metrics.record import Array, Metric
-from cutline.stats.threshold_intervals import CELL_CLASSES, CellSums
+from cutline.stats.threshold_intervals import CELL_CLASSES, NUDGE, CellSums
 
-NUDGE = 1e-5
 _EMPTY = 1e-9  # Stands for an empty cell, whose logarithm is needed.
 _MOST_STEPS = 200
 _BLOCK = 1 << 20  # Sums by bucket that are tested together.
@@ -60,7 +59,7 @@ class SliceCounts:
 
     def sums(self) -> dict[str, list[Array]]:
         """As `Confusion` and `CellSums` hold them."""
-        return {"weight": list(self.weight), "weight_squared": list(self.weight_squared)}
+        return {name: list(sums) for name, sums in vars(self).items()}
 
 
 class Measure(Protocol):

@@ -1,0 +1,48 @@
+"""Quick, seeded runs of the simulations behind the table in docs/uncertainty.md.
+
+The goal is 92% coverage and 7% false verdicts. Each bound here leaves two standard errors of its own run.
+"""
+
+from math import sqrt
+
+import pytest
+import simulations
+from designs import ORDINARY, THIN, Design
+
+FEW = ["recall", "precision", "f1", simulations.COST, "roc_auc", "average_precision", "recall_at_fpr(0.05)"]
+
+
+def noise(share, samples):
+    return 2 * sqrt(share * (1 - share) / samples)
+
+
+def below(shares, least, samples):
+    return {name: share for name, share in shares.items() if share < least - noise(least, samples)}
+
+
+@pytest.mark.parametrize("name", THIN)
+def test_intervals_cover_where_evidence_is_thin(name):
+    assert not below(simulations.coverage(THIN[name], 200, 1, FEW, population=200_000), 0.92, 200)
+
+
+@pytest.mark.parametrize("name", THIN)
+def test_equal_models_seldom_get_a_verdict(name):
+    false = simulations.false_verdicts(THIN[name], 200, 2, FEW)
+    assert len(false) == len(FEW) and max(false.values()) <= 0.07 + noise(0.07, 200)
+
+
+@pytest.mark.parametrize("name", ORDINARY)
+def test_ordinary_intervals_are_not_too_cautious(name):
+    covered = simulations.coverage(ORDINARY[name], 300, 3, FEW, population=200_000)
+    assert 0.93 <= sum(covered.values()) / len(covered) <= 0.97
+
+
+@pytest.mark.parametrize("name", simulations.CHOICES)
+def test_intervals_allow_for_what_was_picked(name):
+    run, design, options = simulations.CHOICES[name]
+    samples = 8 if run is simulations.best_of_ten else 60
+    assert not below(run(design, samples, 4, **options), 0.92, samples)
+
+
+def test_the_report_seldom_sees_a_lead_between_equal_models_with_tuned_thresholds():
+    assert simulations.false_leads(Design(100, 400, fixed=False), 15, 5)["precision"] <= 2 / 15

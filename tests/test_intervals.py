@@ -69,6 +69,7 @@ def test_the_brier_scores_interval_is_as_wide_as_that_of_a_mean():
     assert width(cl.summary(table, interval=0.95).collect(), "brier") == pytest.approx(expected, rel=0.15)
 
 
+@pytest.mark.filterwarnings("ignore:No interval for .*segment=.null")
 @pytest.mark.parametrize("options", [{}, {"weight": "weight"}, {"unit": "amount"}])
 def test_every_metric_has_an_interval_around_it_and_within_its_range(options):
     options = {"metrics": "all", "interval": 0.95, "by": "segment", **options}

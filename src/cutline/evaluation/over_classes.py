@@ -193,23 +193,23 @@ class OverClasses:
         sources = {need: self._source(need, parts) for need, parts in needs.items()}
 
         def block(at: slice) -> tuple[Array, Array]:
-            columns, buckets, found = {}, [], {}
+            columns, buckets, found = {}, {}, {}
             for each, need in statistics.items():
                 made_up = made_up_rows(each, self._width(need))
                 if (key := (need, made_up if need.policy else 0)) not in found:
                     found[key] = self._drawn_parts(need, needs[need], sources[need], at, made_up)
-                parts, used = found[key]
+                parts, buckets[each] = found[key]
                 columns[each.column] = each.of(*(parts[part.name] for part in each.parts)).ravel()
-                buckets.append(used)
             frame = with_metrics(pl.DataFrame(columns, nan_to_null=True), metrics)
             drawn = frame[[metric.name for metric in metrics]].cast(pl.Float64).to_numpy().T
-            return drawn.reshape(len(metrics), 2, at.stop - at.start, -1), np.min(buckets, axis=0)
+            used = [np.min([buckets[each] for each in metric.over_classes], axis=0) for metric in metrics]
+            return drawn.reshape(len(metrics), 2, at.stop - at.start, -1), np.array(used)
 
         step = max(_DRAWN_TOGETHER // max(map(self._width, sources)), 1)
         blocks, buckets = zip(*in_threads(block, slices(len(self.groups), step)), strict=True)
-        for metric, (plain, padded) in zip(metrics, np.concatenate(blocks, axis=2), strict=True):
-            value = values[metric.name].cast(pl.Float64).to_numpy()
-            yield metric, Drawn(value, plain, padded, np.concatenate(buckets))
+        drawn, used = np.concatenate(blocks, axis=2), np.concatenate(buckets, axis=1)
+        for metric, (plain, padded), own in zip(metrics, drawn, used, strict=True):
+            yield metric, Drawn(values[metric.name].cast(pl.Float64).to_numpy(), plain, padded, own)
 
     def _source(self, need: Need, parts: Sequence[Metric]) -> Counts | CurveDraws:
         view, hashes = self._views[need.rows], self.wanted.hashes

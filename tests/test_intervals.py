@@ -80,7 +80,8 @@ def test_every_metric_has_an_interval_around_it_and_within_its_range(options):
     ):
         for metric in (metric for metric in catalog if metric.interval):
             value, low, high = (result[metric.name + end] for end in ("", "_low", "_high"))
-            assert low.count() >= 0.8 * value.count() > 0, metric.name
+            is_ample = result["segment"].is_not_null()  # Only a few rows have no segment.
+            assert low.filter(is_ample).count() >= 0.8 * value.filter(is_ample).count() > 0, metric.name
             assert (value.is_not_null() | low.is_null()).all(), metric.name
             assert (
                 (metric.range[0] <= low) & (low <= value) & (value <= high) & (high <= metric.range[1])

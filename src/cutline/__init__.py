@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from cutline.verbs.fairness import fairness
     from cutline.verbs.flag import flag
     from cutline.verbs.matrix import matrix
+    from cutline.verbs.recalibrate import recalibrate, recalibrated
     from cutline.verbs.slices import slices
     from cutline.verbs.sql import sql
     from cutline.verbs.summary import summary
@@ -55,6 +56,8 @@ __all__ = [
     "log_to_mlflow",
     "matrix",
     "metrics",
+    "recalibrate",
+    "recalibrated",
     "report",
     "scorer",
     "slices",
@@ -73,6 +76,7 @@ _HOMES = {
     "confusion_frame": "agg.frame",
     "from_arrays": "spec.predictions",
     "log_to_mlflow": "integrations.mlflow",
+    "recalibrated": "verbs.recalibrate",
     "report": "reporting.report",
     "scorer": "integrations.scorer",
     "to_markdown": "results.markdown",

@@ -6,6 +6,7 @@ ACTUAL, PREDICTED = "actual", "predicted"  # The two classes of a cell of the fu
 TOTAL_OVER, UNLABELLED = "total_over", "unlabelled"
 ENDS, BOUNDS = ("_low", "_high"), ("_min", "_max")  # After a metric's name: its interval, and its bounds.
 HOLDOUT = "holdout_"  # Before a figure's name: its value on the held-out rows.
+REVIEW_THRESHOLD = "review_threshold"  # The lower end of a review zone.
 MARKER = "cutline_counts"  # Holds the description of stored counts, and marks a table as such.
 VAST = 1e140  # The largest weight or cost. The square of a sum of such still fits Float64.
 WORKING = "\x1f"  # No key may start with this control character.
@@ -19,3 +20,4 @@ def working(name: str) -> str:
 PROBABILITIES = working("probabilities")  # Whether the model's scores can be read as such.
 ROW_COST = working("row cost")  # The part of the cost that comes from columns.
 UNSCORED = working("unscored")  # The share of rows that were dropped for having no score.
+REVIEWED = (working("reviewed positives"), working("reviewed negatives"))  # The cells of a review zone.

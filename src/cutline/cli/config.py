@@ -8,8 +8,9 @@ import click
 from click.core import ParameterSource
 
 from cutline.errors import ArgumentError, suggestion
+from cutline.sources.results import TABLE_ENDINGS
 
-_FILE_ENDINGS = (".csv", ".json", ".parquet", ".sql")
+_FILE_ENDINGS = (*TABLE_ENDINGS, ".sql")
 
 
 def apply_config(context: click.Context, _: click.Parameter, path: Path | None) -> Path | None:
@@ -43,11 +44,12 @@ def apply_config(context: click.Context, _: click.Parameter, path: Path | None) 
 def without_overruled(given: dict[str, Any], context: click.Context) -> dict[str, Any]:
     """A flag also wins over a setting that it excludes, as --minimize does over `maximize`."""
     typed = {name for name in given if context.get_parameter_source(name) == ParameterSource.COMMANDLINE}
-    rivals = [{"score", "predicted"}, {"maximize", "minimize", "threshold"}]
+    rivals = [{"score", "predicted"}, {"maximize", "minimize", "threshold", "top"}]
     if context.command.name == "fairness":  # It takes one or the other, and a shared recipe may hold both.
-        rivals.append({"threshold", "thresholds"})
-        typed |= {"threshold"} & given.keys() if "thresholds" not in typed else set()
+        rivals.append({"threshold", "top", "thresholds"})
+        typed |= {"threshold", "top"} & given.keys() if not typed & rivals[-1] else set()
     overruled = {name for group in rivals if group & typed for name in group - typed}
+    overruled |= {"top_per"} - typed if "top" in overruled else set()
     return {name: value for name, value in given.items() if name not in overruled}
 
 
@@ -63,7 +65,7 @@ def _as_flag(value: Any, option: click.Parameter, folder: Path) -> Any:
     if isinstance(value, dict):
         value = [f"{key}={_text(item)}" for key, item in value.items()]
     texts = [_text(item) for item in (value if isinstance(value, list) else [value])]
-    always = option.name in ("source", "labels") or isinstance(option.type, click.Path)
+    always = option.name in ("source", "labels", "recalibration") or isinstance(option.type, click.Path)
     maybe = option.name in ("threshold", "query")
     texts = [
         str(folder / Path(text).expanduser())

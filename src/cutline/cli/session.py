@@ -47,7 +47,11 @@ class Session:
         predictions = Predictions(self.source, **{n: v for n, v in self.flags.items() if n in _TABLE_OPTIONS})
         if self.path is not None:
             read = predictions._binding.table.files
-            others = [*self.flags.get("threshold", ()), self.flags.get("query"), self.config]
+            others = [
+                *self.flags.get("threshold", ()),
+                *map(self.flags.get, ("query", "recalibration")),
+                self.config,
+            ]
             check_destination(self.path, [*read, *(name for name in others if name and len(str(name)) < 255)])
         return predictions
 

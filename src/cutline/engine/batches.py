@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from typing import Protocol
 
 import numpy as np
@@ -17,6 +18,7 @@ from cutline.stored.format import EPSILON, STORED
 COSTS = ("cost_flagged", "cost_passed")
 BIN = "bin"  # An extra that gives the rows' bins, where their scores alone do not.
 IS_TOP = "top"  # An extra of a class's rows: whether it is the case's predicted class.
+PORTION = "portion"  # An extra: how much of its row each one stands for, where rows are split between bins.
 BUCKETS = 256  # Units are hashed into this many, so that sums by cluster stay small and add up.
 
 
@@ -73,8 +75,32 @@ class Batch:
     def with_extras(self, **more: Array) -> "Batch":
         return replace(self, extras={**self.extras, **more})
 
+    def split(self, *flagged: Array) -> "Batch":
+        """With a `BIN` that has a bit for each of these shares of a row that is flagged.
+
+        A row that is flagged in part becomes several, each with its `PORTION`. Two shares overlap as far as
+        they can, as if one lottery broke the ties of both.
+        """
+        shares = np.array(flagged)
+        partial = np.flatnonzero(((shares > 0) & (shares < 1)).any(axis=0))
+        bins = sum((own > 0).astype(np.int32) << bit for bit, own in enumerate(shares))
+        edges = np.vstack([np.sort(shares[:, partial], axis=0), np.ones(len(partial))])
+        portion = np.ones(len(self))
+        portion[partial] = edges[0]
+        pieces = [self.with_extras(**{BIN: np.asarray(bins), PORTION: portion})]
+        for low, high in pairwise(edges) if len(partial) else ():
+            bins = sum((own > low).astype(np.int32) << bit for bit, own in enumerate(shares[:, partial]))
+            pieces.append(self[partial].with_extras(**{BIN: np.asarray(bins), PORTION: high - low}))
+        return Batch.joined(pieces) if len(partial) else pieces[0]
+
     def summand(self, name: str) -> Array | None:
         """What each row adds to the sum of this name. None stands for 1, whose sums are integers."""
+        values = self._whole_summand(name)
+        if PORTION not in self.extras:
+            return values
+        return self.extras[PORTION] if values is None else values * self.extras[PORTION]
+
+    def _whole_summand(self, name: str) -> Array | None:
         if STORED + name in self.extras:
             return self.extras[STORED + name]
         if name == "improbable":
@@ -92,7 +118,7 @@ class Batch:
         else:
             values, weight = (
                 np.square(self.extras[name.removesuffix("_squared")]),
-                self.summand("weight_squared"),
+                self._whole_summand("weight_squared"),
             )
         return values if weight is None else values * weight
 

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from cutline.columns import ACTUAL
-from cutline.engine.batches import IS_TOP, Batches
+from cutline.engine.batches import IS_TOP, Batch, Batches
 from cutline.engine.cluster import Cluster
 from cutline.engine.counting.auto_grid import auto_grid, quantile_grid
 from cutline.engine.counting.bins import bins_for
@@ -21,12 +21,12 @@ from cutline.engine.curves.blocks import Curves
 from cutline.engine.curves.corners import Corners, corners_of, corners_on_cluster
 from cutline.engine.curves.loading import Peak, load
 from cutline.engine.curves.pairing import FLAGGED, PairedRows, bytes_to_compare, pairing_key, with_cases
-from cutline.engine.curves.rows import Rows
+from cutline.engine.curves.rows import PRECISION, Rows
 from cutline.engine.curves.sweep import every_score
 from cutline.engine.groups import Groups
 from cutline.engine.reading.band_edges import with_edges
 from cutline.engine.reading.passes import ScorePass, Total, reduce_rows
-from cutline.engine.reading.scan import Extra, HashColumn
+from cutline.engine.reading.scan import POSITION, Extra, HashColumn
 from cutline.evaluation.schema import curve_specs, threshold_spec
 from cutline.evaluation.tables import (
     confusion_table,
@@ -47,7 +47,9 @@ from cutline.stats.draws import Level
 from cutline.thresholds.grids import Grid, Quantiles
 from cutline.thresholds.policy import DEFAULT_POLICY, DEFAULT_THRESHOLD, Policy
 
-_OPTIONAL = frozenset({"id", "row", "unit", IS_TOP, ACTUAL})  # The extras that rows carry only on request.
+_OPTIONAL = frozenset(
+    {"id", "row", "unit", POSITION, IS_TOP, ACTUAL}
+)  # The extras that rows carry only on request.
 
 
 @dataclass
@@ -98,6 +100,12 @@ class Evaluation:
         """Those of the held rows that this mask keeps, in all the same groups."""
         held = self.hold()
         return Evaluation(self.job, reduced=Reduced(replace(held, data=held.data[rows]), is_whole=False))
+
+    def as_probabilities(self, convert: Callable[[Batch], Array]) -> "Evaluation":
+        """The held rows, with these probabilities for scores."""
+        rows = self.hold().without([PRECISION]).copy(lambda batch: replace(batch, score=convert(batch)))
+        rows = replace(rows, known=rows.known.of_probabilities(), in_order=False)
+        return Evaluation(self.job, reduced=Reduced(rows, is_whole=False))
 
     def with_totals(self, table: Callable[["Evaluation"], pl.DataFrame]) -> pl.DataFrame:
         """The table of the segments and, under `totals`, that of each key alone and that of all rows."""
@@ -155,9 +163,8 @@ class Evaluation:
             self._reduced.counts |= zip(new, found, strict=True)
             for spec, counts in zip(new, found, strict=True):
                 if isinstance(spec.thresholds, Policy) and root._reduced.is_whole:
-                    self._check_policy(
-                        spec.thresholds, counts.groups, *counts.sums["weight"].sum(axis=(1, 3)).T
-                    )
+                    passed, *_, flagged = counts.sums["weight"].sum(axis=(1, 3)).T
+                    self._check_policy(spec.thresholds, counts.groups, passed, flagged)
         return [self._reduced.counts[spec] for spec in specs]
 
     def _counted(self, specs: Sequence[CountSpec]) -> list[Counts]:
@@ -236,9 +243,9 @@ class Evaluation:
         else:
             rows = source.view(job.names).copy()
         if policy is not None:
-            bins = bins_for(policy, job.binding.rule)
+            bins, dtype = bins_for(policy, job.binding.rule), np.float64 if policy.top else np.int8
             rows.data = rows.data.with_extras(
-                **{FLAGGED: source.each(lambda batch: bins.of(batch, source), np.int8)}
+                **{FLAGGED: source.each(lambda batch: bins.of(batch, source), dtype)}
             )
         return with_cases(rows, source, pairing) if pairing else rows
 

@@ -34,10 +34,6 @@ from cutline.stats.paired_tests import at_a_threshold
 from cutline.thresholds.policy import TOP_CLASS, Policy
 
 
-def evaluation_of(job: Job) -> Evaluation:
-    return ClassEvaluation(job) if job.classes else Evaluation(job)
-
-
 class ClassEvaluation(Evaluation):
     """Under `per_class` its rows are each class against the rest, and the two-class code serves.
 

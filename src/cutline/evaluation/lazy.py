@@ -9,7 +9,7 @@ from cutline.engine.cluster import Cluster
 from cutline.engine.parallel import Result
 from cutline.errors import DataError
 from cutline.evaluation import Evaluation
-from cutline.evaluation.classes import evaluation_of
+from cutline.evaluation.settling import evaluation_of
 from cutline.expressions import column
 from cutline.sources.unstable import defer
 from cutline.spec.job import Job, refreshed

@@ -5,7 +5,7 @@ from typing import Any
 
 import polars as pl
 
-from cutline.columns import BOUNDS, CELLS, ENDS, PROBABILITIES, ROW_COST
+from cutline.columns import BOUNDS, CELLS, ENDS, PROBABILITIES, REVIEW_THRESHOLD, REVIEWED, ROW_COST
 from cutline.engine.batches import COSTS
 from cutline.engine.counting.bins import Fixed
 from cutline.engine.counting.counts import CountSpec
@@ -23,12 +23,16 @@ def with_ends(types: Schema, level: Level | None) -> Schema:
     return {name + end: pl.Float64 if end else dtype for name, dtype in types.items() for end in ("", *ends)}
 
 
+def threshold_columns(job: Job) -> tuple[str, ...]:
+    return ("threshold", REVIEW_THRESHOLD) if job.has_review else ("threshold",)
+
+
 def confusion_columns(job: Job) -> Schema:
     """The columns that metrics at a threshold are computed from."""
     cost = {ROW_COST: pl.Float64} if job.binding.costs else {}
     return {
-        "threshold": pl.Float64,
-        **dict.fromkeys(CELLS, job.count_type),
+        **dict.fromkeys(threshold_columns(job), pl.Float64),
+        **dict.fromkeys((*CELLS, *REVIEWED * job.has_review), job.count_type),
         PROBABILITIES: pl.Boolean,
         **cost,
     }
@@ -62,7 +66,11 @@ def metric_columns(job: Job, metrics: Sequence[Metric], level: Level | None) -> 
 
 def sweep_columns(job: Job, metrics: Sequence[Metric], level: Level | None) -> Schema:
     """A sweep's columns after its keys."""
-    counts = {name: dtype for name, dtype in confusion_columns(job).items() if name in ("threshold", *CELLS)}
+    counts = {
+        name: dtype
+        for name, dtype in confusion_columns(job).items()
+        if name in (*threshold_columns(job), *CELLS)
+    }
     return {**counts, **metric_columns(job, metrics, level)}
 
 

@@ -27,6 +27,7 @@ from cutline.stats.difference import Difference
 from cutline.stats.draws import Level
 from cutline.stats.evidence import FEWEST_UNITS
 from cutline.stats.paired_tests import at_a_threshold, from_draws, over_all_thresholds
+from cutline.stats.review_intervals import review_intervals
 from cutline.stats.threshold_intervals import clipped_interval, interval_columns, positive_share_ends
 from cutline.thresholds.policy import Policy
 from cutline.wording import groups_text, key_text
@@ -42,9 +43,8 @@ def confusion_table(
     if level is None or not metrics:
         return frame
     warn_of_no_interval(job, [metric for metric in metrics if ROW_COST in metric.reads()])
-    frame = frame.hstack(
-        interval_columns(confusion, frame, metrics, level, clustered=job.binding.unit is not None)
-    )
+    intervals = interval_columns if confusion.review_threshold is None else review_intervals
+    frame = frame.hstack(intervals(confusion, frame, metrics, level, clustered=job.binding.unit is not None))
     if job.binding.unit is not None:
         warn_of_thin(job, with_metrics(frame, metrics), [metric.name for metric in metrics])
     return frame

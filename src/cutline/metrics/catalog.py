@@ -94,7 +94,7 @@ class Catalog:
         uses = tuple(self._needed(root, option) for root in term.columns if root not in self.columns)
         statistics = tuple(statistic for used in uses for statistic in used.statistics)
         try:
-            metric = Metric(name, over_metrics(term), statistics=statistics, uses=uses)
+            metric = Metric(name, over_metrics(term), statistics=statistics, uses=uses, term=term)
             if term.bare.operator == COLUMN and uses:  # Only renamed.
                 method = uses[0].interval if uses[0].is_raised_by_noise else "draws"
                 metric = replace(metric, range=uses[0].range, interval=method)

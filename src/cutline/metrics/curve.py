@@ -255,14 +255,18 @@ def _recalibrated_brier(group: Group) -> pl.Expr:
 
 
 def _isotonic(group: Array, classes: Array) -> tuple[Array, Array]:
-    """Neighbouring points pooled until each group's share of positives rises. Pooling in stages is exact."""
+    firsts = isotonic_blocks(group, classes)
+    return group[firsts], np.add.reduceat(classes, firsts, axis=1)
+
+
+def isotonic_blocks(group: Array, classes: Array) -> Array:
+    """Each pool's first point, once each group's share of positives rises. Pooling in stages is exact."""
     from scipy.optimize import isotonic_regression
 
     total = classes.sum(axis=0)
     # Lifting each group above the one before keeps them from pooling with each other.
     lifted = classes[1] / total + 2 * np.cumsum(np.diff(group, prepend=group[0]) != 0)
-    firsts = isotonic_regression(lifted, weights=total).blocks[:-1]
-    return group[firsts], np.add.reduceat(classes, firsts, axis=1)
+    return isotonic_regression(lifted, weights=total).blocks[:-1]
 
 
 def number_of_bins(given: object) -> int:

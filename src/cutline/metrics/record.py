@@ -10,7 +10,8 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from cutline.columns import CELLS
+from cutline.columns import CELLS, REVIEW_THRESHOLD, REVIEWED
+from cutline.expressions.terms import Term
 
 Array: TypeAlias = NDArray[Any]
 Frame = TypeVar("Frame", pl.DataFrame, pl.LazyFrame)
@@ -108,6 +109,7 @@ class Metric:
     statistics: tuple[SumStatistic | CurveStatistic | ClassStatistic, ...] = ()
     merit: Merit | None = None  # Where its threshold was chosen on the same rows, to make the most of this.
     uses: tuple["Metric", ...] = ()  # The metrics that a user's expression names.
+    term: Term | None = None  # That expression.
 
     def reads(self) -> set[str]:
         """The columns that it is computed from."""
@@ -124,7 +126,7 @@ class Metric:
 
     @property
     def reads_counts(self) -> bool:
-        return not self.reads().isdisjoint({"threshold", *CELLS})
+        return not self.reads().isdisjoint({"threshold", REVIEW_THRESHOLD, *CELLS, *REVIEWED})
 
     @property
     def needs_threshold(self) -> bool:

@@ -20,7 +20,13 @@ THRESHOLD_METRICS = Catalog(
     columns=("threshold", *CELLS),
     defaults=("accuracy", "precision", "recall", "f1"),
     elsewhere=" Measures over all thresholds, such as roc_auc, are in summary.",
-    hints={"cost": "cost needs the price of an outcome: give --cost-fp, --cost-fn, --cost-tp or --cost-tn."},
+    hints={
+        "cost": "cost needs the price of an outcome: give --cost-fp, --cost-fn, --cost-tp or --cost-tn.",
+        **{
+            name: f"{name} needs a review zone: give choose --review, or a saved pair as --threshold."
+            for name in ("reviewed", "review_rate", "reviewed_positives", "overall_recall")
+        },
+    },
 )
 
 COIN_TOSS_ACCURACY = 0.5  # Whatever the prevalence.

@@ -8,7 +8,8 @@ import polars as pl
 from cutline.columns import HOLDOUT
 from cutline.errors import listing, plural
 from cutline.results.columns import keys_before, verb_of
-from cutline.thresholds.policy import CLASS_NUMBER, PERIOD_LENGTH, SCORE_COLUMN
+from cutline.thresholds.by_group import PERIOD_LENGTH, SCORE_COLUMN
+from cutline.thresholds.policy import CLASS_NUMBER
 from cutline.wording import group_text, key_text
 
 

@@ -18,6 +18,7 @@ _SIGNS = {
     "compare": ("baseline", "difference"),
     "choose": ("feasible", "rule"),
     "calibration": ("bin", "observed_rate"),
+    "recalibrate": ("method", "brier_after"),
     "slices": ("rows", "added_errors"),
     "fairness": ("threshold", "groups"),
     "sweep": ("tp",),

@@ -1,11 +1,19 @@
 """Results that Cutline saved, read back; and the guard that keeps text in their CSV form from running."""
 
 import json
+import os
+from collections.abc import Collection
 from pathlib import Path
+from typing import TypeAlias
 
 import polars as pl
 
 from cutline.errors import ArgumentError, first_line
+from cutline.sources.parts import Request, Role
+from cutline.sources.sources import Opening, open_table
+
+Saved: TypeAlias = pl.DataFrame | pl.LazyFrame | str | os.PathLike[str]
+TABLE_ENDINGS = (".csv", ".json", ".parquet", ".tsv", ".xlsx")
 
 # Quotes before the sign are matched too, so that taking one quote off restores any text.
 _FORMULA = r"^'*[=+\-@\t\r]"
@@ -17,15 +25,38 @@ def guarded(text: pl.Expr) -> pl.Expr:
     return pl.when(is_formula).then("'" + text).otherwise(text)
 
 
-def read_result(path: Path) -> pl.DataFrame:
-    """A table that `-o` wrote. From CSV and JSON every column comes as text."""
+def saved_table(
+    saved: Saved, unnamed: str, signs: Collection[str], numbers: Collection[str]
+) -> tuple[pl.DataFrame, str]:
+    """A frame or a file, and its name. A text file's columns come as text, but for any of the `numbers`.
+
+    A CSV file that starts with the header of `-o`, which has the `signs`, is read to the letter. One that a
+    person has typed or saved again is read as predictions are.
+    """
+    if isinstance(saved, pl.DataFrame | pl.LazyFrame):
+        return saved.lazy().collect(), unnamed
+    path = Path(saved)
     try:
         if path.suffix.lower() == ".parquet":
-            return pl.scan_parquet(path, glob=False, hive_partitioning=False).collect()
+            return pl.scan_parquet(path, glob=False, hive_partitioning=False).collect(), str(saved)
         if path.suffix.lower() == ".json":
             rows = json.loads(path.read_bytes(), parse_float=str, parse_int=str)
-            return pl.DataFrame(rows, infer_schema_length=None).cast(pl.String)
-        table = pl.read_csv(path, glob=False, infer_schema=False)
+            return pl.DataFrame(rows, infer_schema_length=None).cast(pl.String), str(saved)
+        with path.open("rb") as file:
+            is_own = {sign.encode() for sign in signs} <= set(file.readline().strip().split(b","))
+        table = pl.read_csv(path, glob=False, infer_schema=False) if is_own else _typed(path, numbers)
     except (pl.exceptions.PolarsError, OSError, ValueError, TypeError) as error:
         raise ArgumentError(f"Cannot read {path}: {first_line(error)}.") from error
-    return table.select(pl.all().str.replace(f"^'({_FORMULA[1:]})", "${1}"))
+    return table.with_columns(pl.col(pl.String).str.replace(f"^'({_FORMULA[1:]})", "${1}")), str(saved)
+
+
+def _typed(path: Path, numbers: Collection[str]) -> pl.DataFrame:
+    (part,) = open_table(path, Opening(expected=numbers)).parts
+    own = {name: dtype for name, dtype in part.schema.items() if name not in part.hive}
+    roles = {
+        name: Role("SOURCE", name, name, "natural" if dtype.is_temporal() else "key")
+        for name, dtype in own.items()
+    }
+    roles |= {n: Role("SOURCE", n, n, "number") for n in own if n.strip().casefold() in numbers}
+    with part.reading():
+        return part.select(Request(roles)).collect().cast({pl.Date: pl.String})

@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from numbers import Real
 from typing import Any
 
 import polars as pl
@@ -21,7 +22,8 @@ from cutline.spec.options import Missing, TableOptions
 from cutline.spec.roles import bind_condition, bind_role, checked_role, from_labels, parse_role
 from cutline.stored.format import Description, describe
 from cutline.thresholds.grids import Rule
-from cutline.thresholds.policy import TOP_SCORE
+from cutline.thresholds.policy import RECALIBRATED, TOP_SCORE
+from cutline.thresholds.recalibration import Recalibration, read_recalibration
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,9 @@ class Binding:
     missing: Missing
     prices: Mapping[str, float]  # By cell, where the cost is a number.
     costs: Mapping[str, Role]  # By cell, where it is a column.
+    review_price: float | None = None
+    prevalence: float | None = None
+    recalibration: Recalibration | None = None
     many: ManyClasses | None = None
     stored: Description | None = None  # Where the table holds counts, not predictions.
     reopen: Callable[[], "Binding"] | None = None  # Binds the same options to the files as they are now.
@@ -58,7 +63,7 @@ class Binding:
     def score_name(self) -> str:
         """What a saved choice records of the first model's scores."""
         is_top = self.many is not None and self.many.top_class and self.many.predicted is None
-        return TOP_SCORE * is_top + self.scores[0].name
+        return RECALIBRATED * (self.recalibration is not None) + TOP_SCORE * is_top + self.scores[0].name
 
     @property
     def score_columns(self) -> list[Role]:
@@ -97,7 +102,25 @@ class Binding:
 
 def bind(table: Table, given: Mapping[str, Any]) -> Binding:
     """Check the options against the table."""
+    binding, saved = _bind(table, given), given["recalibration"]
+    prevalence, price = (_number(given, name) for name in ("prevalence", "cost_review"))
+    if prevalence is not None and not 0 < prevalence < 1:
+        raise ArgumentError(f"--prevalence is a share between 0 and 1, such as 0.002, not {prevalence:g}.")
+    if prevalence is not None and binding.many:
+        raise ArgumentError("--prevalence is for two classes. For many, give each row its --weight.")
+    if saved is not None and binding.many and not binding.many.top_class:
+        raise ArgumentError("--recalibration is for one score. With many classes, add --top-class.")
+    recalibration = None if saved is None else read_recalibration(saved)
+    return replace(binding, review_price=price, prevalence=prevalence, recalibration=recalibration)
 
+
+def _number(given: Mapping[str, Any], name: str) -> float | None:
+    if (asked := given[name]) is None or (isinstance(asked, Real) and math.isfinite(asked)):
+        return None if asked is None else float(asked)
+    raise ArgumentError(f"--{name.replace('_', '-')} is a finite number, not {asked!r}.")
+
+
+def _bind(table: Table, given: Mapping[str, Any]) -> Binding:
     def optional(name: str, kind: Kind) -> Role | None:
         asked = given[name]
         return None if asked is None else bind_role(table, asked, "--" + name.replace("_", "-"), kind)

@@ -14,20 +14,25 @@ from cutline.metrics.catalog import Catalog
 from cutline.metrics.classes import class_catalog
 from cutline.metrics.curve import curve_catalog
 from cutline.metrics.record import Metric
+from cutline.metrics.review import review_catalog
 from cutline.metrics.threshold import answering_catalog, priced_catalog
 from cutline.observer import Observer, current_observer
 from cutline.sources.sources import Source
 from cutline.spec.binding import Binding
 from cutline.spec.classes.binding import ManyClasses
 from cutline.spec.predictions import Predictions, binding_of
+from cutline.spec.saved import fitted
 from cutline.spec.segments import Key, band_keys, bind_columns, period_key, plain_key
+from cutline.thresholds.by_group import PERIOD_LENGTH, SCORE_COLUMN
 from cutline.thresholds.grids import even_edges
-from cutline.thresholds.policy import DEFAULT_POLICY, TOP_CLASS, Policy
+from cutline.thresholds.policy import ALL_RECALIBRATED, DEFAULT_POLICY, RECALIBRATED, TOP_CLASS, Policy
+from cutline.thresholds.recalibration import Recalibration
 
 Input: TypeAlias = Predictions | Source
 Schema: TypeAlias = Mapping[str, pl.DataType | type[pl.DataType]]
 
 _LEAST_LIMIT = 1e6
+MOVING_BANDS = "Bands at quantiles move with the rows, so a recalibration cannot depend on them. Give edges."
 
 
 @dataclass(frozen=True)
@@ -46,6 +51,11 @@ class Job:
     warns_of_thin: bool = True  # Whether too little evidence for an interval brings a warning.
     policy: Policy = DEFAULT_POLICY  # For the verbs that work at one threshold.
     per_class: bool = False  # Whether each of many classes is set against the rest, as one more key.
+    unshown: tuple[Key, ...] = ()  # Keys that the policy depends on, and that results do not have.
+    has_review: bool = False  # Whether rows between two thresholds go to a person.
+    recalibration: tuple[Recalibration, list[Key]] | None = None  # With the keys that it depends on.
+    # Under `--prevalence`, once an `Evaluation` has counted the classes: each model's key, and its factor.
+    negative_weights: pl.DataFrame | None = None
 
     @property
     def keys(self) -> tuple[Key, ...]:
@@ -69,17 +79,23 @@ class Job:
             raise ArgumentError("--per-class needs --classes, without --top-class.")
         return replace(self, per_class=bool(per_class))
 
+    def with_review(self) -> "Job":
+        """For work at a pair of thresholds."""
+        if self.binding.review_price is None and self.threshold_metrics.find("cost"):
+            self.observer.warn("cost takes reviews to be free. Give their price with --cost-review.")
+        return replace(self, has_review=True)
+
     @property
     def names(self) -> list[str]:
         return [key.name for key in self.keys]
 
     @property
     def weighted(self) -> bool:
-        return self.binding.weight is not None
+        return self.binding.weight is not None or self.binding.prevalence is not None
 
     @property
     def count_type(self) -> pl.DataType:
-        return pl.Float64() if self.weighted else pl.Int64()
+        return pl.Float64() if self.weighted or self.policy.top else pl.Int64()
 
     @property
     def period(self) -> Key | None:
@@ -87,8 +103,18 @@ class Job:
         return next((key for key in self.segments if key.every is not None), None)
 
     @property
+    def made_for(self) -> dict[str, str]:
+        """What a saved table must remember, so that it is not used on other scores or periods."""
+        score = {SCORE_COLUMN: self.binding.score_name}
+        if self.binding.wide:  # The key `model` names the scores.
+            score = {SCORE_COLUMN: ALL_RECALIBRATED} if self.recalibration else {}
+        return score | ({PERIOD_LENGTH: self.period.every} if self.period and self.period.every else {})
+
+    @property
     def threshold_metrics(self) -> Catalog:
         catalog = priced_catalog(self.binding.prices, by_row=bool(self.binding.costs))
+        if self.has_review:
+            catalog = review_catalog(catalog, self.binding.prices, self.binding.review_price)
         if self.classes:
             # Against the rest, nearly every class looks accurate.
             defaults = tuple(name for name in catalog.defaults if name != "accuracy")
@@ -198,7 +224,17 @@ def make_job(source: Input, options: Mapping[str, Any]) -> Job:
     job = Job(binding, model, (), totals, current_observer(), curve_catalog(options), cluster, limit)
     if job.classes is not None:
         job = replace(job, per_class=True, policy=DEFAULT_POLICY if job.classes.multilabel else TOP_CLASS)
-    return with_segments(job, _segments(binding, options))
+    job = with_segments(job, _segments(binding, options))
+    if binding.recalibration is None:
+        return job
+    job.needs_scores("--recalibration")
+    job.needs_rows("--recalibration")
+    found, keys = fitted(
+        binding.recalibration, binding, job.keys, binding.score_name.removeprefix(RECALIBRATED)
+    )
+    if any(key.quantiles for key in keys):
+        raise ArgumentError(MOVING_BANDS)
+    return replace(job, recalibration=(found, keys))
 
 
 def _in_bytes(size: object) -> float | None:

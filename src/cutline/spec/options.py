@@ -7,6 +7,7 @@ from cutline.expressions import Column, Columns
 from cutline.metrics.curve import CurveOptions
 from cutline.options import Option
 from cutline.sources.files.urls import StorageOptions
+from cutline.sources.results import Saved
 from cutline.sources.sources import Source
 from cutline.thresholds.grids import Rule
 
@@ -50,6 +51,13 @@ class TableOptions(TypedDict, total=False):
         Option("COL", "Tells the models of a long table apart. Default: model, if there is one."),
     ]
     weight: Annotated[Column | None, Option("COL", "Sampling weights.")]
+    prevalence: Annotated[
+        float | None,
+        Option("RATE", "The true share of positives. Each model's negatives are weighted to give it.", float),
+    ]
+    recalibration: Annotated[
+        Saved | None, Option("FILE", "What recalibrate gave or saved. Every score goes through it.")
+    ]
     id: Annotated[Column | None, Option("COL", "The case identifier, which pairs rows across models.")]
     unit: Annotated[
         Column | None, Option("COL", "What rows repeat, such as a customer. Intervals respect it.")
@@ -70,6 +78,7 @@ class TableOptions(TypedDict, total=False):
     cost_fn: Annotated[_Price, Option("N|COL", "The cost of a miss.")]
     cost_tp: Annotated[_Price, Option("N|COL", "The cost of a positive that is caught. A gain is negative.")]
     cost_tn: Annotated[_Price, Option("N|COL", "The cost of a negative that passes.")]
+    cost_review: Annotated[float | None, Option("N", "The cost of a review, in a review zone.", float)]
     labels: Annotated[
         Source | None, Option("SOURCE", "Another table that holds the label, joined on id.", repeats=True)
     ]

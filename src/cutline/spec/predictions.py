@@ -32,6 +32,7 @@ _OPTIONS = options_in(TableOptions)
 _OPENING = {"encoding", "decimal", "date_format", "storage_options"}
 _JOINING = {"label", "id", "classes"}
 _ROLES = [name for name, option in _OPTIONS.items() if option.metavar.endswith("COL")]
+_OR_COLUMNS = ("classes", "top_class", "prevalence", "cost_review")  # As arrays, these are plain columns.
 _WEIGHTS = ("sample_weight", "weights")  # Other libraries' names. Left unused, they would go unnoticed.
 
 
@@ -39,7 +40,7 @@ def _with_options(cls: type[Class]) -> type[Class]:
     """Make the class a frozen dataclass that also has a field for each of the `TableOptions`."""
     for name, option in _OPTIONS.items():
         cls.__annotations__[name] = get_type_hints(TableOptions)[name]
-        shown = name not in ("labels", "storage_options")  # A whole table; and secret keys.
+        shown = name not in ("labels", "recalibration", "storage_options")  # Whole tables; and secret keys.
         setattr(cls, name, field(default=option.default, kw_only=True, repr=shown))
     cls.__doc__ = inspect.cleandoc(cls.__doc__ or "") + described(_OPTIONS)
     return dataclass(frozen=True, eq=False)(cls)
@@ -109,7 +110,7 @@ def from_arrays(label: Any, score: Any = None, classes: Any = None, **columns: A
     for name, value in columns.items():
         if name == "predicted" or value is None:
             continue
-        if name in _OPTIONS and not (name in (*_ROLES, "classes", "top_class") and is_array(value)):
+        if name in _OPTIONS and not (name in (*_ROLES, *_OR_COLUMNS) and is_array(value)):
             options[name] = value
         elif is_array(value):
             arrays[name] = value

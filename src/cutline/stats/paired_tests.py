@@ -200,29 +200,32 @@ def _eight_cells(pairs: PairedRows, job: Job, spec: CountSpec) -> tuple[dict[str
     """
     rows, has_cases = pairs.rows, CASE in pairs.rows.data.extras
     paired = has_cases and not is_top_class(job)
-    code = rows.data.extras[FLAGGED]
+    flags = [rows.data.extras[FLAGGED]]
     if paired:
-        code = code + 2 * np.concatenate([theirs for _, theirs in pairs.beside_baseline(code)])
+        flags.append(np.concatenate([theirs for _, theirs in pairs.beside_baseline(flags[0])]))
+    if job.policy.top:
+        data = rows.data.split(*flags)
+    else:
+        data = rows.data.with_extras(**{BIN: flags[0] + 2 * flags[1] if paired else flags[0]})
     by_case = spec.buckets == "row" or (has_cases and not paired and spec.buckets is None)
     buckets = pairing_key(job) or "row" if by_case else spec.buckets
-    coded = Rows(rows.data.with_extras(**{BIN: code}), rows.groups())
-    sums = count_batches(coded, [CountSpec(even_edges(4), spec.sums, buckets)])[0].sums
+    sums = count_batches(Rows(data, rows.groups()), [CountSpec(even_edges(4), spec.sums, buckets)])[0].sums
     if not paired:
         sums = {
             name: np.concatenate([s[:, :, :2], s[pairs.baseline_groups, :, :2]], axis=2)
             for name, s in sums.items()
         }
     place, label = np.divmod(np.arange(8), 2)
-    flags = (place % 2, place // 2) if paired else (np.where(place < 2, place, -1), place - 2)
+    by_cell = (place % 2, place // 2) if paired else (np.where(place < 2, place, -1), place - 2)
     flag_of_cell = np.array([1, 1, 0, 0])[:, np.newaxis]
-    sides = [(flag == flag_of_cell) & (label == CELL_CLASSES[:, np.newaxis]) for flag in flags]
+    sides = [(flag == flag_of_cell) & (label == CELL_CLASSES[:, np.newaxis]) for flag in by_cell]
     cells = {name: s.reshape(*s.shape[:2], 8).transpose(2, 0, 1) for name, s in sums.items()}
     return cells, np.array(sides, np.int64)
 
 
 def _mcnemar(cells: dict[str, Array], sides: Array, job: Job) -> Array:
     """Exact for plain rows. Weights and clusters take the large-sample form, with their own variance."""
-    from scipy.special import bdtr
+    from scipy.special import betainc
 
     gain = (sides[0, 0] + sides[0, 3]) - (sides[1, 0] + sides[1, 3])  # +1 where only the model is right.
     net = np.tensordot(gain, cells["weight"], axes=1)
@@ -233,5 +236,8 @@ def _mcnemar(cells: dict[str, Array], sides: Array, job: Job) -> Array:
             axis=1
         )
         if not job.weighted:
-            return np.minimum(2 * bdtr((variance - np.abs(net.sum(axis=1))) // 2, variance, 0.5), 1)
+            # The binomial's tail, in a form that also takes the fractions of tied rows under --top.
+            lead = np.abs(net.sum(axis=1))
+            tail = betainc((variance + lead) / 2 + (variance == 0), (variance - lead) / 2 + 1, 0.5)
+            return np.minimum(2 * tail, 1)
     return two_sided(net.sum(axis=1), np.sqrt(variance), np.full(len(net), np.inf))

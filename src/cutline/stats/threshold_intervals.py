@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from cutline.columns import CELLS, ROW_COST
+from cutline.columns import CELLS, REVIEWED, ROW_COST
 from cutline.engine.batches import COSTS
 from cutline.engine.counting.confusion import Confusion, over_buckets
 from cutline.engine.parallel import in_threads
@@ -171,8 +171,8 @@ def _drawn_ends(
 def metrics_of_draws(
     point: pl.DataFrame, cells: Array, cost: Array | None, metrics: Sequence[Metric]
 ) -> dict[str, Array]:
-    """The metrics on each draw of the four cells, as results × draws. Other columns come from `point`."""
-    drawn = dict(zip(CELLS, cells, strict=True)) | ({} if cost is None else {ROW_COST: cost})
+    """The metrics on each draw of the cells, as results × draws. Other columns come from `point`."""
+    drawn = dict(zip((*CELLS, *REVIEWED), cells, strict=False)) | ({} if cost is None else {ROW_COST: cost})
     fixed = sorted(set().union(*(metric.reads() for metric in metrics)) - drawn.keys())
     frame = pl.DataFrame({name: values.ravel() for name, values in drawn.items()})
     if fixed:

@@ -23,7 +23,7 @@ from cutline.spec.threshold import at_threshold
 from cutline.stats.draws import USUAL_LEVEL, Level
 from cutline.stats.p_values import holm
 from cutline.thresholds.policy import Policy
-from cutline.verbs.options import Baseline, Interval, Metrics, OneThreshold, PerClass
+from cutline.verbs.options import Baseline, Interval, Metrics, OneThreshold, PerClass, Top, TopPer
 
 UNDECIDED = "not distinguishable"
 _FIGURES = (
@@ -45,6 +45,8 @@ def compare(
     baseline: Baseline,
     metrics: Metrics = None,
     threshold: OneThreshold = None,
+    top: Top = None,
+    top_per: TopPer = None,
     interval: Interval = USUAL_LEVEL,
     per_class: PerClass = False,
     **options: Unpack[OptionsWithCurves],
@@ -56,7 +58,9 @@ def compare(
     `worse` or `not distinguishable` by it. The default metrics are roc_auc, average_precision and those of
     `sweep`; with `classes`, those of `summary`.
     """
-    job = at_threshold(make_job(predictions, options).over_classes(per_class=per_class), threshold)
+    job = at_threshold(
+        make_job(predictions, options).over_classes(per_class=per_class), threshold, top, top_per
+    )
     asked = job.all_metrics.resolve(metrics)
     if not (tested := [metric for metric in asked if metric.interval]):
         raise ArgumentError("--metrics names nothing to compare. rows and positives only describe the cases.")
@@ -65,7 +69,9 @@ def compare(
             f"{listing(skipped)} cannot be tested, and only the column rows describes the cases."
         )
     plan = Comparison.of(job, baseline, tested, Level.usual(interval))
-    return deferred(job, lambda evaluation: plan.table(evaluation, job.policy), job.schema(plan.columns()))
+    return deferred(
+        job, lambda evaluation: plan.table(evaluation, evaluation.job.policy), job.schema(plan.columns())
+    )
 
 
 @dataclass(frozen=True)
@@ -83,6 +89,8 @@ class Comparison:
     ) -> "Comparison":
         job.needs_rows("A test against --baseline")
         job.needs_models("--baseline")
+        if job.has_review:
+            raise ArgumentError("Models with review zones cannot be tested against --baseline.")
         metric_columns(job, metrics, None)
         job.reserve(metrics, *CELLS, "threshold")
         return cls(str(baseline), metrics, level, models)

@@ -15,12 +15,17 @@ from cutline.options import verb
 from cutline.spec.job import Input, Job, Schema, make_job
 from cutline.spec.options import Options
 from cutline.spec.threshold import at_threshold
-from cutline.verbs.options import OneThreshold
+from cutline.verbs.options import OneThreshold, Top, TopPer
 
 
 @verb
 def confusion(
-    predictions: Input, *, threshold: OneThreshold = None, **options: Unpack[Options]
+    predictions: Input,
+    *,
+    threshold: OneThreshold = None,
+    top: Top = None,
+    top_per: TopPer = None,
+    **options: Unpack[Options],
 ) -> pl.LazyFrame:
     """The full confusion matrix: a count for every pair of actual and predicted class.
 
@@ -38,7 +43,7 @@ def confusion(
             "At a threshold a case can be flagged for several classes, or for none. matrix gives each "
             "class's counts there. For the full matrix, leave --threshold out."
         )
-    job = at_threshold(job, threshold)
+    job = at_threshold(job, threshold, top, top_per)
     return deferred(job, lambda evaluation: evaluation.with_totals(pairs_of), job.schema(pair_columns(job)))
 
 

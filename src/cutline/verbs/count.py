@@ -36,7 +36,7 @@ from cutline.stored.format import (
     fixed_grid,
 )
 from cutline.thresholds.grids import Thresholds
-from cutline.thresholds.policy import DEFAULT_THRESHOLD
+from cutline.thresholds.policy import DEFAULT_THRESHOLD, RECALIBRATED
 
 _GROUP = working("group")
 _SAMPLED_BYTES = 1 << 16
@@ -93,6 +93,7 @@ def _planned(job: Job, thresholds: Thresholds | None) -> Description:
         return replace(
             stored,
             thresholds=grid,
+            columns=_reweighted(job) | stored.columns,
             keys=job.names,
             cuts=cuts,
             prices=dict(binding.prices),
@@ -115,6 +116,9 @@ def _planned(job: Job, thresholds: Thresholds | None) -> Description:
         str(dtype).lower() if dtype.is_float() and not binding.hard else "float64" for dtype in dtypes
     }
     columns = {option: [role.name for role in named] for option, named in roles.items()}
+    columns |= {name: own for name, own in _reweighted(job).items() if name not in columns}
+    if binding.recalibration is not None:
+        columns["score"], compared = [RECALIBRATED + name for name in columns["score"]], {"float64"}
     positive = None if binding.classes.named is None else str(binding.classes.named)
     if binding.many and binding.many.top_class:
         columns["label"], positive = [TOP_CLASS_LABEL + binding.label.name], RIGHT
@@ -132,6 +136,11 @@ def _planned(job: Job, thresholds: Thresholds | None) -> Description:
         classes=job.classes.known.names if job.classes else None,
         multilabel=bool(job.classes and job.classes.multilabel),
     )
+
+
+def _reweighted(job: Job) -> dict[str, list[str]]:
+    """`--prevalence` is stored as the weights that it makes."""
+    return {} if job.binding.prevalence is None else {"weight": [f"prevalence {job.binding.prevalence}"]}
 
 
 def _item_type(dtype: Any) -> pl.DataType:

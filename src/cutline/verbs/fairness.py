@@ -24,7 +24,7 @@ from cutline.stats.gaps import Rates, gap_ends
 from cutline.stats.threshold_intervals import clipped_interval
 from cutline.thresholds.grids import Grid, parse_grid
 from cutline.thresholds.policy import Policy
-from cutline.verbs.options import Interval, ManyThresholds, OneThreshold
+from cutline.verbs.options import Interval, ManyThresholds, OneThreshold, Top, TopPer
 from cutline.wording import group_text, groups_text
 
 # Each measure, with the rates that it asks to be the same in every group.
@@ -46,6 +46,8 @@ def fairness(
     predictions: Input,
     *,
     threshold: OneThreshold = None,
+    top: Top = None,
+    top_per: TopPer = None,
     thresholds: ManyThresholds = None,
     interval: Interval = None,
     **options: Unpack[Options],
@@ -65,16 +67,20 @@ def fairness(
     outer, level = compared_within(job), Level.of(interval)
     if job.totals:
         raise ArgumentError("fairness has no totals. For the groups of one column, give only that --by.")
-    if threshold is not None and thresholds is not None:
-        raise ArgumentError("Give --threshold for one cut or --thresholds for many, not both.")
-    counted = at_threshold(job, threshold)
+    if (threshold is not None or top is not None) and thresholds is not None:
+        raise ArgumentError(
+            f"Give --{'top' if top else 'threshold'} for one cut or --thresholds for many, not both."
+        )
+    counted = at_threshold(job, threshold, top, top_per)
     if thresholds is not None:
         job.needs_scores("--thresholds")
-    asked = counted.policy if thresholds is None else parse_grid(thresholds)
+    grid = None if thresholds is None else parse_grid(thresholds)
     figures = with_ends(dict.fromkeys(GAPS, pl.Float64), level)
     extremes = {f"{name}_{end}": pl.String for name in MEASURES for end in ("lowest", "highest")}
     schema = outer.schema({"threshold": pl.Float64, "groups": pl.Int64, **figures, **extremes})
-    return deferred(counted, lambda evaluation: gaps_table(evaluation.by(job.names), asked, level), schema)
+    return deferred(
+        counted, lambda rows: gaps_table(rows.by(job.names), grid or rows.job.policy, level), schema
+    )
 
 
 def compared_within(job: Job) -> Job:

@@ -6,7 +6,7 @@ from functools import partial
 
 import polars as pl
 
-from cutline.columns import CELLS, UNLABELLED
+from cutline.columns import CELLS, REVIEW_THRESHOLD, UNLABELLED
 from cutline.engine.groups import key_order
 from cutline.errors import ArgumentError, listing, plural
 from cutline.evaluation import Evaluation
@@ -71,7 +71,7 @@ class OverFolds:
         figures: dict[str, pl.Expr] = {}
         for name in self.columns:
             value = column(name)
-            if name == "threshold":
+            if name in ("threshold", REVIEW_THRESHOLD):
                 figures[name] = pl.when(value.n_unique() == 1).then(value.first())
                 continue
             if name not in CELLS:

@@ -11,7 +11,7 @@ from cutline.spec.options import Options
 from cutline.spec.threshold import at_threshold
 from cutline.stats.draws import Level
 from cutline.verbs.folds import OverFolds, with_folds
-from cutline.verbs.options import Folds, Interval, Metrics, OneThreshold
+from cutline.verbs.options import Folds, Interval, Metrics, OneThreshold, Top, TopPer
 from cutline.verbs.sweep import lazy_sweep
 
 
@@ -20,6 +20,8 @@ def matrix(
     predictions: Input,
     *,
     threshold: OneThreshold = None,
+    top: Top = None,
+    top_per: TopPer = None,
     metrics: Metrics = None,
     interval: Interval = None,
     folds: Folds = None,
@@ -36,10 +38,12 @@ def matrix(
     """
     level = Level.of(interval)
     job, fold_keys = with_folds(make_job(predictions, options), folds, level)
-    job = at_threshold(job, threshold)
+    job = at_threshold(job, threshold, top, top_per, takes_review=True)
     asked = job.threshold_metrics.beside_counts(metrics)
     if not fold_keys:
-        return lazy_sweep(job, job.policy, asked, level)
+        return lazy_sweep(job, None, asked, level)
     job.reserve(asked)
     columns = sweep_columns(job, asked, None)
-    return OverFolds(fold_keys, asked, columns, lambda rows: rows.table(asked, policy=job.policy)).lazily(job)
+    return OverFolds(
+        fold_keys, asked, columns, lambda rows: rows.table(asked, policy=rows.job.policy)
+    ).lazily(job)

@@ -6,7 +6,7 @@ from typing import Annotated, TypeAlias
 from cutline.expressions import Column, Columns
 from cutline.options import Option
 from cutline.thresholds.grids import Thresholds
-from cutline.thresholds.policy import Threshold
+from cutline.thresholds.parsing import Threshold
 
 Metrics: TypeAlias = Annotated[
     Columns | None, Option("A,B", "Names, aliases, expressions, or all.", repeats=True)
@@ -15,10 +15,16 @@ OneThreshold: TypeAlias = Annotated[
     Threshold | None,
     Option(
         "T",
-        "A number, NAME=T for each model or class, or what choose gave or saved. Default: 0.5, or among "
-        "many classes the top one.",
+        "A number, NAME=T for each model or class, what choose gave or saved, or a table of keys and "
+        "threshold. Default: 0.5, or among many classes the top one.",
         repeats=True,
     ),
+]
+Top: TypeAlias = Annotated[
+    float | str | None, Option("K", "In place of a threshold, flag the highest scores: 500 rows, or 2%.")
+]
+TopPer: TypeAlias = Annotated[
+    Columns | None, Option("COL", "Take --top for each value of this, such as a day.", repeats=True)
 ]
 ManyThresholds: TypeAlias = Annotated[
     Thresholds | None, Option("SPEC", "Numbers such as 0.3,0.5, or auto, 0:1:0.05, quantiles:100 or all.")

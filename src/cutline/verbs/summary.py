@@ -17,9 +17,9 @@ from cutline.spec.job import Input, Job, make_job
 from cutline.spec.options import OptionsWithCurves
 from cutline.spec.threshold import at_threshold
 from cutline.stats.draws import Level
-from cutline.thresholds.policy import Threshold
+from cutline.thresholds.parsing import Threshold
 from cutline.verbs.folds import OverFolds, with_folds
-from cutline.verbs.options import Folds, Interval, Metrics, PerClass
+from cutline.verbs.options import Folds, Interval, Metrics, PerClass, Top, TopPer
 
 
 @verb
@@ -31,6 +31,8 @@ def summary(
         Threshold | None,
         Option("T", "For metrics such as f1: a number, MODEL=T, or what choose gave or saved.", repeats=True),
     ] = None,
+    top: Top = None,
+    top_per: TopPer = None,
     interval: Interval = None,
     folds: Folds = None,
     per_class: PerClass = False,
@@ -53,18 +55,18 @@ def summary(
     job, fold_keys = with_folds(
         make_job(predictions, options).over_classes(per_class=per_class), folds, level
     )
-    job = at_threshold(job, threshold)
-    if not (asked := _resolved(job, metrics, has_threshold=threshold is not None)):
+    job, is_cut = at_threshold(job, threshold, top, top_per), threshold is not None or top is not None
+    if not (asked := _resolved(job, metrics, has_threshold=is_cut)):
         raise ArgumentError("--metrics names no measure.")
-    policy = job.policy if threshold is not None or any(m.needs_threshold for m in asked) else None
-    job.reserve(asked, *(("threshold", *CELLS) if policy else ()))
+    is_flagged = is_cut or any(metric.needs_threshold for metric in asked)
+    job.reserve(asked, *(("threshold", *CELLS) if is_flagged else ()))
     columns = {
-        **({} if threshold is None else {"threshold": pl.Float64}),
+        **({"threshold": pl.Float64} if is_cut else {}),
         **metric_columns(job, asked, level),
     }
 
     def table(groups: Evaluation) -> pl.DataFrame:
-        return groups.table(asked, level, policy=policy)
+        return groups.table(asked, level, policy=groups.job.policy if is_flagged else None)
 
     if fold_keys:
         return OverFolds(fold_keys, asked, columns, table).lazily(job)

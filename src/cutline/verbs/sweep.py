@@ -16,7 +16,6 @@ from cutline.spec.job import Input, Job, make_job
 from cutline.spec.options import Options
 from cutline.stats.draws import Level
 from cutline.thresholds.grids import Grid, Thresholds, parse_grid
-from cutline.thresholds.policy import Policy
 from cutline.verbs.options import Interval, ManyThresholds, Metrics
 
 
@@ -61,11 +60,16 @@ def sweep_grid(
 
 
 def lazy_sweep(
-    job: Job, thresholds: Grid | Policy, metrics: Sequence[Metric], level: Level | None
+    job: Job, thresholds: Grid | None, metrics: Sequence[Metric], level: Level | None
 ) -> pl.LazyFrame:
-    """The metrics stay expressions in the plan, so that those that a query drops are never computed."""
+    """With no grid, at the job's policy.
+
+    The metrics stay expressions in the plan, so that those that a query drops are never computed.
+    """
     schema = job.schema(sweep_columns(job, metrics, level))
     job.reserve(metrics)
     counted, held = counted_columns(job, metrics, level), to_hold(schema)
-    counts = deferred_pieces(job, lambda e: Sweep(e, thresholds, metrics, level).pieces(held), counted)
+    counts = deferred_pieces(
+        job, lambda e: Sweep(e, thresholds or e.job.policy, metrics, level).pieces(held), counted
+    )
     return with_metrics(counts, metrics).select(map(column, schema))

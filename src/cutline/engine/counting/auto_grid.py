@@ -52,6 +52,8 @@ def _recorded_spans(binding: Binding) -> list[tuple[float, float, bool]] | None:
     is_small = sum(part.rows or 0 for part in parts) < _WORTH_A_FOOTER * len(parts)
     if binding.where or binding.weight or binding.stored or binding.missing == "drop" or is_small:
         return None
+    if binding.recalibration is not None:
+        return None
     if binding.many and (binding.many.top_class or not 0 < len(binding.scores[0].members) <= _MOST_FOOTERS):
         return None
     spans, is_settled = [], True

@@ -1,14 +1,15 @@
 """Which bin between thresholds a score falls in, exactly as a direct comparison would have it."""
 
+from functools import reduce
 from typing import Any, TypeAlias
 
 import numpy as np
 import polars as pl
 
-from cutline.engine.batches import IS_TOP, Batch, Batches
+from cutline.engine.batches import BIN, IS_TOP, Batch, Batches
 from cutline.metrics.record import Array
 from cutline.thresholds.grids import FLAGS, Rule, in_precision, ordered_bits
-from cutline.thresholds.policy import Policy
+from cutline.thresholds.policy import TIED_SCORE, TIED_SHARE, Policy
 
 Fixed: TypeAlias = tuple[float, ...] | Policy  # Thresholds that are known before the rows are counted.
 
@@ -21,7 +22,7 @@ def bins_for(thresholds: Fixed, rule: Rule) -> "GridBins | PolicyBins | TopClass
     """What finds each row's bin, which is the number of thresholds at which it is flagged."""
     if isinstance(thresholds, Policy) and thresholds.is_top_class:
         return TopClassBins()
-    if isinstance(thresholds, Policy) and thresholds.names:
+    if isinstance(thresholds, Policy) and (thresholds.names or thresholds.has_review or thresholds.top):
         return PolicyBins(thresholds, rule)
     return GridBins(tuple(thresholds_of(thresholds, pl.DataFrame(height=1))[0].tolist()), rule)
 
@@ -30,8 +31,19 @@ def thresholds_of(thresholds: Fixed, keys: pl.DataFrame) -> Array:
     """As groups × thresholds. NaN for a total over groups whose thresholds differ."""
     if not isinstance(thresholds, Policy):
         return np.broadcast_to(np.array(thresholds, np.float64), (keys.height, len(thresholds)))
-    known = set(thresholds.names) <= set(keys.columns)
-    return (thresholds.lookup(keys) if known else np.full(keys.height, np.nan))[:, np.newaxis]
+    known, names = set(thresholds.names) <= set(keys.columns), thresholds.cuts
+    return np.array([thresholds.lookup(keys, n) if known else np.full(keys.height, np.nan) for n in names]).T
+
+
+def binned(
+    bins: "GridBins | PolicyBins | TopClassBins", batch: Batch, batches: Batches
+) -> tuple[Batch, Array]:
+    """The rows and a new array of their bins. Under `--top`, a row that is flagged in part comes twice."""
+    if BIN not in batch.extras:
+        if (found := bins.of(batch, batches)).dtype.kind != "f":
+            return batch, found
+        batch = batch.split(found)
+    return batch, batch.extras[BIN].astype(np.int32)
 
 
 class GridBins:
@@ -59,19 +71,25 @@ class GridBins:
 
 
 class PolicyBins:
-    """One threshold for each group, looked up from its keys as groups appear."""
-
-    size = 1
+    """One threshold or a pair for each group, looked up from its keys as groups appear."""
 
     def __init__(self, policy: Policy, rule: Rule) -> None:
-        self._policy, self._rule, self._known = policy, rule, np.empty(0)
+        self._policy, self._rule, self._known = policy, rule, np.empty((1, 0))
 
     def of(self, batch: Batch, batches: Batches) -> Array:
-        known = self._known  # Taken once, since other threads may replace it.
-        if len(known) < batches.size():
-            known = self._known = self._policy.lookup(batches.keys())
-        thresholds = in_precision(known, batch.score.dtype)
-        return FLAGS[self._rule](batch.score, thresholds[batch.group]).astype(np.int32)
+        """Under `--top`, the share of each row that is flagged."""
+        policy, known = self._policy, self._known  # Taken once, since other threads may replace it.
+        if known.shape[1] < batches.size():
+            keys, names = batches.keys(), (TIED_SCORE, TIED_SHARE) if policy.top else policy.cuts
+            known = np.array([policy.lookup(keys, name) for name in names])
+            known = self._known = np.broadcast_to(known, (len(names), max(keys.height, 1)))
+        if policy.top:
+            tied = known[0][batch.group]
+            flagged, rows = (batch.score > tied).astype(np.float64), np.flatnonzero(batch.score == tied)
+            flagged[rows] = known[1][batch.group[rows]]
+            return flagged
+        cuts = (in_precision(own, batch.score.dtype)[batch.group] for own in known)
+        return reduce(np.add, (FLAGS[self._rule](batch.score, cut).astype(np.int32) for cut in cuts))
 
 
 class TopClassBins:

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from cutline.columns import CELLS, ROW_COST
+from cutline.columns import CELLS, REVIEW_THRESHOLD, REVIEWED, ROW_COST
 from cutline.engine.batches import COSTS
 from cutline.engine.counting.bins import Fixed, thresholds_of
 from cutline.engine.counting.counts import Counts
 from cutline.metrics.record import Array
+from cutline.thresholds.policy import Policy
 
 
 @dataclass(frozen=True)
@@ -20,13 +21,34 @@ class Confusion:
     group: Array
     threshold: Array
     cells: Mapping[str, Sequence[Array]]  # Four arrays of rows × buckets, in the order of `CELLS`.
+    review_threshold: Array | None = None  # With it, the two `REVIEWED` cells follow those four.
 
     def __len__(self) -> int:
         return len(self.group)
 
     def __getitem__(self, rows: slice | Array) -> "Confusion":
         cells = {name: [cell[rows] for cell in four] for name, four in self.cells.items()}
-        return Confusion(self.group[rows], self.threshold[rows], cells)
+        lower = None if self.review_threshold is None else self.review_threshold[rows]
+        return Confusion(self.group[rows], self.threshold[rows], cells, lower)
+
+    @classmethod
+    def of_zone(cls, lower: "Confusion", upper: "Confusion") -> "Confusion":
+        """From the same groups at their review thresholds and at their thresholds."""
+        cells = {}
+        for name, (tp, fp, _, _) in upper.cells.items():
+            sent_tp, sent_fp, fn, tn = lower.cells[name]
+            cells[name] = [tp, fp, fn, tn, sent_tp - tp, sent_fp - fp]
+        return cls(upper.group, upper.threshold, cells, lower.threshold)
+
+    def after_review(self) -> "Confusion":
+        """The four cells once a person has decided each reviewed row rightly."""
+        if self.review_threshold is None:
+            return self
+        cells = {
+            n: [tp + found, fp, fn, tn + cleared]
+            for n, (tp, fp, fn, tn, found, cleared) in self.cells.items()
+        }
+        return Confusion(self.group, self.threshold, cells)
 
     @classmethod
     def joined(cls, parts: Sequence["Confusion"]) -> "Confusion":
@@ -41,16 +63,18 @@ class Confusion:
 
     def columns(self) -> dict[str, Array]:
         """The counts, and the cost from columns, still by bucket."""
-        columns = dict(zip(CELLS, self.cells["weight"], strict=True))
+        columns = dict(zip((*CELLS, *REVIEWED), self.cells["weight"], strict=False))
         if COSTS[0] in self.cells:
-            flagged, passed = (self.cells[name] for name in COSTS)
+            flagged, passed = (self.after_review().cells[name] for name in COSTS)
             columns[ROW_COST] = flagged[0] + flagged[1] + passed[2] + passed[3]
         return columns
 
     def frame(self, groups: pl.DataFrame) -> pl.DataFrame:
         """The confusion frame, led by the columns of `groups`."""
         sums = {name: over_buckets(values) for name, values in self.columns().items()}
-        counts = pl.DataFrame({"threshold": pl.Series(self.threshold, nan_to_null=True), **sums})
+        cuts = {"threshold": self.threshold, REVIEW_THRESHOLD: self.review_threshold}
+        known = {name: pl.Series(own, nan_to_null=True) for name, own in cuts.items() if own is not None}
+        counts = pl.DataFrame(known | sums)
         return groups[self.group].hstack(counts) if groups.width else counts
 
 
@@ -70,4 +94,6 @@ def from_counts(counts: Counts, thresholds: Fixed) -> Confusion:
 
     each = thresholds_of(thresholds, counts.groups.keys)
     group = np.repeat(np.arange(len(each), dtype=np.uint32), each.shape[1])
-    return Confusion(group, each.ravel(), {name: cells(values) for name, values in counts.sums.items()})
+    found = Confusion(group, each.ravel(), {name: cells(values) for name, values in counts.sums.items()})
+    is_zone = isinstance(thresholds, Policy) and thresholds.has_review
+    return Confusion.of_zone(found[::2], found[1::2]) if is_zone else found

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from cutline.engine.batches import BIN, BUCKETS, Batch, Batches
-from cutline.engine.counting.bins import Fixed, bins_for, thresholds_of
+from cutline.engine.batches import BUCKETS, Batch, Batches
+from cutline.engine.counting.bins import Fixed, binned, bins_for, thresholds_of
 from cutline.engine.groups import Groups
 from cutline.engine.reading.scan import HashColumn
 from cutline.engine.reading.stored_counts import check_on_grid
@@ -33,7 +33,7 @@ class CountSpec:
     @property
     def shape(self) -> tuple[int, int, int]:
         """Of one group's sums: buckets × bins × classes, the negative class first."""
-        size = 1 if isinstance(self.thresholds, Policy) else len(self.thresholds)
+        size = len(self.thresholds.cuts if isinstance(self.thresholds, Policy) else self.thresholds)
         return (BUCKETS if self.buckets else 1, size + 1, 2)
 
 
@@ -98,9 +98,7 @@ class Counter:
         """In any thread: the batch's sums, or else each row's cell and summands."""
         spec, (buckets, bins, _) = self.spec, self.spec.shape
         _check_size(self.batches, spec)  # The limits also keep a cell's number within Int32.
-        cell = (
-            batch.extras[BIN].astype(np.int32) if BIN in batch.extras else self.bins.of(batch, self.batches)
-        )
+        batch, cell = binned(self.bins, batch, self.batches)
         slot = batch.group
         if spec.buckets:
             slot = slot * buckets + bucket_of(batch.extras[spec.buckets])

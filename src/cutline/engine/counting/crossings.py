@@ -8,8 +8,8 @@ from itertools import combinations
 import numpy as np
 import polars as pl
 
-from cutline.engine.batches import BIN, BUCKETS, IS_TOP, Batch
-from cutline.engine.counting.bins import bins_for
+from cutline.engine.batches import BUCKETS, IS_TOP, Batch
+from cutline.engine.counting.bins import binned, bins_for
 from cutline.engine.counting.case_cells import CaseCells
 from cutline.engine.counting.counts import bucket_of
 from cutline.engine.groups import Groups
@@ -89,6 +89,7 @@ class _Counter:
         self.scan = Scan(job, [*self.hashes, *wanted], others=keys)
         self.rows = self.scan.by_keys()
         self.names = ("rows", "weight", "weight_squared") if job.weighted else ("rows",)
+        self.dtypes = [int if name == "rows" and not job.policy.top else float for name in self.names]
         self.limits = [_most_values(job, key) for key in keys]
         self.combinations = [c for n in range(1, depth + 1) for c in combinations(range(len(keys)), n)]
 
@@ -118,7 +119,7 @@ class _Counter:
         for batch, cell, shapes, dense in self.rows.map(self.reduce):
             summands = [batch.summand(name) for name in self.names] if None in dense else []
             for columns, shape, parts, held in zip(self.combinations, shapes, dense, totals, strict=True):
-                held[:] = held or [np.zeros(shape, int if name == "rows" else float) for name in self.names]
+                held[:] = held or [np.zeros(shape, dtype) for dtype in self.dtypes]
                 held[:] = [_grown(total, shape) for total in held]
                 if parts is None:
                     place = _place(batch, cell, columns, held[0].shape)
@@ -141,10 +142,10 @@ class _Counter:
         shapes = self.shapes()
         if self.cells:
             batch = self.cells.rows(batch, self.scan, self.rule, [*self.hashes, *self.scan.others])
+        batch, flagged = binned(self.cut, batch, self.rows)
         cell = batch.group * self.buckets
         for name in self.hashes:
             cell += bucket_of(batch.extras[name]) % self.buckets
-        flagged = batch.extras[BIN].astype(np.int32) if self.cells else self.cut.of(batch, self.rows)
         cell = 4 * cell + 3 - 2 * flagged - batch.positive
         summands = [batch.summand(name) for name in self.names]
         dense: list[list[Array] | None] = []

@@ -23,6 +23,10 @@ from cutline.wording import key_text
 CASE = "case"  # An extra: the same small number for every model's row of one case.
 FLAGGED = "flagged"  # An extra: whether the row is flagged at its group's threshold.
 _SHARES = 32
+_UNEVEN_PREVALENCE = (
+    "Under --prevalence a case weighs differently in two models, since they have different rows or weights. "
+    "Keep the cases that all scored with --where, or give the weights with --weight."
+)
 
 
 def pairing_key(job: Job) -> HashColumn | None:
@@ -177,6 +181,8 @@ class PairedRows:
             )
             if len(odd):
                 problem = f"The models' {what} disagree in {plural(len(odd), 'row')} of the same id"
+                if what == "weights" and job.binding.prevalence is not None:
+                    raise DataError(_UNEVEN_PREVALENCE)
                 raise _refusal(job, self.rows, odd, problem, "An id must stand for one case.")
         for model in models:
             shared, alone = counts[model]

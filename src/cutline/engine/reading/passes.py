@@ -8,7 +8,7 @@ from typing import Protocol, Self, TypeVar
 from cutline.engine.batches import Batch, Batches
 from cutline.engine.groups import Groups
 from cutline.engine.parallel import Result
-from cutline.engine.reading.scan import Extra, Scan, warn_of_unlabelled
+from cutline.engine.reading.scan import Extra, Scan, is_placed, warn_of_unlabelled
 from cutline.engine.reading.validation import Validation
 from cutline.engine.reading.wrong_columns import RowSample
 from cutline.metrics.catalog import Catalog
@@ -49,10 +49,11 @@ def quietly(job: Job) -> Job:
 
 
 class ScorePass:
-    """A first pass that reads no keys."""
+    """A first pass that reads no segments."""
 
     def __init__(self, job: Job) -> None:
-        self.job = quietly(replace(job.by(()), model=job.model if job.binding.wide else None))
+        is_by_model = job.binding.wide or job.binding.prevalence is not None
+        self.job = quietly(replace(job.by(()), model=job.model if is_by_model else None))
         self.grid = job.binding.grid
 
     def map(self, work: Callable[[Batch], Result]) -> Iterator[Result]:
@@ -86,7 +87,7 @@ def in_pieces(
     scan, table = Scan(job, extras), job.binding.table
     alone = replace(job, cluster=None, observer=Quiet(), curve_metrics=Catalog((), ()))
     # A piece would know neither its rows' places in the part, nor an aggregate such as max(score).
-    is_divisible = "row" not in extras and table.is_row_by_row(scan.request())
+    is_divisible = not is_placed(extras) and table.is_row_by_row(scan.request())
     pieces = [
         (number, piece)
         for number, part in enumerate(table.parts_for(scan.request()))

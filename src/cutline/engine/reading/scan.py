@@ -11,8 +11,9 @@ from cutline.columns import PREDICTED, UNLABELLED
 from cutline.engine.batches import Batch, Batches
 from cutline.engine.by_class import ByClass
 from cutline.engine.codes import encode_key, scramble
-from cutline.engine.groups import ROW_COUNTS, GroupIndex, Groups
+from cutline.engine.groups import NOT_ADDING_UP, OUTSIDE_0_1, ROW_COUNTS, GroupIndex, Groups
 from cutline.engine.parallel import Result, in_threads
+from cutline.engine.reading.adjusting import Adjuster
 from cutline.engine.reading.class_decoding import ClassDecoder, with_members
 from cutline.engine.reading.decoding import MANY_CLASSES, Decoder
 from cutline.engine.reading.stored_classes import StoredClassDecoder
@@ -34,6 +35,13 @@ Extra: TypeAlias = str
 # Through text, so that an identifier is the same whichever integer type a file gives it.
 HASH = pl.when(pl.col("_").is_not_null()).then(pl.col("_").cast(pl.String).hash(seed=0))
 HIGH_UNLABELLED = 0.2
+# An extra: the number of a row's part, then so many bits for its place among the rows that `where` keeps.
+POSITION, PART_BITS = "position", 40
+
+
+def is_placed(extras: Collection[Extra]) -> bool:
+    """Whether these depend on each row's place in its part."""
+    return "row" in extras or POSITION in extras
 
 
 class Scan:
@@ -59,6 +67,7 @@ class Scan:
         self._other_keys = dict(zip(self.others, others, strict=True))
         self._extras, self._piece = extras, piece
         self._index = GroupIndex(job.keys)
+        self._adjuster = Adjuster(job, self._index)
         self._row_counts = {name: np.zeros(0, np.int64) for name in ROW_COUNTS}
         bound: dict[str, Role | None] = {"id": job.binding.id, "unit": job.binding.unit}
         self._identities = {name: role for name, role in bound.items() if role and name in extras}
@@ -86,10 +95,10 @@ class Scan:
         roles = with_members(roles) if binding.stored is None else {**stored_roles(binding.stored)}
         roles |= {f"key{k}": key.role for k, key in enumerate(self.job.keys)}
         roles |= {name: key.role for name, key in self._other_keys.items()}
-        bound = {name: role for name, role in roles.items() if role is not None}
+        bound = {name: role for name, role in roles.items() if role is not None} | self._adjuster.roles()
         is_narrow = not binding.many or binding.stored or (binding.hard and not binding.many.multilabel)
         width = 1 if is_narrow or not binding.many else len(binding.many.known) * len(binding.scores)
-        return Request(bound, binding.where, self.job.observer, "row" in self._extras, width)
+        return Request(bound, binding.where, self.job.observer, is_placed(self._extras), width)
 
     def expected_rows(self) -> int | None:
         """How many rows the table will give, where that is known beforehand."""
@@ -108,11 +117,14 @@ class Scan:
                 columns = chunk.load()
             rows = len(next(iter(columns.values()), ()))
             extras = {"row": scramble(first + np.arange(rows))} if "row" in self._extras else {}
+            extras |= {POSITION: first + np.arange(rows)} if POSITION in self._extras else {}
+            extras |= self._adjuster.extras(columns, rows)
             for name, index in self.others.items() if rows else ():
                 extras[name] = index.assign([encode_key(columns.pop(name))], rows)
             sample = RowSample(id_cutoff=self.sample.id_cutoff)
             decoder = decoding(self.job, self._index, part.name, columns, extras, sample, wanted)
-            return decoder, rows, [work(batch) for batch in decoder.batches(self._identities)] if rows else []
+            batches = decoder.batches(self._identities) if rows else ()
+            return decoder, rows, [work(self._adjuster.adjusted(batch)) for batch in batches]
 
         done, total = 0, self.expected_rows()
         for decoder, rows, results in in_threads(process, self._chunks()):
@@ -123,7 +135,9 @@ class Scan:
             if sum(fault.kind == "unknown" for fault in self.validation.faults) > MANY_CLASSES:
                 self.validation.check_faults(self.job)
             for name, counts in decoder.row_counts:
-                self._row_counts[name] = added(self._row_counts[name], counts)
+                # Recalibrated scores are probabilities, whatever they were before.
+                if self.job.recalibration is None or name not in (OUTSIDE_0_1, NOT_ADDING_UP):
+                    self._row_counts[name] = added(self._row_counts[name], counts)
             self.job.observer.progress(done := done + rows, total)
             yield from results
         self.sample.name_groups(self.keys(), self.job)
@@ -136,7 +150,7 @@ class Scan:
         """Each chunk with its part, and a number for its first row that no other row of the table has."""
         request = self.request()
         for number, part in enumerate(self.job.binding.table.parts_for(request), self._piece or 0):
-            first = number << 40
+            first = number << PART_BITS
             with part.reading():
                 for chunk in part.chunks(request):
                     if chunk.rows:

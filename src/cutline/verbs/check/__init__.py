@@ -31,7 +31,17 @@ from cutline.verbs.check.coverage import (
 from cutline.verbs.check.figures import Figures, on_shared_cases
 from cutline.verbs.check.needed import rows_needed
 from cutline.verbs.fairness import SECOND_LARGEST, compared_within
-from cutline.verbs.options import Baseline, Candidate, Interval, MinRows, OneThreshold, PerClass, Require
+from cutline.verbs.options import (
+    Baseline,
+    Candidate,
+    Interval,
+    MinRows,
+    OneThreshold,
+    PerClass,
+    Require,
+    Top,
+    TopPer,
+)
 from cutline.wording import key_text
 
 _ORDER = working("order")
@@ -43,6 +53,8 @@ def check(
     *,
     require: Require,
     threshold: OneThreshold = None,
+    top: Top = None,
+    top_per: TopPer = None,
     baseline: Baseline = None,
     candidate: Candidate = None,
     min_rows: MinRows = 0,
@@ -70,7 +82,13 @@ def check(
     >>> cl.check(rows, require=["roc_auc > 0.7", "recall > 0.7"]).select("value", "passed").collect().rows()
     [(0.75, True), (0.5, False)]
     """
-    job = at_threshold(make_job(predictions, options).over_classes(per_class=per_class), threshold)
+    job = at_threshold(
+        make_job(predictions, options).over_classes(per_class=per_class),
+        threshold,
+        top,
+        top_per,
+        takes_review=True,
+    )
     gate = Gate.of(job, require, Level.usual(interval), baseline, candidate, min_rows or 0)
     if baseline is not None and gate.baseline is None:
         raise ArgumentError(
@@ -78,7 +96,7 @@ def check(
             'or --require "roc_auc_difference_low > -0.01".'
         )
     schema = replace(job, per_class=gate.per_class).schema(gate.columns())
-    return deferred(job, lambda evaluation: gate.table(evaluation, job.policy), schema)
+    return deferred(job, lambda evaluation: gate.table(evaluation, evaluation.job.policy), schema)
 
 
 @dataclass(frozen=True)

@@ -17,22 +17,21 @@ from cutline.evaluation.lazy import deferred
 from cutline.evaluation.schema import sweep_columns, threshold_spec, with_ends
 from cutline.evaluation.tables import warn_of_thin
 from cutline.expressions import Column, Columns, column
-from cutline.expressions.terms import Term, placeholder
 from cutline.metrics.conditions import all_hold
 from cutline.metrics.record import Array, Metric, distinct, with_metrics
 from cutline.options import Option, verb
 from cutline.sources.parts import Role
 from cutline.spec.job import Input, Job, Schema, make_job
 from cutline.spec.options import Options
-from cutline.spec.roles import bind_condition
 from cutline.stats.choice_intervals import ChosenMetric
 from cutline.stats.draws import Level
 from cutline.stats.threshold_intervals import clipped_interval
-from cutline.thresholds.policy import CLASS_NUMBER, PERIOD_LENGTH, SCORE_COLUMN, Policy
+from cutline.thresholds.policy import CLASS_NUMBER, Policy
 from cutline.verbs.choose.folds import Folds
 from cutline.verbs.choose.goal import Goal
 from cutline.verbs.choose.guarantees import class_weights
 from cutline.verbs.choose.shortfalls import explain, unused_budgets
+from cutline.verbs.holdout import bind_holdout, holdout_sides
 from cutline.verbs.options import Confidence, Holdout, Interval, Maximize, Metrics, Minimize, Require
 from cutline.wording import group_text
 
@@ -107,8 +106,7 @@ class Chooser:
             m for m in distinct([*goal.metrics, *catalog.resolve(metrics)]) if m.name not in catalog.columns
         ]
         job.reserve(shown)
-        if (role := bind_condition(job.binding.table, holdout, "--holdout")) is not None:
-            job.binding.check_stored(role)
+        role = bind_holdout(job, holdout)
         read, split = (job, None) if folds is None else Folds.of(job, folds)
         return cls(read, goal, shown, role, split, level)
 
@@ -135,19 +133,13 @@ class Chooser:
                 for name, dtype in held.items()
                 if self.is_held_out and name != "threshold"
             },
-            **dict.fromkeys(["unmet", *chosen_for(job)], pl.String),
+            **dict.fromkeys(["unmet", *job.made_for], pl.String),
             **({CLASS_NUMBER: pl.Int64} if job.classes else {}),
         }
 
     def sides(self, evaluation: Evaluation) -> tuple[Evaluation, Evaluation | None]:
         """The rows that choose, and those that are held out."""
-        if (holdout := self.holdout) is None:
-            return evaluation, None
-        assert isinstance(holdout.source, Term)
-        rest = Term("call", (holdout.source,), template=~pl.col(placeholder(0)).fill_null(False))
-        return evaluation.where(
-            replace(holdout, option="the opposite of --holdout", source=rest)
-        ), evaluation.where(holdout)
+        return holdout_sides(evaluation, self.holdout)
 
     def table(self, evaluation: Evaluation, *, alternatives: bool = False) -> pl.DataFrame:
         """The verb's result, and perhaps the columns of `Goal.alternatives`."""
@@ -165,7 +157,7 @@ class Chooser:
         else:
             names = [name for name in job.names if name != self.folds.name]
             found = self.folds.table(evaluation, replace(job.by(names), totals=job.totals), choose)
-        origin = {name: pl.lit(text) for name, text in chosen_for(evaluation.job).items()}
+        origin = {name: pl.lit(text) for name, text in evaluation.job.made_for.items()}
         if evaluation.job.classes:
             origin[CLASS_NUMBER] = pl.col(CLASS).to_physical().cast(pl.Int64) + 1
         return found.with_columns(**origin)
@@ -250,9 +242,3 @@ def policy_of(job: Job, choice: pl.DataFrame, otherwise: float) -> Policy:
     return Policy(
         choice.select(*map(column, job.names), "threshold"), "The choice", job.binding.rule, otherwise
     )
-
-
-def chosen_for(job: Job) -> dict[str, str]:
-    """What a saved choice must remember, so that it is not used on other scores or periods."""
-    score = {} if job.binding.wide else {SCORE_COLUMN: job.binding.score_name}
-    return score | ({PERIOD_LENGTH: job.period.every} if job.period and job.period.every else {})

@@ -11,7 +11,18 @@ from cutline.spec.job import Input, Job, make_job
 from cutline.spec.options import Options
 from cutline.spec.threshold import at_threshold
 from cutline.stats.draws import USUAL_LEVEL, Level
-from cutline.verbs.options import Alpha, Depth, Interval, Metrics, MinRows, OneThreshold, Over, PerClass
+from cutline.verbs.options import (
+    Alpha,
+    Depth,
+    Interval,
+    Metrics,
+    MinRows,
+    OneThreshold,
+    Over,
+    PerClass,
+    Top,
+    TopPer,
+)
 from cutline.verbs.slices.classes import ClassSliceSearch
 from cutline.verbs.slices.search import ALPHA, DEPTH, MIN_ROWS, SliceSearch
 
@@ -24,6 +35,8 @@ def slices(
     depth: Depth = DEPTH,
     metrics: Metrics = None,
     threshold: OneThreshold = None,
+    top: Top = None,
+    top_per: TopPer = None,
     min_rows: MinRows = MIN_ROWS,
     alpha: Alpha = ALPHA,
     interval: Interval = USUAL_LEVEL,
@@ -46,10 +59,10 @@ def slices(
     if job.totals:
         raise ArgumentError("slices has no totals. For the search over all rows, leave --by out.")
     within = job.by([key.name for key in job.segments if key not in search.over])
-    counted = at_threshold(job, threshold)
+    counted = at_threshold(job, threshold, top, top_per)
     schema = within.schema(search.columns(job))
     return deferred(
-        counted, lambda evaluation: search.table(evaluation.by(within.names), counted.policy), schema
+        counted, lambda evaluation: search.table(evaluation.by(within.names), evaluation.job.policy), schema
     )
 
 

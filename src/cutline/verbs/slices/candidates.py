@@ -34,7 +34,7 @@ def candidates_of(crossings: Crossings, groups: Array, min_rows: int) -> Candida
     codes, found = [], []
     for columns, sums in crossings.sums.items():
         pooled = {name: values[groups].sum(axis=0) for name, values in sums.items()}
-        large = np.nonzero(pooled["rows"][:, :4].sum(axis=(0, 1)) >= min_rows)
+        large = np.nonzero(pooled["rows"][:, :4].sum(axis=(0, 1)) > min_rows - 0.5)
         codes.append(np.full((len(large[0]), len(crossings.keys)), FREE, np.int32))
         codes[-1][:, columns] = np.transpose(large)
         found.append({name: values[:, :, *large].transpose(1, 2, 0) for name, values in pooled.items()})

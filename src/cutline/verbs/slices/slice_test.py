@@ -39,6 +39,7 @@ class SliceCounts:
 
     def __sub__(self, part: "SliceCounts") -> "SliceCounts":
         rows = self.rows - part.rows
+        rows = rows * (rows > _EMPTY)  # Rows that share the last places of --top are counted in parts.
         pairs = (self.weight, part.weight), (self.weight_squared, part.weight_squared)
         # Weights that are added in another order leave dust where 0 belongs.
         return SliceCounts(rows, *(np.where(rows > 0, np.maximum(whole - own, 0), 0) for whole, own in pairs))
@@ -52,7 +53,7 @@ class SliceCounts:
         return SliceCounts(*totals)
 
     def sizes(self) -> Array:
-        return self.rows[:4].sum(axis=(0, 2))
+        return np.rint(self.rows[:4].sum(axis=(0, 2))).astype(np.int64)
 
     def cells(self) -> Array:
         return self.weight.sum(axis=2)

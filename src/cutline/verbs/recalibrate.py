@@ -1,0 +1,197 @@
+"""`recalibrate`: a small table that turns scores into probabilities; and `recalibrated`, which applies it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Annotated, Any, Literal, Unpack
+
+import numpy as np
+import polars as pl
+
+from cutline.columns import HOLDOUT, PROBABILITIES
+from cutline.engine.batches import Batch
+from cutline.engine.counting.counts import CountSpec
+from cutline.engine.positions import positions
+from cutline.errors import ArgumentError, DataError, listing
+from cutline.evaluation import Evaluation
+from cutline.evaluation.lazy import deferred
+from cutline.expressions import Column
+from cutline.metrics.record import Array
+from cutline.options import Option, verb
+from cutline.sources.parts import Role
+from cutline.sources.results import Saved
+from cutline.spec.job import MOVING_BANDS, Input, Job, Schema, make_job
+from cutline.spec.options import Options
+from cutline.stats.recalibration import fit_isotonic, fit_prior, fit_sigmoid
+from cutline.thresholds.recalibration import (
+    FORMAT,
+    METHODS,
+    VERSION,
+    Recalibration,
+    Sigmoid,
+    Steps,
+    function_columns,
+    functions_table,
+    read_recalibration,
+)
+from cutline.verbs.holdout import bind_holdout, holdout_sides
+from cutline.verbs.new_rows import SCORE, check_inputs, check_saved, from_rows
+from cutline.wording import groups_text
+
+_JUDGED_BY, _TIMES = ("brier", "ece"), ("_before", "_after")
+FIGURES = ("rows", *(name + time for name in _JUDGED_BY for time in _TIMES))
+
+
+@verb
+def recalibrate(
+    predictions: Input,
+    *,
+    method: Annotated[
+        Literal["isotonic", "sigmoid", "prior"],
+        Option("", "Any rising curve, an S-curve, or only the undoing of down-sampling.", choices=METHODS),
+    ] = "isotonic",
+    holdout: Annotated[
+        Column | None,
+        Option("SQL", "Fit to the rows that do not meet this condition, and try those that do."),
+    ] = None,
+    **options: Unpack[Options],
+) -> pl.LazyFrame:
+    """A small table that turns scores into probabilities.
+
+    It has each model and segment's function, with its Brier score and ECE before and after. `isotonic` takes
+    a row for each point of the curve. Any verb applies it as `recalibration`, and so does `recalibrated`.
+
+    >>> import polars as pl, cutline as cl
+    >>> rows = pl.DataFrame({"label": [0, 1, 0, 1], "score": [0.1, 0.2, 0.3, 0.4]})
+    >>> cl.recalibrate(rows).select("score", "probability").collect().rows()
+    [(0.1, 0.0), (0.2, 0.5), (0.3, 0.5), (0.4, 1.0)]
+    """
+    job = make_job(predictions, options)
+    job.needs_scores("recalibrate")
+    job.needs_rows("recalibrate")
+    refusals = {
+        f'--method is one of {listing(METHODS)}, not "{method}".': method not in METHODS,
+        "recalibrate is for one score. With many classes, add --top-class.": job.classes,
+        "recalibrate starts from the model's own scores. Leave --recalibration out.": job.recalibration,
+        "recalibrate has no totals. For one function over all segments, leave --by out.": job.totals,
+        "--method prior needs the true share of positives: give --prevalence, or the rows' --weight.": (
+            method == "prior" and not job.weighted
+        ),
+        MOVING_BANDS: any(key.quantiles for key in job.keys),
+    }
+    for message in (message for message, applies in refusals.items() if applies):
+        raise ArgumentError(message)
+    plan = _Fitting(method, bind_holdout(job, holdout))
+    return deferred(job, plan.table, job.schema(plan.columns(job)))
+
+
+def recalibrated(table: Saved, *, score: Column = "score", **keys: Column) -> pl.Expr:
+    """Each row's score as a probability, by its model and segment's function; null where it has no score.
+
+    Collecting raises `DataError` if a row's group is unseen, and `ArgumentError` if a column is absent.
+
+    Args:
+        table: A result of `recalibrate`, or the file to which it was saved.
+        score: The new rows' scores.
+        keys: Where to find a key that is not a column of its own name, as in `model=pl.lit("champion")`.
+
+    >>> import polars as pl, cutline as cl
+    >>> rows = pl.DataFrame({"label": [0, 1, 0, 1], "score": [0.1, 0.2, 0.3, 0.4]})
+    >>> pl.DataFrame({"score": [0.25, 0.9]}).select(cl.recalibrated(cl.recalibrate(rows))).rows()
+    [(0.5,), (1.0,)]
+    """
+    check_saved(table, "recalibrated", "recalibrate")
+    saved = read_recalibration(table)
+    check_inputs(saved, score, keys)
+    return from_rows(saved, keys, {SCORE: score}, partial(_applied, saved), pl.Float64()).alias("probability")
+
+
+def _applied(saved: Recalibration, rows: pl.DataFrame) -> pl.Series:
+    score = rows[SCORE].cast(pl.Float64).to_numpy()
+    found = saved.apply(np.broadcast_to(saved.lookup(rows), score.shape), score)
+    if (np.isnan(found) & ~np.isnan(score)).any():
+        raise DataError(saved.outside())
+    return pl.Series(found, nan_to_null=True)
+
+
+@dataclass(frozen=True)
+class _Fitting:
+    method: str
+    holdout: Role | None
+
+    def columns(self, job: Job) -> Schema:
+        figures: dict[str, Any] = {name: pl.Int64 if name == "rows" else pl.Float64 for name in FIGURES}
+        held = {HOLDOUT + name: dtype for name, dtype in figures.items() if self.holdout}
+        notes = dict.fromkeys(job.made_for, pl.String)
+        return {
+            "method": pl.String,
+            **figures,
+            **held,
+            **function_columns(self.method),
+            **notes,
+            VERSION: pl.Int64,
+        }
+
+    def table(self, evaluation: Evaluation) -> pl.DataFrame:
+        fitting, held = holdout_sides(evaluation, self.holdout)
+        job, groups = fitting.job, fitting.groups().described()
+        keys = groups[job.names] if job.names else pl.DataFrame(height=1)
+        fit = Recalibration(keys, "The recalibration", self._functions(fitting, groups))
+        table = groups.hstack(_figures(fitting, fit, np.arange(len(groups))))
+        if held is not None:
+            held_keys = held.groups().keys
+            numbers = positions(held_keys, keys)
+            if unseen := int(np.isnan(numbers).sum()):
+                job.observer.warn(
+                    f"Groups with rows only in the holdout get no function: {unseen:,} of them."
+                )
+            places = pl.Series(positions(keys, held_keys), nan_to_null=True)
+            figures = _figures(held, fit, numbers).select(pl.all().gather(places.cast(pl.Int64)))
+            table = table.hstack(figures.rename(lambda name: HOLDOUT + name))
+        number, functions = functions_table(fit.functions)
+        notes = {"method": self.method, **job.made_for, VERSION: FORMAT}
+        return table[number].hstack(functions).with_columns(**{n: pl.lit(text) for n, text in notes.items()})
+
+    def _functions(self, evaluation: Evaluation, groups: pl.DataFrame) -> Sequence[Steps | Sigmoid]:
+        job, probabilities = evaluation.job, groups[PROBABILITIES].to_numpy()
+        (counts,) = evaluation.counts(spec := CountSpec((), ("rows", "weight")))
+        sampled, true = (counts.sums[name][:, 0, 0] for name in spec.sums)
+        lacking = (sampled == 0).any(axis=1)
+        where = f" in {groups_text(groups.filter(lacking), job.names)}" if job.names and lacking.any() else ""
+        if self.method == "prior":
+            if not probabilities.all():
+                raise DataError("--method prior needs probabilities, and some scores lie outside [0, 1].")
+            if lacking.any():
+                raise DataError(f"--method prior needs rows of both classes, and there is only one{where}.")
+            return fit_prior(sampled, true)
+        if lacking.any():
+            job.observer.warn(f"There is only one class{where}, so every score there gets one probability.")
+        if self.method == "isotonic":
+            return fit_isotonic(evaluation.curves())
+        if any(evaluation.hold().map(lambda batch: np.abs(batch.score).max() > np.float64(1e100))):
+            raise DataError("--method sigmoid needs finite scores of ordinary size. Use --method isotonic.")
+        found = fit_sigmoid(evaluation.hold(), probabilities)
+        if (falling := np.array([line.slope < -1e-9 for line in found])).any():
+            where = f" in {groups_text(groups.filter(falling), job.names)}" if job.names else ""
+            job.observer.warn(
+                f"Higher scores mean fewer positives{where}, so the sigmoid reverses their order."
+            )
+        return found
+
+
+def _figures(evaluation: Evaluation, fit: Recalibration, numbers: Array) -> pl.DataFrame:
+    """The `FIGURES` of each group, given the number of its function. They mean nothing where that is NaN."""
+
+    def convert(batch: Batch) -> Array:
+        found = fit.apply(np.nan_to_num(numbers).astype(np.intp)[batch.group], batch.score)
+        if (np.isnan(found) & ~np.isnan(numbers)[batch.group]).any():
+            raise DataError(fit.outside())
+        return np.nan_to_num(found)
+
+    metrics = evaluation.job.curve_metrics.resolve(["rows", *_JUDGED_BY])
+    evaluation.hold()
+    tables = evaluation.table(metrics), evaluation.as_probabilities(convert).table(metrics)
+    figures = {
+        name + time: own[name] for name in _JUDGED_BY for time, own in zip(_TIMES, tables, strict=True)
+    }
+    return pl.DataFrame({"rows": tables[0]["rows"], **figures})

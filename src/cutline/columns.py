@@ -6,6 +6,8 @@ ACTUAL, PREDICTED = "actual", "predicted"  # The two classes of a cell of the fu
 TOTAL_OVER, UNLABELLED = "total_over", "unlabelled"
 ENDS, BOUNDS = ("_low", "_high"), ("_min", "_max")  # After a metric's name: its interval, and its bounds.
 HOLDOUT = "holdout_"  # Before a figure's name: its value on the held-out rows.
+# Under --require-total: a figure of all of a model's segments, the same without it, and the bound.
+TOTAL, UNCONSTRAINED, GAP = "total_", "unconstrained_", "optimality_gap"
 REVIEW_THRESHOLD = "review_threshold"  # The lower end of a review zone.
 MARKER = "cutline_counts"  # Holds the description of stored counts, and marks a table as such.
 VAST = 1e140  # The largest weight or cost. The square of a sum of such still fits Float64.

@@ -10,8 +10,7 @@ import polars as pl
 
 from cutline.agg.rows import Rows
 from cutline.expressions import Column
-from cutline.metrics.record import ratio
-from cutline.stored.format import EPSILON
+from cutline.metrics.record import EPSILON, ratio
 
 
 def roc_auc(label: Column = "label", score: Column = "score", weight: Column | None = None) -> pl.Expr:

@@ -36,7 +36,10 @@ class _Figures:
 
 def write_class_matrix(session: Session) -> None:
     flags, output = session.flags, session.output
-    job, level = at_threshold(session.job, flags.get("threshold")), Level.of(flags.get("interval"))
+    job, level = (
+        at_threshold(session.job, *map(flags.get, ("threshold", "top", "top_per"))),
+        Level.of(flags.get("interval")),
+    )
     asked, catalog = job.threshold_metrics.beside_counts(flags.get("metrics")), job.over_classes().all_metrics
     job.reserve(asked)
     schema, is_top = job.schema(sweep_columns(job, asked, level)), job.policy.is_top_class

@@ -11,13 +11,14 @@ import polars as pl
 from cutline.engine.groups import Groups
 from cutline.engine.parallel import Result
 from cutline.errors import DataError
-from cutline.metrics.record import Array
-from cutline.stored.format import EPSILON, STORED
+from cutline.metrics.record import EPSILON, Array
+from cutline.stored.format import STORED
 
 # What a row costs if it is flagged, and if it is not, where costs are columns.
 COSTS = ("cost_flagged", "cost_passed")
 BIN = "bin"  # An extra that gives the rows' bins, where their scores alone do not.
 IS_TOP = "top"  # An extra of a class's rows: whether it is the case's predicted class.
+ANSWER = "answer"  # Another: the number of the predicted class.
 PORTION = "portion"  # An extra: how much of its row each one stands for, where rows are split between bins.
 BUCKETS = 256  # Units are hashed into this many, so that sums by cluster stay small and add up.
 

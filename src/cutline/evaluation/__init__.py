@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from cutline.columns import ACTUAL
-from cutline.engine.batches import IS_TOP, Batch, Batches
+from cutline.engine.batches import ANSWER, IS_TOP, Batch, Batches
 from cutline.engine.cluster import Cluster
 from cutline.engine.counting.auto_grid import auto_grid, quantile_grid
 from cutline.engine.counting.bins import bins_for
@@ -48,7 +48,7 @@ from cutline.thresholds.grids import Grid, Quantiles
 from cutline.thresholds.policy import DEFAULT_POLICY, DEFAULT_THRESHOLD, Policy
 
 _OPTIONAL = frozenset(
-    {"id", "row", "unit", POSITION, IS_TOP, ACTUAL}
+    {"id", "row", "unit", POSITION, IS_TOP, ANSWER, ACTUAL}
 )  # The extras that rows carry only on request.
 
 

@@ -19,6 +19,7 @@ from cutline.expressions.polars_tree import filled
 from cutline.expressions.terms import ALIAS, COLUMN, COMPARISONS, CONSTANT, MAX_DEPTH, OPAQUE, Term
 
 BEYOND_INT64 = "an expression gives a whole number beyond 2^63. Put one of its columns in CAST(… AS DOUBLE)."
+SAME = 1e-12  # Metrics that differ by less than this share are equal.
 _SUMS = {"+": operator.add, "-": operator.sub, "*": operator.mul}
 _BITS = {
     pl.Boolean: 1,
@@ -58,7 +59,7 @@ def applied(term: Term, operands: Sequence[pl.Expr]) -> pl.Expr:
 
 def _snapped(a: pl.Expr, b: pl.Expr) -> pl.Expr:
     """Rounding must not decide: 3/5 − 2/5 is just under 0.2, and so are eight weights of 0.1 out of forty."""
-    close = b.is_finite() & ((a - b).abs() <= pl.when(b == 0).then(1e-15).otherwise(1e-12 * b.abs()))
+    close = b.is_finite() & ((a - b).abs() <= pl.when(b == 0).then(1e-15).otherwise(SAME * b.abs()))
     return pl.when(close).then(b).when(a.is_not_nan()).then(a)
 
 

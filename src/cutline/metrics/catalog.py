@@ -1,6 +1,6 @@
 """Catalogs, which resolve the names and expressions that users give to metrics."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 import polars as pl
@@ -27,6 +27,7 @@ class Catalog:
     listed: tuple[str, ...] = ()  # Names for an error to offer, where only families hold them.
     functions: tuple[str, ...] = ()  # The metrics that can be named with a parameter in brackets.
     elsewhere: str = ""  # A sentence on where the other metrics are.
+    keys: Mapping[str, pl.DataType] = field(default_factory=dict)  # The keys that its metrics may read.
 
     def __iter__(self) -> Iterator[Metric]:
         return iter(self.entries.values())
@@ -98,7 +99,8 @@ class Catalog:
             if term.bare.operator == COLUMN and uses:  # Only renamed.
                 method = uses[0].interval if uses[0].is_raised_by_noise else "draws"
                 metric = replace(metric, range=uses[0].range, interval=method)
-            inputs = {read: pl.Boolean if read == PROBABILITIES else pl.Float64 for read in metric.reads()}
+            types = {PROBABILITIES: pl.Boolean(), **self.keys}
+            inputs = {read: types.get(read, pl.Float64()) for read in metric.reads()}
             if not term.columns or not is_row_by_row(metric.expr, dict.fromkeys(term.columns, pl.Float64)):
                 raise ArgumentError(f"{subject} must be computed from the metrics of one row.")
             dtype = with_metrics(pl.DataFrame(schema=inputs), [metric]).schema[name]

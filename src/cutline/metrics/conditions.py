@@ -2,7 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from datetime import date
 from itertools import product
+from typing import Protocol
 
 import numpy as np
 import polars as pl
@@ -10,11 +12,12 @@ import polars as pl
 from cutline.columns import WORKING, working
 from cutline.expressions import Columns, as_list
 from cutline.expressions.arithmetic import applied, over_metrics
-from cutline.expressions.terms import COLUMN, COMPARISONS, Term
+from cutline.expressions.terms import COLUMN, COMPARISONS, CONSTANT, Term
 from cutline.metrics.catalog import Catalog
 from cutline.metrics.record import Array, Metric, with_metrics
 from cutline.wording import exact
 
+_OF_KEYS = f"keys{WORKING}"
 _MIRRORED = {">": "<", ">=": "<=", "<": ">", "<=": ">="}
 
 
@@ -51,18 +54,57 @@ def _side(metric: Metric | None, constant: float | None, frame: pl.DataFrame) ->
     return with_metrics(frame, [metric])[metric.name].cast(pl.Float64)
 
 
-def parse_conditions(asked: Columns | None, catalog: Catalog) -> list[Condition]:
-    """SQL or Polars conditions over the catalog's metrics. `a AND b` gives two."""
+class Keys(Protocol):
+    """The keys of the rows that conditions are put to."""
+
+    @property
+    def types(self) -> Mapping[str, pl.DataType]: ...
+
+    def has(self, name: str) -> bool: ...
+
+    def expression(self, term: Term, option: str) -> pl.Expr:
+        """A term that names only keys, computed as it would be on rows."""
+
+
+def parse_conditions(
+    asked: Columns | None, catalog: Catalog, keys: Keys | None = None, option: str = "--require"
+) -> list[Condition]:
+    """SQL or Polars conditions over the catalog's metrics, and any keys. `a AND b` gives two."""
     conditions = []
     for item in as_list(asked):
-        term = catalog.parse(item, "--require")
+        term = catalog.parse(item, option)
         text = item.strip() if isinstance(item, str) else term.alias
         parts = term.bare.conjuncts()
+        worded = [(term.bare, text or _in_words(term))]
         if len(parts) > 1 and (text is None or all(map(_in_words, parts))):
-            conditions += [_condition(p, _in_words(p) or str(item), catalog) for p in parts]
-        else:
-            conditions.append(_condition(term.bare, text or _in_words(term) or str(item), catalog))
+            worded = [(part, _in_words(part)) for part in parts]
+        for part, words in worded:
+            own, known = (part, catalog) if keys is None else _over_keys(part, catalog, keys, option)
+            conditions.append(_condition(own, words or str(item), known, option))
     return conditions
+
+
+def _over_keys(term: Term, catalog: Catalog, keys: Keys, option: str) -> tuple[Term, Catalog]:
+    """Each largest part of the term that names only keys becomes one more metric."""
+    names = {n for n in term.columns if keys.has(n) and n not in catalog.columns and not catalog.find(n)}
+    found: dict[str, Metric] = {}
+
+    def rewritten(part: Term) -> Term:
+        if names.isdisjoint(part.columns):
+            return part
+        if not names.issuperset(part.columns):
+            return replace(part, operands=tuple([rewritten(operand) for operand in part.operands]))
+        expr, name = keys.expression(part, option), f"{_OF_KEYS}{len(found)}"
+        found[name] = Metric(name, expr.cast(pl.Float64), interval=None)
+        is_test = pl.LazyFrame(schema=keys.types).select(expr).collect_schema().dtypes() == [pl.Boolean]
+        return Term("!=", (Term.column(name), Term.constant(0))) if is_test else Term.column(name)
+
+    return rewritten(term), replace(catalog, entries=catalog.entries | found, keys=keys.types)
+
+
+def is_of_keys(name: str) -> bool:
+    """Whether a condition's column of this name is computed from the keys alone."""
+    return name.startswith(_OF_KEYS)
 
 
 def all_hold(conditions: Sequence[Condition], frame: pl.DataFrame) -> Array:
@@ -73,13 +115,13 @@ def all_hold(conditions: Sequence[Condition], frame: pl.DataFrame) -> Array:
     return holds
 
 
-def _condition(term: Term, text: str, catalog: Catalog) -> Condition:
+def _condition(term: Term, text: str, catalog: Catalog, option: str) -> Condition:
     def number(side: Term) -> Metric:
         if side.operator == COLUMN:
-            return catalog.one(side.value, "--require")
-        return catalog.computed(side, working("value"), "--require")
+            return catalog.one(side.value, option)
+        return catalog.computed(side, working("value"), option)
 
-    test = replace(catalog.computed(term, text, "--require", is_condition=True), name=working("holds"))
+    test = replace(catalog.computed(term, text, option, is_condition=True), name=working("holds"))
     if (sign := (term := term.bare).operator) not in COMPARISONS or sign == "!=":
         return Condition(
             text, term, test, number(Term.column(term.columns[0])) if len(term.columns) == 1 else None
@@ -140,6 +182,8 @@ def _constant(term: Term) -> float:
 
 def _in_words(term: Term) -> str | None:
     """A comparison of names and numbers, as it would be typed. None for anything more involved."""
+    if term.operator == CONSTANT and any(isinstance(value, str | date) for value in term.value):
+        return None
     if not term.columns:
         return exact(_constant(term))
     if term.operator == COLUMN or term.alias:

@@ -13,6 +13,8 @@ from numpy.typing import NDArray
 from cutline.columns import CELLS, REVIEW_THRESHOLD, REVIEWED
 from cutline.expressions.terms import Term
 
+EPSILON = float(np.finfo(np.float64).eps)  # Probabilities are kept so far from 0 and 1 for their logarithms.
+
 Array: TypeAlias = NDArray[Any]
 Frame = TypeVar("Frame", pl.DataFrame, pl.LazyFrame)
 # How an interval is made. Noise alone raises a metric with `biased draws`, and its lower end allows for that.

@@ -5,7 +5,7 @@ from typing import NamedTuple, TypeAlias
 
 import polars as pl
 
-from cutline.columns import HOLDOUT
+from cutline.columns import GAP, HOLDOUT, TOTAL, UNCONSTRAINED
 from cutline.errors import listing, plural
 from cutline.results.columns import keys_before, verb_of
 from cutline.thresholds.by_group import PERIOD_LENGTH, SCORE_COLUMN
@@ -115,7 +115,33 @@ def _choice(table: pl.DataFrame, keys: Sequence[str]) -> Iterator[Block]:
     left_out = {*held, "unmet", SCORE_COLUMN, PERIOD_LENGTH, CLASS_NUMBER}.intersection(own)
     if held:
         yield "On the rows that chose:"
-    yield KeyedTable(table[[name for name in table.columns if name not in left_out]], keys)
+    parts = _with_whole if GAP in own else lambda rows, keys: iter([KeyedTable(rows, keys)])
+    yield from parts(table[[name for name in table.columns if name not in left_out]], keys)
     if held:
         yield "On the held-out rows:"
-        yield KeyedTable(table[[*lead, *held]].rename({n: n.removeprefix(HOLDOUT) for n in held}), keys)
+        yield from parts(table[[*lead, *held]].rename({n: n.removeprefix(HOLDOUT) for n in held}), keys)
+    if GAP in own:
+        yield (
+            "The unconstrained figure is the best without --require-total. No thresholds that meet it beat "
+            f"the total by more than {GAP}."
+        )
+
+
+def _with_whole(table: pl.DataFrame, keys: Sequence[str]) -> Iterator[Block]:
+    """The figures of `--require-total` are the same in all of a model's rows, so they are shown once."""
+    own = table.columns[table.columns.index("feasible") :]
+    whole = [name for name in own if name.startswith((TOTAL, UNCONSTRAINED)) or name == GAP]
+    yield KeyedTable(table[[name for name in table.columns if name not in whole]], keys)
+    if whole:
+        lead = keys_before(table, "feasible")
+        lead = [name for name in lead if name == "model" or (name == lead[-1] and _differ(table, whole))]
+        yield "Over all segments:"
+        yield KeyedTable(
+            table.filter(table[whole[0]].is_not_null())[[*lead, *whole]].unique(maintain_order=True), lead
+        )
+
+
+def _differ(table: pl.DataFrame, names: Sequence[str]) -> bool:
+    """Whether a model has several values, as it has with folds."""
+    model = ["model"] * ("model" in table.columns)
+    return table[[*model, *names]].drop_nulls().n_unique() > (table["model"].n_unique() if model else 1)

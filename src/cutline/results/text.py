@@ -8,11 +8,12 @@ from itertools import groupby
 import polars as pl
 from rich.cells import cell_len
 
+from cutline.columns import REVIEW_THRESHOLD
 from cutline.wording import UNDEFINED, decimals_for, exact, group_text, key_text, number, told_apart
 
 MAX_ROWS = 25_000
 _GAP = "  "
-_EXACT = ("threshold", "lowest threshold", "highest threshold", "score_from", "score_to")
+_EXACT = ("threshold", REVIEW_THRESHOLD, "lowest threshold", "highest threshold", "score_from", "score_to")
 _SIDES = ("value", "compared_with")  # Of a gate's condition.
 
 

@@ -11,7 +11,7 @@ from functools import partial
 import numpy as np
 import polars as pl
 
-from cutline.columns import CELLS, PROBABILITIES, ROW_COST
+from cutline.columns import CELLS, ROW_COST
 from cutline.engine.batches import BUCKETS, COSTS
 from cutline.engine.counting.confusion import Confusion
 from cutline.engine.curves.blocks import CurveBlock, Curves, run_starts
@@ -62,7 +62,7 @@ class ChoiceDraws:
         self.curves, self.merit, self.hashes = curves, merit, hashes
         self.sums = ["weight", *(name for name in COSTS if name in curves.rows.data.extras)]
         self.steps = curves.by_row(partial(_steps, flagged, curves.class_sizes.T), np.int16)
-        self.probabilities = curves.rows.groups().described()[PROBABILITIES]
+        self.groups = curves.rows.groups().described()
 
     def of(self, group: int) -> Choices:
         tables, scores, tally = self._tables(group)
@@ -114,7 +114,7 @@ class ChoiceDraws:
         each = thresholds.repeat(drawn["weight"].shape[2])
         columns = Confusion(each, each, {name: cells(sums) for name, sums in drawn.items()}).columns()
         frame = pl.DataFrame({name: columns[name][:, 0] for name in (*CELLS, ROW_COST) if name in columns})
-        return frame.with_columns(threshold=each, **{PROBABILITIES: self.probabilities[group]})
+        return frame.with_columns(*(pl.lit(own).first() for own in self.groups[group]), threshold=each)
 
 
 def _with_unseen(drawn: Array, weights: Array) -> Array:

@@ -56,5 +56,5 @@ def review_intervals(
     if shares:
         cells = {name: six[: -len(REVIEWED)] for name, six in confusion.cells.items()}
         automatic = replace(confusion, cells=cells, review_threshold=None)
-        columns += interval_columns(automatic, frame, shares, level, clustered=clustered)
+        columns.extend(interval_columns(automatic, frame, shares, level, clustered=clustered))
     return pl.DataFrame(columns)

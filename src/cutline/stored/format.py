@@ -24,7 +24,6 @@ LEFT_OUT = "missing score, weight or cost"  # The problem of rows that were drop
 TOP_CLASS_LABEL = "top class is right: "  # Before the name of the label, in counts made with `--top-class`.
 NO_SCORE_PROBLEM = "missing score"
 STORED = "sum_"  # Before the name of each summand.
-EPSILON = float(np.finfo(np.float64).eps)  # Where the probabilities in `log_error` are clipped.
 _WITHIN = {
     "1m": ("m", "h", "d", "w", "mo", "q", "y"),
     "1h": ("h", "d", "w", "mo", "q", "y"),

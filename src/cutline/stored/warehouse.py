@@ -15,10 +15,10 @@ from cutline.errors import ArgumentError, first_line, listing
 from cutline.expressions import split_commas
 from cutline.expressions.portable import as_number, portable, template, type_of
 from cutline.expressions.syntax import Node
+from cutline.metrics.record import EPSILON
 from cutline.sources.classes import Classes, spellings
 from cutline.stored.format import (
     CELL_COLUMNS,
-    EPSILON,
     STORED,
     Description,
     Origin,

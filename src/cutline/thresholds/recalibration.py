@@ -11,9 +11,8 @@ import polars as pl
 from cutline.columns import working
 from cutline.errors import ArgumentError
 from cutline.expressions import column
-from cutline.metrics.record import Array
+from cutline.metrics.record import EPSILON, Array
 from cutline.sources.results import Saved, saved_table
-from cutline.stored.format import EPSILON
 from cutline.thresholds.by_group import PERIOD_LENGTH, SCORE_COLUMN, ByGroup
 
 VERSION, FORMAT = "recalibration_format", 1
@@ -121,7 +120,10 @@ def read_recalibration(saved: Saved) -> Recalibration:
             [*map(column, names)] or [pl.lit(0)], maintain_order=True
         )
         rows = groups.agg(_ROW)[_ROW]
-        ordered, ends = table[rows.explode()], np.append(0, np.cumsum(rows.list.len().to_numpy()))
+        ordered, ends = (
+            table[rows.explode()],
+            np.append(0, np.cumsum(rows.list.len().to_numpy(), dtype=np.int64)),
+        )
         functions = [_function(ordered[first:end]) for first, end in pairwise(ends.tolist())]
     except (pl.exceptions.PolarsError, ValueError):
         raise ArgumentError(

@@ -34,8 +34,8 @@ MEASURES = {
     "equalized_odds": ("recall", "fpr"),
     "predictive_parity": ("precision",),
 }
-_LACKS = {"recall": "no positives", "fpr": "no negatives", "precision": "no flagged rows"}
-_RATES = ("flag_rate", *_LACKS)
+LACKS = {"recall": "no positives", "fpr": "no negatives", "precision": "no flagged rows"}
+_RATES = ("flag_rate", *LACKS)
 GAPS = {f"{name}_{kind}": name for name in MEASURES for kind in ("difference", "ratio")}
 _GROUP, _PLACE, _STEP, _ROWS = map(working, ("group", "place", "step", "rows"))
 SECOND_LARGEST = working("second largest")  # The rows of that group, among those that are compared.
@@ -139,6 +139,14 @@ def gaps_table(
     return gaps.with_columns(end for name in measures if level for end in _intervals(rates, gaps, name))
 
 
+def with_gaps(frame: pl.DataFrame, job: Job, measure: str) -> pl.DataFrame:
+    """The groups' counts, each with one measure's gaps among the groups that it is compared with."""
+    rates, within = MEASURES[measure], [*map(column, compared_within(job).names)] or [pl.lit(0)]
+    frame = with_metrics(frame, job.threshold_metrics.resolve(rates)).with_columns(**{_GROUP: pl.lit("")})
+    frame = frame.with_columns(figure.over(within) for rate in rates for figure in _extremes(rate))
+    return frame.with_columns(_measure(measure, rates))
+
+
 def _intervals(rates: pl.DataFrame, gaps: pl.DataFrame, name: str) -> Iterator[pl.Series]:
     """One measure's ends, in the order of the gaps. Of two rates, the worse counts."""
     size, places, found = (
@@ -162,7 +170,7 @@ def _intervals(rates: pl.DataFrame, gaps: pl.DataFrame, name: str) -> Iterator[p
 def _warn(job: Job, rates: pl.DataFrame, gaps: pl.DataFrame, measures: Collection[str]) -> None:
     if (gaps["groups"] == 1).any():
         job.observer.warn("Where `groups` is 1 there is nothing to compare: differences are 0, and ratios 1.")
-    for rate, lack in _LACKS.items():
+    for rate, lack in LACKS.items():
         lacking = (
             rates.filter(pl.col(rate).is_null()).select(map(column, job.names)).unique(maintain_order=True)
         )

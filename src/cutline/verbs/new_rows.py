@@ -9,6 +9,7 @@ from cutline.columns import CLASS, WORKING, working
 from cutline.errors import ArgumentError, DataError
 from cutline.expressions import Column
 from cutline.forks import refuse_forked
+from cutline.sources.parts import find_column
 from cutline.spec.classes.columns import is_class_pattern
 from cutline.thresholds.by_group import ByGroup
 from cutline.thresholds.policy import RECALIBRATED, TOP_SCORE
@@ -61,7 +62,8 @@ def from_rows(
     inputs = {**{name: keys.get(name, name) for name in names}, **scores}
     named = {name: _column_name(given, name) for name, given in inputs.items()}
     # A selector takes an absent column without an error, which leaves the wording of that to us.
-    fields = [pl.selectors.by_name(*set(filter(None, named.values())), require_all=False).name.prefix(_GIVEN)]
+    wanted = "|".join(map(pl.escape_regex, filter(None, named.values())))
+    fields = [pl.selectors.matches(f"^(?i:{wanted})$").name.prefix(_GIVEN)]
     fields += [given.alias(n) for n, given in inputs.items() if isinstance(given, pl.Expr) and not named[n]]
     fields.append(pl.lit(True).alias(working("present")))
 
@@ -76,7 +78,7 @@ def from_rows(
 def _column_name(given: Column, name: str) -> str | None:
     """None for an expression that is more than a column."""
     if isinstance(given, pl.Expr):
-        if given.meta.has_multiple_outputs():
+        if given.meta.has_multiple_outputs() and not given.meta.output_name(raise_if_undetermined=False):
             raise ArgumentError(f"{name.removeprefix(WORKING)} takes one column, and {given} may be several.")
         return given.meta.output_name() if given.meta.is_column() else None
     if not isinstance(given, str):
@@ -91,9 +93,9 @@ def _inputs(fields: pl.DataFrame, named: dict[str, str | None]) -> pl.DataFrame:
     """The keys and the score under their own names, if they can serve."""
     found = []
     for name, source in named.items():
-        is_score, field = name.startswith(SCORE), name if source is None else _GIVEN + source
+        is_score, wanted = name.startswith(SCORE), name if source is None else _GIVEN + source
         role = "score" if is_score else name
-        if field not in fields.columns:
+        if (field := find_column(fields.schema, wanted)) is None:
             raise ArgumentError(
                 f'The frame has no column "{source}". Say where to find "{role}", as in '
                 + ('score="probability".' if is_score else f'{role}="other" or {role}=pl.lit(value).')

@@ -47,6 +47,17 @@ Minimize: TypeAlias = Annotated[
 Require: TypeAlias = Annotated[
     Columns | None, Option("SQL", 'Conditions such as "precision >= 0.9".', repeats=True)
 ]
+RequireTotal: TypeAlias = Annotated[
+    Columns | None,
+    Option(
+        "SQL",
+        'One condition on all segments together: a budget such as "flagged <= 500", or a gap of fairness.',
+        repeats=True,
+    ),
+]
+Review: TypeAlias = Annotated[
+    bool, Option("", "Choose a second, lower threshold, above which rows go to a person.", bool)
+]
 Holdout: TypeAlias = Annotated[
     Column | None,
     Option("SQL", "Choose on the rows that do not meet this condition, and report on those that do."),

@@ -12,8 +12,9 @@ from cutline.cli.terminal import say
 from cutline.columns import HOLDOUT, TOTAL_OVER, working
 from cutline.evaluation.lazy import evaluate
 from cutline.expressions import column
+from cutline.spec.key_terms import JobKeys
 from cutline.stats.draws import Level
-from cutline.verbs.choose import Chooser
+from cutline.verbs.choose.chooser import Chooser
 from cutline.verbs.choose.goal import ALTERNATIVES, Goal, meets
 from cutline.wording import UNDEFINED, decimals_for, group_text, number
 
@@ -27,20 +28,31 @@ _HOPEFUL = (
 @command_for(cl.choose)
 def choose(session: Session) -> int:
     job, flags, output = session.job, session.flags, session.output
-    goal = Goal.of(job, *map(flags.get, ("maximize", "minimize", "require", "confidence", "jointly")))
-    level = Level.of(flags.get("interval"))
-    plan = Chooser.of(job, goal, flags.get("metrics"), flags.get("holdout"), flags.get("folds"), level)
+    job = job.with_review() if flags.get("review") else job
+    stated = {name: flags.get(name) for name in ("maximize", "minimize", "require", "confidence", "jointly")}
+    goal = Goal.of(job, **stated, keys=JobKeys(job))
+    shown = {name: flags.get(name) for name in ("metrics", "holdout", "folds", "require_total")}
+    plan = Chooser.of(job, goal, **shown, level=Level.of(flags.get("interval")))
     schema, keys = job.schema(plan.columns(job)), [*job.names, *(plan.folds.columns if plan.folds else ())]
     table = evaluate(plan.job, partial(plan.table, alternatives=output.for_people and not plan.folds))
     session.terminal.clear()
     result, failed = table.select(map(column, schema)), table.filter(~pl.col("feasible"))
     session.result = result
     if output.for_people:
-        after = _over_folds(session, goal, result) if plan.folds else _gains(session, goal, table)
+        after = (
+            _over_folds(session, goal, result)
+            if plan.folds
+            else ()
+            if plan.whole
+            else _gains(session, goal, table)
+        )
         is_hopeful = not plan.is_held_out and len(failed) < len(table)
         output.write_blocks([*output.result(result, keys), *after, *[output.sentence(_HOPEFUL)] * is_hopeful])
     else:
         output.write(result)
+    if plan.whole and len(failed):  # A model's segments fail together, mostly for one reason.
+        keys = [name for name in keys if name not in job.names or name == "model"]
+        failed = failed.unique([*map(column, keys), "unmet"], maintain_order=True)
     for row in failed.head(MOST_EXPLAINED).iter_rows(named=True):
         say("not feasible", ": ".join(filter(None, [group_text(row, keys), row["unmet"]])) + ".")
     if failed.height > MOST_EXPLAINED:

@@ -1,6 +1,7 @@
 """`cutline matrix`."""
 
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 import polars as pl
 
@@ -10,31 +11,45 @@ from cutline.cli.command import command_for
 from cutline.cli.commands.confusion import MOST_MATRICES
 from cutline.cli.output import Output
 from cutline.cli.session import Session
-from cutline.columns import CELLS, ENDS
+from cutline.columns import CELLS, ENDS, REVIEW_THRESHOLD
 from cutline.errors import plural
 from cutline.metrics.threshold import COIN_TOSS_ACCURACY
 from cutline.observer import Reading
 from cutline.results.columns import keys_before
+from cutline.thresholds.parsing import parse_policy
+from cutline.thresholds.policy import Top
 from cutline.verbs.folds import FOLDS, SPREAD
-from cutline.wording import decimals_for, exact, group_text, number
+from cutline.wording import decimals_for, exact, group_text, joined, number
 
 
 @command_for(cl.matrix)
 def matrix(session: Session) -> None:
-    if session.job.classes and session.output.format == "table" and "folds" not in session.flags:
+    flags = session.flags
+    if (
+        session.job.classes
+        and session.output.format == "table"
+        and "folds" not in flags
+        and not _is_zone(session)
+    ):
         return write_class_matrix(session)
     table = session.collect()
     output, notes = session.output, session.cut_notes()
     if output.format == "table" and table.height <= MOST_MATRICES and not session.job.classes:
+        per = f" for each {joined(flags['top_per'])}" if "top_per" in flags else ""
+        top = f"the top {Top.of(flags['top'])}{per}" if "top" in flags else ""
         drawn = drawings(
-            table, output, session.reading, session.binding.rule, answers=bool(session.binding.many)
+            table, output, session.reading, session.binding.rule, top, answers=bool(session.binding.many)
         )
         return output.write_blocks([*drawn, *map(output.sentence, notes)])
     return output.write(table, keys_before(table, "threshold"), after=notes)
 
 
+def _is_zone(session: Session) -> bool:
+    return "threshold" in session.flags and parse_policy(session.flags["threshold"]).has_review
+
+
 def drawings(
-    table: pl.DataFrame, output: Output, reading: Reading, rule: str, *, answers: bool = False
+    table: pl.DataFrame, output: Output, reading: Reading, rule: str, top: str = "", *, answers: bool = False
 ) -> Iterator[Iterable[str]]:
     """For each row: a title, the matrix, the metrics and the baselines. `answers` is for `--top-class`."""
     keys, after = keys_before(table, "threshold"), table.columns[table.columns.index("tn") + 1 :]
@@ -42,12 +57,7 @@ def drawings(
     names = [name for name in after if name not in (*beside, FOLDS)]
     baselines = table.select(accuracy=cl.metrics.accuracy(), majority=cl.metrics.majority_accuracy())
     for row, (accuracy, majority) in zip(table.iter_rows(named=True), baselines.iter_rows(), strict=True):
-        sign = ">" if rule == "gt" else ">="
-        cut = (
-            ""
-            if row["threshold"] is None
-            else f"{'answering at' if answers else 'flagging'} score {sign} {exact(row['threshold'])}"
-        )
+        cut = _cut(row, rule, top, answers=answers)
         if FOLDS in after:
             cut = ", ".join(filter(None, [cut, f"summed over {plural(row[FOLDS], 'fold')}"]))
         if title := ": ".join(filter(None, [group_text(row, keys), cut])):
@@ -72,9 +82,11 @@ def drawings(
             figures[end[1:]] = [number(row.get(name + end)) for name in names]
         if names:
             yield output.table(pl.DataFrame(figures))
-        if answers:
+        if answers and REVIEW_THRESHOLD not in row:
             right = (row["tp"] + row["fn"]) / sum(row[cell] for cell in CELLS)
             yield output.sentence(f"Answering every case would give an accuracy of {number(right)}.")
+        elif REVIEW_THRESHOLD in row:
+            yield output.sentence("The matrix has the automatic decisions. Reviewed rows are not in it.")
         elif accuracy is not None:
             larger = reading.positive if row["tp"] + row["fn"] > row["fp"] + row["tn"] else reading.negative
             beats = (
@@ -88,3 +100,14 @@ def drawings(
                 f'Accuracy to beat: a coin toss {number(COIN_TOSS_ACCURACY)}, always answering "{larger}" '
                 f"{number(majority)}. At {number(accuracy)}, the model beats {beats}."
             )
+
+
+def _cut(row: dict[str, Any], rule: str, top: str, *, answers: bool) -> str:
+    """Which rows are flagged, in words."""
+    sign, lower = ">" if rule == "gt" else ">=", row.get(REVIEW_THRESHOLD)
+    if top:
+        return f"{'answering' if answers else 'flagging'} {top}"
+    if row["threshold"] is None:
+        return ""
+    zone = "" if lower is None else f", and reviewing the rest with score {sign} {exact(lower)}"
+    return f"{'answering at' if answers else 'flagging'} score {sign} {exact(row['threshold'])}{zone}"

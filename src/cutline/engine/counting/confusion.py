@@ -69,6 +69,14 @@ class Confusion:
             columns[ROW_COST] = flagged[0] + flagged[1] + passed[2] + passed[3]
         return columns
 
+    def variables(self) -> list[Array]:
+        """Those of linear forms, but for the costs where there are no cost columns."""
+        found = list(self.cells["weight"][:2])
+        if COSTS[0] in self.cells:
+            flagged, passed = (self.cells[name] for name in COSTS)
+            found += [flagged[0] + passed[2], flagged[1] + passed[3]]
+        return list(map(over_buckets, found))
+
     def frame(self, groups: pl.DataFrame) -> pl.DataFrame:
         """The confusion frame, led by the columns of `groups`."""
         sums = {name: over_buckets(values) for name, values in self.columns().items()}

@@ -1,14 +1,14 @@
 """The best of all the ways to cut each group's scores."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import TypeAlias
+from itertools import chain, groupby, pairwise
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import polars as pl
 
-from cutline.columns import PROBABILITIES
 from cutline.engine.counting.confusion import Confusion
 from cutline.engine.curves.blocks import CurveBlock, Curves, by_class, run_starts
 from cutline.engine.curves.keys import bisect_each
@@ -41,6 +41,14 @@ class Best:
         return full
 
 
+class Cuts(NamedTuple):
+    """Some of one group's ways to cut, by rising threshold."""
+
+    group: int
+    threshold: Array
+    values: Array  # What is known of each, as quantities × cuts.
+
+
 class Search:
     """Walks every distinct score. Tied scores are never split."""
 
@@ -49,16 +57,15 @@ class Search:
         self.curves, self.rule, self._reads = curves, binding.rule, reads
         self._narrow = binding.stored is not None and "float32" in binding.stored.score_type
         self._sizes = curves.rows.score_sizes()
-        self._context = curves.rows.groups().described().select(reads & {PROBABILITIES})
+        groups = curves.rows.groups().described()
+        self._context = pl.DataFrame([groups[name] for name in groups.columns if name in reads])
 
     def best(self, merit: Merit) -> Best:
         """Each group's highest merit. Among equals, the cut that flags fewest."""
 
         def local(block: CurveBlock) -> tuple[Confusion, Array, Array, Array]:
-            confusion = seen = from_block(block, self.curves.sums, self.rule)
-            if "threshold" in self._reads:  # A goal sees the threshold that would be returned.
-                seen = self._rounded(confusion, self._neighbours(block, confusion))
-            values = merit(self.frame(seen), confusion.group)
+            confusion, frame = self._cuts(block)
+            values = merit(frame, confusion.group)
             rows, sizes = _last_best(confusion.group, values, np.abs(values))
             return confusion[rows], self._neighbours(block, confusion[rows]), values[rows], sizes
 
@@ -67,6 +74,46 @@ class Search:
         rows, _ = _last_best(confusion.group, merits, np.concatenate(sizes))
         around = np.concatenate(neighbours, axis=1)[:, rows]
         return Best(self._rounded(confusion[rows], around), merits[rows], around[0])
+
+    def by_group(
+        self, kept: Callable[[Confusion, pl.DataFrame], tuple[Array | slice, Sequence[Array]]]
+    ) -> Iterator[Cuts]:
+        """Each group's cuts. `kept` picks among those of a block, and says what is to be known of each."""
+
+        def local(block: CurveBlock) -> list[Cuts]:
+            confusion, frame = self._cuts(block)
+            rows, values = kept(confusion, frame)
+            group, threshold = confusion.group[rows], confusion.threshold[rows]
+            known = np.array([own[rows] for own in values], np.float64)
+            ends = pairwise([*run_starts(group).tolist(), len(group)] if len(group) else [])
+            return [Cuts(int(group[first]), threshold[first:end], known[:, first:end]) for first, end in ends]
+
+        for group, found in groupby(chain.from_iterable(self.curves.map(local)), lambda cuts: cuts.group):
+            _, *parts = zip(*found, strict=True)
+            yield Cuts(group, *(own[0] if len(own) == 1 else np.concatenate(own, axis=-1) for own in parts))
+
+    def rounded(self, group: Array, threshold: Array) -> Array:
+        """Thresholds from `by_group`, each as the shortest decimal that flags the same rows. NaN stays."""
+        score, side = self.curves.rows.data.score, bisect_right if self.rule == "gt" else bisect_left
+        neighbours, known = (
+            np.full((2, len(group)), np.nan, score.dtype),
+            np.flatnonzero(~np.isnan(threshold)),
+        )
+        for row in known.tolist():
+            first, end = self.curves.offsets[group[row] : group[row] + 2].tolist()
+            flagged = side(score, threshold[row], first, end)
+            neighbours[:, row] = [score[at] if first <= at < end else np.nan for at in (flagged - 1, flagged)]
+        found = np.full(len(group), np.nan)
+        found[known] = self._rounded(
+            Confusion(group[known], threshold[known], {}), neighbours[:, known]
+        ).threshold
+        return found
+
+    def _cuts(self, block: CurveBlock) -> tuple[Confusion, pl.DataFrame]:
+        confusion = seen = from_block(block, self.curves.sums, self.rule)
+        if "threshold" in self._reads:  # A goal sees the threshold that would be returned.
+            seen = self._rounded(confusion, self._neighbours(block, confusion))
+        return confusion, self.frame(seen)
 
     def frame(self, confusion: Confusion) -> pl.DataFrame:
         """These cuts as a goal sees them."""

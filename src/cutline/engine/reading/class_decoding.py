@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from cutline.columns import ACTUAL, PREDICTED
-from cutline.engine.batches import IS_TOP, Batch
+from cutline.engine.batches import ANSWER, IS_TOP, Batch
 from cutline.engine.by_class import priced, with_classes
 from cutline.engine.codes import encode_key, scramble
 from cutline.engine.groups import NOT_ADDING_UP, OUTSIDE_0_1
@@ -147,7 +147,9 @@ class ClassDecoder(Decoder):
         many, wanted = self.many, self.wanted
         if scores is not None and not self.job.binding.hard:
             self._count_improbable(cases.group, scores)
-        is_ranked = many.top_class or many.is_by_position or not wanted.isdisjoint([CASES, PREDICTED, IS_TOP])
+        is_ranked = (
+            many.top_class or many.is_by_position or not wanted.isdisjoint([CASES, PREDICTED, IS_TOP, ANSWER])
+        )
         if is_ranked and scores is not None and not many.multilabel and PREDICTED not in cases.extras:
             cases = cases.with_extras(**{PREDICTED: _top_class(scores)})
         if many.is_by_position and not many.multilabel and self.job.checks_columns:
@@ -230,6 +232,8 @@ def _by_class(cases: Batch, truth: Array, scores: Array | None, size: int, wante
     extras = {name: np.tile(values, size) for name, values in cases.extras.items() if name != PREDICTED}
     if IS_TOP in wanted:
         extras[IS_TOP] = (place == cases.extras[PREDICTED]).ravel()
+    if ANSWER in wanted:
+        extras[ANSWER] = np.tile(cases.extras[PREDICTED], size)
     if ACTUAL in wanted:
         extras[ACTUAL] = np.tile(truth, size)
     score = (place == cases.extras[PREDICTED]).astype(np.float32) if scores is None else scores

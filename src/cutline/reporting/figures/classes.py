@@ -17,7 +17,7 @@ from cutline.reporting.figures.models import Leaderboard, choice_of
 from cutline.reporting.figures.plan import ReportPlan
 from cutline.reporting.figures.segments import SMALL_CLASS
 from cutline.thresholds.policy import DEFAULT_THRESHOLD
-from cutline.verbs.choose import policy_of
+from cutline.verbs.choose.chooser import policy_of
 
 MOST_PAIRED = 2_000  # Classes. The full matrix grows with the square of their number.
 

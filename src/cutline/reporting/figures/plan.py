@@ -18,7 +18,7 @@ from cutline.stats.draws import Level
 from cutline.thresholds.grids import Quantiles, Thresholds
 from cutline.verbs.calibration import Calibration
 from cutline.verbs.check import Gate
-from cutline.verbs.choose import Chooser
+from cutline.verbs.choose.chooser import Chooser
 from cutline.verbs.choose.goal import Goal
 from cutline.verbs.slices import search_for
 from cutline.verbs.slices.search import MIN_ROWS, SliceSearch

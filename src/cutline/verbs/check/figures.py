@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import polars as pl
 
-from cutline.columns import BOUNDS, CELLS, ENDS, TOTAL_OVER, UNLABELLED, UNSCORED, working
+from cutline.columns import BOUNDS, CELLS, CLASS, ENDS, TOTAL_OVER, UNLABELLED, UNSCORED, working
 from cutline.errors import ArgumentError
 from cutline.evaluation import Evaluation
 from cutline.evaluation.schema import is_bounded, metric_columns
@@ -14,6 +14,7 @@ from cutline.metrics.catalog import Catalog
 from cutline.metrics.conditions import Condition, parse_conditions
 from cutline.metrics.record import Metric, distinct
 from cutline.spec.job import Job
+from cutline.spec.key_terms import JobKeys
 from cutline.stats.draws import Level
 from cutline.thresholds.policy import Policy
 from cutline.verbs.check.needed import End
@@ -91,7 +92,8 @@ class Figures:
         catalog = replace(
             known, entries={}, families=[figure], listed=(*known.entries, *known.listed, *_DROPPED, *GAPS)
         )
-        if not (conditions := parse_conditions(require, catalog)):
+        keyed = replace(job, per_class=job.classes is not None)
+        if not (conditions := parse_conditions(require, catalog, JobKeys(keyed))):
             raise ArgumentError('check needs a condition, such as --require "recall >= 0.9".')
         every, found = cls(conditions, named, level, job.per_class), []
         if on_gaps := list(filter(every._is_on_gaps, conditions)):
@@ -141,7 +143,7 @@ class Figures:
         each = [
             metric.name for metric in metrics if not metric.over_classes and metric.name.lower() != "rows"
         ]
-        each += [cell for cell in CELLS if cell in condition.test.reads()]
+        each += [name for name in (*CELLS, CLASS) if name in condition.test.reads()]
         if whole and each:
             raise ArgumentError(
                 f'--require "{condition.text}" mixes {whole[0]}, which is of the whole model, with '

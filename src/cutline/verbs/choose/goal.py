@@ -12,7 +12,7 @@ from cutline.errors import ArgumentError
 from cutline.evaluation import Evaluation
 from cutline.evaluation.schema import threshold_spec
 from cutline.expressions import Column, Columns
-from cutline.metrics.conditions import Condition, all_hold, parse_conditions
+from cutline.metrics.conditions import Condition, Keys, all_hold, is_of_keys, parse_conditions
 from cutline.metrics.record import Array, Metric, with_metrics
 from cutline.spec.job import Job
 from cutline.thresholds.policy import DEFAULT_THRESHOLD
@@ -40,7 +40,9 @@ class Goal:
         require: Columns | None,
         confidence: float | None,
         jointly: bool | None = False,
+        keys: Keys | None = None,
     ) -> "Goal":
+        """Its conditions may name the `keys`."""
         job.needs_scores("choose")
         catalog = job.threshold_metrics
         if maximize is None and minimize is None and catalog.find("cost"):
@@ -55,7 +57,11 @@ class Goal:
             )
         if jointly and confidence is None:
             raise ArgumentError("--jointly needs --confidence, such as --confidence 0.95.")
-        conditions = parse_conditions(require, catalog)
+        conditions = parse_conditions(require, catalog, keys)
+        if job.has_review and confidence is not None:
+            raise ArgumentError(
+                "--confidence cannot guarantee a review zone. Try it with --holdout or --folds."
+            )
         return cls(
             objective,
             sign,
@@ -67,7 +73,8 @@ class Goal:
     @property
     def metrics(self) -> list[Metric]:
         """Those that it names."""
-        return [self.objective, *(used for condition in self.conditions for used in condition.test.uses)]
+        named = (used for condition in self.conditions for used in condition.test.uses)
+        return [self.objective, *(used for used in named if not is_of_keys(used.name))]
 
     def reads(self) -> set[str]:
         return self.objective.reads().union(*(condition.test.reads() for condition in self.conditions))
@@ -101,7 +108,8 @@ class Goal:
 
         columns, cuts = {}, (default, moved(np.inf, flagged=False), moved(-np.inf, flagged=True))
         for name, confusion in zip(ALTERNATIVES, cuts, strict=True):
-            frame = confusion.frame(counts.groups.described())
+            cut = Confusion.of_zone(confusion, confusion) if job.has_review else confusion
+            frame = cut.frame(counts.groups.described())
             columns[working(name)] = self.value(frame) * (
                 1 if is_known or confusion is not default else np.nan
             )

@@ -14,14 +14,14 @@ from cutline.verbs.choose.goal import Goal
 from cutline.verbs.choose.guarantees import Certified
 from cutline.wording import number
 
-_WELL_USED = 0.9
+NO_ROWS, _WELL_USED = "no rows are left to choose on", 0.9
 
 
 def explain(search: Search, failed: Array, goal: Goal, certified: Sequence[Certified]) -> list[str | None]:
     """A sentence for each group that `failed`."""
     objective, conditions, guarantees = goal.objective.name, goal.conditions, goal.guarantees
     sizes = np.diff(search.curves.offsets)
-    reasons = {int(group): "no rows are left to choose on" for group in np.flatnonzero(failed & (sizes == 0))}
+    reasons = {int(group): NO_ROWS for group in np.flatnonzero(failed & (sizes == 0))}
 
     def open_groups() -> list[int]:
         return [group for group in np.flatnonzero(failed).tolist() if group not in reasons]

@@ -133,6 +133,10 @@ class QueryTables:
 
     def _predictions(self, job: Job) -> pl.LazyFrame:
         job.needs_rows("The table predictions")
+        if job.binding.prevalence is not None or job.recalibration:
+            job.observer.warn(
+                "predictions has the source's own rows, without --prevalence or --recalibration."
+            )
         binding = job.binding
 
         def rows(part: Part) -> pl.LazyFrame:

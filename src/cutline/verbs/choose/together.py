@@ -1,0 +1,166 @@
+"""The thresholds of all of a model's segments, chosen together for a `Whole`."""
+
+from collections.abc import Iterable, Sequence
+from itertools import groupby
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from cutline.columns import CELLS, GAP, ROW_COST, UNCONSTRAINED
+from cutline.engine.counting.confusion import Confusion
+from cutline.engine.curves.search import Cuts, Search
+from cutline.engine.parallel import in_threads
+from cutline.evaluation import Evaluation
+from cutline.metrics.conditions import all_hold
+from cutline.metrics.linear import UPPER, Forms
+from cutline.metrics.record import Array, Metric, with_metrics
+from cutline.spec.job import Job
+from cutline.verbs.choose.knapsack import efficient, solve_knapsack
+from cutline.verbs.choose.parity import Window, solve_parity
+from cutline.verbs.choose.shortfalls import explain
+from cutline.verbs.choose.solving import forms_of, rounding_of, search_of
+from cutline.verbs.choose.whole import Whole, by_model
+from cutline.verbs.fairness import LACKS, compared_within
+from cutline.wording import group_text, number
+
+_FEWEST_FLAGGED = 1e-11  # So small a share of the objective is paid to flag less, which breaks ties.
+
+
+class _Found(NamedTuple):
+    """For one model."""
+
+    picks: Sequence[int]  # Empty if there is no choice.
+    gap: float = np.nan
+    why_not: str = ""
+
+
+def choose_together(evaluation: Evaluation, whole: Whole) -> pl.DataFrame:
+    """A row for each group: its threshold or why the goal is `unmet`, and its model's last two `columns`."""
+    job, goal = evaluation.job, whole.goal
+    search = search_of(evaluation, goal.reads(), holds_cuts=whole.window is not None)
+    each, (models, model) = forms_of(evaluation), search.curves.rows.groups().merged(by_model(job).names)
+    totals = np.array([np.bincount(model, own) for own in each.totals.T]).T
+    forms = Forms(models.described(), totals)
+    solver = _Solver(whole, job, search, forms, model, each.groups)
+    threshold, gap, free = np.full((3, len(model)), np.nan)
+    unmet = list[str | None]([None]) * len(model)
+    for own_model, found in groupby(
+        in_threads(solver.candidates, search.by_group(solver.kept)), lambda c: int(model[c.group])
+    ):
+        cuts, own = list(found), model == own_model
+        lacking = np.setdiff1d(np.flatnonzero(own & each.totals.any(axis=1)), [c.group for c in cuts])
+        picks, gap[own], why_not = solver.solve(own_model, cuts) if not len(lacking) else _Found(())
+        for candidates, pick in zip(cuts, picks, strict=False):
+            threshold[candidates.group] = candidates.threshold[pick]
+        free[own] = np.nan if len(lacking) else solver.unconstrained(own_model, cuts)
+        for candidates in cuts if not len(picks) else ():
+            unmet[candidates.group] = why_not or "another segment has no threshold that is allowed"
+    failed = np.isnan(threshold) & np.array([reason is None for reason in unmet])
+    unmet = [first or second for first, second in zip(unmet, explain(search, failed, goal, []), strict=True)]
+    for group in np.flatnonzero(failed & each.totals.any(axis=1)).tolist():
+        unmet[group] = f"{unmet[group]}, in {group_text(each.groups.row(group, named=True), job.names)}"
+    columns = {"threshold": search.rounded(np.arange(len(model)), threshold), GAP: gap}
+    columns[UNCONSTRAINED + goal.objective.name] = free
+    return pl.DataFrame(columns, nan_to_null=True).with_columns(unmet=pl.Series(unmet, dtype=pl.String))
+
+
+class _Solver:
+    """A cut's values are the variables of the forms, then any rates."""
+
+    def __init__(
+        self, whole: Whole, job: Job, search: Search, forms: Forms, model: Array, groups: pl.DataFrame
+    ) -> None:
+        self.whole, self.job, self.forms, self.model, self.groups = whole, job, forms, model, groups
+        self.rates, self.width = whole.rates, 4 if job.binding.costs else 2
+        self.aim = whole.goal.sign * forms.of(whole.goal.objective).top
+        self.dust = rounding_of(job)
+        if whole.window is None:
+            ((limit, self.allows_zero),) = forms.limits(whole.condition)
+            self.limit = limit.top
+        else:
+            self.place = search.curves.rows.groups().merged(compared_within(job).names)[1]
+
+    def kept(self, confusion: Confusion, frame: pl.DataFrame) -> tuple[Array | slice, list[Array]]:
+        rates, conditions = with_metrics(frame, self.rates), self.whole.goal.conditions
+        values = [*confusion.variables(), *(rates[rate.name].to_numpy() for rate in self.rates)]
+        return np.flatnonzero(all_hold(conditions, frame)) if conditions else slice(None), values
+
+    def candidates(self, cuts: Cuts) -> Cuts:
+        """Those that can be part of the best choice, in the order that its solver needs."""
+        value = self._of(self.aim, cuts)
+        if self.whole.window is None:
+            order = efficient(-self._of(self.limit, cuts), value, self.dust * np.abs(value).max())
+        else:
+            rates = cuts.values[self.width :, ::-1]
+            order = len(value) - 1 - np.argsort(rates.sum(axis=0), kind="stable")  # Undefined ones come last.
+        return Cuts(cuts.group, cuts.threshold[order], cuts.values[:, order])
+
+    def solve(self, model: int, cuts: Sequence[Cuts]) -> _Found:
+        if np.isnan(self.aim[model]).any():
+            return _Found((), why_not=f"{self.whole.goal.objective.name} is undefined on the rows as a whole")
+        return (
+            self._at_parity(cuts, self.whole.window)
+            if self.whole.window
+            else self._within_budget(model, cuts)
+        )
+
+    def unconstrained(self, model: int, cuts: Sequence[Cuts]) -> float:
+        """The objective where each group has its best cut."""
+        return self._value(
+            self.whole.goal.objective, model, cuts, [int(np.argmax(self._of(self.aim, own))) for own in cuts]
+        )
+
+    def _within_budget(self, model: int, cuts: Sequence[Cuts]) -> _Found:
+        spent, value = (
+            [sign * self._of(form, own) for own in cuts] for sign, form in ((-1, self.limit), (1, self.aim))
+        )
+        budget = self.limit[model, 0]
+        budget += self.dust * (abs(budget) + _size(spent)) * (1 if self.allows_zero else -1)
+        found = None if np.isnan(budget) else solve_knapsack(spent, value, budget, self.dust * _size(value))
+        if found is not None:
+            return _Found(found.picks.tolist(), found.gap)
+        nearest = self._value(self.whole.subject, model, cuts, [0] * len(cuts))
+        reach = "it is undefined" if np.isnan(nearest) else f"the best within reach is {number(nearest)}"
+        return _Found((), why_not=f"{self.whole.condition.text} cannot be met in total: {reach}")
+
+    def _at_parity(self, cuts: Sequence[Cuts], window: Window) -> _Found:
+        """Periods and classes do not bear on each other, so each is solved alone."""
+        picks, gap, text = np.zeros(len(cuts), np.intp), 0.0, self.whole.condition.text
+        value = [self._of(self.aim, own) for own in cuts]
+        price = _FEWEST_FLAGGED * (_size(value) or 1) / self.forms.totals[self.model[cuts[0].group]].sum()
+        rates = [own.values[self.width :] for own in cuts]
+        known = [np.count_nonzero(~np.isnan(own).any(axis=0)) for own in rates]
+        for lacking in (k for k, size in enumerate(known) if not size):
+            rate = self.rates[int(np.isnan(rates[lacking][:, 0]).argmax())].name
+            where = group_text(self.groups.row(cuts[lacking].group, named=True), self.job.names)
+            return _Found((), why_not=f"{text} is undefined, since there are {LACKS[rate]} in {where}")
+        place = self.place[[own.group for own in cuts]]
+        for members in np.split(
+            order := np.argsort(place, kind="stable"), np.flatnonzero(np.diff(place[order])) + 1
+        ):
+            merits = [(value[k] - price * cuts[k].values[:2].sum(axis=0))[: known[k]] for k in members]
+            found = solve_parity([rates[k][:, : known[k]] for k in members], merits, window)
+            if found is None or not len(found.picks):
+                verdict = (
+                    "cannot be met" if found is None else "was not met by any thresholds that were tried"
+                )
+                return _Found((), why_not=f"{text} {verdict}")
+            picks[members], gap = found.picks, gap + found.gap
+        return _Found(picks.tolist(), gap)
+
+    def _of(self, forms: Array, cuts: Cuts) -> Array:
+        """What each cut adds to its model's form."""
+        return np.nan_to_num(forms[self.model[cuts.group], UPPER][: self.width]) @ cuts.values[: self.width]
+
+    def _value(self, metric: Metric, model: int, cuts: Sequence[Cuts], picks: Iterable[int]) -> float:
+        sums = np.sum([own.values[: self.width, pick] for own, pick in zip(cuts, picks, strict=True)], axis=0)
+        cells = (*sums[:2], *np.maximum(self.forms.totals[model, ::-1] - sums[:2], 0))
+        frame = self.forms.groups[model].with_columns(
+            **dict(zip(CELLS, cells, strict=True)), **{ROW_COST: sums[2:].sum()}
+        )
+        return float(with_metrics(frame, [metric])[metric.name].cast(pl.Float64).to_numpy()[0])
+
+
+def _size(values: Sequence[Array]) -> float:
+    return float(sum(np.abs(own).max() for own in values))

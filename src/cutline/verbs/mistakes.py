@@ -1,0 +1,143 @@
+"""`mistakes`: the rows behind the numbers."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Annotated, Any, Unpack
+
+import numpy as np
+import polars as pl
+
+from cutline.columns import PREDICTED
+from cutline.engine.batches import ANSWER, IS_TOP
+from cutline.engine.by_class import classes_of
+from cutline.engine.curves.pairing import PairedRows, bytes_to_compare, pairing_key
+from cutline.engine.mistakes import (
+    BASELINE_SCORE,
+    EXTRA_COST,
+    KIND,
+    Mistakes,
+    worst_differences,
+    worst_mistakes,
+)
+from cutline.engine.reading.fetching import fetch, source_schema
+from cutline.engine.reading.scan import POSITION
+from cutline.errors import ArgumentError
+from cutline.evaluation import Evaluation, all_hashes
+from cutline.evaluation.lazy import deferred
+from cutline.options import Option, verb
+from cutline.spec.job import Input, Job, make_job
+from cutline.spec.options import Options
+from cutline.spec.threshold import at_threshold
+from cutline.thresholds.policy import DEFAULT_POLICY, Policy
+from cutline.verbs.options import Baseline, OneThreshold
+
+MOST_MISTAKES = 100_000
+_SOURCE = "source_"
+
+
+@verb
+def mistakes(
+    predictions: Input,
+    *,
+    threshold: OneThreshold = None,
+    limit: Annotated[
+        int, Option("N", "The most rows of each outcome, for each model and segment.", int)
+    ] = 20,
+    baseline: Baseline = None,
+    **options: Unpack[Options],
+) -> pl.LazyFrame:
+    """The worst false alarms and misses, with the source's own columns.
+
+    They go by `extra_cost` where costs are columns, and otherwise by how wrong the score is. `outcome` is
+    `fp` or `fn`. With a `baseline`, these are the cases in which just one of the two models is `wrong`.
+
+    >>> import polars as pl, cutline as cl
+    >>> rows = pl.DataFrame({"id": [*"abcd"], "label": [1, 1, 0, 0], "score": [0.9, 0.4, 0.6, 0.1]})
+    >>> cl.mistakes(rows).select("outcome", "id").collect().rows()
+    [('fp', 'c'), ('fn', 'b')]
+    """
+    job = at_threshold(make_job(predictions, options), threshold, takes_review=True)
+    plan = MistakeList.of(job, limit, baseline)
+    return deferred(job, lambda evaluation: plan.table(evaluation, evaluation.job.policy), plan.schema)
+
+
+@dataclass(frozen=True)
+class MistakeList:
+    """Which mistakes are wanted, and their columns."""
+
+    limit: int
+    baseline: str | None
+    schema: pl.Schema
+    source: pl.Schema
+    shown: dict[str, str]  # The name in the result of each of the source's columns, but for the keys.
+
+    @classmethod
+    def of(cls, job: Job, limit: int, baseline: object = None) -> "MistakeList":
+        job.needs_rows("mistakes")
+        if not isinstance(limit, int | np.integer) or not 1 <= limit <= MOST_MISTAKES:
+            raise ArgumentError(f"--limit is a whole number from 1 to {MOST_MISTAKES:,}, not {limit}.")
+        if job.totals:
+            raise ArgumentError("mistakes has no totals. For the worst of all rows, leave --by out.")
+        if baseline is not None:
+            job.needs_models("--baseline")
+            if pairing_key(job) is None:
+                raise ArgumentError("--baseline needs --id here, to find each case in both models' rows.")
+        binding, source = job.binding, source_schema(job)
+        is_plain = not (binding.wide or binding.many or job.recalibration) and isinstance(
+            binding.scores[0].source, str
+        )
+        own: dict[str, Any] = {"outcome": pl.String, **({} if baseline is None else {"wrong": pl.String})}
+        own |= {PREDICTED: pl.String} if _has_top_class(job) else {}
+        own |= {} if binding.hard or (is_plain and baseline is None) else {"score": pl.Float64}
+        own |= {} if binding.hard or baseline is None else {"baseline_score": pl.Float64}
+        own |= {"extra_cost": pl.Float64} if binding.costs else {}
+        lead = {name: dtype for name, dtype in job.schema(own).items() if name in (*job.names, *own)}
+        columns = [*(key.role for key in job.keys), *binding.scores[:1] * is_plain]
+        names = [*job.names, *["score"] * is_plain]
+        known = {
+            name
+            for name, role in zip(names, columns, strict=True)
+            if role and role.source == name and role.then is None
+        }
+        shown = {name: name for name in source if name not in known or name not in lead}
+        for name in shown.keys() & lead.keys():
+            while shown[name] in lead or shown[name] in source:
+                shown[name] = _SOURCE + shown[name]
+        schema = pl.Schema(lead | {new: source[name] for name, new in shown.items()})
+        return cls(int(limit), None if baseline is None else str(baseline), schema, source, shown)
+
+    def table(self, evaluation: Evaluation, policy: Policy) -> pl.DataFrame:
+        job, found = evaluation.job, self._found(evaluation, policy)
+        rows, extras = found.rows, found.rows.extras
+        keys = found.groups.keys[rows.group] if job.names else pl.DataFrame()
+        own = {"outcome": pl.Series(["fp", "fn"]).gather(extras[KIND] % 2), "score": pl.Series(rows.score)}
+        own["extra_cost"] = pl.Series(extras[EXTRA_COST])
+        if self.baseline is not None:
+            wrong = pl.when(pl.Series(extras[KIND] < 2)).then(pl.col("model").cast(pl.String))
+            own["wrong"] = keys.select(wrong.otherwise(pl.lit(self.baseline))).to_series()
+            own["baseline_score"] = pl.Series(extras[BASELINE_SCORE])
+        if job.classes and _has_top_class(job):
+            own[PREDICTED] = classes_of(job.classes.key).gather(extras.get(ANSWER, rows.group))
+        source = fetch(job, extras[POSITION], self.source)
+        taken = {*job.names, *self.shown.values()}
+        columns = [values.alias(name) for name, values in own.items() if name not in taken]
+        return pl.DataFrame([*keys, *columns, *(source[name].alias(new) for name, new in self.shown.items())])
+
+    def _found(self, evaluation: Evaluation, policy: Policy) -> Mistakes:
+        job = evaluation.job
+        extras = [POSITION, *[IS_TOP] * policy.is_top_class, *[ANSWER] * _has_top_class(job)]
+        if self.baseline is None:
+            work = partial(worst_mistakes, policy, job.binding.rule, job.binding.prices, self.limit)
+            (found,) = evaluation.reduce(work, extras)
+            policy.check_models(found.groups.keys)
+            job.observer.used_default |= policy is DEFAULT_POLICY and not job.binding.hard
+            return found
+        evaluation.hold(*all_hashes(job), *extras, peak=bytes_to_compare)
+        pairs = PairedRows.of(evaluation.cases(policy), self.baseline)
+        pairs.check_cases(job, [number for number in range(len(pairs.models)) if number != pairs.baseline])
+        return worst_differences(pairs, policy, job.binding.prices, self.limit)
+
+
+def _has_top_class(job: Job) -> bool:
+    """Whether scores pick one of many classes, which no column of the source then names."""
+    return job.classes is not None and not job.classes.multilabel and not job.binding.hard

@@ -49,6 +49,8 @@ VERBS = {
     "count": {},
     "report": {},
     "confusion": {},
+    "mistakes": {"limit": 2},
+    "recalibrate": {},
 }
 OPTIONS = {
     "segments": [
@@ -58,14 +60,17 @@ OPTIONS = {
         {"time": "day", "every": "1mo"},
         {"bands": "amount=quantiles:2"},
     ],
-    "weights": [{}, {"weight": "weight"}, {"unit": "customer"}],
+    "weights": [{}, {"weight": "weight"}, {"unit": "customer"}, {"prevalence": 0.1}],
     "costs": [{}, {"cost_fn": 5, "cost_fp": 1}, {"cost_fn": "amount", "cost_fp": 2}],
     "rows": [{}, {"where": "region != 'west'", "rule": "ge"}, {"missing": "drop", "id": "id"}],
     "decision": [
         {},
         {"threshold": 0.3},
         {"threshold": "by region"},
+        {"top": "20%", "top_per": "shop"},
         {"maximize": "f1"},
+        {"maximize": "f1", "require": "review_rate <= 0.2", "review": True},
+        {"maximize": "recall", "require_total": "flag_rate <= 0.3"},
         {"maximize": "recall", "require": "precision >= 0.6", "holdout": "shop"},
     ],
     "memory": [{}, {"memory_limit": "1GB"}],
@@ -101,9 +106,11 @@ def prepared(verb, shape, picks):
             for n, v in values[pick].items()
             if f"\n    {n}: " in getattr(cl, verb).__doc__ and (n, verb) != ("require", "check")
         }
+    if "review" not in options and "review_rate" in str(options.get("require")):
+        del options["require"]
     if verb == "summary" and shape in CLASS_SHAPES:
         options["metrics"] = "all"
-    elif verb == "summary" and "threshold" in options:
+    elif verb == "summary" and options.keys() & {"threshold", "top"}:
         options["metrics"] += ", roc_auc, recall"
     if options.get("threshold") == "by region":
         scores = {name: options[name] for name in (*roles, "rule") if name in options and name != "predicted"}
@@ -123,11 +130,20 @@ def is_sound(verb, shape, options):
     return not any(
         [
             shape.startswith("hard")
-            and (verb in ("calibration", "choose") or options.keys() & {"threshold", "maximize"}),
+            and (
+                verb in ("calibration", "choose", "recalibrate")
+                or options.keys() & {"threshold", "maximize", "top"}
+            ),
             shape.startswith("stored")
-            and (verb in ("compare", "slices") or options.keys() & {"unit", "bands"}),
+            and (
+                verb in ("compare", "slices", "mistakes", "recalibrate") or options.keys() & {"unit", "bands"}
+            ),
             shape == "one model" and verb == "compare",
-            verb in ("count", "fairness", "slices") and "totals" in options,
+            verb in ("count", "fairness", "slices", "mistakes", "recalibrate") and "totals" in options,
+            verb == "recalibrate" and "bands" in options,
+            shape in CLASS_SHAPES and "prevalence" in options,
+            shape in CLASS_SHAPES and shape != "top class" and (verb == "recalibrate" or "top" in options),
+            verb == "choose" and options.keys() & {"review", "require_total"} and "interval" in options,
             verb == "count" and options.keys() & {"unit", "bands"},
             verb == "fairness" and not has_segments,
             options.keys() >= {"holdout", "folds"},

@@ -23,6 +23,7 @@ class Option:
     type: Callable[[str], object] = str  # `bool` makes it a switch.
     repeats: bool = False  # Whether the flag may be given several times, for a list.
     choices: tuple[str, ...] = ()
+    section: str = "Options of this command"  # Its heading in `--help`.
     default: object = None  # For one in a TypedDict. A function's own parameter has its default there.
 
 

@@ -3,7 +3,7 @@
 import inspect
 import itertools
 import sys
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
@@ -11,21 +11,42 @@ from typing import Any
 import click
 
 from cutline.cli.config import apply_config, without_overruled
+from cutline.cli.examples import EXAMPLES
 from cutline.cli.output import FORMATS
 from cutline.cli.session import Session
 from cutline.cli.terminal import Terminal, say
 from cutline.observer import observing
-from cutline.options import Option, options_of
+from cutline.options import Option, options_in, options_of
+from cutline.spec.options import Options, TableOptions
 
 FILE = click.Path(dir_okay=False, path_type=Path)
 _SHARED = {
     "format": Option("", "Default: table.", choices=FORMATS),
     "mlflow": Option("", "Also log the result to MLflow, at MLFLOW_TRACKING_URI.", bool),
 }
+_LAST = "Output and settings"
+_ORDER = (
+    Option.section,
+    *dict.fromkeys(o.section for o in [*options_in(TableOptions).values(), *options_in(Options).values()]),
+    _LAST,
+)
 
 
 class Command(click.Command):
-    """Warns where a flag that takes one value is given twice."""
+    """Its help has an example and sections. It warns where a flag that takes one value is given twice."""
+
+    sections: Mapping[str, str]  # By the option's name.
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Example"):
+            formatter.write(f"  cutline {self.name} " + " \\\n      ".join(EXAMPLES[self.name or ""]) + "\n")
+        found: dict[str, list[tuple[str, str]]] = {}
+        for parameter in self.get_params(ctx):
+            if isinstance(parameter, click.Option) and (record := parameter.get_help_record(ctx)):
+                found.setdefault(self.sections.get(parameter.name or "", _LAST), []).append(record)
+        for title, records in sorted(found.items(), key=lambda item: _ORDER.index(item[0])):
+            with formatter.section(title):
+                formatter.write_dl(records)
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         given = self.make_parser(ctx).parse_args(list(args))[2]
@@ -74,9 +95,11 @@ def command_for(
                 help="Options from a TOML file. Flags win.",
             ),
         ]
-        return Command(
+        command = Command(
             verb.__name__, callback=run, params=parameters, help=(verb.__doc__ or "").splitlines()[0]
         )
+        command.sections = {name: option.section for name, option in options.items() if name not in _SHARED}
+        return command
 
     return decorate
 

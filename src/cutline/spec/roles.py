@@ -77,7 +77,15 @@ def _check_type(role: Role, dtype: pl.DataType, part: str) -> None:
 def _number_in(path: str, dtype: object) -> str:
     """A path into a nested column: the last field with fractions in it, and the second class's item."""
     if isinstance(dtype, pl.List | pl.Array):
-        return _number_in(f"{path}[2]", dtype.inner)
+        first, second = (_number_in(f"{path}[{item}]", dtype.inner) for item in (1, 2))
+        named = [
+            f for f in getattr(dtype.inner, "fields", ()) if f.dtype == pl.String or f.dtype.is_integer()
+        ]
+        if not named:
+            return second
+        # Items that name their class are mostly sorted by score, so a class has no fixed place.
+        positive = "'POSITIVE'" if named[0].dtype == pl.String else "1"
+        return f"CASE WHEN {path}[1].{named[0].name} = {positive} THEN {first} ELSE {second} END"
     if isinstance(dtype, pl.Struct) and dtype.fields:
         field = max(reversed(dtype.fields), key=lambda field: "Float" in str(field.dtype))
         return _number_in(f"{path}.{field.name}", field.dtype)

@@ -52,7 +52,7 @@ RequireTotal: TypeAlias = Annotated[
     Option(
         "SQL",
         'One condition on all segments together: a budget such as "flagged <= 500", or a gap of fairness.',
-        repeats=True,
+        repeats=True,  # So that a second is refused, and does not replace the first.
     ),
 ]
 Review: TypeAlias = Annotated[

@@ -167,7 +167,7 @@ def test_sound_calls_work_and_others_raise_cutlines_own_errors(verb, shape, pick
     if not is_sound(verb, shape, options):
         with pytest.raises(cl.CutlineError):
             getattr(getattr(cl, verb)(source, **options), "collect", list)()
-    elif verb == "report" and shape in CLASS_SHAPES:
+    elif verb == "report" and (shape in CLASS_SHAPES or options.keys() >= {"prevalence", "holdout"}):
         assert "Threshold: " in cl.report(source, **options).decision
     elif verb == "report":
         assert_equals_the_verbs(cl.report(source, **options), source, options)

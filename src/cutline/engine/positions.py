@@ -1,5 +1,7 @@
 """Finding groups by their keys."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import polars as pl
 
@@ -22,3 +24,13 @@ def positions(rows: pl.DataFrame, among: pl.DataFrame) -> Array:
         maintain_order="left",
     )
     return found[_POSITION].cast(pl.Int64).to_numpy()
+
+
+def joined_by(
+    rows: pl.DataFrame, other: pl.DataFrame, keys: Sequence[str], names: Sequence[str]
+) -> pl.DataFrame:
+    """The rows with these columns of the first of the others that has their keys."""
+    on = list(map(column, keys)) or [pl.lit(0)]
+    first = other.unique(on, keep="first") if keys else other.head(1)
+    found = first.select(map(column, [*keys, *names]))
+    return rows.join(found, on, "left", nulls_equal=True, maintain_order="left", coalesce=bool(keys))

@@ -19,7 +19,8 @@ from cutline.stats.threshold_intervals import clipped_interval
 from cutline.thresholds.grids import even_edges
 from cutline.thresholds.policy import DEFAULT_POLICY, DEFAULT_THRESHOLD, Policy
 from cutline.verbs.calibration import Calibration
-from cutline.verbs.choose.chooser import Chooser, chosen_ends, policy_of
+from cutline.verbs.choose.alone import chosen_ends
+from cutline.verbs.choose.chooser import Chooser, policy_of
 from cutline.verbs.choose.goal import Goal
 from cutline.verbs.compare import Comparison
 from cutline.wording import groups_text, key_text

@@ -116,7 +116,8 @@ class _Solver:
             [sign * self._of(form, own) for own in cuts] for sign, form in ((-1, self.limit), (1, self.aim))
         )
         budget = self.limit[model, 0]
-        budget += self.dust * (abs(budget) + _size(spent)) * (1 if self.allows_zero else -1)
+        rounding = self.dust * (abs(budget) + sum(abs(own[0]) for own in spent)) or np.finfo(np.float64).tiny
+        budget += rounding if self.allows_zero else -rounding
         found = None if np.isnan(budget) else solve_knapsack(spent, value, budget, self.dust * _size(value))
         if found is not None:
             return _Found(found.picks.tolist(), found.gap)

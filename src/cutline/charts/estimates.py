@@ -1,12 +1,15 @@
 """Charts of figures with their intervals: side by side, as differences, and over time."""
 
+import math
 from dataclasses import replace
 
 import altair as alt
 import polars as pl
 
 from cutline.charts.frames import SEGMENT, SERIES, Models, Table, drawable
+from cutline.charts.labels import elided, legible
 from cutline.charts.layout import (
+    LETTER_WIDTH,
     Axis,
     Chart,
     Panels,
@@ -22,9 +25,8 @@ from cutline.charts.theme import AXIS, INK
 from cutline.errors import ArgumentError, listing
 from cutline.expressions import Columns, column
 from cutline.results.columns import Result, keys_of
-from cutline.wording import key_text
 
-_MOST_DOTTED = 40
+_MOST_DOTTED, _MOST_TICKS, _WEEK = 40, 8, 7 * 86_400_000
 
 
 def intervals(result: Result, metrics: Columns | None = None, *, models: Models = None) -> Chart:
@@ -49,7 +51,7 @@ def differences(result: Result, *, models: Models = None) -> Chart:
     verdict = {"says": pl.col("verdict")} if table.has("verdict") else {}
     panel = pl.col("metric").replace_strict(names, range(len(names)), return_dtype=pl.Int64)
     points = table.points(**table.estimate("difference"), panel=panel, **verdict)
-    title = f"Difference from {listing(map(key_text, table.frame['baseline'].unique(maintain_order=True)))}"
+    title = f"Difference from {listing(map(legible, table.frame['baseline'].unique(maintain_order=True)))}"
     return _dots(table, points, Panels(names, title, table.note, columns=3, free="x"), Axis(title, zero=True))
 
 
@@ -88,9 +90,30 @@ def trend(
         for k, name in enumerate(names)
     ).sort("x")
     panels = metric_panels(table.segments, names, f"{', '.join(names)} over time", table.note)
-    y = Axis(names[0] if len(names) == 1 else "Value")
-    lines = Lines(Axis(time, time=True), y, {"at": "Period from", "what": "Metric", "y": "Value"})
+    y = Axis(names[0] if len(names) == 1 else "Value", None if panels.free else _rate_range(points))
+    lines = Lines(
+        Axis(time, time=True, ticks=_period_ticks(points["x"])),
+        y,
+        {"at": "Period from", "what": "Metric", "y": "Value"},
+    )
     return replace(lines, dots=points["x"].n_unique() <= _MOST_DOTTED).draw(points, table.pens, panels)
+
+
+def _period_ticks(starts: pl.Series) -> tuple[float, ...]:
+    """For weeks and longer periods. Vega's own ticks would fall on Sundays, and within quarters."""
+    starts = starts.unique().sort()
+    if len(starts) < 2 or (starts.diff() < _WEEK).any():
+        return ()
+    return tuple(starts.gather_every(math.ceil(len(starts) / _MOST_TICKS)))
+
+
+def _rate_range(points: pl.DataFrame) -> tuple[float, float] | None:
+    """For figures that come near 1 and never pass it. A last bit over 1 would take Vega's axis to 1.1."""
+    values = pl.concat(points["y", "low", "high"]).drop_nulls().to_numpy()
+    if not len(values) or values.min() < 0 or not 0.8 < values.max() <= 1 + 1e-9:
+        return None
+    step = 10.0 ** math.floor(math.log10(1 - values.min() if values.min() < 1 - 1e-9 else 0.1))
+    return round(min(math.floor(values.min() / step) * step, 1 - step), 12), 1
 
 
 def _estimated(table: Table, metrics: Columns | None) -> tuple[Table, list[str]]:
@@ -103,7 +126,8 @@ def _dots(table: Table, points: pl.DataFrame, panels: Panels, x: Axis) -> Chart:
     """A row for each segment, or else for each model. Its name stands above it, where a long one fits."""
     models, by_segment = [pen.name for pen in table.pens], bool(table.segments[0])
     order = points["segment" if by_segment else "series"].unique(maintain_order=True).to_list()
-    labels = [(table.segments if by_segment else models)[k] for k in order]
+    width = panels.size[0] + 40
+    labels = [elided((table.segments if by_segment else models)[k], width // LETTER_WIDTH) for k in order]
     row = pl.col("segment" if by_segment else "series").replace_strict(order, range(len(order)))
     lanes = len(models) if by_segment else 1
     # In units of pixels: each row has room for its name, and then a lane for each model.
@@ -120,7 +144,7 @@ def _dots(table: Table, points: pl.DataFrame, panels: Panels, x: Axis) -> Chart:
         "labelExpr": lookup(labels, f"floor(datum.value / {pitch})"),
         "labelAlign": "left",
         "labelPadding": 0,
-        "labelLimit": 0,
+        "labelLimit": width,
         "labelColor": INK,
         "labelOverlap": False,
         "grid": False,
@@ -134,7 +158,7 @@ def _dots(table: Table, points: pl.DataFrame, panels: Panels, x: Axis) -> Chart:
         y=y, tooltip=tips(**titles), **strokes(table.pens, legend=by_segment, symbol="circle")
     )
     settings = x.settings()
-    settings["axis"] |= {"tickCount": 4}
+    settings["axis"] |= {"tickCount": 4, "titleLimit": width}
     settings["scale"] |= {"padding": 8}
     layers = [
         # A tick in each row, since one long line would run through the names.
@@ -146,5 +170,5 @@ def _dots(table: Table, points: pl.DataFrame, panels: Panels, x: Axis) -> Chart:
         base.mark_rule(strokeWidth=2.5, strokeCap="round").encode(x=alt.X("low", **settings), x2="high:Q"),
         base.mark_circle(size=70, opacity=1).encode(x=alt.X("y", **settings)),
     ]
-    chart = panels.draw(layers, inline(points), (panels.size[0] + 40, height))
+    chart = panels.draw(layers, inline(points), (width, height))
     return chart if len(panels.titles) == 1 else chart.resolve_axis(y="independent").properties(spacing=44)

@@ -6,6 +6,7 @@ from typing import TypeAlias
 
 import polars as pl
 
+from cutline.charts.labels import group_label, legible
 from cutline.charts.theme import Pen, model_pens, overlaid_pens
 from cutline.columns import CELLS, TOTAL_OVER
 from cutline.errors import ArgumentError, listing, suggestion
@@ -13,7 +14,7 @@ from cutline.expressions import Columns, as_list, column, split_commas
 from cutline.metrics.record import Metric, with_metrics
 from cutline.metrics.threshold import THRESHOLD_METRICS
 from cutline.results.columns import Result, collected, keys_of
-from cutline.wording import group_text, key_text
+from cutline.wording import key_text
 
 Models: TypeAlias = Sequence[object] | None
 
@@ -68,7 +69,7 @@ class Table:
             frame=self.frame.join(
                 numbered, list(map(column, parts)), nulls_equal=True, maintain_order="left"
             ),
-            segments=[group_text(row, names) for row in shown.iter_rows(named=True)],
+            segments=[group_label(row, names) for row in shown.iter_rows(named=True)],
             note=f"The largest {len(shown)} of {len(found):,} segments" if cut else "",
         )
 
@@ -144,7 +145,7 @@ def _models(frame: pl.DataFrame, keys: list[str], models: Models) -> tuple[pl.Se
     series = frame["model"].replace_strict(
         present, [numbers[key_text(model)] for model in present], return_dtype=pl.Int64
     )
-    return series, pens
+    return series, [pen._replace(name=legible(pen.name)) for pen in pens]
 
 
 def exact_text(threshold: pl.Expr) -> pl.Expr:

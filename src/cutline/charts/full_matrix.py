@@ -6,6 +6,7 @@ import altair as alt
 import polars as pl
 
 from cutline.charts.frames import SEGMENT, SERIES, Models, Table, drawable
+from cutline.charts.labels import legible
 from cutline.charts.layout import Chart, Panels, crossed, inline, lookup, named, tips
 from cutline.charts.theme import AXIS, FONT, GRID, INK, LEGEND, RIGHT_SHADES, WRONG_SHADES
 from cutline.columns import ACTUAL, PREDICTED
@@ -47,6 +48,7 @@ def confusion(result: Result, *, shares: bool = False, models: Models = None) ->
         raise ArgumentError(f"That would be {len(titles):,} matrices of {len(names)} classes. Keep fewer.")
     places = {name: place for place, name in enumerate(names)}
     cells = cells.filter(pl.col(ACTUAL).is_in(names), pl.col(PREDICTED).is_in(names))
+    names = list(map(legible, names))
     cells = cells.filter((pl.col("count") > 0) | (pl.col(ACTUAL) == pl.col(PREDICTED)))
     decimals = decimals_for(cells["count"])
     value = cells["share" if shares else "count"]

@@ -10,13 +10,16 @@ from typing import Any, TypeAlias
 import altair as alt
 import polars as pl
 
+from cutline.charts.labels import wrapped
 from cutline.charts.theme import AXIS, GUIDE, HEADER, LEGEND, TITLE, Pen
 
 Chart: TypeAlias = alt.LayerChart | alt.FacetChart
 
 FIGURE = ",.8~r"
 SIZE, PANEL_SIZE = (440, 290), (220, 160)
-_MOST_COLUMNS = 4
+_MOST_COLUMNS, _SPACING = 4, 26
+LETTER_WIDTH = 7  # In pixels, for a label of average letters.
+_NARROWEST_TITLE = 44  # Letters.
 _DATES = {"hours": "%H:%M", "minutes": "%H:%M", "date": "%-d %b", "week": "%-d %b", "month": "%b %Y"}
 
 
@@ -60,6 +63,7 @@ class Axis:
     log: bool = False
     zero: bool = False
     time: bool = False
+    ticks: tuple[float, ...] = ()  # For time, where the usual ones would not fall on the periods' starts.
 
     def settings(self) -> dict[str, Any]:
         """The arguments of `alt.X` or `alt.Y`."""
@@ -72,6 +76,7 @@ class Axis:
         }
         if self.time:
             axis |= {"grid": False, "ticks": True, "tickColor": GUIDE, "tickCount": 8, "format": _DATES}
+            axis |= {"values": list(self.ticks)} if self.ticks else {}
             return {"type": "temporal", "scale": {"type": "utc"}, "axis": axis}
         if self.log and self.domain:
             low, high = (math.log10(end) for end in self.domain)
@@ -152,22 +157,22 @@ class Panels:
         frame: dict[str, Any] = {"layer": layers, "width": width, "height": height, "view": {"stroke": None}}
         if len(self.titles) == 1:
             if title := title_text(self.titles[0].replace("\n", ", ")):
-                whole["title"] = alt.Title(title, subtitle=self.note or alt.Undefined, **TITLE)
+                parts = [title] if len(title) * LETTER_WIDTH <= width else wrapped(title, _NARROWEST_TITLE)
+                text = parts if len(parts) > 1 else title
+                whole["title"] = alt.Title(text, subtitle=self.note or alt.Undefined, **TITLE)
             elif self.note:
                 whole["title"] = alt.Title(self.note, fontWeight="normal", **TITLE)
             return alt.LayerChart(data=data, **frame, **whole)
         if self.note:
             whole["title"] = alt.Title(self.note, fontWeight="normal", **TITLE)
-        # A title's parts go on lines of their own, since a panel is narrow.
-        lines = [
-            re.split(r"\n|(?<=,) (?=[^,=]+=)", t) if len(t) > 30 or "\n" in t else [t] for t in self.titles
-        ]
+        lines = [wrapped(title, max(width, PANEL_SIZE[0]) // LETTER_WIDTH) for title in self.titles]
         tallest = max(map(len, lines))
         header = alt.Header(
             title=None,
             labelExpr=lookup([[""] * (tallest - len(parts)) + parts for parts in lines]),
             labelAnchor="start",
             labelLineHeight=14,
+            labelLimit=max(width, PANEL_SIZE[0]) + _SPACING,
             **HEADER,
         )
         scales = {self.free: "independent"} if self.free else {}
@@ -176,7 +181,7 @@ class Panels:
             spec=alt.LayerChart(**frame),
             facet=alt.Facet("panel:O", header=header),
             columns=min(self.columns, len(self.titles)),
-            spacing=26,
+            spacing=_SPACING,
             resolve=alt.Resolve(scale=scales, axis={"x": "independent"}),
             **whole,
         )

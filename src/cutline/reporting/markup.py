@@ -1,7 +1,7 @@
 """HTML in which every text is escaped unless it is marked as markup."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from html import escape
 from typing import TypeAlias
 
@@ -32,7 +32,7 @@ def tag(name: str, *content: Content, **attributes: object) -> Html:
         for key, value in given.items()
         if value is not None
     )
-    ending = "" if element in ("input", "wbr") else f"{markup(content)}</{element}>"
+    ending = "" if element in ("input", "wbr", "br") else f"{markup(content)}</{element}>"
     return Html(f"<{element}{written}>{ending}")
 
 
@@ -43,18 +43,3 @@ def breakable(name: str) -> Content:
 
 def facts(listed: Mapping[str, Content]) -> Html:
     return tag("dl.facts", ([tag("dt", name), tag("dd", text)] for name, text in listed.items()))
-
-
-def table(label: str, heads: Sequence[str], rows: Iterable[Sequence[Content]], words: int = 1) -> Html:
-    """A table whose first `words` columns hold text, and the rest figures. It scrolls where it must."""
-
-    def cell(kind: str, place: int, content: Content, scope: str | None) -> Html:
-        return tag(kind + ("" if place < words else ".figure"), content, scope=scope)
-
-    head = tag("tr", (cell("th", place, text, "col") for place, text in enumerate(heads)))
-    body = [
-        tag("tr", cell("th", 0, row[0], "row"), (cell("td", k, row[k], None) for k in range(1, len(row))))
-        for row in rows
-    ]
-    whole = tag("table", tag("thead", head), tag("tbody", body))
-    return tag("div.scroll", whole, role="region", aria_label=label, tabindex=0)

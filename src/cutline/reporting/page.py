@@ -8,81 +8,79 @@ from functools import partial
 from string import Template
 from typing import Any
 
-from cutline.charts import theme
+from cutline.charts.labels import without_isolates
 from cutline.errors import plural
 from cutline.evaluation.lazy import evaluate
 from cutline.reporting.assets import asset, vega_script
 from cutline.reporting.builder import PageBuilder
+from cutline.reporting.colours import colour_rules
 from cutline.reporting.figures.gather import ReportData, gather
 from cutline.reporting.figures.plan import ReportPlan
-from cutline.reporting.markup import Content, facts, markup, tag
-from cutline.reporting.sections import models as sections
+from cutline.reporting.markup import Content, markup, tag
+from cutline.reporting.sections.checks import checks
 from cutline.reporting.sections.classes import classes
-from cutline.reporting.sections.decision import decision, decision_metrics
+from cutline.reporting.sections.decision import decision
 from cutline.reporting.sections.explorer import explorer
+from cutline.reporting.sections.fairness import fairness
+from cutline.reporting.sections.models import models
+from cutline.reporting.sections.opening import opening
 from cutline.reporting.sections.provenance import command_of, provenance
+from cutline.reporting.sections.scores import scores
 from cutline.reporting.sections.segments import segments
+from cutline.reporting.sections.trend import trend
 from cutline.spec.job import Input
+
+_STYLES = ("page.css", "tables.css", "charts.css", "explorer.css")
+# They are joined into one module, which the last one starts.
+_SCRIPTS = ("browser.js", "tables.js", "charts.js", "sweeps.js", "readout.js", "explorer.js", "page.js")
 
 
 def render(plan: ReportPlan, predictions: Input, options: Mapping[str, Any]) -> tuple[str, str, bool]:
     """The page, its opening sentences, and whether the models passed."""
     vega_script()
     found = evaluate(plan.job, partial(gather, plan))
-    sentences = decision(found)
+    sentences, page = decision(found), PageBuilder(found.leaderboard.names)
+    sections = _sections(found, page, sentences, command_of(predictions, options))
     text = "\n".join(f"{topic}: {' '.join(said)}" for topic, said in sentences.items())
-    return _page(found, sentences, command_of(predictions, options)), text, found.passed
+    return _page(found, page, sections), without_isolates(text), found.passed
 
 
-def _page(found: ReportData, sentences: dict[str, list[str]], command: str) -> str:
-    plan, names = found.plan, found.leaderboard.names
-    page = PageBuilder(theme.model_pens(names))
-    warnings = [tag("p.warning", text) for text, kind in plan.job.observer.said.items() if kind == "warning"]
-    topics: dict[str, Content] = {topic: " ".join(said) for topic, said in sentences.items()}
-    first, (lead, *rest) = next(iter(sentences.items()))
-    topics[first] = [tag("strong.bad" if first == "Goal" else "strong", lead), " ", " ".join(rest)]
-    if found.checks is not None and not found.checks["passed"].all():
-        verdict, _, cases = " ".join(sentences["Checks"]).partition(":")
-        topics["Checks"] = [tag("span.bad", verdict, ":"), cases]
-    opening = [facts(topics), warnings, page.explain(decision_metrics(found))]
-    by_class = classes(found, page)
-    explored, data = explorer(found, page)
-    parts: dict[str, tuple[str, Content]] = {
-        "decision": ("The decision", opening),
-        "classes": ("Classes", by_class),
-        "explorer": ("Confusion matrix" if plan.job.binding.hard else "Threshold explorer", explored),
-        "models": ("Models" if len(names) > 1 else "The model", sections.models(found, page)),
+def _sections(
+    found: ReportData, page: PageBuilder, sentences: dict[str, list[str]], command: str
+) -> dict[str, tuple[str, Content]]:
+    """Each one's id, heading and content. One with nothing to say is left out."""
+    is_hard = found.plan.job.binding.hard
+    sections: dict[str, tuple[str, Content]] = {
+        "decision": ("The decision", opening(found, page, sentences)),
+        "classes": ("Classes", classes(found, page)),
+        "explorer": ("Confusion matrix" if is_hard else "Threshold explorer", explorer(found, page)),
+        "models": ("Models" if len(page.models) > 1 else "The model", models(found, page)),
         "segments": ("Segments", segments(found, page)),
-        "checks": ("Checks", sections.checks(found, page)),
-        "scores": (
-            "Scores" if found.calibration is None else "Calibration",
-            sections.calibration(found, page),
-        ),
+        "fairness": ("Fairness", fairness(found, page)),
+        "trend": ("Over time", trend(found, page)),
+        "checks": ("Checks", checks(found, page)),
+        "scores": ("Scores" if found.calibration is None else "Calibration", scores(found, page)),
         "read": ("What was read", provenance(found, command)),
     }
-    parts = {name: part for name, part in parts.items() if part[1]}
-    sizes = [plural(found.reading.rows, "prediction"), plural(len(names), "model")]
+    return {name: section for name, section in sections.items() if section[1]}
+
+
+def _page(found: ReportData, page: PageBuilder, sections: dict[str, tuple[str, Content]]) -> str:
+    sizes = [plural(found.reading.rows, "prediction"), plural(len(page.models), "model")]
     sizes += [f"{len(found.classes.table):,} classes"] if found.classes else []
     sizes += [plural(found.segments.total, "segment")] if found.segments else []
-    figures = json.dumps({"explorer": data, "charts": page.charts}, separators=(",", ":"), allow_nan=False)
-    colours = {
-        "ink": theme.INK,
-        "muted": theme.MUTED,
-        "guide": theme.GUIDE,
-        "grid": theme.GRID,
-        "font": theme.FONT,
-    }
+    data = {"explorer": page.explorer, "charts": page.charts, "tables": page.tables}
+    figures = json.dumps(data, separators=(",", ":"), allow_nan=False)
     return Template(asset("page.html")).substitute(
-        title=markup(plan.options["title"] or "Classifier evaluation"),
+        title=markup(found.plan.options["title"] or "Classifier evaluation"),
         subtitle=markup(" · ".join(sizes)),
-        contents=markup(tag("a", title, href=f"#{name}") for name, (title, _) in parts.items()),
+        contents=markup(tag("a", title, href=f"#{name}") for name, (title, _) in sections.items()),
         sections="\n".join(
             tag("section", tag("h2", title), content, id=name, tabindex=-1)
-            for name, (title, content) in parts.items()
+            for name, (title, content) in sections.items()
         ),
-        colours=" ".join(f"--{name}: {value};" for name, value in colours.items()),
-        style=asset("page.css"),
-        figures=base64.b64encode(gzip.compress(figures.encode(), 4, mtime=0)).decode(),
+        style="\n".join([colour_rules(), *map(asset, _STYLES)]),
+        figures=base64.b64encode(gzip.compress(figures.encode(), 6, mtime=0)).decode(),
         vega=vega_script().result(),
-        script="\n".join(map(asset, ("charts.js", "explorer.js", "page.js"))),
+        script="\n".join(map(asset, _SCRIPTS)),
     )

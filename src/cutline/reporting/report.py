@@ -46,7 +46,8 @@ class Report:
 
     def _repr_html_(self) -> str:
         style = "width: 100%; height: 80vh; min-height: 640px; border: 0"
-        return tag("iframe", srcdoc=self.html, sandbox="allow-scripts", title="Cutline report", style=style)
+        allowed = "allow-scripts allow-downloads"
+        return tag("iframe", srcdoc=self.html, sandbox=allowed, title="Cutline report", style=style)
 
 
 @verb
@@ -62,6 +63,9 @@ def report(
     check: Annotated[
         Columns | None, Option("SQL", 'Release checks such as "recall_low >= 0.9".', repeats=True)
     ] = None,
+    fairness: Annotated[
+        bool, Option("", "Show how far apart the segments' rates are, with intervals.", bool)
+    ] = False,
     baseline: Baseline = None,
     candidate: Candidate = None,
     metrics: Metrics = None,

@@ -15,7 +15,7 @@ from cutline.expressions import column
 from cutline.metrics.record import Metric, distinct
 from cutline.reporting.figures.models import Leaderboard, choice_of
 from cutline.reporting.figures.plan import ReportPlan
-from cutline.reporting.figures.segments import SMALL_CLASS
+from cutline.reporting.figures.segments import SMALL_CLASS, too_few
 from cutline.thresholds.policy import DEFAULT_THRESHOLD
 from cutline.verbs.choose import policy_of
 
@@ -30,6 +30,12 @@ class Classes:
     table: pl.DataFrame  # Worst first, with `_number`, `_rows`, `_small` and `_merit`, as for segments.
     pairs: pl.DataFrame | None  # The full matrix, at the top class.
     choice: pl.DataFrame | None  # For every model and class.
+
+    def ranked(self) -> pl.DataFrame:
+        """The classes that have a value, less the small ones if two others remain."""
+        defined = self.table.filter(pl.col("_merit").is_not_nan())
+        judged = defined.filter(pl.col("_small").is_null())
+        return judged if len(judged) > 1 else defined
 
 
 def decided(plan: ReportPlan, whole: ClassEvaluation) -> tuple[ClassEvaluation, pl.DataFrame | None]:
@@ -65,7 +71,9 @@ def classes_of(
         pl.col(CLASS).cast(pl.String),
         _number=np.arange(len(table)),
         _rows=sizes,
-        _small=sizes < SMALL_CLASS,
+        _small=pl.Series(
+            [too_few(n, "case") if n < SMALL_CLASS else None for n in sizes.tolist()], dtype=pl.String
+        ),
         _merit=merit.fill_null(np.nan),
     )
     pairs = None if many.multilabel or len(many.known) > MOST_PAIRED else leader.pairs()

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from cutline.charts.labels import legible
 from cutline.columns import CELLS, ENDS, HOLDOUT, PROBABILITIES
 from cutline.engine.positions import positions
 from cutline.errors import DataError
@@ -63,6 +64,11 @@ class Leaderboard:
     def by_segment(self) -> bool:
         """Whether each segment has a threshold of its own."""
         return bool(set(self.policy.names) - {"model"})
+
+    def label(self, model: int | None = None) -> str:
+        """A model's name in a sentence, or the leader's."""
+        name = self.names[self.leader if model is None else model]
+        return legible(name) if name else "the model"
 
     def row(self, model: int | None = None) -> dict[str, Any]:
         return self.figures.row(self.leader if model is None else model, named=True)

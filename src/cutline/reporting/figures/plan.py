@@ -20,6 +20,7 @@ from cutline.verbs.calibration import Calibration
 from cutline.verbs.check import Gate
 from cutline.verbs.choose import Chooser
 from cutline.verbs.choose.goal import Goal
+from cutline.verbs.fairness import compared_within
 from cutline.verbs.slices import search_for
 from cutline.verbs.slices.search import MIN_ROWS, SliceSearch
 from cutline.verbs.sweep import sweep_grid
@@ -54,7 +55,7 @@ class ReportPlan:
         if job.classes:
             job = job.over_classes()
             whole, each = _split(job, options["metrics"])
-            own = {**dict.fromkeys(("check", "over", "baseline", "candidate")), "metrics": each}
+            own = {**dict.fromkeys(("check", "fairness", "over", "baseline", "candidate")), "metrics": each}
             per_class = cls._of(replace(job, per_class=True), level, {**options, **own})
             options = {**options, "metrics": whole}
         return cls._of(job, level, options, per_class)
@@ -72,6 +73,8 @@ class ReportPlan:
             Calibration.of(job, options["bins"], level)
         if options["baseline"] is not None:
             job.needs_models("--baseline")
+        if options["fairness"]:
+            compared_within(job)
         conditions = as_list(options["check"]) + (
             [] if chooser or job.per_class else as_list(options["require"])
         )
@@ -154,6 +157,8 @@ def _two_class(job: Job, named: list[Metric], chooser: Chooser | None) -> tuple[
     """The metrics at a threshold, and those over all thresholds."""
     flagging = [m for m in named if m.needs_threshold] or job.threshold_metrics.resolve(None)
     flagging += [*filter(None, [job.all_metrics.find("cost")]), *(chooser.metrics if chooser else ())]
+    if any(metric.canonical == "flag_rate" for metric in flagging) and "flagged" not in job.names:
+        flagging += job.threshold_metrics.resolve("flagged")  # A review budget is staffed by the number.
     overall = [m for m in named if not m.needs_threshold] or job.curve_metrics.resolve(_CURVE_METRICS)
     return distinct(flagging), [] if job.binding.hard else overall
 

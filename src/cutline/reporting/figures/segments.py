@@ -1,25 +1,26 @@
-"""The figures by segment, by period and by slice, and the checks."""
+"""The figures by segment, by period and by slice."""
 
 from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
 
-from cutline.columns import CLASS, ENDS, working
+from cutline.charts.labels import group_label
+from cutline.columns import ENDS, working
 from cutline.engine.counting.counts import CountSpec
 from cutline.engine.positions import positions
+from cutline.errors import plural
 from cutline.evaluation import Evaluation
 from cutline.expressions import column
 from cutline.metrics.record import Array, Metric, distinct
 from cutline.reporting.figures.models import Leaderboard, Standing
 from cutline.reporting.figures.plan import ReportPlan, is_of_counts
+from cutline.reporting.tables import MOST_ROWS
 from cutline.thresholds.policy import DEFAULT_POLICY
-from cutline.verbs.check.coverage import MODEL
-from cutline.wording import group_text
 
 SMALL_CLASS = 10
 MOST_PERIODS = 200
-_ROWS = CountSpec((), ("rows",))  # By class, whatever their weights.
+ROWS = CountSpec((), ("rows",))  # By class, whatever their weights.
 SEGMENT_NUMBER = working("segment number")
 
 
@@ -29,9 +30,12 @@ class Segments:
 
     keys: pl.DataFrame  # Of all segments, sorted.
     labels: dict[int, str]  # In sorted order.
+    explored: list[int]  # The worst and the largest, for which the explorer has room.
     ranked_by: Metric
     metrics: list[Metric]
-    table: pl.DataFrame  # The leader's, worst first, with `_number`, `_rows`, `_positives` and `_small`.
+    # The leader's, worst first, with `_number`, `_rows` and `_positives`. `_small` is a reason, or null.
+    table: pl.DataFrame
+    scored: int  # How many have rows of the leader.
     alike: bool  # Whether all segments that can be judged have the same value.
     judged: int  # How many segments are not small and have a value.
 
@@ -61,11 +65,11 @@ def _ranked_by(plan: ReportPlan, leaderboard: Leaderboard) -> Metric:
 
 
 def segments_of(plan: ReportPlan, rows: Evaluation, leaderboard: Leaderboard, most: int) -> Segments | None:
-    """The worst and the largest `most` segments. Only those get intervals at the threshold."""
+    """The explorer gets `most` segments, and the table the worst others too. Only those get intervals."""
     if not (names := plan.segments):
         return None
     every, ranked_by, policy = rows.by(names), _ranked_by(plan, leaderboard), leaderboard.policy
-    (counts,) = every.counts(_ROWS)
+    (counts,) = every.counts(ROWS)
     totals = counts.rolled(names)
     own = every.only(
         positions(counts.groups.keys, leaderboard.figures.select(plan.models)) == leaderboard.leader
@@ -75,19 +79,20 @@ def segments_of(plan: ReportPlan, rows: Evaluation, leaderboard: Leaderboard, mo
     metrics = distinct([ranked_by, *map(plan.metric, general)])
     overall = [metric.name for metric in metrics if not is_of_counts(metric)]
     table = own.table(metrics, plan.level, policy=policy, estimated=overall)
-    numbers, sizes = positions(table, totals.groups.keys), own.counts(_ROWS)[0].sums["rows"][:, 0, 0]
+    numbers, sizes = positions(table, totals.groups.keys), own.counts(ROWS)[0].sums["rows"][:, 0, 0]
     value = table[ranked_by.name].cast(pl.Float64).to_numpy() * (1 if ranked_by.best == "high" else -1)
-    small = _small(sizes, ranked_by, plan.min_rows)
-    judged = ~small & ~np.isnan(value)
+    lack = _lack(sizes, ranked_by, plan.min_rows)
+    judged = lack.is_null().to_numpy() & ~np.isnan(value)
 
-    worst = numbers[np.lexsort((value, ~judged))][: most // 2]
+    worst = numbers[np.lexsort((value, ~judged))].tolist()
     largest = np.argsort(-totals.sums["rows"].sum(axis=(1, 2, 3)), kind="stable")
-    picked = np.sort(list(dict.fromkeys([*worst.tolist(), *largest[:most].tolist()]))[:most])
+    explored = list(dict.fromkeys([*worst[: most // 2], *largest[:most].tolist()]))[:most]
+    listed = list(dict.fromkeys([*np.intersect1d(explored, numbers).tolist(), *worst]))[:MOST_ROWS]
     flagging = [metric for metric in metrics if is_of_counts(metric)]
-    shown = own.only(np.isin(numbers, picked)).table(flagging, plan.level, policy=policy)
+    shown = own.only(np.isin(numbers, listed)).table(flagging, plan.level, policy=policy)
     ends = shown.select(column(m.name + end) for m in flagging for end in ENDS)
     table = table.drop(own.job.names).with_columns(
-        _number=numbers, _rows=sizes.sum(axis=1), _positives=sizes[:, 1], _small=small, _merit=value
+        _number=numbers, _rows=sizes.sum(axis=1), _positives=sizes[:, 1], _small=lack, _merit=value
     )
     table = table.join(
         ends.with_columns(_number=positions(shown, totals.groups.keys)), "_number", maintain_order="left"
@@ -95,9 +100,11 @@ def segments_of(plan: ReportPlan, rows: Evaluation, leaderboard: Leaderboard, mo
     return Segments(
         keys=totals.groups.keys,
         labels={
-            number: group_text(totals.groups.keys.row(number, named=True), names)
-            for number in picked.tolist()
+            number: group_label(totals.groups.keys.row(number, named=True), names)
+            for number in sorted({*explored, *listed})
         },
+        explored=sorted(explored),
+        scored=len(numbers),
         ranked_by=ranked_by,
         metrics=metrics,
         table=table.sort("_merit", maintain_order=True),  # NaN, for undefined, sorts last.
@@ -106,13 +113,24 @@ def segments_of(plan: ReportPlan, rows: Evaluation, leaderboard: Leaderboard, mo
     )
 
 
-def _small(sizes: Array, metric: Metric, min_rows: int) -> Array:
-    """Too few rows, or too few of a class that the data has and the metric depends on."""
+def _lack(sizes: Array, metric: Metric, min_rows: int) -> pl.Series:
+    """What makes each segment small: too few rows, or too few of a class that the metric depends on."""
     used = np.array(
         [metric.needs_curve or not metric.reads().isdisjoint(cells) for cells in (("fp", "tn"), ("tp", "fn"))]
     )
     scarce = (sizes < SMALL_CLASS) & used & sizes.any(axis=0)
-    return np.asarray((sizes.sum(axis=1) < min_rows) | scarce.any(axis=1))
+
+    def lack(counts: list[int], is_scarce: list[bool]) -> str | None:
+        if sum(counts) < min_rows:
+            return too_few(sum(counts), "row")
+        few = (too_few(counts[k], noun) for k, noun in ((1, "positive"), (0, "negative")) if is_scarce[k])
+        return next(few, None)
+
+    return pl.Series(list(map(lack, sizes.tolist(), scarce.tolist())), dtype=pl.String)
+
+
+def too_few(count: int, noun: str) -> str:
+    return f"only {plural(count, noun)}" if count else f"no {noun}s"
 
 
 @dataclass(frozen=True)
@@ -142,14 +160,3 @@ def slices_of(plan: ReportPlan, rows: Evaluation, leaderboard: Leaderboard) -> p
     found = replace(plan.search, metrics=[focus_of(plan, leaderboard)]).table(rows.by(()), leaderboard.policy)
     leader = leaderboard.row().get("model")
     return found.filter(column("model").eq_missing(leader)) if plan.models else found
-
-
-def checks_of(plan: ReportPlan, rows: Evaluation, leaderboard: Leaderboard) -> pl.DataFrame | None:
-    """The gate's table by model and segment. Periods make the trend, and are not checked one by one."""
-    if plan.gate is None:
-        return None
-    groups = rows.by(plan.segments, totals=plan.job.totals and bool(plan.segments))
-    table = plan.gate.table(groups, leaderboard.policy)
-    names = [*groups.job.names, *[CLASS] * plan.gate.per_class]
-    labels = [group_text(row, names) for row in table.iter_rows(named=True)]
-    return table.select(*plan.gate.columns(), checked_model=MODEL, group=pl.Series(labels))

@@ -1,26 +1,31 @@
 """The decision, in plain sentences made from the figures."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import polars as pl
 
+from cutline.charts.labels import legible
 from cutline.columns import BOUNDS, CELLS, HOLDOUT, working
-from cutline.errors import listing, plural
+from cutline.errors import plural
 from cutline.metrics.record import Metric
 from cutline.metrics.threshold import COIN_TOSS_ACCURACY
-from cutline.reporting.builder import display_name, interval_text
+from cutline.reporting.builder import display_name
 from cutline.reporting.figures.gather import ReportData
 from cutline.reporting.figures.models import Standing, same_size
 from cutline.reporting.figures.plan import is_total
 from cutline.reporting.figures.segments import Segments
+from cutline.reporting.numbers import decimals_against, interval_text
 from cutline.reporting.sections import classes
-from cutline.results.blocks import wants_of_evidence
+from cutline.reporting.sections.checks import check_sentences
+from cutline.reporting.sections.fairness import widest_gap
+from cutline.reporting.sections.terms import aim_text, prices_text
+from cutline.reporting.sides import sides
 from cutline.sources.classes import canonical
 from cutline.thresholds.grids import SIGNS
 from cutline.thresholds.policy import DEFAULT_POLICY, DEFAULT_THRESHOLD
 from cutline.verbs.compare import UNDECIDED
-from cutline.wording import against, are_equal, decimals_for, exact, joined, key_text, number
+from cutline.wording import against, are_equal, decimals_for, exact, joined, number
 
 _MOST_NAMED, _MANY_SEGMENTS = 3, 20
 
@@ -34,7 +39,8 @@ def decision(found: ReportData) -> dict[str, list[str]]:
         "Outcome": _outcome,
         "Baselines": _baselines,
         "Weakest": _weakest,
-        "Checks": _checks,
+        "Fairness": widest_gap,
+        "Checks": check_sentences,
         "Source": _source,
     }
     if found.classes is not None:
@@ -45,7 +51,7 @@ def decision(found: ReportData) -> dict[str, list[str]]:
             "Model": _model,
             "Threshold": classes.class_rule,
             "Baselines": classes.class_baselines,
-        } | {topic: topics[topic] for topic in ("Weakest", "Checks", "Source")}
+        } | {topic: topics[topic] for topic in ("Weakest", "Fairness", "Checks", "Source")}
     return {topic: sentences for topic, say in topics.items() if (sentences := list(say(found)))}
 
 
@@ -77,16 +83,16 @@ def _stated(row: dict[str, Any], metric: Metric, found: ReportData) -> str:
 
 def _model(found: ReportData) -> Iterator[str]:
     leaderboard, headline = found.leaderboard, found.leaderboard.headline
-    name, row = leaderboard.names[leaderboard.leader], leaderboard.row()
+    name, row = leaderboard.label(), leaderboard.row()
     stated = _stated(row | dict(leaderboard.picked), headline, found)
     stated += " on the held-out rows" * found.plan.has_holdout
     if len(leaderboard.names) == 1:
-        yield f"{name or 'The model'} has {stated}."
+        yield f"{name if any(leaderboard.names) else 'The model'} has {stated}."
         return
     best = min(leaderboard.standing)
     rivals = [model for model in leaderboard.ranking[1:] if leaderboard.standing[model] == best]
     can = "kept the goal on the held-out rows" if found.plan.has_holdout and not best else "can meet the goal"
-    values = {leaderboard.names[model]: leaderboard.row(model)[headline.name] for model in rivals}
+    values = {leaderboard.label(model): leaderboard.row(model)[headline.name] for model in rivals}
     tied = [other for other, value in values.items() if are_equal(value, row[headline.name])]
     among = "" if len(rivals) == len(leaderboard.names) - 1 else f", among the models that {can},"
     if not rivals:
@@ -97,7 +103,7 @@ def _model(found: ReportData) -> Iterator[str]:
     else:
         yield f"{name} leads{among} with {stated}."
     if others := [other for other in values if other not in tied]:
-        yield from _verdicts(found.comparisons.get(name), headline, others)
+        yield from _verdicts(found.comparisons.get(leaderboard.names[leaderboard.leader]), headline, others)
     if leaderboard.contenders > 2:
         yield f"The interval allows for its being the best of {leaderboard.contenders} close models."
     if not same_size(leaderboard.figures) and (found.plan.goal or leaderboard.trivial is not None):
@@ -107,7 +113,7 @@ def _model(found: ReportData) -> Iterator[str]:
 def _verdicts(tests: pl.DataFrame | None, metric: Metric, others: list[str]) -> Iterator[str]:
     """How the leader stands to the others, from their comparison with it as the baseline."""
     rows = [] if tests is None else tests.filter(metric=metric.name).to_dicts()
-    verdicts = {key_text(row["model"]): row["verdict"] for row in rows}
+    verdicts = {legible(row["model"]): row["verdict"] for row in rows}
     clauses = {
         UNDECIDED: "It cannot be told apart from {}: the gap may be chance.",
         "better": "On the cases that both scored, it does worse than {}.",
@@ -128,32 +134,36 @@ def _verdicts(tests: pl.DataFrame | None, metric: Metric, others: list[str]) -> 
         yield "The test is unpaired, since no id ties the models' rows together."
 
 
+def flags_all_or_none(row: Mapping[str, Any]) -> str | None:
+    """`nothing` or `everything`, where that is what a row of counts flags."""
+    return "nothing" if not row["tp"] + row["fp"] else None if row["fn"] + row["tn"] else "everything"
+
+
 def _threshold(found: ReportData) -> Iterator[str]:
     plan, leaderboard = found.plan, found.leaderboard
     if plan.job.binding.hard:
         yield "The predictions are classes, so there is no threshold to choose."
         return
     if leaderboard.by_segment:
-        yield "Each segment is flagged at its own threshold, as given."
+        yield "Each segment is flagged at its own threshold, as given. They are listed under Segments."
         return
     row = leaderboard.row()
-    rule = f"Flag a row when its score is {SIGNS[plan.job.binding.rule]} {exact(row['threshold'])}"
+    cut = f"{SIGNS[plan.job.binding.rule]} {exact(row['threshold'])}"
+    rule = f"Flag a row when its score is {cut}"
     if leaderboard.choice is None or (goal := plan.goal) is None:
         default = "This is only the default: no goal was given, so nothing says that it suits these scores."
         yield f"{rule}, as given." if leaderboard.policy is not DEFAULT_POLICY else f"{rule}. {default}"
         return
-    choice, conditions = (
-        leaderboard.choice.row(leaderboard.leader, named=True),
-        [c.text for c in goal.conditions],
-    )
+    choice = leaderboard.choice.row(leaderboard.leader, named=True)
     if not choice["feasible"]:
         yield f"The figures are at {exact(DEFAULT_THRESHOLD)}, which is only the default."
         return
-    aim = f"the {'highest' if goal.sign > 0 else 'lowest'} {display_name(goal.objective)}"
+    if extreme := flags_all_or_none(row):
+        rule = f"Flag {extreme}: {'no' if extreme == 'nothing' else 'every'} score is {cut}"
     that = "On the rows that chose it, that" if plan.has_holdout else "That"
     confidence = None if leaderboard.standing[leaderboard.leader] else plan.options["confidence"]
     sure = f", with {confidence * 100:g}% confidence on new data" if confidence else ""
-    yield f"{rule}. {that} gives {aim}{f' where {joined(conditions)}{sure}' if conditions else ''}."
+    yield f"{rule}. {that} gives {aim_text(goal)}{sure}."
     if not plan.has_holdout:
         yield "It was chosen on these same rows, so new ones may do worse."
         if leaderboard.headline.merit is not None:
@@ -175,16 +185,13 @@ def _missed_goal(found: ReportData) -> Iterator[str]:
     if goal is None or leaderboard.choice is None:
         return
     for model in missed[:_MOST_NAMED]:
-        whose = f" for {leaderboard.names[model]}" if len(leaderboard.names) > 1 else ""
+        whose = f" for {leaderboard.label(model)}" if len(leaderboard.names) > 1 else ""
         if leaderboard.standing[model] == Standing.INFEASIBLE:
             yield f"No threshold meets the goal{whose}: {leaderboard.choice['unmet'][model]}."
             continue
         row = leaderboard.figures[model]
-        failures = [
-            f"{c.text} does not hold" + (f", at {number(c.value(row).item())}" if c.subject else "")
-            for c in goal.conditions
-            if not c.holds(row).item()
-        ]
+        broken = (c for c in goal.conditions if not c.holds(row).item())
+        failures = [f"{c.text} does not hold, at {sides(c, row)[0]}" for c in broken]
         yield f"The goal fails on the held-out rows{whose}: {'; '.join(failures)}."
     if len(missed) > _MOST_NAMED:
         yield f"It is also missed by {plural(len(missed) - _MOST_NAMED, 'more model')}."
@@ -195,7 +202,11 @@ def _outcome(found: ReportData) -> Iterator[str]:
     decimals, reading, metric = decimals_for(row[cell] for cell in CELLS), found.reading, found.plan.metric
 
     def counted(count: float, noun: str, name: str = "1") -> str:
-        called = "" if canonical(name.removeprefix("not ")) in ("1", "0", "-1", "positive") else f" ({name})"
+        called = (
+            ""
+            if canonical(name.removeprefix("not ")) in ("1", "0", "-1", "positive")
+            else f" ({legible(name)})"
+        )
         return f"{number(count, decimals)} {noun}{'' if count == 1 else 's'}{called}"
 
     tp, fp, fn, tn = (row[cell] for cell in CELLS)
@@ -214,9 +225,11 @@ def _outcome(found: ReportData) -> Iterator[str]:
         yield f"It raises {counted(fp, 'false alarm')} among {negatives}: {precision}."
     else:
         yield "It flags nothing, so it raises no false alarms."
+    if tp and fp:
+        yield f"In all it flags {number(tp + fp, decimals)} of {counted(tp + fp + fn + tn, 'row')}."
     if found.leaderboard.trivial is not None:
-        cost = row[metric("cost").name]
-        yield f"The total cost is {number(cost, _decimals(cost, metric('cost')))}."
+        cost, prices = row[metric("cost").name], prices_text(found.plan.job.binding)
+        yield f"The total cost is {number(cost, _decimals(cost, metric('cost')))}, at {prices}."
     if found.plan.job.weighted:
         yield "Counts are weighted."
 
@@ -231,20 +244,23 @@ def _baselines(found: ReportData) -> Iterator[str]:
     positives, negatives = row["tp"] + row["fn"], row["fp"] + row["tn"]
     larger = found.reading.positive if positives > negatives else found.reading.negative
     accuracy, majority = (row[metric(name).name] for name in ("accuracy", "majority_accuracy"))
-    others = {"a coin toss": COIN_TOSS_ACCURACY, f"always answering “{larger}”": majority}
-    yield f"On accuracy, at {number(accuracy)}, it {_against(accuracy, others, metric('accuracy'))}."
+    others = {"a coin toss": COIN_TOSS_ACCURACY, f"always answering “{legible(larger)}”": majority}
+    shown = number(accuracy, decimals_against(accuracy, others))
+    yield f"On accuracy, at {shown}, it {_against(accuracy, others, metric('accuracy'))}."
 
 
 def _against(value: float, others: dict[str, float], metric: Metric) -> str:
-    is_high = metric.best == "high"
-    return against(value, others, higher_is_better=is_high, shown=lambda x: number(x, _decimals(x, metric)))
+    def shown(other: float) -> str:
+        return number(other, decimals_against(value, {"": other}, _decimals(other, metric)))
+
+    return against(value, others, higher_is_better=metric.best == "high", shown=shown)
 
 
 def _weakest(found: ReportData) -> Iterator[str]:
     segments, named = found.segments, None
     if segments is not None and segments.total > 1:
         defined = segments.table.filter(pl.col("_merit").is_not_nan())
-        judged, name = defined.filter(~pl.col("_small")), display_name(segments.ranked_by)
+        judged, name = defined.filter(pl.col("_small").is_null()), display_name(segments.ranked_by)
         if segments.judged > 1 and not segments.alike:
             named = judged.row(0, named=True)
             yield from _weakest_segment(
@@ -286,30 +302,6 @@ def _weakest_segment(
         yield "That gap may be chance."
     elif segments.judged >= _MANY_SEGMENTS:
         yield f"As the worst of {segments.judged:,}, it owes some of that gap to chance."
-
-
-def _checks(found: ReportData) -> Iterator[str]:
-    if (checks := found.checks) is None:
-        return
-    failed, skipped = checks.filter(status="failed"), len(checks.filter(status="skipped"))
-    if len(unchecked := checks.filter(status="skipped", passed=False)):
-        whose = f" for {listing(unchecked['checked_model'].unique(maintain_order=True))}" * (
-            skipped < len(checks)
-        )
-        yield f"Failed: nothing was checked{whose}, since every group has too few rows."
-        return
-    made = plural(len(checks) - skipped, "check")
-    cases = [
-        f"{row['condition']}{' for ' if row['group'] else ''}{row['group']} ({number(row['value'])})"
-        for row in failed.head(_MOST_NAMED).iter_rows(named=True)
-    ]
-    more = f"; and {len(failed) - len(cases):,} more" if len(failed) > len(cases) else ""
-    yield f"Failed {len(failed):,} of {made}: {'; '.join(cases)}{more}." if cases else f"Passed {made}."
-    yield from wants_of_evidence(
-        failed.with_columns(model="group").filter(pl.col("rows_needed").is_not_null()).head(1), ["model"]
-    )
-    if skipped:
-        yield f"Skipped {skipped:,}, in groups with too few rows."
 
 
 def _source(found: ReportData) -> Iterator[str]:

@@ -10,11 +10,12 @@ from typing import Any
 
 import polars as pl
 
-from cutline.columns import CELLS
 from cutline.errors import listing, plural
 from cutline.options import options_in
+from cutline.reporting.assets import asset
 from cutline.reporting.figures.gather import ReportData
 from cutline.reporting.markup import Content, facts, tag
+from cutline.reporting.sections.terms import prices_text
 from cutline.sources.files.urls import shown
 from cutline.spec.classes.columns import PLACE
 from cutline.spec.job import Input
@@ -22,27 +23,23 @@ from cutline.spec.options import TableOptions
 from cutline.spec.predictions import Predictions, given_to
 from cutline.stored.format import TOP_CLASS_LABEL
 from cutline.thresholds.grids import SIGNS
-from cutline.wording import exact
 
 _IN_MEMORY = "<from Python>"
-_PRICED = {"tp": "a catch", "fp": "a false alarm", "fn": "a miss", "tn": "a cleared row"}
 
 
 def provenance(found: ReportData, command: str) -> Content:
     binding, reading = found.plan.job.binding, found.reading
     models = len(found.leaderboard.names)
-    prices = {cell: exact(price) for cell, price in binding.prices.items()}
-    prices |= {cell: role.name for cell, role in binding.costs.items()}
     scores = listing("the classes' columns" if role.name == PLACE else role.name for role in binding.scores)
     holdout = found.plan.chooser and found.plan.chooser.holdout
     said = found.plan.job.observer.said
+    dropped = [f"{plural(rows, 'row')} with {why}" for why, rows in reading.left_out.items()]
     listed = {
         "Source": binding.table.name,
         "Rows": f"{reading.rows:,}" + ", counting a case once for each model that scored it" * (models > 1),
         "Filter": binding.where and binding.where.name,
         "Held out": holdout and f"The rows counted here are those where {holdout.name}",
-        "Left out": "; ".join(f"{plural(rows, 'row')} with {why}" for why, rows in reading.left_out.items())
-        or "None",
+        "Left out": "; ".join([*dropped, *found.omissions]) or "None",
         **_labels(found),
         "Rule": f"Classes as predicted in {scores}"
         if binding.hard
@@ -51,7 +48,7 @@ def provenance(found: ReportData, command: str) -> Content:
         else f"Flag when {scores} {SIGNS[binding.rule]} threshold",
         "Weights": binding.weight and binding.weight.name,
         "Units": binding.unit and f"Intervals and tests respect the clusters of {binding.unit.name}",
-        "Costs": "; ".join(f"{prices[cell]} for {_PRICED[cell]}" for cell in CELLS if cell in prices),
+        "Costs": prices_text(binding),
         "Notes": " ".join(message for message, kind in said.items() if kind == "note"),
         "Made by": f"Cutline {version('cutline')}",
     }
@@ -66,6 +63,11 @@ def provenance(found: ReportData, command: str) -> Content:
             tag("code", ([tag("span", part), " "] for part in re.split(" (?=-[-o])", command)), id="command"),
         ),
         tag("p.note", unwritten) if _IN_MEMORY in command else None,
+        tag(
+            "details",
+            tag("summary", "Licences of Vega and the other code in this page that draws its charts"),
+            tag("pre", asset("vega-licences.txt")),
+        ),
     ]
 
 
@@ -99,7 +101,7 @@ def command_of(predictions: Input, options: Mapping[str, Any]) -> str:
     ]
     for name, value in given.items():
         flag = "--" + name.replace("_", "-")
-        if name in ("totals", "top_class"):
+        if name in ("totals", "top_class", "fairness"):
             words += [flag] * bool(value)
         elif value is not None:
             words += [word for text in _texts(value, name) for word in (flag, text)]

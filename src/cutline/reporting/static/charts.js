@@ -4,17 +4,22 @@ const LEAST_PANEL = 225;
 const MOST_WIDTH = 560;
 const AXIS_ROOM = 62;
 
-async function unpack(base64) {
-  const bytes = Uint8Array.from(atob(base64), (char) => char.charCodeAt(0));
-  return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"))).json();
+// A label that is wider than its panel would widen the drawing, and the page would then shrink all of it.
+function withLabelsWithin(spec, width) {
+  const within = (name, value) => (name === "labelLimit" && value > width ? width : value);
+  return JSON.parse(JSON.stringify(spec, within));
 }
 
-function fitted(spec, width) {
+function fitted(spec, room) {
   if (spec.usermeta?.fixed) return spec;
-  if (!spec.facet) return { ...spec, width: Math.min(width, MOST_WIDTH), autosize: { type: "fit-x", contains: "padding" } };
-  const columns = Math.max(1, Math.min(spec.columns, Math.floor(width / LEAST_PANEL)));
-  const gaps = (columns - 1) * spec.spacing;
-  return { ...spec, columns, spec: { ...spec.spec, width: Math.floor((width - AXIS_ROOM - gaps) / columns) } };
+  if (!spec.facet) {
+    const width = Math.min(room, MOST_WIDTH);
+    return { ...withLabelsWithin(spec, width - AXIS_ROOM), width, autosize: { type: "fit-x", contains: "padding" } };
+  }
+  const columns = Math.max(1, Math.min(spec.columns, Math.floor(room / LEAST_PANEL)));
+  const width = Math.floor((room - AXIS_ROOM - (columns - 1) * spec.spacing) / columns);
+  const limited = withLabelsWithin(spec, width + spec.spacing / 2);
+  return { ...limited, columns, spec: { ...limited.spec, width } };
 }
 
 // Each chart's element, and its view and width as last drawn.
@@ -25,7 +30,8 @@ async function draw(element, spec) {
   if (!width || drawn.get(element)?.width === width) return;
   drawn.get(element)?.finalize();
   const patch = (compiled) => ({ ...compiled, legends: [] }); // The page has legends of its own.
-  const config = { aria: false, padding: 8 }; // The element has a label, and the tables have the figures.
+  // The element has a label, and the tables have the figures.
+  const config = { aria: false, padding: 8, background: "transparent" };
   const options = { actions: false, renderer: "svg", defaultStyle: false, config, patch };
   const { view, finalize } = await vegaEmbed(element, fitted(spec, width), options);
   drawn.set(element, { view, finalize, width });

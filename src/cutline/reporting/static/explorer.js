@@ -1,98 +1,169 @@
-// The threshold explorer. It computes no metric: every figure arrives counted and worded.
+// The threshold explorer: its state, the controls that change it, and the address that keeps it.
 
 function explorer(data) {
-  const byId = (id) => document.getElementById(id);
-  const [model, segment, slider, reset] = ["model", "segment", "threshold", "reset"].map(byId);
-  const picked = (select) => Number(select?.value ?? 0);
-  const start = () => data.starts[picked(model)][picked(segment)];
-  const numeric = (text) => Number(text.replaceAll(",", ""));
-  let atStart = true;
+  const swept = sweeps(data);
+  const shown = readout(data, swept);
+  const slider = byId("threshold");
+  const priceFields = [...document.querySelectorAll("[data-price]")];
+  const opening = () => ({ model: data.leader, segment: 0, step: 0, prices: { ...data.prices } });
+  let state = opening();
+  let isFollowing = true; // Until the reader moves it, the threshold is the best one for what is picked.
 
-  // A group's figures: for each column, its text at each step. Null where the model has no such rows.
-  function figures(modelNumber) {
-    const columns = data.groups[modelNumber][picked(segment)];
-    return columns && Object.fromEntries(data.columns.map((name, k) => [name, columns[k].split(" ")]));
+  function best() {
+    const start = swept.group(state)?.start;
+    if (start === undefined) return state.step;
+    return start === swept.size ? start : (swept.cheapest(state) ?? start);
   }
 
-  function curve(texts, series, name, x, y) {
-    const points = data.steps.map((at, step) => ({
-      series, name, at, step, what: y,
-      x: x ? numeric(texts[x][step]) : data.places[step],
-      y: numeric(texts[y][step]),
-      outside: !x && data.places[step] !== Number(at),
-    }));
-    return points.filter((point) => Number.isFinite(point.x) && Number.isFinite(point.y)).reverse();
-  }
+  // The charts
 
-  function curves({ x, y, metrics, names }) {
-    const own = figures(picked(model));
-    if (metrics) return own ? metrics.flatMap((name, k) => curve(own, k, names[k], null, name)) : [];
-    const onTop = picked(model);
-    return [...[...data.models.keys()].filter((k) => k !== onTop), onTop].flatMap((k) => {
-      const texts = figures(k);
-      return texts ? curve(texts, k, data.models[k], x, y) : [];
-    });
-  }
-
-  function showFigures() {
-    const step = picked(slider);
-    const texts = figures(picked(model));
-    const text = (column) => texts?.[column][step] ?? data.undefined;
-    for (const cell of document.querySelectorAll("[data-column]")) cell.textContent = text(cell.dataset.column);
-    for (const row of byId("matrix").tBodies[0].rows) {
-      const cells = [...row.querySelectorAll("[data-column]")];
-      const counts = cells.map((cell) => numeric(cell.textContent));
-      cells.forEach((cell, k) => cell.parentNode.style.setProperty("--share", counts[k] / (counts[0] + counts[1]) || 0));
-    }
-    byId("explorer").style.setProperty("--model", data.colours[picked(model)]);
-    if (!slider) return;
-    byId("cut").textContent = data.steps[step];
-    slider.setAttribute("aria-valuetext", data.steps[step]);
-    reset.disabled = step === start();
-  }
+  const datasets = (plot) => ({ curves: swept.curves(state, plot), ...(plot.x ? {} : { unmet: swept.shades(state) }) });
+  const signals = () => ({
+    step: state.step,
+    model: state.model,
+    decided: swept.group(state)?.start ?? -1,
+    cheapest: swept.cheapest(state) ?? -1,
+  });
 
   async function showCharts(withCurves) {
     for (const [id, plot] of Object.entries(data.plots)) {
       const view = drawn.get(byId(id))?.view;
-      if (withCurves) view?.data("curves", curves(plot)).resize();
-      await view?.signal("step", picked(slider)).signal("model", picked(model)).runAsync();
+      if (!view) continue;
+      for (const [name, rows] of Object.entries(withCurves ? datasets(plot) : {})) view.data(name, rows).resize();
+      for (const [name, value] of Object.entries(signals())) view.signal(name, value);
+      await view.runAsync();
     }
   }
 
   // Vega takes one update at a time.
   let updates = Promise.resolve();
+  const updateCharts = (withCurves) => (updates = updates.then(() => showCharts(withCurves)));
+
   let changes = 0;
-  function show(withCurves) {
+  function show(withCurves, message = "") {
     changes += 1;
-    showFigures();
-    return (updates = updates.then(() => showCharts(withCurves)));
+    shown.show(state, message);
+    updateCharts(withCurves);
   }
-
-  function moveTo(step) {
-    slider.value = step;
-    atStart = picked(slider) === start();
-    show(false);
-  }
-
-  slider?.addEventListener("input", () => moveTo(slider.value));
-  reset?.addEventListener("click", () => {
-    moveTo(start());
-    slider.focus();
-  });
-  for (const select of [model, segment]) {
-    // Until the reader moves it, the threshold is the one that was decided for the group.
-    select?.addEventListener("change", () => {
-      if (slider && atStart) slider.value = start();
-      show(true);
-    });
-  }
-  showFigures();
 
   // A chart's spec, showing what is picked now.
   function current(id, spec) {
-    const values = { step: picked(slider), model: picked(model) };
+    const values = signals();
     const params = spec.params.map((param) => ({ ...param, value: values[param.name] }));
-    return { ...spec, params, datasets: { curves: curves(data.plots[id]) } };
+    return { ...spec, params, datasets: datasets(data.plots[id]) };
   }
-  return { current, changes: () => changes, refresh: () => show(true) };
+
+  // The address
+
+  function values() {
+    const found = new URLSearchParams();
+    if (data.models.length > 1) found.set("model", data.models[state.model]);
+    if (data.segments.length > 1) found.set(data.picker, data.segments[state.segment]);
+    if (slider && state.step < swept.size) found.set("threshold", data.steps[state.step]);
+    if (swept.isRepriced(state)) for (const [cell, price] of Object.entries(state.prices)) found.set(`cost_${cell}`, price);
+    return found;
+  }
+
+  // Whatever the address holds is only looked up among the page's own names, or read as a number.
+  function restore(found) {
+    const messages = [];
+    state = opening();
+    for (const [part, name, names] of [["model", "model", data.models], ["segment", data.picker, data.segments]]) {
+      if (names.includes(found.get(name))) state[part] = names.indexOf(found.get(name));
+      else if (found.has(name)) messages.push(`The link names a ${name} that is not in this list.`);
+    }
+    for (const cell of Object.keys(data.prices).filter((cell) => found.has(`cost_${cell}`))) {
+      const price = typedNumber(found.get(`cost_${cell}`));
+      if (Number.isFinite(price)) state.prices[cell] = price;
+      else messages.push("The link has a price that is not a number.");
+    }
+    state.step = data.groups[state.model][0].start;
+    state.step = best();
+    const wanted = slider && found.has("threshold") ? stepFor(found.get("threshold")) : { step: state.step };
+    isFollowing = (wanted.step ?? state.step) === state.step;
+    state.step = wanted.step ?? state.step;
+    showPriceFields();
+    show(true, [...messages, wanted.message ?? ""].join(" "));
+  }
+
+  const kept = address(restore);
+  const remember = (control) => kept.remember(values(), control);
+
+  // The controls
+
+  function stepFor(text) {
+    const value = typedNumber(text);
+    if (Number.isNaN(value)) return { message: "A threshold is a number with a point, such as 0.43." };
+    const step = swept.nearest(value);
+    const isCounted = swept.thresholds[step] === value;
+    return { step, message: isCounted ? "" : `${value} was not counted. This is the nearest step, ${data.steps[step]}.` };
+  }
+
+  function moveTo(step, message) {
+    state.step = step;
+    isFollowing = step === best();
+    show(false, message);
+  }
+
+  function change(part) {
+    Object.assign(state, part);
+    if (isFollowing) state.step = best();
+    show(true);
+  }
+
+  function showPriceFields() {
+    for (const field of priceFields) {
+      field.value = state.prices[field.dataset.price];
+      field.removeAttribute("aria-invalid");
+    }
+  }
+
+  async function copy(text) {
+    shown.say(state, (await copyText(text)) ? `Copied: ${text}` : `The browser would not copy this: ${text}`);
+  }
+
+  // After an event that changes the state, the address gets the new one.
+  function on(id, type, act, control = id) {
+    byId(id)?.addEventListener(type, (event) => {
+      act(event.target);
+      remember(control);
+    });
+  }
+
+  const stepBy = (way) => moveTo(state.step < swept.size ? state.step + way : data.usual);
+  for (const name of ["model", "segment"]) on(name, "change", (select) => change({ [name]: Number(select.value) }));
+  slider?.addEventListener("input", () => moveTo(Number(slider.value)));
+  slider?.addEventListener("change", () => remember("threshold"));
+  on("lower", "click", () => stepBy(-1), "threshold");
+  on("higher", "click", () => stepBy(1), "threshold");
+  on("cut", "change", (field) => {
+    const { step, message } = stepFor(field.value);
+    moveTo(step ?? state.step, message);
+  });
+  on("reset", "click", () => {
+    moveTo(swept.group(state).start);
+    slider.focus({ preventScroll: true });
+  });
+  on("cheapest", "click", () => moveTo(swept.cheapest(state)));
+  on("reset-prices", "click", () => {
+    change({ prices: { ...data.prices } });
+    showPriceFields();
+  });
+  for (const field of priceFields) {
+    on(field.id, "input", () => {
+      const price = typedNumber(field.value);
+      field.setAttribute("aria-invalid", !Number.isFinite(price));
+      if (Number.isFinite(price)) change({ prices: { ...state.prices, [field.dataset.price]: price } });
+    });
+    field.addEventListener("change", showPriceFields); // A field that is left shows the price in use.
+  }
+  byId("copy-threshold")?.addEventListener("click", () => copy(data.steps[state.step]));
+  byId("copy-sql")?.addEventListener("click", () => copy(swept.condition(state)));
+  byId("copy-link")?.addEventListener("click", () => copy(kept.link(values())));
+  if (!hasAddress) byId("copy-link")?.remove();
+
+  const asked = kept.read();
+  restore(asked);
+  if (["model", data.picker, "threshold"].some((name) => asked.get(name))) byId("explorer").scrollIntoView();
+  return { current, changes: () => changes, refresh: () => updateCharts(true) };
 }

@@ -1,6 +1,8 @@
 // Starts the page. `data-drawn` on the body tells that every chart is there.
 
-const figures = await unpack(document.getElementById("figures").textContent);
+const figures = await unpack(byId("figures").textContent);
+document.documentElement.classList.add("scripted");
+for (const [id, data] of Object.entries(figures.tables)) table(byId(id), data);
 const live = explorer(figures.explorer);
 
 async function drawAll() {
@@ -20,12 +22,21 @@ addEventListener("resize", () => {
   resizing = setTimeout(() => (drawing = drawing.then(drawAll)), 150);
 });
 
-// In a notebook's frame, a link to `#section` would load the notebook itself.
+// In a notebook's frame, a link to `#section` would load the notebook itself. Elsewhere it would take
+// the explorer's state out of the address.
 for (const link of document.querySelectorAll("nav a")) {
   link.addEventListener("click", (event) => {
     event.preventDefault();
-    const section = document.getElementById(link.hash.slice(1));
+    const section = byId(link.hash.slice(1));
     section.scrollIntoView();
     section.focus({ preventScroll: true });
   });
 }
+
+// The page follows the system's theme until the reader switches.
+const prefersDark = matchMedia("(prefers-color-scheme: dark)");
+byId("theme").addEventListener("click", () => {
+  const root = document.documentElement.dataset;
+  const isDark = root.theme ? root.theme === "dark" : prefersDark.matches;
+  root.theme = isDark ? "light" : "dark";
+});

@@ -1,0 +1,69 @@
+"""The checks, and the gaps between segments."""
+
+import polars as pl
+
+from cutline.charts.labels import group_label
+from cutline.columns import CLASS, ENDS, TOTAL_OVER
+from cutline.engine.positions import positions
+from cutline.evaluation import Evaluation
+from cutline.evaluation.classes import ClassEvaluation
+from cutline.reporting.figures.models import Leaderboard
+from cutline.reporting.figures.plan import ReportPlan
+from cutline.reporting.sides import sides
+from cutline.verbs.check.coverage import MODEL
+from cutline.verbs.fairness import GAPS, MEASURES, gaps_table
+
+_STATUSES = {"failed": 0, "skipped": 1, "passed": 2}
+
+
+def checks_of(plan: ReportPlan, rows: Evaluation, leaderboard: Leaderboard) -> pl.DataFrame | None:
+    """The gate's table: failures first, and the leader's before the others'. Periods are not checked apart.
+
+    In place of the keys it has `model`, `segment` and the two together as `group`. `sides` is a text.
+    """
+    if plan.gate is None:
+        return None
+    groups = rows.by(plan.segments, totals=plan.job.totals and bool(plan.segments))
+    table = plan.gate.table(groups, leaderboard.policy)
+    keys = [*plan.segments, *[CLASS] * plan.gate.per_class]
+    named = table[[name for name in (*plan.models, *keys, TOTAL_OVER) if name in table.columns] or [MODEL]]
+    texts = pl.repeat("", len(table), eager=True)
+    for condition in {c.text: c for figures in plan.gate.figures for c in figures.conditions}.values():
+        if len(own := (table["condition"] == condition.text).arg_true()):
+            texts = texts.scatter(own, sides(condition, table[own]))
+    places = {leaderboard.names[model]: place for place, model in enumerate(leaderboard.ranking)}
+    return table.select(
+        *plan.gate.columns(),
+        model=MODEL,
+        segment=pl.Series([group_label(row, keys) for row in named.iter_rows(named=True)]),
+        group=pl.Series([group_label(row, [*plan.models, *keys]) for row in named.iter_rows(named=True)]),
+        sides=texts,
+    ).sort(
+        pl.col("status").replace_strict(_STATUSES),
+        pl.col("model").replace_strict(places, default=len(places)),
+        maintain_order=True,
+    )
+
+
+def fairness_of(plan: ReportPlan, rows: Evaluation, leaderboard: Leaderboard) -> pl.DataFrame | None:
+    """By model, class and measure, the leader's first: all measures, or else those that checks name."""
+    measures = list(MEASURES) if plan.options["fairness"] else _checked_measures(plan)
+    if not measures:
+        return None
+    groups = (rows.at(per_class=True) if isinstance(rows, ClassEvaluation) else rows).by(plan.segments)
+    gaps = gaps_table(groups, leaderboard.policy, plan.level, measures, plan.options["min_rows"] or 0)
+    model = pl.Series(positions(gaps, leaderboard.figures.select(plan.models)))
+    keys = [pl.lit(model).alias("model"), *[pl.col(CLASS).cast(pl.String)] * bool(plan.per_class)]
+    figures = [*(kind + end for kind in ("difference", "ratio") for end in ("", *ENDS)), "lowest", "highest"]
+    table = pl.concat(
+        gaps.select(*keys, "groups", measure=pl.lit(name), **{f: f"{name}_{f}" for f in figures})
+        for name in measures
+    )
+    places = {model: place for place, model in enumerate(leaderboard.ranking)}
+    return table.sort(pl.col("model").replace_strict(places), maintain_order=True)
+
+
+def _checked_measures(plan: ReportPlan) -> list[str]:
+    on_gaps = [own for own in (plan.gate.figures if plan.gate else ()) if own.are_gaps]
+    names = {name.lower() for own in on_gaps for c in own.conditions for name in c.term.columns}
+    return list(dict.fromkeys(GAPS[gap] for gap in GAPS if any(name.startswith(gap) for name in names)))

@@ -1,0 +1,112 @@
+// Writes the explorer's state into its controls, its figures and its lines of text. All of it goes in as text.
+
+function readout(data, swept) {
+  const slider = byId("threshold");
+  const along = (step) => `${(100 * step) / Math.max(swept.size - 1, 1)}%`;
+
+  function showFigures(state) {
+    const texts = swept.figures(state);
+    for (const cell of document.querySelectorAll("[data-column]")) {
+      cell.textContent = texts?.[cell.dataset.column][state.step] ?? data.undefined;
+    }
+    for (const row of byId("matrix").tBodies[0].rows) {
+      const cells = [...row.querySelectorAll("[data-column]")];
+      const counts = cells.map((cell) => numeric(cell.textContent));
+      cells.forEach((cell, k) => cell.parentNode.style.setProperty("--share", counts[k] / (counts[0] + counts[1]) || 0));
+    }
+    byId("explorer").style.setProperty("--model", data.colours[state.model]);
+  }
+
+  function showMark(id, step) {
+    const mark = byId(id);
+    mark.hidden = step === null || step === swept.size;
+    if (!mark.hidden) mark.style.left = along(step);
+  }
+
+  function showThreshold(state) {
+    const own = swept.group(state);
+    const isSingle = state.step < swept.size;
+    slider.value = isSingle ? state.step : data.usual;
+    slider.classList.toggle("unset", !isSingle);
+    slider.setAttribute("aria-valuetext", data.steps[state.step] ?? "no single threshold");
+    Object.assign(byId("cut"), { value: data.steps[state.step] ?? "", placeholder: "none" });
+    byId("lower").disabled = state.step === 0;
+    byId("higher").disabled = state.step === swept.size - 1;
+    byId("copy-threshold").disabled = !isSingle;
+    byId("copy-sql").disabled = !swept.condition(state);
+    byId("copy-sql").hidden = !data.sql[state.model][state.segment];
+    byId("reset").hidden = !own;
+    showMark("decided-mark", own?.start ?? null);
+    showMark("cheapest-mark", swept.cheapest(state));
+    if (!own) return;
+    const decided = data.steps[own.start] ?? (own.origin === "Given" ? "by segment" : null);
+    byId("reset").textContent = decided === null ? own.origin : `${own.origin}: ${decided}`;
+    byId("reset").classList.toggle("marked", own.start < swept.size);
+    byId("reset").disabled = state.step === own.start;
+  }
+
+  function showGoal(state) {
+    const goal = swept.goal(state);
+    if (!byId("goal") || !goal) return;
+    const holds = goal.holds[state.step];
+    const verdict = document.createElement("b");
+    verdict.className = holds ? "good" : "bad";
+    verdict.textContent = `The goal ${holds ? "holds" : "does not hold"}${swept.judged(state).segment === state.segment ? "" : " on all rows"}:`;
+    const named = goal.conditions.filter((condition) => holds || !condition.holds[state.step]);
+    const said = named.map(({ text, sides }) => `${text}, at ${sides[state.step]}`);
+    byId("goal").replaceChildren(verdict, ` ${said.join("; ")}.`);
+    const stops = swept.unmet(state).flatMap(([from, to]) => {
+      const [start, end] = [along(from - 0.5), along(to + 0.5)];
+      return [`transparent ${start}`, `var(--unmet) ${start} ${end}`, `transparent ${end}`];
+    });
+    byId("rail").style.backgroundImage = stops.length ? `linear-gradient(to right, ${stops})` : "none";
+  }
+
+  function showPrices(state) {
+    if (!byId("priced")) return;
+    const [isRepriced, step] = [swept.isRepriced(state), swept.cheapest(state)];
+    byId("reset-prices").hidden = !isRepriced;
+    byId("cheapest").hidden = step === null || step === state.step;
+    byId("priced").className = isRepriced ? "" : "note hint";
+    byId("priced").textContent = isRepriced ? repriced(state, step) : "Change a price to see the cheapest threshold move.";
+  }
+
+  function repriced(state, step) {
+    const rest = "The rest of the page keeps the report's prices.";
+    if (!swept.group(state)) return rest;
+    if (step === null) return `The goal holds at no step. ${rest}`;
+    const judged = swept.judged(state);
+    const which = `${swept.goal(state) ? " that meets the goal" : ""}${judged.segment === state.segment ? "" : " on all rows"}`;
+    const cost = swept.figures(judged)[data.cost][step];
+    return `▽ At these prices the cheapest step${which} is ${data.steps[step]}, with a cost of ${cost}. ${rest}`;
+  }
+
+  // What a reader could take amiss in this state.
+  function remark(state) {
+    const texts = swept.figures(state);
+    if (!texts) return `${data.models[state.model]} has no rows in ${data.segments[state.segment]}.`;
+    if (!slider) return "";
+    const own = swept.group(state);
+    const isTop = own.origin === "Top class";
+    if (state.step === swept.size) {
+      const rule = isTop ? "Each case is given its top class" : "Each row is flagged at its own segment's threshold";
+      return `${rule}, as on the rest of the page. Move the slider to try one threshold instead.`;
+    }
+    const isNone = (cells) => cells.every((cell) => !numeric(texts[cell][state.step]));
+    if (isNone(["tp", "fp"])) return "This threshold flags nothing.";
+    if (isNone(["fn", "tn"])) return "This threshold flags everything.";
+    if (own.start < swept.size) return "";
+    return isTop ? "The class is flagged by its own score here, and not by being the top one." : "One threshold applies here to all these rows.";
+  }
+
+  const say = (state, message) => (byId("notice").textContent = [message, remark(state)].join(" ").trim());
+
+  function show(state, message) {
+    for (const name of ["model", "segment"]) if (byId(name)) byId(name).value = state[name];
+    showFigures(state);
+    if (slider) [showThreshold, showGoal, showPrices].forEach((part) => part(state));
+    say(state, message);
+  }
+
+  return { show, say };
+}

@@ -1,0 +1,70 @@
+// Search, sorting and saving for every table. The rows arrive as markup in which all text is escaped.
+
+function table(element, { rows, ranks, first, csv }) {
+  const bodies = [...element.querySelectorAll("tbody")];
+  const [search, status, all, save] = ["input", "[role=status]", ".all", ".save"].map((part) => element.querySelector(part));
+  const numbers = [...rows[0].keys()];
+  const count = (number) => number.toLocaleString("en-US");
+  let sorted = null; // A column's number, and 1 for rising or −1 for falling.
+  let isOpen = false;
+  let texts = null;
+
+  // Each row's names and other text, without its figures.
+  function rowTexts() {
+    const parsed = rows.map((block) => Object.assign(document.createElement("template"), { innerHTML: block.join("") }));
+    const cells = parsed.map((block) => [...block.content.children].map((row) => [...row.querySelectorAll("th, td:not(.figure)")]));
+    return numbers.map((row) => cells.flatMap((block) => block[row].map((cell) => cell.textContent)).join(" ").toLowerCase());
+  }
+
+  function matching() {
+    const words = search?.value.toLowerCase().split(/\s+/).filter(Boolean) ?? [];
+    if (!words.length) return numbers;
+    texts ??= rowTexts();
+    return numbers.filter((row) => words.every((word) => texts[row].includes(word)));
+  }
+
+  // Rows with no value come last, whichever way the column is sorted.
+  function inOrder(found) {
+    if (!sorted) return found;
+    const rank = ranks[sorted.column];
+    return [...found].sort((a, b) => (rank[a] === null) - (rank[b] === null) || sorted.way * (rank[a] - rank[b]));
+  }
+
+  function show() {
+    const found = inOrder(matching());
+    const shown = isOpen ? found : found.slice(0, first);
+    bodies.forEach((body, block) => (body.innerHTML = shown.map((row) => rows[block][row]).join("")));
+    const isSearched = found.length < numbers.length;
+    status.textContent = [
+      isSearched ? `${count(found.length)} of ${count(numbers.length)} rows match.` : "",
+      shown.length < found.length ? `The first ${count(shown.length)} of ${count(found.length)} rows.` : "",
+    ].join(" ").trim();
+    all.hidden = found.length <= first;
+    all.textContent = isOpen ? `Show the first ${count(first)}` : "Show all";
+    if (save) save.textContent = isSearched ? "Save all as CSV" : "Save as CSV";
+  }
+
+  // Rising, falling, and then as the table came.
+  function sortBy(column) {
+    const way = sorted?.column === column ? { 1: -1, "-1": 0 }[sorted.way] : 1;
+    sorted = way ? { column, way } : null;
+    for (const button of element.querySelectorAll("[data-sorts]")) {
+      const isOwn = way && Number(button.dataset.sorts) === column;
+      if (isOwn) button.parentNode.setAttribute("aria-sort", way > 0 ? "ascending" : "descending");
+      else button.parentNode.removeAttribute("aria-sort");
+    }
+    show();
+  }
+
+  for (const button of element.querySelectorAll("[data-sorts]")) {
+    button.addEventListener("click", () => sortBy(Number(button.dataset.sorts)));
+  }
+  search?.addEventListener("input", show);
+  all.hidden = numbers.length <= first;
+  all.addEventListener("click", () => {
+    isOpen = !isOpen;
+    show();
+    if (!isOpen) all.scrollIntoView({ block: "nearest" });
+  });
+  save?.addEventListener("click", () => saveFile(`${element.id.replace("table-", "")}.csv`, csv, "text/csv"));
+}

@@ -42,6 +42,7 @@ def notices():
             (path,) = (p for p in (packages / name).iterdir() if p.name.lower().startswith("licen"))
             texts.setdefault(path.read_text(encoding="utf-8").strip(), []).append(name)
     lead = "Cutline's reports hold Vega, Vega-Lite, Vega-Embed and the packages that those use."
+    lead += " Their notices follow."
     ordered = sorted(texts.items(), key=lambda item: not item[1][0].startswith("vega"))
     return "\n\n".join([lead, *(f"==== {', '.join(names)}\n\n{text}" for text, names in ordered)]) + "\n"
 

@@ -163,11 +163,13 @@ def _dots(table: Table, points: pl.DataFrame, panels: Panels, x: Axis) -> Chart:
     layers = [
         # A tick in each row, since one long line would run through the names.
         *(
-            [alt.Chart().mark_tick(color=INK, size=14, thickness=1.5).encode(x=alt.datum(0), y=y)]
+            [alt.Chart().mark_tick(color=INK, size=14, thickness=1.5).encode(x=alt.XDatum(0), y=y)]
             if x.zero
             else []
         ),
-        base.mark_rule(strokeWidth=2.5, strokeCap="round").encode(x=alt.X("low", **settings), x2="high:Q"),
+        base.mark_rule(strokeWidth=2.5, strokeCap="round").encode(
+            x=alt.X("low", **settings), x2=alt.X2("high:Q")
+        ),
         base.mark_circle(size=70, opacity=1).encode(x=alt.X("y", **settings)),
     ]
     chart = panels.draw(layers, inline(points), (width, height))

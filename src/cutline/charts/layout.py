@@ -125,7 +125,7 @@ def once(chart: alt.Chart) -> alt.Chart:
 
 def diagonal(top: float = 1) -> alt.Chart:
     rule = once(alt.Chart()).mark_rule(color=GUIDE, strokeDash=[4, 4], clip=True)
-    return rule.encode(x=alt.datum(0), y=alt.datum(0), x2=alt.datum(top), y2=alt.datum(top))
+    return rule.encode(x=alt.XDatum(0), y=alt.YDatum(0), x2=alt.X2Datum(top), y2=alt.Y2Datum(top))
 
 
 def level(**place: float) -> alt.Chart:

@@ -66,7 +66,7 @@ class Lines:
         shades = by_name([pen._replace(name=f" {pen.name}") for pen in pens], [pen.colour for pen in pens])
         fill = alt.Fill("shade:N", scale=shades, legend=None)
         band = filled.mark_area(opacity=0.14 if len(pens) < 5 else 0.08, clip=True)
-        band = band.encode(x=place["x"], y=alt.Y("low", **self.y.settings()), y2="high:Q", fill=fill)
+        band = band.encode(x=place["x"], y=alt.Y("low", **self.y.settings()), y2=alt.Y2("high:Q"), fill=fill)
         # A curve that runs along the edge of its scale would lose half its width to clipping.
         clip = self.y.domain is not None and self.y.domain[0] < 0
         line = alt.Chart().mark_line(interpolate=self.interpolate, clip=clip)
@@ -78,7 +78,7 @@ class Lines:
         return [
             *self.guides,
             *([band] if banded else []),
-            line.encode(**place, **strokes(pens), order="step:Q"),
+            line.encode(**place, **strokes(pens), order=alt.Order("step:Q")),
             point.encode(**place, fill=fill, tooltip=tips(**titles)),
         ]
 

@@ -5,6 +5,8 @@ from collections.abc import Iterable, Mapping
 from html import escape
 from typing import TypeAlias
 
+LONGEST_WORD = 22  # In letters. A table's column makes room for words up to this length.
+
 
 class Html(str):
     """Markup. Joining it to other text gives plain text again, which is then escaped."""
@@ -37,7 +39,9 @@ def tag(name: str, *content: Content, **attributes: object) -> Html:
 
 
 def breakable(name: str) -> Content:
-    """A name that a narrow column can wrap at its underscores and signs, and not in mid-word."""
+    """A name whose long words can wrap at their underscores and signs."""
+    if max(map(len, name.split()), default=0) <= LONGEST_WORD:
+        return name
     return [[part, tag("wbr")] for part in re.split("(?<=[_=/])", name)]
 
 

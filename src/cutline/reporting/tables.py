@@ -8,15 +8,15 @@ from typing import Any
 import polars as pl
 
 from cutline.reporting.columns import Column
-from cutline.reporting.markup import Content, Html, markup, tag
+from cutline.reporting.markup import LONGEST_WORD, Content, Html, markup, tag
 from cutline.sources.results import guarded
 from cutline.wording import key_text
 
 MOST_ROWS = 5_000  # For the tables that could have any number. Their notes say when it is reached.
 FIRST_ROWS = 25  # These show at first, and without JavaScript.
-_SEARCHED_FROM, _STACKED_FROM = 11, 4  # Rows that bring a search; columns that are too many for a phone.
-# In letters: the page's width, also on paper; a cell's margins; and the room that text is given to wrap in.
-_WIDTH, _MARGINS, _TEXT_WIDTH = 128, 3, 22
+_SEARCHED_FROM, _STACKED_FROM = 11, 4  # Rows that bring a search; columns that may not fit a phone.
+_WIDTH, _MARGINS = 130, 3  # In letters: of the page, also on paper, and around a cell.
+_SMALL = 12 / 14  # The size of an interval's letters, beside those of its figure.
 
 
 def table(name: str, title: str, columns: Sequence[Column], first: int) -> tuple[Html, dict[str, Any]]:
@@ -28,7 +28,9 @@ def table(name: str, title: str, columns: Sequence[Column], first: int) -> tuple
     def head(k: int) -> Html:
         column, sorts = columns[k], ranks[k] is not None and size > 2
         text = tag("button", column.title, type="button", data_sorts=k) if sorts else column.title
-        return tag("th" if column.is_text else "th.figure", text, scope="col")
+        if not column.is_text:
+            return tag("th.figure", text, scope="col")
+        return tag("th", text, scope="col", style=f"--word: {_longest_word(column)}ch")
 
     drawn = [
         tag(
@@ -65,23 +67,37 @@ def _row(columns: Sequence[Column], row: int) -> Html:
 
 
 def _blocks(columns: Sequence[Column]) -> list[list[int]]:
-    """The columns' numbers, in runs that fit the page. The first column leads each of them."""
-    widths, blocks = [_width(column) + _MARGINS for column in columns], [[0]]
-    for k in range(1, len(columns)):
-        if len(blocks[-1]) > 1 and sum(widths[j] for j in (*blocks[-1], k)) > _WIDTH:
-            blocks.append([0])
-        blocks[-1].append(k)
-    return blocks
+    """The columns' numbers, in even runs that fit the page. The first column leads each of them."""
+    widths = [_width(column) + _MARGINS for column in columns]
+
+    def within(room: int) -> list[list[int]]:
+        blocks = [[0]]
+        for k in range(1, len(columns)):
+            if len(blocks[-1]) > 1 and sum(widths[j] for j in (*blocks[-1], k)) > room:
+                blocks.append([0])
+            blocks[-1].append(k)
+        return blocks
+
+    fewest = len(within(_WIDTH))
+    return next(blocks for blocks in map(within, range(_WIDTH + 1)) if len(blocks) == fewest)
 
 
-def _width(column: Column) -> int:
-    longest = max((len(line) for cell in column.cells[:FIRST_ROWS] for line in _lines(cell)), default=0)
+def _width(column: Column) -> float:
+    """A cell's later lines are in smaller letters."""
+    lines = (enumerate(_lines(cell)) for cell in column.cells[:FIRST_ROWS])
+    longest = max((len(line) * (_SMALL if k else 1) for own in lines for k, line in own), default=0)
     heading = max(map(len, column.title.split()), default=0)
     if not longest:  # A drawing.
-        return _TEXT_WIDTH
-    return (
-        min(max(longest, heading), _TEXT_WIDTH) if column.is_text else max(longest, min(heading, _TEXT_WIDTH))
-    )
+        return LONGEST_WORD
+    if column.is_text:
+        return min(max(longest, heading), LONGEST_WORD)
+    return max(longest, min(heading, LONGEST_WORD))
+
+
+def _longest_word(column: Column) -> int:
+    """The letters for which a column of text keeps room, so that only longer words are broken."""
+    words = (word for cell in column.cells[:FIRST_ROWS] for line in _lines(cell) for word in line.split())
+    return min(max(map(len, words), default=0), LONGEST_WORD)
 
 
 def _lines(cell: Content) -> list[str]:

@@ -3,15 +3,17 @@
 import polars as pl
 
 from cutline.charts.labels import group_label
-from cutline.columns import CLASS, ENDS, TOTAL_OVER
+from cutline.columns import BOUNDS, CLASS, ENDS, TOTAL_OVER
 from cutline.engine.positions import positions
 from cutline.evaluation import Evaluation
 from cutline.evaluation.classes import ClassEvaluation
+from cutline.metrics.conditions import Condition
 from cutline.reporting.figures.models import Leaderboard
 from cutline.reporting.figures.plan import ReportPlan
 from cutline.reporting.sides import sides
-from cutline.verbs.check.coverage import MODEL
+from cutline.verbs.check.coverage import ABSENT, MODEL
 from cutline.verbs.fairness import GAPS, MEASURES, gaps_table
+from cutline.wording import joined, told_apart
 
 _STATUSES = {"failed": 0, "skipped": 1, "passed": 2}
 
@@ -30,7 +32,7 @@ def checks_of(plan: ReportPlan, rows: Evaluation, leaderboard: Leaderboard) -> p
     texts = pl.repeat("", len(table), eager=True)
     for condition in {c.text: c for figures in plan.gate.figures for c in figures.conditions}.values():
         if len(own := (table["condition"] == condition.text).arg_true()):
-            texts = texts.scatter(own, sides(condition, table[own]))
+            texts = texts.scatter(own, _sides(condition, table[own]))
     places = {leaderboard.names[model]: place for place, model in enumerate(leaderboard.ranking)}
     return table.select(
         *plan.gate.columns(),
@@ -43,6 +45,19 @@ def checks_of(plan: ReportPlan, rows: Evaluation, leaderboard: Leaderboard) -> p
         pl.col("model").replace_strict(places, default=len(places)),
         maintain_order=True,
     )
+
+
+def _sides(condition: Condition, rows: pl.DataFrame) -> list[str]:
+    """With the reason, where a check can fail although its sides look right."""
+    texts = sides(condition, rows)
+    for name in dict.fromkeys(used.name for used in condition.test.uses):
+        if (ends := [name.lower() + end for end in BOUNDS])[0] in rows.columns:
+            texts = [
+                text if least == most else f"{text}; {name} is between {joined(told_apart(least, most))}"
+                for text, (least, most) in zip(texts, rows[ends].rows(), strict=True)
+            ]
+    reasons = ["no rows" if size == 0 else "one segment, so no gap" for size in rows["rows"].fill_null(0)]
+    return [why if absent else text for text, why, absent in zip(texts, reasons, rows[ABSENT], strict=True)]
 
 
 def fairness_of(plan: ReportPlan, rows: Evaluation, leaderboard: Leaderboard) -> pl.DataFrame | None:

@@ -75,6 +75,7 @@ def segments_of(plan: ReportPlan, rows: Evaluation, leaderboard: Leaderboard, mo
         positions(counts.groups.keys, leaderboard.figures.select(plan.models)) == leaderboard.leader
     )
     general = ["precision", "recall", *([] if plan.job.binding.hard else ["roc_auc"])]
+    general += ["flag_rate", "fpr"] * bool(plan.options["fairness"])  # The other rates behind the gaps.
     general = ["f1"] if plan.per_class else general
     metrics = distinct([ranked_by, *map(plan.metric, general)])
     overall = [metric.name for metric in metrics if not is_of_counts(metric)]

@@ -56,9 +56,9 @@ def checks(found: ReportData, page: PageBuilder) -> Content:
         texts("Result", shown["status"], list(map(verdict, shown["status"]))),
         texts("Condition", shown["condition"], conditions),
         Column(
-            "Its sides",
+            "Found",
             shown["sides"].to_list(),
-            shown["value", "compared_with", "sides"].get_columns(),
+            shown["value", "compared_with", "sides"].rename({"sides": "found"}).get_columns(),
             is_text=True,
         ),
         numbers("Rows", shown["rows"]),

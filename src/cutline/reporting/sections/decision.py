@@ -25,7 +25,7 @@ from cutline.sources.classes import canonical
 from cutline.thresholds.grids import SIGNS
 from cutline.thresholds.policy import DEFAULT_POLICY, DEFAULT_THRESHOLD
 from cutline.verbs.compare import UNDECIDED
-from cutline.wording import against, are_equal, decimals_for, exact, joined, number
+from cutline.wording import against, are_equal, decimals_for, exact, joined, number, told_apart
 
 _MOST_NAMED, _MANY_SEGMENTS = 3, 20
 
@@ -104,8 +104,8 @@ def _model(found: ReportData) -> Iterator[str]:
         yield f"{name} leads{among} with {stated}."
     if others := [other for other in values if other not in tied]:
         yield from _verdicts(found.comparisons.get(leaderboard.names[leaderboard.leader]), headline, others)
-    if leaderboard.contenders > 2:
-        yield f"The interval allows for its being the best of {leaderboard.contenders} close models."
+    if any(end != row[name] for name, end in leaderboard.picked.items()):
+        yield f"The interval allows for its being picked as the best of {leaderboard.contenders} models."
     if not same_size(leaderboard.figures) and (found.plan.goal or leaderboard.trivial is not None):
         yield "The models scored different numbers of rows, so their totals cannot be compared."
 
@@ -310,7 +310,7 @@ def _source(found: ReportData) -> Iterator[str]:
     yield "The page is made from stored counts, which allow no test between models and no search for slices."
     row = found.leaderboard.row()
     bounded = [metric for metric in found.plan.curve_metrics if row.get(f"{metric.name}_min") is not None]
-    ends = {display_name(metric): [number(row[metric.name + end]) for end in BOUNDS] for metric in bounded}
+    ends = {display_name(m): told_apart(*(row[m.name + end] for end in BOUNDS)) for m in bounded}
     ranges = [f"{name} from {least} to {most}" for name, (least, most) in ends.items()]
     if ranges:
         yield f"They give curve measures within bounds: {joined(ranges)}."

@@ -64,6 +64,7 @@ def fairness(found: ReportData, page: PageBuilder) -> Content:
         f"How far apart the rates of the segments by {listing(plan.segments)} are. Equal rates give a "
         f"difference of 0 and a ratio of 1. The {plan.level_text} intervals allow for the picking of "
         "the extremes.",
+        " The leader's rates are under Segments." * bool(plan.options["fairness"] and not plan.per_class),
         f" Segments of under {plan.min_rows:,} rows are left out while two others remain."
         * bool(plan.options["min_rows"]),
         f" These are the first {len(shown):,} of {len(found.fairness):,} rows."

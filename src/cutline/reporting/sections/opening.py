@@ -103,12 +103,15 @@ def _checks(found: ReportData) -> Iterator[Glance]:
         return
     failed, skipped = (len(checks.filter(status=status)) for status in ("failed", "skipped"))
     made = f"of {len(checks) - skipped:,}" + f", with {skipped:,} skipped" * bool(skipped)
+    label = "checks, all models" if checks["model"].n_unique() > 1 else "checks"
+    if not checks["model"].eq(found.leaderboard.names[found.leaderboard.leader]).any():
+        label = "checks, other models"
     if failed:
-        yield Glance("checks", f"{failed:,} failed", made, "bad")
+        yield Glance(label, f"{failed:,} failed", made, "bad")
     elif checks["passed"].all():
-        yield Glance("checks", "Passed", f"all {made.removeprefix('of ')}", "good")
+        yield Glance(label, "Passed", f"all {made.removeprefix('of ')}", "good")
     else:
-        yield Glance("checks", "Failed", "a model had too few rows", "bad")
+        yield Glance(label, "Failed", "a model had too few rows", "bad")
 
 
 def _premises(found: ReportData) -> Content:

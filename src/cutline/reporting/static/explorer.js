@@ -158,6 +158,7 @@ function explorer(data) {
     field.addEventListener("change", showPriceFields); // A field that is left shows the price in use.
   }
   byId("copy-threshold")?.addEventListener("click", () => copy(data.steps[state.step]));
+  byId("copy-rule")?.addEventListener("click", () => copy(`${data.sign} ${data.steps[state.step]}`));
   byId("copy-sql")?.addEventListener("click", () => copy(swept.condition(state)));
   byId("copy-link")?.addEventListener("click", () => copy(kept.link(values())));
   if (!hasAddress) byId("copy-link")?.remove();

@@ -3,6 +3,7 @@
 const figures = await unpack(byId("figures").textContent);
 document.documentElement.classList.add("scripted");
 for (const [id, data] of Object.entries(figures.tables)) table(byId(id), data);
+fitTables(document); // Before a link scrolls to the explorer.
 const live = explorer(figures.explorer);
 
 async function drawAll() {
@@ -19,7 +20,10 @@ let drawing = drawAll();
 let resizing;
 addEventListener("resize", () => {
   clearTimeout(resizing);
-  resizing = setTimeout(() => (drawing = drawing.then(drawAll)), 150);
+  resizing = setTimeout(() => {
+    fitTables(document);
+    drawing = drawing.then(drawAll);
+  }, 150);
 });
 
 // In a notebook's frame, a link to `#section` would load the notebook itself. Elsewhere it would take

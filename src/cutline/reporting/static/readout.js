@@ -32,7 +32,7 @@ function readout(data, swept) {
     Object.assign(byId("cut"), { value: data.steps[state.step] ?? "", placeholder: "none" });
     byId("lower").disabled = state.step === 0;
     byId("higher").disabled = state.step === swept.size - 1;
-    byId("copy-threshold").disabled = !isSingle;
+    byId("copy-threshold").disabled = byId("copy-rule").disabled = !isSingle;
     byId("copy-sql").disabled = !swept.condition(state);
     byId("copy-sql").hidden = !data.sql[state.model][state.segment];
     byId("reset").hidden = !own;

@@ -102,8 +102,9 @@ function sweeps(data) {
     const template = data.sql[model][segment];
     if (!template || step === size) return null;
     const text = data.steps[step];
-    if (!Number.isFinite(thresholds[step])) return `${template.start}CAST('${text.replace("inf", "Infinity")}' AS REAL)`;
-    return template.start + (template.isSingle ? `CAST(${text} AS REAL)` : text);
+    const isFinite = Number.isFinite(thresholds[step]);
+    const constant = isFinite ? text : `'${text.replace("inf", "Infinity")}'`;
+    return `${template.score} ${data.sign} ${isFinite && !template.isSingle ? constant : `CAST(${constant} AS REAL)`}`;
   }
 
   return { size, thresholds, group, judged, goal, isRepriced, figures, cheapest, nearest, unmet, curves, shades, condition };

@@ -1,5 +1,13 @@
 // Search, sorting and saving for every table. The rows arrive as markup in which all text is escaped.
 
+// Stacks the cells of the tables that would otherwise have to be scrolled sideways.
+function fitTables(within) {
+  const tables = [...within.querySelectorAll(".scroll table")];
+  for (const each of tables) each.classList.remove("stacked");
+  const wide = tables.filter((each) => each.offsetWidth > each.parentNode.clientWidth);
+  for (const each of wide) each.classList.add("stacked");
+}
+
 function table(element, { rows, ranks, first, csv }) {
   const bodies = [...element.querySelectorAll("tbody")];
   const [search, status, all, save] = ["input", "[role=status]", ".all", ".save"].map((part) => element.querySelector(part));
@@ -42,6 +50,7 @@ function table(element, { rows, ranks, first, csv }) {
     all.hidden = found.length <= first;
     all.textContent = isOpen ? `Show the first ${count(first)}` : "Show all";
     if (save) save.textContent = isSearched ? "Save all as CSV" : "Save as CSV";
+    fitTables(element);
   }
 
   // Rising, falling, and then as the table came.
@@ -66,5 +75,8 @@ function table(element, { rows, ranks, first, csv }) {
     show();
     if (!isOpen) all.scrollIntoView({ block: "nearest" });
   });
-  save?.addEventListener("click", () => saveFile(`${element.id.replace("table-", "")}.csv`, csv, "text/csv"));
+  save?.addEventListener("click", () => {
+    const mark = /[^\0-\x7f]/.test(csv) ? "\ufeff" : ""; // Without it, Excel does not take the file for UTF-8.
+    saveFile(`${element.id.replace("table-", "")}.csv`, mark + csv, "text/csv");
+  });
 }

@@ -27,14 +27,15 @@ def explorer(found: ReportData, page: PageBuilder) -> Content:
     }
     page.explained |= {metric.name for metric in plan.metrics}
     is_moved = not plan.job.binding.hard
+    charts = plots(found, page, axis, data["plots"]) if is_moved else []
     return [
         tag("p.note", _introduction(found)),
         controls(found, page, first["start"]),
         status(found, data),
         tag("div.outcome", _matrix(found, shown, _widest(data)), _values(plan.metrics, shown)),
         price_controls(found, data) if is_moved else None,
-        tag("div.charts", plots(found, page, axis, data["plots"])) if is_moved else None,
-        key(page.pens) if len(data["plots"]) > 1 else None,
+        key(page.pens) if len(charts) > 1 else None,
+        tag("div.charts", charts) if charts else None,
     ]
 
 

@@ -27,9 +27,11 @@ def status(found: ReportData, data: dict[str, Any]) -> Content:
     if found.plan.job.binding.hard:
         return notice
     copies = [
-        _button("copy-threshold", "Copy threshold"),
-        _button("copy-sql", "Copy as SQL"),
-        _button("copy-link", "Copy link"),
+        tag("span", "Copy", aria_hidden="true"),
+        _button("copy-threshold", "Threshold", aria_label="Copy threshold"),
+        _button("copy-rule", "With sign", aria_label="Copy with sign"),
+        _button("copy-sql", "As SQL", aria_label="Copy as SQL"),
+        _button("copy-link", "Link", aria_label="Copy link"),
     ]
     has_conditions = any(group and group["goal"] for groups in data["groups"] for group in groups)
     confidence = found.plan.options["confidence"]

@@ -14,7 +14,7 @@ from cutline.reporting.figures.gather import ReportData
 from cutline.reporting.figures.models import Standing
 from cutline.reporting.figures.segments import SEGMENT_NUMBER
 from cutline.reporting.figures.sweeps import ALL_ROWS, MODEL_NUMBER, PLOTTED, Sweeps
-from cutline.reporting.sections.explorer.sql import sql_templates
+from cutline.reporting.sections.explorer.sql import SQL_SIGNS, sql_templates
 from cutline.reporting.sides import sides
 from cutline.thresholds.policy import DEFAULT_POLICY, DEFAULT_THRESHOLD
 from cutline.wording import UNDEFINED, decimals_for, exact, number
@@ -67,6 +67,7 @@ def explorer_data(found: ReportData, page: PageBuilder, axis: Axis) -> dict[str,
         "groups": [[group((model, k)) for k in sweeps.labels] for model in range(len(page.models))],
         "prices": prices,
         "cost": plan.metric("cost").name if prices else None,
+        "sign": SQL_SIGNS[plan.job.binding.rule],
         "sql": sql_templates(found),
         "plots": {},
     }

@@ -61,7 +61,8 @@ def _marked(lines: Lines, pens: list[Pen], title: str, *, by_model: bool, ruled:
     """
     *guides, line, points = lines.layers(pens)
     own, place = "datum.series === model" if by_model else "true", lines.place()
-    line = line.transform_filter("!datum.outside").encode(opacity=alt.value(alt.expr(f"{own} ? 1 : 0.3")))
+    faded = alt.OpacityValue(alt.expr(f"{own} ? 1 : 0.3"))
+    line = line.transform_filter("!datum.outside").encode(opacity=faded)
 
     def at(signal: str) -> alt.Chart:
         return alt.Chart().transform_filter(f"datum.step === {signal} && {own}")
@@ -74,14 +75,14 @@ def _marked(lines: Lines, pens: list[Pen], title: str, *, by_model: bool, ruled:
         look: dict[str, Any] = {"color": INK, "filled": filled, "opacity": 1, "strokeWidth": 1.2}
         if ruled:
             mark = across(signal).mark_point(shape="triangle-down", size=55, **look)
-            return mark.encode(x=place["x"], y=alt.value(-5))
+            return mark.encode(x=place["x"], y=alt.YValue(-5))
         return at(signal).mark_point(shape="triangle-down", size=55, yOffset=-11, **look).encode(**place)
 
     unmet = alt.Chart(alt.NamedData("unmet")).mark_rect(color=GUIDE, opacity=0.25)
     rule = across("step").mark_rule(color=MUTED, strokeWidth=1).encode(x=place["x"])
     marker = at("step").mark_circle(size=90, opacity=1, stroke="white", strokeWidth=1.5, style="marker")
     layers = [
-        *([unmet.encode(x=place["x"], x2="end:Q"), rule] if ruled else []),
+        *([unmet.encode(x=place["x"], x2=alt.X2("end:Q")), rule] if ruled else []),
         *guides,
         line,
         pointer("decided", filled=True),
@@ -90,4 +91,5 @@ def _marked(lines: Lines, pens: list[Pen], title: str, *, by_model: bool, ruled:
         points.transform_filter(f"!datum.outside && {own}"),
     ]
     chart = Panels([""], title).draw(layers, alt.NamedData("curves"), (_HEIGHT, _HEIGHT))
-    return chart.add_params(*(alt.param(name, 0) for name in _SIGNALS))
+    chart.params = [alt.VariableParameter(name=name, value=0) for name in _SIGNALS]  # add_params copies all.
+    return chart

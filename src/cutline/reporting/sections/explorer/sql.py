@@ -3,16 +3,17 @@
 from typing import Any
 
 import polars as pl
+from sqlglot import exp
 
 from cutline.reporting.figures.gather import ReportData
 from cutline.sources.parts import Role
 from cutline.spec.binding import Binding
 
-_SIGNS = {"gt": ">", "ge": ">="}
+SQL_SIGNS = {"gt": ">", "ge": ">="}
 
 
 def sql_templates(found: ReportData) -> list[list[dict[str, Any] | None]]:
-    """By model, and segment or class: the condition up to its number, and whether that needs a cast.
+    """By model, and segment or class: the score in SQL, and whether its threshold needs a cast.
 
     None where the score cannot be written in SQL, as a Polars expression or an item of a list cannot.
     """
@@ -37,11 +38,16 @@ def _compared(binding: Binding, role: Role) -> list[Role]:
 def _template(binding: Binding, roles: list[Role]) -> dict[str, Any] | None:
     if binding.hard or not roles or not all(_is_written(binding, role) for role in roles):
         return None
-    score = roles[0].sql if len(roles) == 1 else f"greatest({', '.join(role.sql for role in roles)})"
+    score = _sql(roles[0]) if len(roles) == 1 else f"greatest({', '.join(map(_sql, roles))})"
     # A database would compare a Float32 score in double precision, where a stored 0.3 lies above 0.3.
     parts = [] if binding.stored else binding.table.one_per_schema
     is_single = {part.dtype(role) for part in parts for role in roles} == {pl.Float32}
-    return {"start": f"{score} {_SIGNS[binding.rule]} ", "isSingle": is_single}
+    return {"score": score, "isSingle": is_single}
+
+
+def _sql(role: Role) -> str:
+    """A database reserves words, such as `order`, that Cutline takes for names."""
+    return exp.to_identifier(role.sql).sql("duckdb") if role.sql.isidentifier() else role.sql
 
 
 def _is_written(binding: Binding, role: Role) -> bool:

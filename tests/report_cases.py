@@ -1,8 +1,19 @@
-"""Prediction tables for the report's tests."""
+"""Prediction tables for the report's tests, and ways to read a page without a browser."""
+
+import base64
+import gzip
+import html
+import json
+import re
+from functools import cache
 
 import numpy as np
 import polars as pl
+import pytest
 
+import cutline as cl
+
+FIGURE = r"(-?[\d,]+(?:\.\d+)?(?:e[-+]\d+)?)"
 AWKWARD = ["</script><b>", "a.b", 'it\'s "$x" \\', "模型 ü"]
 
 
@@ -82,3 +93,51 @@ CASES = {
         {"by": "region", "threshold": 0.4},
     ),
 }
+
+# A goal that the cheapest threshold would break.
+BUDGET = {"by": "region", "id": "id", "cost_fn": 10, "cost_fp": 1, "require": "flag_rate <= 0.3"}
+
+
+@cache
+def report_of(case):
+    table, options = CASES[case]()
+    return cl.report(table, **options)
+
+
+def topics(report):
+    return dict(line.split(": ", 1) for line in report.decision.split("\n"))
+
+
+def figures(pattern, text):
+    """The numbers that stand where the pattern has `#`."""
+    found = re.search(pattern.replace("#", FIGURE), text)
+    assert found, text
+    return [float(figure.replace(",", "")) for figure in found.groups()]
+
+
+def near(*values):
+    return pytest.approx(values, abs=5.1e-3 if max(values) > 1 else 5.1e-5)
+
+
+def section(report, name):
+    """A section's text, with a space for each run of tags."""
+    found = re.search(f'<section id="{name}".*?</section>', report.html.replace("<wbr>", ""), re.DOTALL)
+    return found and html.unescape(re.sub("(<[^>]*>)+", " ", found[0]))
+
+
+def saved(report, name):
+    """What a table's "Save as CSV" gives."""
+    packed = re.search('<script id="figures"[^>]*>([^<]*)', report.html)[1]
+    tables = json.loads(gzip.decompress(base64.b64decode(packed)))["tables"]
+    return pl.read_csv(tables[f"table-{name}"]["csv"].encode(), infer_schema_length=None)
+
+
+def counted(rows, threshold, *, score="score", weight=None, rule="gt"):
+    """The four cells, by direct comparison."""
+    scores, weights = rows[score].to_numpy(), rows[weight].to_numpy() if weight else np.ones(len(rows))
+    flagged, label = (
+        scores > threshold if rule == "gt" else scores >= threshold,
+        rows["label"].to_numpy() == 1,
+    )
+    cells = {"tp": flagged & label, "fn": ~flagged & label, "fp": flagged & ~label, "tn": ~flagged & ~label}
+    return {cell: float(weights[own].sum()) for cell, own in cells.items()}

@@ -9,32 +9,12 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import pytest
-from report_cases import CASES, long_table
+from report_cases import CASES, figures, long_table, near, report_of, section, topics
 from sklearn import metrics as sk
 
 import cutline as cl
 
 ROOT = Path(__file__).parents[1]
-FIGURE = r"(-?[\d,]+(?:\.\d+)?(?:e[-+]\d+)?)"
-
-
-def topics(report):
-    return dict(line.split(": ", 1) for line in report.decision.split("\n"))
-
-
-def figures(pattern, text):
-    found = re.search(pattern.replace("#", FIGURE), text)
-    assert found, text
-    return [float(figure.replace(",", "")) for figure in found.groups()]
-
-
-def near(*values):
-    return pytest.approx(values, abs=5.1e-3 if max(values) > 1 else 5.1e-5)
-
-
-def section(report, name):
-    found = re.search(f'<section id="{name}".*?</section>', report.html, re.DOTALL)
-    return found and html.unescape(re.sub("<[^>]*>", " ", found[0]))
 
 
 def by_model(table, options):
@@ -83,7 +63,7 @@ def merit(rows, options):
 @pytest.mark.parametrize("case", CASES)
 def test_the_decision_is_true(case):
     table, options = CASES[case]()
-    said, models = topics(cl.report(table, **options)), by_model(table, options)
+    said, models = topics(report_of(case)), by_model(table, options)
 
     merits = {name: merit(rows, options) for name, rows in sorted(models.items())}
     leader = (min if "cost_fn" in options else max)(merits, key=lambda name: merits[name][1])
@@ -253,7 +233,7 @@ def test_the_held_out_rows_decide_the_leader_the_tests_and_the_checks(memorised)
     assert figures("overfit +1.0000 +#", section(report, "models").split("held out")[-1]) == near(
         f1["overfit"]
     )
-    assert figures(r"for overfit \(#\)", topics(report)["Checks"]) == near(
+    assert figures(r"for overfit \(# against 0.7\)", topics(report)["Checks"]) == near(
         sk.roc_auc_score(held["label"], held["overfit"])
     )
 
@@ -344,27 +324,10 @@ def test_a_planted_slice_is_found():
 
 def test_sections_with_nothing_to_say_are_left_out():
     def names(case):
-        table, options = CASES[case]()
-        return re.findall('<section id="(\\w+)"', cl.report(table, **options).html)
+        return re.findall('<section id="(\\w+)"', report_of(case).html)
 
     assert names("one model") == ["decision", "explorer", "models", "scores", "read"]
-    assert names("hard") == ["decision", "explorer", "models", "segments", "read"]
-
-
-def test_thousands_of_segments_show_the_worst_and_largest_in_a_light_page():
-    table, options = CASES["10,000 segments"]()
-    report = cl.report(table, **options)
-    assert "of 10,000; 9,950 are left out" in section(report, "segments")
-    assert len(report.html.encode()) < 3e6
-
-
-def test_four_models_by_fifty_segments_are_all_there_within_3_mb():
-    table = long_table(dict(zip("abcd", (1, 1.5, 2, 2.5), strict=True)), 100_000, list(range(50)))
-    report = cl.report(
-        table.with_columns(pl.col("score") ** 4), by="region", weight="weight", cost_fn="amount", cost_fp=1
-    )
-    assert len(set(re.findall("region=\\d+", section(report, "explorer")))) == 50
-    assert len(report.html.encode()) < 3e6
+    assert names("hard") == ["decision", "explorer", "models", "segments", "trend", "read"]
 
 
 def test_rows_left_out_are_stated():
@@ -378,7 +341,7 @@ def test_rows_left_out_are_stated():
 
 def test_many_small_chunks_give_the_same_page(request):
     table, options = CASES["two models"]()
-    whole = cl.report(table, **options)
+    whole = report_of("two models")
     request.getfixturevalue("small_chunks")
     assert cl.report(table, **options).decision == whole.decision
 

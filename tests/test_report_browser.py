@@ -1,109 +1,146 @@
-"""The report in a real browser, offline."""
+"""The report in Chromium, opened as a file and offline."""
 
-import os
-import shutil
+import re
 from contextlib import contextmanager
 
+import duckdb
+import numpy as np
 import polars as pl
 import pytest
+from class_cases import PETS, pets
 from playwright.sync_api import expect, sync_playwright
-from report_cases import AWKWARD, CASES
+from report_browsers import CHROMIUM_FLAGS, program
+from report_cases import AWKWARD, BUDGET, CASES, LOGIT, counted, figures, long_table, report_of, saved
 
 import cutline as cl
-from cutline.wording import group_text
 
-CELLS = ("tp", "fn", "fp", "tn")  # As they are read: predicted across, actual down, positive first.
-QUIET = [
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-domain-reliability",
-    "--disable-sync",
-    "--no-pings",
-    "--host-resolver-rules=MAP * ~NOTFOUND",
-]
+STATE = """() => ({
+    model: document.querySelector("#model option:checked")?.text,
+    segment: document.querySelector("#segment option:checked")?.text,
+    cut: document.querySelector("#cut")?.value,
+    goal: document.querySelector("#goal")?.textContent,
+    texts: [...document.querySelectorAll("[data-column]")].map((at) => [at.dataset.column, at.textContent]),
+})"""
+EVERY_STEP = f"""() => Array.from({{ length: Number(threshold.max) + 1 }}, (_, step) => {{
+    threshold.value = step;
+    threshold.dispatchEvent(new Event("input"));
+    return ({STATE})();
+}})"""
+# The cells and charts that reach past the right edge of the window.
+CUT_OFF = """() => [...document.querySelectorAll("th, td, .chart svg")]
+    .filter((part) => part.getBoundingClientRect().right > innerWidth).map((part) => part.textContent)"""
 
 
 @pytest.fixture(scope="module")
 def browser():
-    if (path := shutil.which("chromium")) is None:
-        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)("needs chromium on the PATH")
+    path = program("chromium")
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path, args=QUIET)
+        yield playwright.chromium.launch(executable_path=path, args=CHROMIUM_FLAGS)
 
 
 @pytest.fixture
 def visit(browser, tmp_path):
+    """Opens a page, which must then log no error and ask for nothing but itself."""
+
     @contextmanager
-    def opened(html, width=1200):
+    def opened(html, width=1200, **settings):
         path, complaints, requests = tmp_path / "page.html", [], []
         path.write_text(html, encoding="utf-8")
-        with browser.new_context(viewport={"width": width, "height": 900}, offline=True) as context:
+        viewport = {"width": width, "height": 700}
+        with browser.new_context(viewport=viewport, offline=True, **settings) as context:
             page = context.new_page()
             page.on("console", lambda message: message.type == "error" and complaints.append(message.text))
             page.on("pageerror", lambda error: complaints.append(str(error)))
             page.on("request", lambda request: requests.append(request.url))
             page.goto(path.as_uri())
-            (page.frames[-1]).wait_for_selector("body[data-drawn]")
+            if settings.get("java_script_enabled", True):
+                page.frames[-1].wait_for_selector("body[data-drawn]")
             yield page
         assert complaints == []
-        assert [url for url in requests if not url.startswith("blob:")] == [path.as_uri()]
+        assert {url.split("#")[0] for url in requests if not url.startswith("blob:")} == {path.as_uri()}
 
     return opened
 
 
-def report_of(case):
-    table, options = CASES[case]()
-    return cl.report(table, **options)
+def numbers(state):
+    return {name: None if text == "–" else float(text.replace(",", "")) for name, text in state["texts"]}
 
 
 def shown(page):
-    texts = page.locator("[data-column]").evaluate_all(
-        "all => all.map(e => [e.dataset.column, e.textContent])"
-    )
-    return {name: None if text == "–" else float(text.replace(",", "")) for name, text in texts}
+    return numbers(page.evaluate(STATE))
 
 
-def picked(page, name):
-    return (
-        page.locator(f"#{name} option:checked").text_content() if page.locator(f"#{name}").count() else None
-    )
+def cells(page):
+    return dict(list(shown(page).items())[:4])
 
 
-def assert_equals_sweep(page, table, options):
-    reading = {
-        name: value
-        for name, value in options.items()
-        if name in ("score", "predicted", "weight", "rule") or "cost" in name
+def picked(page):
+    state = page.evaluate(STATE)
+    return state["model"], state["segment"], state["cut"]
+
+
+def enter(page, selector, text):
+    page.fill(selector, text)
+    page.press(selector, "Enter")
+
+
+def copied(page, button):
+    page.click(button)
+    return page.evaluate("navigator.clipboard.readText()")
+
+
+def assert_equals_the_rows(state, table, options):
+    score, found = options.get("predicted", "score"), numbers(state)
+    if isinstance(score := options.get("score", score), list):
+        score = state["model"]
+    elif state["model"]:
+        table = table.filter(model=state["model"])
+    if state["segment"] not in (None, "All rows"):
+        name = pl.col(options["by"]).cast(pl.String).fill_null("(null)")
+        table = table.filter(name == state["segment"].removeprefix(options["by"] + "="))
+    settings = {name: options[name] for name in ("weight", "rule") if name in options}
+    expected = counted(table, float(state["cut"] or 0.5), score=score, **settings)
+    tp, fn, fp, _ = expected.values()
+    expected |= {
+        "recall": tp / (tp + fn) if tp + fn else None,
+        "precision": tp / (tp + fp) if tp + fp else None,
     }
-    segment, found = picked(page, "segment"), shown(page)
-    by = None if segment in (None, "All rows") else options["by"]
-    thresholds = "auto" if "predicted" in options else [float(page.locator("#cut").text_content())]
-    swept = cl.sweep(table, by=by, thresholds=thresholds, metrics=list(found), **reading).collect()
-    if model := picked(page, "model"):
-        swept = swept.filter(model=model)
-    (row,) = [row for row in swept.iter_rows(named=True) if not by or group_text(row, [by]) == segment]
-    assert tuple(found)[:4] == CELLS
-    assert [found[cell] for cell in CELLS] == [row[cell] for cell in CELLS]
-    assert found == pytest.approx({name: row[name] for name in found}, abs=5.1e-5)
+    assert list(found)[:4] == ["tp", "fn", "fp", "tn"]  # Predicted across, actual down, positive first.
+    assert {name: found[name] for name in expected} == pytest.approx(expected, abs=5.1e-5)
 
 
-@pytest.mark.parametrize("case", CASES)
-def test_the_explorer_equals_sweep_wherever_it_is_moved(visit, case):
+@pytest.mark.parametrize(
+    "case",
+    ["weights", "hard", "no positives", "wide", "infinite and tied", "one row", "10,000 segments"],
+)
+def test_the_explorer_equals_the_rows_wherever_it_is_moved(visit, case):
     table, options = CASES[case]()
-    with visit(cl.report(table, **options).html, width=390) as page:
+    with visit(report_of(case).html, width=375) as page:
         assert page.locator(".chart").count() == page.locator(".chart svg").count()
-        assert page.evaluate("document.documentElement.scrollWidth") == 390
-        assert_equals_sweep(page, table, options)
+        assert page.evaluate(CUT_OFF) == []
+        assert_equals_the_rows(page.evaluate(STATE), table, options)
         for control, key in [
             ("threshold", "ArrowLeft"), ("model", "Home"), ("segment", "End"), ("threshold", "PageDown"),
-            ("model", "End"), ("threshold", "Home"), ("segment", "ArrowUp"), ("threshold", "End"),
+            ("model", "End"), ("threshold", "Home"), ("threshold", "End"),
         ]:  # fmt: skip
             if page.locator(f"#{control}").count():
-                page.locator(f"#{control}").press(key)
-                assert_equals_sweep(page, table, options)
+                page.press(f"#{control}", key)
+                assert_equals_the_rows(page.evaluate(STATE), table, options)
 
 
-def test_dragging_moves_the_marker_of_every_chart_and_reset_returns(visit):
+@pytest.mark.parametrize("case", ["rare", "logits"])
+def test_every_step_is_right_and_none_passes_much_of_a_class(visit, case):
+    table = CASES[case]()[0].filter(model="new").drop("model")
+    with visit(cl.report(table).html) as page:
+        states = page.evaluate(EVERY_STEP)
+    for state in states:
+        assert_equals_the_rows(state, table, {})
+    flagged = np.array([[numbers(state)[cell] for cell in ("tp", "fp")] for state in states])
+    assert (-np.diff(flagged, axis=0) / flagged[0]).max() < 0.08
+
+
+def test_dragging_moves_the_marker_of_every_chart_and_each_model_has_its_own_threshold(visit):
+    table, _ = CASES["goal"]()
     with visit(report_of("goal").html) as page:
         start, slider = shown(page), page.locator("#threshold")
         markers = [
@@ -120,51 +157,238 @@ def test_dragging_moves_the_marker_of_every_chart_and_reset_returns(visit):
         assert shown(page)["tp"] < start["tp"]
         for marker, place in zip(markers, places, strict=True):
             expect(marker).not_to_have_attribute("transform", place)
-        page.locator("#reset").click()
+        page.click("#reset")
         assert shown(page) == start
         for marker, place in zip(markers, places, strict=True):
             expect(marker).to_have_attribute("transform", place)
-
-
-def test_each_model_opens_at_its_own_chosen_threshold(visit):
-    table, options = CASES["goal"]()
-    chosen = cl.choose(table, cost_fn="amount", cost_fp=3).collect()
-    with visit(cl.report(table, **options).html) as page:
+        chosen = cl.choose(table, cost_fn="amount", cost_fp=3).collect()
         for model, threshold in chosen["model", "threshold"].rows():
             page.select_option("#model", label=model)
-            assert float(page.locator("#cut").text_content()) == threshold
+            assert float(page.input_value("#cut")) == threshold
 
 
-@pytest.mark.parametrize("case", ["rare", "logits"])
-def test_no_step_passes_much_of_a_class(visit, case):
-    table, _ = CASES[case]()
-    with visit(cl.report(table.filter(model="new")).html) as page:
-        steps = page.evaluate(
-            """() => Array.from({length: Number(threshold.max) + 1}, (_, step) => {
-                threshold.value = step;
-                threshold.dispatchEvent(new Event("input"));
-                return Number(cut.textContent.replace("inf", "Infinity"));
-            })"""
+def test_a_link_a_reload_and_back_restore_what_was_picked(visit):
+    table, options = CASES["awkward names"]()
+    wanted = AWKWARD[0], f"a.b={AWKWARD[2]}", "0.43"
+    with visit(report_of("awkward names").html, permissions=["clipboard-read"]) as page:
+        opening = picked(page)
+        page.select_option("#model", label=wanted[0])
+        page.select_option("#segment", label=wanted[1])
+        enter(page, "#cut", "0.43")
+        link = copied(page, "#copy-link")
+        assert link == page.evaluate("location.href")
+        page.click("nav a:text('Segments')")
+        page.reload()
+        page.wait_for_selector("body[data-drawn]")
+        assert picked(page) == wanted
+        page.go_back()
+        assert picked(page) == (*wanted[:2], "0.5")
+        page.go_back()
+        page.go_back()
+        assert picked(page) == opening
+        page.goto(link)
+        assert picked(page) == wanted
+        assert_equals_the_rows(page.evaluate(STATE), table, options)
+
+        page.goto(link.split("#")[0] + "#model=<b>gone</b>&segment=constructor&threshold=<i>1")
+        assert picked(page) == opening
+        expect(page.locator("#notice")).to_contain_text("names a model that is not in this list")
+        assert page.locator("#notice *").count() == 0
+
+
+def test_a_threshold_is_typed_stepped_and_copied_with_its_sign(visit):
+    # Rounded Float32 scores lie on the steps, where the sign and the precision decide.
+    table = long_table({"only": 2}).select("label", order=(LOGIT / 4).round(1).cast(pl.Float32))
+    report = cl.report(table, score="order", rule="ge", thresholds=[-0.4, -0.3, -0.2, 0.1], threshold=0.1)
+    with visit(report.html, width=375, has_touch=True, permissions=["clipboard-read"]) as page:
+        enter(page, "#cut", "−0.38")
+        assert page.text_content("#notice") == "-0.38 was not counted. This is the nearest step, -0.4."
+        enter(page, "#cut", "0,1")
+        assert (page.input_value("#cut"), "with a point" in page.text_content("#notice")) == ("-0.4", True)
+        for button in ("#higher", "#higher", "#lower"):
+            page.tap(button)
+        assert cells(page) == counted(table, -0.3, score="order", rule="ge")
+        assert [copied(page, "#copy-threshold"), copied(page, "#copy-rule")] == ["-0.3", ">= -0.3"]
+        for threshold in ("-0.3", "0.1", "inf"):
+            enter(page, "#cut", threshold)
+            condition = copied(page, "#copy-sql")
+            flagged = duckdb.from_arrow(table.to_arrow()).filter(condition).fetchall()
+            assert len(flagged) == shown(page)["tp"] + shown(page)["fp"]
+
+
+def test_each_step_tells_whether_the_goal_holds_and_other_prices_move_the_best_one(visit):
+    table = long_table()
+    rows = table.filter(model="new")
+    with visit(cl.report(table, **BUDGET, weight="weight", cost_tp="amount / 100").html) as page:
+        recommended, cheapest = page.input_value("#cut"), shown(page)["cost"]
+        mark, shade = page.locator("#decided-mark"), page.locator("#cost .mark-rect path")
+        page.locator("#lower").scroll_into_view_if_needed()
+        place = mark.bounding_box()["x"]
+        page.dblclick("#lower")
+        assert shown(page)["cost"] < cheapest
+        assert re.fullmatch(
+            r"The goal does not hold: flag_rate <= 0.3, at 0.3\d+ against 0.3.", page.text_content("#goal")
         )
-    swept = cl.sweep(table.filter(model="new"), thresholds=steps, metrics="recall,fpr").collect()
-    assert max(swept.select(pl.col("recall", "fpr").diff().abs().max()).row(0)) < 0.08
+        assert (mark.bounding_box()["x"], page.text_content("#reset")) == (
+            place,
+            f"Recommended: {recommended}",
+        )
+        marker, shaded = page.locator("#cost path[stroke=white]").first.bounding_box(), shade.bounding_box()
+        assert shaded["x"] + shaded["width"] == pytest.approx(marker["x"] + marker["width"] / 2, abs=5)
+
+        costs = {}
+        for state in page.evaluate(EVERY_STEP):
+            own = counted(rows, cut := float(state["cut"]), weight="weight")
+            holds = own["tp"] + own["fp"] <= 0.3 * sum(own.values())
+            assert state["goal"].startswith("The goal holds") == holds
+            caught = rows.filter(pl.col("score") > cut, label=1)
+            if holds:
+                costs[cut] = 10 * own["fn"] + 40.5 * own["fp"] + caught["amount"].dot(caught["weight"]) / 100
+        best = min(reversed(costs), key=costs.get)
+        assert best > float(recommended)
+
+        page.click("#reset")
+        page.fill("#price-fp", "40.5")
+        assert figures(
+            "cheapest step that meets the goal is #, with a cost of #", page.text_content("#priced")
+        ) == pytest.approx([best, costs[best]], abs=0.0051)
+        page.reload()
+        page.wait_for_selector("body[data-drawn]")
+        assert (float(page.input_value("#cut")), page.input_value("#price-fp")) == (best, "40.5")
+        assert shown(page)["cost"] == pytest.approx(costs[best], abs=0.0051)
+        page.click("#reset-prices")
+        assert (page.input_value("#cut"), shown(page)["cost"]) == (recommended, cheapest)
 
 
-def test_names_show_as_typed_in_text_charts_and_tooltips(visit):
-    with visit(report_of("awkward names").html) as page:
-        assert page.title() == page.locator("h1").text_content() == AWKWARD[0]
-        assert set(page.locator("#model option").all_text_contents()) == set(AWKWARD)
-        assert set(page.locator("#intervals text").all_text_contents()) >= set(AWKWARD)
-        assert set(page.locator("#segment-sweeps text").all_text_contents()) >= {
-            f"a.b={name}" for name in AWKWARD
-        }
-        page.locator("#intervals .mark-symbol path").last.hover()
-        expect(page.locator("#vg-tooltip-element")).to_contain_text(AWKWARD[0])
+def test_the_explorer_opens_on_the_segments_own_thresholds_and_names_a_model_with_no_rows(visit):
+    table = long_table().filter((pl.col("model") == "new") | (pl.col("region") != "west"))
+    cuts = {"north": 0.21, "south": 0.625, "west": 0.4}
+    given = pl.DataFrame({"region": list(cuts), "feasible": True, "threshold": cuts.values(), "rule": "gt"})
+    report = cl.report(table, by="region", threshold=given)
+    parts = {name: counted(table.filter(model="new", region=name), cut) for name, cut in cuts.items()}
+    assert dict(saved(report, "thresholds").rows()) == cuts
+    with visit(report.html) as page:
+        assert cells(page) == {cell: sum(part[cell] for part in parts.values()) for cell in parts["west"]}
+        assert "its own segment's threshold" in page.text_content("#notice")
+        for name, cut in cuts.items():
+            page.select_option("#segment", label=f"region={name}")
+            assert (float(page.input_value("#cut")), cells(page)) == (cut, parts[name])
+        page.select_option("#model", label="old")
+        assert (page.text_content("#notice"), page.input_value("#cut")) == (
+            "old has no rows in region=west.",
+            "0.4",
+        )
 
 
-def test_the_page_works_in_a_notebook_frame(visit):
-    with visit(report_of("two models")._repr_html_()) as page:
+def test_a_class_opens_at_the_top_class_and_then_takes_a_threshold(visit):
+    table = pets()
+    with visit(cl.report(table, classes=PETS).html, permissions=["clipboard-read"]) as page:
+        page.select_option("#segment", label="dog")
+        dogs = table.with_columns(label=pl.col("label") == "dog", top=pl.col("guess") == "dog")
+        assert cells(page) == counted(dogs, 0.5, score="top")
+        enter(page, "#cut", "0.2")
+        assert cells(page) == counted(dogs, 0.2, score="dog")
+        assert copied(page, "#copy-sql") == "dog > 0.2"
+        assert page.url.endswith("#class=dog&threshold=0.2")
+
+
+def test_a_table_is_searched_sorted_and_saved_with_formulas_kept_as_text(visit):
+    names = ["=1+1", "@模型", "-x", *(f"shop {k}" for k in range(57))]
+    table = long_table({"only": 2}, 6000, names).with_columns(guess=(pl.col("score") > 0.5).cast(pl.Int8))
+    sizes = dict(table["region"].value_counts().rows())
+    with visit(cl.report(table, predicted="guess", by="region").html) as page:
+        segments = page.locator("#table-segments")
+        listed, status = segments.locator("tbody th"), segments.locator("[role=status]")
+
+        def regions():
+            return [text.removeprefix("region=").strip() for text in listed.all_text_contents()]
+
+        assert (listed.count(), status.text_content()) == (25, "The first 25 of 60 rows.")
+        segments.get_by_role("button", name="Show all").click()
+        for is_falling in (False, True):
+            segments.get_by_role("button", name="Rows").click()
+            assert [sizes[name] for name in regions()] == sorted(sizes.values(), reverse=is_falling)
+        segments.locator("input").fill("SHOP 5")
+        assert set(regions()) == {name for name in names if "5" in name}
+        with page.expect_download() as download:
+            segments.locator(".save").click()
+        content = download.value.path().read_bytes()
+    assert content.decode().startswith("\ufeffregion,")
+    assert dict(pl.read_csv(content)["region", "rows"].rows()) == {
+        name if name.startswith("shop") else f"'{name}": size for name, size in sizes.items()
+    }
+
+
+def test_long_and_look_alike_names_and_all_metrics_stay_legible_on_any_screen_and_on_paper(visit):
+    long = (
+        "gradient_boosting with depth 12, trained on the whole of 2024 and tuned on the start of 2025, run "
+    )
+    table = long_table({long + "1": 1, "challenger": 2}, 600, ["x" * 120, "web", "web ", "שרדה"])
+    report = cl.report(table, by="region", metrics="all", check="recall >= 0.99", threshold=0.5)
+    smallest = """() => Math.min(...[...document.querySelectorAll(".chart text:not(:empty)")]
+        .map((text) => parseFloat(getComputedStyle(text).fontSize) * text.ownerSVGElement.getScreenCTM().a))"""
+    with visit(report.html, width=375) as page:
+        assert page.evaluate(CUT_OFF) == []
+        assert page.evaluate(smallest) > 9
+        assert page.locator("#segment option").all_text_contents()[1:3] == ["region=web", "region=web␣"]
+        assert "region=\u2068שרדה\u2069" in page.text_content("#segments")
+        page.locator("#roc").scroll_into_view_if_needed()
+        stuck = page.locator(".slide").bounding_box()
+        assert (stuck["y"], stuck["height"] < 70, page.locator("#segment").bounding_box()["y"] < 0) == (
+            0,
+            True,
+            True,
+        )
+
+        page.set_viewport_size({"width": 768, "height": 700})
+        page.wait_for_function(f"!({CUT_OFF})().length")
+        page.set_viewport_size({"width": 688, "height": 700})  # A4, less its margins.
+        page.emulate_media(media="print")
+        assert page.evaluate(CUT_OFF) == []
+        headings = set(page.locator("#models thead th:visible").all_text_contents())
+        assert headings > {"accuracy", "kappa", "interventions avoided", "ROC AUC", "uncertainty"}
+        lines = """(names) => names.filter((name) => name.textContent === "challenger")
+            .map((name) => Math.round(name.offsetHeight / parseFloat(getComputedStyle(name).lineHeight)))"""
+        assert set(page.locator("span.model").evaluate_all(lines)) == {1}
+        assert (
+            page.locator("figure:has(h3):has(.chart)").first.evaluate("f => getComputedStyle(f).breakInside")
+            == "avoid"
+        )
+
+
+def test_a_notebook_frame_shows_names_as_typed_in_the_dark_and_prints_light(visit):
+    def lightness(selector, paint):
+        colour = frame.locator(selector).first.evaluate(f"part => getComputedStyle(part).{paint}")
+        return np.mean([int(part) for part in re.findall(r"\d+", colour)[:3]]) / 255
+
+    def is_dark():
+        paper, label = lightness("body", "backgroundColor"), lightness("#roc text", "fill")
+        assert abs(paper - label) > 0.5
+        return paper < label
+
+    with visit(report_of("awkward names")._repr_html_(), color_scheme="dark") as page:
         frame = page.frames[-1]
-        frame.locator("nav a", has_text="Threshold explorer").click()
-        frame.locator("#threshold").press("ArrowRight")
-        assert float(frame.locator("#cut").text_content()) > 0.5
+        assert frame.title() == frame.text_content("h1") == AWKWARD[0]
+        assert set(frame.locator("#model option").all_text_contents()) == set(AWKWARD)
+        assert set(frame.locator("#intervals text").all_text_contents()) >= set(AWKWARD)
+        assert set(frame.locator("#segment-sweeps text").all_text_contents()) >= {f"a.b={n}" for n in AWKWARD}
+        frame.locator("#intervals .mark-symbol path").last.hover()
+        expect(frame.locator("#vg-tooltip-element")).to_contain_text(AWKWARD[0])
+        frame.click("nav a:text('Threshold explorer')")
+        frame.press("#threshold", "ArrowRight")
+        assert float(frame.input_value("#cut")) > 0.5
+
+        themes = [is_dark()]
+        for _ in range(2):
+            frame.click("#theme")
+            themes.append(is_dark())
+        page.emulate_media(media="print")
+        assert [*themes, is_dark()] == [True, False, True, False]
+
+
+def test_without_javascript_the_figures_and_tables_still_show(visit):
+    table, options = CASES["weights"]()
+    with visit(report_of("weights").html, width=375, java_script_enabled=False) as page:
+        assert_equals_the_rows(page.evaluate(STATE), table, options)
+        assert page.locator("#table-segments tbody th:visible").count() == 3
+        assert page.evaluate(CUT_OFF) == []

@@ -1,6 +1,11 @@
-"""Building the report, beside `summary`. The aim is at most five times its time plus 3 s, in 1.5 GB."""
+"""Building the report, beside `summary`, and drawing its page.
+
+Building aims at five times the time of `summary` plus 3 s, in 1.5 GB. A page of 300 segments is to weigh
+under 3 MB, and to be drawn within 2 s. Its weight goes to standard error.
+"""
 
 import shutil
+import sys
 from functools import partial
 
 from harness import main
@@ -25,14 +30,17 @@ def report(data, **options):
     return run
 
 
-def drawing():
-    """From opening the file until every chart is drawn, in chromium."""
+def drawing(segments):
+    """From opening the file in a new tab until every chart is drawn, in chromium."""
     from playwright.sync_api import sync_playwright
 
     import cutline as cl
 
     path = (DATA / "report.html").resolve()
-    cl.report(table(), by="segment", cost_fn=10, cost_fp=1).save(path)
+    goal = {"cost_fn": 10, "cost_fp": 1, "require": "flag_rate <= 0.1"}
+    cl.report(table(segments)[:2], by="segment", check="recall >= 0.6", fairness=True, **goal).save(path)
+    print(f"{segments} segments: {(size := path.stat().st_size) / 1e6:.2f} MB", file=sys.stderr)
+    assert size < 3e6
     offline = ["--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND"]
     browser = (
         sync_playwright().start().chromium.launch(executable_path=shutil.which("chromium"), args=offline)
@@ -59,7 +67,9 @@ JOBS = {
     "Report with a goal": job({}, {"cost_fn": 10, "cost_fp": 1}),
     "Report, weighted": job({}, weight="weight"),
     "Report, 10,000 segments": job({"segments": 10_000}),
-    "Drawing the page (the memory is Python's)": {"chromium": drawing},
+    "Drawing the page (the memory is Python's)": {
+        f"chromium, {segments} segments": partial(drawing, segments) for segments in (50, 300)
+    },
 }
 
 if __name__ == "__main__":

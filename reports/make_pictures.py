@@ -1,4 +1,4 @@
-"""Draws the README's pictures from the two recipes' data.
+"""Draws the pictures of the README and the docs from the two recipes' data.
 
 python reports/make_pictures.py
 """
@@ -29,7 +29,7 @@ def screenshots():
             box = page.locator(f"#{name}").bounding_box()
             top = box["y"] + (8 if name == "explorer" else -16)  # Below the explorer's dividing line.
             clip = {"x": 16, "y": top, "width": 1008, "height": box["y"] + box["height"] + 16 - top}
-            page.screenshot(path=HERE / f"{name}.png", clip=clip)
+            page.screenshot(path=HERE / f"{name}.png", clip=clip, full_page=True)
 
 
 def trend():

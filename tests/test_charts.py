@@ -213,3 +213,24 @@ def test_the_legend_gives_each_folds_auc_or_what_the_grid_leaves_open(thresholds
         area, *slack = map(float, re.findall(r"0\.\d+", name))
         assert form in name
         assert area == pytest.approx(sk.roc_auc_score(fold["label"], fold["score"]), abs=sum(slack) + 5e-4)
+
+
+def test_a_weekly_trend_has_its_ticks_on_mondays_and_ends_a_rate_at_1(tmp_path):
+    weekly = cl.matrix(table(), threshold=0.1, metrics="recall", interval=0.9, time="day", every="1w")
+    shown = texts(cl.charts.trend(weekly), tmp_path / "trend.svg")
+    assert {text for text in shown if text.endswith("Mar")} == {"3 Mar", "10 Mar", "17 Mar", "24 Mar"}
+    assert max(float(text) for text in shown if re.fullmatch(r"[\d.]+", text)) == 1
+
+
+@pytest.mark.parametrize("name", ["intervals", "roc"])
+def test_long_names_leave_a_chart_its_size_and_look_alike_ones_are_told_apart(name, tmp_path):
+    def drawn(first, second):
+        rows = (
+            table().filter(model=NAMES[2]).with_columns(pl.col("a.b").replace({"x[0]": first, None: second}))
+        )
+        shown = texts(getattr(cl.charts, name)(RESULTS[name](rows)), path := tmp_path / "chart.svg")
+        return shown, float(ET.parse(path).getroot().get("width"))
+
+    shown, width = drawn("web", "web ")
+    assert {"a.b=web", "a.b=web␣"} <= shown
+    assert drawn("x" * 120, "a long name " * 10)[1] < 1.1 * width

@@ -371,7 +371,10 @@ def test_a_notebook_gets_the_page_in_a_frame_of_its_own():
 def test_the_breast_cancer_recipe_runs_from_any_folder(cli):
     done = cli(f"report --config {(ROOT / 'reports/breast_cancer.toml').as_posix()!r} -o r.html")
     assert done.code == 0
-    assert "212 positives (malignant)" in Path("r.html").read_text(encoding="utf-8")
+    page = Path("r.html").read_text(encoding="utf-8")
+    assert "212 positives (malignant)" in page
+    assert "The total cost is 60, at 10 for a miss and 1 for a false alarm." in page
+    assert "nucleus_size=small, with only 6 positives, has recall 0.8333" in page
 
 
 @pytest.mark.parametrize(

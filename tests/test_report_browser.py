@@ -325,8 +325,8 @@ def test_long_and_look_alike_names_and_all_metrics_stay_legible_on_any_screen_an
     )
     table = long_table({long + "1": 1, "challenger": 2}, 600, ["x" * 120, "web", "web ", "שרדה"])
     report = cl.report(table, by="region", metrics="all", check="recall >= 0.99", threshold=0.5)
-    smallest = """() => Math.min(...[...document.querySelectorAll(".chart text:not(:empty)")]
-        .map((text) => parseFloat(getComputedStyle(text).fontSize) * text.ownerSVGElement.getScreenCTM().a))"""
+    smallest = """() => Math.min(...[...document.querySelectorAll(".chart text")]
+        .map((at) => parseFloat(getComputedStyle(at).fontSize) * at.ownerSVGElement.getScreenCTM().a))"""
     with visit(report.html, width=375) as page:
         assert page.evaluate(CUT_OFF) == []
         assert page.evaluate(smallest) > 9

@@ -273,7 +273,8 @@ def _weakest(found: ReportData) -> Iterator[str]:
             yield few if segments.judged < 2 else f"All segments{among} have {name} {value}."
             if segments.judged and (lowest := defined.row(0, named=True))["_merit"] < judged["_merit"][0]:
                 label = segments.labels[lowest["_number"]]
-                yield f"The small segment {label} has {_stated(lowest, segments.ranked_by, found)}."
+                stated = _stated(lowest, segments.ranked_by, found)
+                yield f"The small segment {label}, with {lowest['_small']}, has {stated}."
     if found.slices is not None and len(found.slices):
         row = found.slices.row(0, named=True)
         name = row["metric"]

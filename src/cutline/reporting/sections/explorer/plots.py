@@ -75,7 +75,7 @@ def _marked(lines: Lines, pens: list[Pen], title: str, *, by_model: bool, ruled:
         look: dict[str, Any] = {"color": INK, "filled": filled, "opacity": 1, "strokeWidth": 1.2}
         if ruled:
             mark = across(signal).mark_point(shape="triangle-down", size=55, **look)
-            return mark.encode(x=place["x"], y=alt.YValue(-5))
+            return mark.encode(x=place["x"], y=alt.YValue(-5))  # type: ignore[no-untyped-call]
         return at(signal).mark_point(shape="triangle-down", size=55, yOffset=-11, **look).encode(**place)
 
     unmet = alt.Chart(alt.NamedData("unmet")).mark_rect(color=GUIDE, opacity=0.25)

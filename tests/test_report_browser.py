@@ -32,34 +32,41 @@ CUT_OFF = """() => [...document.querySelectorAll("th, td, .chart svg")]
 
 
 @pytest.fixture(scope="module")
-def browser():
+def window():
+    """One for all the tests, since Chromium takes longer to open a window than to draw a report."""
     path = program("chromium")
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path, args=CHROMIUM_FLAGS)
+        browser = playwright.chromium.launch(executable_path=path, args=CHROMIUM_FLAGS)
+        yield browser.new_page(offline=True, has_touch=True, permissions=["clipboard-read"])
 
 
 @pytest.fixture
-def visit(browser, tmp_path):
+def visit(window, tmp_path):
     """Opens a page, which must then log no error and ask for nothing but itself."""
+    complaints, requests = [], []
+    listeners = {
+        "console": lambda message: message.type == "error" and complaints.append(message.text),
+        "pageerror": lambda error: complaints.append(str(error)),
+        "request": lambda request: requests.append(request.url),
+    }
 
     @contextmanager
-    def opened(html, width=1200, **settings):
-        path, complaints, requests = tmp_path / "page.html", [], []
-        path.write_text(html, encoding="utf-8")
-        viewport = {"width": width, "height": 700}
-        with browser.new_context(viewport=viewport, offline=True, **settings) as context:
-            page = context.new_page()
-            page.on("console", lambda message: message.type == "error" and complaints.append(message.text))
-            page.on("pageerror", lambda error: complaints.append(str(error)))
-            page.on("request", lambda request: requests.append(request.url))
-            page.goto(path.as_uri())
-            if settings.get("java_script_enabled", True):
-                page.frames[-1].wait_for_selector("body[data-drawn]")
-            yield page
+    def opened(html, width=1200, theme="light"):
+        (path := tmp_path / "page.html").write_text(html, encoding="utf-8")
+        window.set_viewport_size({"width": width, "height": 700})
+        window.emulate_media(media="screen", color_scheme=theme)
+        window.goto(path.as_uri())
+        window.frames[-1].wait_for_selector("body[data-drawn]")
+        yield window
         assert complaints == []
         assert {url.split("#")[0] for url in requests if not url.startswith("blob:")} == {path.as_uri()}
 
-    return opened
+    for event, listener in listeners.items():
+        window.on(event, listener)
+    yield opened
+    for event, listener in listeners.items():
+        window.remove_listener(event, listener)
+    window.goto("about:blank")
 
 
 def numbers(state):
@@ -170,7 +177,7 @@ def test_dragging_moves_the_marker_of_every_chart_and_each_model_has_its_own_thr
 def test_a_link_a_reload_and_back_restore_what_was_picked(visit):
     table, options = CASES["awkward names"]()
     wanted = AWKWARD[0], f"a.b={AWKWARD[2]}", "0.43"
-    with visit(report_of("awkward names").html, permissions=["clipboard-read"]) as page:
+    with visit(report_of("awkward names").html) as page:
         opening = picked(page)
         page.select_option("#model", label=wanted[0])
         page.select_option("#segment", label=wanted[1])
@@ -200,7 +207,7 @@ def test_a_threshold_is_typed_stepped_and_copied_with_its_sign(visit):
     # Rounded Float32 scores lie on the steps, where the sign and the precision decide.
     table = long_table({"only": 2}).select("label", order=(LOGIT / 4).round(1).cast(pl.Float32))
     report = cl.report(table, score="order", rule="ge", thresholds=[-0.4, -0.3, -0.2, 0.1], threshold=0.1)
-    with visit(report.html, width=375, has_touch=True, permissions=["clipboard-read"]) as page:
+    with visit(report.html, width=375) as page:
         enter(page, "#cut", "−0.38")
         assert page.text_content("#notice") == "-0.38 was not counted. This is the nearest step, -0.4."
         enter(page, "#cut", "0,1")
@@ -282,7 +289,7 @@ def test_the_explorer_opens_on_the_segments_own_thresholds_and_names_a_model_wit
 
 def test_a_class_opens_at_the_top_class_and_then_takes_a_threshold(visit):
     table = pets()
-    with visit(cl.report(table, classes=PETS).html, permissions=["clipboard-read"]) as page:
+    with visit(cl.report(table, classes=PETS).html) as page:
         page.select_option("#segment", label="dog")
         dogs = table.with_columns(label=pl.col("label") == "dog", top=pl.col("guess") == "dog")
         assert cells(page) == counted(dogs, 0.5, score="top")
@@ -366,7 +373,7 @@ def test_a_notebook_frame_shows_names_as_typed_in_the_dark_and_prints_light(visi
         assert abs(paper - label) > 0.5
         return paper < label
 
-    with visit(report_of("awkward names")._repr_html_(), color_scheme="dark") as page:
+    with visit(report_of("awkward names")._repr_html_(), theme="dark") as page:
         frame = page.frames[-1]
         assert frame.title() == frame.text_content("h1") == AWKWARD[0]
         assert set(frame.locator("#model option").all_text_contents()) == set(AWKWARD)
@@ -386,9 +393,11 @@ def test_a_notebook_frame_shows_names_as_typed_in_the_dark_and_prints_light(visi
         assert [*themes, is_dark()] == [True, False, True, False]
 
 
-def test_without_javascript_the_figures_and_tables_still_show(visit):
+def test_without_javascript_the_figures_and_tables_still_show(window):
     table, options = CASES["weights"]()
-    with visit(report_of("weights").html, width=375, java_script_enabled=False) as page:
+    phone = {"width": 375, "height": 700}
+    with window.context.browser.new_page(viewport=phone, java_script_enabled=False, offline=True) as page:
+        page.set_content(report_of("weights").html)
         assert_equals_the_rows(page.evaluate(STATE), table, options)
         assert page.locator("#table-segments tbody th:visible").count() == 3
         assert page.evaluate(CUT_OFF) == []

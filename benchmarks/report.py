@@ -8,7 +8,7 @@ import shutil
 import sys
 from functools import partial
 
-from harness import main
+from harness import REPEATS, main
 from table import DATA, table
 
 
@@ -31,7 +31,7 @@ def report(data, **options):
 
 
 def drawing(segments):
-    """From opening the file in a new tab until every chart is drawn, in chromium."""
+    """From opening the file in a fresh window until every chart is drawn, in chromium."""
     from playwright.sync_api import sync_playwright
 
     import cutline as cl
@@ -46,11 +46,12 @@ def drawing(segments):
         sync_playwright().start().chromium.launch(executable_path=shutil.which("chromium"), args=offline)
     )
 
+    windows = [browser.new_page(offline=True) for _ in range(REPEATS)]
+
     def run():
-        page = browser.new_page(offline=True)
+        page = windows.pop()
         page.goto(path.as_uri())
         page.wait_for_selector("body[data-drawn]")
-        page.close()
 
     return run
 

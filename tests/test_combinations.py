@@ -143,6 +143,10 @@ def is_sound(verb, shape, options):
             verb == "recalibrate" and "bands" in options,
             shape in CLASS_SHAPES and "prevalence" in options,
             shape in CLASS_SHAPES and shape != "top class" and (verb == "recalibrate" or "top" in options),
+            verb == "report"
+            and shape in CLASS_SHAPES
+            and shape != "top class"
+            and options.keys() & {"review", "require_total"},
             verb == "choose" and options.keys() & {"review", "require_total"} and "interval" in options,
             verb == "count" and options.keys() & {"unit", "bands"},
             verb == "fairness" and not has_segments,
@@ -167,7 +171,11 @@ def test_sound_calls_work_and_others_raise_cutlines_own_errors(verb, shape, pick
     if not is_sound(verb, shape, options):
         with pytest.raises(cl.CutlineError):
             getattr(getattr(cl, verb)(source, **options), "collect", list)()
-    elif verb == "report" and (shape in CLASS_SHAPES or options.keys() >= {"prevalence", "holdout"}):
+    elif verb == "report" and (
+        shape in CLASS_SHAPES
+        or options.keys() >= {"prevalence", "holdout"}
+        or options.keys() & {"review", "require_total", "top"}
+    ):
         assert "Threshold: " in cl.report(source, **options).decision
     elif verb == "report":
         assert_equals_the_verbs(cl.report(source, **options), source, options)

@@ -30,6 +30,13 @@ class Mistakes:
     rows: Batch
     limit: int
 
+    def rolled(self, names: Sequence[str]) -> "Mistakes":
+        """The worst by only these keys."""
+        groups, numbers = self.groups.merged(names)
+        return Mistakes(
+            groups, _trimmed([replace(self.rows, group=numbers[self.rows.group])], self.limit), self.limit
+        )
+
     def plus(self, other: "Mistakes") -> "Mistakes":
         later = replace(other.rows, group=other.rows.group + len(self.groups))
         return _sorted(self.groups.followed_by(other.groups), [self.rows, later], self.limit)
@@ -121,10 +128,7 @@ def _trimmed(parts: Sequence[Batch], limit: int) -> Batch:
 
 
 def _sorted(groups: Groups, parts: Sequence[Batch], limit: int) -> Mistakes:
-    ordered, numbers = groups.merged(groups.names)
-    return Mistakes(
-        ordered, _trimmed([replace(rows, group=numbers[rows.group]) for rows in parts], limit), limit
-    )
+    return Mistakes(groups, _trimmed(parts, limit), limit).rolled(groups.names)
 
 
 _NONE = _rated(

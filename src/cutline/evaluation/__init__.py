@@ -81,6 +81,11 @@ class Evaluation:
         """The same rows by the model and only these segment keys, from the same pass."""
         return type(self)(replace(self.job.by(names), totals=totals), self._source or self)
 
+    @property
+    def root(self) -> "Evaluation":
+        """The one with all the keys, of which this may be a view."""
+        return self._source or self
+
     def where(self, condition: Role) -> "Evaluation":
         """The rows that also meet this condition, from a pass of their own. Bands keep their edges."""
         where = all_of([condition, *filter(None, [self.job.binding.where])])

@@ -41,7 +41,7 @@ def numbers(title: str, values: pl.Series, decimals: int | None = None) -> Colum
 
 
 def thresholds(values: pl.Series) -> Column:
-    return Column("Threshold", [exact(value) for value in values], [values])
+    return Column(values.name.replace("_", " ").capitalize(), [exact(value) for value in values], [values])
 
 
 def estimates(title: str, frame: pl.DataFrame, name: str) -> Column:

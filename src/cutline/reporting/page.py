@@ -22,8 +22,10 @@ from cutline.reporting.sections.classes import classes
 from cutline.reporting.sections.decision import decision
 from cutline.reporting.sections.explorer import explorer
 from cutline.reporting.sections.fairness import fairness
+from cutline.reporting.sections.mistakes import mistakes
 from cutline.reporting.sections.models import models
 from cutline.reporting.sections.opening import opening
+from cutline.reporting.sections.operations import budget, review_zone
 from cutline.reporting.sections.provenance import command_of, provenance
 from cutline.reporting.sections.scores import scores
 from cutline.reporting.sections.segments import segments
@@ -53,6 +55,8 @@ def _sections(
     sections: dict[str, tuple[str, Content]] = {
         "decision": ("The decision", opening(found, page, sentences)),
         "classes": ("Classes", classes(found, page)),
+        "budget": ("Budget", budget(found, page)),
+        "review": ("Review zone", review_zone(found, page)),
         "explorer": ("Confusion matrix" if is_hard else "Threshold explorer", explorer(found, page)),
         "models": ("Models" if len(page.models) > 1 else "The model", models(found, page)),
         "segments": ("Segments", segments(found, page)),
@@ -60,6 +64,7 @@ def _sections(
         "trend": ("Over time", trend(found, page)),
         "checks": ("Checks", checks(found, page)),
         "scores": ("Scores" if found.calibration is None else "Calibration", scores(found, page)),
+        "mistakes": ("Mistakes", mistakes(found, page)),
         "read": ("What was read", provenance(found, command)),
     }
     return {name: section for name, section in sections.items() if section[1]}

@@ -28,6 +28,10 @@ from cutline.verbs.options import (
     OneThreshold,
     Over,
     Require,
+    RequireTotal,
+    Review,
+    Top,
+    TopPer,
 )
 
 
@@ -55,9 +59,13 @@ def report(
     predictions: Input,
     *,
     threshold: OneThreshold = None,
+    top: Top = None,
+    top_per: TopPer = None,
     maximize: Maximize = None,
     minimize: Minimize = None,
     require: Require = None,
+    require_total: RequireTotal = None,
+    review: Review = False,
     holdout: Holdout = None,
     confidence: Confidence = None,
     check: Annotated[
@@ -66,6 +74,10 @@ def report(
     fairness: Annotated[
         bool, Option("", "Show how far apart the segments' rates are, with intervals.", bool)
     ] = False,
+    mistakes: Annotated[
+        int | None,
+        Option("N", "Show so many of the worst false alarms and misses, as the source's own rows.", int),
+    ] = None,
     baseline: Baseline = None,
     candidate: Candidate = None,
     metrics: Metrics = None,

@@ -65,6 +65,7 @@ def mistakes(
 class MistakeList:
     """Which mistakes are wanted, and their columns."""
 
+    names: list[str]  # The keys of the groups.
     limit: int
     baseline: str | None
     schema: pl.Schema
@@ -75,7 +76,9 @@ class MistakeList:
     def of(cls, job: Job, limit: int, baseline: object = None) -> "MistakeList":
         job.needs_rows("mistakes")
         if not isinstance(limit, int | np.integer) or not 1 <= limit <= MOST_MISTAKES:
-            raise ArgumentError(f"--limit is a whole number from 1 to {MOST_MISTAKES:,}, not {limit}.")
+            raise ArgumentError(
+                f"The number of mistakes is a whole one from 1 to {MOST_MISTAKES:,}, not {limit}."
+            )
         if job.totals:
             raise ArgumentError("mistakes has no totals. For the worst of all rows, leave --by out.")
         if baseline is not None:
@@ -104,12 +107,12 @@ class MistakeList:
             while shown[name] in lead or shown[name] in source:
                 shown[name] = _SOURCE + shown[name]
         schema = pl.Schema(lead | {new: source[name] for name, new in shown.items()})
-        return cls(int(limit), None if baseline is None else str(baseline), schema, source, shown)
+        return cls(job.names, int(limit), None if baseline is None else str(baseline), schema, source, shown)
 
     def table(self, evaluation: Evaluation, policy: Policy) -> pl.DataFrame:
-        job, found = evaluation.job, self._found(evaluation, policy)
+        job, found = evaluation.job, self._found(evaluation, policy).rolled(self.names)
         rows, extras = found.rows, found.rows.extras
-        keys = found.groups.keys[rows.group] if job.names else pl.DataFrame()
+        keys = found.groups.keys[rows.group] if self.names else pl.DataFrame()
         own = {"outcome": pl.Series(["fp", "fn"]).gather(extras[KIND] % 2), "score": pl.Series(rows.score)}
         own["extra_cost"] = pl.Series(extras[EXTRA_COST])
         if self.baseline is not None:
@@ -119,7 +122,7 @@ class MistakeList:
         if job.classes and _has_top_class(job):
             own[PREDICTED] = classes_of(job.classes.key).gather(extras.get(ANSWER, rows.group))
         source = fetch(job, extras[POSITION], self.source)
-        taken = {*job.names, *self.shown.values()}
+        taken = {*self.names, *self.shown.values()}
         columns = [values.alias(name) for name, values in own.items() if name not in taken]
         return pl.DataFrame([*keys, *columns, *(source[name].alias(new) for name, new in self.shown.items())])
 

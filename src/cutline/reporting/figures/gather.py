@@ -1,12 +1,13 @@
 """Everything that a report shows, gathered from one reading of the rows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import polars as pl
 
 from cutline.columns import CELLS
 from cutline.engine.batches import Batch
 from cutline.engine.curves.sorting import bytes_to_sort
+from cutline.engine.reading.passes import quietly
 from cutline.engine.reading.stored_counts import onto_grid
 from cutline.evaluation import Evaluation, all_hashes
 from cutline.evaluation.classes import ClassEvaluation
@@ -53,6 +54,7 @@ class ReportData:
     checks: pl.DataFrame | None
     fairness: pl.DataFrame | None
     omissions: list[str]  # The rows that were read, and that a part of the page leaves out.
+    mistakes: pl.DataFrame | None
     classes: Classes | None = None
 
     @property
@@ -65,6 +67,7 @@ class ReportData:
 def gather(plan: ReportPlan, whole: Evaluation) -> ReportData:
     if isinstance(whole, ClassEvaluation):
         return _gather_classes(plan, whole)
+    plan = replace(plan, job=replace(plan.job, policy=whole.job.policy))  # `--top` has its cuts by now.
     job = plan.job
     choosing, held = plan.chooser.sides(whole) if plan.chooser else (whole, None)
     rows = held or whole
@@ -97,6 +100,7 @@ def gather(plan: ReportPlan, whole: Evaluation) -> ReportData:
         checks=checks_of(plan, rows, leaderboard),
         fairness=fairness_of(plan, rows, leaderboard),
         omissions=omissions_of(plan, rows, leaderboard, comparisons),
+        mistakes=_mistakes(plan, rows, leaderboard),
     )
 
 
@@ -126,6 +130,7 @@ def _gather_classes(plan: ReportPlan, whole: ClassEvaluation) -> ReportData:
         checks=checks_of(plan, rows, leaderboard),
         fairness=fairness_of(plan, rows, leaderboard),
         omissions=omissions_of(plan, rows, leaderboard, comparisons),
+        mistakes=_mistakes(plan, rows, leaderboard),
         classes=classes,
     )
 
@@ -139,3 +144,16 @@ def _histogram(plan: ReportPlan, models: Evaluation, steps: list[float]) -> pl.D
     if len(edges := onto_grid(plan.job.binding.grid, bar_edges(spanning))) < 2:
         return None
     return models.sweep(edges, []).select(*plan.models, "threshold", *CELLS)
+
+
+def _mistakes(plan: ReportPlan, rows: Evaluation, leaderboard: Leaderboard) -> pl.DataFrame | None:
+    """The leader's, from a pass of their own."""
+    if plan.mistakes is None:
+        return None
+    job = quietly(replace(rows.root.job, per_class=plan.per_class is not None))
+    table = plan.mistakes.table(Evaluation(job), leaderboard.policy)[plan.mistakes.schema.names()]
+    return (
+        table.filter(pl.col("model").eq_missing(leaderboard.row()["model"])).drop("model")
+        if job.model
+        else table
+    )

@@ -9,12 +9,14 @@ import numpy as np
 import polars as pl
 
 from cutline.charts.labels import legible
-from cutline.columns import CELLS, ENDS, HOLDOUT, PROBABILITIES
+from cutline.columns import CELLS, ENDS, HOLDOUT, PROBABILITIES, REVIEWED, TOTAL_OVER
+from cutline.engine.counting.counts import CountSpec
 from cutline.engine.positions import positions
 from cutline.errors import DataError
 from cutline.evaluation import Evaluation
 from cutline.metrics.record import Array, Metric, distinct
-from cutline.reporting.figures.plan import ReportPlan, is_total
+from cutline.metrics.totals import SUMS, is_total
+from cutline.reporting.figures.plan import ReportPlan
 from cutline.stats.draws import Level
 from cutline.stats.threshold_intervals import clipped_interval
 from cutline.thresholds.grids import even_edges
@@ -23,6 +25,7 @@ from cutline.verbs.calibration import Calibration
 from cutline.verbs.choose.alone import chosen_ends
 from cutline.verbs.choose.chooser import Chooser, policy_of
 from cutline.verbs.choose.goal import Goal
+from cutline.verbs.choose.held_out import is_on_count
 from cutline.verbs.compare import Comparison
 from cutline.wording import groups_text, key_text
 
@@ -56,6 +59,15 @@ class Leaderboard:
     contenders: int = 1  # The leader, and the models that cannot be told from it.
     # The worse end of the leader's headline, once its pick among them is allowed for.
     picked: Mapping[str, float | None] = field(default_factory=dict)
+    shares: pl.DataFrame | None = None  # Under `--require-total`, the choice for each model and segment.
+    # Under a holdout: by how much each model's counts would grow, were they of as many rows as chose.
+    scale: Array | None = None
+
+    def as_judged(self, counts: pl.DataFrame, model: Array | int) -> pl.DataFrame:
+        """Some models' counts, as the goal's conditions are put to them."""
+        if self.scale is None:
+            return counts
+        return counts.with_columns(pl.col(name) * self.scale[model] for name in SUMS if name in counts)
 
     @property
     def leader(self) -> int:
@@ -87,18 +99,35 @@ def leaderboard_of(plan: ReportPlan, choosing: Evaluation, models: Evaluation) -
     """`choosing` picks the thresholds, and `models` gives the figures. They differ under a holdout."""
     job, cost = models.job, models.job.threshold_metrics.find("cost")
     choice, policy, standing = None, plan.job.policy, np.zeros(len(models.groups()), int)
+    shares, scale = None, None
     if plan.chooser is not None:
         choice = choice_of(plan.chooser, choosing, models)
-        policy, standing = policy_of(job, choice, otherwise=DEFAULT_THRESHOLD), standing_of(choice)
+        if plan.whole and plan.segments:
+            shares = choice.filter(pl.col(TOTAL_OVER).is_null())
+            choice = choice.filter(pl.col(TOTAL_OVER) == ", ".join(plan.segments))
+        policy = policy_of(plan.chooser.job, choice if shares is None else shares, DEFAULT_THRESHOLD)
+        standing = standing_of(choice)
+        if plan.has_holdout and any(map(is_on_count, plan.conditions)):
+            scale = _weights(choosing, models) / _weights(models, models)
     always = [*_objective(plan), *map(plan.metric, [*_ALWAYS, *([] if job.binding.hard else ["roc_auc"])])]
     figures = models.table(distinct([*plan.metrics, *plan.curve_metrics, *always]), plan.level, policy=policy)
     for objective in (metric for metric in _objective(plan) if metric.merit):
         figures = figures.with_columns(_estimated(models, plan, objective, policy, plan.level))
+    if plan.is_unrepeated:  # Such an interval would be too hopeful.
+        ends = (metric.name + end for metric in _objective(plan) for end in ENDS)
+        figures = figures.with_columns(pl.lit(None, pl.Float64).alias(name) for name in ends)
     candidates = [*_objective(plan), *filter(None, [cost])]
     general = ["balanced_accuracy" if job.binding.hard else "roc_auc", "accuracy"]
     headline = _headline(figures, [] if standing.all() else candidates, list(map(plan.metric, general)))
     trivial = None if cost is None else Goal(cost, -1).alternatives(models)
-    return replace(_ranked(plan, figures, policy, headline, standing), choice=choice, trivial=trivial)
+    ranked = _ranked(plan, figures, policy, headline, standing)
+    return replace(ranked, choice=choice, trivial=trivial, shares=shares, scale=scale)
+
+
+def _weights(rows: Evaluation, models: Evaluation) -> Array:
+    """The weight that each of the models has in these rows."""
+    (counts,) = rows.counts(CountSpec())
+    return counts.sums["weight"].sum(axis=(1, 2, 3))[positions(models.groups().keys, counts.groups.keys)]
 
 
 def class_leaderboard_of(plan: ReportPlan, models: Evaluation, choice: pl.DataFrame | None) -> Leaderboard:
@@ -142,9 +171,17 @@ def _ranked(
 
 
 def choice_of(chooser: Chooser, choosing: Evaluation, models: Evaluation) -> pl.DataFrame:
-    """A row for each of the models that the page shows."""
+    """A row for each of the models that the page shows, after those of any segments that chose together."""
+
+    def choose(rows: Evaluation, held: Evaluation | None) -> pl.DataFrame:
+        if chooser.whole is None:
+            return chooser.choice(rows, held)
+        names = chooser.job.names
+        split = rows.root.by(names, totals=bool(chooser.job.segments))
+        return chooser.together(chooser.whole, split, held and held.root.by(names))
+
     if chooser.holdout is None:
-        return chooser.choice(models, None)
+        return choose(models, None)
     shown, known = (
         rows.groups().merged(rows.job.over_classes().names)[0].keys for rows in (models, choosing)
     )
@@ -153,7 +190,7 @@ def choice_of(chooser: Chooser, choosing: Evaluation, models: Evaluation) -> pl.
             f'The model "{key_text(unseen.item(0, 0))}" has rows only in the holdout. Change --holdout, or '
             "leave it out with --where."
         )
-    choice = chooser.choice(choosing, models)
+    choice = choose(choosing, models)
     if len(shown) < len(known):
         untested = known.join(shown, "model", "anti", nulls_equal=True)
         models.job.observer.warn(
@@ -171,7 +208,7 @@ def _objective(plan: ReportPlan) -> list[Metric]:
     if (goal := plan.goal) is None or goal.objective.name == "threshold":
         return []
     name = f"{goal.objective.name} count" if goal.objective.name in CELLS else goal.objective.name
-    is_chosen = not plan.has_holdout and plan.job.binding.stored is None
+    is_chosen = not (plan.has_holdout or plan.is_unrepeated) and plan.job.binding.stored is None
     return [replace(goal.chosen, name=name, merit=goal.merit if is_chosen else None)]
 
 
@@ -197,8 +234,8 @@ def with_pick(
     """The leader owes some of its lead to luck, the more so the more models cannot be told from it."""
     headline, tests = leaderboard.headline, comparisons.get(leaderboard.names[leaderboard.leader])
     beaten = 0 if tests is None else len(tests.filter(metric=headline.name, verdict="worse"))
-    if (contenders := len(leaderboard.names) - beaten) < 2:
-        return leaderboard
+    if (contenders := len(leaderboard.names) - beaten) < 2 or plan.is_unrepeated:
+        return replace(leaderboard, contenders=contenders)
     ends = _estimated(models, plan, headline, leaderboard.policy, plan.level.among(contenders))
     worse = ends[headline.best == "low"]
     return replace(leaderboard, contenders=contenders, picked={worse.name: worse[leaderboard.leader]})
@@ -216,7 +253,11 @@ def _headline(figures: pl.DataFrame, aims: list[Metric], general: list[Metric]) 
 
 def same_size(figures: pl.DataFrame) -> bool:
     """Whether every model scored as many rows: by weight, or for many classes by number."""
-    sizes = figures.select(pl.sum_horizontal(CELLS if "tp" in figures else "rows")).to_series().to_numpy()
+    sizes = (
+        figures.select(pl.sum_horizontal([name for name in (*CELLS, *REVIEWED) if name in figures] or "rows"))
+        .to_series()
+        .to_numpy()
+    )
     return bool(np.allclose(sizes, sizes[0], rtol=1e-9, atol=0))
 
 
@@ -225,13 +266,16 @@ def comparisons_of(plan: ReportPlan, models: Evaluation, leaderboard: Leaderboar
     general = [] if plan.job.binding.hard else ["roc_auc"]
     general = ["accuracy"] * bool(plan.per_class) + general
     metrics = distinct([leaderboard.headline, *map(plan.metric, [*general, "precision", "recall"])])
-    testable = len(leaderboard.names) > 1 and plan.job.binding.stored is None
+    if plan.is_unrepeated or plan.job.has_review:
+        metrics = [metric for metric in metrics if not metric.needs_threshold]
+    job, testable = (
+        replace(models.job, has_review=False),
+        len(leaderboard.names) > 1 and plan.job.binding.stored is None,
+    )
     baselines = [leaderboard.names[leaderboard.leader]] if testable else []
     baselines += [] if plan.options["baseline"] is None else [str(plan.options["baseline"])]
     return {
-        name: Comparison.of(models.job, name, metrics, plan.level).table(
-            models, leaderboard.policy, quiet=True
-        )
+        name: Comparison.of(job, name, metrics, plan.level).table(models, leaderboard.policy, quiet=True)
         for name in dict.fromkeys(baselines)
     }
 

@@ -1,18 +1,17 @@
 """What a report is asked for. Everything that can be wrong with the options is found before a row is read."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-import numpy as np
-import polars as pl
-
-from cutline.columns import CELLS, PROBABILITIES, ROW_COST
 from cutline.errors import ArgumentError
 from cutline.evaluation.schema import sweep_columns
 from cutline.expressions import Column, Columns, as_list, pieces_of
-from cutline.metrics.record import Metric, distinct, with_metrics
+from cutline.metrics.conditions import Condition
+from cutline.metrics.record import Metric, distinct
+from cutline.metrics.totals import is_total
 from cutline.spec.job import Job
+from cutline.spec.key_terms import JobKeys
 from cutline.spec.threshold import at_threshold
 from cutline.stats.draws import Level
 from cutline.thresholds.grids import Quantiles, Thresholds
@@ -20,12 +19,16 @@ from cutline.verbs.calibration import Calibration
 from cutline.verbs.check import Gate
 from cutline.verbs.choose.chooser import Chooser
 from cutline.verbs.choose.goal import Goal
+from cutline.verbs.choose.whole import Whole
 from cutline.verbs.fairness import compared_within
+from cutline.verbs.mistakes import MistakeList
 from cutline.verbs.slices import search_for
 from cutline.verbs.slices.search import MIN_ROWS, SliceSearch
 from cutline.verbs.sweep import sweep_grid
 
 MOST_STEPS = 1001
+_CUTS = ("threshold", "top")
+_OF_A_GOAL = ("maximize", "minimize", "holdout", "confidence", "require_total", "review")
 _CURVE_METRICS = ("roc_auc", "average_precision", "brier", "log_loss")
 
 
@@ -43,13 +46,20 @@ class ReportPlan:
     gate: Gate | None
     search: SliceSearch | None
     grid: tuple[float, ...] | Quantiles | Literal["auto"]
+    mistakes: MistakeList | None
     per_class: "ReportPlan | None" = (
         None  # With many classes, the metrics of each. Those above are of the whole.
     )
 
     @classmethod
     def of(cls, job: Job, options: Mapping[str, Any]) -> "ReportPlan":
-        job = at_threshold(replace(job, warns_of_thin=False), options["threshold"])
+        cut = {name: options[name] for name in (*_CUTS, "top_per")}
+        job = at_threshold(replace(job, warns_of_thin=False), **cut, takes_review=job.classes is None)
+        for name in (
+            name for name in ("review", "require_total") if job.classes and _is_given(options[name])
+        ):
+            raise ArgumentError(f"With many classes, {_flag(name)} is for choose, and not for a report.")
+        job = job.with_review() if options["review"] else job
         level = Level.usual(options["interval"])
         per_class = None
         if job.classes:
@@ -66,7 +76,7 @@ class ReportPlan:
     ) -> "ReportPlan":
         catalog = job.all_metrics
         named = [m for m in catalog.beside_counts(options["metrics"] or []) if m.interval]
-        chooser = per_class.chooser if per_class else _chooser(job.by(()), options)
+        chooser = per_class.chooser if per_class else _chooser(job, options)
         flagging, overall = _over_classes(job, named) if per_class else _two_class(job, named, chooser)
         job.schema({"rows": job.count_type, **sweep_columns(job, [*flagging, *overall], level)})
         if options["bins"] is not None:
@@ -95,7 +105,37 @@ class ReportPlan:
             search=None if job.per_class else _search(job, options, level),
             per_class=per_class,
             grid=_grid(job, options["thresholds"]),
+            mistakes=None
+            if options["mistakes"] is None
+            else MistakeList.of(_for_mistakes(job), options["mistakes"]),
         )
+
+    @property
+    def without_review(self) -> "ReportPlan":
+        """For the explorer, which moves a single threshold."""
+        if not self.job.has_review:
+            return self
+        job = replace(self.job, has_review=False)
+        metrics = [own for metric in self.metrics if (own := job.threshold_metrics.find(metric.name))]
+        return replace(
+            self, job=job, metrics=metrics or job.threshold_metrics.resolve(None), preferred=[], chooser=None
+        )
+
+    @property
+    def whole(self) -> Whole | None:
+        return self.chooser.whole if self.chooser else None
+
+    @property
+    def conditions(self) -> Sequence[Condition]:
+        """Those of the goal that are put to all of a model's rows."""
+        if self.whole:
+            return [] if self.whole.window else [self.whole.condition]
+        return self.goal.conditions if self.goal else []
+
+    @property
+    def is_unrepeated(self) -> bool:
+        """Whether the page's own rows chose its thresholds, by a search that resamples do not repeat."""
+        return self.chooser is not None and not self.has_holdout and bool(self.whole or self.job.has_review)
 
     @property
     def models(self) -> list[str]:
@@ -133,21 +173,6 @@ class ReportPlan:
         return next(own, None) or self.job.all_metrics.one(name, "--metrics")
 
 
-def is_total(metric: Metric) -> bool:
-    """Whether it grows with the number of rows, as a cost does."""
-    if metric.over_classes:
-        return metric.needs_threshold and any(is_total(each.parts[0]) for each in metric.over_classes)
-    if not metric.needs_threshold:
-        return False
-    sums = {
-        name: [value, 2 * value]
-        for name, value in zip((*CELLS, ROW_COST), (7.0, 3.0, 2.0, 11.0, 5.0), strict=True)
-    }
-    frame = pl.DataFrame(sums).with_columns(threshold=0.25, **{PROBABILITIES: True})
-    once, twice = with_metrics(frame, [metric])[metric.name].cast(pl.Float64).to_numpy()
-    return not np.isclose(once, twice, rtol=1e-9, atol=0, equal_nan=True)
-
-
 def is_of_counts(metric: Metric) -> bool:
     """Whether it judges the flags, or the top class, and not the scores."""
     return metric.needs_threshold or any(each.top for each in metric.over_classes)
@@ -157,6 +182,7 @@ def _two_class(job: Job, named: list[Metric], chooser: Chooser | None) -> tuple[
     """The metrics at a threshold, and those over all thresholds."""
     flagging = [m for m in named if m.needs_threshold] or job.threshold_metrics.resolve(None)
     flagging += [*filter(None, [job.all_metrics.find("cost")]), *(chooser.metrics if chooser else ())]
+    flagging += job.threshold_metrics.resolve(["reviewed", "review_rate", "overall_recall"] * job.has_review)
     if any(metric.canonical == "flag_rate" for metric in flagging) and "flagged" not in job.names:
         flagging += job.threshold_metrics.resolve("flagged")  # A review budget is staffed by the number.
     overall = [m for m in named if not m.needs_threshold] or job.curve_metrics.resolve(_CURVE_METRICS)
@@ -192,22 +218,41 @@ def _split(job: Job, asked: Columns | None) -> tuple[list[Column], list[Column]]
 
 def _chooser(job: Job, options: Mapping[str, Any]) -> Chooser | None:
     """Costs alone are a goal, as they are for `choose`, unless the threshold is given."""
-    stated = [name for name in ("maximize", "minimize", "holdout", "confidence") if options[name] is not None]
-    if stated and options["threshold"] is not None:
-        raise ArgumentError(f"Give --threshold or --{stated[0]}, not both: a goal chooses the threshold.")
+    stated, given = (
+        [_flag(name) for name in names if _is_given(options[name])] for names in (_OF_A_GOAL, _CUTS)
+    )
+    if stated and given:
+        raise ArgumentError(f"Give {given[0]} or {stated[0]}, not both: a goal chooses the threshold.")
     is_priced = job.threshold_metrics.find("cost") is not None and not job.binding.hard
     is_priced = is_priced and not job.policy.is_top_class  # There, one class for each case is the decision.
-    if not stated and not (is_priced and options["threshold"] is None):
+    if not stated and not (is_priced and not given):
         return None
-    goal = Goal.of(job, options["maximize"], options["minimize"], options["require"], options["confidence"])
-    return Chooser.of(job, goal, [], options["holdout"])
+    is_whole = _is_given(options["require_total"])
+    job = job.by([key.name for key in job.segments if is_whole and key is not job.period])
+    aims = {name: options[name] for name in ("maximize", "minimize", "require", "confidence")}
+    goal = Goal.of(job, **aims, keys=JobKeys(job) if is_whole else None)
+    return Chooser.of(job, goal, [], options["holdout"], require_total=options["require_total"])
+
+
+def _is_given(value: object) -> bool:
+    return value is not None and value is not False and not (isinstance(value, list | tuple) and not value)
+
+
+def _flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def _for_mistakes(job: Job) -> Job:
+    return replace(job.by(()), per_class=job.classes is not None)
 
 
 def _search(job: Job, options: Mapping[str, Any], level: Level) -> SliceSearch | None:
     """Without `over`, several segment keys are searched, since the table shows only their full crossing."""
     over, keys = options["over"], [key.name for key in job.segments if key is not job.period]
-    if over is None and (len(keys) < 2 or job.binding.stored is not None):
+    if over is None and (len(keys) < 2 or job.binding.stored is not None or job.has_review):
         return None
+    if job.has_review:
+        raise ArgumentError("--over searches at one threshold, and not with a review zone. Use --by.")
     settings = options["depth"], options["min_rows"] or None, options["alpha"]
     return search_for(job).of(job, keys if over is None else over, None, level, *settings)
 

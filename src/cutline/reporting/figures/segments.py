@@ -49,7 +49,8 @@ def focus_of(plan: ReportPlan, leaderboard: Leaderboard) -> Metric:
     named = (metric for metric in plan.preferred if is_of_counts(metric))
     # An average over the classes is unsteady in a small segment.
     many = plan.job.classes
-    usual = ["recall", "specificity"] if many is None else ["micro_f1"] * many.multilabel + ["accuracy"]
+    found = "overall_recall" if plan.job.has_review else "recall"
+    usual = [found, "specificity"] if many is None else ["micro_f1"] * many.multilabel + ["accuracy"]
     candidates = [*named, *map(plan.metric, usual)]
     return next(metric for metric in candidates if leaderboard.row()[metric.name] is not None)
 

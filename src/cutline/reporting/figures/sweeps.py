@@ -1,13 +1,13 @@
 """The explorer's figures: every model at every step, on all rows and on some segments or classes."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
 
 from cutline.charts.labels import legible
-from cutline.columns import CELLS, CLASS, working
+from cutline.columns import CELLS, CLASS, REVIEW_THRESHOLD, working
 from cutline.engine.counting.bins import thresholds_of
 from cutline.engine.counting.counts import CountSpec
 from cutline.engine.positions import positions
@@ -77,17 +77,22 @@ def sweeps_of(
         model = positions(keys, leaderboard.figures.select(plan.models))
         is_split = segments and own.job.segments
         segment = positions(keys, segments.keys) if segments and is_split else np.full(len(model), ALL_ROWS)
-        return _View(own, model, segment, thresholds_of(leaderboard.policy, keys)[:, 0])
+        cuts = thresholds_of(leaderboard.policy, keys)[:, -1]
+        return _View(own, model, segment, cuts * np.nan if policy.top else cuts)  # No threshold splits a tie.
+
+    policy, plain = leaderboard.policy, plan.without_review
+    if policy.has_review:
+        policy = replace(policy, table=policy.table.drop(REVIEW_THRESHOLD))
 
     views, labels = [], {ALL_ROWS: "All rows"}
     if segments is not None:
         every = rows.by(plan.segments)
         views.append(view(every.only(np.isin(every.groups().merged(plan.segments)[1], segments.explored))))
         labels |= {number: segments.labels[number] for number in segments.explored}
-    metrics = [*plan.metrics, focus_of(plan, leaderboard)]
+    metrics = [*plain.metrics, focus_of(plain, leaderboard)]
     left_out = segments.total - len(segments.explored) if segments else 0
-    found = _swept(plan, [*views, view(rows.by(()))], leaderboard.policy, steps, metrics, list(labels))
-    return Sweeps(*found, plan, "segment", labels, left_out)
+    found = _swept(plain, [*views, view(rows.by(()))], policy, steps, metrics, list(labels))
+    return Sweeps(*found, plain, "segment", labels, left_out)
 
 
 def class_sweeps_of(plan: ReportPlan, rows: Evaluation, leaderboard: Leaderboard, classes: Classes) -> Sweeps:

@@ -10,15 +10,16 @@ from cutline.columns import BOUNDS, CELLS, HOLDOUT, working
 from cutline.errors import plural
 from cutline.metrics.record import Metric
 from cutline.metrics.threshold import COIN_TOSS_ACCURACY
+from cutline.metrics.totals import is_total
 from cutline.reporting.builder import display_name
 from cutline.reporting.figures.gather import ReportData
 from cutline.reporting.figures.models import Standing, same_size
-from cutline.reporting.figures.plan import is_total
 from cutline.reporting.figures.segments import Segments
 from cutline.reporting.numbers import decimals_against, interval_text
 from cutline.reporting.sections import classes
 from cutline.reporting.sections.checks import check_sentences
 from cutline.reporting.sections.fairness import widest_gap
+from cutline.reporting.sections.operations import operating_rule, review_outcome
 from cutline.reporting.sections.terms import aim_text, prices_text
 from cutline.reporting.sides import sides
 from cutline.sources.classes import canonical
@@ -144,6 +145,9 @@ def _threshold(found: ReportData) -> Iterator[str]:
     if plan.job.binding.hard:
         yield "The predictions are classes, so there is no threshold to choose."
         return
+    if leaderboard.policy.top or plan.whole or plan.job.has_review:
+        yield from operating_rule(found)
+        return
     if leaderboard.by_segment:
         yield "Each segment is flagged at its own threshold, as given. They are listed under Segments."
         return
@@ -189,15 +193,17 @@ def _missed_goal(found: ReportData) -> Iterator[str]:
         if leaderboard.standing[model] == Standing.INFEASIBLE:
             yield f"No threshold meets the goal{whose}: {leaderboard.choice['unmet'][model]}."
             continue
-        row = leaderboard.figures[model]
-        broken = (c for c in goal.conditions if not c.holds(row).item())
+        row = leaderboard.as_judged(leaderboard.figures[model], model)
+        broken = (c for c in found.plan.conditions if not c.holds(row).item())
         failures = [f"{c.text} does not hold, at {sides(c, row)[0]}" for c in broken]
-        yield f"The goal fails on the held-out rows{whose}: {'; '.join(failures)}."
+        aim = f"it is {aim_text(goal, found.plan.whole)}. Budget has the figures"
+        scaled = " Counts are scaled to as many rows as chose." * (leaderboard.scale is not None)
+        yield f"The goal fails on the held-out rows{whose}: {'; '.join(failures) or aim}.{scaled}"
     if len(missed) > _MOST_NAMED:
         yield f"It is also missed by {plural(len(missed) - _MOST_NAMED, 'more model')}."
 
 
-def _outcome(found: ReportData) -> Iterator[str]:
+def _flags(found: ReportData) -> Iterator[str]:
     row = found.leaderboard.row()
     decimals, reading, metric = decimals_for(row[cell] for cell in CELLS), found.reading, found.plan.metric
 
@@ -227,6 +233,11 @@ def _outcome(found: ReportData) -> Iterator[str]:
         yield "It flags nothing, so it raises no false alarms."
     if tp and fp:
         yield f"In all it flags {number(tp + fp, decimals)} of {counted(tp + fp + fn + tn, 'row')}."
+
+
+def _outcome(found: ReportData) -> Iterator[str]:
+    row, metric = found.leaderboard.row(), found.plan.metric
+    yield from review_outcome(found) if found.plan.job.has_review else _flags(found)
     if found.leaderboard.trivial is not None:
         cost, prices = row[metric("cost").name], prices_text(found.plan.job.binding)
         yield f"The total cost is {number(cost, _decimals(cost, metric('cost')))}, at {prices}."
@@ -241,6 +252,8 @@ def _baselines(found: ReportData) -> Iterator[str]:
         costs = leaderboard.trivial.row(leaderboard.leader, named=True)
         others = {f"flagging {what}": costs[working(f"flag {what}")] for what in ("nothing", "everything")}
         yield f"On cost it {_against(row[metric('cost').name], others, metric('cost'))}."
+    if found.plan.job.has_review:  # Accuracy leaves the reviewed rows out.
+        return
     positives, negatives = row["tp"] + row["fn"], row["fp"] + row["tn"]
     larger = found.reading.positive if positives > negatives else found.reading.negative
     accuracy, majority = (row[metric(name).name] for name in ("accuracy", "majority_accuracy"))

@@ -6,7 +6,7 @@ import polars as pl
 
 from cutline import charts
 from cutline.charts.labels import legible
-from cutline.columns import ENDS, HOLDOUT, UNLABELLED, WORKING
+from cutline.columns import ENDS, HOLDOUT, REVIEW_THRESHOLD, UNLABELLED, WORKING
 from cutline.errors import listing, plural
 from cutline.metrics.record import Metric, distinct
 from cutline.reporting.builder import PageBuilder, display_name, renamed, verdict
@@ -65,6 +65,8 @@ def _without_intervals(found: ReportData, metrics: list[Metric]) -> str:
     ]
     if not names:
         return ""
+    if found.plan.is_unrepeated:
+        return f"With --holdout there would be an interval for {listing(names)}."
     if found.plan.job.binding.stored is not None:
         return f"Stored counts give no interval for {listing(names)}."
     return f"Some figures have too little evidence for an interval: {listing(names)}."
@@ -96,6 +98,7 @@ def _of_several(found: ReportData, page: PageBuilder, title: str, metrics: list[
     columns = [
         page.model_column(page.models[model] for model in leaderboard.ranking),
         _thresholds(found, frame) if has_cuts else None,
+        thresholds(frame[REVIEW_THRESHOLD]) if has_cuts and found.plan.job.has_review else None,
         *(estimates(display_name(metric), frame, metric.name) for metric in metrics),
     ]
     return page.table(title, columns, len(frame))

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from cutline.charts.labels import elided, legible
-from cutline.columns import CELLS, CLASS
+from cutline.columns import CELLS, CLASS, REVIEW_THRESHOLD, REVIEWED
 from cutline.errors import plural
 from cutline.metrics.record import Metric, distinct
 from cutline.reporting.builder import PageBuilder, display_name
@@ -12,7 +12,7 @@ from cutline.reporting.figures.models import Standing
 from cutline.reporting.glance import Glance, at_a_glance
 from cutline.reporting.markup import Content, facts, tag
 from cutline.reporting.sections.decision import decision_metrics, flags_all_or_none
-from cutline.reporting.sections.terms import aim_text, prices_text
+from cutline.reporting.sections.terms import aim_text, prices_text, top_text
 from cutline.thresholds.grids import SIGNS
 from cutline.thresholds.policy import DEFAULT_POLICY
 from cutline.wording import decimals_for, exact, number
@@ -63,8 +63,15 @@ def _threshold(found: ReportData) -> Iterator[Glance]:
         found.classes is None and leaderboard.standing[leaderboard.leader] == Standing.INFEASIBLE
     )
     origin = "only the default" if is_default else "as given" if plan.goal is None else "recommended"
-    if row["threshold"] is None:
+    if (top := leaderboard.policy.top) is not None:
+        yield Glance(
+            "budget", f"Top {top}", top_text(leaderboard.policy).removeprefix(f"the top {top}") or origin
+        )
+    elif row["threshold"] is None:
         yield Glance("threshold", f"By {'class' if found.classes else 'segment'}", origin)
+    elif plan.job.has_review and not is_default:
+        for label, name in (("act", "threshold"), ("review", REVIEW_THRESHOLD)):
+            yield Glance(label, f"{SIGNS[plan.job.binding.rule]} {exact(row[name])}", origin)
     elif found.classes is None and not is_default and plan.goal and (extreme := flags_all_or_none(row)):
         yield Glance("threshold", f"Flag {extreme}", origin)
     else:
@@ -73,7 +80,8 @@ def _threshold(found: ReportData) -> Iterator[Glance]:
 
 def _shown_metrics(found: ReportData) -> list[Metric]:
     row, many = found.leaderboard.row(), found.classes is not None
-    usual = map(found.plan.metric, ["accuracy", "f1"] if many else ["recall", "precision"])
+    recall = "overall_recall" if found.plan.job.has_review else "recall"
+    usual = map(found.plan.metric, ["accuracy", "f1"] if many else [recall, "precision"])
     cost = [metric for metric in found.plan.metrics if metric.canonical in ("cost", "micro_cost")]
     metrics = distinct([found.leaderboard.headline, *cost, *usual])
     return [metric for metric in metrics if row[metric.name] is not None]
@@ -94,8 +102,11 @@ def _flagged(found: ReportData) -> Iterator[Glance]:
     if found.classes is None and found.leaderboard.headline.canonical != "flagged":
         row = found.leaderboard.row()
         decimals = min(decimals_for(row[cell] for cell in CELLS), 0 if row["tp"] + row["fp"] >= 100 else 2)
-        flagged, rows = (number(sum(row[c] for c in cells), decimals) for cells in (("tp", "fp"), CELLS))
-        yield Glance("flagged", flagged, f"of {rows} {'weighted ' * found.plan.job.weighted}rows")
+        label, own = ("reviewed", REVIEWED) if found.plan.job.has_review else ("flagged", ("tp", "fp"))
+        load, rows = (
+            number(sum(row.get(c, 0) for c in cells), decimals) for cells in (own, (*CELLS, *REVIEWED))
+        )
+        yield Glance(label, load, f"of {rows} {'weighted ' * found.plan.job.weighted}rows")
 
 
 def _checks(found: ReportData) -> Iterator[Glance]:
@@ -118,7 +129,7 @@ def _premises(found: ReportData) -> Content:
     plan, row = found.plan, found.leaderboard.row()
     has_ends = any(row.get(f"{metric.name}_low") is not None for metric in _shown_metrics(found))
     listed = {
-        "Goal": plan.goal and aim_text(plan.goal) + ", for each class" * bool(found.classes),
+        "Goal": plan.goal and aim_text(plan.goal, plan.whole) + ", for each class" * bool(found.classes),
         "Prices": prices_text(plan.job.binding),
         "Ranges": f"{plan.level_text} intervals{', on the held-out rows' * plan.has_holdout}" * has_ends,
     }

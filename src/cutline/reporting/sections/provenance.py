@@ -47,6 +47,8 @@ def provenance(found: ReportData, command: str) -> Content:
         if found.leaderboard.policy.is_top_class
         else f"Flag when {scores} {SIGNS[binding.rule]} threshold",
         "Weights": binding.weight and binding.weight.name,
+        "Prevalence": binding.prevalence and f"Negatives are weighted so that it is {binding.prevalence:g}",
+        "Scores": binding.recalibration and "Recalibrated. Thresholds are on the new scale",
         "Units": binding.unit and f"Intervals and tests respect the clusters of {binding.unit.name}",
         "Costs": prices_text(binding),
         "Notes": " ".join(message for message, kind in said.items() if kind == "note"),
@@ -101,7 +103,7 @@ def command_of(predictions: Input, options: Mapping[str, Any]) -> str:
     ]
     for name, value in given.items():
         flag = "--" + name.replace("_", "-")
-        if name in ("totals", "top_class", "fairness"):
+        if name in ("totals", "top_class", "fairness", "review"):
             words += [flag] * bool(value)
         elif value is not None:
             words += [word for text in _texts(value, name) for word in (flag, text)]

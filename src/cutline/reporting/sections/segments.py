@@ -56,7 +56,11 @@ def _table(found: ReportData, shown: Segments, page: PageBuilder) -> list[Conten
 def _own_thresholds(found: ReportData, page: PageBuilder) -> list[Content]:
     """As they were given, where they differ by segment or period."""
     policy = found.leaderboard.policy
-    if {key.name for key in found.plan.job.segments}.isdisjoint(policy.names):
+    if (
+        policy.top
+        or found.plan.whole
+        or {key.name for key in found.plan.job.segments}.isdisjoint(policy.names)
+    ):
         return []
     shown = policy.table.head(MOST_ROWS)
     labels = [group_label(row, policy.names) for row in shown.iter_rows(named=True)]
@@ -66,12 +70,15 @@ def _own_thresholds(found: ReportData, page: PageBuilder) -> list[Content]:
     return [
         tag("h3", "Thresholds"),
         more and tag("p.note", more),
-        tag("div.narrow", page.table("Thresholds", [groups, thresholds(shown["threshold"])])),
+        tag(
+            "div.narrow",
+            page.table("Thresholds", [groups, *(thresholds(shown[name]) for name in policy.cuts)]),
+        ),
     ]
 
 
 def _sweeps(found: ReportData, shown: Segments, page: PageBuilder) -> list[Content]:
-    plan, focus = found.plan, focus_of(found.plan, found.leaderboard)
+    plan, focus = found.plan, focus_of(found.sweeps.plan, found.leaderboard)
     ranked = in_order(shown.table)["_number"]
     worst = ranked.filter(ranked.is_in(shown.explored)).head(_MOST_PANELS).to_list()
     every = found.sweeps.steps

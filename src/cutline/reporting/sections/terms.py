@@ -2,15 +2,19 @@
 
 from cutline.reporting.builder import display_name
 from cutline.spec.binding import Binding
+from cutline.thresholds.policy import Policy
 from cutline.verbs.choose.goal import Goal
+from cutline.verbs.choose.whole import Whole
 from cutline.wording import exact, joined
 
 OUTCOME_NAMES = {"fn": "a miss", "fp": "a false alarm", "tp": "a catch", "tn": "a cleared row"}
 
 
-def aim_text(goal: Goal) -> str:
+def aim_text(goal: Goal, whole: Whole | None = None) -> str:
     """Such as `the lowest cost where flag_rate <= 0.02`."""
-    where = f" where {joined([c.text for c in goal.conditions])}" if goal.conditions else ""
+    texts = [condition.text + " in each segment" * bool(whole) for condition in goal.conditions]
+    texts += [whole.condition.text + " in total" * (whole.window is None)] if whole else []
+    where = f" where {joined(texts)}" if texts else ""
     return f"the {'highest' if goal.sign > 0 else 'lowest'} {display_name(goal.objective)}{where}"
 
 
@@ -19,4 +23,11 @@ def prices_text(binding: Binding) -> str:
     prices = {cell: exact(price) for cell, price in binding.prices.items()}
     prices |= {cell: f"“{role.name}”" for cell, role in binding.costs.items()}
     parts = [f"{prices[cell]} for {name}" for cell, name in OUTCOME_NAMES.items() if cell in prices]
+    parts += [] if binding.review_price is None else [f"{exact(binding.review_price)} for a review"]
     return joined(parts) if parts else ""
+
+
+def top_text(policy: Policy) -> str:
+    """Such as `the top 50 for each day`."""
+    per = [name for name in policy.names if name != "model"]
+    return f"the top {policy.top}" + (f" for each {joined(per)}" if per else "")

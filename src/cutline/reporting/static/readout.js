@@ -39,7 +39,7 @@ function readout(data, swept) {
     showMark("decided-mark", own?.start ?? null);
     showMark("cheapest-mark", swept.cheapest(state));
     if (!own) return;
-    const decided = data.steps[own.start] ?? (own.origin === "Given" ? "by segment" : null);
+    const decided = data.steps[own.start] ?? (own.origin.startsWith("Top") ? null : "by segment");
     byId("reset").textContent = decided === null ? own.origin : `${own.origin}: ${decided}`;
     byId("reset").classList.toggle("marked", own.start < swept.size);
     byId("reset").disabled = state.step === own.start;
@@ -88,10 +88,7 @@ function readout(data, swept) {
     if (!slider) return "";
     const own = swept.group(state);
     const isTop = own.origin === "Top class";
-    if (state.step === swept.size) {
-      const rule = isTop ? "Each case is given its top class" : "Each row is flagged at its own segment's threshold";
-      return `${rule}, as on the rest of the page. Move the slider to try one threshold instead.`;
-    }
+    if (state.step === swept.size) return `${data.rule} Move the slider to try one threshold instead.`;
     const isNone = (cells) => cells.every((cell) => !numeric(texts[cell][state.step]));
     if (isNone(["tp", "fp"])) return "This threshold flags nothing.";
     if (isNone(["fn", "tn"])) return "This threshold flags everything.";

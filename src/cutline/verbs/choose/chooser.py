@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from cutline.columns import CLASS, HOLDOUT
+from cutline.columns import CLASS, HOLDOUT, working
 from cutline.engine.positions import joined_by
 from cutline.errors import ArgumentError
 from cutline.evaluation import Evaluation
@@ -26,6 +26,8 @@ from cutline.verbs.choose.together import choose_together
 from cutline.verbs.choose.whole import HOLDS, Whole, by_model
 from cutline.verbs.choose.zones import choose_zones
 from cutline.verbs.holdout import bind_holdout, holdout_sides
+
+_KEPT = working("conditions kept")
 
 
 @dataclass(frozen=True)
@@ -105,7 +107,7 @@ class Chooser:
 
         def choose(choosing: Evaluation, held: Evaluation | None) -> pl.DataFrame:
             if self.whole:
-                return self._together(self.whole, choosing, held)
+                return self.together(self.whole, choosing, held)
 
             def table(groups: Evaluation) -> pl.DataFrame:
                 choice = self.choice(groups, held)
@@ -146,7 +148,7 @@ class Chooser:
         figures = (pl.when(feasible).then(column(name)) for name in table.columns if name not in kept)
         return table.with_columns(*figures, feasible=feasible, rule=pl.lit(evaluation.job.binding.rule))
 
-    def _together(self, whole: Whole, choosing: Evaluation, held: Evaluation | None) -> pl.DataFrame:
+    def together(self, whole: Whole, choosing: Evaluation, held: Evaluation | None) -> pl.DataFrame:
         """A total's row has the sum of its segments, each at its own threshold."""
         job, found = choosing.job, choose_together(choosing, whole)
         groups, model = choosing.groups().described().hstack(found), by_model(job).names
@@ -160,6 +162,7 @@ class Chooser:
         )
         if held is not None:
             frame = self._held_out(own, choosing, held, policy)
+            frame = frame.with_columns(**{_KEPT: all_hold(self.goal.conditions, scaled(frame))})
             held_models = whole.figures(job, frame, pl.col(SCALE))
 
         def table(view: Evaluation) -> pl.DataFrame:
@@ -174,10 +177,11 @@ class Chooser:
             if held is None:
                 return rows
             tried = frame if view is choosing else self._held_out(rows, choosing, held.by(names), policy)
-            each = all_hold(self.goal.conditions if view is choosing else (), scaled(tried))
+            # A total keeps the conditions of `--require` if all its segments do.
+            tried = tried if view is choosing else joined_by(tried, frame.sort(_KEPT), names, [_KEPT])
             tried = joined_by(tried, held_models, model, [*whole.totals, HOLDS])
             return self._with_holdout(
-                view.job, rows, tried.with_columns(feasible=pl.col(HOLDS) & pl.Series(each))
+                view.job, rows, tried.with_columns(feasible=pl.col(HOLDS) & pl.col(_KEPT))
             )
 
         return choosing.with_totals(table)

@@ -46,6 +46,8 @@ def _introduction(found: ReportData) -> Content:
     return [
         "Every figure is counted from the rows, and none is interpolated.",
         " Counts are weighted." * found.plan.job.weighted,
+        " The explorer moves one threshold, with no review zone: every row below it passes."
+        * found.plan.job.has_review,
         " One class is set against the rest here." * is_by_class,
         f" The list has the {listed:,} {which}, and leaves out {sweeps.left_out:,}." * bool(sweeps.left_out),
     ]

@@ -38,6 +38,7 @@ def status(found: ReportData, data: dict[str, Any]) -> Content:
     legend = [
         "Shaded: thresholds at which the goal does not hold",
         " on the held-out rows" * found.plan.has_holdout,
+        ", with counts scaled to as many rows as chose" * (found.leaderboard.scale is not None),
         ". That goes by these rows' own figures: only the recommendation has the margin for confidence."
         if confidence
         else ".",

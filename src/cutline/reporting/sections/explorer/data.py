@@ -15,6 +15,7 @@ from cutline.reporting.figures.models import Standing
 from cutline.reporting.figures.segments import SEGMENT_NUMBER
 from cutline.reporting.figures.sweeps import ALL_ROWS, MODEL_NUMBER, PLOTTED, Sweeps
 from cutline.reporting.sections.explorer.sql import SQL_SIGNS, sql_templates
+from cutline.reporting.sections.terms import top_text
 from cutline.reporting.sides import sides
 from cutline.thresholds.policy import DEFAULT_POLICY, DEFAULT_THRESHOLD
 from cutline.wording import UNDEFINED, decimals_for, exact, number
@@ -59,6 +60,7 @@ def explorer_data(found: ReportData, page: PageBuilder, axis: Axis) -> dict[str,
         "picker": sweeps.picker,
         "segments": list(sweeps.labels.values()),
         "isByGroup": is_by_group(found),
+        "rule": _rule(found),
         "columns": columns,
         "undefined": UNDEFINED,
         "steps": [exact(step) for step in sweeps.steps],
@@ -73,15 +75,26 @@ def explorer_data(found: ReportData, page: PageBuilder, axis: Axis) -> dict[str,
     }
 
 
+def _rule(found: ReportData) -> str:
+    """How rows are flagged where no single threshold applies."""
+    policy = found.leaderboard.policy
+    if policy.is_top_class:
+        return "Each case is given its top class, as on the rest of the page."
+    if policy.top:
+        return f"This flags {top_text(policy)}, as on the rest of the page."
+    rest = "." if policy.has_review else ", as on the rest of the page."
+    return f"Each row is flagged at its own segment's threshold{rest}"
+
+
 def is_by_group(found: ReportData) -> bool:
     """Whether a threshold is decided for the class or segment that is picked, and not for all rows."""
-    return found.classes is not None or found.leaderboard.by_segment
+    return found.classes is not None or (found.leaderboard.by_segment and found.plan.whole is None)
 
 
 def open_prices(sweeps: Sweeps) -> dict[str, float]:
     """The prices that a reader can change. None can be where another figure or a condition rests on them."""
     plan = sweeps.plan
-    built = [*plan.metrics, *(condition.test for condition in (plan.goal.conditions if plan.goal else ()))]
+    built = [*plan.metrics, *(condition.test for condition in plan.conditions)]
     is_used = any(used.canonical == "cost" for metric in built for used in metric.uses)
     is_repeated = sum(metric.canonical == "cost" for metric in plan.metrics) > 1
     prices = {} if is_used or is_repeated or plan.job.binding.hard else plan.job.binding.prices
@@ -106,19 +119,18 @@ def _by_group(table: pl.DataFrame, values: list[Any]) -> dict[Group, list[Any]]:
 
 def _goals(found: ReportData, table: pl.DataFrame) -> dict[Group, dict[str, Any]]:
     """For the groups that the goal is put to: whether its conditions hold at each step, and their sides."""
-    if (goal := found.plan.goal) is None or not goal.conditions:
+    if not (conditions := found.sweeps.plan.conditions):
         return {}
     table = table if found.classes else table.filter(pl.col(SEGMENT_NUMBER) == ALL_ROWS)
-    holds = _by_group(table, all_hold(goal.conditions, table).tolist())
-    each = [
-        _by_group(table, list(zip(c.holds(table), sides(c, table), strict=True))) for c in goal.conditions
-    ]
+    table = found.leaderboard.as_judged(table, table[MODEL_NUMBER].to_numpy())
+    holds = _by_group(table, all_hold(conditions, table).tolist())
+    each = [_by_group(table, list(zip(c.holds(table), sides(c, table), strict=True))) for c in conditions]
     return {
         group: {
             "holds": list(map(int, own)),
             "conditions": [
                 {"text": c.text, "holds": [int(h) for h, _ in at[group]], "sides": [s for _, s in at[group]]}
-                for c, at in zip(goal.conditions, each, strict=True)
+                for c, at in zip(conditions, each, strict=True)
             ],
         }
         for group, own in holds.items()
@@ -130,6 +142,10 @@ def _origin(found: ReportData, group: Group) -> str:
     leaderboard, (model, place) = found.leaderboard, group
     if leaderboard.policy.is_top_class:
         return "Top class"
+    if leaderboard.policy.top:
+        return f"Top {leaderboard.policy.top}"
+    if found.plan.job.has_review:
+        return "Acting"
     if found.plan.goal is None:
         return "Default" if leaderboard.policy is DEFAULT_POLICY else "Given"
     if found.classes is not None and found.classes.choice is not None:

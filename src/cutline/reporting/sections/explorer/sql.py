@@ -15,7 +15,7 @@ SQL_SIGNS = {"gt": ">", "ge": ">="}
 def sql_templates(found: ReportData) -> list[list[dict[str, Any] | None]]:
     """By model, and segment or class: the score in SQL, and whether its threshold needs a cast.
 
-    None where the score cannot be written in SQL, as a Polars expression or an item of a list cannot.
+    None where the score cannot be written in SQL, as a Polars expression or a recalibrated one cannot.
     """
     binding, picked = found.plan.job.binding, list(found.sweeps.labels)
     roles = {role.name: role for role in binding.scores}
@@ -36,7 +36,12 @@ def _compared(binding: Binding, role: Role) -> list[Role]:
 
 
 def _template(binding: Binding, roles: list[Role]) -> dict[str, Any] | None:
-    if binding.hard or not roles or not all(_is_written(binding, role) for role in roles):
+    if (
+        binding.hard
+        or binding.recalibration
+        or not roles
+        or not all(_is_written(binding, role) for role in roles)
+    ):
         return None
     score = _sql(roles[0]) if len(roles) == 1 else f"greatest({', '.join(map(_sql, roles))})"
     # A database would compare a Float32 score in double precision, where a stored 0.3 lies above 0.3.

@@ -1,0 +1,96 @@
+"""Budgets, review zones and raw rows on the page, against the verbs."""
+
+import re
+
+import polars as pl
+import pytest
+from class_cases import PETS, pets
+from report_cases import long_table
+
+import cutline as cl
+from cutline.wording import exact, number
+
+pytestmark = pytest.mark.filterwarnings("ignore::cutline.CutlineWarning")
+TABLE = long_table(rows=600).with_columns(
+    held=pl.col("id") % 4 == 0, note="<i>case " + pl.col("id").cast(pl.String)
+)
+COSTS = {"cost_fn": 10, "cost_fp": 6, "cost_review": 1}
+
+
+def section(page, name):
+    (found,) = re.findall(rf'<section id="{name}".*?</section>', page.html, re.DOTALL) or [""]
+    return " ".join(re.sub("<[^>]*>", " ", found).split())
+
+
+@pytest.mark.parametrize("per", [None, "region", "held"])
+def test_the_top_is_counted_as_matrix_counts_it(per):
+    table, options = TABLE.with_columns(pl.col("score").round(1)), {"top": 40, "top_per": per, "id": "id"}
+    page = cl.report(table, by="region", **options)
+    row = cl.matrix(table, **options).collect().row(by_predicate=pl.col("model") == "new", named=True)
+    assert f"Flag the top 40{f' for each {per}' if per else ''}, by score." in page.decision
+    assert f"recall {number(row['recall'])}." in page.decision
+    assert f"recall {number(row['recall'])}" in section(page, "explorer")
+
+
+@pytest.mark.parametrize("condition", ["flagged <= 100", "equal_opportunity_difference <= 0.05"])
+@pytest.mark.parametrize("holdout", [None, "held"])
+def test_a_condition_on_the_whole_shows_each_segments_share(condition, holdout):
+    table = TABLE.filter(model="new")
+    goal = {"by": "region", "maximize": "accuracy", "require_total": condition, "holdout": holdout}
+    page, choice = cl.report(table, **goal), cl.choose(table, **goal).collect()
+    for region, threshold in choice["region", "threshold"].rows():
+        assert f"{region} {exact(threshold)} " in section(page, "budget")
+    assert f"could be {number(choice['unconstrained_accuracy'][0])}" in section(page, "budget")
+    accuracy = choice["holdout_total_accuracy" if holdout else "total_accuracy"][0]
+    assert f"On accuracy, at {number(accuracy)}" in page.decision
+    assert ("Goal: " in page.decision) == (holdout is not None and not choice["holdout_feasible"][0])
+
+
+def test_a_lead_is_tested_only_where_the_choice_can_be_allowed_for():
+    goal = {"by": "region", "id": "id", "maximize": "recall", "require_total": "flag_rate <= 0.3"}
+    same, held = (
+        cl.report(TABLE, **goal, holdout=holdout).decision.split("\n") for holdout in (None, "held")
+    )
+    (same,), (held,) = ([line for line in own if line.startswith("Model")] for own in (same, held))
+    assert ("could not be tested" in same, "interval" in same) == (True, False)
+    assert ("could not be tested" in held, "interval" in held) == (False, True)
+
+
+def test_a_budget_that_is_broken_on_held_out_rows_is_shown_at_scale():
+    chose = pl.DataFrame({"label": [1] * 4 + [0] * 12, "score": [0.9] * 4 + [0.1] * 12, "held": False})
+    held = pl.DataFrame({"label": [1, 1, 0, 0], "score": [0.9, 0.9, 0.1, 0.1], "held": True})
+    page = cl.report(pl.concat([chose, held]), maximize="recall", require="flagged <= 4", holdout="held")
+    assert "flagged <= 4 does not hold, at 8" in page.decision
+
+
+@pytest.mark.parametrize("is_saved", [False, True])
+def test_a_review_zone_shows_where_the_rows_go(is_saved):
+    choice = cl.choose(TABLE, review=True, **COSTS).collect()
+    given = {"threshold": choice} if is_saved else {"review": True}
+    page = cl.report(
+        TABLE, by="region", time="day", every="1mo", fairness=True, check="review_rate < 1", **given, **COSTS
+    )
+    row = choice.row(by_predicate=pl.col("model") == "new", named=True)
+    zone = TABLE.filter(
+        pl.col("score").is_between(row["review_threshold"], row["threshold"], "right"), model="new"
+    )
+    assert f"review {len(zone)} {zone['label'].sum()} " in section(page, "review")
+    assert f"Review the rest when it is > {exact(row['review_threshold'])}." in page.decision
+    assert f"The total cost is {number(row['cost'])}, " in page.decision
+    assert "different numbers of rows" not in page.decision
+
+
+def test_raw_rows_are_on_the_page_only_on_request_and_stay_text():
+    assert "case " not in section(cl.report(TABLE), "mistakes")
+    choice = cl.choose(TABLE, by="region", maximize="f1").collect()
+    page = cl.report(TABLE, threshold=choice, mistakes=2)
+    wrong = TABLE.filter(cl.flag(choice) != pl.col("label").cast(bool), model="new").sort("score")
+    expected = [*wrong.filter(label=0)["id"].reverse()[:2], *wrong.filter(label=1)["id"][:2]]
+    assert re.findall(r"&lt;i&gt;case (\d+)", section(page, "mistakes")) == list(map(str, expected))
+    assert section(cl.report(pets(), classes=PETS, mistakes=1), "mistakes").count("false alarm ") == len(PETS)
+
+
+def test_the_page_says_that_rows_were_reweighted_or_recalibrated():
+    page = cl.report(TABLE, prevalence=0.01, recalibration=cl.recalibrate(TABLE))
+    assert "so that it is 0.01" in section(page, "read")
+    assert "Thresholds are on the new scale" in section(page, "read")

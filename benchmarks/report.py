@@ -51,7 +51,7 @@ def drawing(segments):
     def run():
         page = windows.pop()
         page.goto(path.as_uri())
-        page.wait_for_selector("body[data-drawn]")
+        page.wait_for_function("'drawn' in document.body.dataset")  # Selectors are polled slowly.
 
     return run
 

@@ -55,7 +55,7 @@ VERBS = {
 OPTIONS = {
     "segments": [
         {},
-        {"by": "region"},
+        {"by": "region", "fairness": True},
         {"by": ["region", "shop"], "totals": True},
         {"time": "day", "every": "1mo"},
         {"bands": "amount=quantiles:2"},

@@ -164,3 +164,9 @@ def test_a_typed_table_serves_as_threshold(text, tmp_path):
     assert table.select(cl.flag(path, rule="ge")).to_series().to_list() == [True, True, False, True]
     with pytest.raises(cl.DataError, match=r"no threshold for [Ss]hop=c"):
         cl.matrix(table.with_columns(shop=pl.lit("c")), threshold=path).collect()
+
+
+def test_a_choice_whose_columns_were_moved_still_serves():
+    table = pl.DataFrame({"shop": [*"ab"], "label": [1, 0], "score": [0.6, 0.7]})
+    choice = pl.DataFrame({"threshold": [0.5, 0.8], "shop": [*"ab"], "feasible": True, "rule": "gt"})
+    assert cl.matrix(table, threshold=choice).collect()["tp", "fp"].rows() == [(1, 0), (0, 0)]

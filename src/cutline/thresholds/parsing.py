@@ -35,13 +35,13 @@ def chosen_policy(choice: Saved) -> Policy:
     if TOTAL_OVER in table.columns:
         table = table.filter(pl.col(TOTAL_OVER).is_null()).drop(TOTAL_OVER)
     own = table.columns.index("feasible") if is_choice else None
-    names = [name for name in table.columns[:own] if is_choice or name not in (*_CUTS, "rule")]
+    names = [name for name in table.columns[:own] if name not in (*_CUTS, "rule")]
     rules = table["rule"].unique().to_list() if "rule" in table.columns else [None]
     if "rule" in table.columns and rules not in (["gt"], ["ge"]):
         raise ArgumentError(f"{origin} must have one rule, gt or ge, but has: {listing(rules)}.")
     if (table[names].n_unique() if names else 1) < table.height:
         raise ArgumentError(f"{origin} has more than one threshold for a group.")
-    cuts = [_thresholds(table[name], origin) for name in _CUTS if name in table.columns[own:]]
+    cuts = [_thresholds(table[name], origin) for name in _CUTS if name in table.columns]
     if (cuts[-1] > cuts[0]).any():
         raise ArgumentError(f"{origin} has a {REVIEW_THRESHOLD} above its threshold. It is the lower one.")
     first, classes = table.row(0, named=True) if is_choice else {}, None

@@ -5,7 +5,7 @@ import re
 import polars as pl
 import pytest
 from class_cases import PETS, pets
-from report_cases import long_table
+from report_cases import long_table, section
 
 import cutline as cl
 from cutline.wording import exact, number
@@ -15,11 +15,6 @@ TABLE = long_table(rows=600).with_columns(
     held=pl.col("id") % 4 == 0, note="<i>case " + pl.col("id").cast(pl.String)
 )
 COSTS = {"cost_fn": 10, "cost_fp": 6, "cost_review": 1}
-
-
-def section(page, name):
-    (found,) = re.findall(rf'<section id="{name}".*?</section>', page.html, re.DOTALL) or [""]
-    return " ".join(re.sub("<[^>]*>", " ", found).split())
 
 
 @pytest.mark.parametrize("per", [None, "region", "held"])
@@ -81,12 +76,12 @@ def test_a_review_zone_shows_where_the_rows_go(is_saved):
 
 
 def test_raw_rows_are_on_the_page_only_on_request_and_stay_text():
-    assert "case " not in section(cl.report(TABLE), "mistakes")
+    assert section(cl.report(TABLE), "mistakes") is None
     choice = cl.choose(TABLE, by="region", maximize="f1").collect()
     page = cl.report(TABLE, threshold=choice, mistakes=2)
     wrong = TABLE.filter(cl.flag(choice) != pl.col("label").cast(bool), model="new").sort("score")
     expected = [*wrong.filter(label=0)["id"].reverse()[:2], *wrong.filter(label=1)["id"][:2]]
-    assert re.findall(r"&lt;i&gt;case (\d+)", section(page, "mistakes")) == list(map(str, expected))
+    assert re.findall(r"<i>case (\d+)", section(page, "mistakes")) == list(map(str, expected))
     assert section(cl.report(pets(), classes=PETS, mistakes=1), "mistakes").count("false alarm ") == len(PETS)
 
 

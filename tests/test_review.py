@@ -160,3 +160,9 @@ def test_what_cannot_be_met_is_named():
     assert found.select("feasible", "threshold", "tp", "unmet").row(0) == (
         False, None, None, "reviewed <= 3 cannot be met while fn <= 0, fp <= 0 holds"
     )  # fmt: skip
+
+
+def test_a_typed_pair_may_have_its_heading_in_words(tmp_path):
+    (path := tmp_path / "mine.csv").write_text("Threshold,Review threshold\n0.8,0.2\n")
+    decisions = pl.DataFrame({"score": [0.1, 0.5, 0.9]}).select(cl.flag(path)).to_series()
+    assert decisions.to_list() == ["pass", "review", "act"]

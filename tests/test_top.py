@@ -153,6 +153,7 @@ def test_prevalence_reaches_a_query():
     [
         "shop,threshold\na,0.5\nb,0.68\n",
         "Threshold;Shop\r\n0,5;a\r\n\r\n0,68;b\r\n",
+        "shop,threshold,\na,0.5,\nb,0.68,\n",
         "Our thresholds\n\nshop\tthreshold\n a\t0.5\nb \t0.68\n",
     ],
 )

@@ -57,6 +57,12 @@ def _typed(path: Path, numbers: Collection[str]) -> pl.DataFrame:
         name: Role("SOURCE", name, name, "natural" if dtype.is_temporal() else "key")
         for name, dtype in own.items()
     }
-    roles |= {n: Role("SOURCE", n, n, "number") for n in own if n.strip().casefold() in numbers}
+    spelled = {name: "_".join(name.casefold().split()) for name in own}  # Such as `Review threshold`.
+    spelled = {name: known for name, known in spelled.items() if known in numbers}
+    roles |= {name: Role("SOURCE", name, name, "number") for name in spelled}
     with part.reading():
-        return part.select(Request(roles)).collect().cast({pl.Date: pl.String})
+        table = part.select(Request(roles)).collect().cast({pl.Date: pl.String}).rename(spelled)
+    # A separator at the end of each line makes a column with no name and no values.
+    return pl.DataFrame(
+        [values for values in table if values.count() or not values.name.startswith("column_")]
+    )

@@ -7,6 +7,7 @@ TOTAL_OVER, UNLABELLED = "total_over", "unlabelled"
 ENDS, BOUNDS = ("_low", "_high"), ("_min", "_max")  # After a metric's name: its interval, and its bounds.
 HOLDOUT = "holdout_"  # Before a figure's name: its value on the held-out rows.
 REVIEW_THRESHOLD = "review_threshold"  # The lower end of a review zone.
+NO_LABEL_COLUMN = ""  # As `--label`: the rows have none yet.
 MARKER = "cutline_counts"  # Holds the description of stored counts, and marks a table as such.
 VAST = 1e140  # The largest weight or cost. The square of a sum of such still fits Float64.
 WORKING = "\x1f"  # No key may start with this control character.

@@ -62,7 +62,7 @@ class Session:
     @cached_property
     def job(self) -> Job:
         """The predictions with the segments that the flags name."""
-        return make_job(self.predictions, self.own_flags | {"bins": None})
+        return make_job(self.predictions, self.own_flags | {"bins": None}, needs_labels=False)
 
     @property
     def own_flags(self) -> dict[str, Any]:
@@ -71,7 +71,7 @@ class Session:
 
     @cached_property
     def output(self) -> Output:
-        return Output.of(self.format, self.path, has_junit=self.verb.__name__ == "check")
+        return Output.of(self.format, self.path, has_junit=self.verb.__name__ in ("check", "monitor"))
 
     @property
     def reading(self) -> Reading:

@@ -18,6 +18,7 @@ from cutline.stored.format import EPSILON, STORED
 COSTS = ("cost_flagged", "cost_passed")
 BIN = "bin"  # An extra that gives the rows' bins, where their scores alone do not.
 IS_TOP = "top"  # An extra of a class's rows: whether it is the case's predicted class.
+IS_UNLABELLED = "unlabelled"  # An extra, where such rows are kept. None of them is marked positive.
 PORTION = "portion"  # An extra: how much of its row each one stands for, where rows are split between bins.
 BUCKETS = 256  # Units are hashed into this many, so that sums by cluster stay small and add up.
 
@@ -105,6 +106,8 @@ class Batch:
             return self.extras[STORED + name]
         if name == "improbable":
             return ((self.score < 0) | (self.score > 1)).astype(np.int64)
+        if name == "unclipped_score":
+            return self.score.astype(np.float64) * (1 if self.weight is None else self.weight)
         if name == "rows":
             return None
         if name == "weight":

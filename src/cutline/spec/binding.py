@@ -16,10 +16,11 @@ from cutline.options import options_in
 from cutline.sources.classes import Classes, canonical
 from cutline.sources.labels import late_columns
 from cutline.sources.parts import Kind, Role, Table, find_column
+from cutline.spec.absent_labels import bind_label, labelled_parts, why_absent
 from cutline.spec.classes.advice import advising_on_classes
 from cutline.spec.classes.binding import ManyClasses, bind_classes, stored_classes
 from cutline.spec.options import Missing, TableOptions
-from cutline.spec.roles import bind_condition, bind_role, checked_role, from_labels, parse_role
+from cutline.spec.roles import bind_condition, bind_role, parse_role
 from cutline.stored.format import Description, describe
 from cutline.thresholds.grids import Rule
 from cutline.thresholds.policy import RECALIBRATED, TOP_SCORE
@@ -58,6 +59,16 @@ class Binding:
     def hard(self) -> bool:
         """Whether the models give classes, not scores."""
         return self.scores[0].kind == "class" or self.scores[0].option == "--predicted"
+
+    @property
+    def has_label_column(self) -> bool:
+        """Whether any file has one."""
+        return self.stored is not None or bool(labelled_parts(self.table, self.label).parts)
+
+    def needs_label_column(self) -> None:
+        """Refuse a table that has a file without one."""
+        if self.stored is None and (cause := why_absent(self.table, self.label)):
+            raise ArgumentError(cause)
 
     @property
     def score_name(self) -> str:
@@ -139,9 +150,7 @@ def _bind(table: Table, given: Mapping[str, Any]) -> Binding:
         raise ArgumentError("--top-class needs --classes, such as --classes all.")
     else:
         with advising_on_classes(table, given):
-            label = checked_role(
-                table, from_labels(table, parse_role(table, given["label"], "--label", "class"))
-            )
+            label = bind_label(table, given["label"])
             scores = _bind_scores(table, given)
     names = [role.name for role in scores]
     if twice := [name for name in names if names.count(name) > 1]:

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 import polars as pl
 
-from cutline.columns import CLASS, TOTAL_OVER, UNLABELLED, WORKING
+from cutline.columns import CLASS, NO_LABEL_COLUMN, TOTAL_OVER, UNLABELLED, WORKING
 from cutline.errors import ArgumentError, DataError
 from cutline.expressions import is_pattern
 from cutline.metrics.catalog import Catalog
@@ -18,6 +18,7 @@ from cutline.metrics.review import review_catalog
 from cutline.metrics.threshold import answering_catalog, priced_catalog
 from cutline.observer import Observer, current_observer
 from cutline.sources.sources import Source
+from cutline.spec.absent_labels import why_absent
 from cutline.spec.binding import Binding
 from cutline.spec.classes.binding import ManyClasses
 from cutline.spec.predictions import Predictions, binding_of
@@ -52,6 +53,7 @@ class Job:
     policy: Policy = DEFAULT_POLICY  # For the verbs that work at one threshold.
     per_class: bool = False  # Whether each of many classes is set against the rest, as one more key.
     unshown: tuple[Key, ...] = ()  # Keys that the policy depends on, and that results do not have.
+    keeps_unlabelled: bool = False  # Whether batches hold the rows with no label too, marked as such.
     has_review: bool = False  # Whether rows between two thresholds go to a person.
     recalibration: tuple[Recalibration, list[Key]] | None = None  # With the keys that it depends on.
     # Under `--prevalence`, once an `Evaluation` has counted the classes: each model's key, and its factor.
@@ -173,6 +175,15 @@ class Job:
         if self.binding.stored is not None:
             raise ArgumentError(f"{what} needs the rows, and {self.binding.table.name} holds only counts.")
 
+    def warn_of_no_label_column(self) -> None:
+        """Unless the user has said that there is none: it may only have another name."""
+        table, label = self.binding.table, self.binding.label
+        if not self.binding.has_label_column and label.name != NO_LABEL_COLUMN:
+            self.observer.warn(
+                f"Every row is taken to be unlabelled. {why_absent(table, label)} If there is none yet, "
+                "--label '' says so."
+            )
+
     def needs_models(self, what: str) -> None:
         if self.model is None:
             raise ArgumentError(f"{what} needs several models: name --model, or give --score for each.")
@@ -213,9 +224,11 @@ class Job:
         return pl.Schema(keys | lead | dict(columns) | tail)
 
 
-def make_job(source: Input, options: Mapping[str, Any]) -> Job:
+def make_job(source: Input, options: Mapping[str, Any], *, needs_labels: bool = True) -> Job:
     """Check a verb's common options against the table's columns."""
     binding = binding_of(source, options)
+    if needs_labels:
+        binding.needs_label_column()
     model = Key("model", pl.String(), None) if binding.wide else None
     if binding.model is not None:
         model = plain_key(binding.table, binding.model, "model")

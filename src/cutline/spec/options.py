@@ -19,7 +19,7 @@ _Price: TypeAlias = float | Column | None
 class TableOptions(TypedDict, total=False):
     """The options of `Predictions`."""
 
-    label: Annotated[Column, Option("COL", "The truth.", default="label")]
+    label: Annotated[Column, Option("COL", "The truth. For rows that have none yet, ''.", default="label")]
     positive: Annotated[
         object, Option("VALUE", "The positive class, unless labels are 0/1, true/false or yes/no.")
     ]

@@ -7,22 +7,24 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from decimal import Decimal
 from functools import cache, cached_property
+from itertools import accumulate, pairwise
 from pathlib import PurePath
 from typing import Any, Literal
 
 import numpy as np
 import polars as pl
 
-from cutline.columns import ACTUAL, CLASS, MARKER, PREDICTED
+from cutline.columns import ACTUAL, CLASS, MARKER, NO_LABEL_COLUMN, PREDICTED
 from cutline.errors import ArgumentError, DataError, first_line, listing
 from cutline.sources.classes import Classes
 from cutline.sources.parts import Part, Request, Role, Table
+from cutline.stored.recounts import Counted, recounts, sharing_periods
 from cutline.thresholds.grids import Thresholds, parse_grid
 
 FORMAT, CLASS_FORMAT = 1, 2  # For two classes, and for many.
 LEFT_OUT = "missing score, weight or cost"  # The problem of rows that were dropped with their label.
 TOP_CLASS_LABEL = "top class is right: "  # Before the name of the label, in counts made with `--top-class`.
-NO_SCORE_PROBLEM = "missing score"
+NO_SCORE_PROBLEM, NO_WEIGHT_PROBLEM = "missing score", "missing weight"
 STORED = "sum_"  # Before the name of each summand.
 EPSILON = float(np.finfo(np.float64).eps)  # Where the probabilities in `log_error` are clipped.
 _WITHIN = {
@@ -97,6 +99,15 @@ class Description:
         """Whether the counts are of hard predictions among many classes, and so hold no rows by class."""
         return bool(self.classes) and "predicted" in self.columns and not self.multilabel
 
+    @property
+    def has_label_column(self) -> bool:
+        return self.columns["label"] != [NO_LABEL_COLUMN]
+
+    @property
+    def period(self) -> str | None:
+        """The key of `--time`."""
+        return next((key for key, cut in self.cuts.items() if cut[-1:].isalpha()), None)
+
     def nests(self, key: str, every: str) -> bool:
         """Whether each of the key's stored periods lies within one period of this length."""
         own, unit = self.cuts.get(key, every), every.lstrip("0123456789")
@@ -139,33 +150,41 @@ class Description:
 
 def describe(table: Table) -> Description:
     """The one description of all the counts in a table. Refuses counts that do not add up."""
-    if not (found := list(_descriptions(table))):
+    if not (described := list(_descriptions(table))):
         raise DataError(f"{table.name} has no rows.")
-    (first_name, first), *others = found
-    for name, other in others:
-        for (what, ours), theirs in zip(first.agreed().items(), other.agreed().values(), strict=True):
+    found = [(counted.name, description) for counted, description in described]
+    # Counts of rows with no label column go with any label.
+    first_name, first = next((each for each in found if each[1].has_label_column), found[0])
+    for name, other in found:
+        own = other if other.has_label_column else replace(other, positive=first.positive)
+        for (what, ours), theirs in zip(first.agreed().items(), own.agreed().values(), strict=True):
             if ours != theirs:
                 shown = (f"({listing(v, 6)})" if isinstance(v, tuple) else v for v in (ours, theirs))
                 raise DataError(
                     f"{first_name} and {name} disagree in their {what}: {listing(shown)}. "
                     "Count them again with the same options."
                 )
+    tables = [counted for counted, _ in described]
+    doubts = [each for own in sharing_periods(tables) for each in _overlaps([found[k] for k in own])]
+    doubts += [*(() if first.classes else recounts(tables)), *_renamings(first_name, first, found)]
     return replace(
         first,
         classes=list(dict.fromkeys(name for _, d in found for name in d.classes or ())) or None,
         missing="drop" if any(d.missing == "drop" for _, d in found) else "error",
         sources=[source for _, description in found for source in description.sources],
-        doubts=tuple(dict([*_overlaps(found), *_renamings(found)]).values()),
+        doubts=tuple(dict(doubts).values()),
     )
 
 
-def _descriptions(table: Table) -> Iterator[tuple[str, Description]]:
-    """Each with its file's name. Spark spreads one table over a folder, so rows are checked by folder."""
+def _descriptions(table: Table) -> Iterator[tuple[Counted, Description]]:
+    """Each with its table. Spark spreads one table over a folder, so rows are checked by folder."""
     folders: dict[str, list[tuple[str, int, int]]] = defaultdict(list)
     for part in table.parts:
         found, promised, rows = _read(part)
         folders[str(PurePath(part.name).parent)].append((part.name, promised, rows))
-        yield from ((part.name, description) for description in found)
+        for span, own in found:
+            versions = frozenset(((s.path, s.where), s.fingerprint) for s in own.sources if s.path)
+            yield Counted(part.name, part, span, own.keys, own.period, versions), own
     for files in folders.values():
         promised, rows = sum(file[1] for file in files), sum(file[2] for file in files)
         if promised != rows:
@@ -178,8 +197,8 @@ def _descriptions(table: Table) -> Iterator[tuple[str, Description]]:
             raise DataError(f"{names} is not a whole table of counts: it {size}. Export or count it again.")
 
 
-def _read(part: Part) -> tuple[list[Description], int, int]:
-    """A file's descriptions, the rows that they promise, and the rows that it has."""
+def _read(part: Part) -> tuple[list[tuple[slice | None, Description]], int, int]:
+    """A file's descriptions, each with its rows; the rows that they promise; and the rows that it has."""
     if MARKER not in part.schema:
         raise DataError(f"{part.name} holds no stored counts, but other sources do. Count it first.")
     with part.reading():
@@ -189,11 +208,20 @@ def _read(part: Part) -> tuple[list[Description], int, int]:
         records: list[dict[str, Any]] = [json.loads(text) for text in marks.drop_nulls()]
         newer = [record["format"] for record in records if record["format"] not in (FORMAT, CLASS_FORMAT)]
         if not newer:
-            promised = sum(int(record.pop("lines")) for record in records)
-            return [_description(record) for record in records], promised, rows.count()
+            lines = [int(record.pop("lines")) for record in records]
+            found = zip(_spans(marks, lines), map(_description, records), strict=True)
+            return list(found), sum(lines), rows.count()
     except (ValueError, KeyError, TypeError) as error:
         raise DataError(f'The "{MARKER}" column of {part.name} is damaged: {first_line(error)}.') from None
     raise DataError(f"{part.name} has counts of format {newer[0]}. Upgrade Cutline to read them.")
+
+
+def _spans(marks: pl.Series, lines: list[int]) -> Sequence[slice | None]:
+    """Each table's rows, if the tables stand whole and end to end."""
+    spans = [slice(*ends) for ends in pairwise([0, *accumulate(size + 1 for size in lines)])]
+    places = marks.is_not_null().arg_true()
+    is_in_order = all(span.start <= at < span.stop for span, at in zip(spans, places, strict=True))
+    return spans if is_in_order and sum(lines) + len(lines) == len(marks) else [None] * len(lines)
 
 
 def _description(record: dict[str, Any]) -> Description:
@@ -202,13 +230,12 @@ def _description(record: dict[str, Any]) -> Description:
     return Description(**record)
 
 
-def _renamings(found: list[tuple[str, Description]]) -> Iterator[tuple[str, str]]:
+def _renamings(first_name: str, first: Description, others: list[tuple[str, Description]]) -> Iterator[tuple[str, str]]:
     """A column may just have been renamed, or be another one. Where there are models, scores may differ."""
-    (first_name, first), *others = found
     for name, other in others:
         for option in first.columns.keys() - ({"score"} if "model" in first.keys else set()):
             ours, theirs = (listing(side.columns.get(option, [])) for side in (first, other))
-            if ours != theirs:
+            if ours != theirs and (option != "label" or other.has_label_column):
                 yield (
                     option,
                     f'{first_name} counts --{option} "{ours}", and {name} "{theirs}". They are added up.',

@@ -10,7 +10,7 @@ from typing import Any
 import sqlglot
 from sqlglot import exp
 
-from cutline.columns import CELLS, MARKER
+from cutline.columns import CELLS, MARKER, NO_LABEL_COLUMN
 from cutline.errors import ArgumentError, first_line, listing
 from cutline.expressions import split_commas
 from cutline.expressions.portable import as_number, portable, template, type_of
@@ -154,6 +154,7 @@ class _Query:
                 f'Rename it, as in --by "{name} AS {name}_key".'
             )
         nodes = {option: self.column(text)[1] for option, text in roles.items()}
+        nodes |= {"label": exp.null()} if roles["label"] == NO_LABEL_COLUMN else {}
         selects = [
             self.read(([exp.convert(name)] if len(scores) > 1 else []) + list(keys.values()), score, nodes)
             .from_(source).where(where)

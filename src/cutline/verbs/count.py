@@ -10,14 +10,14 @@ from typing import Annotated, Any, Unpack
 import numpy as np
 import polars as pl
 
-from cutline.columns import ACTUAL, CLASS, MARKER, PREDICTED, working
+from cutline.columns import ACTUAL, CLASS, MARKER, NO_LABEL_COLUMN, PREDICTED, working
 from cutline.engine.counting.cases import CELL, CaseCounts, count_classes
-from cutline.engine.counting.sparse import Sparse, count_sparsely
+from cutline.engine.counting.sparse import POSITIVE_ROWS, UNLABELLED_ROWS, Sparse, count_sparsely
 from cutline.engine.groups import NO_LABEL, NO_SCORE, NOT_ADDING_UP, OUTSIDE_0_1, SEEN, Groups
 from cutline.engine.reading.class_decoding import CASES
 from cutline.engine.reading.stored_counts import NEEDS_THRESHOLDS, check_on_grid
 from cutline.engine.reading.validation import RIGHT
-from cutline.errors import ArgumentError, DataError
+from cutline.errors import ArgumentError, DataError, plural
 from cutline.evaluation import Evaluation
 from cutline.evaluation.lazy import deferred
 from cutline.options import Option, verb
@@ -27,6 +27,7 @@ from cutline.spec.options import Options
 from cutline.stored.format import (
     LEFT_OUT,
     NO_SCORE_PROBLEM,
+    NO_WEIGHT_PROBLEM,
     STORED,
     TOP_CLASS_LABEL,
     UNNORMALIZED,
@@ -55,7 +56,7 @@ def count(
     """Counts to store and merge. Saved as Parquet, they serve the other verbs in place of predictions.
 
     The result has sums by group, bin and label. Stored counts as the source are merged, and rolled up to
-    `by`.
+    `by`. Rows with no label, or no label column, are kept for `monitor`.
 
     >>> import polars as pl, cutline as cl
     >>> monday = cl.count(pl.DataFrame({"label": [1, 0], "score": [0.9, 0.6]})).collect()
@@ -63,7 +64,11 @@ def count(
     >>> cl.matrix(pl.concat([monday, tuesday])).select("tp", "fp", "fn", "tn").collect().row(0)
     (1, 1, 1, 1)
     """
-    job = make_job(predictions, options)
+    job = make_job(predictions, options, needs_labels=False)
+    if job.classes or job.binding.prevalence is not None:
+        job.binding.needs_label_column()
+    else:
+        job = replace(job, keeps_unlabelled=True)
     if job.totals or job.binding.unit:
         raise ArgumentError(
             "Stored counts keep no units and no totals. Give --totals to the verb that reads them."
@@ -122,6 +127,8 @@ def _planned(job: Job, thresholds: Thresholds | None) -> Description:
     positive = None if binding.classes.named is None else str(binding.classes.named)
     if binding.many and binding.many.top_class:
         columns["label"], positive = [TOP_CLASS_LABEL + binding.label.name], RIGHT
+    elif not binding.has_label_column:
+        columns["label"] = [NO_LABEL_COLUMN]
     return Description(
         thresholds=[DEFAULT_THRESHOLD] if binding.hard else grid,
         rule=binding.rule,
@@ -156,7 +163,7 @@ def _table(evaluation: Evaluation, description: Description) -> pl.DataFrame:
     if description.thresholds is None and groups.frame[OUTSIDE_0_1].sum():
         raise DataError(NEEDS_THRESHOLDS)
     counted = counted.with_columns(problem=pl.lit(None, pl.String))
-    rows = pl.concat([counted, *_left_out(groups, counted), *by_class], how="diagonal_relaxed")
+    rows = pl.concat([counted, *_left_out(job, groups, counted), *by_class], how="diagonal_relaxed")
     rows = pl.DataFrame([*groups.frame[rows[_GROUP]].select(pl.nth(range(len(job.names)))), *rows])
     sources = list(_origins(job, rows))
     header = pl.DataFrame({MARKER: [replace(description, sources=sources).text(rows.height)]})
@@ -173,8 +180,20 @@ def _of_two(evaluation: Evaluation, wanted: Description) -> tuple[Groups, pl.Dat
     )
     reading = evaluation.job.observer.reading
     assert reading is not None
-    label = pl.when("positive").then(pl.lit(reading.positive)).otherwise(pl.lit(reading.negative))
-    return counts.groups, _bins(counts).select(_GROUP, label.alias("label"), pl.exclude(_GROUP)), []
+    bins, positive = _bins(counts), pl.col("positive")
+    _warn_of_unlabelled(evaluation.job, int(bins.filter(positive.is_null())[STORED + "rows"].sum()))
+    label = pl.when(positive).then(pl.lit(reading.positive)).when(~positive).then(pl.lit(reading.negative))
+    return counts.groups, bins.select(_GROUP, label.alias("label"), pl.exclude(_GROUP)), []
+
+
+def _warn_of_unlabelled(job: Job, rows: int) -> None:
+    job.warn_of_no_label_column()
+    if rows and job.binding.has_label_column:
+        others = "leave them out" if job.binding.missing == "drop" else "need --missing drop"
+        job.observer.warn(
+            f"{plural(rows, 'row')} {'has' if rows == 1 else 'have'} no label. The counts keep them for "
+            f"monitor, and other verbs will {others}."
+        )
 
 
 def _of_many(evaluation: Evaluation, wanted: Description) -> tuple[Groups, pl.DataFrame, list[pl.DataFrame]]:
@@ -206,22 +225,24 @@ def _of_many(evaluation: Evaluation, wanted: Description) -> tuple[Groups, pl.Da
 
 
 def _bins(counts: Sparse) -> pl.DataFrame:
-    cell = pl.col("cell")
+    group, bin, kind = (pl.lit(pl.Series(values)) for values in counts.places())
     return counts.sums.select(
-        (cell // 2**32).alias(_GROUP),
-        (cell % 2 == 1).alias("positive"),
-        (cell % 2**32 // 2).alias("bin"),
+        group.alias(_GROUP),
+        pl.when(kind != UNLABELLED_ROWS).then(kind == POSITIVE_ROWS).alias("positive"),
+        bin.cast(pl.Int64).alias("bin"),
         pl.exclude("cell").name.prefix(STORED),
     )
 
 
-def _left_out(groups: Groups, counted: pl.DataFrame) -> Iterator[pl.DataFrame]:
+def _left_out(job: Job, groups: Groups, counted: pl.DataFrame) -> Iterator[pl.DataFrame]:
     """Rows for what `--missing drop` left out, so that readers can still tell the shares of such rows."""
     facts = groups.frame
     kept = np.bincount(counted[_GROUP], counted[STORED + "rows"], len(facts)).astype(np.int64)
     others = facts[SEEN] - facts[NO_LABEL] - kept
     neither = (facts[NO_SCORE] - others.clip(0)).clip(0)
-    for rows, problem in ((facts[NO_LABEL] - neither, None), (neither, NO_SCORE_PROBLEM), (others, LEFT_OUT)):
+    # Where unlabelled rows are kept, one that has a score is left out only for its weight.
+    cause = NO_WEIGHT_PROBLEM if job.keeps_unlabelled and job.binding.stored is None else None
+    for rows, problem in ((facts[NO_LABEL] - neither, cause), (neither, NO_SCORE_PROBLEM), (others, LEFT_OUT)):
         frame = rows.alias(STORED + "rows").to_frame().with_row_index(_GROUP)
         yield frame.filter(rows > 0).with_columns(problem=pl.lit(problem, pl.String))
 

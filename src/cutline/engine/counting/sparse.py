@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from cutline.engine.batches import Batch, Batches
+from cutline.engine.batches import IS_UNLABELLED, Batch, Batches
 from cutline.engine.counting.bins import GridBins
 from cutline.engine.counting.counts import MAX_RESULT_ROWS, grown, is_whole
 from cutline.engine.groups import Groups
@@ -15,12 +15,14 @@ from cutline.errors import DataError
 from cutline.metrics.record import Array
 from cutline.thresholds.grids import Rule
 
-_LISTED_CELLS = 1 << 25
+KINDS = 3  # Of rows: negative, positive, and with no label.
+NEGATIVE_ROWS, POSITIVE_ROWS, UNLABELLED_ROWS = range(KINDS)
+_LISTED_CELLS = KINDS << 24
 
 
 @dataclass(frozen=True)
 class Sparse:
-    """Sums by `cell`, which is group × 2^32 + bin × 2 + class."""
+    """Sums by `cell`, which is group × 2^32 + bin × `KINDS` + kind."""
 
     groups: Groups
     sums: pl.DataFrame
@@ -29,14 +31,23 @@ class Sparse:
         """The counts of both."""
         shifted = other.sums.with_columns(pl.col("cell") + (len(self.groups) << 32))
         both = pl.concat([self.sums, shifted], how="vertical_relaxed")
-        total = Sparse(self.groups.followed_by(other.groups), both).in_order()
+        return Sparse(self.groups.followed_by(other.groups), both).rolled(self.groups.names)
+
+    def rolled(self, names: Sequence[str]) -> "Sparse":
+        """The counts by only these keys."""
+        total = self.in_order(names)
         sums = total.sums.group_by("cell", maintain_order=True).sum()
         check_size(sums.height)
         return Sparse(total.groups, sums)
 
-    def in_order(self) -> "Sparse":
-        """With sorted groups, each once, and sorted cells."""
-        groups, parents = self.groups.merged(self.groups.names)
+    def places(self) -> tuple[Array, Array, Array]:
+        """Each cell's group, bin and kind."""
+        cell = self.sums["cell"].to_numpy()
+        return cell >> 32, *np.divmod(cell.astype(np.int32), KINDS)
+
+    def in_order(self, names: Sequence[str] | None = None) -> "Sparse":
+        """With sorted groups, each once, and sorted cells. By default all keys are kept."""
+        groups, parents = self.groups.merged(self.groups.names if names is None else names)
         cell = self.sums["cell"].to_numpy()
         renumbered = parents[cell >> 32].astype(np.int64) << 32 | cell & 0xFFFFFFFF
         return Sparse(groups, self.sums.with_columns(cell=renumbered).sort("cell"))
@@ -46,10 +57,13 @@ def count_sparsely(
     batches: Batches, grid: tuple[float, ...], sums: Sequence[str], rule: Rule
 ) -> list[Sparse]:
     """Count in one pass. Each cell that occurs gets a number, which is its place in the totals."""
-    bins, cells = GridBins(grid, rule), _Cells(2 * (len(grid) + 1))
+    bins, cells = GridBins(grid, rule), _Cells(KINDS * (len(grid) + 1))
 
     def placed(batch: Batch) -> tuple[Array, list[Array | None]]:
-        places = cells.places(batch.group, bins.of(batch, batches) << 1 | batch.positive)
+        within = bins.of(batch, batches) * KINDS + batch.positive
+        if IS_UNLABELLED in batch.extras:
+            within += batch.extras[IS_UNLABELLED] * np.int8(UNLABELLED_ROWS)
+        places = cells.places(batch.group, within)
         return places, [batch.summand(name) for name in sums]
 
     totals: dict[str, Array] = {}

@@ -58,14 +58,15 @@ class ClassDecoder(Decoder):
         weight, gaps = self._weights()
         if not (rows := len(next(iter(self.columns.values())))):
             return
-        truth, no_label, bad = self._labels("label", binding.label, "label")
-        gaps += [no_label, bad, *self._case_costs(), *(self._identity(*item) for item in identities.items())]
+        truth, no_label, bad = self._truth(rows)
+        gaps += [bad, *self._case_costs(), *(self._identity(*item) for item in identities.items())]
+        gaps += [self._unlabelled(no_label) if self.job.keeps_unlabelled else no_label]
         keys = [encode_key(self.columns[f"key{k}"]) for k, key in enumerate(self.job.keys) if key.role]
         for number, role in enumerate(binding.scores):
             group = self._groups(number, keys, rows)
             scores, predicted, no_score, bad = self._answers(f"score{number}", role)
-            self._count_lacking(group, no_label, no_score)
             masks = [mask for mask in (*gaps, no_score, bad) if mask is not None]
+            self._count_lacking(group, no_label, no_score, masks)
             kept = np.flatnonzero(~np.logical_or.reduce(masks)) if masks else None
             size = rows if kept is None else len(kept)
             self.validation.rows += size
@@ -78,6 +79,19 @@ class ClassDecoder(Decoder):
                 yield self._batch(cases[picked], truth[..., picked], own)
 
     # Columns
+
+    def _truth(self, rows: int) -> tuple[Array, Array | None, Array | None]:
+        """As `_labels`, in a file that may have no label column."""
+        label = self.job.binding.label
+        if label.members or "label" in self.columns:
+            return self._labels("label", label, "label")
+        return np.full(rows, NO_CLASS), self._missing("label", label, np.ones(rows, bool)), None
+
+    def _missing(self, what: str, role: Role, missing: Array) -> Array | None:
+        """Those cases, if there are any. They are a fault, unless they only lack a label and are kept."""
+        if what == "label" and self.job.keeps_unlabelled:
+            return missing if missing.any() else None
+        return self._note(Fault("missing", what, role.name), missing)
 
     def _labels(self, name: str, role: Role, what: str) -> tuple[Array, Array | None, Array | None]:
         """Each case's class, or which it has of many. Then the cases with none, and those with a bad one."""
@@ -92,7 +106,7 @@ class ClassDecoder(Decoder):
             found = column.places(self.columns[name])
             missing, bad = found == NO_CLASS, found < NO_CLASS if column.unknown else None
         self._note_faults(column, what)
-        return found, self._note(Fault("missing", what, role.name), missing), bad
+        return found, self._missing(what, role, missing), bad
 
     def _answers(
         self, name: str, role: Role
@@ -151,7 +165,8 @@ class ClassDecoder(Decoder):
         if is_ranked and scores is not None and not many.multilabel and PREDICTED not in cases.extras:
             cases = cases.with_extras(**{PREDICTED: _top_class(scores)})
         if many.is_by_position and not many.multilabel and self.job.checks_columns:
-            self.sample.note_answers(truth, cases.extras[PREDICTED], len(many.known))
+            known = np.flatnonzero(truth != NO_CLASS) if self.job.keeps_unlabelled else slice(None)
+            self.sample.note_answers(truth[known], cases.extras[PREDICTED][known], len(many.known))
         if many.top_class:
             assert scores is not None
             right = cases.extras[PREDICTED] == truth

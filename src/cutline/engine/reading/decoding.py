@@ -8,7 +8,7 @@ import polars as pl
 import pyarrow as pa
 
 from cutline.columns import VAST
-from cutline.engine.batches import COSTS, Batch
+from cutline.engine.batches import COSTS, IS_UNLABELLED, Batch
 from cutline.engine.codes import Coded, encode, encode_key, to_numpy
 from cutline.engine.groups import NO_LABEL, NO_SCORE, OUTSIDE_0_1, SEEN, GroupIndex
 from cutline.engine.reading.validation import Fault, Validation
@@ -40,19 +40,20 @@ class Decoder:
         """One batch for each score column. `identities` are the hashed columns to carry along."""
         binding = self.job.binding
         weight, gaps = self._weights()
-        rows = len(self.columns["label"])
+        rows = len(self.columns["score0"])
         if not rows:
             return
-        positive, no_label = self._classes("label", binding.label)
-        gaps += [no_label, *self._costs(positive)]
+        positive, no_label = self._read_classes("label") if "label" in self.columns else _no_labels(rows)
+        gaps += [self._unlabelled(no_label), *self._costs(positive)]
         gaps += [self._identity(name, role) for name, role in identities.items()]
         keys = [encode_key(self.columns[f"key{k}"]) for k, key in enumerate(self.job.keys) if key.role]
         for number, role in enumerate(binding.scores):
             group = self._groups(number, keys, rows)
             score, no_score, probabilities = self._scores(f"score{number}", role)
-            self._count_lacking(group, no_label, no_score)
+            masks = [mask for mask in (*gaps, no_score) if mask is not None]
+            self._count_lacking(group, no_label, no_score, masks)
             batch = Batch(group, positive, score, weight, self.extras)
-            if masks := [mask for mask in (*gaps, no_score) if mask is not None]:
+            if masks:
                 batch = batch[np.flatnonzero(~np.logical_or.reduce(masks))]
             if not probabilities:
                 self._count_rows(OUTSIDE_0_1, batch.group[(batch.score < 0) | (batch.score > 1)])
@@ -71,7 +72,20 @@ class Decoder:
             self.sample.note_ids(self.columns[CASE_ID], group)
         return group
 
-    def _count_lacking(self, group: Array, no_label: Array | None, no_score: Array | None) -> None:
+    def _unlabelled(self, no_label: Array | None) -> Array | None:
+        """The rows to leave out for having no label. A job that keeps them has them marked instead."""
+        if no_label is None:
+            return None
+        if not self.job.keeps_unlabelled:
+            return self._note(Fault("missing", "label", self.job.binding.label.name), no_label)
+        self.extras[IS_UNLABELLED] = no_label
+        return None
+
+    def _count_lacking(
+        self, group: Array, no_label: Array | None, no_score: Array | None, left_out: list[Array]
+    ) -> None:
+        if self.job.keeps_unlabelled and no_label is not None:
+            no_label = no_label & np.logical_or.reduce(left_out) if left_out else None
         if self.job.binding.missing == "drop":
             self._count_rows(SEEN, group)
             for name, lacking in ((NO_LABEL, no_label), (NO_SCORE, no_score)):
@@ -160,6 +174,7 @@ class Decoder:
         gaps: list[Array | None] = []
         for cell, role in self.job.binding.costs.items():
             applies = positive if cell in ("tp", "fn") else ~positive
+            applies = applies & ~self.extras[IS_UNLABELLED] if IS_UNLABELLED in self.extras else applies
             cost = np.where(applies, pl.Series(self.columns[cell]).cast(pl.Float64).to_numpy(), 0)
             gaps += self._cost_faults(role, cost)
             for name, cells in zip(COSTS, (("tp", "fp"), ("fn", "tn")), strict=True):
@@ -177,3 +192,8 @@ class Decoder:
         hashes = pl.Series(self.columns[name])
         self.extras[name] = hashes.fill_null(0).to_numpy()
         return self._note(Fault("missing", name, role.name), hashes.is_null().to_numpy())
+
+
+def _no_labels(rows: int) -> tuple[Array, Array]:
+    """As `Decoder._read_classes`, for a file that has no label column."""
+    return np.zeros(rows, bool), np.ones(rows, bool)

@@ -23,6 +23,7 @@ from cutline.engine.reading.wrong_columns import CASE_ID, RowSample
 from cutline.errors import DataError, listing, plural
 from cutline.metrics.record import Array
 from cutline.sources.parts import Chunk, Part, Request, Role
+from cutline.spec.absent_labels import has_label
 from cutline.spec.job import Job
 from cutline.spec.segments import Key
 from cutline.wording import key_text
@@ -81,10 +82,12 @@ class Scan:
         many = self.job.classes if self._per_class else None
         return self if many is None else ByClass(self, many.key, self.job.binding.grid, beside)
 
-    def request(self) -> Request:
+    def request(self, part: Part | None = None) -> Request:
+        """For one part, or what all have in common."""
         binding = self.job.binding
+        parts = binding.table.one_per_schema if part is None else [part]
         roles: dict[str, Role | None] = {
-            "label": binding.label,
+            "label": binding.label if all(has_label(own, binding.label) for own in parts) else None,
             "weight": binding.weight,
             **{f"score{k}": role for k, role in enumerate(binding.scores)},
             **{name: replace(role, then=HASH) for name, role in self._identities.items()},
@@ -148,11 +151,13 @@ class Scan:
 
     def _chunks(self) -> Iterator[tuple[Part, int, Chunk]]:
         """Each chunk with its part, and a number for its first row that no other row of the table has."""
-        request = self.request()
-        for number, part in enumerate(self.job.binding.table.parts_for(request), self._piece or 0):
+        table = self.job.binding.table
+        if len(parts := table.parts_for(self.request())) < len(table.parts) and self.job.binding.has_label_column:
+            self.job.binding.needs_label_column()  # The parts are read as one.
+        for number, part in enumerate(parts, self._piece or 0):
             first = number << PART_BITS
             with part.reading():
-                for chunk in part.chunks(request):
+                for chunk in part.chunks(self.request(part)):
                     if chunk.rows:
                         yield part, first, chunk
                         first += chunk.rows
@@ -182,7 +187,7 @@ def added(first: Array, second: Array) -> Array:
 
 def warn_of_unlabelled(job: Job, groups: Groups) -> None:
     """Labels rarely go missing at random: those of one class tend to arrive first."""
-    if job.binding.missing != "drop":
+    if job.binding.missing != "drop" or job.keeps_unlabelled:
         return
     segments = groups.merged([key.name for key in job.segments])[0]
     high = segments.described().filter(pl.col(UNLABELLED) >= HIGH_UNLABELLED)

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from cutline.columns import MARKER
-from cutline.engine.batches import Batch
+from cutline.engine.batches import IS_UNLABELLED, Batch
 from cutline.engine.codes import encode
 from cutline.engine.groups import NO_LABEL, NO_SCORE, OUTSIDE_0_1, SEEN
 from cutline.engine.reading.decoding import Decoder
@@ -63,8 +63,12 @@ class StoredDecoder(Decoder):
         if (every := self._heavy_rows()) is None:
             return
         positive, missing = self._read_classes("label")
+        bins = self._numbers("bin")
+        if missing is not None and self.job.keeps_unlabelled:
+            is_kept = missing & ~np.isnan(bins) & pl.Series(self.columns["problem"]).is_null().to_numpy()
+            every, missing = every.with_extras(**{IS_UNLABELLED: is_kept}), missing & ~is_kept
         good = np.flatnonzero(self._count_stored(every, False if missing is None else missing))
-        batch = self._on_grid(every[good], self._numbers("bin")[good])
+        batch = self._on_grid(every[good], bins[good])
         if (batch.positive != positive[good]).any():
             raise DataError(
                 f"{self.place} marks other labels as positive than --positive names. Count it again."
@@ -94,7 +98,8 @@ class StoredDecoder(Decoder):
         rows, improbable = (every.extras[STORED + name] * counted for name in ("rows", "improbable"))
         problems = pl.Series(self.columns["problem"]).cast(pl.String)
         no_label = problems.ne_missing(LEFT_OUT).to_numpy() & missing
-        self._note_problems(problems, rows, no_label)
+        is_faulty = problems.is_not_null().to_numpy() & self.job.keeps_unlabelled
+        self._note_problems(problems, rows, no_label & ~is_faulty)
         no_score = problems.is_in([LEFT_OUT, NO_SCORE_PROBLEM]).fill_null(False).to_numpy()
         found = {SEEN: rows, NO_LABEL: rows * no_label, NO_SCORE: rows * no_score, OUTSIDE_0_1: improbable}
         for name, values in found.items():

@@ -150,6 +150,7 @@ class Validation:
         positive, negative = binding.classes.names(self.predicted | self.classes)
         if (
             binding.classes.named is not None
+            and self.predicted | self.classes
             and binding.classes.positive not in self.predicted | self.classes
         ):
             job.observer.warn(f'No row has the positive label "{positive}". All are "{negative}".')

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from cutline.engine.batches import Batch
+from cutline.engine.batches import IS_UNLABELLED, Batch
 from cutline.engine.codes import scramble
 from cutline.errors import plural, shortened
 from cutline.metrics.record import Array
@@ -42,6 +42,10 @@ class RowSample:
     _sizes: Counter[str] = field(default_factory=Counter)
 
     def note_scores(self, batch: Batch) -> None:
+        if IS_UNLABELLED in batch.extras:
+            batch = batch[np.flatnonzero(~batch.extras[IS_UNLABELLED])]
+        if not len(batch):
+            return
         rows = {"group": batch.group, "positive": batch.positive, "score": batch.score}
         self.scores.append(
             _thinned(rows | ({} if batch.weight is None else {"weight": batch.weight}), _OF_A_BATCH)

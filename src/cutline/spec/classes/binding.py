@@ -13,6 +13,7 @@ from cutline.expressions import Column, as_list, split_commas
 from cutline.sources.classes import ClassList, canonical
 from cutline.sources.parts import Role, Table
 from cutline.sources.text.numbers import MISSING
+from cutline.spec.absent_labels import label_role, labelled_parts
 from cutline.spec.classes.advice import ways_to_score
 from cutline.spec.classes.columns import (
     PLACE,
@@ -60,7 +61,7 @@ def bind_classes(
     """The classes, the label, and each model's scores or hard predictions."""
     names, top_class = named_classes(given["classes"]), bool(given["top_class"])
     scores, predicted = _split(table, given["score"]), _split(table, given["predicted"])
-    label = _bind_label(table, given["label"], names, [*scores, *predicted])
+    label = _bind_label(table, given["label"], names, [*scores, *predicted], may_lack=top_class)
     multilabel = _is_multilabel(label)
     _check_options(given, scores, predicted, multilabel=multilabel)
     option, asked = ("--predicted", predicted) if predicted else ("--score", scores)
@@ -101,9 +102,13 @@ def _check_options(
         raise ArgumentError("Give --score or --predicted, not both. Only --top-class takes the two.")
 
 
-def _bind_label(table: Table, asked: Column, names: list[str] | None, scores: list[Column]) -> Role:
+def _bind_label(
+    table: Table, asked: Column, names: list[str] | None, scores: list[Column], *, may_lack: bool
+) -> Role:
     if not is_class_pattern(asked):
-        role = from_labels(table, parse_role(table, asked, "--label", "class"))
+        role = label_role(table, asked)
+        if may_lack and not (table := labelled_parts(table, role)).parts:
+            return role
         return as_listed(table, role) or checked_role(table, role)
     role = Pattern.of(table, str(asked), "--label").role(
         names or _pattern_classes(table, asked, scores), "class"
@@ -145,7 +150,9 @@ def _all(
     """The label's own values, and any other class that the models know."""
     first = forms[0]
     hard = [form for form in forms if isinstance(form, Role) and form.option == "--predicted"]
-    names = found_classes(table, [label, *hard], where, first if isinstance(first, Pattern) else None)
+    if not (labelled := labelled_parts(table, label)).parts:
+        raise ArgumentError(f"{table.name} has no labels to take --classes all from. Name the classes.")
+    names = found_classes(labelled, [label, *hard], where, first if isinstance(first, Pattern) else None)
     if _is_multilabel(label) and set(map(canonical, names)) <= {"0", "1"}:
         raise ArgumentError(
             f'The lists in "{label.name}" hold only 0 and 1. If that is one for each class, name the classes '

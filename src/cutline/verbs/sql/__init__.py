@@ -45,6 +45,7 @@ def sql(
     """Query the tables predictions, sweep, summary and calibration.
 
     The last three are the results of the verbs of those names, with any other metrics that the query names.
+    Only they need a label column.
     With `classes` there are matrix and confusion too, and a shipped query answers for each class.
 
     >>> import polars as pl, cutline as cl
@@ -58,7 +59,8 @@ def sql(
     if "every" in defaults and options.get("time") is not None and options.get("every") is None:
         options["every"] = defaults["every"]
     bins = options.get("bins") or 10
-    job = _fitted(make_job(predictions, {**options, "bins": None} if are_quantiles(bins) else options), asked)
+    common = {**options, "bins": None} if are_quantiles(bins) else options
+    job = _fitted(make_job(predictions, common, needs_labels=False), asked)
     if thresholds is None and not job.binding.hard:
         thresholds = defaults.get("thresholds")
     asked = replace(asked, text=with_calls_quoted(asked.text, job.curve_metrics.functions))

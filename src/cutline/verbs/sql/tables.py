@@ -114,6 +114,8 @@ class QueryTables:
         def frame(name: str) -> pl.LazyFrame:
             if name == "predictions":
                 return self._predictions(evaluation.job if evaluation else self.job)
+            if not self.job.binding.has_label_column or self.job.binding.missing != "drop":
+                self.job.binding.needs_label_column()
             if name == "sweep":
                 return self._with_keys(self._sweep(once, held))
             plans = {"summary": self._summary, "matrix": self._matrix, "confusion": self._confusion}

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from cutline.verbs.fairness import fairness
     from cutline.verbs.flag import flag
     from cutline.verbs.matrix import matrix
+    from cutline.verbs.monitor import monitor
     from cutline.verbs.recalibrate import recalibrate, recalibrated
     from cutline.verbs.slices import slices
     from cutline.verbs.sql import sql
@@ -56,6 +57,7 @@ __all__ = [
     "log_to_mlflow",
     "matrix",
     "metrics",
+    "monitor",
     "recalibrate",
     "recalibrated",
     "report",

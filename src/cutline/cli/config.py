@@ -9,6 +9,7 @@ from click.core import ParameterSource
 
 from cutline.errors import ArgumentError, suggestion
 from cutline.sources.results import TABLE_ENDINGS
+from cutline.spec.reference import is_condition
 
 _FILE_ENDINGS = (*TABLE_ENDINGS, ".sql")
 
@@ -67,6 +68,8 @@ def _as_flag(value: Any, option: click.Parameter, folder: Path) -> Any:
     texts = [_text(item) for item in (value if isinstance(value, list) else [value])]
     always = option.name in ("source", "labels", "recalibration") or isinstance(option.type, click.Path)
     maybe = option.name in ("threshold", "query")
+    if option.name == "reference":  # Or else it is a condition.
+        always = not is_condition([str(folder / Path(text).expanduser()) for text in texts])
     texts = [
         str(folder / Path(text).expanduser())
         if (always and text != "-" and "://" not in text) or (maybe and text.lower().endswith(_FILE_ENDINGS))

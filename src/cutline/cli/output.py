@@ -53,6 +53,10 @@ class Output:
     def width(self) -> int:
         return shutil.get_terminal_size().columns if self.path is None else 120
 
+    def write_junit(self, gate: pl.DataFrame, keys: Sequence[str], verb: str) -> None:
+        with self._opened() as file:
+            file.write(junit_of(gate, keys, verb))
+
     def write(self, table: pl.DataFrame, keys: Sequence[str] = (), *, after: Iterable[str] = ()) -> None:
         """A result. The sentences after it appear only in the formats for people."""
         if self.for_people:

@@ -32,6 +32,8 @@ class Figure(NamedTuple):
 def figures_of(table: pl.DataFrame, prefix: str) -> list[Figure]:
     """Each defined number, named as in `champion/country_DE/recall`. A key of dates gives the steps."""
     verb, keys = verb_of(table), keys_of(table)
+    if verb == "monitor":
+        table = table.with_columns(pl.col("alert").is_not_null())
     period = next((key for key in reversed(keys) if table.schema[key] in (pl.Date, pl.Datetime)), None)
     keys += [name for name in [_ROW_NAMES.get(verb or "")] if name in table.columns]
     if "threshold" in table.columns and _repeats(table, keys):
@@ -52,8 +54,10 @@ def figures_of(table: pl.DataFrame, prefix: str) -> list[Figure]:
     for row, time in zip(table.iter_rows(named=True), times, strict=True):
         parts = [_part(row, key) for key in keys if key != period or time is None]
         found += [((*parts, name), float(row[name]), time) for name in measures if row[name] is not None]
-    if verb == "check" and len(table):
-        found.append((("passed",), float(table["passed"].all()), None))
+    if verb in ("check", "monitor") and "passed" in table.columns and len(table):
+        # A period's own verdict has that name where there is no other key.
+        name = "passed" if verb == "check" else "all_passed"
+        found.append(((name,), float(table["passed"].all()), None))
     names = legal_names({path for path, _, _ in found}, prefix)
     _check_size(len(names), MOST_NAMES, "names")
     return [Figure(names[path], value, steps.get(time, 0), time) for path, value, time in found]

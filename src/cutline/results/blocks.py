@@ -8,6 +8,7 @@ import polars as pl
 from cutline.columns import HOLDOUT
 from cutline.errors import listing, plural
 from cutline.results.columns import keys_before, verb_of
+from cutline.results.monitoring import monitor_parts
 from cutline.thresholds.by_group import PERIOD_LENGTH, SCORE_COLUMN
 from cutline.thresholds.policy import CLASS_NUMBER
 from cutline.wording import group_text, key_text
@@ -34,6 +35,8 @@ def blocks_of(table: pl.DataFrame, keys: Sequence[str]) -> list[Block]:
         return [KeyedTable(gate_rows(table), keys), *wants_of_evidence(table, keys), gate_verdict(table)]
     if verb == "compare" and {"model", "metric", "paired", "verdict"} <= columns:
         return [KeyedTable(table.drop("baseline", "paired"), keys), *_comparison(table, keys[1:])]
+    if verb == "monitor":
+        return [part if isinstance(part, str) else KeyedTable(*part) for part in monitor_parts(table, keys)]
     if verb == "choose":
         return list(_choice(table, keys))
     return [KeyedTable(table, keys)]

@@ -4,7 +4,7 @@ from typing import TypeAlias
 
 import polars as pl
 
-from cutline.columns import ACTUAL, PREDICTED, TOTAL_OVER
+from cutline.columns import ACTUAL, PREDICTED, SCORE_SHIFT, TOTAL_OVER
 from cutline.errors import ArgumentError
 from cutline.metrics.classes import class_catalog
 from cutline.metrics.curve import curve_catalog
@@ -15,6 +15,7 @@ Result: TypeAlias = pl.DataFrame | pl.LazyFrame
 # The columns by which a verb's result is known. The first of them comes right after its keys.
 _SIGNS = {
     "check": ("condition", "passed"),
+    "monitor": ("rows", SCORE_SHIFT, "alert"),
     "compare": ("baseline", "difference"),
     "choose": ("feasible", "rule"),
     "calibration": ("bin", "observed_rate"),

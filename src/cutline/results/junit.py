@@ -11,11 +11,11 @@ from cutline.results.text import printable
 from cutline.wording import exact, group_text, told_apart
 
 
-def junit_of(table: pl.DataFrame, keys: Sequence[str]) -> bytes:
+def junit_of(table: pl.DataFrame, keys: Sequence[str], verb: str = "check") -> bytes:
     """A case fails exactly where `passed` is false, so the file and the exit code agree."""
     counts = {"tests": len(table), "failures": (~table["passed"]).sum(), "errors": 0}
     counts["skipped"] = table["passed"].null_count()
-    totals = {"name": "cutline check", **{name: str(count) for name, count in counts.items()}}
+    totals = {"name": f"cutline {verb}", **{name: str(count) for name, count in counts.items()}}
     root = ElementTree.Element("testsuites", totals)
     suite = ElementTree.SubElement(root, "testsuite", totals)
     for row in table.iter_rows(named=True):
@@ -44,4 +44,5 @@ def _finding(row: Mapping[str, Any]) -> str:
         f"on {rows}.",
     ]
     needed = f" At these rates about {row['rows_needed']:,} would pass." if row.get("rows_needed") else ""
-    return ", ".join(filter(None, parts)) + needed
+    remark = f" Alert: {printable(row['remark'])}." if row.get("remark") else ""
+    return ", ".join(filter(None, parts)) + needed + remark

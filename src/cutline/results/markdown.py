@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import polars as pl
 
 from cutline.results.blocks import Block, KeyedTable, blocks_of, gate_rows, gate_verdict, is_gate
-from cutline.results.columns import Result, collected, keys_of
+from cutline.results.columns import Result, collected, keys_of, verb_of
 from cutline.results.text import cell_texts, printable
 
 _MARKS = {"failed": "❌ failed", "skipped": "➖ skipped", "passed": "✅ passed"}  # noqa: RUF001
@@ -30,6 +30,10 @@ def to_markdown(result: Result) -> str:
 
 def markdown_of(table: pl.DataFrame, keys: Sequence[str]) -> list[Iterable[str]]:
     """Each paragraph's lines."""
+    if verb_of(table) == "monitor" and not table.is_empty():  # The verdict and its causes come first.
+        *blocks, verdict = blocks_of(table, keys)
+        blocks.sort(key=lambda block: not isinstance(block, str))
+        return [[f"### {_escaped(str(verdict))}"], *map(markdown_lines, blocks)]
     return _gate(table, keys) if is_gate(table) else list(map(markdown_lines, blocks_of(table, keys)))
 
 

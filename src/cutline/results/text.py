@@ -103,8 +103,8 @@ def _blocks(
     columns: dict[str, list[str]], lead: list[str], rest: list[str], rows: Sequence[int], width: int
 ) -> Iterator[str]:
     blocks = [list(lead)]
-    # A value stays together with its interval's ends, or its spread.
-    for _, names in groupby(rest, lambda name: re.sub("_(low|high|sd)$", "", name)):
+    # A value stays together with its interval's ends, or its spread, and with its estimate.
+    for _, names in groupby(rest, lambda name: re.sub("^estimated_|_(low|high|sd)$", "", name)):
         together = list(names)
         if len(blocks[-1]) > len(lead) and _width(columns, blocks[-1] + together) > width:
             blocks.append(list(lead))

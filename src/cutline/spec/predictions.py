@@ -68,10 +68,7 @@ class Predictions:
     def __post_init__(self) -> None:
         refuse_forked()
         _check_names(given := given_to(self))
-        asked = [self.label, self.id, "score", *as_list(self.score), *as_list(self.predicted)]
-        notation = Notation(self.encoding, self.decimal, self.date_format)
-        opening = Opening(notation, self.storage_options, [name for name in asked if isinstance(name, str)])
-        needed = partial(_files_needed, self.where)
+        opening, needed = _opening(given), partial(_files_needed, self.where)
         table = _open(self.source, given, opening if self.where is None else replace(opening, needed=needed))
         labels = None if self.labels is None else _open(self.labels, {}, opening)
         object.__setattr__(self, "_tables", (table, labels))
@@ -132,6 +129,18 @@ def from_arrays(label: Any, score: Any = None, classes: Any = None, **columns: A
 def _is_column(classes: Any, label: Any) -> bool:
     """An array named `classes` is one more column where it has a value for each row, and some repeat."""
     return len(classes) == len(label) and len(set(np.asarray(classes).tolist())) < len(classes)
+
+
+def opened(source: Any, given: Mapping[str, Any]) -> Table:
+    """A source's files and columns, before any role is bound."""
+    return _open(source, given, _opening(given))
+
+
+def _opening(given: Mapping[str, Any]) -> Opening:
+    get = given.get
+    asked = [get("label", "label"), get("id"), "score", *as_list(get("score")), *as_list(get("predicted"))]
+    notation = Notation(get("encoding"), get("decimal"), get("date_format"))
+    return Opening(notation, get("storage_options"), [name for name in asked if isinstance(name, str)])
 
 
 def _open(source: Any, given: Mapping[str, Any], opening: Opening) -> Table:

@@ -230,7 +230,9 @@ def _description(record: dict[str, Any]) -> Description:
     return Description(**record)
 
 
-def _renamings(first_name: str, first: Description, others: list[tuple[str, Description]]) -> Iterator[tuple[str, str]]:
+def _renamings(
+    first_name: str, first: Description, others: list[tuple[str, Description]]
+) -> Iterator[tuple[str, str]]:
     """A column may just have been renamed, or be another one. Where there are models, scores may differ."""
     for name, other in others:
         for option in first.columns.keys() - ({"score"} if "model" in first.keys else set()):

@@ -15,7 +15,10 @@ from cutline.errors import DataError
 from cutline.sources.parts import Part, Request, Role
 
 _FEWEST_BINS = 3  # Different rows can fill fewer alike by chance.
-_FEWEST_ROWS, _UNEVEN = 30, 0.5  # Of a group, and the gap between two tables' shares of unlabelled rows in it.
+_FEWEST_ROWS, _UNEVEN = (
+    30,
+    0.5,
+)  # Of a group, and the gap between two tables' shares of unlabelled rows in it.
 _REMEDY = "Keep only the later count. A day that is always written to the same file replaces itself."
 
 
@@ -73,7 +76,9 @@ def recounts(tables: Sequence[Counted]) -> Iterator[tuple[str, str]]:
     def both(period: object, pair: Sequence[int]) -> str:
         return f"{tables[pair[0]].name} and {tables[pair[1]].name} both count {tables[0].period}={period}"
 
-    whole = groups.group_by("period", "table", maintain_order=True).agg(pl.sum("scores", "unlabelled"), pl.max("bins"))
+    whole = groups.group_by("period", "table", maintain_order=True).agg(
+        pl.sum("scores", "unlabelled"), pl.max("bins")
+    )
     alike = whole.filter(pl.col("bins") >= _FEWEST_BINS).group_by("period", "scores", maintain_order=True)
     for period, _, pair in alike.agg("table").filter(pl.col("table").list.len() > 1).head(1).rows():
         raise DataError(f"{both(period, pair)}, with the very same scores. {_REMEDY}")

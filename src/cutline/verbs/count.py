@@ -242,7 +242,11 @@ def _left_out(job: Job, groups: Groups, counted: pl.DataFrame) -> Iterator[pl.Da
     neither = (facts[NO_SCORE] - others.clip(0)).clip(0)
     # Where unlabelled rows are kept, one that has a score is left out only for its weight.
     cause = NO_WEIGHT_PROBLEM if job.keeps_unlabelled and job.binding.stored is None else None
-    for rows, problem in ((facts[NO_LABEL] - neither, cause), (neither, NO_SCORE_PROBLEM), (others, LEFT_OUT)):
+    for rows, problem in (
+        (facts[NO_LABEL] - neither, cause),
+        (neither, NO_SCORE_PROBLEM),
+        (others, LEFT_OUT),
+    ):
         frame = rows.alias(STORED + "rows").to_frame().with_row_index(_GROUP)
         yield frame.filter(rows > 0).with_columns(problem=pl.lit(problem, pl.String))
 

@@ -152,7 +152,10 @@ class Scan:
     def _chunks(self) -> Iterator[tuple[Part, int, Chunk]]:
         """Each chunk with its part, and a number for its first row that no other row of the table has."""
         table = self.job.binding.table
-        if len(parts := table.parts_for(self.request())) < len(table.parts) and self.job.binding.has_label_column:
+        if (
+            len(parts := table.parts_for(self.request())) < len(table.parts)
+            and self.job.binding.has_label_column
+        ):
             self.job.binding.needs_label_column()  # The parts are read as one.
         for number, part in enumerate(parts, self._piece or 0):
             first = number << PART_BITS

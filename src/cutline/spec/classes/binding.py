@@ -34,7 +34,7 @@ from cutline.spec.classes.names import (
     in_order,
     named_classes,
 )
-from cutline.spec.roles import bind_role, checked_role, from_labels, parse_role
+from cutline.spec.roles import bind_role, checked_role, from_labels
 from cutline.spec.segments import Key
 from cutline.stored.format import TOP_CLASS_LABEL, Description
 

@@ -1,0 +1,48 @@
+"""`cutline monitor`."""
+
+from dataclasses import replace
+
+import polars as pl
+
+import cutline as cl
+from cutline.cli.command import command_for
+from cutline.cli.output import FORMATS, check_destination
+from cutline.cli.session import Session
+from cutline.columns import NO_LABEL_COLUMN
+from cutline.errors import ArgumentError
+from cutline.options import Option
+from cutline.results.columns import keys_of
+from cutline.results.monitoring import monitor_verdict
+from cutline.spec.absent_labels import AbsentLabelError
+from cutline.verbs.monitor.gate import Gate
+
+
+@command_for(cl.monitor, format=Option("", "Default: table.", choices=(*FORMATS, "junit")))
+def monitor(session: Session) -> int:
+    output, require = session.output, session.flags.get("require")
+    if output.format == "junit" and not require:
+        raise ArgumentError(
+            'JUnit has a test for each condition. Give one, such as --require "alert IS NULL".'
+        )
+    if output.path is not None:
+        check_destination(
+            output.path, [name for name in session.flags.get("reference", ()) if len(name) < 255]
+        )
+    try:
+        table = session.collect()
+    except AbsentLabelError:  # The verb itself looks for it in the reference.
+        _ = replace(session, flags=session.flags | {"label": NO_LABEL_COLUMN}).predictions  # Checks `-o`.
+        table = session.result = cl.monitor(session.source, **session.flags).collect()
+        session.terminal.clear()
+    keys, notes = keys_of(table), session.cut_notes()
+    if not output.for_people or output.path:
+        session.notes([monitor_verdict(table)])
+    if output.format == "junit":
+        cases = Gate.of(require, table.schema).cases(table, keys)
+        output.write_junit(pl.concat(cases), keys, "monitor")
+    elif output.format == "table":  # The verdict comes last.
+        *shown, verdict = output.result(table, keys)
+        output.write_blocks([*shown, *map(output.sentence, notes), verdict])
+    else:
+        output.write(table, keys)
+    return int("passed" in table.columns and not table["passed"].all())

@@ -1,0 +1,108 @@
+"""The counts of the periods and of the reference, on one grid that suits their scores."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+import polars as pl
+
+from cutline.columns import PROBABILITIES
+from cutline.engine.batches import Batch
+from cutline.engine.counting.auto_grid import quantile_grid
+from cutline.engine.counting.sparse import KINDS, UNLABELLED_ROWS, Sparse, count_sparsely
+from cutline.engine.groups import OUTSIDE_0_1
+from cutline.engine.reading.passes import ScorePass
+from cutline.engine.reading.stored_counts import check_on_grid
+from cutline.errors import DataError
+from cutline.evaluation import Evaluation
+from cutline.metrics.record import Array
+from cutline.stored.format import default_grid
+from cutline.thresholds.grids import Quantiles, as_printed
+
+EVERY_SCORE_ROWS = 250_000  # Up to so many, each distinct score has a bin of its own.
+_QUANTILES = Quantiles(2000)
+_CROWDED = 0.05  # A bin with this share of a model's rows may hide how they differ.
+
+
+@dataclass(frozen=True)
+class Counted:
+    """One source's counts."""
+
+    evaluation: Evaluation
+    counts: Sparse
+    grid: Array
+
+    @classmethod
+    def of(cls, evaluation: Evaluation, grid: Array) -> "Counted":
+        job = evaluation.job
+        sums = ["rows", *["weight", "weight_squared"] * job.weighted]
+        sums.append("score" if job.binding.stored else "unclipped_score")
+        work = partial(count_sparsely, grid=tuple(grid.tolist()), sums=sums, rule=job.binding.rule)
+        (counts,) = evaluation.reduce(work)
+        assert job.observer.reading is not None
+        left_out = job.observer.reading.left_out
+        if job.keeps_unlabelled and any(reason.startswith("no label") for reason in left_out):
+            raise DataError(
+                f"{job.binding.table.name} holds the number of its unlabelled rows, but not their scores. Count "
+                "those rows again, without --prevalence."
+            )
+        return cls(evaluation, counts, grid)
+
+    def by(self, names: list[str]) -> "Counted":
+        """With only these keys, in this order."""
+        return self if names == self.counts.groups.names else replace(self, counts=self.counts.rolled(names))
+
+    @property
+    def rows(self) -> int:
+        return int(self.counts.sums["rows"].sum())
+
+    @property
+    def has_labels(self) -> bool:
+        return bool((self.counts.sums["cell"] % 2**32 % KINDS != UNLABELLED_ROWS).any())
+
+    def facts(self, thresholds: Array) -> pl.DataFrame:
+        """As `Bins` takes them."""
+        return self.counts.groups.described().select(PROBABILITIES, threshold=pl.Series(thresholds))
+
+    @property
+    def has_outside(self) -> bool:
+        """Whether some scores are no probabilities."""
+        return bool(self.counts.groups.frame[OUTSIDE_0_1].sum())
+
+    @property
+    def is_crowded(self) -> bool:
+        models = self.by(self.evaluation.job.by(()).names).counts
+        (model, _, _), rows = models.places(), models.sums["rows"].to_numpy()
+        return bool((rows > _CROWDED * np.bincount(model, rows)[model]).any())
+
+
+def count_both(periods: Evaluation, reference: Evaluation) -> tuple[Counted, Counted]:
+    """Stored counts settle the grid. Rows start from that of `count`, and get a finer one where it pays."""
+    job = periods.job
+    thresholds = job.policy.table["threshold"].drop_nulls().to_numpy()
+    grids = [np.array(own) for side in (periods, reference) if (own := side.job.binding.grid)]
+    if grids:
+        check_on_grid(tuple((grid := np.intersect1d(grids[0], grids[-1])).tolist()), thresholds)
+        then = Counted.of(reference, grid)
+        return Counted.of(periods, grid), then
+    grid = np.union1d([-np.inf, *default_grid(), np.inf], thresholds)
+    then = Counted.of(reference, grid)
+    sides = [reference, periods] if then.has_outside else [reference] if then.is_crowded else []
+    now = Counted.of(periods, grid := _with_quantiles(grid, sides))
+    if max(now.rows, then.rows) <= EVERY_SCORE_ROWS:
+        scores = (own for side in (periods, reference) for own in ScorePass(side.job).map(_distinct_scores))
+        grid = np.unique(np.concatenate([[-np.inf, np.inf], thresholds, *scores]))
+    elif now.has_outside and not then.has_outside:
+        grid = _with_quantiles(grid, [periods])
+    then, now = (own if own.grid is grid else Counted.of(own.evaluation, grid) for own in (then, now))
+    return now, then
+
+
+def _with_quantiles(grid: Array, sides: list[Evaluation]) -> Array:
+    for side in sides:
+        grid = np.union1d(grid, quantile_grid(ScorePass(side.job), _QUANTILES, side.job.binding.rule))
+    return grid
+
+
+def _distinct_scores(batch: Batch) -> Array:
+    return as_printed(np.unique(batch.score))

@@ -35,7 +35,9 @@ def table(rng, week, prevalence, skill=SKILL, **columns):
 def monitored(rows, reference_weeks, recall=0.8, **options):
     reference = pl.col("day") < START + timedelta(weeks=reference_weeks)
     threshold = float(score_of(SKILL - NormalDist().inv_cdf(recall)))
-    return cl.monitor(rows, time="day", every="1w", reference=reference, threshold=threshold, **options).collect()
+    return cl.monitor(
+        rows, time="day", every="1w", reference=reference, threshold=threshold, **options
+    ).collect()
 
 
 def steady(rng, sizes, prevalence):
@@ -97,7 +99,10 @@ def drops(runs):
     for recall, weeks in ((0.9, 4), (0.8, 4), (0.7, 4), (0.55, 4), (0.55, 8), (0.8, 2)):
         rng = np.random.default_rng(2)
         shares = pl.concat(drop_is_caught(rng, recall, weeks) for _ in range(max(runs // 8, 1))).mean().row(0)
-        print(f"| {recall} to {recall - 0.1:.2g} | {weeks} weeks | {shares[0]:.0%} | {shares[1]:.0%} |", flush=True)
+        print(
+            f"| {recall} to {recall - 0.1:.2g} | {weeks} weeks | {shares[0]:.0%} | {shares[1]:.0%} |",
+            flush=True,
+        )
 
 
 def moved(rng, rows, reference_rows, shift, skill):
@@ -116,7 +121,9 @@ def moved(rng, rows, reference_rows, shift, skill):
 
 
 def estimates(runs):
-    print("| Change | Metric | Reference | Estimated | Measured later | Within the interval | Calibration alerts |")
+    print(
+        "| Change | Metric | Reference | Estimated | Measured later | Within the interval | Calibration alerts |"
+    )
     print("|---|---|---:|---:|---:|---:|---:|")
     for name, design in {
         "None": (5000, 10_000, 0, SKILL),
@@ -126,12 +133,16 @@ def estimates(runs):
         "The truth changes": (5000, 10_000, 0, SKILL / 2),
     }.items():
         rng = np.random.default_rng(3)
-        results = (monitored(moved(rng, *design), 1, by="segment", interval=0.95) for _ in range(max(runs // 8, 1)))
+        results = (
+            monitored(moved(rng, *design), 1, by="segment", interval=0.95) for _ in range(max(runs // 8, 1))
+        )
         later = pl.concat(results).filter(pl.col("day") > START)
         alerts = later["alert"].str.contains("calibration").fill_null(False).mean()
         for metric in METRICS:
             means = (later[prefix + metric].mean() for prefix in ("reference_", "estimated_", ""))
-            inside = later.select(pl.col(metric).is_between(f"estimated_{metric}_low", f"estimated_{metric}_high"))
+            inside = later.select(
+                pl.col(metric).is_between(f"estimated_{metric}_low", f"estimated_{metric}_high")
+            )
             figures = [*(f"{mean:.3f}" for mean in means), f"{inside.mean().item():.0%}", f"{alerts:.0%}"]
             print(f"| {name} | {metric} | {' | '.join(figures)} |", flush=True)
 

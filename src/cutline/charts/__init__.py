@@ -13,6 +13,7 @@ from cutline.charts.classes import distribution, matrix, reliability
 from cutline.charts.curves import cost, decision_curve, gain, lift, precision_recall, roc, sweep
 from cutline.charts.estimates import differences, intervals, trend
 from cutline.charts.full_matrix import confusion
+from cutline.charts.monitoring import monitor
 
 __all__ = [
     "confusion",
@@ -24,6 +25,7 @@ __all__ = [
     "intervals",
     "lift",
     "matrix",
+    "monitor",
     "precision_recall",
     "reliability",
     "roc",

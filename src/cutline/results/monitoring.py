@@ -1,4 +1,4 @@
-"""The result of `monitor` for people: its figures, the reference's, the alerts in words, and last the verdict."""
+"""The result of `monitor` for people: its figures, the alerts in words, and last the verdict."""
 
 from collections.abc import Iterator, Sequence
 
@@ -18,6 +18,13 @@ def period_key(table: pl.DataFrame, keys: Sequence[str]) -> str | None:
     return next((key for key in reversed(keys) if table.schema[key] in (pl.Date, pl.Datetime)), None)
 
 
+def watched_metrics(table: pl.DataFrame) -> list[str]:
+    """Those that have estimates."""
+    figures = table.columns[table.columns.index("rows") :]
+    names = [name.removeprefix(ESTIMATED) for name in figures if name.startswith(ESTIMATED)]
+    return [name for name in names if not (name.endswith(ENDS) and name.rpartition("_")[0] in names)]
+
+
 def monitor_parts(
     table: pl.DataFrame, keys: Sequence[str]
 ) -> Iterator[tuple[pl.DataFrame, Sequence[str]] | str]:
@@ -30,11 +37,9 @@ def monitor_parts(
     within = [*map(column, [*series, *marks])] or [pl.lit(0)]
     same = [name for name in same if table.select(column(name).n_unique().over(within).max()).item() == 1]
     own = [name for name in figures if name not in same and table[name].count()]
-    metrics = [name.removeprefix(ESTIMATED) for name in figures if name.startswith(ESTIMATED)]
-    metrics = [name for name in metrics if not (name.endswith(ENDS) and name.rpartition("_")[0] in metrics)]
     paired = [
         name
-        for metric in metrics
+        for metric in watched_metrics(table)
         for prefix in (ESTIMATED, "")
         for name in own
         if name in (prefix + metric + end for end in ("", *ENDS, "_min", "_max"))

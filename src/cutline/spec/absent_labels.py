@@ -1,4 +1,4 @@
-"""Rows whose label column has not come yet. `count`, `sql` and `monitor` take them, and other verbs refuse."""
+"""Rows whose label column has not come yet. Only `count`, `sql` and `monitor` take them."""
 
 from dataclasses import replace
 

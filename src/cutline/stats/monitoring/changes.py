@@ -1,161 +1,123 @@
-"""Figures of periods and their reference, with their noise: intervals, and tests of a difference."""
+"""What may have changed between a reference and each period, and whether that is beyond noise."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
-import polars as pl
 
-from cutline.columns import CELLS, PROBABILITIES
 from cutline.engine.counting.sparse import KINDS
 from cutline.metrics.record import Array, Metric
-from cutline.stats.evidence import quotient
-from cutline.stats.monitoring.histograms import Bins
+from cutline.stats.monitoring.figures import Figure, Slopes, kinds_of
 from cutline.stats.monitoring.margins import margin_below, standard_error
 from cutline.stats.monitoring.sample import Sample, Way
 
-_ALONE = 2.0  # To be judged together with the period before, a period must be this many errors off itself.
-
-
-def growth(metric: Metric) -> int | None:
-    """0 for a rate, and 1 for a total such as cost, which doubles with the rows. None for anything else."""
-    classes, score = np.array([[53.0, 17, 11], [3, 7, 29]]), np.tile([0.1, 0.4, 0.8], 2)
-    facts = pl.DataFrame({"threshold": [0.5, 0.5], PROBABILITIES: True})
-    bins = Bins(facts, "gt", np.arange(2).repeat(3), score, score, score > 0.5)
-    once, twice = bins.metrics([metric], np.hstack([classes, 2 * classes]))[metric.name]
-    return next((power for power in (0, 1) if np.isclose(twice, once * 2**power, equal_nan=True)), None)
-
-
-def is_smooth(metric: Metric) -> bool:
-    """Whether its noise can be told from its slopes. That of a best value or of a condition cannot."""
-    cells = pl.DataFrame(schema=dict.fromkeys([*CELLS, *metric.expr.meta.root_names()], pl.Float64))
-    is_condition = metric.term is not None and cells.select(metric.expr).dtypes[0] == pl.Boolean
-    is_raised = any(own.is_raised_by_noise for own in (metric, *metric.uses))
-    return metric.interval is not None and not (is_condition or is_raised) and growth(metric) is not None
+_ALONE = 2.0  # To be judged with the period before, a period must be this many errors off by itself.
 
 
 @dataclass(frozen=True)
-class Slopes:
-    """How a figure moves with the weight of each step and kind of row, in its period and in the reference."""
+class Change:
+    """For each period, a figure and what it is set beside."""
 
-    period: Array
-    reference: Array
+    before: Array
+    now: Array
+    tested: Array  # Their difference, less what is known to be no change.
+    slopes: Callable[[Array], Slopes]  # Of that, for some of the periods.
 
-    def __sub__(self, other: "Slopes") -> "Slopes":
-        return Slopes(self.period - other.period, self.reference - other.reference)
+    @property
+    def size(self) -> Array:
+        """As much of the difference as is both seen and tested."""
+        return _lesser(self.now - self.before, self.tested)
 
 
-@dataclass(frozen=True, eq=False)
-class Figure:
-    """A metric of one sample, taken in one way. A total is taken per row, so that sizes do not matter."""
+@dataclass(frozen=True)
+class Changes:
+    """Of some periods."""
 
-    metric: Metric
-    sample: Sample
-    way: Way
+    periods: Sample
     reference: Sample
-    is_total: bool
+    follows: Array  # Whether each comes right after another period of its model and segment.
 
-    @cached_property
-    def value(self) -> Array:
-        value = self.sample.values[self.way][self.metric.name]
-        return value * quotient(np.ones(1), self.sample.size(self.way)) if self.is_total else value
+    def in_flag_rate(self) -> Change:
+        def moved(sample: Sample, groups: Array) -> Array:
+            gaps = sample.flagged[groups] - sample.flag_rate[groups, None]
+            return np.repeat((gaps / sample.histograms.size[groups, None])[..., None], KINDS, axis=-1)
 
-    def _by_class(self, groups: Array) -> Array:
-        slopes = self.sample.slopes(self.metric, self.way, groups)
-        if not self.is_total:
-            return slopes
-        return quotient(
-            slopes - self.value[groups, None, None], self.sample.size(self.way)[groups, None, None]
+        def slopes(groups: Array) -> Slopes:
+            return Slopes(moved(self.periods, groups), -moved(self.reference, self.periods.series[groups]))
+
+        before, now = self.reference.flag_rate[self.periods.series], self.periods.flag_rate
+        return Change(before, now, now - before, slopes)
+
+    def in_estimate(self, metric: Metric) -> Change:
+        """Tested against the reference's own estimate, which the fitted calibration flatters alike."""
+        now, tested = self._now(metric, "estimated").value, self._difference(metric, "estimated")
+        return Change(self.before(metric), now, tested, lambda at: self._slopes(metric, "estimated", at))
+
+    def in_measured(self, metric: Metric) -> Change:
+        """Labels may come first for the high scores. What that alone explains is no change."""
+        picking = self._difference(metric, "expected") - self._difference(metric, "estimated")
+        seen, now = self._difference(metric, "measured"), self._now(metric, "measured").value
+        tested = _lesser(seen, seen - np.nan_to_num(picking))
+        return Change(self.before(metric), now, tested, lambda at: self._slopes(metric, "measured", at))
+
+    def in_calibration(self, metric: Metric) -> Change:
+        """The measured value beside the estimate for the same rows, less that gap in the reference."""
+
+        def slopes(groups: Array) -> Slopes:
+            return self._slopes(metric, "measured", groups) - self._slopes(metric, "expected", groups)
+
+        tested = self._difference(metric, "measured") - self._difference(metric, "expected")
+        return Change(
+            self._now(metric, "expected").value, self._now(metric, "measured").value, tested, slopes
         )
 
-    def slopes(self, groups: Array) -> Slopes:
-        by_class = self._by_class(groups)
-        own = np.zeros((*by_class.shape[:2], KINDS))
-        if self.way == "measured":
-            own[..., :2], calibration = by_class, np.zeros(own.shape)
-        else:
-            mixed = by_class[..., 0] + self.sample.rate[groups] * (by_class[..., 1] - by_class[..., 0])
-            own[..., : KINDS if self.way == "estimated" else 2] = mixed[..., np.newaxis]
-            calibration = self._through_calibration(by_class, groups)
-        return (
-            Slopes(0 * own, own + calibration) if self.sample is self.reference else Slopes(own, calibration)
-        )
+    def before(self, metric: Metric, way: Way = "measured") -> Array:
+        """The reference's value, for each period."""
+        return np.asarray(self._then(metric, way).value[self.periods.series])
 
-    def _through_calibration(self, by_class: Array, groups: Array) -> Array:
-        """A row of the reference moves its step's rate, and so all of the sample's rows in that step."""
-        series = self.sample.series[groups]
-        known, row = self.reference.weight[series, :, :2], self.reference.row_weight[series, :, :2]
-        moved = (by_class[..., 1] - by_class[..., 0]) * self.sample.classes[self.way][groups].sum(axis=-1)
-        moved /= np.where(known.any(axis=-1), known.sum(axis=-1), row.max(axis=-1))
-        rate = np.where(
-            known.any(axis=-1), quotient(known[..., 1], known.sum(axis=-1)), self.sample.rate[groups]
-        )
-        return np.stack([-rate * moved, (1 - rate) * moved, 0 * moved], axis=-1)
+    def _now(self, metric: Metric, way: Way) -> Figure:
+        return Figure(metric, self.periods, way, self.reference)
 
-    def margins(self, z: float) -> tuple[Array, Array]:
-        """Below and above the value. An estimate's allow for the labels that are yet to be drawn."""
-        sample, found = self.sample, np.full((2, len(self.value)), np.nan)
-        groups = np.flatnonzero(np.isfinite(self.value))
-        by_class = self._by_class(groups)
-        parts = [_kinds(sample.classes[self.way][groups], sample.row_weight[groups, :, :2], by_class)]
-        if self.way != "measured":
-            slopes = self._through_calibration(by_class, groups)
-            parts.append(_of_sample(self.reference, sample.series[groups], slopes))
-        rows, effects = np.concatenate(parts, axis=2)
-        found[:, groups] = margin_below(rows, effects, z), margin_below(rows, -effects, z)
-        below, above = found * sample.size(self.way) if self.is_total else found
-        return below, above
+    def _then(self, metric: Metric, way: Way) -> Figure:
+        return Figure(metric, self.reference, way, self.reference)
 
+    def _difference(self, metric: Metric, way: Way) -> Array:
+        return np.asarray(self._now(metric, way).value - self.before(metric, way))
 
-def flag_rate_slopes(sample: Sample, groups: Array) -> Array:
-    moved = (sample.flagged[groups] - sample.flag_rate[groups, None]) / sample.histograms.size[groups, None]
-    return np.repeat(moved[..., np.newaxis], KINDS, axis=-1)
+    def _slopes(self, metric: Metric, way: Way, groups: Array) -> Slopes:
+        series = self.periods.series[groups]
+        return self._now(metric, way).slopes(groups) - self._then(metric, way).slopes(series)
 
-
-def _kinds(weight: Array, row_weight: Array, slopes: Array) -> Array:
-    """The numbers of rows and the effects of one, each as groups × kinds of rows."""
-    return np.array([weight / row_weight, slopes * row_weight]).reshape(
-        2, len(weight), np.prod(weight.shape[1:])
-    )
-
-
-def _of_sample(sample: Sample, groups: Array, slopes: Array) -> Array:
-    return _kinds(sample.weight[groups], sample.row_weight[groups], slopes)
-
-
-def periods_needed(
-    periods: Sample,
-    reference: Sample,
-    groups: Array,
-    change: Array,
-    slopes: Slopes,
-    z: float,
-    follows: Array | None,
-) -> Array:
-    """For each of these groups: 1 if its change is beyond noise, 2 if it is so with the one before, or else 0.
-
-    `follows` says which groups come right after another period of their series. None judges each alone.
-    """
-    sign, size = np.sign(change)[:, None, None], np.abs(change)
-    own = _of_sample(periods, groups, sign * slopes.period)
-    shared = _of_sample(reference, periods.series[groups], sign * slopes.reference)
-    alone = np.concatenate([own, shared], axis=2)
-    found = _exceeds(size, alone, z).astype(np.int8)
-    if follows is None:
+    def periods_needed(self, change: Change, groups: Array, z: float, *, in_pairs: bool) -> Array:
+        """For each of these: 1 if its change is beyond noise, 2 if it is with the one before, or else 0."""
+        tested, slopes = change.tested[groups], change.slopes(groups)
+        sign, size = np.sign(tested)[:, None, None], np.abs(tested)
+        own = kinds_of(self.periods, groups, sign * slopes.period)
+        shared = kinds_of(self.reference, self.periods.series[groups], sign * slopes.reference)
+        alone = np.concatenate([own, shared], axis=2)
+        found = _exceeds(size, alone, z).astype(np.int8)
+        if not in_pairs:
+            return found
+        is_second = (np.diff(groups) == 1) & self.follows[groups[1:]] & (tested[1:] * tested[:-1] > 0)
+        second = np.flatnonzero(is_second) + 1
+        second = second[(found[second] == 0) & _exceeds(size[second], alone[:, second], _ALONE)]
+        # The mean of the two changes, by their labels. They share the reference's rows.
+        labelled = self.periods.size("measured")[groups]
+        share = labelled[second] / (labelled[second] + labelled[second - 1])
+        pair = ((second, share), (second - 1, 1 - share))
+        parts = [np.array([own[0, at], own[1, at] * part[:, None]]) for at, part in pair]
+        parts.append(np.array([shared[0, second], sum(shared[1, at] * part[:, None] for at, part in pair)]))
+        together = np.asarray(sum(size[at] * part for at, part in pair))
+        found[second[_exceeds(together, np.concatenate(parts, axis=2), z)]] = 2
         return found
-    late = np.flatnonzero((np.diff(groups) == 1) & follows[groups[1:]] & (change[1:] * change[:-1] > 0)) + 1
-    late = late[(found[late] == 0) & _exceeds(size[late], alone[:, late], _ALONE)]
-    labelled = periods.size("measured")[groups]
-    share = labelled[late] / (labelled[late] + labelled[late - 1])
-    pair = ((late, share), (late - 1, 1 - share))
-    parts = [np.array([own[0, at], own[1, at] * part[:, None]]) for at, part in pair]
-    parts.append(np.array([shared[0, late], sum(shared[1, at] * part[:, None] for at, part in pair)]))
-    together = np.asarray(sum(size[at] * part for at, part in pair))
-    found[late[_exceeds(together, np.concatenate(parts, axis=2), z)]] = 2
-    return found
 
 
 def _exceeds(size: Array, kinds: Array, z: float) -> Array:
     found = size > z / 2 * standard_error(*kinds)  # Spares most of the work.
     found[found] = size[found] > margin_below(kinds[0, found], kinds[1, found], z)
     return np.asarray(found)
+
+
+def _lesser(first: Array, second: Array) -> Array:
+    """Whichever is nearer 0. It is 0 where their signs differ, or either is undefined."""
+    return np.where(first * second > 0, np.where(np.abs(first) < np.abs(second), first, second), 0)

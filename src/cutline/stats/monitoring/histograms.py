@@ -109,6 +109,11 @@ class Histograms(Bins):
         return np.asarray(self.weight.sum(axis=0))
 
     @property
+    def probability(self) -> Array:
+        """Each bin's mean score, within [0, 1]."""
+        return np.nan_to_num(self.score).clip(0, 1)
+
+    @property
     def classes(self) -> Array:
         return self.weight[:UNLABELLED_ROWS]
 

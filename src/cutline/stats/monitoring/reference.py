@@ -76,6 +76,27 @@ class Reference:
             sum(passed) + np.searchsorted(_ROW_SHARES, self.below) + np.searchsorted(_RATES, self.rate)
         )
 
+    @cached_property
+    def step_rates(self) -> Array:
+        return step_means(self.histograms, self.step, self.rate)
+
+    @cached_property
+    def step_scores(self) -> Array:
+        return step_means(self.histograms, self.step, self.histograms.probability)
+
+
+def step_cells(own: Histograms, step: Array) -> Array:
+    """Each bin's place in a table of groups × `STEPS`."""
+    return np.asarray(own.group * STEPS + step + own.flagged)
+
+
+def step_means(own: Histograms, step: Array, values: Array) -> Array:
+    """As groups × `STEPS`. NaN where there are no rows."""
+    cells, size = step_cells(own, step), len(own.facts) * STEPS
+    with np.errstate(invalid="ignore"):
+        means = np.bincount(cells, values * own.whole, size) / np.bincount(cells, own.whole, size)
+    return np.asarray(means.reshape(-1, STEPS))
+
 
 @dataclass(frozen=True)
 class Place:

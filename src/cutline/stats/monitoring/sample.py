@@ -13,7 +13,7 @@ from cutline.metrics.record import Array, Metric
 from cutline.stats.draws import row_weights
 from cutline.stats.evidence import quotient
 from cutline.stats.monitoring.histograms import Bins, Histograms
-from cutline.stats.monitoring.reference import STEPS, Place, Reference
+from cutline.stats.monitoring.reference import STEPS, Place, Reference, step_cells, step_means
 
 # On the labels; from the calibration, on all rows; and from the calibration, on the rows that have labels.
 Way: TypeAlias = Literal["measured", "estimated", "expected"]
@@ -76,7 +76,7 @@ class Sample:
 
     @cached_property
     def _cell(self) -> Array:
-        return np.asarray(self.histograms.group * STEPS + self.place.step + self.histograms.flagged)
+        return step_cells(self.histograms, self.place.step)
 
     def _stepped(self, values: Array) -> Array:
         """From columns × bins to groups × steps × columns."""
@@ -107,21 +107,21 @@ class Sample:
         expected = self._stepped(self._classes("expected"))
         return {"measured": self.weight[..., :UNLABELLED_ROWS], "estimated": estimated, "expected": expected}
 
-    def _mean(self, values: Array) -> Array:
-        """Of something that rises with the score. An empty step takes a neighbour's."""
-        weight = self.weight.sum(axis=-1)
-        with np.errstate(invalid="ignore"):
-            mean = self._stepped((values * self.histograms.whole)[np.newaxis])[..., 0] / weight
-        return np.fmin.accumulate(np.fmax.accumulate(mean, axis=1)[:, ::-1], axis=1)[:, ::-1]
+    def _mean(self, values: Array, of_reference: Array) -> Array:
+        """Of something that rises with the score. An empty step takes the reference's, or a neighbour's."""
+        mean = step_means(self.histograms, self.place.step, values)
+        mean = np.where(np.isnan(mean), of_reference[self.series], mean)
+        filled = np.where(np.isnan(mean), np.fmax.accumulate(mean, axis=1), mean)
+        return np.where(np.isnan(filled), np.nanmin(mean, axis=1, keepdims=True), filled)
 
     @cached_property
     def rate(self) -> Array:
         """The calibration in each step."""
-        return self._mean(self._rate)
+        return self._mean(self._rate, self.reference.step_rates)
 
     @cached_property
     def _score(self) -> Array:
-        return self._mean(self.histograms.score.clip(0, 1))
+        return self._mean(self.histograms.probability, self.reference.step_scores)
 
     @cached_property
     def flagged(self) -> Array:

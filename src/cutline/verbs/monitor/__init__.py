@@ -7,7 +7,15 @@ from typing import Annotated, Any, Unpack
 import numpy as np
 import polars as pl
 
-from cutline.columns import ESTIMATED, NO_LABEL_COLUMN, REFERENCE, ROW_COST, SCORE_SHIFT, TOTAL_OVER, UNLABELLED
+from cutline.columns import (
+    ESTIMATED,
+    NO_LABEL_COLUMN,
+    REFERENCE,
+    ROW_COST,
+    SCORE_SHIFT,
+    TOTAL_OVER,
+    UNLABELLED,
+)
 from cutline.engine.groups import key_order
 from cutline.engine.reading.passes import quietly
 from cutline.errors import ArgumentError, DataError, listing

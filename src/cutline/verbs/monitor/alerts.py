@@ -1,18 +1,19 @@
 """Which changes are both beyond noise and large enough to matter, in words."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
-from functools import partial
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import chain
 from statistics import NormalDist
+from typing import TypeAlias
 
 import numpy as np
 
-from cutline.columns import ESTIMATED, SCORE_SHIFT
+from cutline.columns import ESTIMATED, REFERENCE, SCORE_SHIFT, UNLABELLED
 from cutline.metrics.record import Array, Metric
-from cutline.stats.monitoring.changes import Figure, Slopes, flag_rate_slopes, growth, periods_needed
+from cutline.stats.monitoring.changes import Change, Changes
 from cutline.stats.monitoring.drift import shift_margin
-from cutline.stats.monitoring.sample import Sample, Way
+from cutline.stats.monitoring.figures import growth
 from cutline.verbs.monitor.tolerance import Tolerance
 from cutline.wording import number
 
@@ -20,152 +21,91 @@ FALSE_ALARMS = 0.05  # The chance of any alert in a whole table, if nothing chan
 # A table with fewer periods is judged as if it had so many. It will grow, and be looked at again each time.
 FEWEST_PERIODS = 52
 # The shares of that chance. Labels are the scarcest evidence, so their tests get the most.
-_SCORES, _ESTIMATES, _MEASURED, _CALIBRATION = 0.1, 0.1, 0.6, 0.2
-_WAYS: tuple[Way, ...] = ("estimated", "measured", "expected")
-_WORSE = {"high": -1, "low": 1, None: 0}
+_SHIFT, _FLAG_RATE, _ESTIMATES, _MEASURED, _CALIBRATION = 0.05, 0.05, 0.1, 0.6, 0.2
+_EITHER_WAY = 0
+_WORSE = {"high": -1, "low": 1, None: _EITHER_WAY}
+_Found: TypeAlias = Iterator[tuple[int, str]]  # Periods, each with a clause.
 
 
 @dataclass(frozen=True)
 class Alerts:
     """Judges some periods."""
 
-    periods: Sample
-    reference: Sample
-    follows: Array  # Whether each comes right after another period of its model and segment.
+    changes: Changes
+    columns: Mapping[str, Array]  # Of the result.
     metrics: Sequence[Metric]
     tolerance: Tolerance
     chance: float  # Of a false alert in one period.
-    shown: Callable[[str, bool], Array]  # A measured column of the periods, or else of the reference.
-    _found: dict[int, list[str]] = field(default_factory=lambda: defaultdict(list))
 
-    def texts(self, shift: Array) -> list[str | None]:
+    def texts(self) -> list[str | None]:
         """For each period, what moved."""
-        self._scores(shift)
-        for test in (self._estimate, self._measured):
-            for metric in self.metrics:
-                test(metric)
-        gaps = defaultdict(list)
-        for group, text in (found for metric in self.metrics for found in self._calibration(metric)):
+        clauses, gaps = defaultdict(list), defaultdict(list)
+        tests = [*map(self._estimate, self.metrics), *map(self._measured, self.metrics)]
+        for group, text in chain(self._shift(), self._flag_rate(), *tests):
+            clauses[group].append(text)
+        for group, text in chain(*map(self._calibration, self.metrics)):
             gaps[group].append(text)
         for group, texts in gaps.items():
-            self._found[group].append(f"the calibration no longer holds: {', and '.join(texts)}")
-        return ["; ".join(self._found[group]) or None for group in range(len(shift))]
+            clauses[group].append(f"the calibration no longer holds: {', and '.join(texts)}")
+        return ["; ".join(clauses[group]) or None for group in range(len(self.changes.follows))]
 
-    def _z(self, share: float, tests: int) -> float:
-        """For one of so many one-sided tests (Bonferroni)."""
-        return -NormalDist().inv_cdf(self.chance * share / tests)
-
-    def _scores(self, shift: Array) -> None:
-        periods, reference, series = self.periods, self.reference, self.periods.series
-        rows = periods.histograms.effective_rows, reference.histograms.effective_rows[series]
-        is_real = shift > shift_margin(*rows, self.chance * _SCORES / 2)
+    def _shift(self) -> _Found:
+        periods, reference, shift = self.changes.periods, self.changes.reference, self.columns[SCORE_SHIFT]
+        rows = periods.histograms.effective_rows, reference.histograms.effective_rows[periods.series]
+        is_real = shift > shift_margin(*rows, self.chance * _SHIFT)
         for group in np.flatnonzero(is_real & (shift >= self.tolerance.least(SCORE_SHIFT, 1))).tolist():
-            self._found[group].append(f"the scores shifted by {number(shift[group])}")
-        now, before = periods.flag_rate, reference.flag_rate[series]
-        groups = np.flatnonzero(np.abs(now - before) >= self.tolerance.least("flag_rate", before))
-        slopes = Slopes(flag_rate_slopes(periods, groups), -flag_rate_slopes(reference, series[groups]))
-        needed = periods_needed(
-            periods, reference, groups, (now - before)[groups], slopes, self._z(_SCORES, 4), None
-        )
-        for group in groups[needed > 0].tolist():
-            self._found[group].append(_moved("flag_rate", before[group], now[group]))
+            yield group, f"the scores shifted by {number(shift[group])}"
 
-    def _figures(self, metric: Metric) -> tuple[dict[Way, Figure], dict[Way, Figure], dict[Way, Array]]:
-        """The periods' and the reference's; and the latter's values for each period."""
-        figure = partial(Figure, metric, reference=self.reference, is_total=growth(metric) == 1)
-        now, then = ({way: figure(own, way) for way in _WAYS} for own in (self.periods, self.reference))
-        return now, then, {way: own.value[self.periods.series] for way, own in then.items()}
+    def _flag_rate(self) -> _Found:
+        change = self.changes.in_flag_rate()
+        least = self.tolerance.least("flag_rate", change.before)
+        for group, _ in self._beyond(change, least, _FLAG_RATE, _EITHER_WAY, on_labels=False):
+            yield group, _moved("flag_rate", change.before[group], change.now[group])
 
-    def _judged(
-        self,
-        metric: Metric,
-        change: Array,
-        also: Array,
-        slopes: Callable[[Array], Slopes],
-        share: float,
-        sign: int,
-        *,
-        in_pairs: bool,
-    ) -> Iterator[tuple[int, str]]:
-        """The periods whose change counts, each with a remark. It must show in `also` too, with this sign."""
-        reference = self._figures(metric)[2]["measured"]
-        least = self.tolerance.least(metric.name, reference, is_bounded=bool(np.isfinite(metric.range).all()))
-        size = _lesser(change, also)
+    def _estimate(self, metric: Metric) -> _Found:
+        change = self.changes.in_estimate(metric)
+        before = self._shown(metric, REFERENCE, change.before)
+        for group, _ in self._in_metric(metric, change, _ESTIMATES, _WORSE[metric.best], on_labels=False):
+            yield group, _moved(ESTIMATED + _title(metric), before[group], change.now[group])
+
+    def _measured(self, metric: Metric) -> _Found:
+        change = self.changes.in_measured(metric)
+        before, now = self._shown(metric, REFERENCE, change.before), self._shown(metric, "", change.now)
+        for group, remark in self._in_metric(metric, change, _MEASURED, _WORSE[metric.best], on_labels=True):
+            yield group, _moved(_title(metric), before[group], now[group]) + remark
+
+    def _calibration(self, metric: Metric) -> _Found:
+        change = self.changes.in_calibration(metric)
+        now = self._shown(metric, "", change.now)
+        for group, remark in self._in_metric(metric, change, _CALIBRATION, _EITHER_WAY, on_labels=True):
+            expected = number(change.before[group])
+            yield group, f"{_title(metric)} is {number(now[group])} where {expected} was expected{remark}"
+
+    def _shown(self, metric: Metric, prefix: str, values: Array) -> Array:
+        """The table's own figure, which may be more exact than the bins give. A total is told per row."""
+        return values if growth(metric) else self.columns[prefix + metric.name]
+
+    def _in_metric(
+        self, metric: Metric, change: Change, share: float, sign: int, *, on_labels: bool
+    ) -> _Found:
+        is_bounded = bool(np.isfinite(metric.range).all())
+        least = self.tolerance.least(metric.name, self.changes.before(metric), is_bounded=is_bounded)
+        return self._beyond(change, least, share / len(self.metrics), sign, on_labels=on_labels)
+
+    def _beyond(self, change: Change, least: Array, share: float, sign: int, *, on_labels: bool) -> _Found:
+        """The periods whose change counts, each with a remark. One on labels may take two periods to show."""
+        size = change.size
         groups = np.flatnonzero((np.abs(size) >= least) & (size != 0) & (size * sign >= 0))
-        z = self._z(share, len(self.metrics) * (1 if sign else 2) * (1 + in_pairs))
-        follows = self.follows if in_pairs else None
-        needed = periods_needed(
-            self.periods, self.reference, groups, change[groups], slopes(groups), z, follows
-        )
-        labelled = self.periods.size("measured") / self.periods.size("estimated")
-        for group, periods in zip(groups[needed > 0].tolist(), needed[needed > 0], strict=True):
-            remarks = ["for the second period running"] * int(periods == 2)
-            if in_pairs and labelled[group] < 0.995:
+        if not len(groups):
+            return
+        z = -NormalDist().inv_cdf(self.chance * share / (1 if sign else 2) / (1 + on_labels))  # Bonferroni.
+        needed = self.changes.periods_needed(change, groups, z, in_pairs=on_labels)
+        labelled = 1 - self.columns[UNLABELLED]
+        for group, periods in zip(groups[needed > 0].tolist(), needed[needed > 0].tolist(), strict=True):
+            remarks = ["judged together with the period before"] * (periods == 2)
+            if on_labels and labelled[group] < 0.995:
                 remarks.append(f"on the {max(labelled[group], 0.01):.0%} of rows that have labels")
             yield group, f" ({', '.join(remarks)})" if remarks else ""
-
-    def _estimate(self, metric: Metric) -> None:
-        (now, then, before), series = self._figures(metric), self.periods.series
-        value = now["estimated"].value
-
-        def slopes(groups: Array) -> Slopes:
-            return now["estimated"].slopes(groups) - then["estimated"].slopes(series[groups])
-
-        # Against the reference's own estimate, which has the same bias from fitting the calibration.
-        change, seen = value - before["estimated"], value - before["measured"]
-        for group, _ in self._judged(
-            metric, change, seen, slopes, _ESTIMATES, _WORSE[metric.best], in_pairs=False
-        ):
-            was = self._as_shown(metric, before["measured"], of_periods=False)[group]
-            self._found[group].append(_moved(ESTIMATED + _title(metric), was, value[group]))
-
-    def _measured(self, metric: Metric) -> None:
-        (now, then, before), series = self._figures(metric), self.periods.series
-
-        def slopes(groups: Array) -> Slopes:
-            return now["measured"].slopes(groups) - then["measured"].slopes(series[groups])
-
-        # Labels may come first for the flagged rows. What that alone explains is no change.
-        picking = now["expected"].value - now["estimated"].value - before["expected"] + before["estimated"]
-        seen = now["measured"].value - before["measured"]
-        change = _lesser(seen, seen - np.nan_to_num(picking))
-        was = self._as_shown(metric, before["measured"], of_periods=False)
-        value = self._as_shown(metric, now["measured"].value, of_periods=True)
-        for group, remark in self._judged(
-            metric, change, seen, slopes, _MEASURED, _WORSE[metric.best], in_pairs=True
-        ):
-            self._found[group].append(_moved(_title(metric), was[group], value[group]) + remark)
-
-    def _calibration(self, metric: Metric) -> Iterator[tuple[int, str]]:
-        (now, then, before), series = self._figures(metric), self.periods.series
-
-        def slopes(groups: Array) -> Slopes:
-            own, fitted = (
-                side["measured"].slopes(at) - side["expected"].slopes(at)
-                for side, at in ((now, groups), (then, series[groups]))
-            )
-            return own - fitted
-
-        expected = now["expected"].value
-        gap, value = (
-            now["measured"].value - expected,
-            self._as_shown(metric, now["measured"].value, of_periods=True),
-        )
-        change = gap - (before["measured"] - before["expected"])
-        for group, remark in self._judged(metric, change, gap, slopes, _CALIBRATION, 0, in_pairs=True):
-            yield (
-                group,
-                f"{_title(metric)} is {number(value[group])} where {number(expected[group])} was expected{remark}",
-            )
-
-    def _as_shown(self, metric: Metric, values: Array, *, of_periods: bool) -> Array:
-        """The table's own figure, which may be more exact than the bins give."""
-        return values if growth(metric) else self.shown(metric.name, of_periods)
-
-
-def _lesser(first: Array, second: Array) -> Array:
-    """Whichever is nearer 0. It is 0 where their signs differ, or either is undefined."""
-    return np.where(first * second > 0, np.where(np.abs(first) < np.abs(second), first, second), 0)
 
 
 def _title(metric: Metric) -> str:

@@ -1,4 +1,4 @@
-"""The measured columns that come from the rows as they do in `matrix` and `summary`, and not from the bins."""
+"""The measured columns that come as they do in `matrix` and `summary`, and not from the bins."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -6,16 +6,21 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from cutline.columns import BOUNDS, ENDS
+from cutline.columns import BOUNDS, ENDS, working
 from cutline.engine.positions import positions
 from cutline.engine.reading.passes import quietly
+from cutline.errors import listing
 from cutline.evaluation import Evaluation
 from cutline.metrics.record import Array, Metric
 from cutline.stats.draws import Level
+from cutline.stats.evidence import quotient
+from cutline.stats.monitoring.histograms import Histograms
 from cutline.thresholds.policy import Policy
 from cutline.verbs.monitor.counting import Counted
 
 SORTED_ROWS = 2_000_000  # More are not held in memory, and their curve measures come from the bins.
+TIED_PAIRS = working("tied pairs")
+_MANY_ROWS, _NOTABLE = 30, 0.01  # Of each class; and an error in ROC AUC that is worth a warning.
 
 
 def is_sorted(counted: Counted) -> bool:
@@ -41,3 +46,21 @@ def measured_columns(
     table = table[positions(keys, table[keys.columns]).astype(np.intp)] if keys.width else table
     names = [m.name + end for m in wanted for end in ("", *BOUNDS, *ENDS * (m.name in with_ends))]
     return {name: table[name].cast(pl.Float64).to_numpy() for name in names if name in table.columns}
+
+
+def tied_pairs(own: Histograms) -> Array:
+    """The share of the pairs of a positive and a negative that have the same bin. 0 for a small group."""
+    negatives, positives = own.classes
+    is_large = np.minimum(own.total(own.rows[0]), own.total(own.rows[1])) >= _MANY_ROWS
+    return quotient(own.total(negatives * positives) * is_large, own.total(negatives) * own.total(positives))
+
+
+def say_how_exact(counted: Counted, metrics: Sequence[Metric], tied: Array) -> None:
+    """Where curve measures come from the bins."""
+    error, observer = tied.max() / 2, counted.evaluation.job.observer
+    if error and not is_sorted(counted) and (names := [m.name for m in metrics if m.needs_curve]):
+        (observer.warn if error > _NOTABLE else observer.note)(
+            f"On so many rows, {listing(names)} {'is' if len(names) == 1 else 'are'} taken from fine bins "
+            f"of the scores. That moves ROC AUC by at most {error:.2g} in any group with {_MANY_ROWS} rows "
+            "of each class. summary gives exact values."
+        )

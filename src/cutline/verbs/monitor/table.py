@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 import polars as pl
@@ -17,31 +16,27 @@ from cutline.columns import (
     REFERENCE,
     SCORE_SHIFT,
     UNLABELLED,
-    working,
 )
 from cutline.engine.counting.sparse import UNLABELLED_ROWS
 from cutline.engine.parallel import in_threads
-from cutline.errors import listing
 from cutline.evaluation.schema import is_bounded, metric_columns, with_ends
 from cutline.metrics.record import Array, Metric
 from cutline.spec.job import Job, Schema
 from cutline.stats.draws import Level
-from cutline.stats.evidence import quotient
-from cutline.stats.monitoring.changes import Figure, growth, is_smooth
+from cutline.stats.monitoring.changes import Changes
 from cutline.stats.monitoring.drift import psi, score_shift
+from cutline.stats.monitoring.figures import Figure, growth, is_smooth
 from cutline.stats.monitoring.histograms import Histograms
 from cutline.stats.monitoring.reference import Reference
 from cutline.stats.monitoring.sample import Sample, Way
 from cutline.stats.threshold_intervals import positive_share_ends
 from cutline.verbs.monitor.alerts import Alerts
 from cutline.verbs.monitor.counting import Counted
-from cutline.verbs.monitor.measured import is_sorted, measured_columns
+from cutline.verbs.monitor.measured import TIED_PAIRS, measured_columns, say_how_exact, tied_pairs
 from cutline.verbs.monitor.pairing import Pairing
 from cutline.verbs.monitor.tolerance import Tolerance
 
 _CELLS_AT_ONCE, _GROUPS_AT_ONCE = 1 << 18, 1 << 11
-_TIED = working("tied pairs")
-_MANY_ROWS, _NOTABLE = 30, 0.01  # Of each class; and an error in ROC AUC that is worth a warning.
 _Columns = dict[str, Array]
 
 
@@ -80,64 +75,43 @@ class Watch:
 
     def table(self, pairing: Pairing, chance: float) -> pl.DataFrame:
         """A row for each group of the periods. `chance` is that of a false alert in one of them."""
-        now, then = pairing.periods, pairing.reference
-        job, series = now.evaluation.job, pairing.series
-        rule, size = job.binding.rule, len(then.counts.groups)
-        histograms = Histograms.of(
-            then.counts, slice(0, size), then.facts(pairing.reference_thresholds), now.grid, rule
-        )
-        reference = Sample(histograms, Reference(histograms), np.arange(size), self.metrics)
-        pairing.warn_of_labels(reference)
-        before = self._measured(
-            reference,
-            reference,
-            then,
-            measured_columns(then, pairing.reference_thresholds, self.metrics, self.level),
-        )
-        exact, facts = (
-            measured_columns(now, pairing.thresholds, self.metrics, self.level),
-            now.facts(pairing.thresholds),
-        )
+        now, job = pairing.periods, pairing.periods.evaluation.job
+        reference, before = self._reference(pairing)
+        exact = measured_columns(now, pairing.thresholds, self.metrics, self.level)
+        facts = now.facts(pairing.thresholds)
 
         def block(at: slice) -> pl.DataFrame:
-            own = Histograms.of(now.counts, at, facts, now.grid, rule)
+            own, series = Histograms.of(now.counts, at, facts, now.grid, job.binding.rule), pairing.series[at]
             # A group that has no reference borrows one, and what comes of that is blanked.
-            sample = Sample(own, reference.reference, series[at].clip(0), self.metrics)
-            columns = self._measured(
-                sample, reference, now, {name: values[at] for name, values in exact.items()}
-            )
-            beside = self._beside(sample, reference, before)
-
-            def shown(name: str, of_periods: bool) -> Array:
-                return columns[name] if of_periods else beside[REFERENCE + name]
-
-            alerts = Alerts(
-                sample, reference, pairing.follows[at], self.tested, self.tolerance, chance, shown
-            )
-            compared = _frame(beside).with_columns(
-                alert=pl.Series(alerts.texts(beside[SCORE_SHIFT]), dtype=pl.String)
-            )
+            sample = Sample(own, reference.reference, series.clip(0), self.metrics)
             rows = own.total(own.rows.sum(axis=0))
-            columns |= {
-                "rows": rows,
-                UNLABELLED: own.total(own.rows[UNLABELLED_ROWS]) / rows,
-                _TIED: _tied_pairs(own),
-            }
-            return _frame(columns).hstack(compared.select(pl.when(pl.Series(series[at] >= 0)).then(pl.all())))
+            columns = {"rows": rows, UNLABELLED: own.total(own.rows[UNLABELLED_ROWS]) / rows}
+            columns |= self._measured(sample, reference, now, {name: exact[name][at] for name in exact})
+            beside = self._beside(sample, reference, before)
+            changes = Changes(sample, reference, pairing.follows[at])
+            alerts = Alerts(changes, columns | beside, self.tested, self.tolerance, chance).texts()
+            compared = _frame(beside).with_columns(alert=pl.Series(alerts, dtype=pl.String))
+            compared = compared.select(pl.when(pl.Series(series >= 0)).then(pl.all()))
+            return _frame(columns | {TIED_PAIRS: tied_pairs(own)}).hstack(compared)
 
         table = pl.concat(in_threads(block, _blocks(now, pairing.follows)))
-        self._say_how_exact(now, table[_TIED].max())
-        bounds = [
-            m.name + end
-            for m in self.metrics
-            for end in BOUNDS
-            if is_bounded(job, m) and m.name + end not in exact
-        ]
+        say_how_exact(now, self.metrics, table[TIED_PAIRS].to_numpy())
+        bounds = [m.name + end for m in self.metrics for end in BOUNDS if is_bounded(job, m)]
         return table.with_columns(
             *now.counts.groups.keys,
-            *(pl.lit(None).alias(name) for name in bounds),
+            *(pl.lit(None).alias(name) for name in bounds if name not in exact),
             threshold=None if job.binding.hard else pl.Series(pairing.thresholds),
         )
+
+    def _reference(self, pairing: Pairing) -> tuple[Sample, _Columns]:
+        """With its own columns."""
+        then, thresholds = pairing.reference, pairing.reference_thresholds
+        size, rule = len(thresholds), then.evaluation.job.binding.rule
+        histograms = Histograms.of(then.counts, slice(0, size), then.facts(thresholds), then.grid, rule)
+        reference = Sample(histograms, Reference(histograms), np.arange(size), self.metrics)
+        pairing.warn_of_labels(reference)
+        exact = measured_columns(then, thresholds, self.metrics, self.level)
+        return reference, self._measured(reference, reference, then, exact)
 
     def _measured(self, sample: Sample, reference: Sample, counted: Counted, exact: _Columns) -> _Columns:
         """The columns that a sample has by itself."""
@@ -151,16 +125,7 @@ class Watch:
         columns |= {name: np.where(has_labels, values, np.nan) for name, values in exact.items()}
         if self.level is None:
             return columns
-        sums = {"weight": own.weight, "weight_squared": own.squares, "rows": own.rows}
-        sides = {
-            n: np.array([own.total(a.sum(axis=0) * (own.flagged == s)) for s in (0, 1)])[..., None]
-            for n, a in sums.items()
-        }
-        low, high = positive_share_ends(sides, self.level, clustered=False)
-        columns |= {
-            "flag_rate" + ENDS[0]: np.clip(low, 0, sample.flag_rate),
-            "flag_rate" + ENDS[1]: np.clip(high, sample.flag_rate, 1),
-        }
+        columns |= _flag_rate_ends(sample, self.level)
         for metric in (m for m in self.metrics if m.interval and m.name + ENDS[0] not in exact):
             columns |= self._ends(metric, sample, reference, "measured", columns[metric.name])
         return columns
@@ -187,33 +152,30 @@ class Watch:
         if metric not in self.tested:
             return {metric.name + end: np.full(len(value), np.nan) for end in ENDS}
         is_total = growth(metric) == 1
-        below, above = Figure(metric, sample, way, reference, is_total).margins(self.level.z)
+        below, above = Figure(metric, sample, way, reference).margins(self.level.z)
         if (
             way == "estimated"
         ):  # Fitting the calibration flatters the model, by as much as the reference shows.
             fitted, seen = (
-                Figure(metric, reference, own, reference, is_total).value for own in ("expected", "measured")
+                Figure(metric, reference, own, reference).value for own in ("expected", "measured")
             )
             bias = np.nan_to_num(fitted - seen)[sample.series] * (sample.size(way) if is_total else 1)
             below, above = below + bias.clip(0), above - bias.clip(None, 0)
         ends = np.clip([value - below, value + above], *metric.range)
         return {metric.name + end: own for end, own in zip(ENDS, ends, strict=True)}
 
-    def _say_how_exact(self, counted: Counted, tied: Any) -> None:
-        if not is_sorted(counted) and tied and (names := [m.name for m in self.metrics if m.needs_curve]):
-            observer = counted.evaluation.job.observer
-            (observer.warn if tied / 2 > _NOTABLE else observer.note)(
-                f"On so many rows, {listing(names)} {'is' if len(names) == 1 else 'are'} taken from fine bins of "
-                f"the scores. In a group of {_MANY_ROWS} rows of each class or more, that moves ROC AUC by at "
-                f"most {tied / 2:.2g}. summary gives exact values."
-            )
 
-
-def _tied_pairs(own: Histograms) -> Array:
-    """The share of the pairs of a positive and a negative that have the same bin. 0 for a small group."""
-    negatives, positives = own.classes
-    is_large = np.minimum(own.total(own.rows[0]), own.total(own.rows[1])) >= _MANY_ROWS
-    return quotient(own.total(negatives * positives) * is_large, own.total(negatives) * own.total(positives))
+def _flag_rate_ends(sample: Sample, level: Level) -> _Columns:
+    own = sample.histograms
+    sides = {
+        name: np.array([own.total(sums.sum(axis=0) * side) for side in (~own.flagged, own.flagged)])[
+            ..., None
+        ]
+        for name, sums in (("weight", own.weight), ("weight_squared", own.squares), ("rows", own.rows))
+    }
+    low, high = positive_share_ends(sides, level, clustered=False)
+    ends = np.clip(low, 0, sample.flag_rate), np.clip(high, sample.flag_rate, 1)
+    return {"flag_rate" + end: values for end, values in zip(ENDS, ends, strict=True)}
 
 
 def _frame(columns: _Columns) -> pl.DataFrame:

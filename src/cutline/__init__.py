@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from cutline.verbs.fairness import fairness
     from cutline.verbs.flag import flag
     from cutline.verbs.matrix import matrix
+    from cutline.verbs.mistakes import mistakes
     from cutline.verbs.monitor import monitor
     from cutline.verbs.recalibrate import recalibrate, recalibrated
     from cutline.verbs.slices import slices
@@ -57,6 +58,7 @@ __all__ = [
     "log_to_mlflow",
     "matrix",
     "metrics",
+    "mistakes",
     "monitor",
     "recalibrate",
     "recalibrated",

@@ -6,6 +6,8 @@ ACTUAL, PREDICTED = "actual", "predicted"  # The two classes of a cell of the fu
 TOTAL_OVER, UNLABELLED = "total_over", "unlabelled"
 ENDS, BOUNDS = ("_low", "_high"), ("_min", "_max")  # After a metric's name: its interval, and its bounds.
 HOLDOUT = "holdout_"  # Before a figure's name: its value on the held-out rows.
+# Under --require-total: a figure of all of a model's segments, the same without it, and the bound.
+TOTAL, UNCONSTRAINED, GAP = "total_", "unconstrained_", "optimality_gap"
 ESTIMATED, REFERENCE = "estimated_", "reference_"  # Likewise, in `monitor`.
 SCORE_SHIFT = "score_shift"
 REVIEW_THRESHOLD = "review_threshold"  # The lower end of a review zone.

@@ -121,9 +121,7 @@ def moved(rng, rows, reference_rows, shift, skill):
 
 
 def estimates(runs):
-    print(
-        "| Change | Metric | Reference | Estimated | Measured later | Within the interval | Calibration alerts |"
-    )
+    print("| Change | Metric | Reference | Estimated | Measured | In the interval | Calibration alerts |")
     print("|---|---|---:|---:|---:|---:|---:|")
     for name, design in {
         "None": (5000, 10_000, 0, SKILL),

@@ -51,6 +51,7 @@ VERBS = {
     "confusion": {},
     "mistakes": {"limit": 2},
     "recalibrate": {},
+    "monitor": {"time": "day", "every": "1mo", "reference": "shop", "metrics": "precision, tp / 2 AS half"},
 }
 OPTIONS = {
     "segments": [
@@ -146,6 +147,12 @@ def is_sound(verb, shape, options):
             verb == "choose" and options.keys() & {"review", "require_total"} and "interval" in options,
             verb == "count" and options.keys() & {"unit", "bands"},
             verb == "fairness" and not has_segments,
+            verb == "monitor"
+            and (
+                options.keys() & {"unit", "prevalence"}
+                or (shape in CLASS_SHAPES and shape != "top class")
+                or ("totals" in options and isinstance(options.get("threshold"), pl.DataFrame))
+            ),
             options.keys() >= {"holdout", "folds"},
             verb == "count"
             and "classes" in options

@@ -45,6 +45,7 @@ VERBS = [
     "count",
     "fairness",
     "matrix",
+    "monitor",
     "report",
     "slices",
     "sql",

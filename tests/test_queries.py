@@ -154,7 +154,22 @@ def test_week_on_week():
             old, new = auc(weeks[before]), auc(weeks[day])
             if new < old:
                 expected.append((name, day, weeks[day].height, new, before, old, old - new))
-    assert_rows(answer("week_on_week"), expected)
+    assert_rows(answer("week_on_week").drop("beyond_noise"), expected)
+
+
+def test_week_on_week_tells_a_real_drop_from_noise():
+    # Of 2,000 positives, so many score above every negative and the rest below. That share is the AUC, and
+    # the error of a difference is about 0.013.
+    ahead = {date(2025, 1, 6): 1600, date(2025, 1, 13): 1560, date(2025, 1, 20): 1490}
+    rows = pl.concat(
+        pl.DataFrame(
+            {"day": day, "label": [0] * 50 + [1] * 2000, "score": [2] * 50 + [3] * n + [1] * (2000 - n)}
+        )
+        for day, n in ahead.items()
+    )
+    found = answer("week_on_week", rows)
+    assert found["roc_auc_drop"].to_list() == pytest.approx([0.02, 0.035])
+    assert found["beyond_noise"].to_list() == [False, True]
 
 
 def test_worst_segments():
@@ -205,7 +220,7 @@ def test_duckdb_gives_the_same_rows_over_exported_parquet(name, weight, tmp_path
     options |= {"time": "day AS period", "every": "1w"} if "time" in options else {}
     exports = {
         "sweep": cl.sweep(rows, thresholds=thresholds, metrics="all", **options),
-        "summary": cl.summary(rows, **options),
+        "summary": cl.summary(rows, interval=0.95 if name == "week_on_week" else None, **options),
         "calibration": cl.calibration(rows, **options),
     }
     with duckdb.connect() as database:

@@ -9,6 +9,7 @@ import databases
 import numpy as np
 import polars as pl
 import pytest
+from monitor_cases import drawn, weekly
 from polars.testing import assert_frame_equal
 from reference import random_table
 
@@ -198,3 +199,12 @@ def test_expressions_mean_there_what_they_mean_here(exported, options):
 @pytest.mark.parametrize(("dialect", "path"), [("duckdb", '"o"."s"'), ("postgres", '("o")."s"')])
 def test_a_dotted_name_is_a_field(cli, dialect, path):
     assert path in "".join(cli(f"count --emit-sql {dialect} --table t --score o.s").out.split())
+
+
+@pytest.mark.filterwarnings("ignore::cutline.CutlineWarning")
+@pytest.mark.parametrize("has_column", [True, False])
+def test_rows_without_labels_are_counted_for_monitor(exported, has_column):
+    rows = drawn(300).with_columns(pl.col("score").round(3)).drop(() if has_column else "label")
+    stored = exported(rows, "--model model --time day" + " --label ''" * (not has_column))
+    expected = weekly(rows)
+    assert_frame_equal(weekly(stored)[expected.columns], expected)

@@ -7,7 +7,7 @@ import polars as pl
 
 from cutline.charts.frames import Models, Table, drawable
 from cutline.charts.layout import Axis, Chart, Panels, inline, tips
-from cutline.charts.theme import GUIDE, LEGEND, MUTED
+from cutline.charts.theme import LEGEND, MUTED
 from cutline.columns import ESTIMATED, REFERENCE, SCORE_SHIFT
 from cutline.errors import ArgumentError, listing, suggestion
 from cutline.expressions import Columns, column, pieces_of
@@ -17,7 +17,8 @@ from cutline.results.monitoring import period_key, watched_metrics
 MEASURED, ALERT = "measured", "alert"
 _ALERT_COLOUR = "#c1272d"
 _DASHES = {MEASURED: [1, 0], "estimated": [5, 3], "reference": [1, 3]}
-_SCORE_COLUMNS = ("flag_rate", "mean_score", "psi", SCORE_SHIFT)
+_DISTANCES, _LEAST_DISTANCE = ("psi", SCORE_SHIFT), 0.1  # On a shorter axis, noise would look like drift.
+_SCORE_COLUMNS = ("flag_rate", "mean_score", *_DISTANCES)
 _MOST_COLUMNS, _MOST_DOTTED = 4, 40
 
 
@@ -34,13 +35,18 @@ def monitor(result: Result, metrics: Columns | None = None, *, models: Models = 
     frame = drawable(result)
     if verb_of(frame) != "monitor" or (time := period_key(frame, keys_of(frame))) is None:
         raise ArgumentError("This chart is drawn from the result of monitor.")
-    table, names = Table.of(frame.drop_nulls(column(time)), models, along=time), _drawn(frame, metrics)
+    table, names = (
+        Table.of(frame.filter(column(time).is_not_null()), models, along=time),
+        _drawn(frame, metrics),
+    )
     is_date, period = frame.schema[time] == pl.Date, column(time)
     # The clock on the wall is drawn as if it were UTC, so that the reader's own time zone moves nothing.
     wall = period.cast(pl.Datetime) if is_date else period.dt.replace_time_zone(None)
     when = {"x": wall.dt.epoch("ms"), "at": period.dt.to_string("%F" if is_date else "%F %R")}
     points = pl.concat(
-        table.points(**when, **table.estimate(prefix + name), what=pl.lit(way), says=pl.col(ALERT), metric=k)
+        table.points(
+            **when, **table.estimate(prefix + name), what=pl.lit(way), says=pl.col(ALERT), metric=pl.lit(k)
+        )
         for k, name in enumerate(names)
         for way, prefix in zip(_DASHES, ("", ESTIMATED, REFERENCE), strict=True)
     )
@@ -53,6 +59,11 @@ def monitor(result: Result, metrics: Columns | None = None, *, models: Models = 
         for _, segment, pen in rows.iter_rows()
         for name in names
     ]
+    # Models share a scale, so that they can be compared. That of a distance starts at 0.
+    is_distance, alike = (
+        pl.col("metric").is_in([k for k, n in enumerate(names) if n in _DISTANCES]),
+        ("segment", "metric"),
+    )
     points = points.select(
         "x",
         "at",
@@ -61,12 +72,14 @@ def monitor(result: Result, metrics: Columns | None = None, *, models: Models = 
         "high",
         "what",
         "says",
+        least=pl.when(is_distance).then(0).otherwise(pl.min_horizontal("y", "low").min().over(alike)),
+        most=pl.max_horizontal("y", "high", pl.when(is_distance).then(_LEAST_DISTANCE)).max().over(alike),
         panel=pl.col("row") * len(names) + pl.col("metric"),
         colour=pl.col("series").replace_strict(dict(enumerate(pen.colour for pen in table.pens))),
     )
     columns = _MOST_COLUMNS if len(names) == 1 or len(rows) == 1 else min(len(names), 6)
     panels = Panels(titles, f"{', '.join(names)} over time, beside the reference", table.note, columns, "y")
-    return panels.draw(_layers(points, time), inline(points))
+    return panels.draw(_layers(points), inline(points))
 
 
 def _drawn(frame: pl.DataFrame, asked: Columns | None) -> list[str]:
@@ -85,17 +98,17 @@ def _drawn(frame: pl.DataFrame, asked: Columns | None) -> list[str]:
     return names
 
 
-def _layers(points: pl.DataFrame, time: str) -> list[alt.Chart]:
+def _layers(points: pl.DataFrame) -> list[alt.Chart]:
     """From the back: the alerts, the bands, the lines, and the points that carry the tooltips."""
-    x: dict[str, Any] = Axis(time, time=True).settings()
+    x: dict[str, Any] = Axis(None, time=True).settings()
     x["scale"] |= {"padding": 8}
     x["axis"] |= {"tickCount": 5}
     y = Axis(None).settings()
-    place = {"x": alt.X("x", **x), "y": alt.Y("y", **y)}
+    place: dict[str, Any] = {"x": alt.X("x", **x), "y": alt.Y("y", **y)}
     ways = [way for way in _DASHES if points.filter(what=way)["y"].count()]
     base = alt.Chart().transform_calculate(ink=f"datum.what == 'reference' ? '{MUTED}' : datum.colour")
     colour = alt.Color("ink:N", scale=None)
-    legend = {"title": None, "orient": "top", "offset": 8, **LEGEND}
+    legend = {"title": None, "orient": "bottom", "offset": 10, "clipHeight": 12, **LEGEND}
     dashes = alt.StrokeDash(
         "what:N",
         scale=alt.Scale(domain=ways, range=[_DASHES[way] for way in ways]),
@@ -105,7 +118,10 @@ def _layers(points: pl.DataFrame, time: str) -> list[alt.Chart]:
     def only(way: str) -> alt.Chart:
         return base.transform_filter(f"datum.what == '{way}'")
 
-    layers = []
+    is_lone = points["x"].n_unique() == 1
+    layers = [
+        alt.Chart().mark_rule(opacity=0, aria=False).encode(x=place["x"], y=alt.Y("least", **y), y2="most:Q")
+    ]
     if points["says"].count():
         shade = alt.Fill(
             "mark:N",
@@ -121,11 +137,14 @@ def _layers(points: pl.DataFrame, time: str) -> list[alt.Chart]:
             ),
         ]
     if is_banded := bool(points["low"].count()):
-        ends = {"x": place["x"], "y": alt.Y("low", **y), "y2": "high:Q"}
-        layers += [
-            only("reference").mark_area(color=GUIDE, opacity=0.3).encode(**ends),
-            only("estimated").mark_area(opacity=0.12).encode(**ends, color=colour),
-        ]
+        ends: dict[str, Any] = {"x": place["x"], "y": alt.Y("low", **y), "y2": "high:Q"}
+        for way, opacity, width in (("reference", 0.18, 40), ("estimated", 0.14, 16)):
+            band = (
+                only(way).mark_rule(opacity=opacity, strokeWidth=width)
+                if is_lone
+                else only(way).mark_area(opacity=opacity)
+            )
+            layers.append(band.encode(**ends, color=colour))
     titles = {"at": "Period from", "what": "Value", "y": "Is"}
     tooltip = tips(**titles, **({"low": "Interval from", "high": "Interval to"} if is_banded else {}))
     size = 26 if points["x"].n_unique() <= _MOST_DOTTED else 10
@@ -138,7 +157,7 @@ def _layers(points: pl.DataFrame, time: str) -> list[alt.Chart]:
             shape="stroke",
             size=size * 4,
             strokeWidth=1,
-            opacity=0.5 if points["x"].n_unique() == 1 else 0,
+            opacity=int(is_lone),
             aria=False,
         )
         .encode(**marked),

@@ -124,7 +124,7 @@ def _model(job: Job, table: Table) -> dict[str, Any]:
 
 
 def _conditions(job: Job, table: Table, where: Columns | None) -> list[Any]:
-    """Those of `--where` that hold for the reference too: it has their columns, and they are not on the time."""
+    """Those of `--where` that are not on the time, and whose columns the reference has."""
     assert job.period is not None and job.period.role is not None
     dated, kept = {name.casefold() for name in job.period.role.needs()}, []
     for item in as_list(where):
@@ -149,10 +149,9 @@ def _check_alike(own: Binding, other: Binding) -> None:
     }
     for option, (ours, theirs) in facts.items():
         if ours != theirs:
-            has, lacks = (own, other) if ours else (other, own)
+            sides = ["the source", "the reference"][:: 1 if ours else -1]
             raise ArgumentError(
-                f"{has.table.name} is taken with {option}, and {lacks.table.name} without. The reference "
-                "must be counted and read as the rows are."
+                f"{option} applies to {sides[0]}, and not to {sides[1]}. Count and read both alike."
             )
 
 
@@ -173,8 +172,8 @@ def _key_in(binding: Binding, key: Key) -> Key:
         return plain_key(table, Role("--by", key.name, key.name, "key"))
     if lacking := [name for name in key.role.needs() if not table.has(name)]:
         raise ArgumentError(
-            f'Each segment is set beside the same segment of --reference, and {table.name} has no "{lacking[0]}". '
-            f"Give a reference that has it, or leave {key.role.option} out."
+            f"Each segment is set beside the same segment of --reference, and {table.name} has no "
+            f'"{lacking[0]}". Give a reference that has it, or leave {key.role.option} out.'
         )
     role = checked_role(table, key.role.uncut)
     return banded(role, key.edges or ()) if key.quantiles or key.edges is not None else plain_key(table, role)

@@ -66,7 +66,7 @@ def _holders(tables: Sequence[Counted]) -> dict[str | None, list[int]]:
 
 
 def recounts(tables: Sequence[Counted]) -> Iterator[tuple[str, str]]:
-    """Refuses a period that is surely counted twice. Gives a kind of doubt and a sentence for a likely one."""
+    """Refuses a period that is surely counted twice. Gives a kind of doubt and a sentence if one may be."""
     shared = {period: own for period, own in _holders(tables).items() if len(own) > 1} if tables[1:] else {}
     if not (numbers := sorted({number for own in shared.values() for number in own})):
         return
@@ -97,8 +97,8 @@ def recounts(tables: Sequence[Counted]) -> Iterator[tuple[str, str]]:
     for period, _, pair, _ in uneven_rows.head(1).rows():
         yield (
             "labelled again",
-            f"{both(period, pair)}, and only the second has most of its labels. If they hold the same rows, those "
-            "count twice: keep only the later count.",
+            f"{both(period, pair)}, and only the second has most of its labels. If they hold the same rows, "
+            "those count twice: keep only the later count.",
         )
 
 

@@ -1,6 +1,7 @@
 """`cutline monitor`."""
 
 from dataclasses import replace
+from typing import Any
 
 import polars as pl
 
@@ -14,6 +15,8 @@ from cutline.options import Option
 from cutline.results.columns import keys_of
 from cutline.results.monitoring import monitor_verdict
 from cutline.spec.absent_labels import AbsentLabelError
+from cutline.spec.job import Input
+from cutline.verbs.monitor import monitor_job
 from cutline.verbs.monitor.gate import Gate
 
 
@@ -28,17 +31,15 @@ def monitor(session: Session) -> int:
         check_destination(
             output.path, [name for name in session.flags.get("reference", ()) if len(name) < 255]
         )
-    try:
-        table = session.collect()
-    except AbsentLabelError:  # The verb itself looks for it in the reference.
-        _ = replace(session, flags=session.flags | {"label": NO_LABEL_COLUMN}).predictions  # Checks `-o`.
-        table = session.result = cl.monitor(session.source, **session.flags).collect()
-        session.terminal.clear()
+    source, flags = _arguments(session)
+    table = session.result = cl.monitor(source, **flags).collect()
+    session.terminal.clear()
     keys, notes = keys_of(table), session.cut_notes()
     if not output.for_people or output.path:
         session.notes([monitor_verdict(table)])
     if output.format == "junit":
-        cases = Gate.of(require, table.schema).cases(table, keys)
+        job = monitor_job(source, flags["reference"], flags.get("threshold"), flags)
+        cases = Gate.of(job, require, table.drop(keys).schema).cases(table, keys)
         output.write_junit(pl.concat(cases), keys, "monitor")
     elif output.format == "table":  # The verdict comes last.
         *shown, verdict = output.result(table, keys)
@@ -46,3 +47,11 @@ def monitor(session: Session) -> int:
     else:
         output.write(table, keys)
     return int("passed" in table.columns and not table["passed"].all())
+
+
+def _arguments(session: Session) -> tuple[Input, dict[str, Any]]:
+    try:
+        return session.predictions, session.own_flags
+    except AbsentLabelError:  # The verb itself looks for that column in the reference.
+        _ = replace(session, flags=session.flags | {"label": NO_LABEL_COLUMN}).predictions  # Checks `-o`.
+        return session.source, session.flags

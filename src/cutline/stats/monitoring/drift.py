@@ -40,7 +40,7 @@ def psi(period: Histograms, place: Place, series: Array) -> Array:
 
 
 def _deciles(own: Histograms, below: Array) -> Array:
-    """Each group's shares. A score's bin goes by the share of the reference below it, so ties stay together."""
+    """Each group's shares. A score's decile goes by the reference's share below it, so ties stay one."""
     decile = np.minimum((below * _DECILES + 1e-9).astype(np.intp), _DECILES - 1)
     weights = np.bincount(own.group * _DECILES + decile, own.whole, len(own.facts) * _DECILES)
     return np.asarray(weights.reshape(-1, _DECILES) / own.size[:, np.newaxis])

@@ -94,12 +94,21 @@ class Figure:
         )
         return np.stack([-rate * moved, (1 - rate) * moved, 0 * moved], axis=-1)
 
+    def _row_weight(self) -> Array:
+        """Weights often go by the label. For rows that have none, the reference shows how."""
+        if self.way == "measured":
+            return self.sample.row_weight
+        sides = (self.sample.histograms, self.reference.histograms)
+        ours, theirs = (side.size / side.effective_rows for side in sides)
+        series = self.sample.series
+        return np.asarray(self.reference.row_weight[series] * (ours / theirs[series])[:, None, None])
+
     def margins(self, z: float) -> tuple[Array, Array]:
         """Below and above the value. An estimate's allow for the labels that are yet to be drawn."""
         sample, found = self.sample, np.full((2, len(self.value)), np.nan)
         groups = np.flatnonzero(np.isfinite(self.value))
         by_class = self._by_class(groups)
-        parts = [_kinds(sample.classes[self.way][groups], sample.row_weight[groups, :, :2], by_class)]
+        parts = [_kinds(sample.classes[self.way][groups], self._row_weight()[groups, :, :2], by_class)]
         if self.way != "measured":
             slopes = self._through_calibration(by_class, groups)
             parts.append(kinds_of(self.reference, sample.series[groups], slopes))

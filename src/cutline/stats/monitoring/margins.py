@@ -1,8 +1,8 @@
 """How far noise can have moved a figure, given how much one more row of each kind would move it.
 
-The counts of rows are taken as Poisson's, and the margin is where their likelihood ratio reaches z² / 2. Unlike
-z standard errors, that holds far out in the tail and on a handful of positives, and it allows for a kind of
-row that the sample lacks.
+The counts of rows are taken as Poisson's, and the margin is where their likelihood ratio reaches z² / 2.
+Unlike z standard errors, that holds far out in the tail and on a handful of positives, and it allows for a
+kind of row that the sample lacks.
 """
 
 import numpy as np
@@ -31,4 +31,5 @@ def margin_below(rows: Array, effects: Array, z: float) -> Array:
             low, high = np.where(is_short, tilt, low), np.where(is_short, high, tilt)
         # Every tilt gives a bound, and the one that was sought gives the least.
         moved = low[:, np.newaxis] * effects
-        return np.asarray((z**2 / 2 + (rows * (moved - np.log1p(moved))).sum(axis=1)) / low)
+        margin = (z**2 / 2 + (rows * (moved - np.log1p(moved))).sum(axis=1)) / low
+    return np.where(np.isinf(usual) & effects.any(axis=1), 0, margin)  # A row could only raise it.

@@ -39,6 +39,7 @@ from cutline.spec.reference import (
 from cutline.spec.roles import all_of
 from cutline.spec.threshold import at_threshold
 from cutline.stats.draws import Level
+from cutline.thresholds.parsing import Threshold
 from cutline.thresholds.policy import DEFAULT_POLICY
 from cutline.verbs.monitor.alerts import FALSE_ALARMS, FEWEST_PERIODS
 from cutline.verbs.monitor.counting import count_both
@@ -100,20 +101,28 @@ def monitor(
     >>> result.select("flag_rate", "estimated_recall", "reference_recall").collect().row(0)
     (0.25, 0.5, 0.75)
     """
+    job = monitor_job(predictions, reference, threshold, options)
+    plan = Monitor.of(job, reference, predictions, options, metrics, Level.of(interval), tolerance)
+    if latest is not None and (not isinstance(latest, int | np.integer) or latest < 1):
+        raise ArgumentError(f"--latest is a number of periods, 1 or more, not {latest}.")
+    columns = plan.watch.columns(job)
+    gate = Gate.of(job, require, columns)
+    schema = job.schema({**columns, **(GATE_COLUMNS if gate.conditions else {})})
+    return deferred(
+        job, lambda rows: gate.judged(_latest(rows.job, plan.table(rows), latest), job.names), schema
+    )
+
+
+def monitor_job(
+    predictions: Input, reference: Reference | None, threshold: Threshold | None, options: Mapping[str, Any]
+) -> Job:
     try:
         job = make_job(predictions, options, needs_labels=False)
     except AbsentLabelError:  # The reference may have it.
         if reference is None or is_condition(reference):
             raise
         job = make_job(predictions, {**options, "label": NO_LABEL_COLUMN}, needs_labels=False)
-    job = at_threshold(job, threshold)
-    plan = Monitor.of(job, reference, predictions, options, metrics, Level.of(interval), tolerance)
-    if latest is not None and (not isinstance(latest, int | np.integer) or latest < 1):
-        raise ArgumentError(f"--latest is a number of periods, 1 or more, not {latest}.")
-    columns = plan.watch.columns(job)
-    gate = Gate.of(require, columns)
-    schema = job.schema({**columns, **(GATE_COLUMNS if gate.conditions else {})})
-    return deferred(job, lambda rows: gate.judged(_latest(rows.job, plan.table(rows), latest)), schema)
+    return at_threshold(job, threshold)
 
 
 @dataclass(frozen=True)
@@ -146,8 +155,8 @@ class Monitor:
         )
         if untested := [m.name for m in asked if m not in watch.tested]:
             job.observer.warn(
-                f"No alert is raised on {listing(untested)}, and no estimate of that kind has an interval: "
-                "its noise cannot be told from counts."
+                f"No alert is raised on {listing(untested)}, and no such estimate gets an interval: counts do "
+                "not show how much of a change is noise."
             )
         if is_condition(reference):
             job.warn_of_no_label_column()
@@ -171,16 +180,20 @@ class Monitor:
         try:
             return self._table(job, periods, Evaluation(other))
         except DataError as error:
-            if "no rows that meet --reference" not in str(error):
+            if "no rows that meet --reference" not in error.args[0]:
                 raise
         among = " among those that --where keeps" if job.binding.where else ""
         raise DataError(
             f"The reference is empty: no row of {job.binding.table.name}{among} meets --reference "
-            f'"{self.reference.name}". Widen it, or give another source as the reference.'
+            f'"{self.reference.name}". Widen it, or give another source. A date needs quotes.'
         )
 
     def _table(self, job: Job, periods: Evaluation, reference: Evaluation) -> pl.DataFrame:
         now, then = count_both(periods, reference)
+        if isinstance(self.reference, Role) and then.rows == now.rows:
+            job.observer.warn(
+                "Every row meets --reference, so the periods are only set beside their own sum."
+            )
         *segments, period = (key.name for key in periods.job.segments)
         job.policy.check_models(now.counts.groups.keys)
         singles = [[name] for name in segments] if len(segments) > 1 else []
@@ -211,9 +224,9 @@ def _check(job: Job) -> None:
     weights = job.binding.stored.columns.get("weight", []) if job.binding.stored else []
     if job.binding.prevalence is not None or any(name.startswith("prevalence ") for name in weights):
         raise ArgumentError(
-            "monitor cannot apply --prevalence, which weights rows by labels that may not have come. Give each "
-            "row its --weight. If only the test set was sampled, count it with --prevalence and give those "
-            "counts as --reference."
+            "monitor cannot apply --prevalence, which weights rows by labels that may not have come. Give "
+            "each row its --weight. If only the test set was sampled, count it with --prevalence and give "
+            "those counts as --reference."
         )
     if job.period.name in job.policy.names:
         raise ArgumentError(

@@ -43,8 +43,8 @@ class Counted:
         left_out = job.observer.reading.left_out
         if job.keeps_unlabelled and any(reason.startswith("no label") for reason in left_out):
             raise DataError(
-                f"{job.binding.table.name} holds the number of its unlabelled rows, but not their scores. Count "
-                "those rows again, without --prevalence."
+                f"{job.binding.table.name} holds the number of its unlabelled rows, but not their scores. "
+                "Count those rows again, without --prevalence."
             )
         return cls(evaluation, counts, grid)
 

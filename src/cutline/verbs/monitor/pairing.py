@@ -41,7 +41,8 @@ class Pairing:
             groups = groups_text(ours.filter(is_lacking).unique(maintain_order=True), ours.columns)
             if is_lacking.all():
                 raise DataError(
-                    f"--reference has none of these rows' groups, such as {groups}. It has {groups_text(theirs, theirs.columns)}."
+                    f"--reference has none of these rows' groups, such as {groups}. "
+                    f"It has {groups_text(theirs, theirs.columns)}."
                 )
             self._warn(
                 f"--reference has no rows for {groups}, so nothing is compared and no alert is raised there."

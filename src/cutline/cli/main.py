@@ -43,7 +43,7 @@ def cutline() -> None:
 
     SOURCE is a file, folder or glob. Wherever a column is asked for, a SQL expression serves too.
 
-    Exit codes: 0 done; 1 a check failed, or no threshold meets the requirements; 2 bad arguments or data.
+    Exit codes: 0 done; 1 a condition failed, or no threshold meets the requirements; 2 bad arguments or data.
     """
 
 

@@ -38,4 +38,6 @@ def _emit(session: Session) -> None:
     query = counting_query(dialect, table, thresholds, options)
     if "model" not in options and len(options.get("score", ())) < 2:
         say("note", "The query takes all rows to be one model's. If the table has several, give --model.")
+    if "label" not in options:
+        say("note", """The query reads the column "label". If the table has none yet, give --label ''.""")
     Output("table", session.path).write_blocks([[query.rstrip()]])

@@ -59,6 +59,7 @@ def flagged_first(rng):
 
 
 STEADY = {
+    "2,500 rows a week, 20% positive": (lambda rng: steady(rng, 2500, 0.2), 4, {}),
     "300 rows a week, 20% positive": (lambda rng: steady(rng, 300, 0.2), 4, {}),
     "The same, with a reference of one week": (lambda rng: steady(rng, 300, 0.2), 1, {}),
     "2,000 down to 100 rows, 3% positive": (lambda rng: steady(rng, 2000 // np.arange(1, 21), 0.03), 4, {}),

@@ -160,7 +160,7 @@ def test_each_segment_can_have_its_own_threshold():
         assert_frame_equal(result.filter(shop=shop).drop("shop"), alone)
 
 
-def test_pieces_on_a_cluster_add_up(tmp_path, small_chunks):
+def test_pieces_on_a_cluster_add_up(tmp_path):
     for (shop,), rows in ROWS.group_by("shop"):
         rows.write_parquet(tmp_path / f"{shop}.parquet")
     with ThreadPoolExecutor(2) as executor:
@@ -239,6 +239,17 @@ def test_a_reference_without_both_classes_gives_drift_and_no_estimates(first, wa
     assert result.select("^estimated_.*$").count().sum_horizontal().item() == 0
 
 
+def test_a_reference_of_a_few_rows_raises_no_alert_on_its_estimates():
+    with pytest.warns(cl.CutlineWarning, match="under 10 rows of a class"):
+        result = weekly(ROWS.drop("model"), reference={"label": [0, 1], "score": [0.2, 0.8]})
+    assert (result["estimated_precision"].count(), result["alert"].count()) == (3, 0)
+
+
+def test_reference_counts_of_another_score_column_are_warned_of():
+    with pytest.warns(cl.CutlineWarning, match='scores "p", and the source "score"'):
+        weekly(ROWS, reference=cl.count(TEST_SET.rename({"score": "p"}), score="p").collect())
+
+
 def test_a_segment_that_the_reference_lacks_is_not_compared():
     with pytest.warns(cl.CutlineWarning, match=r"no rows for \(new, shop=2\), \(old, shop=2\)"):
         result = weekly(ROWS, by="shop", reference=TEST_SET.filter(shop=1), interval=0.9)
@@ -265,6 +276,7 @@ def test_a_segment_that_the_reference_lacks_is_not_compared():
         ({"cost_fn": "weight", "metrics": "cost"}, "costs that are columns"),
         ({"metrics": "recall AS psi"}, "Choose another name"),
         ({"threshold": pl.DataFrame({"review_threshold": [0.2], "threshold": [0.5]})}, "review"),
+        ({"score": "score / max(score)"}, "depends on all rows"),
         ({"latest": 0}, "1 or more"),
         ({"tolerance": 5}, "such as 0.05"),
         ({"tolerance": "f1=0.1"}, "not watched"),

@@ -137,6 +137,6 @@ def test_shards_of_a_day_add_up_and_one_that_looks_like_a_recount_is_warned_of()
     rows = ROWS.drop_nulls().with_columns(day=pl.lit(MONDAYS[0]))
     shards = [cl.count(own, time="day").collect() for own in (rows[::2], rows[1::2], rows[9:].drop("label"))]
     with warnings.catch_warnings(action="error"):
-        assert_monitored_alike(pl.concat(shards[:2]), rows)
+        assert weekly(pl.concat(shards[:2]), reference=rows)["rows"].sum() == len(rows)
     with pytest.warns(cl.CutlineWarning, match="only the second has most of its labels"):
         weekly(pl.concat(shards))

@@ -63,7 +63,15 @@ def reference_condition(job: Job, asked: Any) -> Role:
         raise ArgumentError(
             "--reference is empty. Give a condition such as \"day < '2025-02-01'\", or a source."
         )
-    job.binding.check_stored(condition)
+    binding = job.binding
+    binding.check_stored(condition)
+    roles = [*binding.score_columns, binding.weight, *(key.role for key in job.keys)]
+    for role in roles if binding.stored is None else ():
+        if role and not isinstance(role.source, str) and not binding.table.parts[0].is_row_by_row(role):
+            raise ArgumentError(
+                f'{role.option} "{role.name}" depends on all rows, and would mean something else in the '
+                "reference. Put a number in place of the aggregate."
+            )
     return condition
 
 
@@ -86,6 +94,12 @@ def reference_job(job: Job, asked: Any, source: Input, options: Mapping[str, Any
             raise
         found = make_job(asked, own | {"label": NO_LABEL_COLUMN}, needs_labels=False)
     _check_alike(job.binding, found.binding)
+    ours, theirs = (side.binding.scores[0].name for side in (job, found))
+    is_counted = found.binding.stored or (job.binding.stored and not isinstance(asked, Predictions))
+    if is_counted and ours.casefold() != theirs.casefold() and not (job.binding.wide or found.binding.wide):
+        job.observer.warn(
+            f'--reference has the scores "{theirs}", and the source "{ours}". Are they the same?'
+        )
     with_reference_segments(found, job)
     return found
 

@@ -51,7 +51,12 @@ class Changes:
     def in_estimate(self, metric: Metric) -> Change:
         """Tested against the reference's own estimate, which the fitted calibration flatters alike."""
         now, tested = self._now(metric, "estimated").value, self._difference(metric, "estimated")
-        return Change(self.before(metric), now, tested, lambda at: self._slopes(metric, "estimated", at))
+        return Change(
+            self.before(metric),
+            now,
+            tested * self._is_ample,
+            lambda at: self._slopes(metric, "estimated", at),
+        )
 
     def in_measured(self, metric: Metric) -> Change:
         """Labels may come first for the high scores. What that alone explains is no change."""
@@ -66,7 +71,9 @@ class Changes:
         def slopes(groups: Array) -> Slopes:
             return self._slopes(metric, "measured", groups) - self._slopes(metric, "expected", groups)
 
-        tested = self._difference(metric, "measured") - self._difference(metric, "expected")
+        tested = (
+            self._difference(metric, "measured") - self._difference(metric, "expected")
+        ) * self._is_ample
         return Change(
             self._now(metric, "expected").value, self._now(metric, "measured").value, tested, slopes
         )
@@ -74,6 +81,10 @@ class Changes:
     def before(self, metric: Metric, way: Way = "measured") -> Array:
         """The reference's value, for each period."""
         return np.asarray(self._then(metric, way).value[self.periods.series])
+
+    @property
+    def _is_ample(self) -> Array:
+        return np.asarray(self.reference.reference.is_ample[self.periods.series])
 
     def _now(self, metric: Metric, way: Way) -> Figure:
         return Figure(metric, self.periods, way, self.reference)

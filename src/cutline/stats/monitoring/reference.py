@@ -5,11 +5,13 @@ from functools import cached_property
 
 import numpy as np
 
+from cutline.engine.counting.sparse import UNLABELLED_ROWS
 from cutline.metrics.curve import isotonic_blocks
 from cutline.metrics.record import Array
 from cutline.stats.evidence import quotient
 from cutline.stats.monitoring.histograms import Histograms
 
+FEWEST_ROWS = 10  # Of each class.
 # Noise is worked out on a few steps of the curve. One ends where the reference passes any of these.
 _CLASS_SHARES = np.arange(1, 6) / 6
 _ROW_SHARES = np.array([0.02, 0.98])
@@ -40,6 +42,12 @@ class Reference:
     def has_both_classes(self) -> Array:
         """By group."""
         return np.all([self.histograms.total(own) > 0 for own in self.histograms.classes], axis=0)
+
+    @cached_property
+    def is_ample(self) -> Array:
+        """By group: whether its calibration rests on enough rows for the noise of that to be told."""
+        rows = self.histograms.rows[:UNLABELLED_ROWS]
+        return np.all([self.histograms.total(own) >= FEWEST_ROWS for own in rows], axis=0)
 
     @cached_property
     def below(self) -> Array:

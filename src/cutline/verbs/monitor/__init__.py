@@ -155,8 +155,8 @@ class Monitor:
         )
         if untested := [m.name for m in asked if m not in watch.tested]:
             job.observer.warn(
-                f"No alert is raised on {listing(untested)}, and no such estimate gets an interval: counts do "
-                "not show how much of a change is noise."
+                f"No alert is raised on {listing(untested)}, and no such estimate gets an interval: counts "
+                "do not show how much of a change is noise."
             )
         if is_condition(reference):
             job.warn_of_no_label_column()

@@ -40,13 +40,18 @@ class Alerts:
     def texts(self) -> list[str | None]:
         """For each period, what moved."""
         clauses, gaps = defaultdict(list), defaultdict(list)
-        tests = [*map(self._estimate, self.metrics), *map(self._measured, self.metrics)]
-        for group, text in chain(self._shift(), self._flag_rate(), *tests):
+        measured = list(chain(*map(self._measured, self.metrics)))
+        for group, text in chain(
+            self._shift(), self._flag_rate(), *map(self._estimate, self.metrics), measured
+        ):
             clauses[group].append(text)
         for group, text in chain(*map(self._calibration, self.metrics)):
             gaps[group].append(text)
         for group, texts in gaps.items():
             clauses[group].append(f"the calibration no longer holds: {', and '.join(texts)}")
+        for group in {*gaps, *dict(measured)}:
+            if (share := 1 - self.columns[UNLABELLED][group]) < 0.995:
+                clauses[group].append(f"only {max(share, 0.01):.0%} of the rows have labels")
         return ["; ".join(clauses[group]) or None for group in range(len(self.changes.follows))]
 
     def _shift(self) -> _Found:
@@ -100,12 +105,8 @@ class Alerts:
             return
         z = -NormalDist().inv_cdf(self.chance * share / (1 if sign else 2) / (1 + on_labels))  # Bonferroni.
         needed = self.changes.periods_needed(change, groups, z, in_pairs=on_labels)
-        labelled = 1 - self.columns[UNLABELLED]
         for group, periods in zip(groups[needed > 0].tolist(), needed[needed > 0].tolist(), strict=True):
-            remarks = ["judged together with the period before"] * (periods == 2)
-            if on_labels and labelled[group] < 0.995:
-                remarks.append(f"on the {max(labelled[group], 0.01):.0%} of rows that have labels")
-            yield group, f" ({', '.join(remarks)})" if remarks else ""
+            yield group, " (judged together with the period before)" * (periods == 2)
 
 
 def _title(metric: Metric) -> str:

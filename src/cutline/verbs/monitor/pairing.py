@@ -10,6 +10,7 @@ from cutline.engine.counting.bins import thresholds_of
 from cutline.engine.positions import positions
 from cutline.errors import DataError, listing
 from cutline.metrics.record import Array
+from cutline.stats.monitoring.reference import FEWEST_ROWS
 from cutline.stats.monitoring.sample import Sample
 from cutline.verbs.monitor.counting import Counted
 from cutline.wording import groups_text, key_text
@@ -82,16 +83,21 @@ class Pairing:
     def warn_of_labels(self, reference: Sample) -> None:
         keys, is_used = self.reference.counts.groups.keys, np.isin(reference.series, self.series)
         is_labelled, has_both = reference.size("measured") > 0, reference.reference.has_both_classes
-        for lack, is_it in (("no labels", ~is_labelled), ("only one class", is_labelled & ~has_both)):
+        none = "there are no estimates. Those need both classes"
+        for is_it, lack, outcome in (
+            (~is_labelled, "no labels", none),
+            (is_labelled & ~has_both, "only one class", none),
+            (
+                has_both & ~reference.reference.is_ample,
+                f"under {FEWEST_ROWS} rows of a class",
+                "the estimates are rough, and raise no alert",
+            ),
+        ):
             if (is_it & is_used).any():
                 where = (
-                    f" for {groups_text(keys.filter(is_it & is_used), keys.columns)}"
-                    if keys.width and not is_it.all()
-                    else ""
+                    "" if is_it.all() else f" for {groups_text(keys.filter(is_it & is_used), keys.columns)}"
                 )
-                self._warn(
-                    f"--reference has {lack}{where}, so there are no estimates. Those need both classes."
-                )
+                self._warn(f"--reference has {lack}{where}, so {outcome}.")
 
     def _warn(self, message: str) -> None:
         self.periods.evaluation.job.observer.warn(message)

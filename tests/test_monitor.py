@@ -108,6 +108,7 @@ def test_measured_values_and_intervals_are_those_of_summary():
 def test_a_large_table_takes_its_curves_from_the_bins_and_comes_close(monkeypatch):
     exact = weekly(ROWS, interval=0.95)
     monkeypatch.setattr("cutline.verbs.monitor.counting.EVERY_SCORE_ROWS", 0)
+    assert_frame_equal(weekly(ROWS)["roc_auc", "reference_roc_auc"], exact["roc_auc", "reference_roc_auc"])
     monkeypatch.setattr("cutline.verbs.monitor.measured.SORTED_ROWS", 0)
     monkeypatch.setattr("cutline.verbs.monitor.table._CELLS_AT_ONCE", 100)
     binned = weekly(ROWS, interval=0.95)

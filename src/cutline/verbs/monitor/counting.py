@@ -31,6 +31,7 @@ class Counted:
     evaluation: Evaluation
     counts: Sparse
     grid: Array
+    has_every_score: bool = False  # Whether each has a bin of its own.
 
     @classmethod
     def of(cls, evaluation: Evaluation, grid: Array) -> "Counted":
@@ -85,16 +86,25 @@ def count_both(periods: Evaluation, reference: Evaluation) -> tuple[Counted, Cou
         check_on_grid(tuple((grid := np.intersect1d(grids[0], grids[-1])).tolist()), thresholds)
         then = Counted.of(reference, grid)
         return Counted.of(periods, grid), then
+    sizes = [[part.rows for part in side.job.binding.table.parts] for side in (periods, reference)]
+    if all(None not in own and sum(filter(None, own)) <= EVERY_SCORE_ROWS for own in sizes):
+        return _at_every_score(periods, reference, thresholds)
     grid = np.union1d([-np.inf, *default_grid(), np.inf], thresholds)
     then = Counted.of(reference, grid)
     sides = [reference, periods] if then.has_outside else [reference] if then.is_crowded else []
     now = Counted.of(periods, grid := _with_quantiles(grid, sides))
     if max(now.rows, then.rows) <= EVERY_SCORE_ROWS:
-        scores = (own for side in (periods, reference) for own in ScorePass(side.job).map(_distinct_scores))
-        grid = np.unique(np.concatenate([[-np.inf, np.inf], thresholds, *scores]))
-    elif now.has_outside and not then.has_outside:
+        return _at_every_score(periods, reference, thresholds)
+    if now.has_outside and not then.has_outside:
         grid = _with_quantiles(grid, [periods])
     then, now = (own if own.grid is grid else Counted.of(own.evaluation, grid) for own in (then, now))
+    return now, then
+
+
+def _at_every_score(periods: Evaluation, reference: Evaluation, thresholds: Array) -> tuple[Counted, Counted]:
+    scores = (own for side in (periods, reference) for own in ScorePass(side.job).map(_distinct_scores))
+    grid = np.unique(np.concatenate([[-np.inf, np.inf], thresholds, *scores]))
+    then, now = (replace(Counted.of(side, grid), has_every_score=True) for side in (reference, periods))
     return now, then
 
 

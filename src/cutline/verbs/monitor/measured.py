@@ -34,7 +34,7 @@ def measured_columns(
     """For each group: the values that the bins do not give exactly, with any intervals and bounds."""
     sorts = is_sorted(counted)
     wanted = [m for m in metrics if (sorts or not m.needs_curve) and (level or not m.reads_counts)]
-    if not wanted or not counted.has_labels:
+    if not wanted or not counted.has_labels or (counted.has_every_score and level is None):
         return {}
     keys, job = counted.counts.groups.keys, quietly(counted.evaluation.job)
     job = replace(job.by(keys.columns), keeps_unlabelled=False, binding=replace(job.binding, missing="drop"))

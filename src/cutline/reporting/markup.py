@@ -1,9 +1,11 @@
 """HTML in which every text is escaped unless it is marked as markup."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from html import escape
 from typing import TypeAlias
+
+LONGEST_WORD = 22  # In letters. A table's column makes room for words up to this length.
 
 
 class Html(str):
@@ -32,29 +34,16 @@ def tag(name: str, *content: Content, **attributes: object) -> Html:
         for key, value in given.items()
         if value is not None
     )
-    ending = "" if element in ("input", "wbr") else f"{markup(content)}</{element}>"
+    ending = "" if element in ("input", "wbr", "br") else f"{markup(content)}</{element}>"
     return Html(f"<{element}{written}>{ending}")
 
 
 def breakable(name: str) -> Content:
-    """A name that a narrow column can wrap at its underscores and signs, and not in mid-word."""
+    """A name whose long words can wrap at their underscores and signs."""
+    if max(map(len, name.split()), default=0) <= LONGEST_WORD:
+        return name
     return [[part, tag("wbr")] for part in re.split("(?<=[_=/])", name)]
 
 
 def facts(listed: Mapping[str, Content]) -> Html:
     return tag("dl.facts", ([tag("dt", name), tag("dd", text)] for name, text in listed.items()))
-
-
-def table(label: str, heads: Sequence[str], rows: Iterable[Sequence[Content]], words: int = 1) -> Html:
-    """A table whose first `words` columns hold text, and the rest figures. It scrolls where it must."""
-
-    def cell(kind: str, place: int, content: Content, scope: str | None) -> Html:
-        return tag(kind + ("" if place < words else ".figure"), content, scope=scope)
-
-    head = tag("tr", (cell("th", place, text, "col") for place, text in enumerate(heads)))
-    body = [
-        tag("tr", cell("th", 0, row[0], "row"), (cell("td", k, row[k], None) for k in range(1, len(row))))
-        for row in rows
-    ]
-    whole = tag("table", tag("thead", head), tag("tbody", body))
-    return tag("div.scroll", whole, role="region", aria_label=label, tabindex=0)

@@ -117,6 +117,16 @@ def test_a_large_table_takes_its_curves_from_the_bins_and_comes_close(monkeypatc
     assert_frame_equal(binned.select("^roc_auc_.*$"), exact.select("^roc_auc_.*$"), abs_tol=0.02)
 
 
+def test_many_groups_get_fewer_bins_and_come_close(monkeypatch):
+    rows = drawn(9000)
+    exact = weekly(rows, threshold=0.51234)
+    monkeypatch.setattr("cutline.verbs.monitor.counting.EVERY_SCORE_ROWS", 0)
+    monkeypatch.setattr("cutline.verbs.monitor.counting._ALL_BINS", 0)
+    binned = weekly(rows, threshold=0.51234)
+    assert_frame_equal(binned["flag_rate", "recall"], exact["flag_rate", "recall"])
+    assert_frame_equal(binned.drop("alert"), exact.drop("alert"), abs_tol=0.005)
+
+
 def test_an_estimates_interval_allows_for_the_noise_of_both_sides():
     def width(reference, period):
         rows = counted(

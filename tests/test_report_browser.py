@@ -8,11 +8,13 @@ import numpy as np
 import polars as pl
 import pytest
 from class_cases import PETS, pets
+from monitor_cases import FIRST_WEEK, drawn
 from playwright.sync_api import expect, sync_playwright
 from report_browsers import CHROMIUM_FLAGS, program
 from report_cases import AWKWARD, BUDGET, CASES, LOGIT, counted, figures, long_table, report_of, saved
 
 import cutline as cl
+from cutline.charts.theme import ALERT_COLOUR
 
 STATE = """() => ({
     model: document.querySelector("#model option:checked")?.text,
@@ -400,4 +402,14 @@ def test_without_javascript_the_figures_and_tables_still_show(window):
         page.set_content(report_of("weights").html)
         assert_equals_the_rows(page.evaluate(STATE), table, options)
         assert page.locator("#table-segments tbody th:visible").count() == 3
+        assert page.evaluate(CUT_OFF) == []
+
+
+@pytest.mark.filterwarnings("ignore::cutline.CutlineWarning")
+def test_the_trend_draws_estimates_and_alerts_within_a_narrow_window(visit):
+    rows = drawn(6000).with_columns(pl.col("model").replace("new", AWKWARD[0]))
+    with visit(cl.report(rows, time="day", every="1w", reference=FIRST_WEEK).html, width=600) as page:
+        expect(page.locator("#trend .chart svg")).to_have_count(2)
+        assert page.locator(f'#trend .chart path[fill="{ALERT_COLOUR}"]').count() > 0
+        assert AWKWARD[0] in page.locator("#trend table").inner_text()
         assert page.evaluate(CUT_OFF) == []

@@ -92,19 +92,19 @@ def trend(
     panels = metric_panels(table.segments, names, f"{', '.join(names)} over time", table.note)
     y = Axis(names[0] if len(names) == 1 else "Value", None if panels.free else _rate_range(points))
     lines = Lines(
-        Axis(time, time=True, ticks=_period_ticks(points["x"])),
+        Axis(time, time=True, ticks=period_ticks(points["x"])),
         y,
         {"at": "Period from", "what": "Metric", "y": "Value"},
     )
     return replace(lines, dots=points["x"].n_unique() <= _MOST_DOTTED).draw(points, table.pens, panels)
 
 
-def _period_ticks(starts: pl.Series) -> tuple[float, ...]:
+def period_ticks(starts: pl.Series, most: int = _MOST_TICKS) -> tuple[float, ...]:
     """For weeks and longer periods. Vega's own ticks would fall on Sundays, and within quarters."""
     starts = starts.unique().sort()
     if len(starts) < 2 or (starts.diff() < _WEEK).any():
         return ()
-    return tuple(starts.gather_every(math.ceil(len(starts) / _MOST_TICKS)))
+    return tuple(starts.gather_every(math.ceil(len(starts) / most)))
 
 
 def _rate_range(points: pl.DataFrame) -> tuple[float, float] | None:

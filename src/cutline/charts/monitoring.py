@@ -5,9 +5,10 @@ from typing import Any
 import altair as alt
 import polars as pl
 
+from cutline.charts.estimates import period_ticks
 from cutline.charts.frames import Models, Table, drawable
 from cutline.charts.layout import Axis, Chart, Panels, inline, tips
-from cutline.charts.theme import LEGEND, MUTED
+from cutline.charts.theme import ALERT_COLOUR, LEGEND, MUTED
 from cutline.columns import ESTIMATED, REFERENCE, SCORE_SHIFT
 from cutline.errors import ArgumentError, listing, suggestion
 from cutline.expressions import Columns, column, pieces_of
@@ -15,8 +16,7 @@ from cutline.results.columns import Result, keys_of, verb_of
 from cutline.results.monitoring import period_key, watched_metrics
 
 MEASURED, ALERT = "measured", "alert"
-_ALERT_COLOUR = "#c1272d"
-_DASHES = {MEASURED: [1, 0], "estimated": [5, 3], "reference": [1, 3]}
+DASHES = {MEASURED: [1, 0], "estimated": [5, 3], "reference": [1, 3]}
 _DISTANCES, _LEAST_DISTANCE = ("psi", SCORE_SHIFT), 0.1  # On a shorter axis, noise would look like drift.
 _SCORE_COLUMNS = ("flag_rate", "mean_score", *_DISTANCES)
 _MOST_COLUMNS, _MOST_DOTTED = 4, 40
@@ -48,7 +48,7 @@ def monitor(result: Result, metrics: Columns | None = None, *, models: Models = 
             **when, **table.estimate(prefix + name), what=pl.lit(way), says=pl.col(ALERT), metric=pl.lit(k)
         )
         for k, name in enumerate(names)
-        for way, prefix in zip(_DASHES, ("", ESTIMATED, REFERENCE), strict=True)
+        for way, prefix in zip(DASHES, ("", ESTIMATED, REFERENCE), strict=True)
     )
     rows = points.select("segment", "series").unique().sort("segment", "series").with_row_index("row")
     points = points.join(rows, ["segment", "series"]).sort("x", "row", "metric", "what")
@@ -100,18 +100,18 @@ def _drawn(frame: pl.DataFrame, asked: Columns | None) -> list[str]:
 
 def _layers(points: pl.DataFrame) -> list[alt.Chart]:
     """From the back: the alerts, the bands, the lines, and the points that carry the tooltips."""
-    x: dict[str, Any] = Axis(None, time=True).settings()
+    x: dict[str, Any] = Axis(None, time=True, ticks=period_ticks(points["x"], 4)).settings()
     x["scale"] |= {"padding": 8}
-    x["axis"] |= {"tickCount": 5}
+    x["axis"] |= {"tickCount": 4}
     y = Axis(None).settings()
     place: dict[str, Any] = {"x": alt.X("x", **x), "y": alt.Y("y", **y)}
-    ways = [way for way in _DASHES if points.filter(what=way)["y"].count()]
+    ways = [way for way in DASHES if points.filter(what=way)["y"].count()]
     base = alt.Chart().transform_calculate(ink=f"datum.what == 'reference' ? '{MUTED}' : datum.colour")
     colour = alt.Color("ink:N", scale=None)
     legend = {"title": None, "orient": "bottom", "offset": 10, "clipHeight": 12, **LEGEND}
     dashes = alt.StrokeDash(
         "what:N",
-        scale=alt.Scale(domain=ways, range=[_DASHES[way] for way in ways]),
+        scale=alt.Scale(domain=ways, range=[DASHES[way] for way in ways]),
         legend=alt.Legend(symbolType="stroke", symbolStrokeColor=MUTED, symbolSize=400, **legend),
     )
 
@@ -125,13 +125,13 @@ def _layers(points: pl.DataFrame) -> list[alt.Chart]:
     if points["says"].count():
         shade = alt.Fill(
             "mark:N",
-            scale=alt.Scale(domain=[ALERT], range=[_ALERT_COLOUR]),
+            scale=alt.Scale(domain=[ALERT], range=[ALERT_COLOUR]),
             legend=alt.Legend(symbolType="triangle-down", **legend),
         )
         alerts = only(MEASURED).transform_filter("isValid(datum.says)").transform_calculate(mark=f"'{ALERT}'")
         alerts = alerts.encode(x=place["x"], tooltip=tips(at="Period from", says="Alert"))
         layers += [
-            alerts.mark_rule(color=_ALERT_COLOUR, opacity=0.25),
+            alerts.mark_rule(color=ALERT_COLOUR, opacity=0.25),
             alerts.mark_point(shape="triangle-down", size=60, stroke=None, opacity=1).encode(
                 y=alt.value(0), fill=shade
             ),

@@ -12,10 +12,12 @@ _MODEL_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e
 _OTHER_COLOURS = ("#332288", "#882255", "#999933", "#77808c", "#44aa99")
 # From few cases to many. Dark text can be read on all of them.
 RIGHT_SHADES, WRONG_SHADES = ("#eef5fb", "#6aaede"), ("#fde9d6", "#ea7a2e")
+ALERT_COLOUR = "#c1272d"
 # What stands for each colour on a dark page.
 ON_DARK = {
     **dict(zip((INK, MUTED, GUIDE, GRID), ("#e7eaef", "#a5aebc", "#687281", "#2a313c"), strict=True)),
     **{colour: colour for colour in _MODEL_COLOURS + _OTHER_COLOURS},
+    ALERT_COLOUR: "#ff6b70",
     "#0072b2": "#3d9ae0",
     "#d55e00": "#f0803c",
     "#56b4e9": "#a5dcf7",

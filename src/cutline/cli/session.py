@@ -49,6 +49,7 @@ class Session:
             read = predictions._binding.table.files
             others = [
                 *self.flags.get("threshold", ()),
+                *self.flags.get("reference", ()),
                 *map(self.flags.get, ("query", "recalibration")),
                 self.config,
             ]

@@ -27,7 +27,7 @@ from cutline.reporting.sections.opening import opening
 from cutline.reporting.sections.provenance import command_of, provenance
 from cutline.reporting.sections.scores import scores
 from cutline.reporting.sections.segments import segments
-from cutline.reporting.sections.trend import trend
+from cutline.reporting.sections.trend import alert_sentences, trend
 from cutline.spec.job import Input
 
 _STYLES = ("page.css", "tables.css", "charts.css", "explorer.css")
@@ -39,7 +39,7 @@ def render(plan: ReportPlan, predictions: Input, options: Mapping[str, Any]) -> 
     """The page, its opening sentences, and whether the models passed."""
     vega_script()
     found = evaluate(plan.job, partial(gather, plan))
-    sentences, page = decision(found), PageBuilder(found.leaderboard.names)
+    sentences, page = decision(found) | alert_sentences(found), PageBuilder(found.leaderboard.names)
     sections = _sections(found, page, sentences, command_of(predictions, options))
     text = "\n".join(f"{topic}: {' '.join(said)}" for topic, said in sentences.items())
     return _page(found, page, sections), without_isolates(text), found.passed

@@ -1,17 +1,19 @@
 """`report`: one offline page on which a team can decide."""
 
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Annotated, Unpack
 
 from cutline.expressions import Columns
 from cutline.options import Option, verb
+from cutline.reporting.figures.monitoring import MonitoringPlan, on_labelled_rows
 from cutline.reporting.figures.plan import ReportPlan
 from cutline.reporting.markup import tag
 from cutline.saving import replacing
 from cutline.spec.job import Input, make_job
 from cutline.spec.options import OptionsWithCurves
 from cutline.verbs.calibration import are_quantiles
+from cutline.verbs.monitor import ReferenceOption, ToleranceOption
 from cutline.verbs.options import (
     Alpha,
     Baseline,
@@ -75,6 +77,8 @@ def report(
     alpha: Alpha = None,
     min_rows: MinRows = None,
     interval: Interval = None,
+    reference: ReferenceOption = None,
+    tolerance: ToleranceOption = None,
     title: Annotated[str | None, Option("TEXT", "The page's heading.")] = None,
     **options: Unpack[OptionsWithCurves],
 ) -> Report:
@@ -83,11 +87,15 @@ def report(
     It has the decision, a threshold explorer, and the models, segments and calibration. A goal chooses each
     model's threshold, and where there is none, the conditions of `require` are checks. `thresholds` are the
     explorer's steps, `time` gives the trend, and segments are ranked by the first of `metrics`.
+    With `reference` the trend is that of `monitor`, and the rest of the page leaves unlabelled rows out.
     With `classes` it leads with those that do worst, and a goal chooses a threshold for each.
     """
     own = {name: value for name, value in locals().items() if name not in ("predictions", "options")}
     from cutline.reporting.page import render  # Loading Altair takes most of a second.
 
     bins = options.get("bins")
-    job = make_job(predictions, {**options, "bins": None} if are_quantiles(bins) else options)
-    return Report(*render(ReportPlan.of(job, own | {"bins": bins}), predictions, {**options, **own}))
+    common = {**options, "bins": None} if are_quantiles(bins) else options
+    job = make_job(predictions, common, needs_labels=reference is None)
+    monitoring = MonitoringPlan.of(job, predictions, {**common, **own})
+    plan = ReportPlan.of(job if monitoring is None else on_labelled_rows(job), own | {"bins": bins})
+    return Report(*render(replace(plan, monitoring=monitoring), predictions, {**options, **own}))

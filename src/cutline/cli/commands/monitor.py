@@ -7,7 +7,7 @@ import polars as pl
 
 import cutline as cl
 from cutline.cli.command import command_for
-from cutline.cli.output import FORMATS, check_destination
+from cutline.cli.output import FORMATS
 from cutline.cli.session import Session
 from cutline.columns import NO_LABEL_COLUMN
 from cutline.errors import ArgumentError
@@ -26,10 +26,6 @@ def monitor(session: Session) -> int:
     if output.format == "junit" and not require:
         raise ArgumentError(
             'JUnit has a test for each condition. Give one, such as --require "alert IS NULL".'
-        )
-    if output.path is not None:
-        check_destination(
-            output.path, [name for name in session.flags.get("reference", ()) if len(name) < 255]
         )
     source, flags = _arguments(session)
     table = session.result = cl.monitor(source, **flags).collect()

@@ -54,6 +54,7 @@ class ReportData:
     fairness: pl.DataFrame | None
     omissions: list[str]  # The rows that were read, and that a part of the page leaves out.
     classes: Classes | None = None
+    monitored: pl.DataFrame | None = None  # As `monitor` gives it.
 
     @property
     def passed(self) -> bool:
@@ -97,6 +98,7 @@ def gather(plan: ReportPlan, whole: Evaluation) -> ReportData:
         checks=checks_of(plan, rows, leaderboard),
         fairness=fairness_of(plan, rows, leaderboard),
         omissions=omissions_of(plan, rows, leaderboard, comparisons),
+        monitored=plan.monitoring.table(whole.job, leaderboard.policy) if plan.monitoring else None,
     )
 
 

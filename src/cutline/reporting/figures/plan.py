@@ -12,6 +12,7 @@ from cutline.errors import ArgumentError
 from cutline.evaluation.schema import sweep_columns
 from cutline.expressions import Column, Columns, as_list, pieces_of
 from cutline.metrics.record import Metric, distinct, with_metrics
+from cutline.reporting.figures.monitoring import MonitoringPlan
 from cutline.spec.job import Job
 from cutline.spec.threshold import at_threshold
 from cutline.stats.draws import Level
@@ -46,6 +47,7 @@ class ReportPlan:
     per_class: "ReportPlan | None" = (
         None  # With many classes, the metrics of each. Those above are of the whole.
     )
+    monitoring: MonitoringPlan | None = None
 
     @classmethod
     def of(cls, job: Job, options: Mapping[str, Any]) -> "ReportPlan":

@@ -110,10 +110,14 @@ def command_of(predictions: Input, options: Mapping[str, Any]) -> str:
 
 def _texts(value: Any, name: str) -> list[str]:
     """An option's value as it is typed: one text for each time that its flag is given."""
-    if isinstance(value, Mapping) and name in ("threshold", "bands"):
+    if isinstance(value, Mapping) and name in ("threshold", "bands", "tolerance"):
         return [f"{key}={_texts(item, 'thresholds')[0]}" for key, item in value.items()]
     if isinstance(value, str | Real | os.PathLike) or name == "positive":
-        return [shown(str(value)) if name in ("source", "labels") else str(value)]
+        return [
+            shown(str(value))
+            if name in ("source", "labels") or (name == "reference" and "://" in str(value))
+            else str(value)
+        ]
     if isinstance(value, pl.Expr) and value.meta.is_column():
         return [value.meta.output_name()]
     if name == "thresholds" or (name == "classes" and not any("," in str(item) for item in value)):

@@ -1,20 +1,114 @@
-"""The section on the figures over time."""
+"""The section on the figures over time, and the opening's sentences on its alerts."""
+
+from collections.abc import Iterator
+
+import polars as pl
 
 from cutline import charts
+from cutline.charts.labels import group_label, legible
 from cutline.charts.layout import Chart
+from cutline.charts.monitoring import DASHES
+from cutline.charts.theme import MUTED, Pen
+from cutline.errors import plural
+from cutline.expressions import column
 from cutline.metrics.record import Metric
 from cutline.reporting.builder import PageBuilder, display_name, key, renamed
+from cutline.reporting.columns import numbers, texts
 from cutline.reporting.figures.gather import ReportData
 from cutline.reporting.figures.segments import MOST_PERIODS, Trend
 from cutline.reporting.markup import Content, tag
+from cutline.reporting.tables import MOST_ROWS
+from cutline.results.columns import keys_of
+from cutline.wording import key_text
+
+_MOST_MONITORED = 6  # Models that get a chart.
 
 
 def trend(found: ReportData, page: PageBuilder) -> Content:
-    if (shown := found.trend) is None:
+    if found.monitored is None or found.plan.monitoring is None:
+        return _measured(found, found.trend, found.trend.metrics, page) if found.trend else None
+    watched = found.plan.monitoring.monitor.watch.metrics
+    names = {metric.canonical or metric.name for metric in watched}
+    others = [m for m in found.trend.metrics if (m.canonical or m.name) not in names] if found.trend else []
+    return [
+        list(_monitored(found, found.monitored, page)),
+        page.explain(watched),
+        _alerts(found, page),
+        _measured(found, found.trend, others, page) if found.trend and others else None,
+    ]
+
+
+def alert_sentences(found: ReportData) -> dict[str, list[str]]:
+    """The opening's topic, where there is a reference."""
+    if (table := found.monitored) is None:
+        return {}
+    if (alerts := _newest_alerts(found)).is_empty():
+        return {"Alerts": ["No period raises one against the reference."]}
+    period, newest = column(_period(found)), alerts.row(0, named=True)
+    periods, raised = (own.select(period.n_unique()).item() for own in (table, alerts))
+    return {
+        "Alerts": [
+            f"In {raised:,} of {plural(periods, 'period')}.",
+            f"The latest is for {group_label(newest, keys_of(table))}: {newest['alert']}.",
+        ]
+    }
+
+
+def _period(found: ReportData) -> str:
+    assert found.plan.job.period is not None
+    return found.plan.job.period.name
+
+
+def _newest_alerts(found: ReportData) -> pl.DataFrame:
+    assert found.monitored is not None
+    alerts = found.monitored.drop_nulls("alert")
+    return alerts.sort(column(_period(found)), descending=True, nulls_last=True, maintain_order=True)
+
+
+def _monitored(found: ReportData, table: pl.DataFrame, page: PageBuilder) -> Iterator[Content]:
+    """A chart for each of the best models."""
+    period, leaderboard = column(_period(found)), found.leaderboard
+    starts = table.select(period.drop_nulls().unique().sort()).to_series()
+    if starts.is_empty():
+        return
+    table, ranking = table.filter(period >= starts.tail(MOST_PERIODS)[0]), leaderboard.ranking
+    yield tag(
+        "p.note",
+        "Each period beside the reference, whose value is the grey band. An estimate comes from the scores "
+        "alone, so it cannot see a change in what they mean: only the measured value shows that. Bands are "
+        f"{found.plan.level_text} intervals. score_shift is the largest gap between the period's "
+        "distribution of scores and the reference's. A red mark is an alert.",
+        " These charts are of all rows, not only the held-out ones." * found.plan.has_holdout,
+        f" These are the latest {MOST_PERIODS} of {len(starts):,} periods." * (len(starts) > MOST_PERIODS),
+        f" The best {_MOST_MONITORED} models are drawn." * (len(ranking) > _MOST_MONITORED),
+    )
+    for model in ranking[:_MOST_MONITORED]:
+        name, colour = leaderboard.names[model], page.pens[model].colour
+        own = table.filter(pl.Series(list(map(key_text, table["model"]))) == name) if name else table
+        if len(own):
+            pens = [
+                Pen(way, MUTED if way == "reference" else colour, tuple(dash)) for way, dash in DASHES.items()
+            ]
+            yield page.figure(f"monitor-{model}", charts.monitor(own, models=page.models), pens)
+
+
+def _alerts(found: ReportData, page: PageBuilder) -> Content:
+    if (alerts := _newest_alerts(found)).is_empty():
         return None
+    shown, period = alerts.head(MOST_ROWS), _period(found)
+    keys = [period, *(name for name in keys_of(shown) if name != period)]
+    columns = [
+        *(texts({period: "Period", "model": "Model"}.get(name, legible(name)), shown[name]) for name in keys),
+        numbers("Rows", shown["rows"]),
+        texts("What moved", shown["alert"]),
+    ]
+    note = f"These are the latest {len(shown):,} of {len(alerts):,} alerts." * (len(shown) < len(alerts))
+    return [tag("h3", "Alerts"), note and tag("p.note", note), page.table("Alerts", columns)]
+
+
+def _measured(found: ReportData, shown: Trend, metrics: list[Metric], page: PageBuilder) -> Content:
     figures = [
-        page.figure(f"trend-{k}", _chart(found, shown, metric, page))
-        for k, metric in enumerate(shown.metrics)
+        page.figure(f"trend-{k}", _chart(found, shown, metric, page)) for k, metric in enumerate(metrics)
     ]
     note = [
         f"Each period's figure at the threshold, with {found.plan.level_text} intervals as bands.",
@@ -23,13 +117,10 @@ def trend(found: ReportData, page: PageBuilder) -> Content:
     ]
     return [
         tag("div.together", tag("p.note", note), key(page.pens), tag("div.charts", figures)),
-        page.explain(shown.metrics),
+        page.explain(metrics),
     ]
 
 
 def _chart(found: ReportData, shown: Trend, metric: Metric, page: PageBuilder) -> Chart:
-    """One panel, to which `+` adds layers. Its fields are `y`, and `x` in milliseconds of local time."""
-    period = found.plan.job.period
-    assert period is not None
-    frame = renamed(shown.table, [*found.plan.models, period.name, "tp"], [metric])
-    return charts.trend(frame, [display_name(metric)], time=period.name, models=page.models)
+    frame = renamed(shown.table, [*found.plan.models, _period(found), "tp"], [metric])
+    return charts.trend(frame, [display_name(metric)], time=_period(found), models=page.models)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Annotated, Any, Unpack
+from typing import Annotated, Any, TypeAlias, Unpack
 
 import numpy as np
 import polars as pl
@@ -53,7 +53,7 @@ from cutline.wording import groups_text
 _USUAL_METRICS = ("precision", "recall", "roc_auc")
 _ALWAYS = ("rows", "flag_rate", "threshold")
 _TAKEN = (*_ALWAYS, UNLABELLED, "mean_score", "psi", SCORE_SHIFT, "alert", *GATE_COLUMNS)
-ReferenceOption = Annotated[
+ReferenceOption: TypeAlias = Annotated[
     Reference | None,
     Option(
         "SQL|SOURCE",
@@ -61,7 +61,7 @@ ReferenceOption = Annotated[
         repeats=True,
     ),
 ]
-ToleranceOption = Annotated[
+ToleranceOption: TypeAlias = Annotated[
     Tolerances | None,
     Option(
         "CHANGE",

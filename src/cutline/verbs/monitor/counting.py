@@ -17,10 +17,11 @@ from cutline.errors import DataError
 from cutline.evaluation import Evaluation
 from cutline.metrics.record import Array
 from cutline.stored.format import default_grid
-from cutline.thresholds.grids import Quantiles, as_printed
+from cutline.thresholds.grids import Quantiles, as_printed, even_edges
 
 EVERY_SCORE_ROWS = 250_000  # Up to so many, each distinct score has a bin of its own.
 _QUANTILES = Quantiles(2000)
+_ALL_BINS, _FEWEST_BINS = 80_000, 400  # For all groups of the reference together, and for one.
 _CROWDED = 0.05  # A bin with this share of a model's rows may hide how they differ.
 
 
@@ -80,7 +81,9 @@ class Counted:
 def count_both(periods: Evaluation, reference: Evaluation) -> tuple[Counted, Counted]:
     """Stored counts settle the grid. Rows start from that of `count`, and get a finer one where it pays."""
     job = periods.job
-    thresholds = job.policy.table["threshold"].drop_nulls().to_numpy()
+    thresholds = (
+        job.policy.table["threshold"].extend_constant(job.policy.otherwise, 1).drop_nulls().to_numpy()
+    )
     grids = [np.array(own) for side in (periods, reference) if (own := side.job.binding.grid)]
     if grids:
         check_on_grid(tuple((grid := np.intersect1d(grids[0], grids[-1])).tolist()), thresholds)
@@ -92,7 +95,8 @@ def count_both(periods: Evaluation, reference: Evaluation) -> tuple[Counted, Cou
     grid = np.union1d([-np.inf, *default_grid(), np.inf], thresholds)
     then = Counted.of(reference, grid)
     sides = [reference, periods] if then.has_outside else [reference] if then.is_crowded else []
-    now = Counted.of(periods, grid := _with_quantiles(grid, sides))
+    grid = _with_quantiles(grid, sides) if sides else _thinned(then, thresholds)
+    now = Counted.of(periods, grid)
     if max(now.rows, then.rows) <= EVERY_SCORE_ROWS:
         return _at_every_score(periods, reference, thresholds)
     if now.has_outside and not then.has_outside:
@@ -106,6 +110,24 @@ def _at_every_score(periods: Evaluation, reference: Evaluation, thresholds: Arra
     grid = np.unique(np.concatenate([[-np.inf, np.inf], thresholds, *scores]))
     then, now = (replace(Counted.of(side, grid), has_every_score=True) for side in (reference, periods))
     return now, then
+
+
+def _thinned(reference: Counted, thresholds: Array) -> Array:
+    """Many groups get fewer bins, or memory would grow until each had filled thousands.
+
+    What stays are quantiles of each model's positives, of its other rows and of those with no label.
+    """
+    bins = max(_ALL_BINS // len(reference.counts.groups), _FEWEST_BINS)
+    if bins >= _QUANTILES.count:
+        return reference.grid
+    models = reference.by(reference.evaluation.job.by(()).names).counts
+    (model, bin, kind), rows = models.places(), models.sums["rows"].to_numpy()
+    sides, edges = np.unique(side := model * KINDS + kind), [[-np.inf, np.inf], thresholds, even_edges(100)]
+    shares = np.linspace(0, 1, max(bins // len(sides), _FEWEST_BINS // 8))
+    for is_own in (side == each for each in sides):
+        found = np.quantile(bin[is_own], shares, method="inverted_cdf", weights=rows[is_own])
+        edges.append(reference.grid.take(found, mode="clip"))
+    return np.unique(np.concatenate(edges))
 
 
 def _with_quantiles(grid: Array, sides: list[Evaluation]) -> Array:

@@ -1,0 +1,63 @@
+"""The trend under `--reference`: the table of `monitor`, at the page's thresholds."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import polars as pl
+
+from cutline.columns import ROW_COST
+from cutline.errors import ArgumentError
+from cutline.evaluation import Evaluation
+from cutline.evaluation.lazy import conformed
+from cutline.expressions import pieces_of
+from cutline.spec.absent_labels import why_absent
+from cutline.spec.job import Input, Job
+from cutline.spec.options import Missing
+from cutline.spec.threshold import at_threshold
+from cutline.stats.draws import Level
+from cutline.thresholds.policy import Policy
+from cutline.verbs.monitor import Monitor
+
+
+@dataclass(frozen=True)
+class MonitoringPlan:
+    monitor: Monitor
+    missing: Missing  # As the user gave it.
+
+    @classmethod
+    def of(cls, job: Job, source: Input, options: Mapping[str, Any]) -> "MonitoringPlan | None":
+        if options["reference"] is None:
+            if options["tolerance"] is not None:
+                raise ArgumentError("--tolerance is for alerts, which need --reference.")
+            return None
+        if job.period is None:
+            raise ArgumentError("--reference is for the trend, which needs --time.")
+        if not job.binding.has_label_column:
+            cause = why_absent(job.binding.table, job.binding.label)
+            raise ArgumentError(f"{cause} A report needs some labels. Before any have come, use monitor.")
+        job = at_threshold(job, options["threshold"])
+        # A cost from columns cannot be estimated, and keeps its plain trend.
+        metrics = [
+            piece
+            for piece in (() if job.classes else pieces_of(options["metrics"] or []))
+            if not any(ROW_COST in metric.reads() for metric in job.two_class_metrics.resolve(piece))
+        ]
+        settings = metrics or None, Level.usual(options["interval"]), options["tolerance"]
+        monitor = Monitor.of(_by_period(job, job.policy), options["reference"], source, options, *settings)
+        return cls(monitor, job.binding.missing)
+
+    def table(self, job: Job, policy: Policy) -> pl.DataFrame:
+        """For each model and period; and for each segment, if those have their own thresholds."""
+        job = replace(_by_period(job, policy), binding=replace(job.binding, missing=self.missing))
+        return conformed(self.monitor.table(Evaluation(job)), job.schema(self.monitor.watch.columns(job)))
+
+
+def on_labelled_rows(job: Job) -> Job:
+    """For the rest of the page. The trend's own pass still refuses a row that lacks a score."""
+    return replace(job, binding=replace(job.binding, missing="drop"))
+
+
+def _by_period(job: Job, policy: Policy) -> Job:
+    assert job.period is not None
+    return replace(job.by([*policy.names, job.period.name]), policy=policy)

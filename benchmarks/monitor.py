@@ -42,7 +42,6 @@ if __name__ == "__main__":
             f"{millions}M rows, {name}": {
                 "count": contender("count", millions, **by),
                 "monitor": contender("monitor", millions, **by),
-                "monitor --interval": contender("monitor", millions, interval=0.95, **by),
             }
             for millions in (20, 80)
             for name, by in (("4 models", {}), ("4 models × 50 segments", {"by": "segment"}))

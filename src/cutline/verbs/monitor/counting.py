@@ -95,8 +95,9 @@ def count_both(periods: Evaluation, reference: Evaluation) -> tuple[Counted, Cou
     grid = np.union1d([-np.inf, *default_grid(), np.inf], thresholds)
     then = Counted.of(reference, grid)
     sides = [reference, periods] if then.has_outside else [reference] if then.is_crowded else []
-    grid = _with_quantiles(grid, sides) if sides else _thinned(then, thresholds)
-    now = Counted.of(periods, grid)
+    if sides:
+        then = Counted.of(reference, _with_quantiles(grid, sides))
+    now = Counted.of(periods, grid := then.grid if then.has_outside else _thinned(then, thresholds))
     if max(now.rows, then.rows) <= EVERY_SCORE_ROWS:
         return _at_every_score(periods, reference, thresholds)
     if now.has_outside and not then.has_outside:
@@ -122,7 +123,8 @@ def _thinned(reference: Counted, thresholds: Array) -> Array:
         return reference.grid
     models = reference.by(reference.evaluation.job.by(()).names).counts
     (model, bin, kind), rows = models.places(), models.sums["rows"].to_numpy()
-    sides, edges = np.unique(side := model * KINDS + kind), [[-np.inf, np.inf], thresholds, even_edges(100)]
+    sides = np.unique(side := model * KINDS + kind)
+    edges = [np.array([-np.inf, *even_edges(100), np.inf]), thresholds]
     shares = np.linspace(0, 1, max(bins // len(sides), _FEWEST_BINS // 8))
     for is_own in (side == each for each in sides):
         found = np.quantile(bin[is_own], shares, method="inverted_cdf", weights=rows[is_own])

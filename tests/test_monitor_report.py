@@ -40,6 +40,8 @@ def test_a_cost_from_columns_keeps_its_plain_trend_and_no_alert_is_said():
     [
         (ROWS, {"reference": FIRST_WEEK}, "needs `time="),
         (ROWS.drop_nulls(), {"tolerance": 0.1}, "need `reference="),
+        (ROWS, WEEKS | {"top": 50}, "one fixed threshold"),
+        (ROWS, WEEKS | {"review": True, "maximize": "f1"}, "one fixed threshold"),
         (ROWS.drop("label"), WEEKS, "A report needs some labels"),
         (ROWS.with_columns(score=pl.when(pl.col("id") > 0).then("score")), WEEKS, "1 row has no score"),
     ],

@@ -30,6 +30,10 @@ from cutline.verbs.options import (
     OneThreshold,
     Over,
     Require,
+    RequireTotal,
+    Review,
+    Top,
+    TopPer,
 )
 
 
@@ -57,9 +61,13 @@ def report(
     predictions: Input,
     *,
     threshold: OneThreshold = None,
+    top: Top = None,
+    top_per: TopPer = None,
     maximize: Maximize = None,
     minimize: Minimize = None,
     require: Require = None,
+    require_total: RequireTotal = None,
+    review: Review = False,
     holdout: Holdout = None,
     confidence: Confidence = None,
     check: Annotated[
@@ -68,6 +76,10 @@ def report(
     fairness: Annotated[
         bool, Option("", "Show how far apart the segments' rates are, with intervals.", bool)
     ] = False,
+    mistakes: Annotated[
+        int | None,
+        Option("N", "Show so many of the worst false alarms and misses, as the source's own rows.", int),
+    ] = None,
     baseline: Baseline = None,
     candidate: Candidate = None,
     metrics: Metrics = None,

@@ -33,6 +33,8 @@ class MonitoringPlan:
             return None
         if job.period is None:
             raise ArgumentError("--reference is for the trend, which needs --time.")
+        for name in (name for name in ("top", "review") if options[name]):
+            raise ArgumentError(f"--reference follows one fixed threshold, so it does not go with --{name}.")
         if not job.binding.has_label_column:
             cause = why_absent(job.binding.table, job.binding.label)
             raise ArgumentError(f"{cause} A report needs some labels. Before any have come, use monitor.")

@@ -189,10 +189,11 @@ def _of_two(evaluation: Evaluation, wanted: Description) -> tuple[Groups, pl.Dat
 def _warn_of_unlabelled(job: Job, rows: int) -> None:
     job.warn_of_no_label_column()
     if rows and job.binding.has_label_column:
-        others = "leave them out" if job.binding.missing == "drop" else "need --missing drop"
+        found = f"{plural(rows, 'row')} {'has' if rows == 1 else 'have'} no label"
         job.observer.warn(
-            f"{plural(rows, 'row')} {'has' if rows == 1 else 'have'} no label. The counts keep them for "
-            f"monitor, and other verbs will {others}."
+            f"Left out under --missing drop: {found}. Only monitor will use them."
+            if job.binding.missing == "drop"
+            else f"{found}. The counts keep them for monitor, and other verbs will need --missing drop."
         )
 
 

@@ -97,7 +97,7 @@ def monitor(
     >>> import datetime, polars as pl, cutline as cl
     >>> test_set = pl.DataFrame({"label": [1, 0, 0, 0, 1, 1, 1, 0], "score": [0.2] * 4 + [0.8] * 4})
     >>> tonight = pl.DataFrame({"day": datetime.date(2025, 3, 3), "score": [0.2, 0.2, 0.2, 0.8]})
-    >>> result = cl.monitor(tonight, time="day", reference=test_set, label="")
+    >>> result = cl.monitor(tonight, time="day", reference=pl.concat([test_set] * 5), label="")
     >>> result.select("flag_rate", "estimated_recall", "reference_recall").collect().row(0)
     (0.25, 0.5, 0.75)
     """

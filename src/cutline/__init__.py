@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from cutline.verbs.flag import flag
     from cutline.verbs.matrix import matrix
     from cutline.verbs.mistakes import mistakes
+    from cutline.verbs.monitor import monitor
     from cutline.verbs.recalibrate import recalibrate, recalibrated
     from cutline.verbs.slices import slices
     from cutline.verbs.sql import sql
@@ -58,6 +59,7 @@ __all__ = [
     "matrix",
     "metrics",
     "mistakes",
+    "monitor",
     "recalibrate",
     "recalibrated",
     "report",

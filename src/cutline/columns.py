@@ -8,7 +8,10 @@ ENDS, BOUNDS = ("_low", "_high"), ("_min", "_max")  # After a metric's name: its
 HOLDOUT = "holdout_"  # Before a figure's name: its value on the held-out rows.
 # Under --require-total: a figure of all of a model's segments, the same without it, and the bound.
 TOTAL, UNCONSTRAINED, GAP = "total_", "unconstrained_", "optimality_gap"
+ESTIMATED, REFERENCE = "estimated_", "reference_"  # Likewise, in `monitor`.
+SCORE_SHIFT = "score_shift"
 REVIEW_THRESHOLD = "review_threshold"  # The lower end of a review zone.
+NO_LABEL_COLUMN = ""  # As `--label`: the rows have none yet.
 MARKER = "cutline_counts"  # Holds the description of stored counts, and marks a table as such.
 VAST = 1e140  # The largest weight or cost. The square of a sum of such still fits Float64.
 WORKING = "\x1f"  # No key may start with this control character.

@@ -27,7 +27,7 @@ _of_scale = partial(Option, section="Large tables")
 class TableOptions(TypedDict, total=False):
     """The options of `Predictions`."""
 
-    label: Annotated[Column, _of_columns("COL", "The truth.", default="label")]
+    label: Annotated[Column, _of_columns("COL", "The truth, or '' if none has come yet.", default="label")]
     positive: Annotated[
         object, _of_columns("VALUE", "The positive class, unless labels are 0/1, true/false or yes/no.")
     ]

@@ -56,6 +56,7 @@ class ReportData:
     omissions: list[str]  # The rows that were read, and that a part of the page leaves out.
     mistakes: pl.DataFrame | None
     classes: Classes | None = None
+    monitored: pl.DataFrame | None = None  # As `monitor` gives it.
 
     @property
     def passed(self) -> bool:
@@ -101,6 +102,7 @@ def gather(plan: ReportPlan, whole: Evaluation) -> ReportData:
         fairness=fairness_of(plan, rows, leaderboard),
         omissions=omissions_of(plan, rows, leaderboard, comparisons),
         mistakes=_mistakes(plan, rows, leaderboard),
+        monitored=plan.monitoring.table(whole.job, leaderboard.policy) if plan.monitoring else None,
     )
 
 

@@ -10,6 +10,7 @@ from cutline.expressions import Column, Columns, as_list, pieces_of
 from cutline.metrics.conditions import Condition
 from cutline.metrics.record import Metric, distinct
 from cutline.metrics.totals import is_total
+from cutline.reporting.figures.monitoring import MonitoringPlan
 from cutline.spec.job import Job
 from cutline.spec.key_terms import JobKeys
 from cutline.spec.threshold import at_threshold
@@ -50,6 +51,7 @@ class ReportPlan:
     per_class: "ReportPlan | None" = (
         None  # With many classes, the metrics of each. Those above are of the whole.
     )
+    monitoring: MonitoringPlan | None = None
 
     @classmethod
     def of(cls, job: Job, options: Mapping[str, Any]) -> "ReportPlan":

@@ -87,7 +87,7 @@ def test_the_notebook_runs_from_training_to_the_best_threshold():
 
 @pytest.mark.parametrize("verb", sorted(set(cutline.list_commands(None)) - {"demo"}))
 def test_the_example_in_a_commands_help_runs(verb, cli, fraud):
-    fraud.gather_every(3).write_parquet("scores.parquet")
+    fraud.filter(pl.col("id") % 3 == 0).write_parquet("scores.parquet")
     shown = cli(f"{verb} --help").out
     assert re.findall(r"^(Columns|Segments|Output and settings):", shown, re.MULTILINE) == [
         "Columns",

@@ -267,3 +267,13 @@ def test_each_segment_can_have_its_own_floor(floor, ending, tmp_path):
     assert gate["passed"].to_list() == (recalls >= [0.9, 0.6, 0.3]).tolist()
     with pytest.raises(cl.ArgumentError, match="which a total does not have"):
         cl.choose(path, by="segment", totals=True, maximize="precision", require=floor)
+
+
+def test_a_budget_that_cannot_be_met_has_no_total():
+    goal = {"maximize": "recall", "require": "recall >= 1", "require_total": "flagged <= 1"}
+    assert cl.choose(small(0), by="segment", **goal).collect()["total_flagged"].to_list() == [None] * 3
+
+
+def test_a_column_that_is_no_key_is_named_as_such():
+    with pytest.raises(cl.ArgumentError, match="makes it a key"):
+        cl.choose(small(0), maximize="precision", require="recall >= 0.1 * segment")

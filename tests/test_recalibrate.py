@@ -145,3 +145,19 @@ def test_a_choice_remembers_that_its_scores_were_recalibrated():
         cl.flag(choice)
     with pytest.warns(cl.CutlineWarning, match="on another scale"):
         cl.matrix(table, threshold=choice).collect()
+
+
+@pytest.mark.parametrize("score", [["score"], ["score", "other"]])
+def test_a_threshold_on_another_scale_brings_a_warning(score, cli):
+    random_table(7).drop("model").with_columns(other=pl.col("score") ** 2).write_parquet("p.parquet")
+    source = "p.parquet" + "".join(f" --score {name}" for name in score)
+    scales = ["", "--recalibration isotonic.csv", "--recalibration sigmoid.json"]
+    for saved in ("isotonic.csv", "sigmoid.json"):
+        cli(f"recalibrate {source} --method {saved.partition('.')[0]} -o {saved}")
+    for made in scales:
+        cli(f"choose {source} --maximize f1 {made} -o choice.csv")
+        assert [bool(cli(f"matrix {source} --threshold choice.csv {used}").err) for used in scales] == [
+            used != made for used in scales
+        ]
+    both = cli("summary p.parquet --score score --score other --recalibration sigmoid.json")
+    assert ('is used on "other"' in " ".join(both.err.split())) == (len(score) == 1)

@@ -171,3 +171,33 @@ def test_a_choice_whose_columns_were_moved_still_serves():
     table = pl.DataFrame({"shop": [*"ab"], "label": [1, 0], "score": [0.6, 0.7]})
     choice = pl.DataFrame({"threshold": [0.5, 0.8], "shop": [*"ab"], "feasible": True, "rule": "gt"})
     assert cl.matrix(table, threshold=choice).collect()["tp", "fp"].rows() == [(1, 0), (0, 0)]
+
+
+def test_models_that_scored_other_cases_are_not_compared_at_a_top():
+    """On the four cases that both scored they are the same, but the top two of `a` lie outside those."""
+    table = pl.DataFrame({"label": [1, 1, 1, 1, 0, 0], "a": [0.9, 0.8, 0.7, 0.6, 0.2, 0.1]})
+    table = table.with_columns(b=pl.when(pl.col("a") < 0.75).then("a"))
+    options = {"score": ["a", "b"], "baseline": "a", "top": 2, "metrics": "recall"}
+    with pytest.raises(cl.DataError, match="equal load"):
+        cl.compare(table, missing="drop", **options).collect()
+    assert cl.compare(table, where="b IS NOT NULL", **options).collect()["difference"].item() == 0
+
+
+def test_each_fold_has_its_own_top_and_a_period_is_named(cli):
+    dated(0).drop("model").write_parquet("p.parquet")
+    assert (
+        cli("matrix p.parquet --top 10 --folds segment --metrics flagged --format json").rows[0]["flagged"]
+        == 10
+    )
+    assert (
+        "the top 10 for each week" in cli("matrix p.parquet --top 10 --top-per day --time day --every 1w").out
+    )
+    assert "is not used" in cli("matrix p.parquet --top 10 --cost-review 3").err
+
+
+def test_the_mistakes_of_a_top_are_within_each_ranking():
+    table = pl.DataFrame({"day": [1, 1, 2, 2], "label": [1, 0, 0, 1], "score": [0.9, 0.8, 0.2, 0.1]})
+    assert cl.mistakes(table, top=1, top_per="day").collect()["outcome", "score"].rows() == [
+        ("fp", 0.2),
+        ("fn", 0.1),
+    ]

@@ -1,6 +1,7 @@
 """Rows whose labels have not come: in `count`, `sql` and `monitor`, and counted again when they do."""
 
 import warnings
+from datetime import date
 
 import polars as pl
 import pytest
@@ -140,3 +141,13 @@ def test_shards_of_a_day_add_up_and_one_that_looks_like_a_recount_is_warned_of()
         assert weekly(pl.concat(shards[:2]), reference=rows)["rows"].sum() == len(rows)
     with pytest.warns(cl.CutlineWarning, match="only the second has most of its labels"):
         weekly(pl.concat(shards))
+
+
+def test_a_file_that_holds_new_rows_each_day_adds_up_within_a_week(tmp_path):
+    path, counts = tmp_path / "latest.parquet", []
+    for day, scores in ((6, [0.1, 0.2, 0.9]), (7, [0.3, 0.4, 0.8])):
+        pl.DataFrame({"day": date(2025, 1, day), "label": [0, None, 1], "score": scores}).write_parquet(path)
+        with pytest.warns(cl.CutlineWarning):
+            counts.append(cl.count(path, time="day", every="1w", missing="drop").collect())
+    with pytest.warns(cl.CutlineWarning):
+        assert cl.matrix(pl.concat(counts)).collect()["tp", "tn"].row(0) == (2, 2)

@@ -121,7 +121,8 @@ def _flag(name: str, option: Option) -> click.Option:
     if option.type is bool:
         return click.Option([f"{flag}/--no-{flag[2:]}"], default=None, help=option.help)
     is_shown = option.default not in (None, 0, inspect.Parameter.empty)
-    notes = [option.help, *["Can be repeated."] * option.repeats, *[f"Default: {option.default}."] * is_shown]
+    is_list = option.repeats and not option.help.startswith("One ")
+    notes = [option.help, *["Can be repeated."] * is_list, *[f"Default: {option.default}."] * is_shown]
     return click.Option(
         [flag],
         type=click.Choice(option.choices, case_sensitive=False) if option.choices else option.type,

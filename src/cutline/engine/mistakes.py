@@ -89,7 +89,7 @@ def worst_differences(pairs: PairedRows, policy: Policy, prices: Mapping[str, fl
 
 
 def _is_wrong(bins: Array, positive: Array, policy: Policy) -> Array:
-    """A row that goes to a person is decided rightly."""
+    """A row that goes to a person is decided rightly. One that `--top` flags in part may be wrong."""
     return np.where(positive, bins == 0, bins == len(policy.cuts)) if policy.has_review else bins != positive
 
 

@@ -62,6 +62,9 @@ class Keys(Protocol):
 
     def has(self, name: str) -> bool: ...
 
+    def hint(self, name: str, option: str) -> str | None:
+        """For a column of the rows that is no key."""
+
     def expression(self, term: Term, option: str) -> pl.Expr:
         """A term that names only keys, computed as it would be on rows."""
 
@@ -99,7 +102,10 @@ def _over_keys(term: Term, catalog: Catalog, keys: Keys, option: str) -> tuple[T
         is_test = pl.LazyFrame(schema=keys.types).select(expr).collect_schema().dtypes() == [pl.Boolean]
         return Term("!=", (Term.column(name), Term.constant(0))) if is_test else Term.column(name)
 
-    return rewritten(term), replace(catalog, entries=catalog.entries | found, keys=keys.types)
+    own, hints = rewritten(term), {n.lower(): hint for n in term.columns if (hint := keys.hint(n, option))}
+    return own, replace(
+        catalog, entries=catalog.entries | found, keys=keys.types, hints=hints | catalog.hints
+    )
 
 
 def is_of_keys(name: str) -> bool:

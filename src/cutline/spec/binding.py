@@ -23,7 +23,7 @@ from cutline.spec.options import Missing, TableOptions
 from cutline.spec.roles import bind_condition, bind_role, parse_role
 from cutline.stored.format import Description, describe
 from cutline.thresholds.grids import Rule
-from cutline.thresholds.policy import RECALIBRATED, TOP_SCORE
+from cutline.thresholds.policy import TOP_SCORE
 from cutline.thresholds.recalibration import Recalibration, read_recalibration
 
 
@@ -44,6 +44,7 @@ class Binding:
     missing: Missing
     prices: Mapping[str, float]  # By cell, where the cost is a number.
     costs: Mapping[str, Role]  # By cell, where it is a column.
+    dropped_by: str = "--missing drop"  # The option under which rows are left out, if they are.
     review_price: float | None = None
     prevalence: float | None = None
     recalibration: Recalibration | None = None
@@ -72,9 +73,9 @@ class Binding:
 
     @property
     def score_name(self) -> str:
-        """What a saved choice records of the first model's scores."""
+        """What a saved table records of the first model's scores, before any recalibration."""
         is_top = self.many is not None and self.many.top_class and self.many.predicted is None
-        return RECALIBRATED * (self.recalibration is not None) + TOP_SCORE * is_top + self.scores[0].name
+        return TOP_SCORE * is_top + self.scores[0].name
 
     @property
     def score_columns(self) -> list[Role]:

@@ -22,11 +22,11 @@ from cutline.spec.absent_labels import why_absent
 from cutline.spec.binding import Binding
 from cutline.spec.classes.binding import ManyClasses
 from cutline.spec.predictions import Predictions, binding_of
-from cutline.spec.saved import fitted
+from cutline.spec.saved import fitted, scale_of
 from cutline.spec.segments import Key, band_keys, bind_columns, period_key, plain_key
 from cutline.thresholds.by_group import PERIOD_LENGTH, SCORE_COLUMN
 from cutline.thresholds.grids import even_edges
-from cutline.thresholds.policy import ALL_RECALIBRATED, DEFAULT_POLICY, RECALIBRATED, TOP_CLASS, Policy
+from cutline.thresholds.policy import DEFAULT_POLICY, TOP_CLASS, Policy
 from cutline.thresholds.recalibration import Recalibration
 
 Input: TypeAlias = Predictions | Source
@@ -87,6 +87,20 @@ class Job:
             self.observer.warn("cost takes reviews to be free. Give their price with --cost-review.")
         return replace(self, has_review=True)
 
+    def warn_of_unused_review_price(self) -> None:
+        if self.binding.review_price is not None and not self.has_review:
+            self.observer.warn(
+                "--cost-review is not used without a review zone, from --review or a saved pair."
+            )
+
+    def note_counts_of_sample(self, budget: str) -> None:
+        """For a budget that is a number of rows."""
+        if self.binding.prevalence is not None:
+            self.observer.note(
+                f"Under --prevalence, {budget} is of a population with just as many positives as these rows. "
+                "A share of the rows holds for one of any size."
+            )
+
     @property
     def names(self) -> list[str]:
         return [key.name for key in self.keys]
@@ -107,9 +121,9 @@ class Job:
     @property
     def made_for(self) -> dict[str, str]:
         """What a saved table must remember, so that it is not used on other scores or periods."""
-        score = {SCORE_COLUMN: self.binding.score_name}
-        if self.binding.wide:  # The key `model` names the scores.
-            score = {SCORE_COLUMN: ALL_RECALIBRATED} if self.recalibration else {}
+        name = "" if self.binding.wide else self.binding.score_name  # There the key `model` names the scores.
+        name = f"{scale_of(self.binding)} {name}".strip() if self.binding.recalibration else name
+        score = {SCORE_COLUMN: name} if name else {}
         return score | ({PERIOD_LENGTH: self.period.every} if self.period and self.period.every else {})
 
     @property
@@ -242,9 +256,7 @@ def make_job(source: Input, options: Mapping[str, Any], *, needs_labels: bool = 
         return job
     job.needs_scores("--recalibration")
     job.needs_rows("--recalibration")
-    found, keys = fitted(
-        binding.recalibration, binding, job.keys, binding.score_name.removeprefix(RECALIBRATED)
-    )
+    found, keys = fitted(binding.recalibration, binding, job.keys)
     if any(key.quantiles for key in keys):
         raise ArgumentError(MOVING_BANDS)
     return replace(job, recalibration=(found, keys))

@@ -27,6 +27,15 @@ class JobKeys:
     def has(self, name: str) -> bool:
         return find_column(self.types, name) is not None
 
+    def hint(self, name: str, option: str) -> str | None:
+        if self.has(name) or not self.job.binding.table.has(name):
+            return None
+        return (
+            f'{option} names "{name}", which is a column, and neither a metric nor a key of what is judged. '
+            f"In choose and check, --by {name} makes it a key. "
+            "A report's goal and --require-total are of whole models."
+        )
+
     def expression(self, term: Term, option: str) -> pl.Expr:
         subject = f"{option} names the key {listing(term.columns)}"
         if self.job.totals and any(find_column(self.types, name) != "model" for name in term.columns):
@@ -34,12 +43,15 @@ class JobKeys:
         renamed, reads = with_reads(term, is_label=False)
         places = {read.alias: placeholder(number) for number, read in enumerate(reads)}
         keys, empty = list(map(self._read, reads)), pl.LazyFrame(schema=self.types)
+        bands = " A band is text, such as '1: <50'." * any(
+            key.edges or key.quantiles for key in self.job.keys if key.name in term.columns
+        )
         try:
             types = empty.select(map(pl.Expr.alias, keys, places.values())).collect_schema()
             expr = filled(on_rows(renamed.renamed(places.__getitem__), types), keys)
             (dtype,) = empty.select(expr).collect().dtypes
         except pl.exceptions.PolarsError as error:
-            raise ArgumentError(f"{subject}, and cannot be computed: {first_line(error)}.") from None
+            raise ArgumentError(f"{subject}, and cannot be computed: {first_line(error)}.{bands}") from None
         if not (dtype.is_numeric() or dtype == pl.Boolean) or not is_row_by_row(expr, self.types):
             raise ArgumentError(f"{subject}, but makes no number or condition of it for each segment.")
         return expr

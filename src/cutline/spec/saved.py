@@ -1,5 +1,6 @@
 """Fitting a saved table, of thresholds or a recalibration, to the models, keys and periods of a job."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import TypeVar
@@ -14,14 +15,14 @@ from cutline.spec.binding import Binding
 from cutline.spec.roles import bind_role
 from cutline.spec.segments import Key, plain_key
 from cutline.thresholds.by_group import ByGroup
-from cutline.thresholds.policy import ALL_RECALIBRATED, RECALIBRATED
+from cutline.thresholds.policy import RECALIBRATED, Policy
 
 Table = TypeVar("Table", bound=ByGroup)
 
 
-def fitted(saved: Table, binding: Binding, keys: Sequence[Key], score: str) -> tuple[Table, list[Key]]:
-    """The table with its keys spelled as in the job, and those keys. `score` names what it will meet."""
-    _check_score(saved, binding, score)
+def fitted(saved: Table, binding: Binding, keys: Sequence[Key]) -> tuple[Table, list[Key]]:
+    """The table with its keys spelled as in the job, and those keys."""
+    _check_score(saved, binding)
     known, table = {key.name: key for key in keys}, binding.table
     spelled = {name: find_column(known, name) or name for name in saved.names}
     saved = replace(saved, table=saved.table.rename(spelled))
@@ -37,18 +38,27 @@ def fitted(saved: Table, binding: Binding, keys: Sequence[Key], score: str) -> t
     return saved, [known.get(n) or plain_key(table, bind_role(table, n, "--by", "key")) for n in names]
 
 
-def _check_score(saved: ByGroup, binding: Binding, used: str) -> None:
-    if saved.score is None:
-        return
-    if saved.score.startswith(RECALIBRATED) != used.startswith(RECALIBRATED):
-        raw = saved.score.startswith(RECALIBRATED)
+def scale_of(binding: Binding) -> str:
+    """What a choice records of the recalibration that it was made under, before the name of its score."""
+    return f"{RECALIBRATED}({binding.recalibration.fingerprint})" if binding.recalibration else ""
+
+
+def _check_score(saved: ByGroup, binding: Binding) -> None:
+    found = re.fullmatch(rf"({RECALIBRATED}\(\w+\))? ?(.*)", saved.score or "", re.DOTALL)
+    assert found is not None
+    scale, score = found[1] or "", found[2]
+    if isinstance(saved, Policy) and not saved.is_typed and scale != scale_of(binding):
+        made = "with" if scale else "without"
+        used = "with another" if scale and binding.recalibration else "without it" if scale else "with it"
         current_observer().warn(
-            f"{saved.origin} was made {'with' if raw else 'without'} --recalibration, and is used "
-            f"{'without' if raw else 'with'} it. The scores are then on another scale."
+            f"{saved.origin} was made {made} --recalibration, and is used {used}. The scores are then on "
+            "another scale."
         )
-    elif not binding.wide and saved.score.casefold() not in (used.casefold(), ALL_RECALIBRATED):
+    names = [role.name for role in binding.scores] if binding.wide else [binding.score_name]
+    others = [name for name in names if name.casefold() != score.casefold()]
+    if score and others and not (binding.wide and "model" in saved.names):
         current_observer().warn(
-            f'{saved.origin} was {saved.made} for the score "{saved.score}", and is used on "{used}".'
+            f'{saved.origin} was {saved.made} for the score "{score}", and is used on "{others[0]}".'
         )
 
 

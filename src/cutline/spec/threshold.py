@@ -11,9 +11,11 @@ from cutline.sources.classes import ClassList
 from cutline.sources.parts import find_column
 from cutline.spec.job import Job, with_segments
 from cutline.spec.saved import fitted
-from cutline.spec.segments import bind_columns, plain_key
+from cutline.spec.segments import Key, bind_columns, plain_key
 from cutline.thresholds.parsing import Threshold, parse_policy
 from cutline.thresholds.policy import Policy, Top
+
+_PERIODS = {"1h": "hour", "1d": "day", "1w": "week", "1mo": "month", "1q": "quarter", "1y": "year"}
 
 
 def at_threshold(
@@ -25,6 +27,19 @@ def at_threshold(
     takes_review: bool = False,
 ) -> Job:
     """The job with its `policy`. Only a verb that `takes_review` can work at a pair of thresholds."""
+    job = _at_cut(job, threshold, top, top_per, takes_review)
+    if takes_review:
+        job.warn_of_unused_review_price()
+    return job
+
+
+def _at_cut(
+    job: Job,
+    threshold: Threshold | None,
+    top: float | str | None,
+    top_per: Columns | None,
+    takes_review: bool,
+) -> Job:
     if top is not None and threshold is not None:
         raise ArgumentError("Give --threshold or --top, not both.")
     if top is not None:
@@ -45,7 +60,7 @@ def at_threshold(
         policy = _for_classes(policy, job.classes.known)
     elif policy.classes is not None:
         raise ArgumentError(f"{policy.origin} has a threshold for each class. Give --classes as to choose.")
-    policy, keys = fitted(policy, job.binding, job.keys, job.binding.score_name)
+    policy, keys = fitted(policy, job.binding, job.keys)
     job = with_segments(job, [key for key in keys if key.name not in job.names])
     return replace(job.with_review() if policy.has_review else job, policy=policy)
 
@@ -69,11 +84,18 @@ def _at_top(job: Job, top: Top, per: Columns | None) -> Job:
             keys.append(known[name] if name and role.name == role.source else plain_key(table, role))
     ranked = with_segments(job, [key for key in keys if key is not known.get(key.name)])
     ranked.schema({"threshold": pl.Float64})
+    top = replace(top, per=tuple(_in_words(key) for key in keys if key is not job.model))
     if job.period and job.period in keys and job.period.every != "1d":
-        job.observer.note(f"--top {top} holds for each period of {job.period.every}.")
+        job.observer.note(f"--top {top} holds{top.each}.")
+    if not top.is_percent:
+        job.note_counts_of_sample(f"--top {top}")
     schema = {key.name: key.dtype for key in keys} | {"threshold": pl.Float64()}
     policy = Policy(pl.DataFrame(schema=schema), f"--top {top}", job.binding.rule, top=top)
     return replace(job, policy=policy, unshown=ranked.segments[len(job.segments) :])
+
+
+def _in_words(key: Key) -> str:
+    return key.name if key.every is None else _PERIODS.get(key.every, f"period of {key.every}")
 
 
 def _for_classes(policy: Policy, classes: ClassList) -> Policy:

@@ -15,10 +15,8 @@ from cutline.errors import DataError
 from cutline.sources.parts import Part, Request, Role
 
 _FEWEST_BINS = 3  # Different rows can fill fewer alike by chance.
-_FEWEST_ROWS, _UNEVEN = (
-    30,
-    0.5,
-)  # Of a group, and the gap between two tables' shares of unlabelled rows in it.
+# Of a group, and the gap between two tables' shares of unlabelled rows in it.
+_FEWEST_ROWS, _UNEVEN = 30, 0.5
 _REMEDY = "Keep only the later count. A day that is always written to the same file replaces itself."
 
 
@@ -85,7 +83,12 @@ def recounts(tables: Sequence[Counted]) -> Iterator[tuple[str, str]]:
     for (period,), own in whole.filter(pl.col("unlabelled").sum().over("period") > 0).group_by("period"):
         seen: dict[tuple[str, str | None], tuple[str, int]] = {}
         for number, (source, mark) in ((k, each) for k in own["table"] for each in tables[k].versions):
-            if (earlier := seen.setdefault(source, (mark, number)))[0] != mark and earlier[1] != number:
+            earlier = seen.setdefault(source, (mark, number))
+            if (
+                earlier[0] != mark
+                and earlier[1] != number
+                and _are_nested(tables[earlier[1]], tables[number], period)
+            ):
                 raise DataError(
                     f"{both(period, [earlier[1], number])} of {source[0]}, before and "
                     f"after it changed. {_REMEDY} If the file held other rows, count with a shorter --every."
@@ -102,16 +105,34 @@ def recounts(tables: Sequence[Counted]) -> Iterator[tuple[str, str]]:
         )
 
 
-def _groups(table: Counted) -> pl.DataFrame:
-    """For each period and group: its rows, and a hash of their bins that is blind to the labels."""
+def _are_nested(first: Counted, second: Counted, period: object) -> bool:
+    """Whether one has, bin by bin, all of the other's rows of the period. A file of new rows would not."""
+    ours, theirs = (
+        _bins(table).filter(pl.col("period").eq_missing(pl.lit(period))).drop_nulls("bin")
+        for table in (first, second)
+    )
+    both = ours.join(theirs, ["group", "bin"], "full").fill_null(0)
+    return (both["rows"] <= both["rows_right"]).all() or (both["rows"] >= both["rows_right"]).all()
+
+
+def _bins(table: Counted) -> pl.DataFrame:
+    """The rows of each period, group and bin, whatever their labels."""
     assert table.period is not None
     keys = {f"key{k}": name for k, name in enumerate(sorted(table.keys))}
     rows = table.read(**keys, period=table.period, bin="bin", positive="positive")
-    bins = rows.group_by("period", "bin", group=pl.struct(*keys).hash()).agg(
+    return rows.group_by("period", "bin", group=pl.struct(*keys).hash()).agg(
         pl.sum("rows"), unlabelled=pl.col("rows").filter(pl.col("positive").is_null()).sum()
     )
-    return bins.group_by("period", "group").agg(
-        pl.sum("rows", "unlabelled"),
-        scores=(pl.struct("group", "bin", "rows").hash() % 2**32).sum(),
-        bins=pl.col("bin").count(),
+
+
+def _groups(table: Counted) -> pl.DataFrame:
+    """For each period and group: its rows, and a hash of their bins."""
+    return (
+        _bins(table)
+        .group_by("period", "group")
+        .agg(
+            pl.sum("rows", "unlabelled"),
+            scores=(pl.struct("group", "bin", "rows").hash() % 2**32).sum(),
+            bins=pl.col("bin").count(),
+        )
     )

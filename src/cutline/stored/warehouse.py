@@ -54,9 +54,8 @@ def counting_query(
     if dialect not in DIALECTS:
         raise ArgumentError(f'--emit-sql is one of {listing(DIALECTS)}, not "{dialect}".')
     for name in sorted(options.keys() - _OPTIONS):
-        raise ArgumentError(
-            f"--emit-sql does not take --{name.replace('_', '-')}. Write it as a SQL expression."
-        )
+        way = "Give it when you read the counts" if name == "prevalence" else "Write it as a SQL expression"
+        raise ArgumentError(f"--emit-sql does not take --{name.replace('_', '-')}. {way}.")
     try:
         return (
             _Query(dialect, table, options).build(thresholds).sql(dialect, pretty=True, identify=True) + "\n"

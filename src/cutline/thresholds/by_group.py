@@ -67,9 +67,9 @@ class ByGroup:
         rows = self.rows_for(keys)
         found = self.table[name or self.gives].gather(rows)
         for place in np.flatnonzero(found.is_null())[:1].tolist():
-            group = listing(f"{name}={keys[name][place]}" for name in self.names) or "these rows"
+            group = listing(f"{key}={keys[key][place]}" for key in self.names) or "these rows"
             cause = self.lack(is_known=rows[place] is not None)
-            raise DataError(f"{self.origin} has no {self.gives} for {group}: {cause}")
+            raise DataError(f"{self.origin} has no {name or self.gives} for {group}: {cause}")
         return found.to_numpy()
 
     def lack(self, *, is_known: bool) -> str:

@@ -13,13 +13,12 @@ from cutline.columns import REVIEW_THRESHOLD, working
 from cutline.errors import ArgumentError, listing
 from cutline.metrics.record import Array
 from cutline.thresholds.by_group import LEAVE_OUT, ByGroup
-from cutline.wording import exact
+from cutline.wording import exact, joined
 
 DEFAULT_THRESHOLD = 0.5  # Hard predictions are counted as scores of 0 and 1, so it serves for them too.
 CLASS_NUMBER = "class_number"  # In a choice for many classes: the place of each one's score, from 1.
 # Before the `SCORE_COLUMN` of a choice under `--top-class`, and of one under `--recalibration`.
 TOP_SCORE, RECALIBRATED = "top of ", "recalibrated "
-ALL_RECALIBRATED = RECALIBRATED + "scores"  # The same, where each of several score columns is a model.
 # Under `--top`: the highest score that is not wholly flagged, and the share of its rows that is.
 TIED_SCORE, TIED_SHARE = working("tied score"), working("tied share")
 
@@ -30,6 +29,7 @@ class Top:
 
     size: float
     is_percent: bool
+    per: tuple[str, ...] = ()  # What each ranking is of, in words.
 
     @classmethod
     def of(cls, asked: float | str) -> "Top":
@@ -43,6 +43,11 @@ class Top:
 
     def __str__(self) -> str:
         return exact(self.size) + "%" * self.is_percent
+
+    @property
+    def each(self) -> str:
+        """Such as ` for each day`."""
+        return f" for each {joined(self.per)}" if self.per else ""
 
     def places(self, totals: Array) -> Array:
         """In groups of these weights."""

@@ -1,7 +1,9 @@
 """`Recalibration`: for each group, a rising function from scores to probabilities, and its saved form."""
 
+import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 from typing import ClassVar
 
@@ -64,6 +66,12 @@ class Recalibration(ByGroup):
     gives: ClassVar[str] = "recalibration"
     verb: ClassVar[str] = "recalibrate"
     made: ClassVar[str] = "fitted"
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """The same for the same functions, in whichever format they were saved."""
+        numbers = functions_table(self.functions)[1].select(pl.col(pl.Float64)).to_numpy()
+        return hashlib.sha256(numbers.astype("<f4").tobytes()).hexdigest()[:8]
 
     def apply(self, numbers: Array, score: Array) -> Array:
         """Each score through the function of its number. NaN for a score outside that function's range."""

@@ -112,3 +112,8 @@ class OverFolds:
                 f'Rows with no "{name}" count as a fold of their own. If they belong to none, leave them out '
                 "with --where."
             )
+
+
+def in_each_fold(top: object, top_per: Columns | None, folds: Sequence[str]) -> Columns | None:
+    """Each fold has its own model, and so its own ranking."""
+    return top_per if top is None else [*as_list(top_per), *folds]

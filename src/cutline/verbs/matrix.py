@@ -10,7 +10,7 @@ from cutline.spec.job import Input, make_job
 from cutline.spec.options import Options
 from cutline.spec.threshold import at_threshold
 from cutline.stats.draws import Level
-from cutline.verbs.folds import OverFolds, with_folds
+from cutline.verbs.folds import OverFolds, in_each_fold, with_folds
 from cutline.verbs.options import Folds, Interval, Metrics, OneThreshold, Top, TopPer
 from cutline.verbs.sweep import lazy_sweep
 
@@ -38,7 +38,7 @@ def matrix(
     """
     level = Level.of(interval)
     job, fold_keys = with_folds(make_job(predictions, options), folds, level)
-    job = at_threshold(job, threshold, top, top_per, takes_review=True)
+    job = at_threshold(job, threshold, top, in_each_fold(top, top_per, fold_keys), takes_review=True)
     asked = job.threshold_metrics.beside_counts(metrics)
     if not fold_keys:
         return lazy_sweep(job, None, asked, level)

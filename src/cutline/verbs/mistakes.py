@@ -29,7 +29,7 @@ from cutline.spec.job import Input, Job, make_job
 from cutline.spec.options import Options
 from cutline.spec.threshold import at_threshold
 from cutline.thresholds.policy import DEFAULT_POLICY, Policy
-from cutline.verbs.options import Baseline, OneThreshold
+from cutline.verbs.options import Baseline, OneThreshold, Top, TopPer
 
 MOST_MISTAKES = 100_000
 _SOURCE = "source_"
@@ -40,6 +40,8 @@ def mistakes(
     predictions: Input,
     *,
     threshold: OneThreshold = None,
+    top: Top = None,
+    top_per: TopPer = None,
     limit: Annotated[
         int, Option("N", "The most rows of each outcome, for each model and segment.", int)
     ] = 20,
@@ -56,7 +58,7 @@ def mistakes(
     >>> cl.mistakes(rows).select("outcome", "id").collect().rows()
     [('fp', 'c'), ('fn', 'b')]
     """
-    job = at_threshold(make_job(predictions, options), threshold, takes_review=True)
+    job = at_threshold(make_job(predictions, options), threshold, top, top_per, takes_review=True)
     plan = MistakeList.of(job, limit, baseline)
     return deferred(job, lambda evaluation: plan.table(evaluation, evaluation.job.policy), plan.schema)
 
@@ -110,7 +112,7 @@ class MistakeList:
         return cls(job.names, int(limit), None if baseline is None else str(baseline), schema, source, shown)
 
     def table(self, evaluation: Evaluation, policy: Policy) -> pl.DataFrame:
-        job, found = evaluation.job, self._found(evaluation, policy).rolled(self.names)
+        job, found = evaluation.job, self._found(evaluation.root, policy).rolled(self.names)
         rows, extras = found.rows, found.rows.extras
         keys = found.groups.keys[rows.group] if self.names else pl.DataFrame()
         own = {"outcome": pl.Series(["fp", "fn"]).gather(extras[KIND] % 2), "score": pl.Series(rows.score)}

@@ -18,7 +18,7 @@ from cutline.spec.options import OptionsWithCurves
 from cutline.spec.threshold import at_threshold
 from cutline.stats.draws import Level
 from cutline.thresholds.parsing import Threshold
-from cutline.verbs.folds import OverFolds, with_folds
+from cutline.verbs.folds import OverFolds, in_each_fold, with_folds
 from cutline.verbs.options import Folds, Interval, Metrics, PerClass, Top, TopPer
 
 
@@ -55,7 +55,10 @@ def summary(
     job, fold_keys = with_folds(
         make_job(predictions, options).over_classes(per_class=per_class), folds, level
     )
-    job, is_cut = at_threshold(job, threshold, top, top_per), threshold is not None or top is not None
+    job, is_cut = (
+        at_threshold(job, threshold, top, in_each_fold(top, top_per, fold_keys)),
+        threshold is not None or top is not None,
+    )
     if not (asked := _resolved(job, metrics, has_threshold=is_cut)):
         raise ArgumentError("--metrics names no measure.")
     is_flagged = is_cut or any(metric.needs_threshold for metric in asked)

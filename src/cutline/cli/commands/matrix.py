@@ -16,10 +16,10 @@ from cutline.errors import plural
 from cutline.metrics.threshold import COIN_TOSS_ACCURACY
 from cutline.observer import Reading
 from cutline.results.columns import keys_before
+from cutline.spec.threshold import at_threshold
 from cutline.thresholds.parsing import parse_policy
-from cutline.thresholds.policy import Top
 from cutline.verbs.folds import FOLDS, SPREAD
-from cutline.wording import decimals_for, exact, group_text, joined, number
+from cutline.wording import decimals_for, exact, group_text, number
 
 
 @command_for(cl.matrix)
@@ -35,8 +35,12 @@ def matrix(session: Session) -> None:
     table = session.collect()
     output, notes = session.output, session.cut_notes()
     if output.format == "table" and table.height <= MOST_MATRICES and not session.job.classes:
-        per = f" for each {joined(flags['top_per'])}" if "top_per" in flags else ""
-        top = f"the top {Top.of(flags['top'])}{per}" if "top" in flags else ""
+        asked = (
+            at_threshold(session.job, None, flags.get("top"), flags.get("top_per")).policy.top
+            if "top" in flags
+            else None
+        )
+        top = f"the top {asked}{asked.each}{' in each fold' * ('folds' in flags)}" if asked else ""
         drawn = drawings(
             table, output, session.reading, session.binding.rule, top, answers=bool(session.binding.many)
         )

@@ -189,10 +189,15 @@ class PairedRows:
             if alone:
                 pair = f'"{self.models[model]}" and "{self.models[self.baseline]}"'
                 found = f"{plural(alone, 'row')} scored by only one of {pair}"
+                if job.policy.top and shared:
+                    raise DataError(
+                        f"{job.binding.table.name} has {found}, so under --top they would not meet at an "
+                        "equal load. Keep the cases that both scored with --where."
+                    )
                 if job.binding.missing == "error" or not shared:
                     remedy = "Compare on the rest with --missing drop." if shared else "They share no case."
                     raise DataError(f"{job.binding.table.name} has {found}. {remedy}")
-                job.observer.warn(f"Left out under --missing drop: {found}.")
+                job.observer.warn(f"Left out under {job.binding.dropped_by}: {found}.")
         return not any(counts[model][1] for model in models)
 
 

@@ -146,7 +146,7 @@ class Validation:
         for doubt in binding.stored.doubts if binding.stored else ():
             job.observer.warn(doubt)
         if reasons:
-            job.observer.warn(f"Left out under --missing drop: {reasons}.")
+            job.observer.warn(f"Left out under {job.binding.dropped_by}: {reasons}.")
         positive, negative = binding.classes.names(self.predicted | self.classes)
         if (
             binding.classes.named is not None

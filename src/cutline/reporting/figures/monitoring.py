@@ -57,7 +57,9 @@ class MonitoringPlan:
 
 def on_labelled_rows(job: Job) -> Job:
     """For the rest of the page. The trend's own pass still refuses a row that lacks a score."""
-    return replace(job, binding=replace(job.binding, missing="drop"))
+    return replace(
+        job, binding=replace(job.binding, missing="drop", dropped_by="--reference, except from the trend")
+    )
 
 
 def _by_period(job: Job, policy: Policy) -> Job:

@@ -55,13 +55,13 @@ class ReportPlan:
 
     @classmethod
     def of(cls, job: Job, options: Mapping[str, Any]) -> "ReportPlan":
+        job = job.with_review() if options["review"] else job
         cut = {name: options[name] for name in (*_CUTS, "top_per")}
         job = at_threshold(replace(job, warns_of_thin=False), **cut, takes_review=job.classes is None)
         for name in (
             name for name in ("review", "require_total") if job.classes and _is_given(options[name])
         ):
             raise ArgumentError(f"With many classes, {_flag(name)} is for choose, and not for a report.")
-        job = job.with_review() if options["review"] else job
         level = Level.usual(options["interval"])
         per_class = None
         if job.classes:
@@ -232,7 +232,7 @@ def _chooser(job: Job, options: Mapping[str, Any]) -> Chooser | None:
     is_whole = _is_given(options["require_total"])
     job = job.by([key.name for key in job.segments if is_whole and key is not job.period])
     aims = {name: options[name] for name in ("maximize", "minimize", "require", "confidence")}
-    goal = Goal.of(job, **aims, keys=JobKeys(job) if is_whole else None)
+    goal = Goal.of(job, **aims, keys=JobKeys(job))
     return Chooser.of(job, goal, [], options["holdout"], require_total=options["require_total"])
 
 

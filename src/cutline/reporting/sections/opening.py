@@ -12,7 +12,7 @@ from cutline.reporting.figures.models import Standing
 from cutline.reporting.glance import Glance, at_a_glance
 from cutline.reporting.markup import Content, facts, tag
 from cutline.reporting.sections.decision import decision_metrics, flags_all_or_none
-from cutline.reporting.sections.terms import aim_text, prices_text, top_text
+from cutline.reporting.sections.terms import aim_text, prices_text
 from cutline.thresholds.grids import SIGNS
 from cutline.thresholds.policy import DEFAULT_POLICY
 from cutline.wording import decimals_for, exact, number
@@ -64,9 +64,7 @@ def _threshold(found: ReportData) -> Iterator[Glance]:
     )
     origin = "only the default" if is_default else "as given" if plan.goal is None else "recommended"
     if (top := leaderboard.policy.top) is not None:
-        yield Glance(
-            "budget", f"Top {top}", top_text(leaderboard.policy).removeprefix(f"the top {top}") or origin
-        )
+        yield Glance("budget", f"Top {top}", top.each.strip() or origin)
     elif row["threshold"] is None:
         yield Glance("threshold", f"By {'class' if found.classes else 'segment'}", origin)
     elif plan.job.has_review and not is_default:

@@ -12,7 +12,7 @@ from cutline.reporting.columns import Column, numbers, texts, thresholds
 from cutline.reporting.figures.gather import ReportData
 from cutline.reporting.figures.models import Standing
 from cutline.reporting.markup import Content, breakable, tag
-from cutline.reporting.sections.terms import aim_text, top_text
+from cutline.reporting.sections.terms import aim_text
 from cutline.reporting.tables import MOST_ROWS
 from cutline.thresholds.grids import SIGNS
 from cutline.thresholds.policy import DEFAULT_THRESHOLD
@@ -26,8 +26,8 @@ def operating_rule(found: ReportData) -> Iterator[str]:
     if leaderboard.standing[leaderboard.leader] == Standing.INFEASIBLE:
         yield f"The figures are at {exact(DEFAULT_THRESHOLD)}, which is only the default."
         return
-    if leaderboard.policy.top:
-        yield f"Flag {top_text(leaderboard.policy)}, by score."
+    if top := leaderboard.policy.top:
+        yield f"Flag the top {top}{top.each}, by score."
         yield from [f"Here that ends at a score of {exact(row['threshold'])}."] * is_single
     elif plan.job.has_review and is_single:
         yield f"Act on a row when its score is {sign} {exact(row['threshold'])}."
@@ -100,6 +100,7 @@ def budget(found: ReportData, page: PageBuilder) -> Content:
         if choice[GAP]
         else "No thresholds that meet it do better.",
         f" On the held-out rows it comes to {number(reached[HOLDOUT])}." if plan.has_holdout else "",
+        " Periods have no thresholds of their own here." * bool(plan.job.period),
     ]
     if (shares := leaderboard.shares) is None:
         return tag("p.note", note)

@@ -2,7 +2,6 @@
 
 from cutline.reporting.builder import display_name
 from cutline.spec.binding import Binding
-from cutline.thresholds.policy import Policy
 from cutline.verbs.choose.goal import Goal
 from cutline.verbs.choose.whole import Whole
 from cutline.wording import exact, joined
@@ -25,9 +24,3 @@ def prices_text(binding: Binding) -> str:
     parts = [f"{prices[cell]} for {name}" for cell, name in OUTCOME_NAMES.items() if cell in prices]
     parts += [] if binding.review_price is None else [f"{exact(binding.review_price)} for a review"]
     return joined(parts) if parts else ""
-
-
-def top_text(policy: Policy) -> str:
-    """Such as `the top 50 for each day`."""
-    per = [name for name in policy.names if name != "model"]
-    return f"the top {policy.top}" + (f" for each {joined(per)}" if per else "")

@@ -59,8 +59,9 @@ class Chooser:
         if level and (whole or job.has_review) and holdout is None and folds is None:
             option = "--require-total" if whole else "--review"
             raise ArgumentError(f"With {option}, --interval is for held-out rows. Add --holdout or --folds.")
-        if job.binding.review_price is not None and not job.has_review:
-            job.observer.warn("--cost-review is not used without --review.")
+        job.warn_of_unused_review_price()
+        for count in filter(is_on_count, [*goal.conditions, *([whole.condition] if whole else ())]):
+            job.note_counts_of_sample(count.text)
         for count in [c for c in goal.conditions if is_on_count(c) and job.segments and not whole][:1]:
             job.observer.note(
                 f"{count.text} holds for each segment alone."

@@ -98,6 +98,7 @@ class Whole:
             worst = pl.col(name).min() if name.endswith("ratio") else pl.col(name).max()
             figures.append(pl.when(pl.col(name).null_count() == 0).then(worst))
         models = frame.group_by(model, maintain_order=True).agg(figures) if model else frame.select(figures)
+        models = models.head(len(frame))  # The sums of no groups are no figures.
         holds = self.condition.holds(models.with_columns(pl.col(sums) * pl.col(HOLDS)))
         totals = {
             TOTAL + m.name: with_metrics(models, [m])[m.name] for m in (self.goal.objective, self.subject)

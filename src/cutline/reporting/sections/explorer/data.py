@@ -15,7 +15,6 @@ from cutline.reporting.figures.models import Standing
 from cutline.reporting.figures.segments import SEGMENT_NUMBER
 from cutline.reporting.figures.sweeps import ALL_ROWS, MODEL_NUMBER, PLOTTED, Sweeps
 from cutline.reporting.sections.explorer.sql import SQL_SIGNS, sql_templates
-from cutline.reporting.sections.terms import top_text
 from cutline.reporting.sides import sides
 from cutline.thresholds.policy import DEFAULT_POLICY, DEFAULT_THRESHOLD
 from cutline.wording import UNDEFINED, decimals_for, exact, number
@@ -81,7 +80,7 @@ def _rule(found: ReportData) -> str:
     if policy.is_top_class:
         return "Each case is given its top class, as on the rest of the page."
     if policy.top:
-        return f"This flags {top_text(policy)}, as on the rest of the page."
+        return f"This flags the top {policy.top}{policy.top.each}, as on the rest of the page."
     rest = "." if policy.has_review else ", as on the rest of the page."
     return f"Each row is flagged at its own segment's threshold{rest}"
 

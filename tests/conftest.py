@@ -1,11 +1,32 @@
+import gc
 import json
+import os
+import random
 import shlex
+from collections import defaultdict
 from dataclasses import dataclass
 
 import pytest
 from places import place, s3, store  # noqa: F401
 
 from cutline.cli.main import run
+
+
+def pytest_collection_modifyitems(config, items):
+    """Outside CI, a test that is marked `many` runs on a fixed third of its cases."""
+    if os.environ.get("CI"):
+        return
+    families = defaultdict(list)
+    for item in (item for item in items if item.get_closest_marker("many")):
+        families[item.path, item.originalname].append(item)
+    left_out = {item for own in families.values() for item in random.Random(0).sample(own, 2 * len(own) // 3)}
+    config.hook.pytest_deselected(items=list(left_out))
+    items[:] = [item for item in items if item not in left_out]
+
+
+def pytest_collection_finish():
+    """The imported libraries never become garbage, and looking through them again and again is slow."""
+    gc.freeze()
 
 
 @dataclass

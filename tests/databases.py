@@ -71,7 +71,15 @@ def postgres():
             subprocess.run(line, check=True, user=user, cwd=home, stdout=subprocess.DEVNULL)
 
         control("initdb", "-U", "test", "-A", "trust", "-E", "UTF8", "--no-sync")
-        control("pg_ctl", "-w", "-l", f"{home}/log", "-o", f"-h 127.0.0.1 -p {port} -k ''", "start")
+        control(
+            "pg_ctl",
+            "-w",
+            "-l",
+            f"{home}/log",
+            "-o",
+            f"-h 127.0.0.1 -p {port} -k '' -c jit=off -c fsync=off",
+            "start",
+        )
         try:
             yield run
         finally:

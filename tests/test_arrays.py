@@ -68,6 +68,7 @@ def test_any_kind_of_array_serves(kind):
     [(0, 1, False), (-1, 1, False), (False, True, False), ("no", "Yes", False), (1, 0, True), (10, 9, True),
      ("ok", "fraud", True), ("ham", "spam", True)],
 )  # fmt: skip
+@pytest.mark.many
 def test_predict_proba_gives_the_column_of_the_positive_class(negative, positive, named, kind):
     labels = np.where(Y, positive, negative)
     model = LogisticRegression().fit(X, labels)

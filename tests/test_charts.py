@@ -58,6 +58,7 @@ RESULTS = {
 
 
 @pytest.mark.parametrize("name", RESULTS)
+@pytest.mark.many
 def test_every_chart_shows_awkward_names_as_typed_and_saves(name, tmp_path):
     chart = getattr(cl.charts, name)(RESULTS[name](table()))
     assert isinstance(chart, alt.TopLevelMixin)

@@ -46,6 +46,7 @@ def brute_force(rows, merit, weight):
     ("dtype", "decimals", "weight"),
     [(pl.Float32, 1, None), (pl.Float32, None, None), (pl.Float64, 2, None), (pl.Float64, 2, "weight")],
 )
+@pytest.mark.many
 def test_the_choice_is_that_of_a_brute_force_search(small_chunks, dtype, decimals, weight, goal, rule):
     table, (options, merit) = random_table(len(goal), 300, dtype, decimals), GOALS[goal]
     result = cl.choose(table, by="segment", weight=weight, rule=rule, **options).collect()

@@ -60,6 +60,7 @@ COSTS = {"cost_fn": "amount", "cost_fp": 3}
         ("youden", 1, "flag_rate", "<=", 0.25),
     ],
 )
+@pytest.mark.many
 def test_a_budget_over_all_segments_is_spent_as_brute_force_spends_it(
     aim, sign, subject, test, bound, weight, small_chunks
 ):
@@ -128,6 +129,7 @@ RATES = {
 @pytest.mark.parametrize("weight", [None, "weight"])
 @pytest.mark.parametrize("kind", ["difference", "ratio"])
 @pytest.mark.parametrize("measure", RATES)
+@pytest.mark.many
 def test_parity_costs_what_brute_force_says(measure, kind, weight):
     for seed, width in enumerate([0.05, 0.1, 0.25, 0]):
         table = small(seed)

@@ -23,6 +23,7 @@ def awkward(seed):
 
 
 @pytest.mark.parametrize("seed", range(12))
+@pytest.mark.many
 def test_a_whole_model_agrees_with_scikit_learn(seed, request):
     if seed % 4 < 2:
         request.getfixturevalue("small_chunks")

@@ -29,7 +29,8 @@ def assert_same(found, expected):
 
 
 @pytest.mark.parametrize("weight", [None, "weight"])
-def test_stored_counts_merge_and_give_the_rows_figures(weight, tmp_path, small_chunks):
+def test_stored_counts_merge_and_give_the_rows_figures(weight, tmp_path, monkeypatch):
+    monkeypatch.setattr("cutline.sources.parts.CHUNK_ROWS", 500)
     rows = LONG.with_columns(label=pl.when(pl.col("id") % 50 > 0).then("label"))
     given = {"classes": PETS, "weight": weight, "missing": "drop"}
     for fold, own in enumerate(rows.partition_by("fold")):
@@ -268,6 +269,7 @@ def test_a_report_with_a_goal_gives_each_label_its_threshold():
         "sql --query 'SELECT * FROM summary'",
     ],
 )
+@pytest.mark.many
 def test_every_command_prints_many_classes(line, given, cli):
     LONG.write_csv("pets.csv")
     posts(models=["old", "new"]).write_csv("posts.csv")

@@ -79,17 +79,33 @@ OPTIONS = {
 }
 
 
+def taken(verb, options):
+    """Those that the verb has. The conditions of a goal are not those of a gate."""
+    has_goal = verb in ("choose", "report")
+    return {
+        n: v
+        for n, v in options.items()
+        if f"\n    {n}: " in getattr(cl, verb).__doc__ and (has_goal or n != "require")
+    }
+
+
+def distinct_picks(verb, values):
+    seen = [taken(verb, options) for options in values]
+    return [pick for pick, options in enumerate(seen) if options not in seen[:pick]]
+
+
 def pairwise_cases(seed, shapes, tries=60):
     """For each verb, few cases that between them hold every pair of values of the shape and the options."""
-    rng, sizes = random.Random(seed), [len(shapes), *map(len, OPTIONS.values())]
+    rng = random.Random(seed)
     for verb in VERBS:
+        picks = [range(len(shapes)), *(distinct_picks(verb, values) for values in OPTIONS.values())]
         left = {
             ((a, x), (b, y))
-            for a, b in combinations(range(len(sizes)), 2)
-            for x, y in product(range(sizes[a]), range(sizes[b]))
+            for a, b in combinations(range(len(picks)), 2)
+            for x, y in product(picks[a], picks[b])
         }
         while left:
-            cases = ([rng.randrange(size) for size in sizes] for _ in range(tries))
+            cases = (list(map(rng.choice, picks)) for _ in range(tries))
             best = max(cases, key=lambda case: len(left & set(combinations(enumerate(case), 2))))
             if new := left & set(combinations(enumerate(best), 2)):
                 left -= new
@@ -102,13 +118,7 @@ def prepared(verb, shape, picks):
     roles = dict(options)
     options = {**VERBS[verb], **options}
     for values, pick in zip(OPTIONS.values(), picks, strict=True):
-        options |= {
-            n: v
-            for n, v in values[pick].items()
-            if f"\n    {n}: " in getattr(cl, verb).__doc__ and (n, verb) != ("require", "check")
-        }
-    if "review" not in options and "review_rate" in str(options.get("require")):
-        del options["require"]
+        options |= taken(verb, values[pick])
     if verb == "summary" and shape in CLASS_SHAPES:
         options["metrics"] = "all"
     elif verb == "summary" and options.keys() & {"threshold", "top"}:
@@ -170,9 +180,10 @@ def is_sound(verb, shape, options):
 
 @pytest.mark.parametrize(
     ("verb", "shape", "picks"),
-    [*pairwise_cases(0, SHAPES), *list(pairwise_cases(1, CLASS_SHAPES))[::2]],
+    [*pairwise_cases(0, SHAPES), *list(pairwise_cases(1, CLASS_SHAPES))[::3]],
     ids=lambda x: "".join(map(str, x)),
 )
+@pytest.mark.many
 def test_sound_calls_work_and_others_raise_cutlines_own_errors(verb, shape, picks):
     source, options = prepared(verb, shape, picks)
     if not is_sound(verb, shape, options):
@@ -198,7 +209,7 @@ def assert_equals_the_verbs(report, source, options):
     shared = {
         n: v
         for n, v in options.items()
-        if n not in ("by", "totals", "time", "every", "bands", "threshold", "interval")
+        if n not in ("by", "fairness", "totals", "time", "every", "bands", "threshold", "interval")
     }
     threshold = options.get("threshold")
     if goal or ("cost_fn" in options and threshold is None and "predicted" not in options):

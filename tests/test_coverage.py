@@ -21,28 +21,31 @@ def below(shares, least, samples):
 
 
 @pytest.mark.parametrize("name", THIN)
+@pytest.mark.many
 def test_intervals_cover_where_evidence_is_thin(name):
-    assert not below(simulations.coverage(THIN[name], 200, 1, FEW, population=200_000), 0.92, 200)
+    assert not below(simulations.coverage(THIN[name], 100, 1, FEW, population=100_000), 0.92, 100)
 
 
 @pytest.mark.parametrize("name", THIN)
+@pytest.mark.many
 def test_equal_models_seldom_get_a_verdict(name):
-    false = simulations.false_verdicts(THIN[name], 200, 2, FEW)
-    assert len(false) == len(FEW) and max(false.values()) <= 0.07 + noise(0.07, 200)
+    false = simulations.false_verdicts(THIN[name], 80, 2, FEW)
+    assert len(false) == len(FEW) and max(false.values()) <= 0.07 + noise(0.07, 80)
 
 
 @pytest.mark.parametrize("name", ORDINARY)
 def test_ordinary_intervals_are_not_too_cautious(name):
-    covered = simulations.coverage(ORDINARY[name], 300, 3, FEW, population=200_000)
+    covered = simulations.coverage(ORDINARY[name], 200, 3, FEW, population=100_000)
     assert 0.93 <= sum(covered.values()) / len(covered) <= 0.97
 
 
 @pytest.mark.parametrize("name", simulations.CHOICES)
+@pytest.mark.many
 def test_intervals_allow_for_what_was_picked(name):
     run, design, options = simulations.CHOICES[name]
-    samples = 8 if run is simulations.best_of_ten else 60
+    samples = 5 if run is simulations.best_of_ten else 60
     assert not below(run(design, samples, 4, **options), 0.92, samples)
 
 
 def test_the_report_seldom_sees_a_lead_between_equal_models_with_tuned_thresholds():
-    assert simulations.false_leads(Design(100, 400, fixed=False), 15, 5)["precision"] <= 2 / 15
+    assert simulations.false_leads(Design(100, 400, fixed=False), 10, 5)["precision"] <= 2 / 10

@@ -149,6 +149,7 @@ def test_a_parameter_in_brackets_equals_its_option():
 @pytest.mark.parametrize(
     "name", ["_group", "_index", "_parent", "_seen", "_rows", "_model", "_step", "_value", "_known"]
 )
+@pytest.mark.many
 def test_no_key_collides_with_a_working_column(name):
     rows = TABLE.rename({"region": name})
     choice = cl.choose(rows, by=name, maximize="f1", holdout="id < 500").collect()

@@ -87,6 +87,7 @@ COMPUTED = [
 
 
 @pytest.mark.parametrize("options", [{"where": where} for where in FILTERS] + COMPUTED)
+@pytest.mark.many
 def test_parquet_gives_what_a_frame_gives(small_chunks, tmp_path, options):
     table, options = awkward(), {"thresholds": [0.3, 0.7], "by": "segment"} | options
     expected = cl.sweep(table, **options).collect()

@@ -36,6 +36,7 @@ WRITERS = {
 
 
 @pytest.mark.parametrize("writer", WRITERS)
+@pytest.mark.many
 def test_hive_keys_are_the_same_under_a_folder_a_glob_and_a_list(place, writer):
     WRITERS[writer]()
     for source in ("out", "out/", "out/*/*.parquet", "out/**", "out/**/*.parquet", "out/shop=*", "ou[t]"):
@@ -88,6 +89,7 @@ def test_keys_that_tell_two_sources_apart_count(place):
     ],
     ids=range(8),
 )
+@pytest.mark.many
 def test_a_folder_of_any_format_is_read(place, name, content):
     put(name, content)
     assert (

@@ -33,6 +33,7 @@ def test_standard_input_serves_both_passes_of_an_automatic_grid(content):
 
 @posix
 @pytest.mark.parametrize("format", ["table", "csv", "json", "markdown"])
+@pytest.mark.many
 def test_a_closed_pipe_ends_quietly(tmp_path, format):
     (tmp_path / "t.csv").write_bytes(TEXT)
     arguments = [tmp_path / "t.csv", "--thresholds", "0:1:0.0002", "--format", format]

@@ -110,6 +110,7 @@ def spill(monkeypatch):
     ],
 )
 @pytest.mark.filterwarnings("ignore::cutline.CutlineWarning")
+@pytest.mark.many
 def test_rows_on_disk_give_what_rows_in_memory_give(tmp_path, request, spill, verb, options, seed):
     files = awkward_files(tmp_path, seed, 0.4)
     expected = verb(files, by="g", **options).collect()
@@ -135,6 +136,7 @@ def by_scikit_learn(files, weight):
 @pytest.mark.parametrize("weight", [None, "w"])
 @pytest.mark.parametrize("where", ["memory", "disk", "cluster"])
 @pytest.mark.filterwarnings("ignore:.*AUC:cutline.CutlineWarning")
+@pytest.mark.many
 def test_counting_between_the_positives_is_exact(tmp_path, monkeypatch, small_chunks, where, weight, seed):
     files, counted, finish = awkward_files(tmp_path, seed, 0.1), [], corners._Grid.corners
     monkeypatch.setattr(corners._Grid, "corners", lambda *given: counted.append(1) or finish(*given))

@@ -161,3 +161,16 @@ def test_a_threshold_on_another_scale_brings_a_warning(score, cli):
         ]
     both = cli("summary p.parquet --score score --score other --recalibration sigmoid.json")
     assert ('is used on "other"' in " ".join(both.err.split())) == (len(score) == 1)
+
+
+def test_counts_remember_their_recalibration(cli):
+    random_table(8).write_parquet("p.parquet")
+    cli("recalibrate p.parquet -o fit.csv")
+    cli("count p.parquet --recalibration fit.csv -o counts.parquet")
+    cli("choose counts.parquet --maximize f1 -o choice.csv")
+    sources = ("counts.parquet", "p.parquet --recalibration fit.csv", "p.parquet")
+    assert [bool(cli(f"matrix {source} --threshold choice.csv").err) for source in sources] == [
+        False,
+        False,
+        True,
+    ]

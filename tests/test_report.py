@@ -61,6 +61,7 @@ def merit(rows, options):
 
 @pytest.mark.filterwarnings("ignore:A single label was found")
 @pytest.mark.parametrize("case", CASES)
+@pytest.mark.many
 def test_the_decision_is_true(case):
     table, options = CASES[case]()
     said, models = topics(report_of(case)), by_model(table, options)

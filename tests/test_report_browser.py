@@ -122,6 +122,7 @@ def assert_equals_the_rows(state, table, options):
     "case",
     ["weights", "hard", "no positives", "wide", "infinite and tied", "one row", "10,000 segments"],
 )
+@pytest.mark.many
 def test_the_explorer_equals_the_rows_wherever_it_is_moved(visit, case):
     table, options = CASES[case]()
     with visit(report_of(case).html, width=375) as page:

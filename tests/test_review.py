@@ -51,6 +51,7 @@ def every_pair(table, weight):
         ("youden", 1, {}, {"review_rate": 0.25}),
     ],
 )
+@pytest.mark.many
 def test_the_pair_is_the_one_that_brute_force_finds(
     aim, sign, floors, ceilings, weight, small_chunks, monkeypatch
 ):

@@ -287,6 +287,7 @@ KEYS = [
 
 
 @pytest.mark.parametrize(("values", "cut"), KEYS, ids=[f"{values.dtype}{cut}" for values, cut in KEYS])
+@pytest.mark.many
 def test_a_condition_selects_exactly_the_rows_of_its_value(values, cut, tmp_path):
     path = tmp_path / "rows.parquet"
     # Weights that are powers of 2 tell from a sum which rows are in it.

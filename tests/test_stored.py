@@ -42,6 +42,7 @@ def days(dtype=pl.Float32, decimals=3):
 @RULES
 @pytest.mark.parametrize("weight", [None, "weight"])
 @pytest.mark.parametrize("dtype", [pl.Float32, pl.Float64])
+@pytest.mark.many
 def test_merged_counts_give_what_the_rows_give(store, dtype, weight, rule):
     options = {"weight": weight, "rule": rule, "cost_fn": "amount", "cost_fp": 2}
     stored, rows = store(*days(dtype), by="segment,day", **options), pl.concat(days(dtype))
@@ -64,6 +65,7 @@ def test_merged_counts_give_what_the_rows_give(store, dtype, weight, rule):
 @RULES
 @pytest.mark.parametrize("thresholds", [None, "0:1:0.25", "0.5"])
 @pytest.mark.parametrize("weight", [None, "weight"])
+@pytest.mark.many
 def test_the_exact_curve_measures_lie_within_their_bounds(store, small_chunks, weight, thresholds, rule):
     tables, options = days(pl.Float64, None), {"weight": weight, "rule": rule}
     stored = store(*tables, by="segment", thresholds=thresholds, **options)

@@ -48,6 +48,7 @@ def expected_measures(rows, weight):
 @pytest.mark.parametrize("dtype", [pl.Float32, pl.Float64])
 @pytest.mark.parametrize("decimals", [None, 2, 1, 0])
 @pytest.mark.parametrize("chunked", [False, True])
+@pytest.mark.many
 def test_measures_agree_with_scikit_learn(decimals, dtype, weight, chunked, request):
     if chunked:
         request.getfixturevalue("small_chunks")

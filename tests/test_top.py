@@ -41,6 +41,7 @@ def expected_counts(table, top, per, by, weight):
 @pytest.mark.parametrize(
     ("per", "by"), [([], []), ([], ["segment"]), (["day"], ["segment"]), (["segment"], ["segment"])]
 )
+@pytest.mark.many
 def test_the_top_flags_the_expected_counts(per, by, top, weight, small_chunks):
     for seed, dtype in enumerate([pl.Float32, pl.Float64]):
         table = dated(seed, decimals=1 + seed, dtype=dtype)

@@ -41,6 +41,7 @@ def exported(database, cli, tmp_path):
 
 @pytest.mark.parametrize("rule", ["gt", "ge"])
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.many
 def test_counts_equal_cutlines_own_on_and_beside_every_edge(exported, dtype, rule):
     on = np.array([*default_grid(), 1e-200]).astype(dtype)
     score = np.concatenate([on, np.nextafter(on, dtype(0)), np.nextafter(on, dtype(1))])
@@ -126,6 +127,7 @@ def test_a_wide_table_with_expressions_merges_with_cutlines_own_counts(exported,
         ("weight", math.inf, "2 rows have an infinite weight"),
     ],
 )
+@pytest.mark.many
 def test_bad_rows_are_counted_there_and_refused_on_reading(exported, column, bad, message):
     table = pl.DataFrame({"label": [1.0, 0.0, 1.0, 0.0], "score": 0.7, "weight": 1.0})
     table[[2, 3], column] = bad
@@ -177,6 +179,7 @@ def test_what_cannot_be_emitted_is_refused(cli, flags, message):
     ],
     ids=str,
 )
+@pytest.mark.many
 def test_expressions_mean_there_what_they_mean_here(exported, options):
     table = pl.DataFrame(
         {
@@ -203,6 +206,7 @@ def test_a_dotted_name_is_a_field(cli, dialect, path):
 
 @pytest.mark.filterwarnings("ignore::cutline.CutlineWarning")
 @pytest.mark.parametrize("has_column", [True, False])
+@pytest.mark.many
 def test_rows_without_labels_are_counted_for_monitor(exported, has_column):
     rows = drawn(300).with_columns(pl.col("score").round(3)).drop(() if has_column else "label")
     stored = exported(rows, "--model model --time day" + " --label ''" * (not has_column))

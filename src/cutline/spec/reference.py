@@ -17,8 +17,8 @@ from cutline.spec.binding import Binding
 from cutline.spec.job import Input, Job, make_job, with_segments
 from cutline.spec.predictions import Predictions, given_to, opened
 from cutline.spec.roles import bind_condition, checked_role, parse_role
+from cutline.spec.saved import scale_of
 from cutline.spec.segments import Key, banded, plain_key
-from cutline.thresholds.policy import RECALIBRATED, TOP_SCORE
 
 Reference: TypeAlias = Input | Columns
 _OF_READING = ("encoding", "decimal", "date_format", "storage_options", "missing", "cluster", "memory_limit")
@@ -157,9 +157,7 @@ def _check_alike(own: Binding, other: Binding) -> None:
     facts = {
         "--top-class": [side.many is not None for side in (own, other)],
         "--predicted": [side.hard for side in (own, other)],
-        "--recalibration": [
-            side.score_name.removeprefix(TOP_SCORE).startswith(RECALIBRATED) for side in (own, other)
-        ],
+        "--recalibration": [bool(scale_of(side)) for side in (own, other)],
     }
     for option, (ours, theirs) in facts.items():
         if ours != theirs:

@@ -39,22 +39,28 @@ def fitted(saved: Table, binding: Binding, keys: Sequence[Key]) -> tuple[Table, 
 
 
 def scale_of(binding: Binding) -> str:
-    """What a choice records of the recalibration that it was made under, before the name of its score."""
-    return f"{RECALIBRATED}({binding.recalibration.fingerprint})" if binding.recalibration else ""
+    """What choices and counts record of the recalibration that they were made under, before the score."""
+    if binding.recalibration is None:
+        return _split(binding.score_name)[0] if binding.stored else ""
+    return f"{RECALIBRATED}({binding.recalibration.fingerprint})"
+
+
+def _split(name: str) -> tuple[str, str]:
+    """A recorded score's scale, and its own name."""
+    found = re.search(rf"({RECALIBRATED}\(\w+\)) ?", name)
+    return (found[1], name.replace(found[0], "", 1)) if found else ("", name)
 
 
 def _check_score(saved: ByGroup, binding: Binding) -> None:
-    found = re.fullmatch(rf"({RECALIBRATED}\(\w+\))? ?(.*)", saved.score or "", re.DOTALL)
-    assert found is not None
-    scale, score = found[1] or "", found[2]
+    scale, score = _split(saved.score or "")
     if isinstance(saved, Policy) and not saved.is_typed and scale != scale_of(binding):
         made = "with" if scale else "without"
-        used = "with another" if scale and binding.recalibration else "without it" if scale else "with it"
+        used = "with another" if scale and scale_of(binding) else "without it" if scale else "with it"
         current_observer().warn(
             f"{saved.origin} was made {made} --recalibration, and is used {used}. The scores are then on "
             "another scale."
         )
-    names = [role.name for role in binding.scores] if binding.wide else [binding.score_name]
+    names = [role.name for role in binding.scores] if binding.wide else [_split(binding.score_name)[1]]
     others = [name for name in names if name.casefold() != score.casefold()]
     if score and others and not (binding.wide and "model" in saved.names):
         current_observer().warn(

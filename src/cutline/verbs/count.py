@@ -24,6 +24,7 @@ from cutline.options import Option, verb
 from cutline.sources.parts import Role
 from cutline.spec.job import Input, Job, make_job
 from cutline.spec.options import Options
+from cutline.spec.saved import scale_of
 from cutline.stored.format import (
     LEFT_OUT,
     NO_SCORE_PROBLEM,
@@ -37,7 +38,7 @@ from cutline.stored.format import (
     fixed_grid,
 )
 from cutline.thresholds.grids import Thresholds
-from cutline.thresholds.policy import DEFAULT_THRESHOLD, RECALIBRATED
+from cutline.thresholds.policy import DEFAULT_THRESHOLD
 
 _GROUP = working("group")
 _SAMPLED_BYTES = 1 << 16
@@ -123,7 +124,7 @@ def _planned(job: Job, thresholds: Thresholds | None) -> Description:
     columns = {option: [role.name for role in named] for option, named in roles.items()}
     columns |= {name: own for name, own in _reweighted(job).items() if name not in columns}
     if binding.recalibration is not None:
-        columns["score"], compared = [RECALIBRATED + name for name in columns["score"]], {"float64"}
+        columns["score"], compared = [f"{scale_of(binding)} {name}" for name in columns["score"]], {"float64"}
     positive = None if binding.classes.named is None else str(binding.classes.named)
     if binding.many and binding.many.top_class:
         columns["label"], positive = [TOP_CLASS_LABEL + binding.label.name], RIGHT

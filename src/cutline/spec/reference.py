@@ -165,6 +165,10 @@ def _check_alike(own: Binding, other: Binding) -> None:
             raise ArgumentError(
                 f"{option} applies to {sides[0]}, and not to {sides[1]}. Count and read both alike."
             )
+    if scale_of(own) != scale_of(other):
+        raise ArgumentError(
+            "The source and the reference went through different recalibrations. Use one for both."
+        )
 
 
 def with_reference_segments(reference: Job, job: Job) -> Job:

@@ -35,7 +35,9 @@ class _Maxima:
     def __init__(self, values: Array) -> None:
         self._values, self._levels = values, [np.arange(len(values), dtype=np.min_scalar_type(len(values)))]
         while len(below := self._levels[-1]) > 1:
-            self._levels.append(self._better(below[: len(below) - 1 : 2], below[1::2]))
+            left, right = values[:-1:2], values[1::2]
+            self._levels.append(np.where(right > left, below[1::2], below[:-1:2]))
+            values = np.maximum(left, right)
 
     def _better(self, first: Array, second: Array) -> Array:
         return np.where(self._values[second] > self._values[first], second, first)

@@ -9,6 +9,7 @@ import polars as pl
 
 from cutline.columns import CELLS, GAP, ROW_COST, UNCONSTRAINED
 from cutline.engine.counting.confusion import Confusion
+from cutline.engine.curves.blocks import run_starts
 from cutline.engine.curves.search import Cuts, Search
 from cutline.engine.parallel import in_threads
 from cutline.evaluation import Evaluation
@@ -84,16 +85,29 @@ class _Solver:
     def kept(self, confusion: Confusion, frame: pl.DataFrame) -> tuple[Array | slice, list[Array]]:
         rates, conditions = with_metrics(frame, self.rates), self.whole.goal.conditions
         values = [*confusion.variables(), *(rates[rate.name].to_numpy() for rate in self.rates)]
-        return np.flatnonzero(all_hold(conditions, frame)) if conditions else slice(None), values
+        rows: Array | slice = np.flatnonzero(all_hold(conditions, frame)) if conditions else slice(None)
+        if len(self.rates) == 1 and len(group := confusion.group[rows]):
+            # Of neighbours with the same rate, such as the recall between two positives, the best will do.
+            starts = run_starts(group, values[-1][rows])
+            if 2 * len(starts) < len(group):
+                aim = np.nan_to_num(self.aim[:, UPPER])[self.model]
+                value = sum(aim[:, k][group] * own[rows] for k, own in enumerate(values[: self.width]))
+                best = np.maximum.reduceat(value, starts).repeat(np.diff(starts, append=len(group)))
+                rows = np.arange(len(confusion))[rows][value >= best - self.dust * np.abs(best)]
+        return rows, values
 
     def candidates(self, cuts: Cuts) -> Cuts:
         """Those that can be part of the best choice, in the order that its solver needs."""
-        value = self._of(self.aim, cuts)
         if self.whole.window is None:
+            value = self._of(self.aim, cuts)
             order = efficient(-self._of(self.limit, cuts), value, self.dust * np.abs(value).max())
         else:
             rates = cuts.values[self.width :, ::-1]
-            order = len(value) - 1 - np.argsort(rates.sum(axis=0), kind="stable")  # Undefined ones come last.
+            if (rates[:, 1:] >= rates[:, :-1]).all():
+                return Cuts(cuts.group, cuts.threshold[::-1], cuts.values[:, ::-1])
+            order = (
+                rates.shape[1] - 1 - np.argsort(rates.sum(axis=0), kind="stable")
+            )  # Undefined ones come last.
         return Cuts(cuts.group, cuts.threshold[order], cuts.values[:, order])
 
     def solve(self, model: int, cuts: Sequence[Cuts]) -> _Found:
@@ -152,7 +166,8 @@ class _Solver:
 
     def _of(self, forms: Array, cuts: Cuts) -> Array:
         """What each cut adds to its model's form."""
-        return np.nan_to_num(forms[self.model[cuts.group], UPPER][: self.width]) @ cuts.values[: self.width]
+        form = np.nan_to_num(forms[self.model[cuts.group], UPPER][: self.width])
+        return np.asarray(np.einsum("v,vc->c", form, cuts.values[: self.width]))
 
     def _value(self, metric: Metric, model: int, cuts: Sequence[Cuts], picks: Iterable[int]) -> float:
         sums = np.sum([own.values[: self.width, pick] for own, pick in zip(cuts, picks, strict=True)], axis=0)

@@ -27,6 +27,9 @@ JOBS = {
         "--require-total, equalized odds": partial(
             CHOOSE, maximize="accuracy", require_total="equalized_odds_difference <= 0.02"
         ),
+        "--require-total, predictive parity": partial(
+            CHOOSE, maximize="accuracy", require_total="predictive_parity_difference <= 0.02"
+        ),
         "--review, costs": partial(CHOOSE, review=True, **COSTS),
         "--review, costs and a budget": partial(CHOOSE, review=True, require="review_rate <= 0.02", **COSTS),
     },

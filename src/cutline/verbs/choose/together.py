@@ -105,10 +105,10 @@ class _Solver:
             rates = cuts.values[self.width :, ::-1]
             if (rates[:, 1:] >= rates[:, :-1]).all():
                 return Cuts(cuts.group, cuts.threshold[::-1], cuts.values[:, ::-1])
-            order = (
-                rates.shape[1] - 1 - np.argsort(rates.sum(axis=0), kind="stable")
-            )  # Undefined ones come last.
-        return Cuts(cuts.group, cuts.threshold[order], cuts.values[:, order])
+            # Undefined rates come last.
+            order = rates.shape[1] - 1 - np.argsort(rates.sum(axis=0), kind="stable")
+        # Unlike indexing, `take` keeps each quantity contiguous, which every later pass reads faster.
+        return Cuts(cuts.group, cuts.threshold[order], cuts.values.take(order, axis=1))
 
     def solve(self, model: int, cuts: Sequence[Cuts]) -> _Found:
         if np.isnan(self.aim[model]).any():

@@ -126,6 +126,8 @@ def test_a_table_that_does_not_fit_is_refused():
         (fit, "has no recalibration for"),
         (fit[1:], "is damaged"),
         (fit.with_columns(recalibration_format=2), "Upgrade Cutline"),
+        (fit.with_columns(recalibration_format=None), "did not write"),
+        (fit[fit.columns[::-1]], "only the keys may stand before method"),
         (table, "not a result of recalibrate"),
     ):
         with pytest.raises(cl.CutlineError, match=cause):
@@ -174,3 +176,24 @@ def test_counts_remember_their_recalibration(cli):
         False,
         True,
     ]
+
+
+SAVED_AGAIN = {
+    "empty rows": lambda text: text.replace("\n", "\n\n", 2) + ",,,\n  \n\n",
+    "carriage returns": lambda text: text.replace("\n", "\r"),
+    "capitals": lambda text: text.upper().replace("\nX,", "\nx,").replace("\nY,", "\ny,"),
+    "whole numbers with a point": lambda text: text.replace(",1\n", ",1.0\n"),
+}
+
+
+@pytest.mark.parametrize("change", SAVED_AGAIN)
+@pytest.mark.parametrize("made", ["isotonic", "sigmoid", "choice"])
+def test_a_saved_table_gives_the_same_result_once_an_editor_has_saved_it(made, change, tmp_path):
+    table = random_table(5).filter(pl.col("segment").is_in(["x", "y"])).select("segment", "label", "score")
+    if made == "choice":
+        option, saved = "threshold", cl.choose(table, by="segment", maximize="f1").collect()
+    else:
+        option, saved = "recalibration", cl.recalibrate(table, by="segment", method=made).collect()
+    (path := tmp_path / "saved.csv").write_bytes(SAVED_AGAIN[change](saved.write_csv()).encode())
+    found, expected = (cl.matrix(table, by="segment", **{option: own}).collect() for own in (path, saved))
+    assert found.equals(expected)

@@ -2,14 +2,14 @@
 
 import json
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import TypeAlias
 
 import polars as pl
 
 from cutline.errors import ArgumentError, first_line
-from cutline.sources.parts import Request, Role
+from cutline.sources.parts import Request, Role, find_column
 from cutline.sources.sources import Opening, open_table
 
 Saved: TypeAlias = pl.DataFrame | pl.LazyFrame | str | os.PathLike[str]
@@ -43,11 +43,24 @@ def saved_table(
             rows = json.loads(path.read_bytes(), parse_float=str, parse_int=str)
             return pl.DataFrame(rows, infer_schema_length=None).cast(pl.String), str(saved)
         with path.open("rb") as file:
-            is_own = {sign.encode() for sign in signs} <= set(file.readline().strip().split(b","))
-        table = pl.read_csv(path, glob=False, infer_schema=False) if is_own else _typed(path, numbers)
+            header = file.readline().strip()
+        is_own = b"\r" not in header and {sign.encode() for sign in signs} <= set(header.split(b","))
+        table = _as_written(path) if is_own else _typed(path, numbers)
     except (pl.exceptions.PolarsError, OSError, ValueError, TypeError) as error:
         raise ArgumentError(f"Cannot read {path}: {first_line(error)}.") from error
     return table.with_columns(pl.col(pl.String).str.replace(f"^'({_FORMULA[1:]})", "${1}")), str(saved)
+
+
+def with_names(table: pl.DataFrame, names: Iterable[str], keys: Collection[str] = ()) -> pl.DataFrame:
+    """With these columns in Cutline's own spelling, whatever letter case they were saved in. Keys stay."""
+    own = dict.fromkeys(name for name in table.columns if name not in keys)
+    return table.rename({found: n for n in names if n not in keys and (found := find_column(own, n))})
+
+
+def _as_written(path: Path) -> pl.DataFrame:
+    """All but the empty rows, which an editor or a spreadsheet adds."""
+    table = pl.read_csv(path, glob=False, infer_schema=False)
+    return table.filter(pl.any_horizontal(pl.all().str.strip_chars() != ""))
 
 
 def _typed(path: Path, numbers: Collection[str]) -> pl.DataFrame:

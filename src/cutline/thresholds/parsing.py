@@ -10,8 +10,7 @@ import polars as pl
 from cutline.columns import CLASS, REVIEW_THRESHOLD, TOTAL_OVER
 from cutline.errors import ArgumentError, listing
 from cutline.expressions import column
-from cutline.sources.parts import find_column
-from cutline.sources.results import TABLE_ENDINGS, Saved, saved_table
+from cutline.sources.results import TABLE_ENDINGS, Saved, saved_table, with_names
 from cutline.thresholds.by_group import PERIOD_LENGTH, SCORE_COLUMN
 from cutline.thresholds.grids import parse_threshold
 from cutline.thresholds.policy import CLASS_NUMBER, Policy
@@ -24,7 +23,7 @@ _CHOICE = ("feasible", "threshold", "rule")
 def chosen_policy(choice: Saved) -> Policy:
     """The thresholds in a result of `choose` or a table of keys and `threshold`, or in a file of either."""
     table, origin = saved_table(choice, "The choice", _CHOICE, numbers=_CUTS)
-    table = table.rename({found: n for n in (*_CHOICE, *_CUTS) if (found := find_column(table.schema, n))})
+    table = with_names(table, (*_CHOICE, *_CUTS, TOTAL_OVER))
     is_choice = "feasible" in table.columns
     is_whole = set(_CHOICE if is_choice else ["threshold"]) <= set(table.columns)
     if not is_whole or table.is_empty() or ("tp" in table.columns and not is_choice):
@@ -36,7 +35,7 @@ def chosen_policy(choice: Saved) -> Policy:
         table = table.filter(pl.col(TOTAL_OVER).is_null()).drop(TOTAL_OVER)
     own = table.columns.index("feasible") if is_choice else None
     names = [name for name in table.columns[:own] if name not in (*_CUTS, "rule")]
-    rules = table["rule"].unique().to_list() if "rule" in table.columns else [None]
+    rules = _rules(table["rule"]) if "rule" in table.columns else [None]
     if "rule" in table.columns and rules not in (["gt"], ["ge"]):
         raise ArgumentError(f"{origin} must have one rule, gt or ge, but has: {listing(rules)}.")
     if (table[names].n_unique() if names else 1) < table.height:
@@ -44,12 +43,17 @@ def chosen_policy(choice: Saved) -> Policy:
     cuts = [_thresholds(table[name], origin) for name in _CUTS if name in table.columns]
     if (cuts[-1] > cuts[0]).any():
         raise ArgumentError(f"{origin} has a {REVIEW_THRESHOLD} above its threshold. It is the lower one.")
+    table = with_names(table, (SCORE_COLUMN, PERIOD_LENGTH, CLASS_NUMBER), keys=names)
     first, classes = table.row(0, named=True) if is_choice else {}, None
     if CLASS in names and CLASS_NUMBER in first:
         classes = dict(zip(table[CLASS].cast(pl.String), table[CLASS_NUMBER].cast(pl.Int64), strict=True))
     table = table.select(*map(column, names), *cuts)
     score, every = first.get(SCORE_COLUMN), first.get(PERIOD_LENGTH)
     return Policy(table, origin, rules[0], classes=classes, score=score, every=every)
+
+
+def _rules(values: pl.Series) -> list[str | None]:
+    return values.cast(pl.String).str.strip_chars().str.to_lowercase().unique().to_list()
 
 
 def _thresholds(values: pl.Series, origin: str) -> pl.Series:

@@ -14,7 +14,7 @@ from cutline.columns import working
 from cutline.errors import ArgumentError
 from cutline.expressions import column
 from cutline.metrics.record import EPSILON, Array
-from cutline.sources.results import Saved, saved_table
+from cutline.sources.results import Saved, saved_table, with_names
 from cutline.thresholds.by_group import PERIOD_LENGTH, SCORE_COLUMN, ByGroup
 
 VERSION, FORMAT = "recalibration_format", 1
@@ -116,13 +116,10 @@ def functions_table(functions: Sequence[Steps | Sigmoid]) -> tuple[Array, pl.Dat
 def read_recalibration(saved: Saved) -> Recalibration:
     """From a result of `recalibrate`, or a file to which it was saved."""
     table, origin = saved_table(saved, "The recalibration", _SIGNS, numbers=(*POINTS, *LINE))
-    if not set(_SIGNS) <= set(table.columns) or table.is_empty():
-        raise ArgumentError(f"{origin} is not a result of recalibrate, which has method and {VERSION}.")
-    if newer := set(table[VERSION].cast(pl.String)) - {str(FORMAT)}:
-        raise ArgumentError(
-            f"{origin} is a recalibration of format {newer.pop()}. Upgrade Cutline to read it."
-        )
-    names = table.columns[: table.columns.index("method")]
+    table = with_names(table, _SIGNS)
+    names = _keys_of(table, origin)
+    own = (*function_columns("isotonic"), *function_columns("sigmoid"), SCORE_COLUMN, PERIOD_LENGTH)
+    table = with_names(table, own, keys=names)
     try:
         groups = table.with_row_index(_ROW).group_by(
             [*map(column, names)] or [pl.lit(0)], maintain_order=True
@@ -145,11 +142,36 @@ def read_recalibration(saved: Saved) -> Recalibration:
     )
 
 
+def _keys_of(table: pl.DataFrame, origin: str) -> list[str]:
+    """Refuses any table that is not a recalibration of this format."""
+    if not set(_SIGNS) <= set(table.columns) or table.is_empty():
+        raise ArgumentError(f"{origin} is not a result of recalibrate, which has method and {VERSION}.")
+    versions = table[VERSION].cast(pl.Float64, strict=False)
+    if (versions > FORMAT).all() and not versions.has_nulls():
+        raise ArgumentError(
+            f"{origin} is a recalibration of format {versions[0]:g}. Upgrade Cutline to read it."
+        )
+    if versions.ne_missing(FORMAT).any():
+        raise ArgumentError(
+            f"{origin} has a row that recalibrate did not write: its {VERSION} is not {FORMAT}."
+        )
+    names = table.columns[: table.columns.index("method")]
+    if moved := [name for name in names if name in (VERSION, "rows")]:
+        raise ArgumentError(
+            f'In {origin}, only the keys may stand before method. Move "{moved[0]}" behind it.'
+        )
+    return names
+
+
 def _function(rows: pl.DataFrame) -> Steps | Sigmoid:
-    is_steps = rows["method"][0] == "isotonic"
+    is_steps = str(rows["method"][0]).strip().lower() == "isotonic"
     values = rows.select(pl.col(POINTS if is_steps else LINE).cast(pl.Float64)).to_numpy()
     first, second = values[np.argsort(values[:, 0])].T
-    size = int(rows["points"][0] or 0) if is_steps else 1
+    size = float(rows["points"][0] or 0) if is_steps else 1
     if not np.isfinite(values).all() or len(rows) != size or (np.diff(first) == 0).any():
         raise ValueError
-    return Steps(first, second) if is_steps else Sigmoid(first[0], second[0], rows["scale"][0] == "log-odds")
+    if is_steps:
+        return Steps(first, second)
+    if (scale := str(rows["scale"][0]).strip().lower()) not in ("log-odds", "score"):
+        raise ValueError
+    return Sigmoid(first[0], second[0], scale == "log-odds")

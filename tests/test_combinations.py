@@ -180,7 +180,7 @@ def is_sound(verb, shape, options):
 
 @pytest.mark.parametrize(
     ("verb", "shape", "picks"),
-    [*pairwise_cases(0, SHAPES), *list(pairwise_cases(1, CLASS_SHAPES))[::3]],
+    [*pairwise_cases(0, SHAPES), *pairwise_cases(1, CLASS_SHAPES)],
     ids=lambda x: "".join(map(str, x)),
 )
 @pytest.mark.many

@@ -21,6 +21,7 @@ from cutline.errors import suggestion as _suggestion
 from cutline.expressions import Column
 from cutline.metrics.threshold import THRESHOLD_METRICS as _METRICS
 from cutline.thresholds.grids import Rule
+from cutline.thresholds.policy import DEFAULT_THRESHOLD as _DEFAULT_THRESHOLD
 
 __all__ = ["average_precision", "brier", "cost", "fbeta", "gini", "ks", "log_loss", "roc_auc"]
 __all__ += list(_METRICS.entries)
@@ -44,7 +45,7 @@ class _AtThreshold(Protocol):
 def fbeta(
     label: Column = "label",
     score: Column = "score",
-    threshold: float = 0.5,
+    threshold: float = _DEFAULT_THRESHOLD,
     *,
     beta: float,
     rule: Rule = "gt",
@@ -60,7 +61,7 @@ def fbeta(
 def cost(
     label: Column = "label",
     score: Column = "score",
-    threshold: float = 0.5,
+    threshold: float = _DEFAULT_THRESHOLD,
     *,
     fp: float = 0,
     fn: float = 0,
@@ -81,7 +82,7 @@ def __getattr__(name: str) -> _AtThreshold:
     def aggregation(
         label: Column = "label",
         score: Column = "score",
-        threshold: float = 0.5,
+        threshold: float = _DEFAULT_THRESHOLD,
         *,
         rule: Rule = "gt",
         weight: Column | None = None,

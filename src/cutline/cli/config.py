@@ -51,6 +51,8 @@ def without_overruled(given: dict[str, Any], context: click.Context) -> dict[str
         typed |= {"threshold", "top"} & given.keys() if not typed & rivals[-1] else set()
     overruled = {name for group in rivals if group & typed for name in group - typed}
     overruled |= {"top_per"} - typed if "top" in overruled else set()
+    if typed & {"threshold", "top"}:  # No threshold is then chosen.
+        overruled |= {"require_total", "review"} - typed
     return {name: value for name, value in given.items() if name not in overruled}
 
 

@@ -78,6 +78,18 @@ class Binding:
         return TOP_SCORE * is_top + self.scores[0].name
 
     @property
+    def scale(self) -> str | None:
+        """The fingerprint of the recalibration that the scores go through, or went through when counted."""
+        if self.stored is not None:
+            return self.stored.recalibration
+        return None if self.recalibration is None else self.recalibration.fingerprint
+
+    @property
+    def true_prevalence(self) -> float | None:
+        """The `--prevalence` that the weights give, be it asked for now or when the rows were counted."""
+        return self.prevalence or (self.stored.prevalence if self.stored else None)
+
+    @property
     def score_columns(self) -> list[Role]:
         """Each column or expression that gives scores or hard predictions."""
         return [member for role in self.scores for member in role.members or [role]]
@@ -123,6 +135,14 @@ def bind(table: Table, given: Mapping[str, Any]) -> Binding:
     if saved is not None and binding.many and not binding.many.top_class:
         raise ArgumentError("--recalibration is for one score. With many classes, add --top-class.")
     recalibration = None if saved is None else read_recalibration(saved)
+    if (stored := binding.stored) is not None:
+        price = stored.review_price if price is None else price
+        if recalibration is not None and stored.recalibration is not None:
+            if recalibration.fingerprint != stored.recalibration:
+                raise ArgumentError(
+                    f"{table.name} was counted with another --recalibration. Changing that needs the rows."
+                )
+            recalibration = None  # It is in the counts already.
     return replace(binding, review_price=price, prevalence=prevalence, recalibration=recalibration)
 
 
@@ -243,7 +263,8 @@ def _bind_stored(table: Table, given: Mapping[str, Any], stored: Description) ->
         raise ArgumentError(f'{table.name} was counted with --positive "{stored.positive or 1}".')
 
     def role(name: str, kind: Kind) -> Role:
-        return Role("SOURCE", listing(stored.columns[name]), stored.columns[name][0], kind)
+        named = stored.columns.get(name) or ["those of --prevalence"]  # Only weights can lack a column.
+        return Role("SOURCE", listing(named), named[0], kind)
 
     model = _bind_model(table, given["model"], wide=False)
     binding = Binding(
@@ -252,7 +273,7 @@ def _bind_stored(table: Table, given: Mapping[str, Any], stored: Description) ->
         classes=classes,
         scores=(role("predicted", "class") if "predicted" in stored.columns else role("score", "number"),),
         model=model,
-        weight=role("weight", "number") if "weight" in stored.columns else None,
+        weight=role("weight", "number") if stored.is_weighted else None,
         id=None,
         unit=None,
         where=bind_condition(table, given["where"], "--where"),

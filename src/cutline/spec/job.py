@@ -22,11 +22,11 @@ from cutline.spec.absent_labels import why_absent
 from cutline.spec.binding import Binding
 from cutline.spec.classes.binding import ManyClasses
 from cutline.spec.predictions import Predictions, binding_of
-from cutline.spec.saved import fitted, scale_of
+from cutline.spec.saved import fitted
 from cutline.spec.segments import Key, band_keys, bind_columns, period_key, plain_key
 from cutline.thresholds.by_group import PERIOD_LENGTH, SCORE_COLUMN
 from cutline.thresholds.grids import even_edges
-from cutline.thresholds.policy import DEFAULT_POLICY, TOP_CLASS, Policy
+from cutline.thresholds.policy import DEFAULT_POLICY, TOP_CLASS, Policy, with_scale
 from cutline.thresholds.recalibration import Recalibration
 
 Input: TypeAlias = Predictions | Source
@@ -88,14 +88,15 @@ class Job:
         return replace(self, has_review=True)
 
     def warn_of_unused_review_price(self) -> None:
-        if self.binding.review_price is not None and not self.has_review:
+        counted = self.binding.stored and self.binding.stored.review_price
+        if self.binding.review_price not in (None, counted) and not self.has_review:
             self.observer.warn(
                 "--cost-review is not used without a review zone, from --review or a saved pair."
             )
 
     def note_counts_of_sample(self, budget: str) -> None:
         """For a budget that is a number of rows."""
-        if self.binding.prevalence is not None:
+        if self.binding.true_prevalence is not None:
             self.observer.note(
                 f"Under --prevalence, {budget} is of a population with just as many positives as these rows. "
                 "A share of the rows holds for one of any size."
@@ -122,7 +123,7 @@ class Job:
     def made_for(self) -> dict[str, str]:
         """What a saved table must remember, so that it is not used on other scores or periods."""
         name = "" if self.binding.wide else self.binding.score_name  # There the key `model` names the scores.
-        name = f"{scale_of(self.binding)} {name}".strip() if self.binding.recalibration else name
+        name = with_scale(name, self.binding.scale)
         score = {SCORE_COLUMN: name} if name else {}
         return score | ({PERIOD_LENGTH: self.period.every} if self.period and self.period.every else {})
 

@@ -1,6 +1,6 @@
 """`--reference`: the rows that periods are set beside. They are some of the same table, or another one."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -17,7 +17,6 @@ from cutline.spec.binding import Binding
 from cutline.spec.job import Input, Job, make_job, with_segments
 from cutline.spec.predictions import Predictions, given_to, opened
 from cutline.spec.roles import bind_condition, checked_role, parse_role
-from cutline.spec.saved import scale_of
 from cutline.spec.segments import Key, banded, plain_key
 
 Reference: TypeAlias = Input | Columns
@@ -94,12 +93,9 @@ def reference_job(job: Job, asked: Any, source: Input, options: Mapping[str, Any
             raise
         found = make_job(asked, own | {"label": NO_LABEL_COLUMN}, needs_labels=False)
     _check_alike(job.binding, found.binding)
-    ours, theirs = (side.binding.scores[0].name for side in (job, found))
-    is_counted = found.binding.stored or (job.binding.stored and not isinstance(asked, Predictions))
-    if is_counted and ours.casefold() != theirs.casefold() and not (job.binding.wide or found.binding.wide):
-        job.observer.warn(
-            f'--reference has the scores "{theirs}", and the source "{ours}". Are they the same?'
-        )
+    if found.binding.stored or (job.binding.stored and not isinstance(asked, Predictions)):
+        for doubt in _doubts(job.binding, found.binding):
+            job.observer.warn(doubt)
     with_reference_segments(found, job)
     return found
 
@@ -110,7 +106,7 @@ def _row_options(binding: Binding, table: Table, given: Mapping[str, Any]) -> di
         counted = {
             name: names
             for name, names in stored.columns.items()
-            if name in _OF_ROWS and all(map(table.has, names))
+            if name in _OF_ROWS and all(_can_read(table, own) for own in names)
         }
         own = {
             name: names if name in ("score", "predicted") else names[0] for name, names in counted.items()
@@ -128,6 +124,15 @@ def _row_options(binding: Binding, table: Table, given: Mapping[str, Any]) -> di
         needed = parse_role(table, own.get("label", "label"), "--label", "class").needs()
         own |= {} if all(map(table.has, needed)) else {"labels": given["labels"]}
     return own
+
+
+def _can_read(table: Table, name: str) -> bool:
+    """Counts record a column's name, or an expression's text unless it was named with AS."""
+    try:
+        needs = parse_role(table, name, "--reference", "value").needs()
+    except ArgumentError:
+        return False
+    return bool(needs) and all(map(table.has, needs))
 
 
 def _model(job: Job, table: Table) -> dict[str, Any]:
@@ -157,7 +162,7 @@ def _check_alike(own: Binding, other: Binding) -> None:
     facts = {
         "--top-class": [side.many is not None for side in (own, other)],
         "--predicted": [side.hard for side in (own, other)],
-        "--recalibration": [bool(scale_of(side)) for side in (own, other)],
+        "--recalibration": [bool(side.scale) for side in (own, other)],
     }
     for option, (ours, theirs) in facts.items():
         if ours != theirs:
@@ -165,9 +170,32 @@ def _check_alike(own: Binding, other: Binding) -> None:
             raise ArgumentError(
                 f"{option} applies to {sides[0]}, and not to {sides[1]}. Count and read both alike."
             )
-    if scale_of(own) != scale_of(other):
+    if own.scale != other.scale:
         raise ArgumentError(
             "The source and the reference went through different recalibrations. Use one for both."
+        )
+
+
+def _doubts(own: Binding, other: Binding) -> Iterator[str]:
+    """Counts were made with options of their own, which need not be those of the other side."""
+    facts = {} if own.wide or other.wide else {"scores": [side.scores[0].name for side in (own, other)]}
+    if all(side.has_label_column and side.label.name != NO_LABEL_COLUMN for side in (own, other)):
+        facts["label"] = [side.label.name for side in (own, other)]
+        if own.many is None:
+            facts["positive class"] = [str(side.classes.positive) for side in (own, other)]
+    if set(facts.get("positive class", ())) == {"0", "1"}:
+        raise ArgumentError(
+            "The positive class of the source is the negative one of the reference. Count and read both with "
+            "the same --positive."
+        )
+    for what, (ours, theirs) in facts.items():
+        if ours.casefold() != theirs.casefold():
+            yield f'--reference has the {what} "{theirs}", and the source "{ours}". Are they the same?'
+    if (own.weight is None) != (other.weight is None) and other.true_prevalence is None:
+        sides = ["The source", "the reference"] if own.weight else ["The reference", "the source"]
+        yield (
+            f"{sides[0]} has weights, and {sides[1]} has none. If both are samples of one kind, their "
+            "precision and flag_rate will seem to differ: give --weight to both."
         )
 
 

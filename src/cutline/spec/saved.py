@@ -1,6 +1,5 @@
 """Fitting a saved table, of thresholds or a recalibration, to the models, keys and periods of a job."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import TypeVar
@@ -15,7 +14,7 @@ from cutline.spec.binding import Binding
 from cutline.spec.roles import bind_role
 from cutline.spec.segments import Key, plain_key
 from cutline.thresholds.by_group import ByGroup
-from cutline.thresholds.policy import RECALIBRATED, Policy
+from cutline.thresholds.policy import Policy, split_scale
 
 Table = TypeVar("Table", bound=ByGroup)
 
@@ -38,29 +37,16 @@ def fitted(saved: Table, binding: Binding, keys: Sequence[Key]) -> tuple[Table, 
     return saved, [known.get(n) or plain_key(table, bind_role(table, n, "--by", "key")) for n in names]
 
 
-def scale_of(binding: Binding) -> str:
-    """What choices and counts record of the recalibration that they were made under, before the score."""
-    if binding.recalibration is None:
-        return _split(binding.score_name)[0] if binding.stored else ""
-    return f"{RECALIBRATED}({binding.recalibration.fingerprint})"
-
-
-def _split(name: str) -> tuple[str, str]:
-    """A recorded score's scale, and its own name."""
-    found = re.search(rf"({RECALIBRATED}\(\w+\)) ?", name)
-    return (found[1], name.replace(found[0], "", 1)) if found else ("", name)
-
-
 def _check_score(saved: ByGroup, binding: Binding) -> None:
-    scale, score = _split(saved.score or "")
-    if isinstance(saved, Policy) and not saved.is_typed and scale != scale_of(binding):
+    score, scale = split_scale(saved.score)
+    if isinstance(saved, Policy) and not saved.is_typed and scale != binding.scale:
         made = "with" if scale else "without"
-        used = "with another" if scale and scale_of(binding) else "without it" if scale else "with it"
+        used = "with another" if scale and binding.scale else "without it" if scale else "with it"
         current_observer().warn(
             f"{saved.origin} was made {made} --recalibration, and is used {used}. The scores are then on "
             "another scale."
         )
-    names = [role.name for role in binding.scores] if binding.wide else [_split(binding.score_name)[1]]
+    names = [role.name for role in binding.scores] if binding.wide else [binding.score_name]
     others = [name for name in names if name.casefold() != score.casefold()]
     if score and others and not (binding.wide and "model" in saved.names):
         current_observer().warn(

@@ -52,9 +52,12 @@ def _at_cut(
     policy = parse_policy(threshold)
     policy.check_rule(job.binding.rule)
     if policy.has_review and (not takes_review or job.is_over_classes):
+        verbs = (
+            "matrix, mistakes and check --per-class" if job.classes else "matrix, check, mistakes and report"
+        )
         raise ArgumentError(
-            f"{policy.origin} has a review zone, which matrix, check, mistakes and report can apply. Here, "
-            "give one of its two thresholds."
+            f"{policy.origin} has a review zone, which {verbs} can apply. "
+            "Here, give one of its two thresholds."
         )
     if job.classes is not None:
         policy = _for_classes(policy, job.classes.known)

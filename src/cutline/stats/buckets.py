@@ -29,7 +29,7 @@ class Evidence(NamedTuple):
     size: Any  # How many of the heavier class's rows the lighter class amounts to.
 
 
-class Tally:
+class ClassSums:
     """Sums of one group's rows, from which its evidence is judged."""
 
     def __init__(self, hashes: str | None) -> None:

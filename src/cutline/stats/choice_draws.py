@@ -18,7 +18,7 @@ from cutline.engine.curves.blocks import CurveBlock, Curves, run_starts
 from cutline.engine.parallel import slices
 from cutline.metrics.record import Array, Merit, cells_at
 from cutline.sources.parts import CHUNK_ROWS
-from cutline.stats.buckets import UNSEEN, Evidence, Tally, buckets_of
+from cutline.stats.buckets import UNSEEN, ClassSums, Evidence, buckets_of
 from cutline.stats.draws import JEFFREYS, balanced_draws, made_up_draws
 from cutline.thresholds.grids import as_printed
 
@@ -65,8 +65,8 @@ class ChoiceDraws:
         self.groups = curves.rows.groups().described()
 
     def of(self, group: int) -> Choices:
-        tables, scores, tally = self._tables(group)
-        evidence, heavy = tally.evidence(tables["weight"].sum(axis=0))
+        tables, scores, class_sums = self._tables(group)
+        evidence, heavy = class_sums.evidence(tables["weight"].sum(axis=0))
         drawn = {name: balanced_draws(table) for name, table in tables.items()}
         totals = drawn["weight"].sum(axis=(0, 1))
         scale = totals[0] / np.where(totals > 0, totals, 1)  # A budget of rows is for the sample's size.
@@ -86,23 +86,23 @@ class ChoiceDraws:
             thresholds,
         )
 
-    def _tables(self, group: int) -> tuple[dict[str, Array], Array, Tally]:
+    def _tables(self, group: int) -> tuple[dict[str, Array], Array, ClassSums]:
         """Each sum as rising steps × classes × buckets, and each step's top score."""
         (first, end), size = self.curves.offsets[group : group + 2].tolist(), 8 * _REACH + 1
         ends = [self.steps[at] for at in (first, end - 1)] if end > first else [0, 0]
         tables = {name: np.zeros((min(ends[1] - ends[0] + 1, size), 2, BUCKETS)) for name in self.sums}
-        scores, tally = np.full(len(tables["weight"]), np.nan), Tally(self.hashes)
+        scores, class_sums = np.full(len(tables["weight"]), np.nan), ClassSums(self.hashes)
         for part in slices(end - first, CHUNK_ROWS):
             at = slice(first + part.start, first + part.stop)
             rows, step = self.curves.rows.data[at], self.steps[at].astype(np.intp) - ends[0]
-            tally.add(rows, bucket := buckets_of(rows, self.hashes, group, part))
+            class_sums.add(rows, bucket := buckets_of(rows, self.hashes, group, part))
             cell = (2 * step + rows.positive) * BUCKETS + bucket
             for name, table in tables.items():
                 np.add.at(table.reshape(-1), cell, 1.0 if (own := rows.summand(name)) is None else own)
             lasts = np.append(run_starts(step)[1:], len(step)) - 1
             scores[step[lasts]] = rows.score[lasts]
         filled = np.flatnonzero(~np.isnan(scores))
-        return {name: table[filled] for name, table in tables.items()}, scores[filled], tally
+        return {name: table[filled] for name, table in tables.items()}, scores[filled], class_sums
 
     def _frame(self, drawn: dict[str, Array], thresholds: Array, group: int) -> pl.DataFrame:
         """A row for each cut and draw. The steps of unseen rows at the ends are always flagged, or never."""

@@ -26,7 +26,7 @@ from cutline.engine.curves.statistics import (
 from cutline.engine.parallel import slices
 from cutline.metrics.record import Array, Metric, with_metrics
 from cutline.sources.parts import CHUNK_ROWS
-from cutline.stats.buckets import UNSEEN, Evidence, Tally, buckets_of
+from cutline.stats.buckets import UNSEEN, ClassSums, Evidence, buckets_of
 from cutline.stats.choice_draws import ChoiceDraws, best_cuts
 from cutline.stats.draws import balanced_draws, error_of_draws
 from cutline.stats.evidence import unseen_share
@@ -100,16 +100,20 @@ class CurveDraws:
         tables = {
             size: {n: np.zeros((size, 2, BUCKETS)) for n in names} for size, names in self.summands.items()
         }
-        curve, tally, data = np.zeros((3 * _STEPS + 1, 2, BUCKETS)), Tally(self.hashes), self.curves.rows.data
+        curve, class_sums, data = (
+            np.zeros((3 * _STEPS + 1, 2, BUCKETS)),
+            ClassSums(self.hashes),
+            self.curves.rows.data,
+        )
         for part in slices(end - first, CHUNK_ROWS):
             rows = data[at := slice(first + part.start, first + part.stop)]
-            tally.add(rows, bucket := buckets_of(rows, self.hashes, group, part))
+            class_sums.add(rows, bucket := buckets_of(rows, self.hashes, group, part))
             cell = bucket + rows.positive * np.int32(BUCKETS)
             for size, own in tables.items():
                 _fill(own, self.bins[size].place(rows.score) if size > 1 else 0, cell, rows)
             if self.steps is not None:
                 _fill({"weight": curve}, self.steps[at], cell, rows)
-        evidence, heavy = tally.evidence(tables[max(tables)]["weight"].sum(axis=0))
+        evidence, heavy = class_sums.evidence(tables[max(tables)]["weight"].sum(axis=0))
         ends = [data.score[end - 1 if is_top else first] if end > first else 0 for _, is_top in UNSEEN]
         unseen = Batch(_LABELS, _LABELS == 1, np.array(ends, data.score.dtype), heavy[_LABELS])
         if STORED + "log_error" in data.extras:  # Cases of many classes, with losses of their own.

@@ -23,7 +23,6 @@ from cutline.thresholds.grids import Thresholds, parse_grid
 
 FORMAT, CLASS_FORMAT = 1, 2  # For two classes, and for many.
 LEFT_OUT = "missing score, weight or cost"  # The problem of rows that were dropped with their label.
-TOP_CLASS_LABEL = "top class is right: "  # Before the name of the label, in counts made with `--top-class`.
 NO_SCORE_PROBLEM, NO_WEIGHT_PROBLEM = "missing score", "missing weight"
 STORED = "sum_"  # Before the name of each summand.
 _WITHIN = {
@@ -42,6 +41,7 @@ CELL_COLUMNS = {"label": pl.String, "positive": pl.Boolean, "bin": pl.Int32, "pr
 CLASS_COLUMNS = dict.fromkeys((CLASS, ACTUAL, PREDICTED), pl.String) | {
     name: dtype for name, dtype in CELL_COLUMNS.items() if name != "label"
 }
+_WHERE_GIVEN = ("top_class", "prevalence", "recalibration", "review_price")  # Else these are not written.
 UNNORMALIZED = "unnormalized"  # The cases whose scores do not add up to 1.
 
 
@@ -79,6 +79,10 @@ class Description:
     sources: Sequence[Origin]
     classes: Sequence[str] | None = None  # This and the next are written only in `CLASS_FORMAT`.
     multilabel: bool = False
+    top_class: bool = False
+    prevalence: float | None = None  # It is in the weights.
+    recalibration: str | None = None  # The fingerprint of the one that the scores went through.
+    review_price: float | None = None
     doubts: tuple[str, ...] = field(default=(), compare=False)  # Raised by merging; never written.
 
     @cached_property
@@ -87,9 +91,13 @@ class Description:
         return (-math.inf, *(default_grid() if self.thresholds is None else self.thresholds), math.inf)
 
     @property
+    def is_weighted(self) -> bool:
+        return "weight" in self.columns or self.prevalence is not None
+
+    @property
     def sums(self) -> tuple[str, ...]:
         """The summands that are kept, each in a column `sum_NAME`."""
-        weights = ("weight", "weight_squared") if "weight" in self.columns else ()
+        weights = ("weight", "weight_squared") if self.is_weighted else ()
         costs = ("cost_flagged", "cost_passed") if any(n.startswith("cost_") for n in self.columns) else ()
         return ("rows", "improbable", *weights, *MEASURED, *costs)
 
@@ -115,7 +123,11 @@ class Description:
     def text(self, lines: object) -> str:
         """As JSON, with the number of other rows in the table."""
         unwritten = ("doubts", *(() if self.classes else ("classes", "multilabel")))
-        fields = {name: value for name, value in asdict(self).items() if name not in unwritten}
+        fields = {
+            name: value
+            for name, value in asdict(self).items()
+            if name not in unwritten and not (name in _WHERE_GIVEN and value is getattr(Description, name))
+        }
         format = CLASS_FORMAT if self.classes else FORMAT
         return json.dumps({"format": format, "lines": lines, **fields}, ensure_ascii=False)
 
@@ -124,7 +136,9 @@ class Description:
         grid = self.thresholds
         kind = "multilabel" if self.multilabel else "many classes" if self.classes else "two classes"
         return {
-            "labels": kind,
+            "labels": "the top class" if self.top_class else kind,
+            "recalibration": self.recalibration or "none",
+            "prevalence": self.prevalence or "as sampled",
             # The matrix of hard predictions is whole without the classes that did not occur.
             "classes": () if self.is_matrix else tuple(sorted(self.classes or ())),
             "grid": "default" if grid is None else tuple(grid),
@@ -133,12 +147,13 @@ class Description:
             "positive class": Classes(self.positive).positive,
             "keys": tuple(sorted(self.keys)),
             "periods or bands": tuple(sorted(f"{key} by {cut}" for key, cut in self.cuts.items())),
-            "weights": "weight" in self.columns,
+            "weights": self.is_weighted,
             "hard predictions": "predicted" in self.columns,
             "costs": tuple(
                 sorted(
                     [
                         *self.prices.items(),
+                        *([] if self.review_price is None else [("review", self.review_price)]),
                         *((n, v[0]) for n, v in self.columns.items() if n.startswith("cost_")),
                     ],
                     key=str,

@@ -54,7 +54,8 @@ def counting_query(
     if dialect not in DIALECTS:
         raise ArgumentError(f'--emit-sql is one of {listing(DIALECTS)}, not "{dialect}".')
     for name in sorted(options.keys() - _OPTIONS):
-        way = "Give it when you read the counts" if name == "prevalence" else "Write it as a SQL expression"
+        is_for_reading = name in ("prevalence", "cost_review")
+        way = "Give it when you read the counts" if is_for_reading else "Write it as a SQL expression"
         raise ArgumentError(f"--emit-sql does not take --{name.replace('_', '-')}. {way}.")
     try:
         return (

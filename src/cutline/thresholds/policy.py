@@ -18,9 +18,20 @@ from cutline.wording import exact, joined
 DEFAULT_THRESHOLD = 0.5  # Hard predictions are counted as scores of 0 and 1, so it serves for them too.
 CLASS_NUMBER = "class_number"  # In a choice for many classes: the place of each one's score, from 1.
 # Before the `SCORE_COLUMN` of a choice under `--top-class`, and of one under `--recalibration`.
-TOP_SCORE, RECALIBRATED = "top of ", "recalibrated "
+TOP_SCORE, _RECALIBRATED = "top of ", "recalibrated "
 # Under `--top`: the highest score that is not wholly flagged, and the share of its rows that is.
 TIED_SCORE, TIED_SHARE = working("tied score"), working("tied share")
+
+
+def with_scale(score: str, scale: str | None) -> str:
+    """A score's name as a choice records it, behind the fingerprint of any recalibration."""
+    return f"{_RECALIBRATED}({scale}) {score}".strip() if scale else score
+
+
+def split_scale(recorded: str | None) -> tuple[str, str | None]:
+    """The inverse of `with_scale`."""
+    found = re.match(rf"{_RECALIBRATED}\((\w+)\) ?(.*)", recorded or "", re.DOTALL)
+    return (found[2], found[1]) if found else (recorded or "", None)
 
 
 @dataclass(frozen=True)

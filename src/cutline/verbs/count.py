@@ -24,13 +24,11 @@ from cutline.options import Option, verb
 from cutline.sources.parts import Role
 from cutline.spec.job import Input, Job, make_job
 from cutline.spec.options import Options
-from cutline.spec.saved import scale_of
 from cutline.stored.format import (
     LEFT_OUT,
     NO_SCORE_PROBLEM,
     NO_WEIGHT_PROBLEM,
     STORED,
-    TOP_CLASS_LABEL,
     UNNORMALIZED,
     Description,
     Origin,
@@ -99,11 +97,12 @@ def _planned(job: Job, thresholds: Thresholds | None) -> Description:
         return replace(
             stored,
             thresholds=grid,
-            columns=_reweighted(job) | stored.columns,
             keys=job.names,
             cuts=cuts,
             prices=dict(binding.prices),
             missing=binding.missing,
+            prevalence=binding.prevalence or stored.prevalence,
+            review_price=binding.review_price,
         )
     if any(key.quantiles for key in job.keys):
         raise ArgumentError(
@@ -122,19 +121,15 @@ def _planned(job: Job, thresholds: Thresholds | None) -> Description:
         str(dtype).lower() if dtype.is_float() and not binding.hard else "float64" for dtype in dtypes
     }
     columns = {option: [role.name for role in named] for option, named in roles.items()}
-    columns |= {name: own for name, own in _reweighted(job).items() if name not in columns}
-    if binding.recalibration is not None:
-        columns["score"], compared = [f"{scale_of(binding)} {name}" for name in columns["score"]], {"float64"}
-    positive = None if binding.classes.named is None else str(binding.classes.named)
-    if binding.many and binding.many.top_class:
-        columns["label"], positive = [TOP_CLASS_LABEL + binding.label.name], RIGHT
-    elif not binding.has_label_column:
+    if not binding.has_label_column:
         columns["label"] = [NO_LABEL_COLUMN]
+    top_class = binding.many is not None and binding.many.top_class
+    positive = RIGHT if top_class else binding.classes.named
     return Description(
         thresholds=[DEFAULT_THRESHOLD] if binding.hard else grid,
         rule=binding.rule,
-        score_type="+".join(sorted(compared)),
-        positive=positive,
+        score_type="float64" if binding.recalibration else "+".join(sorted(compared)),
+        positive=None if positive is None else str(positive),
         keys=job.names,
         cuts=cuts,
         columns=columns,
@@ -143,12 +138,11 @@ def _planned(job: Job, thresholds: Thresholds | None) -> Description:
         sources=(),
         classes=job.classes.known.names if job.classes else None,
         multilabel=bool(job.classes and job.classes.multilabel),
+        top_class=top_class,
+        prevalence=binding.prevalence,
+        recalibration=binding.scale,
+        review_price=binding.review_price,
     )
-
-
-def _reweighted(job: Job) -> dict[str, list[str]]:
-    """`--prevalence` is stored as the weights that it makes."""
-    return {} if job.binding.prevalence is None else {"weight": [f"prevalence {job.binding.prevalence}"]}
 
 
 def _item_type(dtype: Any) -> pl.DataType:

@@ -12,7 +12,7 @@ from cutline.forks import refuse_forked
 from cutline.sources.parts import find_column
 from cutline.spec.classes.columns import is_class_pattern
 from cutline.thresholds.by_group import ByGroup
-from cutline.thresholds.policy import RECALIBRATED, TOP_SCORE
+from cutline.thresholds.policy import TOP_SCORE, split_scale
 
 SCORE, SCORE_LIST, _GIVEN = working("score"), working("score list"), working("column ")
 
@@ -37,11 +37,14 @@ def check_inputs(saved: ByGroup, score: Column, keys: Mapping[str, Column]) -> N
         raise ArgumentError(
             f'{saved.origin} has no key "{name}". It has: {", ".join(saved.names) or "none"}.'
         )
-    made_for = saved.score or ""
-    if made_for.startswith(RECALIBRATED) and is_usual(score):
+    made_for, scale = split_scale(saved.score)
+    # Where each model has a column of scores, those columns are named as the models.
+    models = saved.table["model"].cast(pl.String).drop_nulls().to_list() if "model" in saved.names else []
+    raw = {name.casefold() for name in ("score", *([made_for] if made_for else models))}
+    if scale and isinstance(score, str) and score.casefold() in raw:
         raise ArgumentError(
             f"{saved.origin} is for recalibrated scores. Give those, as in score=cl.recalibrated(table), or "
-            'score=pl.col("score") if that column holds them.'
+            f'score=pl.col("{score}") if that column holds them.'
         )
     if made_for.startswith(TOP_SCORE) and (is_usual(score) or is_class_pattern(score)):
         raise ArgumentError(

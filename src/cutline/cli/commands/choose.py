@@ -43,14 +43,14 @@ def choose(session: Session) -> int:
             _over_folds(session, goal, result)
             if plan.folds
             else ()
-            if plan.whole
+            if plan.in_total
             else _gains(session, goal, table)
         )
         is_hopeful = not plan.is_held_out and len(failed) < len(table)
         output.write_blocks([*output.result(result, keys), *after, *[output.sentence(_HOPEFUL)] * is_hopeful])
     else:
         output.write(result)
-    if plan.whole and len(failed):  # A model's segments fail together, mostly for one reason.
+    if plan.in_total and len(failed):  # A model's segments fail together, mostly for one reason.
         keys = [name for name in keys if name not in job.names or name == "model"]
         failed = failed.unique([*map(column, keys), "unmet"], maintain_order=True)
     for row in failed.head(MOST_EXPLAINED).iter_rows(named=True):

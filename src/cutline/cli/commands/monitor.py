@@ -17,7 +17,7 @@ from cutline.results.monitoring import monitor_verdict
 from cutline.spec.absent_labels import AbsentLabelError
 from cutline.spec.job import Input
 from cutline.verbs.monitor import monitor_job
-from cutline.verbs.monitor.gate import Gate
+from cutline.verbs.monitor.gate import PeriodGate
 
 
 @command_for(cl.monitor, format=Option("", "Default: table.", choices=(*FORMATS, "junit")))
@@ -35,7 +35,7 @@ def monitor(session: Session) -> int:
         session.notes([monitor_verdict(table)])
     if output.format == "junit":
         job = monitor_job(source, flags["reference"], flags.get("threshold"), flags)
-        cases = Gate.of(job, require, table.drop(keys).schema).cases(table, keys)
+        cases = PeriodGate.of(job, require, table.drop(keys).schema).cases(table, keys)
         output.write_junit(pl.concat(cases), keys, "monitor")
     elif output.format == "table":  # The verdict comes last.
         *shown, verdict = output.result(table, keys)

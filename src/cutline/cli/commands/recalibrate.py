@@ -13,7 +13,7 @@ from cutline.thresholds.recalibration import LINE
 from cutline.verbs.recalibrate import FIGURES
 
 
-@command_for(cl.recalibrate)
+@command_for(cl.recalibrate, without=["totals", "recalibration"])
 def recalibrate(session: Session) -> None:
     """People see each group's figures, also where the table itself goes to a file."""
     output, keys = session.output, session.job.names

@@ -102,7 +102,7 @@ def leaderboard_of(plan: ReportPlan, choosing: Evaluation, models: Evaluation) -
     shares, scale = None, None
     if plan.chooser is not None:
         choice = choice_of(plan.chooser, choosing, models)
-        if plan.whole and plan.segments:
+        if plan.in_total and plan.segments:
             shares = choice.filter(pl.col(TOTAL_OVER).is_null())
             choice = choice.filter(pl.col(TOTAL_OVER) == ", ".join(plan.segments))
         policy = policy_of(plan.chooser.job, choice if shares is None else shares, DEFAULT_THRESHOLD)
@@ -174,11 +174,11 @@ def choice_of(chooser: Chooser, choosing: Evaluation, models: Evaluation) -> pl.
     """A row for each of the models that the page shows, after those of any segments that chose together."""
 
     def choose(rows: Evaluation, held: Evaluation | None) -> pl.DataFrame:
-        if chooser.whole is None:
+        if chooser.in_total is None:
             return chooser.choice(rows, held)
         names = chooser.job.names
         split = rows.root.by(names, totals=bool(chooser.job.segments))
-        return chooser.together(chooser.whole, split, held and held.root.by(names))
+        return chooser.together(chooser.in_total, split, held and held.root.by(names))
 
     if chooser.holdout is None:
         return choose(models, None)

@@ -20,7 +20,7 @@ from cutline.verbs.calibration import Calibration
 from cutline.verbs.check import Gate
 from cutline.verbs.choose.chooser import Chooser
 from cutline.verbs.choose.goal import Goal
-from cutline.verbs.choose.whole import Whole
+from cutline.verbs.choose.total_condition import TotalCondition
 from cutline.verbs.fairness import compared_within
 from cutline.verbs.mistakes import MistakeList
 from cutline.verbs.slices import search_for
@@ -124,20 +124,22 @@ class ReportPlan:
         )
 
     @property
-    def whole(self) -> Whole | None:
-        return self.chooser.whole if self.chooser else None
+    def in_total(self) -> TotalCondition | None:
+        return self.chooser.in_total if self.chooser else None
 
     @property
     def conditions(self) -> Sequence[Condition]:
         """Those of the goal that are put to all of a model's rows."""
-        if self.whole:
-            return [] if self.whole.window else [self.whole.condition]
+        if self.in_total:
+            return [] if self.in_total.window else [self.in_total.condition]
         return self.goal.conditions if self.goal else []
 
     @property
     def is_unrepeated(self) -> bool:
         """Whether the page's own rows chose its thresholds, by a search that resamples do not repeat."""
-        return self.chooser is not None and not self.has_holdout and bool(self.whole or self.job.has_review)
+        return (
+            self.chooser is not None and not self.has_holdout and bool(self.in_total or self.job.has_review)
+        )
 
     @property
     def models(self) -> list[str]:

@@ -145,7 +145,7 @@ def _threshold(found: ReportData) -> Iterator[str]:
     if plan.job.binding.hard:
         yield "The predictions are classes, so there is no threshold to choose."
         return
-    if leaderboard.policy.top or plan.whole or plan.job.has_review:
+    if leaderboard.policy.top or plan.in_total or plan.job.has_review:
         yield from operating_rule(found)
         return
     if leaderboard.by_segment:
@@ -196,7 +196,7 @@ def _missed_goal(found: ReportData) -> Iterator[str]:
         row = leaderboard.as_judged(leaderboard.figures[model], model)
         broken = (c for c in found.plan.conditions if not c.holds(row).item())
         failures = [f"{c.text} does not hold, at {sides(c, row)[0]}" for c in broken]
-        aim = f"it is {aim_text(goal, found.plan.whole)}. Budget has the figures"
+        aim = f"it is {aim_text(goal, found.plan.in_total)}. Budget has the figures"
         scaled = " Counts are scaled to as many rows as chose." * (leaderboard.scale is not None)
         yield f"The goal fails on the held-out rows{whose}: {'; '.join(failures) or aim}.{scaled}"
     if len(missed) > _MOST_NAMED:

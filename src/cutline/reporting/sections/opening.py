@@ -127,7 +127,7 @@ def _premises(found: ReportData) -> Content:
     plan, row = found.plan, found.leaderboard.row()
     has_ends = any(row.get(f"{metric.name}_low") is not None for metric in _shown_metrics(found))
     listed = {
-        "Goal": plan.goal and aim_text(plan.goal, plan.whole) + ", for each class" * bool(found.classes),
+        "Goal": plan.goal and aim_text(plan.goal, plan.in_total) + ", for each class" * bool(found.classes),
         "Prices": prices_text(plan.job.binding),
         "Ranges": f"{plan.level_text} intervals{', on the held-out rows' * plan.has_holdout}" * has_ends,
     }

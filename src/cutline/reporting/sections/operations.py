@@ -36,10 +36,10 @@ def operating_rule(found: ReportData) -> Iterator[str]:
         yield f"Flag a row when its score is {sign} {exact(row['threshold'])}."
     else:
         own = "pair of thresholds" if plan.job.has_review else "threshold"
-        yield f"Each segment has its own {own}, listed under {'Budget' if plan.whole else 'Segments'}."
+        yield f"Each segment has its own {own}, listed under {'Budget' if plan.in_total else 'Segments'}."
     if plan.goal is not None:
         that = "On the rows that chose, that" if plan.has_holdout else "That"
-        yield f"{that} gives {aim_text(plan.goal, plan.whole)}."
+        yield f"{that} gives {aim_text(plan.goal, plan.in_total)}."
         yield (
             "The page's other figures are of the held-out rows."
             if plan.has_holdout
@@ -85,15 +85,15 @@ def review_zone(found: ReportData, page: PageBuilder) -> Content:
 def budget(found: ReportData, page: PageBuilder) -> Content:
     """How the leader's segments share the condition on all its rows."""
     plan, leaderboard = found.plan, found.leaderboard
-    if (whole := plan.whole) is None or leaderboard.choice is None:
+    if (in_total := plan.in_total) is None or leaderboard.choice is None:
         return None
     choice = leaderboard.choice.row(leaderboard.leader, named=True)
     if not choice["feasible"]:
         return None
-    aim, sides = whole.goal.objective, {"": "", HOLDOUT: ", held out"} if plan.has_holdout else {"": ""}
-    reached = {side: choice[side + TOTAL + whole.subject.name] for side in sides}
+    aim, sides = in_total.goal.objective, {"": "", HOLDOUT: ", held out"} if plan.has_holdout else {"": ""}
+    reached = {side: choice[side + TOTAL + in_total.subject.name] for side in sides}
     note = [
-        f"The thresholds of {leaderboard.label()} were chosen together, so that {whole.condition.text}. ",
+        f"The thresholds of {leaderboard.label()} were chosen together, so that {in_total.condition.text}. ",
         f"That comes to {number(reached[''])}, with {display_name(aim)} {number(choice[TOTAL + aim.name])}. ",
         f"Without the condition it could be {number(choice[UNCONSTRAINED + aim.name])}. ",
         f"Other thresholds may be better by up to {number(choice[GAP])}."
@@ -118,7 +118,7 @@ def budget(found: ReportData, page: PageBuilder) -> Content:
         thresholds(shown["threshold"]),
         *(
             numbers(display_name(metric) + words, shown[side + metric.name])
-            for metric in distinct([*whole.metrics, *whole.goal.metrics])
+            for metric in distinct([*in_total.metrics, *in_total.goal.metrics])
             for side, words in sides.items()
             if metric.name != "threshold"
         ),

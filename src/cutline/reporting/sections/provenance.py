@@ -21,7 +21,6 @@ from cutline.spec.classes.columns import PLACE
 from cutline.spec.job import Input
 from cutline.spec.options import TableOptions
 from cutline.spec.predictions import Predictions, given_to
-from cutline.stored.format import TOP_CLASS_LABEL
 from cutline.thresholds.grids import SIGNS
 
 _IN_MEMORY = "<from Python>"
@@ -47,8 +46,9 @@ def provenance(found: ReportData, command: str) -> Content:
         if found.leaderboard.policy.is_top_class
         else f"Flag when {scores} {SIGNS[binding.rule]} threshold",
         "Weights": binding.weight and binding.weight.name,
-        "Prevalence": binding.prevalence and f"Negatives are weighted so that it is {binding.prevalence:g}",
-        "Scores": binding.recalibration and "Recalibrated. Thresholds are on the new scale",
+        "Prevalence": (share := binding.true_prevalence)
+        and f"Negatives are weighted so that it is {share:g}",
+        "Scores": binding.scale and "Recalibrated. Thresholds are on the new scale",
         "Units": binding.unit and f"Intervals and tests respect the clusters of {binding.unit.name}",
         "Costs": prices_text(binding),
         "Notes": " ".join(message for message, kind in said.items() if kind == "note"),
@@ -78,7 +78,7 @@ def _labels(found: ReportData) -> dict[str, str]:
     if many is None:
         return {"Positive class": f"“{reading.positive}” in {name}, against “{reading.negative}”"}
     if many.top_class:
-        return {"Positive class": f"The top class is right, by {name.removeprefix(TOP_CLASS_LABEL)}"}
+        return {"Positive class": f"The top class is right, by {name}"}
     return {"Classes": f"{listing(many.known.names, 100)}, in {name}"}
 
 

@@ -58,7 +58,7 @@ def _own_thresholds(found: ReportData, page: PageBuilder) -> list[Content]:
     policy = found.leaderboard.policy
     if (
         policy.top
-        or found.plan.whole
+        or found.plan.in_total
         or {key.name for key in found.plan.job.segments}.isdisjoint(policy.names)
     ):
         return []

@@ -3,16 +3,16 @@
 from cutline.reporting.builder import display_name
 from cutline.spec.binding import Binding
 from cutline.verbs.choose.goal import Goal
-from cutline.verbs.choose.whole import Whole
+from cutline.verbs.choose.total_condition import TotalCondition
 from cutline.wording import exact, joined
 
 OUTCOME_NAMES = {"fn": "a miss", "fp": "a false alarm", "tp": "a catch", "tn": "a cleared row"}
 
 
-def aim_text(goal: Goal, whole: Whole | None = None) -> str:
+def aim_text(goal: Goal, in_total: TotalCondition | None = None) -> str:
     """Such as `the lowest cost where flag_rate <= 0.02`."""
-    texts = [condition.text + " in each segment" * bool(whole) for condition in goal.conditions]
-    texts += [whole.condition.text + " in total" * (whole.window is None)] if whole else []
+    texts = [condition.text + " in each segment" * bool(in_total) for condition in goal.conditions]
+    texts += [in_total.condition.text + " in total" * (in_total.window is None)] if in_total else []
     where = f" where {joined(texts)}" if texts else ""
     return f"the {'highest' if goal.sign > 0 else 'lowest'} {display_name(goal.objective)}{where}"
 

@@ -36,7 +36,7 @@ from cutline.spec.classes.names import (
 )
 from cutline.spec.roles import bind_role, checked_role, from_labels
 from cutline.spec.segments import Key
-from cutline.stored.format import TOP_CLASS_LABEL, Description
+from cutline.stored.format import Description
 
 
 @dataclass(frozen=True)
@@ -228,13 +228,19 @@ def _fitted(table: Table, pattern: Pattern, names: list[str], label: Role) -> Ro
 
 def stored_classes(table: Table, given: Mapping[str, Any], stored: Description) -> ManyClasses | None:
     """Stored counts fix the classes. `--classes` may repeat them, in any order."""
-    is_top_class = stored.columns["label"][0].startswith(TOP_CLASS_LABEL)
-    if given["top_class"] and not is_top_class:
+    if given["top_class"] and not stored.top_class:
         raise ArgumentError(f"{table.name} was counted without --top-class. Changing that needs the rows.")
+    if stored.top_class:
+        if given["classes"] is not None and not given["top_class"]:
+            raise ArgumentError(
+                f"{table.name} was counted with --top-class, and holds only whether that class was right. "
+                "Add --top-class, or give the rows."
+            )
+        return ManyClasses(ClassList(()), multilabel=False, top_class=True)
     if stored.classes is None:
-        if given["classes"] is not None and not is_top_class:
+        if given["classes"] is not None:
             raise ArgumentError(f"{table.name} was counted without --classes. Changing that needs the rows.")
-        return ManyClasses(ClassList(()), multilabel=False, top_class=True) if is_top_class else None
+        return None
     own = ClassList(tuple(stored.classes))
     asked = None if given["classes"] is None else named_classes(given["classes"])
     places = list(map(own.place, asked or own.names))

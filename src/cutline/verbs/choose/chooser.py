@@ -23,7 +23,7 @@ from cutline.verbs.choose.folds import Folds
 from cutline.verbs.choose.goal import Goal
 from cutline.verbs.choose.held_out import SCALE, held_out, is_on_count, scaled
 from cutline.verbs.choose.together import choose_together
-from cutline.verbs.choose.whole import HOLDS, Whole, by_model
+from cutline.verbs.choose.total_condition import HOLDS, TotalCondition, by_model
 from cutline.verbs.choose.zones import choose_zones
 from cutline.verbs.holdout import bind_holdout, holdout_sides
 
@@ -40,7 +40,7 @@ class Chooser:
     holdout: Role | None
     folds: Folds | None = None
     level: Level | None = None
-    whole: Whole | None = None
+    in_total: TotalCondition | None = None
 
     @classmethod
     def of(
@@ -55,25 +55,25 @@ class Chooser:
     ) -> "Chooser":
         if holdout is not None and folds is not None:
             raise ArgumentError("Give --holdout or --folds, not both: each fold is held out in turn.")
-        whole = Whole.of(job, goal, asked) if (asked := as_list(require_total)) else None
-        if level and (whole or job.has_review) and holdout is None and folds is None:
-            option = "--require-total" if whole else "--review"
+        in_total = TotalCondition.of(job, goal, asked) if (asked := as_list(require_total)) else None
+        if level and (in_total or job.has_review) and holdout is None and folds is None:
+            option = "--require-total" if in_total else "--review"
             raise ArgumentError(f"With {option}, --interval is for held-out rows. Add --holdout or --folds.")
         job.warn_of_unused_review_price()
-        for count in filter(is_on_count, [*goal.conditions, *([whole.condition] if whole else ())]):
+        for count in filter(is_on_count, [*goal.conditions, *([in_total.condition] if in_total else ())]):
             job.note_counts_of_sample(count.text)
-        for count in [c for c in goal.conditions if is_on_count(c) and job.segments and not whole][:1]:
+        for count in [c for c in goal.conditions if is_on_count(c) and job.segments and not in_total][:1]:
             job.observer.note(
                 f"{count.text} holds for each segment alone."
                 + " For one budget over all of them, use --require-total." * (not job.has_review)
             )
         catalog = job.threshold_metrics
-        named = [*goal.metrics, *(whole.metrics if whole else ()), *catalog.resolve(metrics)]
+        named = [*goal.metrics, *(in_total.metrics if in_total else ()), *catalog.resolve(metrics)]
         shown = [metric for metric in distinct(named) if metric.name not in catalog.columns]
         job.reserve(shown)
         role = bind_holdout(job, holdout)
         read, split = (job, None) if folds is None else Folds.of(job, folds)
-        return cls(read, goal, shown, role, split, level, whole)
+        return cls(read, goal, shown, role, split, level, in_total)
 
     @property
     def is_held_out(self) -> bool:
@@ -81,13 +81,16 @@ class Chooser:
 
     def columns(self, job: Job) -> Schema:
         own: dict[str, Any] = {**(self.folds.columns if self.folds else {}), "feasible": pl.Boolean}
-        with_interval = [] if self.whole or job.has_review else estimated(self.goal)
+        with_interval = [] if self.in_total or job.has_review else estimated(self.goal)
         for name, dtype in sweep_columns(job, self.metrics, None).items():
             own |= with_ends({name: dtype}, self.level if name in with_interval else None)
             own |= {"rule": pl.String} if name == threshold_columns(job)[-1] else {}
         held = {"feasible": pl.Boolean, **sweep_columns(job, self.metrics, self.level)}
-        if self.whole:
-            own, held = {**own, **self.whole.columns}, held | dict.fromkeys(self.whole.totals, pl.Float64)
+        if self.in_total:
+            own, held = (
+                {**own, **self.in_total.columns},
+                held | dict.fromkeys(self.in_total.totals, pl.Float64),
+            )
         return {
             **own,
             **{
@@ -107,8 +110,8 @@ class Chooser:
         """The verb's result, and perhaps the columns of `Goal.alternatives`."""
 
         def choose(choosing: Evaluation, held: Evaluation | None) -> pl.DataFrame:
-            if self.whole:
-                return self.together(self.whole, choosing, held)
+            if self.in_total:
+                return self.together(self.in_total, choosing, held)
 
             def table(groups: Evaluation) -> pl.DataFrame:
                 choice = self.choice(groups, held)
@@ -149,22 +152,24 @@ class Chooser:
         figures = (pl.when(feasible).then(column(name)) for name in table.columns if name not in kept)
         return table.with_columns(*figures, feasible=feasible, rule=pl.lit(evaluation.job.binding.rule))
 
-    def together(self, whole: Whole, choosing: Evaluation, held: Evaluation | None) -> pl.DataFrame:
+    def together(
+        self, in_total: TotalCondition, choosing: Evaluation, held: Evaluation | None
+    ) -> pl.DataFrame:
         """A total's row has the sum of its segments, each at its own threshold."""
-        job, found = choosing.job, choose_together(choosing, whole)
+        job, found = choosing.job, choose_together(choosing, in_total)
         groups, model = choosing.groups().described().hstack(found), by_model(job).names
         policy, feasible = policy_of(job, groups, np.nan), found["unmet"].is_null()
         own = self._counted(choosing, policy, feasible)
         models = joined_by(
-            whole.figures(job, own.filter("feasible"), pl.lit(1)),
+            in_total.figures(job, own.filter("feasible"), pl.lit(1)),
             groups.filter(feasible),
             model,
-            [name for name in whole.columns if name in found],
+            [name for name in in_total.columns if name in found],
         )
         if held is not None:
             frame = self._held_out(own, choosing, held, policy)
             frame = frame.with_columns(**{_KEPT: all_hold(self.goal.conditions, scaled(frame))})
-            held_models = whole.figures(job, frame, pl.col(SCALE))
+            held_models = in_total.figures(job, frame, pl.col(SCALE))
 
         def table(view: Evaluation) -> pl.DataFrame:
             names, rows = view.job.names, own.hstack(found[["unmet"]])
@@ -174,13 +179,13 @@ class Chooser:
                 rows = joined_by(rows, groups.filter(~feasible), names, ["unmet"]).with_columns(
                     pl.when(~is_met).then("unmet")
                 )
-            rows = joined_by(rows, models, model, list(whole.columns))
+            rows = joined_by(rows, models, model, list(in_total.columns))
             if held is None:
                 return rows
             tried = frame if view is choosing else self._held_out(rows, choosing, held.by(names), policy)
             # A total keeps the conditions of `--require` if all its segments do.
             tried = tried if view is choosing else joined_by(tried, frame.sort(_KEPT), names, [_KEPT])
-            tried = joined_by(tried, held_models, model, [*whole.totals, HOLDS])
+            tried = joined_by(tried, held_models, model, [*in_total.totals, HOLDS])
             return self._with_holdout(
                 view.job, rows, tried.with_columns(feasible=pl.col(HOLDS) & pl.col(_KEPT))
             )
@@ -190,7 +195,7 @@ class Chooser:
     def _held_out(
         self, choice: pl.DataFrame, choosing: Evaluation, held: Evaluation, policy: Policy
     ) -> pl.DataFrame:
-        conditions = [*self.goal.conditions, *([self.whole.condition] if self.whole else ())]
+        conditions = [*self.goal.conditions, *([self.in_total.condition] if self.in_total else ())]
         return held_out(
             held.table(self.metrics, self.level, policy=policy), choice, choosing, held, conditions
         )

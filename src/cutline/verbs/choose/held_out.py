@@ -11,7 +11,7 @@ from cutline.engine.positions import joined_by
 from cutline.evaluation import Evaluation
 from cutline.metrics.conditions import Condition
 from cutline.metrics.totals import SUMS, is_total
-from cutline.verbs.choose.whole import by_model
+from cutline.verbs.choose.total_condition import by_model
 
 SCALE, _HELD = working("scale"), working("held weight")
 

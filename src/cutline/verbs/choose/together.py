@@ -1,4 +1,4 @@
-"""The thresholds of all of a model's segments, chosen together for a `Whole`."""
+"""The thresholds of all of a model's segments, chosen together for a `TotalCondition`."""
 
 from collections.abc import Iterable, Sequence
 from itertools import groupby
@@ -21,7 +21,7 @@ from cutline.verbs.choose.knapsack import efficient, solve_knapsack
 from cutline.verbs.choose.parity import Window, solve_parity
 from cutline.verbs.choose.shortfalls import explain
 from cutline.verbs.choose.solving import forms_of, rounding_of, search_of
-from cutline.verbs.choose.whole import Whole, by_model
+from cutline.verbs.choose.total_condition import TotalCondition, by_model
 from cutline.verbs.fairness import LACKS, compared_within
 from cutline.wording import group_text, number
 
@@ -36,14 +36,14 @@ class _Found(NamedTuple):
     why_not: str = ""
 
 
-def choose_together(evaluation: Evaluation, whole: Whole) -> pl.DataFrame:
+def choose_together(evaluation: Evaluation, in_total: TotalCondition) -> pl.DataFrame:
     """A row for each group: its threshold or why the goal is `unmet`, and its model's last two `columns`."""
-    job, goal = evaluation.job, whole.goal
-    search = search_of(evaluation, goal.reads(), holds_cuts=whole.window is not None)
+    job, goal = evaluation.job, in_total.goal
+    search = search_of(evaluation, goal.reads(), holds_cuts=in_total.window is not None)
     each, (models, model) = forms_of(evaluation), search.curves.rows.groups().merged(by_model(job).names)
     totals = np.array([np.bincount(model, own) for own in each.totals.T]).T
     forms = Forms(models.described(), totals)
-    solver = _Solver(whole, job, search, forms, model, each.groups)
+    solver = _Solver(in_total, job, search, forms, model, each.groups)
     threshold, gap, free = np.full((3, len(model)), np.nan)
     unmet = list[str | None]([None]) * len(model)
     for own_model, found in groupby(
@@ -70,20 +70,26 @@ class _Solver:
     """A cut's values are the variables of the forms, then any rates."""
 
     def __init__(
-        self, whole: Whole, job: Job, search: Search, forms: Forms, model: Array, groups: pl.DataFrame
+        self,
+        in_total: TotalCondition,
+        job: Job,
+        search: Search,
+        forms: Forms,
+        model: Array,
+        groups: pl.DataFrame,
     ) -> None:
-        self.whole, self.job, self.forms, self.model, self.groups = whole, job, forms, model, groups
-        self.rates, self.width = whole.rates, 4 if job.binding.costs else 2
-        self.aim = whole.goal.sign * forms.of(whole.goal.objective).top
+        self.in_total, self.job, self.forms, self.model, self.groups = in_total, job, forms, model, groups
+        self.rates, self.width = in_total.rates, 4 if job.binding.costs else 2
+        self.aim = in_total.goal.sign * forms.of(in_total.goal.objective).top
         self.dust = rounding_of(job)
-        if whole.window is None:
-            ((limit, self.allows_zero),) = forms.limits(whole.condition)
+        if in_total.window is None:
+            ((limit, self.allows_zero),) = forms.limits(in_total.condition)
             self.limit = limit.top
         else:
             self.place = search.curves.rows.groups().merged(compared_within(job).names)[1]
 
     def kept(self, confusion: Confusion, frame: pl.DataFrame) -> tuple[Array | slice, list[Array]]:
-        rates, conditions = with_metrics(frame, self.rates), self.whole.goal.conditions
+        rates, conditions = with_metrics(frame, self.rates), self.in_total.goal.conditions
         values = [*confusion.variables(), *(rates[rate.name].to_numpy() for rate in self.rates)]
         rows: Array | slice = np.flatnonzero(all_hold(conditions, frame)) if conditions else slice(None)
         if len(self.rates) == 1 and len(group := confusion.group[rows]):
@@ -98,7 +104,7 @@ class _Solver:
 
     def candidates(self, cuts: Cuts) -> Cuts:
         """Those that can be part of the best choice, in the order that its solver needs."""
-        if self.whole.window is None:
+        if self.in_total.window is None:
             value = self._of(self.aim, cuts)
             order = efficient(-self._of(self.limit, cuts), value, self.dust * np.abs(value).max())
         else:
@@ -112,17 +118,22 @@ class _Solver:
 
     def solve(self, model: int, cuts: Sequence[Cuts]) -> _Found:
         if np.isnan(self.aim[model]).any():
-            return _Found((), why_not=f"{self.whole.goal.objective.name} is undefined on the rows as a whole")
+            return _Found(
+                (), why_not=f"{self.in_total.goal.objective.name} is undefined on the rows as a whole"
+            )
         return (
-            self._at_parity(cuts, self.whole.window)
-            if self.whole.window
+            self._at_parity(cuts, self.in_total.window)
+            if self.in_total.window
             else self._within_budget(model, cuts)
         )
 
     def unconstrained(self, model: int, cuts: Sequence[Cuts]) -> float:
         """The objective where each group has its best cut."""
         return self._value(
-            self.whole.goal.objective, model, cuts, [int(np.argmax(self._of(self.aim, own))) for own in cuts]
+            self.in_total.goal.objective,
+            model,
+            cuts,
+            [int(np.argmax(self._of(self.aim, own))) for own in cuts],
         )
 
     def _within_budget(self, model: int, cuts: Sequence[Cuts]) -> _Found:
@@ -135,13 +146,13 @@ class _Solver:
         found = None if np.isnan(budget) else solve_knapsack(spent, value, budget, self.dust * _size(value))
         if found is not None:
             return _Found(found.picks.tolist(), found.gap)
-        nearest = self._value(self.whole.subject, model, cuts, [0] * len(cuts))
+        nearest = self._value(self.in_total.subject, model, cuts, [0] * len(cuts))
         reach = "it is undefined" if np.isnan(nearest) else f"the best within reach is {number(nearest)}"
-        return _Found((), why_not=f"{self.whole.condition.text} cannot be met in total: {reach}")
+        return _Found((), why_not=f"{self.in_total.condition.text} cannot be met in total: {reach}")
 
     def _at_parity(self, cuts: Sequence[Cuts], window: Window) -> _Found:
         """Periods and classes do not bear on each other, so each is solved alone."""
-        picks, gap, text = np.zeros(len(cuts), np.intp), 0.0, self.whole.condition.text
+        picks, gap, text = np.zeros(len(cuts), np.intp), 0.0, self.in_total.condition.text
         value = [self._of(self.aim, own) for own in cuts]
         price = _FEWEST_FLAGGED * (_size(value) or 1) / self.forms.totals[self.model[cuts[0].group]].sum()
         rates = [own.values[self.width :] for own in cuts]

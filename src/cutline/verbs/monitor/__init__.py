@@ -43,7 +43,7 @@ from cutline.thresholds.parsing import Threshold
 from cutline.thresholds.policy import DEFAULT_POLICY
 from cutline.verbs.monitor.alerts import FALSE_ALARMS, FEWEST_PERIODS
 from cutline.verbs.monitor.counting import count_both
-from cutline.verbs.monitor.gate import GATE_COLUMNS, Gate
+from cutline.verbs.monitor.gate import GATE_COLUMNS, PeriodGate
 from cutline.verbs.monitor.pairing import Pairing
 from cutline.verbs.monitor.table import Watch
 from cutline.verbs.monitor.tolerance import USUAL_TOLERANCE, Tolerance, Tolerances
@@ -106,7 +106,7 @@ def monitor(
     if latest is not None and (not isinstance(latest, int | np.integer) or latest < 1):
         raise ArgumentError(f"--latest is a number of periods, 1 or more, not {latest}.")
     columns = plan.watch.columns(job)
-    gate = Gate.of(job, require, columns)
+    gate = PeriodGate.of(job, require, columns)
     schema = job.schema({**columns, **(GATE_COLUMNS if gate.conditions else {})})
     return deferred(
         job, lambda rows: gate.judged(_latest(rows.job, plan.table(rows), latest), job.names), schema
@@ -221,8 +221,7 @@ def _check(job: Job) -> None:
     if job.period is None:
         raise ArgumentError("monitor needs --time, the column that holds the dates, and perhaps --every 1w.")
     _check_rows(job)
-    weights = job.binding.stored.columns.get("weight", []) if job.binding.stored else []
-    if job.binding.prevalence is not None or any(name.startswith("prevalence ") for name in weights):
+    if job.binding.true_prevalence is not None:
         raise ArgumentError(
             "monitor cannot apply --prevalence, which weights rows by labels that may not have come. Give "
             "each row its --weight. If only the test set was sampled, count it with --prevalence and give "

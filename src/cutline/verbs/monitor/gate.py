@@ -20,14 +20,14 @@ GATE_COLUMNS: Schema = {"passed": pl.Boolean, "unmet": pl.String}
 
 
 @dataclass(frozen=True)
-class Gate:
+class PeriodGate:
     """As in `check`, an undefined value does not pass."""
 
     conditions: list[Condition]
     named: dict[str, str]  # The columns that they read, by the names that they give them.
 
     @classmethod
-    def of(cls, job: Job, require: Columns | None, columns: Schema) -> "Gate":
+    def of(cls, job: Job, require: Columns | None, columns: Schema) -> "PeriodGate":
         """`columns` are the result's, after its keys."""
         keys = JobKeys(job)
         known, named = {name.lower(): name for name in columns}, dict[str, str]()

@@ -87,7 +87,7 @@ def _rule(found: ReportData) -> str:
 
 def is_by_group(found: ReportData) -> bool:
     """Whether a threshold is decided for the class or segment that is picked, and not for all rows."""
-    return found.classes is not None or (found.leaderboard.by_segment and found.plan.whole is None)
+    return found.classes is not None or (found.leaderboard.by_segment and found.plan.in_total is None)
 
 
 def open_prices(sweeps: Sweeps) -> dict[str, float]:

@@ -36,12 +36,7 @@ def _compared(binding: Binding, role: Role) -> list[Role]:
 
 
 def _template(binding: Binding, roles: list[Role]) -> dict[str, Any] | None:
-    if (
-        binding.hard
-        or binding.recalibration
-        or not roles
-        or not all(_is_written(binding, role) for role in roles)
-    ):
+    if binding.hard or binding.scale or not roles or not all(_is_written(binding, role) for role in roles):
         return None
     score = _sql(roles[0]) if len(roles) == 1 else f"greatest({', '.join(map(_sql, roles))})"
     # A database would compare a Float32 score in double precision, where a stored 0.3 lies above 0.3.

@@ -27,7 +27,7 @@ _ADDITIVE = "such as recall, fpr, accuracy, flagged or cost"
 
 
 @dataclass(frozen=True)
-class Whole:
+class TotalCondition:
     """A goal with a condition on each model's rows as a whole."""
 
     goal: Goal
@@ -36,7 +36,7 @@ class Whole:
     window: Window | None  # For a condition on a gap of `fairness`.
 
     @classmethod
-    def of(cls, job: Job, goal: Goal, asked: Columns) -> "Whole":
+    def of(cls, job: Job, goal: Goal, asked: Columns) -> "TotalCondition":
         known = job.threshold_metrics
         gaps = {name: Metric(name, pl.col(name), range=(0, 1), canonical=name) for name in GAPS}
         conditions = parse_conditions(

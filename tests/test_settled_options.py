@@ -159,3 +159,31 @@ def test_a_typed_threshold_wins_over_a_recipes_goal(cli):
     Path("recipe.toml").write_text(shared + 'maximize = "recall"\nrequire-total = "flag_rate <= 0.2"\n')
     assert "0.3" in cli("report --config recipe.toml --threshold 0.3 -o page.html").out
     assert "isotonic" in cli("recalibrate --config recipe.toml").out
+
+
+def test_flag_warns_of_scores_from_another_recalibration():
+    steps, line = (cl.recalibrate(ONE, method=method).collect() for method in ("isotonic", "sigmoid"))
+    for made, doubt in (({"recalibration": steps}, "used with another"), ({}, "made without")):
+        choice = cl.choose(ONE, maximize="f1", **made).collect()
+        with pytest.warns(cl.CutlineWarning, match=doubt):
+            cl.flag(choice, score=cl.recalibrated(line).alias("chance"))
+
+
+def test_a_rule_in_words_says_which_scores_it_is_for(cli):
+    ONE.write_parquet("p.parquet")
+    cli("recalibrate p.parquet -o fit.csv")
+    for call in ("matrix --threshold 0.3", "choose --maximize f1", "report --maximize f1 -o page.html"):
+        said = " ".join(cli(f"{call} p.parquet --recalibration fit.csv --prevalence 0.02").out.split())
+        assert "recalibrated score" in said
+    assert "the prevalence is 0.02" in said
+    assert "Flag if recalibrated score" in Path("page.html").read_text(encoding="utf-8")
+
+
+def test_a_report_on_the_top_class_speaks_of_answers():
+    rows = {"label": [*"aabb"], "a": [0.9, 0.4, 0.2, 0.7], "b": [0.1, 0.6, 0.8, 0.3]}
+    said = cl.report(rows, classes="a,b", top_class=True, threshold=0.65).decision
+    assert "Answer a case when its top score is > 0.65" in said
+    assert (
+        "answers 3 of 4 cases: coverage 0.7500. It is right in 2 of those: selective accuracy 0.6667" in said
+    )
+    assert "Answering every case gives an accuracy of 0.5000" in said

@@ -13,6 +13,7 @@ from cutline.engine.reading.passes import quietly
 from cutline.errors import DataError
 from cutline.evaluation import Evaluation
 from cutline.evaluation.classes import ClassEvaluation
+from cutline.evaluation.tables import warn_of_budget_on_some
 from cutline.spec.job import Job
 from cutline.thresholds.policy import TIED_SHARE
 from cutline.wording import groups_text
@@ -63,6 +64,7 @@ def _with_cuts(job: Job) -> Job:
             f"{policy.origin} ends within the rows at the threshold. They share the last places, so the "
             "counts are expected values."
         )
-    table = pl.DataFrame([*curves.rows.keys(), *cuts])
+    if not policy.top.is_percent:
+        warn_of_budget_on_some(job, curves.rows.groups(), policy.origin)
     # A group that has no row left is still looked up.
-    return replace(job, policy=replace(policy, table=table, otherwise=np.nan))
+    return replace(job, policy=replace(policy, table=cuts, otherwise=np.nan))

@@ -13,8 +13,8 @@ from cutline.engine.curves.blocks import Curves
 from cutline.engine.curves.corners import Corners
 from cutline.engine.curves.pairing import FLAGGED, PairedRows, pairing_key
 from cutline.engine.curves.statistics import from_curves, from_sums, statistics_of
-from cutline.engine.groups import Groups, key_order
-from cutline.errors import listing
+from cutline.engine.groups import NO_LABEL, SEEN, Groups, key_order
+from cutline.errors import listing, plural
 from cutline.evaluation.schema import curve_specs, is_bounded, threshold_spec
 from cutline.expressions import column
 from cutline.metrics.record import Array, Metric, with_metrics
@@ -137,6 +137,16 @@ def warn_of_default(job: Job, groups: Groups, passed: Array, flagged: Array) -> 
         job.observer.warn(
             f"The scores{whose} are not probabilities, and the default threshold of 0.5 flags {rows}. "
             "Give --threshold."
+        )
+
+
+def warn_of_budget_on_some(job: Job, groups: Groups, budget: str) -> None:
+    """Rows that were left out for want of a label would have used up some of a budget that is a count."""
+    facts = groups.frame.filter(pl.col(NO_LABEL) < pl.col(SEEN))
+    if rows := facts[NO_LABEL].sum():
+        job.observer.warn(
+            f"{budget} is spent on the labelled rows alone. Beside them {plural(int(rows), 'row')} had no "
+            "label, so on all rows the same threshold flags more. Give the budget as a share."
         )
 
 

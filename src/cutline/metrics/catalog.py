@@ -26,6 +26,7 @@ class Catalog:
     hints: dict[str, str] = field(default_factory=dict)  # For names that need an option first.
     listed: tuple[str, ...] = ()  # Names for an error to offer, where only families hold them.
     functions: tuple[str, ...] = ()  # The metrics that can be named with a parameter in brackets.
+    functions_elsewhere: tuple[str, ...] = ()  # Such names of other catalogs, which get this one's own error.
     elsewhere: str = ""  # A sentence on where the other metrics are.
     keys: Mapping[str, pl.DataType] = field(default_factory=dict)  # The keys that its metrics may read.
 
@@ -71,10 +72,11 @@ class Catalog:
 
     def parse(self, asked: Column, option: str) -> Term:
         """An expression in which `partial_auc(0.2)` is a metric's name, and no call."""
-        if isinstance(asked, str) and any(name in asked.lower() for name in self.functions):
+        functions = (*self.functions, *self.functions_elsewhere)
+        if isinstance(asked, str) and any(name in asked.lower() for name in functions):
             from cutline.expressions.syntax import with_calls_quoted
 
-            asked = with_calls_quoted(asked, self.functions)
+            asked = with_calls_quoted(asked, functions)
         return parse(asked, option)
 
     def joined(self, other: "Catalog") -> "Catalog":

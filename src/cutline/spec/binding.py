@@ -78,6 +78,15 @@ class Binding:
         return TOP_SCORE * is_top + self.scores[0].name
 
     @property
+    def is_top_class(self) -> bool:
+        return self.many is not None and self.many.top_class
+
+    @property
+    def score_words(self) -> str:
+        """What a threshold is put to, for a sentence."""
+        return "recalibrated " * bool(self.scale) + "top " * self.is_top_class + "score"
+
+    @property
     def scale(self) -> str | None:
         """The fingerprint of the recalibration that the scores go through, or went through when counted."""
         if self.stored is not None:
@@ -133,7 +142,7 @@ def bind(table: Table, given: Mapping[str, Any]) -> Binding:
     if prevalence is not None and binding.many:
         raise ArgumentError("--prevalence is for two classes. For many, give each row its --weight.")
     if saved is not None and binding.many and not binding.many.top_class:
-        raise ArgumentError("--recalibration is for one score. With many classes, add --top-class.")
+        raise ArgumentError(f"--recalibration is for one score. {binding.many.to_one_score}")
     recalibration = None if saved is None else read_recalibration(saved)
     if (stored := binding.stored) is not None:
         price = stored.review_price if price is None else price

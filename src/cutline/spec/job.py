@@ -130,6 +130,7 @@ class Job:
     @property
     def threshold_metrics(self) -> Catalog:
         catalog = priced_catalog(self.binding.prices, by_row=bool(self.binding.costs))
+        catalog = replace(catalog, functions_elsewhere=self.curve_metrics.functions)
         if self.has_review:
             catalog = review_catalog(catalog, self.binding.prices, self.binding.review_price)
         if self.classes:

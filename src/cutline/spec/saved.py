@@ -32,20 +32,27 @@ def fitted(saved: Table, binding: Binding, keys: Sequence[Key]) -> tuple[Table, 
         raise ArgumentError(
             f'{saved.origin} gives a {saved.gives} for each "{name}", and these rows have no such key. '
             f"Give the same --by as to {saved.verb}, or take that column out."
+            + " With --folds, choose only tries a goal: run it without them."
+            * (name == "fold")
         )
     _check_periods(saved, next((key for key in keys if key.every is not None), None))
     return saved, [known.get(n) or plain_key(table, bind_role(table, n, "--by", "key")) for n in names]
 
 
-def _check_score(saved: ByGroup, binding: Binding) -> None:
-    score, scale = split_scale(saved.score)
-    if isinstance(saved, Policy) and not saved.is_typed and scale != binding.scale:
-        made = "with" if scale else "without"
-        used = "with another" if scale and binding.scale else "without it" if scale else "with it"
+def warn_of_scale(policy: Policy, used: str | None) -> None:
+    """`used` is the fingerprint of the recalibration that the scores go through now."""
+    if not policy.is_typed and (made := split_scale(policy.score)[1]) != used:
+        now = "with another" if made and used else "without it" if made else "with it"
         current_observer().warn(
-            f"{saved.origin} was made {made} --recalibration, and is used {used}. The scores are then on "
-            "another scale."
+            f"{policy.origin} was made {'with' if made else 'without'} --recalibration, and is used {now}. "
+            "The scores are then on another scale."
         )
+
+
+def _check_score(saved: ByGroup, binding: Binding) -> None:
+    score, _ = split_scale(saved.score)
+    if isinstance(saved, Policy):
+        warn_of_scale(saved, binding.scale)
     names = [role.name for role in binding.scores] if binding.wide else [binding.score_name]
     others = [name for name in names if name.casefold() != score.casefold()]
     if score and others and not (binding.wide and "model" in saved.names):

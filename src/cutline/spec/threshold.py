@@ -72,10 +72,7 @@ def _at_top(job: Job, top: Top, per: Columns | None) -> Job:
     """A key of `per` that is not one of the job's own splits the ranking, and not the result."""
     job.needs_scores("--top")
     if job.classes is not None:
-        raise ArgumentError(
-            "--top ranks rows by one score. With many classes, add --top-class, or set one class against "
-            "the rest with --label and --score."
-        )
+        raise ArgumentError(f"--top ranks rows by one score. {job.classes.to_one_score}")
     table, known = job.binding.table, {key.name: key for key in job.keys}
     keys = [job.model] if job.model else []
     for item in as_list(per):

@@ -30,7 +30,7 @@ def with_scale(score: str, scale: str | None) -> str:
 
 def split_scale(recorded: str | None) -> tuple[str, str | None]:
     """The inverse of `with_scale`."""
-    found = re.match(rf"{_RECALIBRATED}\((\w+)\) ?(.*)", recorded or "", re.DOTALL)
+    found = re.search(rf"{_RECALIBRATED}\((\w+)\) ?(.*)", recorded or "", re.DOTALL)
     return (found[2], found[1]) if found else (recorded or "", None)
 
 

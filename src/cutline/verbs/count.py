@@ -123,8 +123,7 @@ def _planned(job: Job, thresholds: Thresholds | None) -> Description:
     columns = {option: [role.name for role in named] for option, named in roles.items()}
     if not binding.has_label_column:
         columns["label"] = [NO_LABEL_COLUMN]
-    top_class = binding.many is not None and binding.many.top_class
-    positive = RIGHT if top_class else binding.classes.named
+    positive = RIGHT if binding.is_top_class else binding.classes.named
     return Description(
         thresholds=[DEFAULT_THRESHOLD] if binding.hard else grid,
         rule=binding.rule,
@@ -138,7 +137,7 @@ def _planned(job: Job, thresholds: Thresholds | None) -> Description:
         sources=(),
         classes=job.classes.known.names if job.classes else None,
         multilabel=bool(job.classes and job.classes.multilabel),
-        top_class=top_class,
+        top_class=binding.is_top_class,
         prevalence=binding.prevalence,
         recalibration=binding.scale,
         review_price=binding.review_price,

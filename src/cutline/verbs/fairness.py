@@ -7,7 +7,7 @@ from typing import Unpack
 import numpy as np
 import polars as pl
 
-from cutline.columns import ENDS, working
+from cutline.columns import ENDS, UNLABELLED, working
 from cutline.engine.counting.counts import CountSpec
 from cutline.errors import ArgumentError
 from cutline.evaluation import Evaluation
@@ -111,9 +111,8 @@ def gaps_table(
     names = [
         group_text(row, [n for n in job.names if n not in kept]) for row in groups.keys.iter_rows(named=True)
     ]
-    each = pl.DataFrame(
-        {_GROUP: names, _PLACE: groups.merged(kept)[1], _ROWS: sizes.sums["rows"].sum(axis=(1, 2, 3))}
-    )
+    together, place = groups.merged(kept)
+    each = pl.DataFrame({_GROUP: names, _PLACE: place, _ROWS: sizes.sums["rows"].sum(axis=(1, 2, 3))})
     each = each.with_columns(pl.col(_ROWS).top_k(2).min().over(_PLACE).alias(SECOND_LARGEST))
     group, step = np.divmod(np.arange(rates.height), rates.height // len(groups))
     rates = rates.hstack(each[group]).with_columns(**{_STEP: step})
@@ -132,6 +131,7 @@ def gaps_table(
         groups=pl.len(),
         rows=pl.col(_ROWS).sum(),
     )
+    gaps = gaps.with_columns(together.described()[UNLABELLED].gather(gaps[_PLACE]))
     _warn(job, rates, gaps, measures)
     gaps = gaps.sort(_PLACE, _STEP).with_columns(
         f for name in measures for f in _measure(name, MEASURES[name])

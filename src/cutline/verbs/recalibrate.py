@@ -23,6 +23,7 @@ from cutline.sources.results import Saved
 from cutline.spec.job import MOVING_BANDS, Input, Job, Schema, make_job
 from cutline.spec.options import Options
 from cutline.stats.recalibration import fit_isotonic, fit_prior, fit_sigmoid
+from cutline.thresholds.policy import with_scale
 from cutline.thresholds.recalibration import (
     FORMAT,
     METHODS,
@@ -71,7 +72,7 @@ def recalibrate(
     job.needs_rows("recalibrate")
     refusals = {
         f'--method is one of {listing(METHODS)}, not "{method}".': method not in METHODS,
-        "recalibrate is for one score. With many classes, add --top-class.": job.classes,
+        f"recalibrate is for one score. {job.classes and job.classes.to_one_score}": job.classes,
         "recalibrate starts from the model's own scores. Leave --recalibration out.": job.recalibration,
         "recalibrate has no totals. For one function over all segments, leave --by out.": job.totals,
         "--method prior needs the true share of positives: give --prevalence, or the rows' --weight.": (
@@ -103,7 +104,10 @@ def recalibrated(table: Saved, *, score: Column = "score", **keys: Column) -> pl
     check_saved(table, "recalibrated", "recalibrate")
     saved = read_recalibration(table)
     check_inputs(saved, score, keys)
-    return from_rows(saved, keys, {SCORE: score}, partial(_applied, saved), pl.Float64()).alias("probability")
+    applied = from_rows(saved, keys, {SCORE: score}, partial(_applied, saved), pl.Float64())
+    return applied.alias(with_scale("", saved.fingerprint)).alias(
+        "probability"
+    )  # `flag` reads the first name.
 
 
 def _applied(saved: Recalibration, rows: pl.DataFrame) -> pl.Series:
@@ -134,6 +138,7 @@ class _Fitting:
 
     def table(self, evaluation: Evaluation) -> pl.DataFrame:
         fitting, held = holdout_sides(evaluation, self.holdout)
+        fitting = _without_empty_groups(fitting)
         job, groups = fitting.job, fitting.groups().described()
         keys = groups[job.names] if job.names else pl.DataFrame(height=1)
         fit = Recalibration(keys, "The recalibration", self._functions(fitting, groups))
@@ -177,6 +182,15 @@ class _Fitting:
                 f"Higher scores mean fewer positives{where}, so the sigmoid reverses their order."
             )
         return found
+
+
+def _without_empty_groups(evaluation: Evaluation) -> Evaluation:
+    """Such as the newest week, none of whose labels has come."""
+    job, groups = evaluation.job, evaluation.groups()
+    if (is_empty := evaluation.hold().sizes() == 0).any():
+        where = groups_text(groups.keys.filter(is_empty), job.names)
+        job.observer.warn(f"No row is left in {where}, so there is no function for it.")
+    return evaluation.only(~is_empty)
 
 
 def _figures(evaluation: Evaluation, fit: Recalibration, numbers: Array) -> pl.DataFrame:

@@ -19,6 +19,7 @@ from cutline.verbs.choose.goal import ALTERNATIVES, Goal, meets
 from cutline.wording import UNDEFINED, decimals_for, group_text, number
 
 MOST_EXPLAINED = 20
+_RECALIBRATED = "The thresholds are for the recalibrated scores, and not for the model's own."
 _HOPEFUL = (
     "These figures are from the rows that chose the threshold, so new rows may do worse. "
     "--holdout or --folds shows by how much."
@@ -47,7 +48,8 @@ def choose(session: Session) -> int:
             else _gains(session, goal, table)
         )
         is_hopeful = not plan.is_held_out and len(failed) < len(table)
-        output.write_blocks([*output.result(result, keys), *after, *[output.sentence(_HOPEFUL)] * is_hopeful])
+        notes = [_RECALIBRATED] * bool(job.binding.scale) + [_HOPEFUL] * is_hopeful
+        output.write_blocks([*output.result(result, keys), *after, *map(output.sentence, notes)])
     else:
         output.write(result)
     if plan.in_total and len(failed):  # A model's segments fail together, mostly for one reason.

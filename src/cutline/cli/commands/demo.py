@@ -47,7 +47,7 @@ def _tour(predictions: "cl.Predictions", output: Output) -> Iterator[Iterable[st
     with observing(observer := Observer()):
         default = cl.matrix(predictions, where=only).collect()
     assert observer.reading is not None
-    yield from drawings(default, output, observer.reading, "gt")
+    yield from drawings(default, output, observer.reading, predictions._binding)
 
     yield output.sentence("3. Lowering the threshold trades misses for false alarms. (cutline sweep)")
     swept = cl.sweep(predictions, where=only, thresholds=[0.02, 0.1, 0.3, 0.5, 0.7, 0.9]).collect()

@@ -16,6 +16,7 @@ from cutline.errors import plural
 from cutline.metrics.threshold import COIN_TOSS_ACCURACY
 from cutline.observer import Reading
 from cutline.results.columns import keys_before
+from cutline.spec.binding import Binding
 from cutline.spec.threshold import at_threshold
 from cutline.thresholds.parsing import parse_policy
 from cutline.verbs.folds import FOLDS, SPREAD
@@ -41,9 +42,7 @@ def matrix(session: Session) -> None:
             else None
         )
         top = f"the top {asked}{asked.each}{' in each fold' * ('folds' in flags)}" if asked else ""
-        drawn = drawings(
-            table, output, session.reading, session.binding.rule, top, answers=bool(session.binding.many)
-        )
+        drawn = drawings(table, output, session.reading, session.binding, top)
         return output.write_blocks([*drawn, *map(output.sentence, notes)])
     return output.write(table, keys_before(table, "threshold"), after=notes)
 
@@ -53,15 +52,16 @@ def _is_zone(session: Session) -> bool:
 
 
 def drawings(
-    table: pl.DataFrame, output: Output, reading: Reading, rule: str, top: str = "", *, answers: bool = False
+    table: pl.DataFrame, output: Output, reading: Reading, binding: Binding, top: str = ""
 ) -> Iterator[Iterable[str]]:
-    """For each row: a title, the matrix, the metrics and the baselines. `answers` is for `--top-class`."""
+    """For each row: a title, the matrix, the metrics and the baselines."""
+    answers = binding.is_top_class
     keys, after = keys_before(table, "threshold"), table.columns[table.columns.index("tn") + 1 :]
     beside = {name + end for name in after for end in (*ENDS, SPREAD)}
     names = [name for name in after if name not in (*beside, FOLDS)]
     baselines = table.select(accuracy=cl.metrics.accuracy(), majority=cl.metrics.majority_accuracy())
     for row, (accuracy, majority) in zip(table.iter_rows(named=True), baselines.iter_rows(), strict=True):
-        cut = _cut(row, rule, top, answers=answers)
+        cut = _cut(row, binding, top)
         if FOLDS in after:
             cut = ", ".join(filter(None, [cut, f"summed over {plural(row[FOLDS], 'fold')}"]))
         if title := ": ".join(filter(None, [group_text(row, keys), cut])):
@@ -106,12 +106,13 @@ def drawings(
             )
 
 
-def _cut(row: dict[str, Any], rule: str, top: str, *, answers: bool) -> str:
+def _cut(row: dict[str, Any], binding: Binding, top: str) -> str:
     """Which rows are flagged, in words."""
-    sign, lower = ">" if rule == "gt" else ">=", row.get(REVIEW_THRESHOLD)
+    sign, lower = ">" if binding.rule == "gt" else ">=", row.get(REVIEW_THRESHOLD)
+    answers, score = binding.is_top_class, binding.score_words
     if top:
         return f"{'answering' if answers else 'flagging'} {top}"
     if row["threshold"] is None:
         return ""
     zone = "" if lower is None else f", and reviewing the rest with score {sign} {exact(lower)}"
-    return f"{'answering at' if answers else 'flagging'} score {sign} {exact(row['threshold'])}{zone}"
+    return f"{'answering at' if answers else 'flagging'} {score} {sign} {exact(row['threshold'])}{zone}"

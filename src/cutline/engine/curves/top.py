@@ -13,7 +13,7 @@ _DUST = 1e-12  # Of the places. Ten weights of 0.1 fill one.
 
 
 def top_cuts(curves: Curves, top: Top, rule: Rule) -> pl.DataFrame:
-    """For each group: `TIED_SCORE`, `TIED_SHARE`, and a `threshold` that only shows where those lie.
+    """For each group with rows: its keys, `TIED_SCORE`, `TIED_SHARE`, and a `threshold` to show.
 
     That threshold flags the same rows, or else is the score whose rows share the last places.
     """
@@ -31,7 +31,8 @@ def top_cuts(curves: Curves, top: Top, rule: Rule) -> pl.DataFrame:
 
     found = np.concatenate(list(curves.map(local)), axis=1)
     group, score, share, higher = found[:, run_starts(found[0])]
-    threshold, sizes = np.empty(len(score)), curves.rows.score_sizes()[group.astype(np.intp)]
+    group = group.astype(np.intp)
+    threshold, sizes = np.empty(len(score)), curves.rows.score_sizes()[group]
     for size in np.unique(sizes):
         own, dtype = sizes == size, np.dtype(f"f{size}")
         between = shortest_between(score[own], higher[own], dtype, rule)
@@ -39,4 +40,5 @@ def top_cuts(curves: Curves, top: Top, rule: Rule) -> pl.DataFrame:
     if curves.rows.grid is not None:  # There a score is the edge of its bin.
         threshold[:] = np.where((share > 0) | (rule == "gt"), score, higher)
     threshold[share == 1] = -np.inf
-    return pl.DataFrame({"threshold": threshold, TIED_SCORE: score, TIED_SHARE: share})
+    cuts = pl.DataFrame({"threshold": threshold, TIED_SCORE: score, TIED_SHARE: share})
+    return pl.DataFrame([*(key.gather(group) for key in curves.rows.groups().keys), *cuts])

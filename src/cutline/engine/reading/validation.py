@@ -139,7 +139,7 @@ class Validation:
         reasons = "; ".join(fault.describe(rows) for fault, rows in dropped.items())
         if not self.rows:
             cause = f": {reasons}" if reasons else ": every weight is 0" if self.weightless else ""
-            passing = f" that meet {binding.where.option}" if binding.where and not cause else ""
+            passing = f" that meet {binding.where.option}" if binding.where else ""
             raise DataError(f"{binding.table.name} has no rows{passing} to evaluate{cause}.")
         if 0 < self.heaviest < 1 / VAST:
             raise DataError(f"Every weight is below {1 / VAST:g}. Multiply them all by a constant.")

@@ -20,7 +20,7 @@ from cutline.reporting.sections import classes
 from cutline.reporting.sections.checks import check_sentences
 from cutline.reporting.sections.fairness import widest_gap
 from cutline.reporting.sections.operations import operating_rule, review_outcome
-from cutline.reporting.sections.terms import aim_text, prices_text
+from cutline.reporting.sections.terms import aim_text, prices_text, rule_text
 from cutline.reporting.sides import sides
 from cutline.sources.classes import canonical
 from cutline.thresholds.grids import SIGNS
@@ -153,7 +153,7 @@ def _threshold(found: ReportData) -> Iterator[str]:
         return
     row = leaderboard.row()
     cut = f"{SIGNS[plan.job.binding.rule]} {exact(row['threshold'])}"
-    rule = f"Flag a row when its score is {cut}"
+    rule = rule_text(plan.job.binding, cut)
     if leaderboard.choice is None or (goal := plan.goal) is None:
         default = "This is only the default: no goal was given, so nothing says that it suits these scores."
         yield f"{rule}, as given." if leaderboard.policy is not DEFAULT_POLICY else f"{rule}. {default}"
@@ -163,7 +163,8 @@ def _threshold(found: ReportData) -> Iterator[str]:
         yield f"The figures are at {exact(DEFAULT_THRESHOLD)}, which is only the default."
         return
     if extreme := flags_all_or_none(row):
-        rule = f"Flag {extreme}: {'no' if extreme == 'nothing' else 'every'} score is {cut}"
+        which = "no" if extreme == "nothing" else "every"
+        rule = f"Flag {extreme}: {which} {plan.job.binding.score_words} is {cut}"
     that = "On the rows that chose it, that" if plan.has_holdout else "That"
     confidence = None if leaderboard.standing[leaderboard.leader] else plan.options["confidence"]
     sure = f", with {confidence * 100:g}% confidence on new data" if confidence else ""
@@ -235,13 +236,29 @@ def _flags(found: ReportData) -> Iterator[str]:
         yield f"In all it flags {number(tp + fp, decimals)} of {counted(tp + fp + fn + tn, 'row')}."
 
 
+def _answers(found: ReportData) -> Iterator[str]:
+    """Under `--top-class`."""
+    tp, fp, fn, tn = cells = [found.leaderboard.row()[cell] for cell in CELLS]
+    given, right, held, lost, cases = (
+        number(size, decimals_for(cells)) for size in (tp + fp, tp, fn + tn, fn, sum(cells))
+    )
+    yield f"It answers {given} of {cases} cases: coverage {number((tp + fp) / (sum(cells) or 1), 4)}."
+    if tp + fp:
+        yield f"It is right in {right} of those: selective accuracy {number(tp / (tp + fp), 4)}."
+    if fn + tn:
+        yield f"It holds back {held}, and would have been right in {lost} of them."
+
+
 def _outcome(found: ReportData) -> Iterator[str]:
     row, metric = found.leaderboard.row(), found.plan.metric
-    yield from review_outcome(found) if found.plan.job.has_review else _flags(found)
+    job = found.plan.job
+    yield from (review_outcome if job.has_review else _answers if job.binding.is_top_class else _flags)(found)
     if found.leaderboard.trivial is not None:
         cost, prices = row[metric("cost").name], prices_text(found.plan.job.binding)
         yield f"The total cost is {number(cost, _decimals(cost, metric('cost')))}, at {prices}."
-    if found.plan.job.weighted:
+    if share := job.binding.true_prevalence:
+        yield f"Counts are weighted, so that the prevalence is {exact(share)}."
+    elif job.weighted:
         yield "Counts are weighted."
 
 
@@ -255,6 +272,10 @@ def _baselines(found: ReportData) -> Iterator[str]:
     if found.plan.job.has_review:  # Accuracy leaves the reviewed rows out.
         return
     positives, negatives = row["tp"] + row["fn"], row["fp"] + row["tn"]
+    if found.plan.job.binding.is_top_class:  # Here accuracy would judge the abstaining, and not the model.
+        right = positives / (positives + negatives or 1)
+        yield f"Answering every case gives an accuracy of {number(right, 4)}."
+        return
     larger = found.reading.positive if positives > negatives else found.reading.negative
     accuracy, majority = (row[metric(name).name] for name in ("accuracy", "majority_accuracy"))
     others = {"a coin toss": COIN_TOSS_ACCURACY, f"always answering “{legible(larger)}”": majority}

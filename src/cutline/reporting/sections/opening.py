@@ -129,6 +129,8 @@ def _premises(found: ReportData) -> Content:
     listed = {
         "Goal": plan.goal and aim_text(plan.goal, plan.in_total) + ", for each class" * bool(found.classes),
         "Prices": prices_text(plan.job.binding),
+        "Scores": "recalibrated, and so are the thresholds" * bool(plan.job.binding.scale),
+        "Prevalence": (share := plan.job.binding.true_prevalence) and f"taken to be {exact(share)}",
         "Ranges": f"{plan.level_text} intervals{', on the held-out rows' * plan.has_holdout}" * has_ends,
     }
     return [tag("span", tag("b", name), " ", text) for name, text in listed.items() if text]

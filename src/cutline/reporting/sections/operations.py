@@ -12,7 +12,7 @@ from cutline.reporting.columns import Column, numbers, texts, thresholds
 from cutline.reporting.figures.gather import ReportData
 from cutline.reporting.figures.models import Standing
 from cutline.reporting.markup import Content, breakable, tag
-from cutline.reporting.sections.terms import aim_text
+from cutline.reporting.sections.terms import aim_text, rule_text
 from cutline.reporting.tables import MOST_ROWS
 from cutline.thresholds.grids import SIGNS
 from cutline.thresholds.policy import DEFAULT_THRESHOLD
@@ -28,12 +28,14 @@ def operating_rule(found: ReportData) -> Iterator[str]:
         return
     if top := leaderboard.policy.top:
         yield f"Flag the top {top}{top.each}, by score."
-        yield from [f"Here that ends at a score of {exact(row['threshold'])}."] * is_single
+        yield from [
+            f"Here that ends at a {plan.job.binding.score_words} of {exact(row['threshold'])}."
+        ] * is_single
     elif plan.job.has_review and is_single:
-        yield f"Act on a row when its score is {sign} {exact(row['threshold'])}."
+        yield f"Act on a row when its {plan.job.binding.score_words} is {sign} {exact(row['threshold'])}."
         yield f"Review the rest when it is {sign} {exact(row[REVIEW_THRESHOLD])}."
     elif is_single:
-        yield f"Flag a row when its score is {sign} {exact(row['threshold'])}."
+        yield rule_text(plan.job.binding, f"{sign} {exact(row['threshold'])}.")
     else:
         own = "pair of thresholds" if plan.job.has_review else "threshold"
         yield f"Each segment has its own {own}, listed under {'Budget' if plan.in_total else 'Segments'}."

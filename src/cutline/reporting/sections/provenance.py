@@ -44,6 +44,8 @@ def provenance(found: ReportData, command: str) -> Content:
         if binding.hard
         else f"Predict the class with the top score in {scores}"
         if found.leaderboard.policy.is_top_class
+        else f"Answer when the top score in {scores} {SIGNS[binding.rule]} threshold"
+        if binding.is_top_class
         else f"Flag when {scores} {SIGNS[binding.rule]} threshold",
         "Weights": binding.weight and binding.weight.name,
         "Prevalence": (share := binding.true_prevalence)

@@ -1,4 +1,4 @@
-"""The terms of the decision in words: its goal and its prices."""
+"""The terms of the decision in words: its goal, its rule and its prices."""
 
 from cutline.reporting.builder import display_name
 from cutline.spec.binding import Binding
@@ -15,6 +15,12 @@ def aim_text(goal: Goal, in_total: TotalCondition | None = None) -> str:
     texts += [in_total.condition.text + " in total" * (in_total.window is None)] if in_total else []
     where = f" where {joined(texts)}" if texts else ""
     return f"the {'highest' if goal.sign > 0 else 'lowest'} {display_name(goal.objective)}{where}"
+
+
+def rule_text(binding: Binding, cut: str) -> str:
+    """Such as `Flag a row when its score is > 0.3`."""
+    action = "Answer a case" if binding.is_top_class else "Flag a row"
+    return f"{action} when its {binding.score_words} is {cut}"
 
 
 def prices_text(binding: Binding) -> str:

@@ -49,6 +49,16 @@ class ManyClasses:
     predicted: Role | None = None  # Under `top_class`: the class, where the score is only its confidence.
     is_by_position: bool = False  # Whether only the order of the names ties them to the scores.
 
+    @property
+    def to_one_score(self) -> str:
+        """The way out, for what takes one score."""
+        alone = "set one class against the rest with --label and --score, and leave --classes out."
+        return (
+            f"With many labels, {alone}"
+            if self.multilabel
+            else f"With many classes, add --top-class. Or {alone}"
+        )
+
     @cached_property
     def key(self) -> Key:
         """An enum, so that results keep the order of the classes."""

@@ -7,12 +7,14 @@ import numpy as np
 import polars as pl
 
 from cutline.columns import CLASS, HOLDOUT, working
+from cutline.engine.counting.counts import CountSpec
 from cutline.engine.positions import joined_by
 from cutline.errors import ArgumentError
 from cutline.evaluation import Evaluation
 from cutline.evaluation.schema import sweep_columns, threshold_columns, with_ends
+from cutline.evaluation.tables import warn_of_budget_on_some
 from cutline.expressions import Column, Columns, as_list, column
-from cutline.metrics.conditions import all_hold
+from cutline.metrics.conditions import Condition, all_hold
 from cutline.metrics.record import Metric, distinct
 from cutline.sources.parts import Role
 from cutline.spec.job import Job, Schema
@@ -60,7 +62,7 @@ class Chooser:
             option = "--require-total" if in_total else "--review"
             raise ArgumentError(f"With {option}, --interval is for held-out rows. Add --holdout or --folds.")
         job.warn_of_unused_review_price()
-        for count in filter(is_on_count, [*goal.conditions, *([in_total.condition] if in_total else ())]):
+        for count in _on_counts(goal, in_total):
             job.note_counts_of_sample(count.text)
         for count in [c for c in goal.conditions if is_on_count(c) and job.segments and not in_total][:1]:
             job.observer.note(
@@ -125,6 +127,9 @@ class Chooser:
         else:
             names = [name for name in job.names if name != self.folds.name]
             found = self.folds.table(evaluation, replace(job.by(names), totals=job.totals), choose)
+        for count in _on_counts(self.goal, self.in_total)[:1] if job.binding.missing == "drop" else ():
+            (counts,) = evaluation.counts(CountSpec())
+            warn_of_budget_on_some(job, counts.groups, count.text)
         origin = {name: pl.lit(text) for name, text in evaluation.job.made_for.items()}
         if evaluation.job.classes:
             origin[CLASS_NUMBER] = pl.col(CLASS).to_physical().cast(pl.Int64) + 1
@@ -214,3 +219,7 @@ def policy_of(job: Job, choice: pl.DataFrame, otherwise: float) -> Policy:
         job.binding.rule,
         otherwise,
     )
+
+
+def _on_counts(goal: Goal, in_total: TotalCondition | None) -> list[Condition]:
+    return list(filter(is_on_count, [*goal.conditions, *([in_total.condition] if in_total else ())]))

@@ -242,7 +242,8 @@ def _check(job: Job) -> None:
 def _check_rows(job: Job) -> None:
     if job.classes:
         raise ArgumentError(
-            "monitor follows one score. With many classes, add --top-class, here and in count."
+            f"monitor follows one score. {job.classes.to_one_score}"
+            + " Count them that way too." * bool(job.binding.stored)
         )
     if job.binding.unit is not None:
         raise ArgumentError(

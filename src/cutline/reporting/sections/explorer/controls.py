@@ -99,7 +99,7 @@ def _slider(found: ReportData, start: int) -> Html:
         "div.slide",
         tag(
             "div.typed",
-            tag("label", f"Flag if score {sign}", for_="cut"),
+            tag("label", f"Flag if {found.plan.job.binding.score_words} {sign}", for_="cut"),
             _field("cut", exact(steps[start]) if start < len(steps) else ""),
         ),
         _button("lower", "−", aria_label="One step lower"),

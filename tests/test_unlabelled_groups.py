@@ -1,0 +1,61 @@
+"""Groups that `--missing drop` leaves empty, as the newest days are while their labels are on the way."""
+
+import polars as pl
+import pytest
+from polars.testing import assert_frame_equal
+from report_cases import long_table
+
+import cutline as cl
+
+pytestmark = pytest.mark.filterwarnings("ignore::cutline.CutlineWarning")
+
+ROWS = long_table(rows=400).with_columns(lot=pl.col("id") % 4)
+LATE = ROWS.with_columns(label=pl.when(pl.col("lot") != 1).then("label"))
+HALF = ROWS.with_columns(label=pl.when(pl.col("id") % 5 != 0).then("label"))
+
+
+@pytest.mark.parametrize("is_counted", [False, True])
+@pytest.mark.parametrize("verb", ["matrix", "confusion", "summary"])
+def test_a_top_passes_over_a_group_with_no_labels(verb, is_counted):
+    late, rest = (
+        cl.count(table, by="lot").collect() if is_counted else table
+        for table in (LATE, LATE.drop_nulls("label"))
+    )
+    found = getattr(cl, verb)(late, missing="drop", top=10, top_per="lot").collect()
+    assert_frame_equal(found, getattr(cl, verb)(rest, top=10, top_per="lot").collect())
+
+
+def test_each_group_keeps_its_own_cut_beside_an_empty_one():
+    found = cl.matrix(LATE, missing="drop", by="lot", top=10, top_per="lot", metrics="flagged").collect()
+    assert found["flagged"].to_list() == pytest.approx([10, 0, 10, 10] * 2)
+
+
+def test_gaps_show_the_share_of_unlabelled_rows():
+    options = {"missing": "drop", "by": "region", "threshold": 0.3}
+    found = cl.fairness(HALF, time="day", every="1y", **options).collect()
+    plain = cl.fairness(
+        HALF.drop_nulls("label"), time="day", every="1y", by="region", threshold=0.3
+    ).collect()
+    assert_frame_equal(found.drop("unlabelled"), plain)
+    assert found["unlabelled"].to_list() == pytest.approx([0.2, 0.2])
+    assert cl.check(HALF, require="equal_opportunity_difference <= 1", **options).collect()["passed"].all()
+
+
+@pytest.mark.parametrize("method", ["isotonic", "sigmoid", "prior"])
+def test_a_group_with_no_labels_gets_no_recalibration(method):
+    options = {"by": "lot", "method": method, "weight": "weight", "holdout": "id < 100"}
+    with pytest.warns(cl.CutlineWarning) as said:
+        found = cl.recalibrate(LATE, missing="drop", **options).collect()
+    assert any("no function for it" in str(each.message) for each in said)
+    assert_frame_equal(
+        found.drop("unlabelled"), cl.recalibrate(LATE.drop_nulls("label"), **options).collect()
+    )
+
+
+@pytest.mark.parametrize(
+    ("verb", "budget"),
+    [("matrix", {"top": 50}), ("choose", {"maximize": "recall", "require": "flagged <= 50"})],
+)
+def test_a_budget_that_is_spent_on_some_of_the_rows_brings_a_warning(verb, budget):
+    with pytest.warns(cl.CutlineWarning, match="labelled rows alone. Beside them 160 rows"):
+        getattr(cl, verb)(HALF, missing="drop", **budget).collect()

@@ -59,3 +59,29 @@ def test_a_group_with_no_labels_gets_no_recalibration(method):
 def test_a_budget_that_is_spent_on_some_of_the_rows_brings_a_warning(verb, budget):
     with pytest.warns(cl.CutlineWarning, match="labelled rows alone. Beside them 160 rows"):
         getattr(cl, verb)(HALF, missing="drop", **budget).collect()
+
+
+@pytest.mark.parametrize("spread", [{}, {"interval": 0.9}, {"totals": True, "interval": 0.9}])
+@pytest.mark.parametrize(
+    "lost", ["lot = 0", "lot = 3", "EXTRACT(month FROM day) = 4", "lot = 1 AND id < 200"]
+)
+def test_monitor_passes_over_groups_with_no_scores(lost, spread):
+    table = ROWS.with_columns(score=pl.when(~pl.sql_expr(lost)).then("score"))
+    options = {
+        "by": "lot",
+        "time": "day",
+        "every": "1mo",
+        "reference": "id < 200",
+        "threshold": 0.3,
+        **spread,
+    }
+    with pytest.warns(cl.CutlineWarning) as said:
+        found = cl.monitor(table, missing="drop", **options).collect()
+    assert any("nothing is" in str(each.message) for each in said)
+    assert_frame_equal(found, cl.monitor(table.drop_nulls("score"), **options).collect())
+
+
+def test_a_fold_with_no_labels_has_no_held_out_figures():
+    goal = {"maximize": "recall", "require_total": "flag_rate <= 0.3", "by": "region", "weight": "weight"}
+    found = cl.choose(LATE, missing="drop", folds="lot", **goal).collect()
+    assert found["holdout_recall"].is_null().equals(found["lot"] == 1, check_names=False)

@@ -56,7 +56,7 @@ class Folds:
         for value, held in self._masks(whole):
             sides = (whole.keeping(mask).by(job.names, totals=job.totals) for mask in (~held, held))
             tables.append(choose(*sides).with_columns(value.first().alias(self.name)).with_row_index(_ROW))
-        return pl.concat(tables).sort(_ROW, maintain_order=True)
+        return pl.concat(tables, how="vertical_relaxed").sort(_ROW, maintain_order=True)
 
     def _masks(self, whole: Evaluation) -> Iterator[tuple[pl.Expr, Array]]:
         """A unit's rows stay together, and so do the models' rows of one id."""

@@ -180,7 +180,7 @@ class Monitor:
         try:
             return self._table(job, periods, Evaluation(other))
         except DataError as error:
-            if "no rows that meet --reference" not in error.args[0]:
+            if "no rows that meet --reference to evaluate." not in error.args[0]:
                 raise
         among = " among those that --where keeps" if job.binding.where else ""
         raise DataError(

@@ -18,6 +18,7 @@ from cutline.evaluation import Evaluation
 from cutline.metrics.record import Array
 from cutline.stored.format import default_grid
 from cutline.thresholds.grids import Quantiles, as_printed, even_edges
+from cutline.wording import groups_text
 
 EVERY_SCORE_ROWS = 250_000  # Up to so many, each distinct score has a bin of its own.
 _QUANTILES = Quantiles(2000)
@@ -48,6 +49,11 @@ class Counted:
                 f"{job.binding.table.name} holds the number of its unlabelled rows, but not their scores. "
                 "Count those rows again, without --prevalence."
             )
+        has_rows = np.bincount(counts.sums["cell"].to_numpy() >> 32, minlength=len(counts.groups)) > 0
+        if not has_rows.all():
+            where = groups_text(counts.groups.keys.filter(~has_rows), counts.groups.names)
+            job.observer.warn(f"No row is left in {where}, so nothing is monitored there.")
+            counts = counts.only(has_rows)
         return cls(evaluation, counts, grid)
 
     def by(self, names: list[str]) -> "Counted":

@@ -41,7 +41,10 @@ def measured_columns(
     with_ends = [m.name for m in wanted if sorts or m.reads_counts]
     policy = None
     if any(metric.reads_counts for metric in wanted):
-        policy = Policy(keys.hstack([pl.Series("threshold", thresholds)]), "--threshold", job.binding.rule)
+        cuts = keys.hstack([pl.Series("threshold", thresholds)])
+        policy = Policy(
+            cuts, "--threshold", job.binding.rule, otherwise=np.inf
+        )  # For groups with no row left.
     table = Evaluation(job).table(wanted, level, policy=policy, estimated=with_ends)
     table = table[positions(keys, table[keys.columns]).astype(np.intp)] if keys.width else table
     names = [m.name + end for m in wanted for end in ("", *BOUNDS, *ENDS * (m.name in with_ends))]

@@ -152,3 +152,8 @@ def test_own_expressions_are_computed_in_float64():
         table, metrics="tp * tp * tp * tp AS large, tp - 0.5 * fp AS half, power(tp, -1) AS small"
     )
     assert result.collect().row(0)[5:] == pytest.approx((70_000**4, 70_000, 1 / 70_000))
+
+
+def test_a_curve_metric_with_a_parameter_is_pointed_to_summary():
+    with pytest.raises(cl.ArgumentError, match="are in summary"):
+        cl.matrix({"label": [0, 1], "score": [0.1, 0.9]}, metrics="precision_at_recall(0.5)")

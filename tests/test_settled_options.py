@@ -181,7 +181,9 @@ def test_a_rule_in_words_says_which_scores_it_is_for(cli):
 
 def test_a_report_on_the_top_class_speaks_of_answers():
     rows = {"label": [*"aabb"], "a": [0.9, 0.4, 0.2, 0.7], "b": [0.1, 0.6, 0.8, 0.3]}
-    said = cl.report(rows, classes="a,b", top_class=True, threshold=0.65).decision
+    report = cl.report(rows, classes="a,b", top_class=True, threshold=0.65)
+    said = report.decision
+    assert ">answered<" in report.html
     assert "Answer a case when its top score is > 0.65" in said
     assert (
         "answers 3 of 4 cases: coverage 0.7500. It is right in 2 of those: selective accuracy 0.6667" in said

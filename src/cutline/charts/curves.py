@@ -1,5 +1,6 @@
 """Charts of a sweep: metrics against the threshold, and against each other."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import altair as alt
@@ -14,6 +15,7 @@ from cutline.charts.theme import GUIDE, Pen, metric_pens
 from cutline.columns import CELLS
 from cutline.errors import ArgumentError
 from cutline.expressions import Columns
+from cutline.metrics.record import Metric
 from cutline.metrics.threshold import THRESHOLD_METRICS
 from cutline.results.columns import Result
 
@@ -39,10 +41,14 @@ def precision_recall_lines() -> Lines:
 
 
 def shared_range(names: list[str]) -> tuple[float, float] | None:
+    """As `range_of`, for the metrics of these names."""
+    return range_of([THRESHOLD_METRICS.find(name) for name in names])
+
+
+def range_of(metrics: Sequence[Metric | None]) -> tuple[float, float] | None:
     """The range that holds all these metrics, if each has one."""
-    known = [THRESHOLD_METRICS.find(name) for name in names]
-    ranges = [metric.range for metric in known if metric and max(map(abs, metric.range)) <= 1]
-    return (min(0, *(low for low, _ in ranges)), 1) if len(ranges) == len(names) else None
+    ranges = [metric.range for metric in metrics if metric and max(map(abs, metric.range)) <= 1]
+    return (min(0, *(low for low, _ in ranges)), 1) if len(ranges) == len(metrics) else None
 
 
 def sweep(

@@ -109,7 +109,8 @@ def leaderboard_of(plan: ReportPlan, choosing: Evaluation, models: Evaluation) -
         standing = standing_of(choice)
         if plan.has_holdout and any(map(is_on_count, plan.conditions)):
             scale = _weights(choosing, models) / _weights(models, models)
-    always = [*_objective(plan), *map(plan.metric, [*_ALWAYS, *([] if job.binding.hard else ["roc_auc"])])]
+    usual = [*_ALWAYS, *plan.outcome_names, *([] if job.binding.hard else ["roc_auc"])]
+    always = [*_objective(plan), *map(plan.metric, usual)]
     figures = models.table(distinct([*plan.metrics, *plan.curve_metrics, *always]), plan.level, policy=policy)
     for objective in (metric for metric in _objective(plan) if metric.merit):
         figures = figures.with_columns(_estimated(models, plan, objective, policy, plan.level))

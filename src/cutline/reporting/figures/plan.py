@@ -113,6 +113,13 @@ class ReportPlan:
         )
 
     @property
+    def outcome_names(self) -> list[str]:
+        """The two metrics that say most about what a threshold does."""
+        if self.job.binding.is_top_class:
+            return ["coverage", "selective_accuracy"]
+        return ["overall_recall" if self.job.has_review else "recall", "precision"]
+
+    @property
     def without_review(self) -> "ReportPlan":
         """For the explorer, which moves a single threshold."""
         if not self.job.has_review:

@@ -63,10 +63,9 @@ def decision_metrics(found: ReportData) -> list[Metric]:
     named += goal.metrics if goal else []
     if found.classes is not None:
         return [*found.classes.metrics[:1], *(m for m in named if m.name not in ("threshold", *CELLS))]
-    named += map(
-        plan.metric, ["recall", "precision", *(["cost"] if found.leaderboard.trivial is not None else [])]
-    )
-    named += [plan.metric("accuracy"), *([found.segments.ranked_by] if found.segments else [])]
+    names = [*plan.outcome_names, *["cost"] * (found.leaderboard.trivial is not None)]
+    named += map(plan.metric, names if plan.job.binding.is_top_class else [*names, "accuracy"])
+    named += [found.segments.ranked_by] if found.segments else []
     return [metric for metric in named if metric.name not in ("threshold", *CELLS)]
 
 

@@ -78,8 +78,7 @@ def _threshold(found: ReportData) -> Iterator[Glance]:
 
 def _shown_metrics(found: ReportData) -> list[Metric]:
     row, many = found.leaderboard.row(), found.classes is not None
-    recall = "overall_recall" if found.plan.job.has_review else "recall"
-    usual = map(found.plan.metric, ["accuracy", "f1"] if many else [recall, "precision"])
+    usual = map(found.plan.metric, ["accuracy", "f1"] if many else found.plan.outcome_names)
     cost = [metric for metric in found.plan.metrics if metric.canonical in ("cost", "micro_cost")]
     metrics = distinct([found.leaderboard.headline, *cost, *usual])
     return [metric for metric in metrics if row[metric.name] is not None]
@@ -100,7 +99,8 @@ def _flagged(found: ReportData) -> Iterator[Glance]:
     if found.classes is None and found.leaderboard.headline.canonical != "flagged":
         row = found.leaderboard.row()
         decimals = min(decimals_for(row[cell] for cell in CELLS), 0 if row["tp"] + row["fp"] >= 100 else 2)
-        label, own = ("reviewed", REVIEWED) if found.plan.job.has_review else ("flagged", ("tp", "fp"))
+        flagged = "answered" if found.plan.job.binding.is_top_class else "flagged"
+        label, own = ("reviewed", REVIEWED) if found.plan.job.has_review else (flagged, ("tp", "fp"))
         load, rows = (
             number(sum(row.get(c, 0) for c in cells), decimals) for cells in (own, (*CELLS, *REVIEWED))
         )

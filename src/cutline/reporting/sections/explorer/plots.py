@@ -4,7 +4,7 @@ from typing import Any
 
 import altair as alt
 
-from cutline.charts.curves import against_threshold, precision_recall_lines, roc_lines, shared_range
+from cutline.charts.curves import against_threshold, precision_recall_lines, range_of, roc_lines
 from cutline.charts.layout import Axis, Panels, strokes
 from cutline.charts.lines import Lines
 from cutline.charts.theme import GUIDE, INK, MUTED, Pen, metric_pens
@@ -28,13 +28,13 @@ def plots(found: ReportData, page: PageBuilder, axis: Axis, drawn: dict[str, Any
             chart = _marked(lines, pens, title, by_model="y" in columns, ruled="x" not in columns)
             figures.append(page.figure(name, chart, () if "y" in columns else pens, title))
 
-    bounded = [metric for metric in plan.metrics if shared_range([metric.name])][:_MOST_LINES]
-    names = [metric.name for metric in bounded] or [precision, recall]
-    pens = metric_pens([display_name(metric) for metric in bounded] or names)
+    bounded = [metric for metric in plan.metrics if range_of([metric])][:_MOST_LINES]
+    bounded = bounded or [plan.metric("precision"), plan.metric("recall")]
+    names, pens = [metric.name for metric in bounded], metric_pens(list(map(display_name, bounded)))
     add(
         "sweep",
         "Metrics",
-        against_threshold(axis, Axis("Value", shared_range(names))),
+        against_threshold(axis, Axis("Value", range_of(bounded))),
         pens,
         metrics=names,
         names=[pen.name for pen in pens],

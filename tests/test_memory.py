@@ -123,6 +123,17 @@ def test_rows_on_disk_give_what_rows_in_memory_give(tmp_path, request, spill, ve
     assert all(file.closed for file in opened)
 
 
+@pytest.mark.parametrize("method", ["isotonic", "sigmoid"])
+@pytest.mark.filterwarnings("ignore::cutline.CutlineWarning")
+def test_a_group_with_no_labels_is_passed_over_on_disk_too(small_chunks, spill, method):
+    late = TABLE.with_columns(lot=pl.col("id") % 3, label=pl.when(pl.col("id") % 3 != 1).then("label"))
+    expected = cl.recalibrate(late.drop_nulls("label"), by="lot", method=method).collect()
+    opened = spill()
+    found = cl.recalibrate(late, by="lot", method=method, missing="drop").collect()
+    assert_frame_equal(found.drop("unlabelled"), expected)
+    assert opened
+
+
 def by_scikit_learn(files, weight):
     rows = pl.concat(pl.read_parquet(file).cast({"score": pl.Float64}) for file in files)
     for (name,), own in rows.filter(pl.col("g") != "one class").group_by("g"):

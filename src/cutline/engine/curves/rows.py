@@ -105,10 +105,15 @@ class Rows:
         return replace(self, data=data, parents=None)
 
     def only(self, kept: Array) -> "Rows":
-        """The rows of the groups that this mask keeps. They must be in memory."""
-        data = self.data[kept[self.data.group]]
-        data = replace(data, group=(np.cumsum(kept, dtype=np.int32) - 1)[data.group])
-        return replace(self, data=data, known=replace(self.known, frame=self.known.frame.filter(kept)))
+        """The rows of the groups that this mask keeps. On disk, only groups with no rows can go."""
+        numbers = np.cumsum(kept, dtype=np.int32) - 1
+        if self.on_disk:
+            assert not self.sizes()[~kept].any()
+            rows = self.copy(lambda batch: replace(batch, group=numbers[batch.group]))
+        else:
+            data = self.data[kept[self.data.group]]
+            rows = replace(self, data=replace(data, group=numbers[data.group]))
+        return replace(rows, known=replace(self.known, frame=self.known.frame.filter(kept)))
 
     def score_sizes(self) -> Array:
         """For each group, the bytes of its scores' type. Where that is mixed, it counts as Float64."""

@@ -2,6 +2,7 @@
 
 CELLS = ("tp", "fp", "fn", "tn")
 CLASS = "class"  # The key of each class against the rest.
+FOLD = "fold"  # The key of the folds that `choose` makes itself.
 ACTUAL, PREDICTED = "actual", "predicted"  # The two classes of a cell of the full matrix.
 TOTAL_OVER, UNLABELLED = "total_over", "unlabelled"
 ENDS, BOUNDS = ("_low", "_high"), ("_min", "_max")  # After a metric's name: its interval, and its bounds.

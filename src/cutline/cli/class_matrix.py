@@ -20,6 +20,7 @@ from cutline.results.class_baselines import baselines_of
 from cutline.spec.job import Job
 from cutline.spec.threshold import at_threshold
 from cutline.stats.draws import Level
+from cutline.thresholds.grids import SIGNS
 from cutline.wording import against, exact, group_text, number
 
 
@@ -100,4 +101,4 @@ def _rule(job: Job, row: dict[str, Any]) -> str:
     if job.policy.is_top_class:
         return "predicting the class with the top score"
     cut = "its own threshold" if row["threshold"] is None else exact(row["threshold"])
-    return f"flagging each class where its score {'>' if job.binding.rule == 'gt' else '>='} {cut}"
+    return f"flagging each class where its score {SIGNS[job.binding.rule]} {cut}"

@@ -60,6 +60,9 @@ class Groups:
         """The same groups, once all their scores have been made probabilities."""
         return Groups(self.frame.with_columns(pl.col(OUTSIDE_0_1, NOT_ADDING_UP) * 0), self.modelled)
 
+    def only(self, kept: Array) -> "Groups":
+        return Groups(self.frame.filter(kept), self.modelled)
+
     def followed_by(self, other: "Groups") -> "Groups":
         """Both lists of groups, end to end. `merged` then finds those that they share."""
         return Groups(pl.concat([self.frame, other.frame]), self.modelled)

@@ -79,6 +79,7 @@ class Binding:
 
     @property
     def is_top_class(self) -> bool:
+        """Under it, a case that is a positive for one model can be a negative for another."""
         return self.many is not None and self.many.top_class
 
     @property

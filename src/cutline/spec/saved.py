@@ -6,7 +6,7 @@ from typing import TypeVar
 
 import polars as pl
 
-from cutline.columns import CLASS
+from cutline.columns import CLASS, FOLD
 from cutline.errors import ArgumentError, listing
 from cutline.observer import current_observer
 from cutline.sources.parts import find_column
@@ -33,7 +33,7 @@ def fitted(saved: Table, binding: Binding, keys: Sequence[Key]) -> tuple[Table, 
             f'{saved.origin} gives a {saved.gives} for each "{name}", and these rows have no such key. '
             f"Give the same --by as to {saved.verb}, or take that column out."
             + " With --folds, choose only tries a goal: run it without them."
-            * (name == "fold")
+            * (name == FOLD)
         )
     _check_periods(saved, next((key for key in keys if key.every is not None), None))
     return saved, [known.get(n) or plain_key(table, bind_role(table, n, "--by", "key")) for n in names]

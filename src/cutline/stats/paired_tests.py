@@ -10,7 +10,7 @@ from cutline.engine.counting.bins import thresholds_of
 from cutline.engine.counting.confusion import Confusion
 from cutline.engine.counting.counts import CountSpec, count_batches
 from cutline.engine.curves.blocks import Curves
-from cutline.engine.curves.pairing import CASE, FLAGGED, PairedRows, is_top_class, pairing_key
+from cutline.engine.curves.pairing import CASE, FLAGGED, PairedRows, pairing_key
 from cutline.engine.curves.rows import Rows
 from cutline.engine.parallel import in_threads, slices
 from cutline.metrics.record import Array, Metric, with_metrics
@@ -121,7 +121,7 @@ def at_a_threshold(
     points = [with_metrics(confusion.frame(groups.described()), metrics) for confusion in confusions]
     classes, clustered = np.tile([0, 1], 4), job.binding.unit is not None
 
-    is_paired = CASE in pairs.rows.data.extras and not is_top_class(job)
+    is_paired = CASE in pairs.rows.data.extras and not job.binding.is_top_class
     is_discordant = (sides[0] != sides[1]).any(axis=0)
     prior = _DISCORDANT_ROWS * np.where(is_discordant, 1, 1 / 3) if is_paired else JEFFREYS
 
@@ -199,7 +199,7 @@ def _eight_cells(pairs: PairedRows, job: Job, spec: CountSpec) -> tuple[dict[str
     So are rows whose label depends on the model, and those are paired by the buckets of their cases.
     """
     rows, has_cases = pairs.rows, CASE in pairs.rows.data.extras
-    paired = has_cases and not is_top_class(job)
+    paired = has_cases and not job.binding.is_top_class
     flags = [rows.data.extras[FLAGGED]]
     if paired:
         flags.append(np.concatenate([theirs for _, theirs in pairs.beside_baseline(flags[0])]))

@@ -101,7 +101,7 @@ def _planned(job: Job, thresholds: Thresholds | None) -> Description:
             cuts=cuts,
             prices=dict(binding.prices),
             missing=binding.missing,
-            prevalence=binding.prevalence or stored.prevalence,
+            prevalence=binding.true_prevalence,
             review_price=binding.review_price,
         )
     if any(key.quantiles for key in job.keys):

@@ -105,9 +105,8 @@ def recalibrated(table: Saved, *, score: Column = "score", **keys: Column) -> pl
     saved = read_recalibration(table)
     check_inputs(saved, score, keys)
     applied = from_rows(saved, keys, {SCORE: score}, partial(_applied, saved), pl.Float64())
-    return applied.alias(with_scale("", saved.fingerprint)).alias(
-        "probability"
-    )  # `flag` reads the first name.
+    # `flag` finds the first name in the expression's text, and so knows which recalibration this is.
+    return applied.alias(with_scale("", saved.fingerprint)).alias("probability")
 
 
 def _applied(saved: Recalibration, rows: pl.DataFrame) -> pl.Series:

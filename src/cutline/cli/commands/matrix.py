@@ -18,6 +18,7 @@ from cutline.observer import Reading
 from cutline.results.columns import keys_before
 from cutline.spec.binding import Binding
 from cutline.spec.threshold import at_threshold
+from cutline.thresholds.grids import SIGNS
 from cutline.thresholds.parsing import parse_policy
 from cutline.verbs.folds import FOLDS, SPREAD
 from cutline.wording import decimals_for, exact, group_text, number
@@ -108,7 +109,7 @@ def drawings(
 
 def _cut(row: dict[str, Any], binding: Binding, top: str) -> str:
     """Which rows are flagged, in words."""
-    sign, lower = ">" if binding.rule == "gt" else ">=", row.get(REVIEW_THRESHOLD)
+    sign, lower = SIGNS[binding.rule], row.get(REVIEW_THRESHOLD)
     answers, score = binding.is_top_class, binding.score_words
     if top:
         return f"{'answering' if answers else 'flagging'} {top}"

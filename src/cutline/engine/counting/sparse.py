@@ -1,7 +1,7 @@
 """Counts on a fine grid, kept only for the bins that have rows."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
@@ -49,8 +49,7 @@ class Sparse:
         """Without the groups that this mask leaves out, which must have no cell."""
         cell = self.sums["cell"].to_numpy()
         renumbered = cell - (np.cumsum(~kept)[cell >> 32] << 32)
-        groups = replace(self.groups, frame=self.groups.frame.filter(kept))
-        return Sparse(groups, self.sums.with_columns(cell=renumbered))
+        return Sparse(self.groups.only(kept), self.sums.with_columns(cell=renumbered))
 
     def in_order(self, names: Sequence[str] | None = None) -> "Sparse":
         """With sorted groups, each once, and sorted cells. By default all keys are kept."""

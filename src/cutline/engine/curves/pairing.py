@@ -34,11 +34,6 @@ def pairing_key(job: Job) -> HashColumn | None:
     return "id" if job.binding.id else "row" if job.binding.wide else None
 
 
-def is_top_class(job: Job) -> bool:
-    """Whether a case that is a positive for one model can be a negative for another."""
-    return job.binding.many is not None and job.binding.many.top_class
-
-
 def bytes_to_compare(batch: Batch) -> float:
     """For each row, at the peak of the tests between models."""
     return 2.5 * batch.bytes_per_row + 11
@@ -169,7 +164,7 @@ class PairedRows:
         labels = data.positive if job.per_class else data.extras.get(ACTUAL, data.positive)
         carried = [("labels", labels), ("weights", data.weight), ("units", data.extras.get("unit"))]
         for what, values in carried + [
-            ("costs", data.extras.get(name)) for name in COSTS if not is_top_class(job)
+            ("costs", data.extras.get(name)) for name in COSTS if not job.binding.is_top_class
         ]:
             if values is None:
                 continue

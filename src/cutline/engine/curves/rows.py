@@ -113,7 +113,7 @@ class Rows:
         else:
             data = self.data[kept[self.data.group]]
             rows = replace(self, data=replace(data, group=numbers[data.group]))
-        return replace(rows, known=replace(self.known, frame=self.known.frame.filter(kept)))
+        return replace(rows, known=self.known.only(kept))
 
     def score_sizes(self) -> Array:
         """For each group, the bytes of its scores' type. Where that is mixed, it counts as Float64."""

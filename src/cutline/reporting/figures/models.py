@@ -110,6 +110,7 @@ def leaderboard_of(plan: ReportPlan, choosing: Evaluation, models: Evaluation) -
         if plan.has_holdout and any(map(is_on_count, plan.conditions)):
             scale = _weights(choosing, models) / _weights(models, models)
     usual = [*_ALWAYS, *plan.outcome_names, *([] if job.binding.hard else ["roc_auc"])]
+    usual += ["prevalence"] * job.binding.is_top_class  # The accuracy of answering every case.
     always = [*_objective(plan), *map(plan.metric, usual)]
     figures = models.table(distinct([*plan.metrics, *plan.curve_metrics, *always]), plan.level, policy=policy)
     for objective in (metric for metric in _objective(plan) if metric.merit):

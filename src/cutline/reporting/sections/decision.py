@@ -237,13 +237,15 @@ def _flags(found: ReportData) -> Iterator[str]:
 
 def _answers(found: ReportData) -> Iterator[str]:
     """Under `--top-class`."""
-    tp, fp, fn, tn = cells = [found.leaderboard.row()[cell] for cell in CELLS]
+    row = found.leaderboard.row()
+    tp, fp, fn, tn = cells = [row[cell] for cell in CELLS]
+    coverage, accuracy = (number(row[found.plan.metric(name).name], 4) for name in found.plan.outcome_names)
     given, right, held, lost, cases = (
         number(size, decimals_for(cells)) for size in (tp + fp, tp, fn + tn, fn, sum(cells))
     )
-    yield f"It answers {given} of {cases} cases: coverage {number((tp + fp) / (sum(cells) or 1), 4)}."
+    yield f"It answers {given} of {cases} cases: coverage {coverage}."
     if tp + fp:
-        yield f"It is right in {right} of those: selective accuracy {number(tp / (tp + fp), 4)}."
+        yield f"It is right in {right} of those: selective accuracy {accuracy}."
     if fn + tn:
         yield f"It holds back {held}, and would have been right in {lost} of them."
 
@@ -270,11 +272,10 @@ def _baselines(found: ReportData) -> Iterator[str]:
         yield f"On cost it {_against(row[metric('cost').name], others, metric('cost'))}."
     if found.plan.job.has_review:  # Accuracy leaves the reviewed rows out.
         return
-    positives, negatives = row["tp"] + row["fn"], row["fp"] + row["tn"]
     if found.plan.job.binding.is_top_class:  # Here accuracy would judge the abstaining, and not the model.
-        right = positives / (positives + negatives or 1)
-        yield f"Answering every case gives an accuracy of {number(right, 4)}."
+        yield f"Answering every case gives an accuracy of {number(row[metric('prevalence').name], 4)}."
         return
+    positives, negatives = row["tp"] + row["fn"], row["fp"] + row["tn"]
     larger = found.reading.positive if positives > negatives else found.reading.negative
     accuracy, majority = (row[metric(name).name] for name in ("accuracy", "majority_accuracy"))
     others = {"a coin toss": COIN_TOSS_ACCURACY, f"always answering “{legible(larger)}”": majority}

@@ -62,7 +62,7 @@ class Chooser:
             option = "--require-total" if in_total else "--review"
             raise ArgumentError(f"With {option}, --interval is for held-out rows. Add --holdout or --folds.")
         job.warn_of_unused_review_price()
-        for count in _on_counts(goal, in_total):
+        for count in filter(is_on_count, _conditions(goal, in_total)):
             job.note_counts_of_sample(count.text)
         for count in [c for c in goal.conditions if is_on_count(c) and job.segments and not in_total][:1]:
             job.observer.note(
@@ -121,15 +121,18 @@ class Chooser:
 
             return choosing.with_totals(table)
 
-        job = evaluation.job
+        job, (choosing, held) = evaluation.job, self.sides(evaluation)
         if self.folds is None:
-            found = choose(*self.sides(evaluation))
+            found = choose(choosing, held)
         else:
             names = [name for name in job.names if name != self.folds.name]
             found = self.folds.table(evaluation, replace(job.by(names), totals=job.totals), choose)
-        for count in _on_counts(self.goal, self.in_total)[:1] if job.binding.missing == "drop" else ():
-            (counts,) = evaluation.counts(CountSpec())
-            warn_of_budget_on_some(job, counts.groups, count.text)
+        budget = next(filter(is_on_count, _conditions(self.goal, self.in_total)), None)
+        if budget is not None and job.binding.missing == "drop":
+            groups = choosing.groups()
+            if held is not None:  # `held_out` has made these counts.
+                groups = groups.followed_by(held.counts(CountSpec())[0].groups).merged(job.names)[0]
+            warn_of_budget_on_some(job, groups, budget.text)
         origin = {name: pl.lit(text) for name, text in evaluation.job.made_for.items()}
         if evaluation.job.classes:
             origin[CLASS_NUMBER] = pl.col(CLASS).to_physical().cast(pl.Int64) + 1
@@ -200,7 +203,7 @@ class Chooser:
     def _held_out(
         self, choice: pl.DataFrame, choosing: Evaluation, held: Evaluation, policy: Policy
     ) -> pl.DataFrame:
-        conditions = [*self.goal.conditions, *([self.in_total.condition] if self.in_total else ())]
+        conditions = _conditions(self.goal, self.in_total)
         return held_out(
             held.table(self.metrics, self.level, policy=policy), choice, choosing, held, conditions
         )
@@ -221,5 +224,5 @@ def policy_of(job: Job, choice: pl.DataFrame, otherwise: float) -> Policy:
     )
 
 
-def _on_counts(goal: Goal, in_total: TotalCondition | None) -> list[Condition]:
-    return list(filter(is_on_count, [*goal.conditions, *([in_total.condition] if in_total else ())]))
+def _conditions(goal: Goal, in_total: TotalCondition | None) -> list[Condition]:
+    return [*goal.conditions, *([in_total.condition] if in_total else ())]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from cutline.columns import working
+from cutline.columns import FOLD, working
 from cutline.engine.batches import Batch
 from cutline.engine.codes import scramble
 from cutline.engine.curves.sorting import bytes_to_sort
@@ -18,7 +18,7 @@ from cutline.spec.job import Job, Schema, with_segments
 from cutline.spec.roles import bind_role
 from cutline.spec.segments import plain_key
 
-FOLD, MOST_FOLDS = "fold", 100
+MOST_FOLDS = 100
 _ROW = working("row")
 
 

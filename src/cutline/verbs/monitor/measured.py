@@ -42,9 +42,8 @@ def measured_columns(
     policy = None
     if any(metric.reads_counts for metric in wanted):
         cuts = keys.hstack([pl.Series("threshold", thresholds)])
-        policy = Policy(
-            cuts, "--threshold", job.binding.rule, otherwise=np.inf
-        )  # For groups with no row left.
+        # This pass also meets the groups that have no row left, and looks them up.
+        policy = Policy(cuts, "--threshold", job.binding.rule, otherwise=np.inf)
     table = Evaluation(job).table(wanted, level, policy=policy, estimated=with_ends)
     table = table[positions(keys, table[keys.columns]).astype(np.intp)] if keys.width else table
     names = [m.name + end for m in wanted for end in ("", *BOUNDS, *ENDS * (m.name in with_ends))]

@@ -58,12 +58,21 @@ def flagged_first(rng):
     return rows.with_columns(label=pl.when(has_label | pl.Series(rng.random(len(rows)) < 0.1)).then("label"))
 
 
+def long_tail(rng):
+    """From 1,000 rows a week to one in ten weeks, so that small segments come and go."""
+    counts = rng.poisson(np.geomspace(1000, 0.1, SEGMENTS), (WEEKS, SEGMENTS))
+    week, segment = (index.ravel().repeat(counts.ravel()) for index in np.indices(counts.shape))
+    rows = table(rng, week, 0.2, segment=segment)
+    return rows.with_columns(score=pl.when(pl.Series(rng.random(len(rows)) > 0.005)).then("score"))
+
+
 STEADY = {
     "2,500 rows a week, 20% positive": (lambda rng: steady(rng, 2500, 0.2), 4, {}),
     "300 rows a week, 20% positive": (lambda rng: steady(rng, 300, 0.2), 4, {}),
     "The same, with a reference of one week": (lambda rng: steady(rng, 300, 0.2), 1, {}),
     "2,000 down to 100 rows, 3% positive": (lambda rng: steady(rng, 2000 // np.arange(1, 21), 0.03), 4, {}),
     "20 rows a week": (lambda rng: steady(rng, 20, 0.3), 8, {}),
+    "Segments come and go, and 0.5% of rows have no score": (long_tail, 4, {"missing": "drop"}),
     "Uneven weights": (weighted, 4, {"weight": "weight"}),
     "Labels come first for high scores": (flagged_first, 4, {}),
     "f1, mcc, average_precision, log_loss": (

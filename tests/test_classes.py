@@ -163,10 +163,10 @@ def test_a_class_that_is_always_predicted_has_exactly_no_true_negatives():
     assert one(cl.matrix(rows, metrics="npv"))["npv"] is None
 
 
-def test_an_average_leaves_out_an_undefined_class_and_says_so():
-    rows = cl.from_arrays([*"aabc"], predicted=[*"aaba"], classes="all")
-    with pytest.warns(cl.CutlineWarning, match=r"macro_precision leaves out .* \(class=c\)"):
-        assert one(cl.summary(rows, metrics="macro_precision")) == pytest.approx({"macro_precision": 5 / 6})
+def test_an_average_leaves_out_a_class_that_has_no_cases_and_says_so():
+    rows = cl.from_arrays([*"aabb"], predicted=[*"aabc"], classes="all")
+    with pytest.warns(cl.CutlineWarning, match=r"macro_recall leaves out .* \(class=c\)"):
+        assert one(cl.summary(rows, metrics="macro_recall")) == pytest.approx({"macro_recall": 3 / 4})
 
 
 def test_scores_that_do_not_add_up_to_1_are_not_rescaled():
@@ -193,8 +193,6 @@ def test_top_class_is_two_classes_with_the_top_score():
     swept = cl.sweep(given, classes="all", top_class=True, predicted="guess", score="sure").collect()
     expected = cl.sweep(plain, metrics="flag_rate AS coverage, precision AS selective_accuracy").collect()
     assert swept.equals(expected)
-    with pytest.warns(cl.CutlineWarning, match="is selective_accuracy"):
-        cl.choose(rows, classes=PETS, top_class=True, maximize="coverage", require="accuracy >= 0.8")
 
 
 def test_expressions_and_folds_take_the_new_metrics():

@@ -293,11 +293,11 @@ def test_a_map_of_class_to_score():
     assert one(cl.summary(rows, classes="all", metrics=ASKED)) == pytest.approx(EXPECTED)
 
 
-def test_all_says_what_it_merges_or_leaves_out():
+def test_all_says_what_it_merges_and_refuses_what_it_cannot_tell():
     with pytest.warns(cl.CutlineWarning, match='"01" and "1" are taken as one'):
         cl.from_arrays(["01", "1", "2"], predicted=["1", "01", "2"], classes="all")
     logits = ROWS.filter(pl.col("label") != "ant").select("label", "id", pl.col(PETS).log())
-    with pytest.warns(cl.CutlineWarning, match="leaves out the columns ant, since"):
+    with pytest.raises(cl.ArgumentError, match="whether the columns ant hold the scores of classes"):
         cl.Predictions(logits, classes="all")
     with pytest.raises(cl.ArgumentError, match="hold only 0 and 1"):
         cl.Predictions(pl.DataFrame({"label": [[0, 1], [1, 0]], "score": [[0.1, 0.9]] * 2}), classes="all")

@@ -76,7 +76,8 @@ def test_days_of_hard_predictions_merge_though_their_classes_differ():
         ("b", 1, 0),
         ("c", 1, 0),
     ]
-    scored = [cl.count(LONG.filter(label="cat"), classes=own).collect() for own in (PETS, PETS[:3])]
+    cats = LONG.filter(label="cat")
+    scored = [cl.count(cats.drop(PETS[len(own) :]), classes=own).collect() for own in (PETS, PETS[:3])]
     with pytest.raises(cl.DataError, match="disagree in their classes"):
         cl.matrix(pl.concat(scored))
 

@@ -88,7 +88,7 @@ def test_a_mistyped_setting_is_refused(cli, small):
         ("sweep t.parquet", "--positive"),
         ("sweep t.parquet --wat", "--wat"),
         ("sweep t.parquet -o out.xyz", "Cannot tell the format"),
-        ("sweep t.parquet -o no/out.csv", "folder does not exist"),
+        ("sweep t.parquet -o t.parquet/out.csv", "is not a folder"),
         ("sweep t.parquet -o ./t.parquet", "is an input"),
         ("matrix t.parquet --threshold 0.3 --threshold 0.4", "once"),
     ],

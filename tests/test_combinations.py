@@ -132,6 +132,14 @@ def prepared(verb, shape, picks):
         names = ("weight", "rule", "cost_fn", "cost_fp", "classes")
         settled = {name: options[name] for name in names if name in options}
         source = cl.count(source, by=["region", "shop", "fold"], time="day", **settled).collect()
+    # Only bound predictions may hold costs that the verb has no use for.
+    if verb in ("summary", "slices", "monitor", "recalibrate", "calibration", "confusion", "fairness"):
+        if "cost_fn" in options:
+            costs = {name: options.pop(name) for name in list(options) if name.startswith("cost_")}
+            bound = {name: options[name] for name in (*roles, "weight", "rule") if name in options}
+            source = cl.Predictions(source, **bound, **costs)
+    elif options.get("review") and "cost_fn" in options:
+        options.setdefault("cost_review", 1)
     return source, options
 
 
@@ -230,5 +238,6 @@ def assert_equals_the_verbs(report, source, options):
     assert f"precision {number(row['precision'])}." in report.decision
     assert f"{number(row['recall_low'], 4)} to {number(row['recall_high'], 4)}" in report.html
     if "predicted" not in options:
-        areas = cl.summary(source, metrics="roc_auc", **shared).collect()["roc_auc"]
+        unpriced = {name: value for name, value in shared.items() if not name.startswith("cost_")}
+        areas = cl.summary(source, metrics="roc_auc", **unpriced).collect()["roc_auc"]
         assert all(f">{number(area)}<" in report.html for area in areas)

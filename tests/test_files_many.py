@@ -160,15 +160,12 @@ def test_a_filter_on_folder_keys_fetches_only_its_files(s3, caplog):
     assert fetched == {0, 3, 4}  # The first shows the columns.
 
 
-def test_a_verbs_own_filter_sees_the_files_that_the_first_left_out():
+def test_a_verbs_own_filter_adds_to_the_first_and_none_lifts_it():
     for number in range(3):
         put(f"out/week={number}/part.parquet", pl.concat([ONE] * (number + 1)))
-    predictions = cl.Predictions("out", where="week = 1")
-    assert [cells(predictions, **more)[0][0] for more in ({}, {"where": "week = 2"}, {"where": None})] == [
-        2,
-        3,
-        6,
-    ]
+    predictions = cl.Predictions("out", where="week >= 1")
+    filters = ({}, {"where": "week < 2"}, {"where": None})
+    assert [cells(predictions, **more)[0][0] for more in filters] == [5, 2, 6]
     with pytest.raises(cl.DataError, match="has no rows that meet"):
         cells("out", where="week = 9")
     Path("out/week=2/part.parquet").write_bytes(b"PAR1, half written")

@@ -31,9 +31,9 @@ def test_auc_and_f1_stand_in_one_row(weight):
 
 @pytest.mark.parametrize("more", [{}, {"unit": "amount"}, {"cost_fn": "amount", "weight": "weight"}])
 def test_a_summary_at_a_threshold_holds_both_verbs_figures_and_intervals(more):
-    options = {"by": "region", "totals": True, "interval": 0.9, **more}
-    both = cl.summary(ROWS, threshold=0.4, **options).collect()
-    for part in (cl.summary(ROWS, **options), cl.matrix(ROWS, threshold=0.4, **options)):
+    rows, options = cl.Predictions(ROWS, **more), {"by": "region", "totals": True, "interval": 0.9}
+    both = cl.summary(rows, threshold=0.4, **options).collect()
+    for part in (cl.summary(rows, **options), cl.matrix(rows, threshold=0.4, **options)):
         part = part.drop("tp", "fp", "fn", "tn", strict=False).collect()
         assert_frame_equal(both[part.columns], part)
 

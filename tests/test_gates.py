@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 
 import polars as pl
@@ -55,9 +56,14 @@ def test_a_model_whose_only_segment_is_too_small_fails(cli):
         ("old", {"baseline": "old", "require": "recall_difference > -1 OR TRUE"}, "failed"),
     ],
 )
-def test_a_lacking_segment_warns_and_fails_a_candidate_or_a_comparison(lacking, options, status):
+def test_a_lacking_segment_fails_a_candidate_or_a_comparison_and_warns_otherwise(lacking, options, status):
     rows = TABLE.filter(~(IS_WEST & (pl.col("model") == lacking)))
-    with pytest.warns(cl.CutlineWarning, match=rf"no rows for \({lacking}, region=west\)|unpaired"):
+    is_warned = status is None
+    with (
+        pytest.warns(cl.CutlineWarning, match=r"no rows for \(new, region=west\)")
+        if is_warned
+        else nullcontext()
+    ):
         passed, found = statuses(rows, by="region", **options)
     assert (passed, found.get(("new", "west"))) == (status is None, status)
 
@@ -105,10 +111,12 @@ def test_from_counts_a_condition_must_hold_all_through_the_bounds(condition, pas
     assert cl.check(counts, require=condition).collect()["passed"].all() == passes
 
 
-def test_a_choice_for_a_segment_that_has_gone_brings_a_warning():
-    choice = cl.choose(TABLE, by="region", maximize="f1").collect()
-    with pytest.warns(cl.CutlineWarning, match=r"thresholds for \(new, region=west\), \(old, region=west\)"):
-        statuses(TABLE.filter(~IS_WEST), threshold=choice, require="recall > 0")
+def test_a_segment_of_the_choice_that_has_gone_fails_unless_a_filter_names_its_key():
+    options = {"threshold": cl.choose(TABLE, by="region", maximize="f1").collect(), "require": "recall > 0"}
+    passed, found = statuses(TABLE.filter(~IS_WEST), **options)
+    assert (passed, found["new", "west"], found["new", "north"]) == (False, "failed", "passed")
+    assert statuses(TABLE, where="region != 'west'", **options)[0]
+    assert statuses(TABLE.filter(~IS_WEST), min_rows=1, **options)[0]
 
 
 @pytest.fixture

@@ -265,7 +265,8 @@ def test_a_segment_that_the_reference_lacks_is_not_compared():
     with pytest.warns(cl.CutlineWarning, match=r"no rows for \(new, shop=2\), \(old, shop=2\)"):
         result = weekly(ROWS, by="shop", reference=TEST_SET.filter(shop=1), interval=0.9)
     new = result.filter(shop=2)
-    assert new.select("psi", "alert", "^(estimated|reference)_.*$").count().sum_horizontal().item() == 0
+    assert new.select("psi", "^(estimated|reference)_.*$").count().sum_horizontal().item() == 0
+    assert set(new["alert"]) == {"the reference has no such rows, so nothing is compared"}
     assert_frame_equal(new["flag_rate", "recall"], weekly(ROWS, where="shop = 2")["flag_rate", "recall"])
 
 

@@ -147,16 +147,17 @@ def test_an_alert_alone_does_not_fail_and_latest_keeps_rows_as_they_are(story):
     )
 
 
-def test_a_model_that_has_stopped_scoring_is_warned_of():
+def test_a_model_that_has_stopped_scoring_has_a_row_with_an_alert():
     rows = drawn().filter((pl.col("model") == "new") | (pl.col("day") < MONDAYS[2]))
-    with pytest.warns(cl.CutlineWarning, match=r"no rows for \(old\) since 2025-01-20"):
-        assert weekly(rows, latest=1)["model"].to_list() == ["new"]
+    gone = weekly(rows, latest=1).row(1, named=True)
+    assert (gone["model"], gone["day"], gone["rows"]) == ("old", MONDAYS[2], 0)
+    assert gone["alert"].startswith("no rows came")
 
 
 def test_from_counts_a_condition_must_hold_all_through_the_bounds():
-    counts = cl.count(counted(USUAL), time="day").collect()
+    counts = cl.count(counted(USUAL, USUAL), time="day").collect()
     assert weekly(counts)["roc_auc_min", "roc_auc", "roc_auc_max"].row(0) == pytest.approx((0.72, 0.85, 0.98))
-    assert [weekly(counts, require=f"roc_auc > {floor}")["passed"].item() for floor in (0.7, 0.8)] == [
+    assert [weekly(counts, require=f"roc_auc > {floor}")["passed"][1] for floor in (0.7, 0.8)] == [
         True,
         False,
     ]

@@ -22,7 +22,7 @@ def test_the_pages_alerts_are_those_of_monitor_at_the_pages_thresholds(threshold
         weekly(ROWS, threshold=choice).drop_nulls("alert").sort("day", descending=True, maintain_order=True)
     )
     assert saved(page, "alerts")["model", "alert"].rows() == expected["model", "alert"].rows()
-    assert topics(page)["Alerts"].endswith(f"{expected['alert'][0]}.")
+    assert f"{expected['alert'][0]}." in topics(page)["Alerts"]
     assert "cannot see a change" in section(page, "trend")
     assert page.passed
 

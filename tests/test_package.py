@@ -25,6 +25,7 @@ LAYERS = [
     "engine",
     "stats",
     "evaluation",
+    "gate",
     "verbs",
     "results",
     "charts",

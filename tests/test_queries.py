@@ -219,10 +219,11 @@ def test_duckdb_gives_the_same_rows_over_exported_parquet(name, weight, tmp_path
     query, options = Query.of(name), {**OPTIONS[name], "weight": weight}
     param, thresholds = options.pop("param", None), options.pop("thresholds", "all")
     options |= {"time": "day AS period", "every": "1w"} if "time" in options else {}
+    unpriced = {option: value for option, value in options.items() if not option.startswith("cost_")}
     exports = {
         "sweep": cl.sweep(rows, thresholds=thresholds, metrics="all", **options),
-        "summary": cl.summary(rows, interval=0.95 if name == "week_on_week" else None, **options),
-        "calibration": cl.calibration(rows, **options),
+        "summary": cl.summary(rows, interval=0.95 if name == "week_on_week" else None, **unpriced),
+        "calibration": cl.calibration(rows, **unpriced),
     }
     with duckdb.connect() as database:
         for table, result in exports.items():

@@ -53,6 +53,7 @@ def test_sigmoid_is_a_logistic_regression_on_platts_targets(are_margins, small_c
         method="sigmoid",
     ).collect()
     for group, score, label, weight in groups_of(table, fit):
+        weight = weight / min(weight[label == 1].mean(), weight[label == 0].mean())
         positives, negatives = weight @ label, weight @ (1 - label)
         target = np.where(label, (positives + 1) / (positives + 2), 1 / (negatives + 2))
         theirs = LogisticRegression(C=np.inf, tol=1e-12, solver="newton-cholesky").fit(
@@ -145,8 +146,8 @@ def test_a_choice_remembers_that_its_scores_were_recalibrated():
     assert flagged.sum() == choice["tp"].item() + choice["fp"].item()
     with pytest.raises(cl.ArgumentError, match="recalibrated scores"):
         cl.flag(choice)
-    with pytest.warns(cl.CutlineWarning, match="on another scale"):
-        cl.matrix(table, threshold=choice).collect()
+    with pytest.raises(cl.ArgumentError, match="on another scale"):
+        cl.matrix(table, threshold=choice)
 
 
 @pytest.mark.parametrize("score", [["score"], ["score", "other"]])

@@ -279,11 +279,11 @@ def test_a_table_of_only_label_and_score_gets_a_report(options):
     )
 
 
-def test_checks_are_by_segment_and_not_by_period_under_thresholds_for_each_segment():
+def test_checks_are_by_segment_and_by_period_under_thresholds_for_each_segment():
     table = long_table()
     choice = cl.choose(table, by="region", maximize="f1").collect()
     report = cl.report(table, by="region", threshold=choice, time="day", every="1w", check="recall >= 0")
-    assert topics(report)["Checks"] == "Passed 6 checks."
+    assert topics(report)["Checks"] == "Passed 36 checks."
 
 
 def test_thresholds_chosen_by_segment_are_each_applied():

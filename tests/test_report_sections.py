@@ -75,7 +75,8 @@ def test_a_check_shows_both_sides_with_the_digits_that_tell_them_apart():
 @pytest.mark.filterwarnings("ignore:Where `groups` is 1")
 def test_a_gap_that_fails_for_want_of_a_second_segment_says_so():
     table = long_table(rows=300).filter((pl.col("model") == "new") | (pl.col("region") == "north"))
-    report = cl.report(table, by="region", check="equal_opportunity_difference < 1")
+    with pytest.warns(cl.CutlineWarning, match="There are no rows for"):
+        report = cl.report(table, by="region", check="equal_opportunity_difference < 1")
     assert saved(report, "checks").filter(status="failed")["model", "found"].rows() == [
         ("old", "one segment, so no gap")
     ]

@@ -163,10 +163,11 @@ def test_a_typed_threshold_wins_over_a_recipes_goal(cli):
 
 def test_flag_warns_of_scores_from_another_recalibration():
     steps, line = (cl.recalibrate(ONE, method=method).collect() for method in ("isotonic", "sigmoid"))
-    for made, doubt in (({"recalibration": steps}, "used with another"), ({}, "made without")):
-        choice = cl.choose(ONE, maximize="f1", **made).collect()
-        with pytest.warns(cl.CutlineWarning, match=doubt):
-            cl.flag(choice, score=cl.recalibrated(line).alias("chance"))
+    scores = cl.recalibrated(line).alias("chance")
+    with pytest.warns(cl.CutlineWarning, match="used with another"):
+        cl.flag(cl.choose(ONE, maximize="f1", recalibration=steps).collect(), score=scores)
+    with pytest.raises(cl.ArgumentError, match="made without"):
+        cl.flag(cl.choose(ONE, maximize="f1").collect(), score=scores)
 
 
 def test_a_rule_in_words_says_which_scores_it_is_for(cli):

@@ -58,7 +58,9 @@ def test_merged_counts_give_what_the_rows_give(store, dtype, weight, rule):
     ]
     for verb, asked in questions:
         assert_frame_equal(
-            verb(stored, **asked).collect(), verb(rows, **asked, **options).collect(), rel_tol=1e-9
+            verb(stored, **asked).collect(),
+            verb(cl.Predictions(rows, **options), **asked).collect(),
+            rel_tol=1e-9,
         )
 
 

@@ -53,10 +53,10 @@ def test_the_top_flags_the_expected_counts(per, by, top, weight, small_chunks):
         )
 
 
-def test_the_top_can_be_taken_for_each_period_or_value_of_an_expression():
+def test_the_top_can_be_taken_for_each_day_or_value_of_an_expression():
     table = dated(0, decimals=1)
     found = cl.matrix(table, top=9, top_per="day", time="day", every="1w").collect()
-    assert found[CELLS].to_numpy() == pytest.approx(expected_counts(table, 9, ["week"], ["week"], None))
+    assert found[CELLS].to_numpy() == pytest.approx(expected_counts(table, 9, ["day"], ["week"], None))
     found = cl.matrix(table, top=9, top_per="day >= '2025-01-13'").collect()
     assert found[CELLS].to_numpy() == pytest.approx(expected_counts(table, 9, ["week"], [], None))
 
@@ -191,7 +191,7 @@ def test_each_fold_has_its_own_top_and_a_period_is_named(cli):
         == 10
     )
     assert (
-        "the top 10 for each week" in cli("matrix p.parquet --top 10 --top-per day --time day --every 1w").out
+        "the top 10 for each day" in cli("matrix p.parquet --top 10 --top-per day --time day --every 1w").out
     )
     assert "is not used" in cli("matrix p.parquet --top 10 --cost-review 3").err
 

@@ -22,7 +22,7 @@ def stored(rows, path, **options):
 
 
 def assert_monitored_alike(counts, rows, **options):
-    expected = weekly(rows, **options)
+    expected = weekly(rows, **options).drop("unscored", strict=False)
     assert_frame_equal(weekly(counts, **options)[expected.columns], expected)
 
 

@@ -25,9 +25,9 @@ def test_a_top_passes_over_a_group_with_no_labels(verb, is_counted):
     assert_frame_equal(found, getattr(cl, verb)(rest, top=10, top_per="lot").collect())
 
 
-def test_each_group_keeps_its_own_cut_beside_an_empty_one():
+def test_each_group_keeps_its_own_cut_beside_one_with_no_labels():
     found = cl.matrix(LATE, missing="drop", by="lot", top=10, top_per="lot", metrics="flagged").collect()
-    assert found["flagged"].to_list() == pytest.approx([10, 0, 10, 10] * 2)
+    assert found["flagged"].to_list() == pytest.approx([10] * 8)
 
 
 def test_gaps_show_the_share_of_unlabelled_rows():
@@ -36,7 +36,11 @@ def test_gaps_show_the_share_of_unlabelled_rows():
     plain = cl.fairness(
         HALF.drop_nulls("label"), time="day", every="1y", by="region", threshold=0.3
     ).collect()
-    assert_frame_equal(found.drop("unlabelled"), plain)
+    of_loads = pl.selectors.starts_with("demographic_parity")
+    assert_frame_equal(found.drop("unlabelled", of_loads), plain.drop(of_loads))
+    whole = HALF.with_columns(label=pl.col("id") % 2)
+    whole = cl.fairness(whole, time="day", every="1y", by="region", threshold=0.3).collect()
+    assert_frame_equal(found.select(of_loads), whole.select(of_loads))
     assert found["unlabelled"].to_list() == pytest.approx([0.2, 0.2])
     assert cl.check(HALF, require="equal_opportunity_difference <= 1", **options).collect()["passed"].all()
 
@@ -56,16 +60,19 @@ def test_a_group_with_no_labels_gets_no_recalibration(method):
     ("verb", "budget"),
     [("matrix", {"top": 50}), ("choose", {"maximize": "recall", "require": "flagged <= 50"})],
 )
-def test_a_budget_that_is_spent_on_some_of_the_rows_brings_a_warning(verb, budget):
-    with pytest.warns(cl.CutlineWarning, match="labelled rows alone. Beside them 160 rows"):
-        getattr(cl, verb)(HALF, missing="drop", **budget).collect()
+def test_a_budget_is_spent_on_the_unlabelled_rows_too(verb, budget):
+    found = getattr(cl, verb)(HALF, missing="drop", metrics="flagged", **budget).collect()
+    for row in found.iter_rows(named=True):
+        scores = HALF.filter(model=row["model"])["score"]
+        assert row["flagged"] == pytest.approx((scores > row["threshold"]).sum(), abs=1)
+        assert row["flagged"] > row["tp"] + row["fp"]
 
 
 @pytest.mark.parametrize("spread", [{}, {"interval": 0.9}, {"totals": True, "interval": 0.9}])
 @pytest.mark.parametrize(
     "lost", ["lot = 0", "lot = 3", "EXTRACT(month FROM day) = 4", "lot = 1 AND id < 200"]
 )
-def test_monitor_passes_over_groups_with_no_scores(lost, spread):
+def test_groups_with_no_scores_leave_monitors_other_figures_alone(lost, spread):
     table = ROWS.with_columns(score=pl.when(~pl.sql_expr(lost)).then("score"))
     options = {
         "by": "lot",
@@ -77,8 +84,12 @@ def test_monitor_passes_over_groups_with_no_scores(lost, spread):
     }
     with pytest.warns(cl.CutlineWarning) as said:
         found = cl.monitor(table, missing="drop", **options).collect()
-    assert any("nothing is" in str(each.message) for each in said)
-    assert_frame_equal(found, cl.monitor(table.drop_nulls("score"), **options).collect())
+    assert any("no score" in str(each.message) for each in said)
+    assert found.filter(rows=0)["alert"].null_count() == 0
+    plain = cl.monitor(table.drop_nulls("score"), **options).collect()
+    assert_frame_equal(
+        *(own.filter(pl.col("rows") > 0).drop("alert", "unscored", strict=False) for own in (found, plain))
+    )
 
 
 def test_a_fold_with_no_labels_has_no_held_out_figures():

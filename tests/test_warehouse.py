@@ -99,7 +99,9 @@ def test_names_and_values_stay_text_and_every_option_is_carried(exported):
         (cl.calibration, {}),
     ):
         assert_frame_equal(
-            verb(stored, **asked).collect(), verb(table, **asked, **options).collect(), rel_tol=1e-9
+            verb(stored, **asked).collect(),
+            verb(cl.Predictions(table, **options), **asked).collect(),
+            rel_tol=1e-9,
         )
 
 

@@ -4,6 +4,7 @@ CELLS = ("tp", "fp", "fn", "tn")
 CLASS = "class"  # The key of each class against the rest.
 FOLD = "fold"  # The key of the folds that `choose` makes itself.
 ACTUAL, PREDICTED = "actual", "predicted"  # The two classes of a cell of the full matrix.
+DISTANCE = "distance"  # Between those two, in the order of the classes.
 TOTAL_OVER, UNLABELLED = "total_over", "unlabelled"
 ENDS, BOUNDS = ("_low", "_high"), ("_min", "_max")  # After a metric's name: its interval, and its bounds.
 HOLDOUT = "holdout_"  # Before a figure's name: its value on the held-out rows.
@@ -25,5 +26,7 @@ def working(name: str) -> str:
 
 PROBABILITIES = working("probabilities")  # Whether the model's scores can be read as such.
 ROW_COST = working("row cost")  # The part of the cost that comes from columns.
+# The rows that are flagged, reviewed and passed, with a label or not. A frame needs them if some have none.
+LOADS = (working("all flagged"), working("all reviewed"), working("all passed"))
 UNSCORED = working("unscored")  # The share of rows that were dropped for having no score.
 REVIEWED = (working("reviewed positives"), working("reviewed negatives"))  # The cells of a review zone.

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from difflib import get_close_matches
 
-from cutline.keywords import for_reader
+from cutline.keywords import as_typed, for_reader
 
 FOR_ARRAYS = "For arrays, give a verb cl.from_arrays(label, score)."
 
@@ -34,7 +34,7 @@ class CutlineWarning(UserWarning):
 
 def listing(values: Iterable[object], most: int = 20) -> str:
     """Values for a message, cut short when there are many."""
-    texts = [str(value) for value in values]
+    texts = [as_typed(str(value)) for value in values]
     more = f" and {len(texts) - most:,} more" if len(texts) > most else ""
     return ", ".join(texts[:most]) + more
 

@@ -41,6 +41,11 @@ def for_reader(message: str) -> str:
     return message if _COMMANDS else _FLAG.sub(_keyword, message)
 
 
+def as_typed(text: str) -> str:
+    """A user's text for a message. If it looks like a flag it is put in quotes, and so stays as it is."""
+    return f'"{text}"' if any(found["name"] for found in _FLAG.finditer(text)) else text
+
+
 def _keyword(found: re.Match[str]) -> str:
     if found["name"] is None:
         return found[0]

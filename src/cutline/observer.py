@@ -20,6 +20,7 @@ class Reading:
     left_out: dict[str, int]  # By reason, such as `no label`. A row may have several.
     positive: str
     negative: str
+    unlabelled: int = 0  # Of those that were left out.
 
 
 def _users_line() -> tuple[str, int, str]:

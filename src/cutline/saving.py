@@ -26,6 +26,7 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
             with target.open("wb") as file:
                 yield file
             return
+        target.parent.mkdir(parents=True, exist_ok=True)
         with _drafts_removed_on_sigterm(), draft.open("xb") as file:
             yield file
             file.flush()

@@ -10,7 +10,7 @@ from typing import Any
 
 import click
 
-from cutline.cli.config import apply_config, without_overruled
+from cutline.cli.config import apply_config, typed_flags, with_filters, without_overruled
 from cutline.cli.examples import EXAMPLES
 from cutline.cli.output import FORMATS
 from cutline.cli.session import Session
@@ -72,9 +72,12 @@ def command_for(
     def decorate(function: Callable[[Session], int | None]) -> click.Command:
         def run(source: tuple[str, ...], output: Path | None, config: Path | None, **values: Any) -> int:
             given = {name: value for name, value in values.items() if value is not None and value != ()}
-            given = without_overruled(given, click.get_current_context())
+            context = click.get_current_context()
+            given = with_filters(without_overruled(given, context), context)
             format, mlflow = given.pop("format", None), given.pop("mlflow", False)
-            session = Session(verb, source, given, format, output, config, Terminal(), mlflow)
+            session = Session(
+                verb, source, given, format, output, config, Terminal(), mlflow, typed_flags(context)
+            )
             try:
                 with observing(session.terminal):
                     return (_logged(function, session) if mlflow else function(session)) or 0
@@ -92,7 +95,7 @@ def command_for(
                 type=FILE,
                 is_eager=True,
                 callback=apply_config,
-                help="Options from a TOML file. Flags win.",
+                help="Options from a TOML file. Flags win, and --where adds to its filter.",
             ),
         ]
         command = Command(

@@ -1,4 +1,4 @@
-"""Options from a TOML file. They become defaults, so flags win."""
+"""Options from a TOML file. They become defaults, so flags win, but for `where`, which adds up."""
 
 import tomllib
 from pathlib import Path
@@ -12,6 +12,7 @@ from cutline.sources.results import TABLE_ENDINGS
 from cutline.spec.reference import is_condition
 
 _FILE_ENDINGS = (*TABLE_ENDINGS, ".sql")
+_FILTERS = "cutline.where"  # In the context's `meta`: the file's conditions on the rows.
 
 
 def apply_config(context: click.Context, _: click.Parameter, path: Path | None) -> Path | None:
@@ -34,17 +35,34 @@ def apply_config(context: click.Context, _: click.Parameter, path: Path | None) 
         name: _checked(found, set(options[name]), f"[{name}] in {path}") for name, found in sections.items()
     }
     verb = context.command.name or ""
-    context.default_map = {
-        name: _as_flag(value, options[verb][name], path.parent)
-        for name, value in (shared | own.get(verb, {})).items()
-        if name in options[verb]
-    }
+    layers = [
+        {
+            name: _as_flag(value, options[verb][name], path.parent)
+            for name, value in layer.items()
+            if name in options[verb]
+        }
+        for layer in (shared, own.get(verb, {}))
+    ]
+    context.meta[_FILTERS] = [condition for layer in layers for condition in layer.pop("where", [])]
+    context.default_map = layers[0] | layers[1]
     return path
+
+
+def typed_flags(context: click.Context) -> set[str]:
+    """The options that were on the command line, and not only in the file."""
+    sources = {name: context.get_parameter_source(name) for name in context.params}
+    return {name for name, source in sources.items() if source == ParameterSource.COMMANDLINE}
+
+
+def with_filters(given: dict[str, Any], context: click.Context) -> dict[str, Any]:
+    """Filters add up: were a flag to replace `split = 'test'`, the training rows would come back."""
+    conditions = (*context.meta.get(_FILTERS, ()), *given.get("where", ()))
+    return given | {"where": conditions} if conditions else given
 
 
 def without_overruled(given: dict[str, Any], context: click.Context) -> dict[str, Any]:
     """A flag also wins over a setting that it excludes, as --minimize does over `maximize`."""
-    typed = {name for name in given if context.get_parameter_source(name) == ParameterSource.COMMANDLINE}
+    typed = typed_flags(context) & given.keys()
     rivals = [{"score", "predicted"}, {"maximize", "minimize", "threshold", "top"}]
     if context.command.name == "fairness":  # It takes one or the other, and a shared recipe may hold both.
         rivals.append({"threshold", "top", "thresholds"})

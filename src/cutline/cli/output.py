@@ -124,7 +124,8 @@ class Output:
 
 def check_destination(path: Path, inputs: Iterable[str | Path]) -> None:
     """Refuse, before any work, a file that cannot be written or that is one of the inputs."""
-    if not path.expanduser().resolve().parent.is_dir():
-        raise ArgumentError(f"Cannot write {path}: its folder does not exist.")
+    nearest = next(folder for folder in path.expanduser().resolve().parents if folder.exists())
+    if not nearest.is_dir():
+        raise ArgumentError(f"Cannot write {path}: {nearest} is not a folder.")
     if path.exists() and any(Path(name).is_file() and path.samefile(name) for name in inputs):
         raise ArgumentError(f"{path} is an input of this command. Give -o another file.")

@@ -1,7 +1,7 @@
 """What every command does before and after its verb."""
 
 import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -17,7 +17,7 @@ from cutline.observer import Reading
 from cutline.options import options_in, options_of
 from cutline.spec.binding import Binding
 from cutline.spec.job import Job, make_job
-from cutline.spec.options import TableOptions
+from cutline.spec.options import COST_OPTIONS, TableOptions
 from cutline.spec.predictions import Predictions
 
 if TYPE_CHECKING:
@@ -38,6 +38,7 @@ class Session:
     config: Path | None
     terminal: Terminal
     mlflow: bool = False
+    typed: Collection[str] = ()  # The flags that came from the command line, and not from a recipe.
     result: "pl.DataFrame | Report | None" = None  # Kept for MLflow.
 
     @cached_property
@@ -67,8 +68,12 @@ class Session:
 
     @property
     def own_flags(self) -> dict[str, Any]:
-        """Those that are not bound in `predictions`."""
-        return {name: value for name, value in self.flags.items() if name not in _TABLE_OPTIONS}
+        """Those that are not bound in `predictions`, and typed costs, which a verb may have no use for."""
+        return {
+            name: value
+            for name, value in self.flags.items()
+            if name not in _TABLE_OPTIONS or (name in COST_OPTIONS and name in self.typed)
+        }
 
     @cached_property
     def output(self) -> Output:

@@ -8,6 +8,7 @@ from typing import Protocol
 import numpy as np
 import polars as pl
 
+from cutline.columns import DISTANCE
 from cutline.engine.groups import Groups
 from cutline.engine.parallel import Result
 from cutline.errors import DataError
@@ -20,6 +21,7 @@ BIN = "bin"  # An extra that gives the rows' bins, where their scores alone do n
 IS_TOP = "top"  # An extra of a class's rows: whether it is the case's predicted class.
 ANSWER = "answer"  # Another: the number of the predicted class.
 IS_UNLABELLED = "unlabelled"  # An extra, where such rows are kept. None of them is marked positive.
+ALL_ROWS = "all "  # Before the name of a summand: the same over the rows with no label too.
 PORTION = "portion"  # An extra: how much of its row each one stands for, where rows are split between bins.
 BUCKETS = 256  # Units are hashed into this many, so that sums by cluster stay small and add up.
 
@@ -117,6 +119,9 @@ class Batch:
             return None if self.weight is None else np.square(self.weight)
         if name in _PER_ROW:
             values, weight = _PER_ROW[name](self._probability(), self.positive), self.weight
+        elif name.startswith(DISTANCE):  # With its power. A made-up row has none.
+            distance = self.extras.get(DISTANCE, np.zeros(len(self))).astype(np.float64)
+            values, weight = distance ** int(name.partition("^")[2]), self.weight
         elif name in self.extras:
             values, weight = self.extras[name], self.weight
         else:

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cache, partial
+from itertools import product
 from typing import Literal, Self
 
 import numpy as np
@@ -11,10 +12,10 @@ import polars as pl
 from cutline.columns import ACTUAL
 from cutline.engine.batches import ANSWER, IS_TOP, Batch, Batches
 from cutline.engine.cluster import Cluster
-from cutline.engine.counting.auto_grid import auto_grid, quantile_grid
-from cutline.engine.counting.bins import bins_for
+from cutline.engine.counting.auto_grid import auto_grid, quantile_grid, serves_each_model, with_own_grids
+from cutline.engine.counting.bins import Fixed, bins_for
 from cutline.engine.counting.case_cells import CaseCells
-from cutline.engine.counting.confusion import from_counts
+from cutline.engine.counting.confusion import Confusion, from_counts
 from cutline.engine.counting.counts import Counts, CountSpec, count_batches
 from cutline.engine.counting.crossings import Crossings, count_crossings
 from cutline.engine.curves.blocks import Curves
@@ -23,10 +24,13 @@ from cutline.engine.curves.loading import Peak, load
 from cutline.engine.curves.pairing import FLAGGED, PairedRows, bytes_to_compare, pairing_key, with_cases
 from cutline.engine.curves.rows import PRECISION, Rows
 from cutline.engine.curves.sweep import every_score
-from cutline.engine.groups import Groups
+from cutline.engine.groups import NO_LABEL, Groups
+from cutline.engine.positions import positions
 from cutline.engine.reading.band_edges import with_edges
 from cutline.engine.reading.passes import ScorePass, Total, reduce_rows
 from cutline.engine.reading.scan import POSITION, Extra, HashColumn
+from cutline.errors import DataError
+from cutline.evaluation import loads
 from cutline.evaluation.schema import curve_specs, threshold_spec
 from cutline.evaluation.tables import (
     confusion_table,
@@ -60,6 +64,19 @@ class Reduced:
     counts: dict[CountSpec, Counts] = field(default_factory=dict)
     sorted: dict[frozenset[str], Rows] = field(default_factory=dict)  # By the extras that they lack.
     is_whole: bool = True  # False for some of the rows, which were checked with the others.
+    all_rows: Callable[[], "Evaluation"] | None = None  # Gives at least the same groups, unlabelled rows too.
+
+    def take_from_wider(self, specs: Sequence[CountSpec]) -> None:
+        """Spare a pass where the same counts were made with more sums, or where bins add up to them."""
+        for spec, (known, counts) in product(specs, list(self.counts.items())):
+            if spec in self.counts or not set(spec.sums) <= set(known.sums):
+                continue
+            sums = {name: counts.sums[name] for name in spec.sums}
+            if replace(known, sums=spec.sums) == spec:
+                self.counts[spec] = replace(counts, sums=sums)
+            elif replace(known, sums=spec.sums, thresholds=()) == spec:
+                totals = {name: values.sum(axis=2, keepdims=True) for name, values in sums.items()}
+                self.counts[spec] = replace(counts, sums=totals)
 
 
 class Evaluation:
@@ -97,14 +114,27 @@ class Evaluation:
         kept = groups[root.hold().groups().merged(self.job.names)[1]]
         if kept.all():
             return self
-        return Evaluation(root.job, reduced=Reduced(root.hold().only(kept), is_whole=False)).by(
-            self.job.names
-        )
+        reduced = Reduced(root.hold().only(kept), is_whole=False, all_rows=root.all_rows)
+        return Evaluation(root.job, reduced=reduced).by(self.job.names)
 
-    def keeping(self, rows: Array) -> "Evaluation":
-        """Those of the held rows that this mask keeps, in all the same groups."""
-        held = self.hold()
-        return Evaluation(self.job, reduced=Reduced(replace(held, data=held.data[rows]), is_whole=False))
+    def keeping(self, mask_of: Callable[["Evaluation"], Array]) -> "Evaluation":
+        """Those of the held rows that a mask keeps, in all the same groups."""
+        mask, held = mask_of(self), self.hold()
+        all_rows = cache(lambda: self.all_rows().keeping(mask_of))
+        reduced = Reduced(replace(held, data=held.data[mask]), is_whole=False, all_rows=all_rows)
+        return Evaluation(self.job, reduced=reduced)
+
+    def all_rows(self) -> "Evaluation":
+        """The same groups with their unlabelled rows too, for loads. They are held if these are."""
+        job = loads.keeping_unlabelled(self.job)
+        if self._source is not None:
+            return type(self)(job, self._source.all_rows())
+        if self._reduced.all_rows is None:
+            self._reduced.all_rows = cache(partial(type(self), job))
+        whole = self._reduced.all_rows()
+        if self._reduced.held is not None:
+            whole.hold()
+        return whole
 
     def as_probabilities(self, convert: Callable[[Batch], Array]) -> "Evaluation":
         """The held rows, with these probabilities for scores."""
@@ -117,8 +147,7 @@ class Evaluation:
         job = self.job
         if not job.totals:
             return table(self)
-        singles = [[key.name] for key in job.segments] if len(job.segments) > 1 else []
-        views = (self.by(names) for names in (*singles, []))
+        views = map(self.by, job.groupings[1:])
         totals = {tuple(view.job.names): table(view) for view in views}  # Before the rows are sorted.
         return with_total_marks(job, {tuple(job.names): table(self)} | totals)
 
@@ -139,6 +168,11 @@ class Evaluation:
             held, reduced.held, reduced.sorted = None, None, {}
             held = reduced.held = self._load(sorted(wanted), peak)
         return held
+
+    def held_with(self, extra: Extra) -> Rows | None:
+        """The rows by these keys, if they are held with this hash already."""
+        held = self.root._reduced.held
+        return held.view(self.job.names) if held is not None and extra in held.data.extras else None
 
     def _load(self, extras: Collection[Extra], peak: Peak | None) -> Rows:
         return load(self.job, extras, peak)[0]
@@ -163,6 +197,7 @@ class Evaluation:
             }
             if root._reduced.held is None or not keys <= set(names):
                 return [counts.rolled(names) for counts in root.counts(*specs)]
+        self._reduced.take_from_wider(specs)
         if new := [spec for spec in dict.fromkeys(specs) if spec not in self._reduced.counts]:
             found = self._counted(new)
             self._reduced.counts |= zip(new, found, strict=True)
@@ -206,15 +241,34 @@ class Evaluation:
             warn_of_default(self.job, groups, passed, flagged)
 
     def curves(
-        self, sums: Sequence[str] = ("weight",), *extras: HashColumn, for_thresholds: bool = False
+        self,
+        sums: Sequence[str] = ("weight",),
+        *extras: HashColumn,
+        for_thresholds: bool = False,
+        with_loads: bool = False,
     ) -> Curves:
-        """Each group's rows in order of score. `for_thresholds` makes mixed float types compare alike."""
+        """Each group's rows in order of score. `for_thresholds` makes mixed float types compare alike.
+
+        `with_loads` takes in any rows with no label, for the sums over all rows alone.
+        """
         held = self.hold(*extras)
+        if with_loads and loads.has_unlabelled(self.job, held.groups()):
+            return self._curves_of_all_rows(sums)
         if (spare := _unwanted(held, extras)) not in self._reduced.sorted:
             is_own = self._source is None and not spare
             self._reduced.sorted[spare] = held if is_own else held.view(self.job.names).without(spare).copy()
         rows = self._reduced.sorted[spare]
         return Curves(rows.comparable(self.job.binding.rule) if for_thresholds else rows, sums)
+
+    def _curves_of_all_rows(self, sums: Sequence[str]) -> Curves:
+        whole = self.all_rows()
+        held = whole.hold()
+        if loads.lacks_their_scores(whole.root.job):
+            raise DataError(f"{loads.unknown_loads(self.job)} Give the rows themselves.")
+        kept = list(dict.fromkeys([*sums, "rows", *(["weight_squared"] if self.job.weighted else [])]))
+        rows = held.view(self.job.names).copy(partial(loads.with_labelled_apart, kept))
+        rows = replace(rows, known=self.groups()).comparable(self.job.binding.rule)
+        return Curves(rows, [*sums, *loads.sums_over_all(sums)])
 
     def _corners(self, groups: Groups) -> Corners | None:
         """None where sorted rows are the better way."""
@@ -260,32 +314,85 @@ class Evaluation:
         """Each metric's difference from the baseline. `kept` says which of the `cases` are in `pairs`."""
         return differences(self.job, pairs, metrics, policy, level)
 
-    def grid(self, asked: tuple[float, ...] | Quantiles | Literal["auto"]) -> tuple[float, ...]:
-        """The thresholds of a grid, which may take a first pass over the scores."""
+    def grid(
+        self, asked: tuple[float, ...] | Quantiles | Literal["auto"], spec: CountSpec | None = None
+    ) -> tuple[float, ...]:
+        """The thresholds of a grid, which may take a first pass over the scores.
+
+        `auto` counts to see that it serves each model. With the caller's `spec`, that pass is not lost.
+        """
         if isinstance(asked, tuple) or self.job.binding.hard:
             return asked if isinstance(asked, tuple) else (DEFAULT_THRESHOLD,)
         root = self._source or self
         if asked == "auto":
-            return auto_grid(root._reduced.held or ScorePass(root.job))
+            shared = auto_grid(root._reduced.held or ScorePass(root.job))
+            if root.job.model is None:
+                return shared
+            (counts,) = self.counts(replace(spec or CountSpec(), thresholds=shared))
+            if serves_each_model(shared, counts):
+                return shared
+            models = root._reduced.held or ScorePass(root.job, by_model=True)
+            return with_own_grids(shared, models)
         # Never from held rows: the sketch depends on their order, and they may have been sorted.
         return quantile_grid(ScorePass(root.job), asked, self.job.binding.rule)
 
     # Tables of metrics
 
+    def cuts(
+        self, thresholds: Fixed, metrics: Sequence[Metric], level: Level | None = None
+    ) -> tuple[Groups, Callable[[slice], Confusion]]:
+        """The groups, and how to get the confusion of some of them, with what these metrics need."""
+        spec = threshold_spec(self.job, thresholds, metrics, level)
+        (counts,) = self.counts(spec)
+        is_load = any(metric.reads_load for metric in metrics)
+        whole = self._counts_of_all_rows(spec, counts.groups) if is_load else None
+
+        def confusion(at: slice) -> Confusion:
+            all_rows = None if whole is None else from_counts(whole.of_groups(at), thresholds)
+            return replace(from_counts(counts.of_groups(at), thresholds), all_rows=all_rows)
+
+        return counts.groups, confusion
+
+    def _counts_of_all_rows(self, spec: CountSpec, groups: Groups) -> Counts | None:
+        """None where every row has a label. NaN in the groups whose unlabelled rows are lost."""
+        if not loads.has_unlabelled(self.job, groups):
+            return None
+        whole = self.all_rows()
+        (counts,) = whole.counts(spec)
+        places = positions(groups.keys, counts.groups.keys)
+        sums = {name: values[places] for name, values in counts.sums.items()}
+        if loads.lacks_their_scores(whole.root.job):
+            self.job.observer.warn(f"{loads.unknown_loads(self.job)} Figures such as flag_rate are null.")
+            is_lost = (groups.frame[NO_LABEL] > 0).to_numpy().reshape(-1, 1, 1, 1)
+            sums = {name: np.where(is_lost, np.nan, values) for name, values in sums.items()}
+        return Counts(groups, sums)
+
     def sweep(
-        self, thresholds: Grid | Policy, metrics: Sequence[Metric], level: Level | None = None
+        self,
+        thresholds: Grid | Policy,
+        metrics: Sequence[Metric],
+        level: Level | None = None,
+        estimated: Sequence[Metric] | None = None,
     ) -> pl.DataFrame:
-        """A row for each group and threshold, as `confusion_table` makes it."""
-        job = self.job
+        """A row for each group and threshold, as `confusion_table` makes it, with what the metrics need.
+
+        With a level, those that are `estimated` get intervals; by default all do.
+        """
+        job, estimated = self.job, metrics if estimated is None else estimated
+        table = partial(confusion_table, job, metrics=estimated, level=level)
         if thresholds == "all":
-            curves = self.curves(threshold_spec(job, (), metrics, level).sums, for_thresholds=True)
-            work = partial(
-                confusion_table, job, groups=curves.rows.groups().described(), metrics=metrics, level=level
-            )
+            curves = self.every_score(metrics, level)
+            work = partial(table, groups=curves.rows.groups().described())
             return pl.concat(every_score(curves, job.binding.rule, work))
-        fixed = thresholds if isinstance(thresholds, Policy) else self.grid(thresholds)
-        (counts,) = self.counts(threshold_spec(job, fixed, metrics, level))
-        return confusion_table(job, from_counts(counts, fixed), counts.groups.described(), metrics, level)
+        spec = threshold_spec(job, (), estimated, level)
+        fixed = thresholds if isinstance(thresholds, Policy) else self.grid(thresholds, spec)
+        groups, confusion = self.cuts(fixed, [*estimated, *(m for m in metrics if m.reads_load)], level)
+        return table(confusion(slice(None)), groups.described())
+
+    def every_score(self, metrics: Sequence[Metric], level: Level | None) -> Curves:
+        """The curves from which `--thresholds all` is made."""
+        sums = threshold_spec(self.job, (), metrics, level).sums
+        return self.curves(sums, for_thresholds=True, with_loads=any(m.reads_load for m in metrics))
 
     def table(
         self,
@@ -316,9 +423,8 @@ class Evaluation:
         counts = dict(zip(specs, self.counts(*specs.values(), *own), strict=False))
         tables = []
         if policy is not None:
-            tables.append(
-                with_metrics(self.sweep(policy, with_ends, level if with_ends else None), at_threshold)
-            )
+            cells = self.sweep(policy, at_threshold, level if with_ends else None, with_ends)
+            tables.append(with_metrics(cells, at_threshold))
         if specs:
             corners = self._corners(counts[max(counts)].groups) if by_corners else None
             curves = self.curves(("weight",), *units) if is_sorted and corners is None else None

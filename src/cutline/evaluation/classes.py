@@ -98,7 +98,10 @@ class ClassEvaluation(Evaluation):
         return Evaluation(replace(self.job, cluster=None), reduced=Reduced(rows, is_whole=False))
 
     def _holding(self, cases: Rows, classes: Rows | None) -> "ClassEvaluation":
-        shared = {False: Reduced(cases, is_whole=False), True: Reduced(classes, is_whole=False)}
+        shared = {
+            per_class: Reduced(rows, is_whole=False, all_rows=self._root.at(per_class=per_class).all_rows)
+            for per_class, rows in ((False, cases), (True, classes))
+        }
         return ClassEvaluation(self._root.job, shared=shared).by(self.job.names)
 
     def only(self, groups: Array) -> "ClassEvaluation":

@@ -1,5 +1,6 @@
 """A sweep as pieces in the order of its rows, so that a large one need never be held whole."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -7,11 +8,13 @@ from functools import partial
 
 import polars as pl
 
-from cutline.engine.counting.confusion import from_counts
+from cutline.columns import LOADS
+from cutline.engine.counting.confusion import Confusion
 from cutline.engine.curves.sweep import count_points, every_score
 from cutline.engine.memory import check_room
 from cutline.engine.parallel import slices
 from cutline.evaluation import Evaluation
+from cutline.evaluation.loads import with_loads
 from cutline.evaluation.schema import confusion_columns, sweep_columns, threshold_spec
 from cutline.evaluation.tables import confusion_table
 from cutline.metrics.record import Metric
@@ -54,7 +57,8 @@ class Sweep:
         self._job, self._rows, self._busy = evaluation.job, 0, 0
         self._metrics, self._level = metrics, level
         is_fixed = isinstance(thresholds, Policy) or thresholds == "all"
-        fixed = thresholds if is_fixed else evaluation.grid(thresholds)  # type: ignore[arg-type]
+        spec = threshold_spec(self._job, (), metrics, level)
+        fixed = thresholds if is_fixed else evaluation.grid(thresholds, spec)  # type: ignore[arg-type]
         if not self._job.totals:
             self._pieces = self._of(evaluation, fixed)
             return
@@ -81,23 +85,27 @@ class Sweep:
     def _of(self, view: Evaluation, fixed: Grid | Policy) -> Callable[[], Iterator[pl.DataFrame]]:
         """How to make the pieces for one grouping. Their rows and memory are added to the sweep's."""
         job, metrics, level = view.job, self._metrics, self._level
-        table = partial(confusion_table, job, metrics=metrics, level=level)
+
+        def complete(frame: pl.DataFrame) -> pl.DataFrame:
+            return with_loads(frame) if _has_loads(job, metrics) else frame
+
+        def table(confusion: Confusion, groups: pl.DataFrame) -> pl.DataFrame:
+            return complete(confusion_table(job, confusion, groups, metrics, level))
+
         if isinstance(fixed, tuple):
-            (counts,) = view.counts(threshold_spec(job, fixed, metrics, level))
-            described, step = counts.groups.described(), max(PIECE_ROWS // len(fixed), 1)
+            groups, confusion = view.cuts(fixed, metrics, level)
+            described, step = groups.described(), max(PIECE_ROWS // len(fixed), 1)
+            spec = threshold_spec(job, fixed, metrics, level)
             self._rows += len(described) * len(fixed)
-            self._busy += sum(sums.nbytes for sums in counts.sums.values())
-            return lambda: (
-                table(from_counts(counts.of_groups(at), fixed), described[at])
-                for at in slices(len(described), step)
-            )
+            self._busy += 8 * len(groups) * len(spec.sums) * math.prod(spec.shape)
+            return lambda: (table(confusion(at), described[at]) for at in slices(len(described), step))
         if fixed == "all":
-            curves = view.curves(threshold_spec(job, (), metrics, level).sums, for_thresholds=True)
+            curves = view.every_score(metrics, level)
             described = curves.rows.groups().described()
             self._rows += count_points(curves) + len(described)
             self._busy += 0 if curves.rows.on_disk else len(curves.rows) * curves.rows.data.bytes_per_row
             return lambda: every_score(curves, job.binding.rule, partial(table, groups=described))
-        whole = view.sweep(fixed, metrics, level)  # A policy gives one row for each group.
+        whole = complete(view.sweep(fixed, metrics, level))  # A policy gives one row for each group.
         self._rows += len(whole)
         return lambda: iter([whole])
 
@@ -112,7 +120,13 @@ def counted_columns(job: Job, metrics: Sequence[Metric], level: Level | None) ->
     """The columns of a sweep's pieces: all but the metrics, and what those are computed from."""
     names = [metric.name for metric in metrics]
     rest = {name: dtype for name, dtype in sweep_columns(job, metrics, level).items() if name not in names}
-    return job.schema({**confusion_columns(job), **rest})
+    loads = dict.fromkeys(LOADS, job.count_type) if _has_loads(job, metrics) else {}
+    return job.schema({**confusion_columns(job), **loads, **rest})
+
+
+def _has_loads(job: Job, metrics: Sequence[Metric]) -> bool:
+    """Settled before a row is read, since the plan's metrics are."""
+    return job.may_lack_labels and any(metric.reads_load for metric in metrics)
 
 
 def row_bytes(columns: Schema) -> int:

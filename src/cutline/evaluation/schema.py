@@ -45,10 +45,12 @@ def metric_columns(job: Job, metrics: Sequence[Metric], level: Level | None) -> 
         of_sums, of_curve = statistics_of([metric])
         if lack := job.lack_for(metric):
             (job.needs_scores if lack == "scores" else job.needs_rows)(metric.name)
+        if any(named.needs_order for named in (metric, *metric.uses)):
+            job.needs_ordered_classes(metric.name)
         for statistic in metric.over_classes:
             metric_columns(job, statistic.parts, None)
             inputs[statistic.column] = pl.Float64
-        if of_curve or any(set(each.summands) - {"rows", "weight"} for each in of_sums):
+        if metric.reads_scores:
             job.needs_scores(metric.name)
         if metric.needs_curve and metric.canonical is None:
             job.needs_rows(f'An expression over curve measures, such as "{metric.name}",')

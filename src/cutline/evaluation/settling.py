@@ -13,7 +13,7 @@ from cutline.engine.reading.passes import quietly
 from cutline.errors import DataError
 from cutline.evaluation import Evaluation
 from cutline.evaluation.classes import ClassEvaluation
-from cutline.evaluation.tables import warn_of_budget_on_some
+from cutline.evaluation.loads import lacks_their_scores, unknown_loads
 from cutline.spec.job import Job
 from cutline.thresholds.policy import TIED_SHARE
 from cutline.wording import groups_text
@@ -50,7 +50,11 @@ def _negative_weights(job: Job, prevalence: float) -> pl.DataFrame:
 def _with_cuts(job: Job) -> Job:
     policy, rule = job.policy, job.binding.rule
     assert policy.top is not None
-    curves = Evaluation(replace(quietly(job.by(policy.names)), cluster=None)).curves()
+    # Rows with no label take their places, as they will in use.
+    ranked = replace(quietly(job.by(policy.names)), cluster=None, keeps_unlabelled=job.may_lack_labels)
+    curves = Evaluation(ranked).curves()
+    if job.may_lack_labels and lacks_their_scores(ranked):
+        raise DataError(f"{unknown_loads(job)} --top needs the rows themselves.")
     cuts = top_cuts(curves, policy.top, rule)
     if job.cluster is not None:
         job.observer.warn("--top needs every score in one place, so the rows are ranked here.")
@@ -64,7 +68,5 @@ def _with_cuts(job: Job) -> Job:
             f"{policy.origin} ends within the rows at the threshold. They share the last places, so the "
             "counts are expected values."
         )
-    if not policy.top.is_percent:
-        warn_of_budget_on_some(job, curves.rows.groups(), policy.origin)
     # A group that has no row left is still looked up.
     return replace(job, policy=replace(policy, table=cuts, otherwise=np.nan))

@@ -2,19 +2,20 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import polars as pl
 
-from cutline.columns import ENDS, PROBABILITIES, ROW_COST, TOTAL_OVER
+from cutline.columns import ENDS, LOADS, PROBABILITIES, ROW_COST, TOTAL_OVER
 from cutline.engine.counting.confusion import Confusion
 from cutline.engine.counting.counts import Counts, CountSpec, count_batches
 from cutline.engine.curves.blocks import Curves
 from cutline.engine.curves.corners import Corners
 from cutline.engine.curves.pairing import FLAGGED, PairedRows, pairing_key
 from cutline.engine.curves.statistics import from_curves, from_sums, statistics_of
-from cutline.engine.groups import NO_LABEL, SEEN, Groups, key_order
-from cutline.errors import listing, plural
+from cutline.engine.groups import Groups, key_order
+from cutline.errors import listing
 from cutline.evaluation.schema import curve_specs, is_bounded, threshold_spec
 from cutline.expressions import column
 from cutline.metrics.record import Array, Metric, with_metrics
@@ -44,7 +45,18 @@ def confusion_table(
         return frame
     warn_of_no_interval(job, [metric for metric in metrics if ROW_COST in metric.reads()])
     intervals = interval_columns if confusion.review_threshold is None else review_intervals
-    frame = frame.hstack(intervals(confusion, frame, metrics, level, clustered=job.binding.unit is not None))
+    ends = partial(intervals, level=level, clustered=job.binding.unit is not None)
+    all_rows, plain = confusion.all_rows, list(metrics)
+    if all_rows is not None:
+        plain = [metric for metric in metrics if not metric.reads_load]
+        loads = [metric for metric in metrics if metric.is_load and not frame[LOADS[0]].has_nulls()]
+        if loads:
+            frame = frame.hstack(ends(all_rows, all_rows.frame(groups), loads))
+        if mixed := [metric.name for metric in metrics if metric not in (*plain, *loads)]:
+            warn_of_mixed(job, mixed)
+            frame = frame.with_columns(pl.lit(None, pl.Float64).alias(n + end) for n in mixed for end in ENDS)
+    if plain:
+        frame = frame.hstack(ends(confusion, frame, plain))
     if job.binding.unit is not None:
         warn_of_thin(job, with_metrics(frame, metrics), [metric.name for metric in metrics])
     return frame
@@ -102,6 +114,13 @@ def warn_of_no_interval(job: Job, metrics: Sequence[Metric]) -> None:
         job.observer.warn(f"Intervals for {names} need the rows, so stored counts give none.")
 
 
+def warn_of_mixed(job: Job, names: Sequence[str]) -> None:
+    job.observer.warn(
+        f"No interval for {listing(names)}: that rests both on the labelled rows and on the load of all "
+        "rows, which are not resampled together."
+    )
+
+
 def warn_of_thin(job: Job, table: pl.DataFrame, names: Sequence[str], what: str = "interval") -> None:
     """Of the figures in these columns that have a value and no interval."""
     lacking = {name: column(name).is_not_null() & column(name + ENDS[0]).is_null() for name in names}
@@ -126,36 +145,32 @@ def warn_of_thin(job: Job, table: pl.DataFrame, names: Sequence[str], what: str 
 
 
 def warn_of_default(job: Job, groups: Groups, passed: Array, flagged: Array) -> None:
-    """The default threshold means nothing on a scale such as 0 to 100. The arrays are weights by group."""
     job.observer.used_default = True
+    for finding in list(odd_defaults(job, groups, passed, flagged).values())[:1]:
+        job.observer.warn(f"{finding[0].upper()}{finding[1:]}.")
+
+
+def odd_defaults(job: Job, groups: Groups, passed: Array, flagged: Array) -> dict[str, str]:
+    """By model, where the default threshold means nothing, as on a scale of 0 to 100. Arrays are by group."""
     models, numbers = groups.merged(job.by(()).over_classes().names)
     share = np.bincount(numbers, flagged) / np.maximum(np.bincount(numbers, flagged + passed), 1e-300)
     odd = ~models.described()[PROBABILITIES].to_numpy() & ((share > 0.9) | (share == 0))
-    for model in np.flatnonzero(odd)[:1].tolist():
+    findings = {}
+    for model in np.flatnonzero(odd).tolist():
         rows = {0: "no row", 1: "every row"}.get(share[model], f"{share[model]:.0%} of the rows")
-        whose = f' of "{key_text(models.frame["model"][model])}"' if job.model else ""
-        job.observer.warn(
-            f"The scores{whose} are not probabilities, and the default threshold of 0.5 flags {rows}. "
-            "Give --threshold."
+        name = key_text(models.frame["model"][model]) if job.model else ""
+        whose = f' of "{name}"' if job.model else ""
+        findings[name] = (
+            f"the scores{whose} are not probabilities, and the default threshold of 0.5 flags {rows}. "
+            "Give --threshold"
         )
-
-
-def warn_of_budget_on_some(job: Job, groups: Groups, budget: str) -> None:
-    """Rows that were left out for want of a label would have used up some of a budget that is a count."""
-    facts = groups.frame.filter(pl.col(NO_LABEL) < pl.col(SEEN))
-    if rows := facts[NO_LABEL].sum():
-        job.observer.warn(
-            f"{budget} is spent on the labelled rows alone. Beside them {plural(int(rows), 'row')} had no "
-            "label, so on all rows the same threshold flags more. Give the budget as a share."
-        )
+    return findings
 
 
 def with_total_marks(job: Job, tables: Mapping[tuple[str, ...], pl.DataFrame]) -> pl.DataFrame:
     """One table from tables by different keys, with each model's totals after its segments."""
     marked = [
-        table.with_columns(
-            pl.lit(", ".join(n for n in job.names if n not in names) or None, pl.String).alias(TOTAL_OVER)
-        )
+        table.with_columns(pl.lit(job.total_over(names), pl.String).alias(TOTAL_OVER))
         for names, table in tables.items()
     ]
     whole = pl.concat(marked, how="diagonal_relaxed")

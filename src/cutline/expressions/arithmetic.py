@@ -17,6 +17,7 @@ from cutline.errors import ArgumentError, listing, suggestion
 from cutline.expressions import column
 from cutline.expressions.polars_tree import filled
 from cutline.expressions.terms import ALIAS, COLUMN, COMPARISONS, CONSTANT, MAX_DEPTH, OPAQUE, Term
+from cutline.expressions.undefined import is_choice, names_undefined
 
 BEYOND_INT64 = "an expression gives a whole number beyond 2^63. Put one of its columns in CAST(… AS DOUBLE)."
 SAME = 1e-12  # Metrics that differ by less than this share are equal.
@@ -35,7 +36,10 @@ _BITS = {
 
 
 def over_metrics(term: Term) -> pl.Expr:
-    """In Float64, with `x / 0` as null, and comparisons that neither NaN nor the last bits can pass."""
+    """In Float64, with `x / 0` as null, and comparisons that neither NaN nor the last bits can pass.
+
+    Whatever is made of an undefined value is undefined too, unless it `names_undefined`.
+    """
     if term.operator == COLUMN:
         return column(term.value).cast(pl.Float64)  # Products of integer counts would wrap around.
     if term.operator == OPAQUE:
@@ -50,11 +54,28 @@ def applied(term: Term, operands: Sequence[pl.Expr]) -> pl.Expr:
     if term.operator in COMPARISONS:
         compare = COMPARISONS[term.operator]
         return _once(lambda a, b: compare(_snapped(a, b), b.fill_nan(None)), *_as_floats(operands))
-    if term.operator == "extreme":  # Polars would skip an undefined operand.
-        return _once(
-            lambda *each: pl.when(*(x.is_not_null() for x in each)).then(_built(term, each)), *operands
-        )
-    return reduce(_SUMS[term.operator], operands) if term.operator in _SUMS else _built(term, operands)
+    if term.operator in _SUMS:
+        return reduce(_SUMS[term.operator], operands)
+    if is_choice(term):
+        return _once(_chosen, *operands)
+    varying = [number for number, operand in enumerate(term.operands) if operand.columns]
+    if not varying or term.operator == ALIAS or names_undefined(term):
+        return _built(term, operands)
+
+    def if_defined(*values: pl.Expr) -> pl.Expr:
+        computed = dict(zip(varying, values, strict=True))
+        result = _built(term, [computed.get(number, operand) for number, operand in enumerate(operands)])
+        return pl.when(*(value.is_not_null() for value in values)).then(result)
+
+    return _once(if_defined, *(operands[number] for number in varying))
+
+
+def _chosen(*operands: pl.Expr) -> pl.Expr:
+    """A CASE that is undefined where it comes to an undefined test."""
+    case: Any = pl
+    for test, then in zip(operands[:-1:2], operands[1::2], strict=True):
+        case = case.when(test.is_null()).then(None).when(test).then(then)
+    return case.otherwise(operands[-1])
 
 
 def _snapped(a: pl.Expr, b: pl.Expr) -> pl.Expr:

@@ -9,7 +9,8 @@ from cutline.columns import PROBABILITIES
 from cutline.errors import ArgumentError, first_line, listing, shortened, suggestion
 from cutline.expressions import Column, Columns, is_row_by_row, parse, pieces_of
 from cutline.expressions.arithmetic import over_metrics
-from cutline.expressions.terms import COLUMN, Term
+from cutline.expressions.terms import COLUMN, OPAQUE, Term
+from cutline.expressions.undefined import with_excuses_first
 from cutline.metrics.record import Metric, with_metrics
 
 _PR_AUC = ("prauc", "auprc", "aucpr", "aupr", "prcauc", "aucprc", "areaunderpr")
@@ -28,6 +29,7 @@ class Catalog:
     functions: tuple[str, ...] = ()  # The metrics that can be named with a parameter in brackets.
     functions_elsewhere: tuple[str, ...] = ()  # Such names of other catalogs, which get this one's own error.
     elsewhere: str = ""  # A sentence on where the other metrics are.
+    formulas: dict[str, pl.Expr] = field(default_factory=dict)  # Those of `cutline.metrics`, by name.
     keys: Mapping[str, pl.DataType] = field(default_factory=dict)  # The keys that its metrics may read.
 
     def __iter__(self) -> Iterator[Metric]:
@@ -65,6 +67,8 @@ class Catalog:
                 if asked.meta.undo_aliases().meta.eq(metric.expr.meta.undo_aliases()):
                     return replace(metric, name=asked.meta.output_name())
         term = self.parse(asked, option)
+        if isinstance(asked, pl.Expr) and term.operator == COLUMN and (known := self.find(term.value)):
+            return known
         name = term.alias or (asked.strip() if isinstance(asked, str) else "value")
         if name in (*self.columns, *term.columns) and term.alias:
             raise ArgumentError(f'{option} gives the name "{name}" to something else. Choose another name.')
@@ -77,7 +81,18 @@ class Catalog:
             from cutline.expressions.syntax import with_calls_quoted
 
             asked = with_calls_quoted(asked, functions)
-        return parse(asked, option)
+        term = parse(asked, option)
+        return term if isinstance(asked, str) else self._with_names(term)
+
+    def _with_names(self, term: Term) -> Term:
+        """`cl.metrics.flagged()` means what `flagged` does here, which may be more than its formula."""
+        if term.alias in self.formulas and self.find(term.alias):
+            formula = parse(self.formulas[term.alias], term.alias)
+            if over_metrics(term).meta.eq(over_metrics(formula)):
+                return Term.column(term.alias)
+        if term.operator == OPAQUE:
+            return term
+        return replace(term, operands=tuple([self._with_names(operand) for operand in term.operands]))
 
     def joined(self, other: "Catalog") -> "Catalog":
         """The metrics of both. Where they share a name, this one's stays."""
@@ -96,6 +111,7 @@ class Catalog:
         subject = f'{option} "{shortened(name)}"'
         uses = tuple(self._needed(root, option) for root in term.columns if root not in self.columns)
         statistics = tuple(statistic for used in uses for statistic in used.statistics)
+        term = with_excuses_first(term, [*self.columns, *(used.name for used in uses if used.can_excuse)])
         try:
             metric = Metric(name, over_metrics(term), statistics=statistics, uses=uses, term=term)
             if term.bare.operator == COLUMN and uses:  # Only renamed.

@@ -10,11 +10,13 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from cutline.columns import CELLS, working
+from cutline.columns import CELLS, DISTANCE, working
 from cutline.metrics import curve
+from cutline.metrics.averages import or_worst
 from cutline.metrics.catalog import Catalog
-from cutline.metrics.record import Array, ClassStatistic, Metric
-from cutline.metrics.threshold import FN, THRESHOLD_METRICS, TP
+from cutline.metrics.record import Array, ClassStatistic, Metric, ratio
+from cutline.metrics.threshold import FN, FP, THRESHOLD_METRICS, TP
+from cutline.wording import joined
 
 AVERAGES = {
     "macro": "Mean over the classes of {}.",
@@ -28,6 +30,12 @@ _DEFAULTS = {  # By whether the labels are multilabel.
 }
 _COUNTS = tuple(Metric(cell, pl.col(cell)) for cell in CELLS)
 _SIZE = Metric(working("size"), TP + FN)
+_ANSWERS = Metric(working("answers"), TP + FP)
+_POWERS = {"linear_kappa": 1, "quadratic_kappa": 2}
+_WEIGHTED_KAPPA = (
+    "weighted_kappa does not say how errors are weighted. For ordered classes, name linear_kappa or "
+    "quadratic_kappa. For classes with no order, name kappa."
+)
 _AT_THRESHOLD, _OVERALL = THRESHOLD_METRICS.entries, curve.curve_catalog({}).entries
 
 
@@ -80,6 +88,7 @@ def _made(
         description,
         canonical=name,
         interval=like.interval if is_own or like.is_raised_by_noise else "draws",
+        can_excuse=like.can_excuse,
         statistics=(statistic,),
     )
 
@@ -97,6 +106,44 @@ def _summed(formula: Callable[[curve.Group], pl.Expr], most: float, description:
     return _made(name, part, description, "cases")
 
 
+def _distance_by_chance(power: int, actual: Array, predicted: Array) -> Array:
+    """The mean distance between two classes, were the true and the top one drawn apart from each other."""
+    actual, predicted = (_quotient(sizes, sizes.sum(axis=-1, keepdims=True)) for sizes in (actual, predicted))
+    if power == 1:  # The step after a class lies between the two if just one of them comes up to it.
+        first, second = (np.cumsum(shares, axis=-1)[..., :-1] for shares in (actual, predicted))
+        distance = (first * (1 - second) + second * (1 - first)).sum(axis=-1)
+    else:
+        place = np.arange(actual.shape[-1], dtype=np.float64)
+        distance = actual @ place**2 + predicted @ place**2 - 2 * (actual @ place) * (predicted @ place)
+    is_one_class = (actual * predicted).max(axis=-1) > 1 - 1e-12  # Rounding leaves dust where 0 belongs.
+    return np.where(is_one_class, np.nan, distance)
+
+
+def _ordinal_kappa(name: str, power: int) -> Metric:
+    """Cohen's kappa in which an error counts as the distance between the two classes, to this power."""
+    group, summand = curve.Group(()), f"{DISTANCE}^{power}"
+    mean = ratio(group.total(summand), group.total("weight"))
+    part = Metric(working(f"mean {summand}"), mean, statistics=tuple(group.statistics))
+    seen = ClassStatistic(working(f"{name} seen"), "cases", (part,), _only)
+    by_chance = partial(_distance_by_chance, power)
+    expected = ClassStatistic(working(f"{name} expected"), "classes", (_SIZE, _ANSWERS), by_chance, top=1)
+    grows = "in step with" if power == 1 else "as the square of"
+    return Metric(
+        name,
+        (1 - pl.col(seen.column) / pl.col(expected.column)).clip(-1, 1),
+        "high",
+        (-1, 1),
+        f"Cohen's agreement beyond chance, where an error grows {grows} the distance between the classes.",
+        canonical=name,
+        needs_order=True,
+        statistics=(seen, expected),
+    )
+
+
+def _ordinal(name: str) -> Metric | None:
+    return _ordinal_kappa(name, _POWERS[name]) if name in _POWERS else None
+
+
 def _top(name: str) -> Metric | None:
     if (found := re.fullmatch(r"top_?([1-9]\d{0,5})_accuracy", name)) is None:
         return None
@@ -106,13 +153,18 @@ def _top(name: str) -> Metric | None:
 
 def _average(two_class: Catalog, name: str) -> Metric | None:
     kind, _, rest = name.partition("_")
+    if name == "weighted_kappa":  # Everywhere else that means a kappa with weights for the errors.
+        return None
     if kind not in AVERAGES or (part := two_class.find(rest)) is None or part.interval is None:
         return None
     words, flagging = part.title or rest.replace("_", " "), part.needs_threshold
     text = AVERAGES[kind].format(words)
     make = partial(_made, name, part, text[0].upper() + text[1:], needs_threshold=flagging)
     sizes = [_SIZE if flagging else _OVERALL["positives"]] * (kind == "weighted")
-    metric = make("pooled") if kind == "micro" else make("classes", _mean, (part, *sizes), is_average=True)
+    if kind == "micro":
+        metric = make("pooled")
+    else:
+        metric = make("classes", _mean, (or_worst(part), *sizes), is_average=True)
     return replace(metric, canonical=f"{kind}_{part.canonical}", title=f"{kind} {words}")
 
 
@@ -159,15 +211,18 @@ def class_catalog(two_class: Catalog, *, multilabel: bool) -> Catalog:
     hints = {metric.name: f"{metric.name} is a metric for {kind}." for metric in other}
     hints |= {f"{kind}_{name}": hint for name, hint in two_class.hints.items() for kind in AVERAGES}
     for name in (*CELLS, *(name for metric in two_class for name in (metric.name, *metric.aliases))):
-        averaged = f", or take macro_{name}, weighted_{name} or micro_{name}" * bool(average(f"macro_{name}"))
+        taken = [f"{kind}_{name}" for kind in AVERAGES if average(f"{kind}_{name}")]
+        averaged = f", or take {joined(taken, 'or')}" if taken else ""
         hints[name] = f"Each class has its own {name}. Give --per-class{averaged}."
+    hints |= {name: f"{name} is a metric for one true class." for name in _POWERS}
+    hints["weighted_kappa"] = _WEIGHTED_KAPPA
     return Catalog(
         columns=(),
         defaults=tuple(_DEFAULTS[multilabel].split()),
         entries={metric.name: metric for metric in (of_cases(_OVERALL["rows"]), *own, *averages)},
-        families=[average, *[_top] * (not multilabel)],
+        families=[average] if multilabel else [average, _top, _ordinal],
         hints=two_class.hints | hints,
-        listed=() if multilabel else ("top3_accuracy",),
+        listed=() if multilabel else ("top3_accuracy", *_POWERS),
         functions=tuple(f"{kind}_{name}" for name in two_class.functions for kind in AVERAGES),
         elsewhere=" macro_, weighted_ and micro_ can stand before any two-class metric.",
     )

@@ -13,6 +13,7 @@ from cutline.columns import WORKING, working
 from cutline.expressions import Columns, as_list
 from cutline.expressions.arithmetic import applied, over_metrics
 from cutline.expressions.terms import COLUMN, COMPARISONS, CONSTANT, Term
+from cutline.expressions.undefined import alternatives
 from cutline.metrics.catalog import Catalog
 from cutline.metrics.record import Array, Metric, with_metrics
 from cutline.wording import exact
@@ -39,7 +40,18 @@ class Condition:
 
     def holds_between(self, frame: pl.DataFrame, bounds: Mapping[str, Sequence[pl.Series]]) -> pl.Series:
         """Whether it holds for all values that some of its metrics can have, each given by its two ends."""
-        return _ends(self.term, with_metrics(frame, self.test.uses), bounds)[0].fill_null(False)
+        assert self.test.term is not None
+        return _ends(self.test.term, with_metrics(frame, self.test.uses), bounds)[0].fill_null(False)
+
+    def exempts(self, frame: pl.DataFrame) -> pl.Series:
+        """The groups that it lets off by their keys alone, as `shop = 'closed' OR recall > 0.9` does."""
+        parts = alternatives(self.term.bare)
+        by_keys = [part for part in parts if part.columns and all(map(is_of_keys, part.columns))]
+        is_exempt = pl.any_horizontal(False, *map(over_metrics, by_keys)).alias(WORKING)
+        return with_metrics(frame, self.test.uses).with_columns(is_exempt)[WORKING].fill_null(False)
+
+    def names(self, name: str) -> bool:
+        return name in map(str.lower, self.term.columns)
 
     def value(self, frame: pl.DataFrame) -> pl.Series:
         return _side(self.subject, None, frame)
@@ -98,8 +110,10 @@ def _over_keys(term: Term, catalog: Catalog, keys: Keys, option: str) -> tuple[T
         if not names.issuperset(part.columns):
             return replace(part, operands=tuple([rewritten(operand) for operand in part.operands]))
         expr, name = keys.expression(part, option), f"{_OF_KEYS}{len(found)}"
-        found[name] = Metric(name, expr.cast(pl.Float64), interval=None)
         is_test = pl.LazyFrame(schema=keys.types).select(expr).collect_schema().dtypes() == [pl.Boolean]
+        if is_test:  # A null key is a segment like any other, and is no undefined figure.
+            expr = expr.fill_null(False)
+        found[name] = Metric(name, expr.cast(pl.Float64), interval=None, can_excuse=True)
         return Term("!=", (Term.column(name), Term.constant(0))) if is_test else Term.column(name)
 
     own, hints = rewritten(term), {n.lower(): hint for n in term.columns if (hint := keys.hint(n, option))}

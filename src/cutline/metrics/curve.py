@@ -95,13 +95,13 @@ def _metric(**facts: Any) -> Callable[[Callable[..., pl.Expr]], Callable[..., pl
     return register
 
 
-@_metric(range=(0, math.inf), interval=None)
+@_metric(range=(0, math.inf), interval=None, can_excuse=True)
 def rows(group: Group) -> pl.Expr:
     """Number of rows, whatever their weights."""
     return group.total("rows")
 
 
-@_metric(range=(0, math.inf), interval=None)
+@_metric(range=(0, math.inf), interval=None, can_excuse=True)
 def positives(group: Group) -> pl.Expr:
     """Number of actual positives."""
     return group.size(1)

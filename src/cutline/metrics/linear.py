@@ -1,7 +1,7 @@
 """Metrics and conditions as linear forms in what a threshold flags, for searches that cannot try every way.
 
 A group's classes have fixed totals. So recall is linear in tp, and precision is one linear form over another.
-A form is an array of groups × coefficients: a constant, the four `VARIABLES` at the threshold, and the same
+A form is an array of groups × coefficients: a constant, the `VARIABLES` at the threshold, and the same
 at the review threshold.
 """
 
@@ -14,17 +14,18 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from cutline.columns import CELLS, REVIEW_THRESHOLD, REVIEWED, ROW_COST
+from cutline.columns import CELLS, LOADS, REVIEW_THRESHOLD, REVIEWED, ROW_COST
 from cutline.expressions.arithmetic import SAME, over_metrics
 from cutline.expressions.polars_tree import term_of
 from cutline.expressions.terms import ALIAS, COLUMN, Term, placeholder
 from cutline.metrics.conditions import Condition
 from cutline.metrics.record import Array, Metric, ratio, with_metrics
 
-VARIABLES = ("tp", "fp", "row cost of the positives", "row cost of the negatives")
-UPPER, LOWER = slice(1, 5), slice(5, 9)
-_ONE = np.eye(9)[0]
-_VARYING = frozenset({*CELLS, *REVIEWED, ROW_COST, "threshold", REVIEW_THRESHOLD})
+VARIABLES = ("tp", "fp", "row cost of the positives", "row cost of the negatives", "load")
+UPPER, LOWER = slice(1, 6), slice(6, 11)
+LOAD = VARIABLES.index("load")  # All the rows that are flagged, where some have no label.
+_ONE = np.eye(LOWER.stop)[0]
+_VARYING = frozenset({*CELLS, *REVIEWED, *LOADS, ROW_COST, "threshold", REVIEW_THRESHOLD})
 
 
 class NotLinear(Exception):
@@ -49,6 +50,7 @@ class Forms:
     groups: pl.DataFrame  # With whatever metrics read that does not vary, such as keys.
     totals: Array  # The weights, as groups × classes.
     has_review: bool = False
+    loads: Array | None = None  # Each group's whole weight, where some rows have no label.
 
     def of(self, metric: Metric) -> Quotient:
         """Raises `NotLinear`."""
@@ -74,6 +76,8 @@ class Forms:
             return self._constant(
                 with_metrics(self.groups, [metric])[metric.name].cast(pl.Float64).to_numpy()
             )
+        if metric.load is not None and self.loads is not None:
+            return self._term(term_of(metric.load), {})
         return self._term(metric.term or term_of(metric.expr), {used.name: used for used in metric.uses})
 
     def _term(self, term: Term, uses: Mapping[str, Metric]) -> Quotient:
@@ -96,11 +100,14 @@ class Forms:
 
     def _column(self, name: str) -> Quotient:
         basis = np.eye(len(_ONE))
-        (tp, fp, _, of_negatives), lower = basis[UPPER], basis[LOWER if self.has_review else UPPER]
+        (tp, fp, _, of_negatives, load), lower = basis[UPPER], basis[LOWER if self.has_review else UPPER]
         negatives, positives = self.totals.T[:, :, np.newaxis] * _ONE
         forms = dict(zip(CELLS, (tp, fp, positives - lower[0], negatives - lower[1]), strict=True))
         # A review finds its positives, and clears its negatives.
         forms |= {REVIEWED[0]: lower[0] - tp, REVIEWED[1]: lower[1] - fp, ROW_COST: lower[2] + of_negatives}
+        if self.loads is not None:
+            passed = self.loads[:, np.newaxis] * _ONE - lower[LOAD]
+            forms |= dict(zip(LOADS, (load, lower[LOAD] - load, passed), strict=True))
         if name not in forms:
             raise NotLinear
         return Quotient(np.broadcast_to(forms[name], positives.shape), self._constant(1).top)

@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from cutline.columns import CELLS, REVIEW_THRESHOLD, REVIEWED
+from cutline.columns import CELLS, DISTANCE, LOADS, REVIEW_THRESHOLD, REVIEWED
 from cutline.expressions.terms import Term
 
 EPSILON = float(np.finfo(np.float64).eps)  # Probabilities are kept so far from 0 and 1 for their logarithms.
@@ -107,6 +107,9 @@ class Metric:
     auc_slope: float = 1  # For DeLong's method: how much it moves with ROC AUC.
     mcnemar: bool = False  # Whether two models differ in it only by the rows that one of them gets right.
     symmetric: bool = False  # Whether it stays the same when the two classes change places.
+    load: pl.Expr | None = None  # For one that needs no labels: its formula over the `LOADS`.
+    needs_order: bool = False  # Whether it depends on the order of many classes.
+    can_excuse: bool = False  # Whether a test of it excuses undefined values, as in `rows < 30 OR …`.
     # Those that it and its `uses` read.
     statistics: tuple[SumStatistic | CurveStatistic | ClassStatistic, ...] = ()
     merit: Merit | None = None  # Where its threshold was chosen on the same rows, to make the most of this.
@@ -119,6 +122,19 @@ class Metric:
         return own.union(*(used.reads() for used in self.uses))
 
     @property
+    def reads_load(self) -> bool:
+        """Whether rows with no label count in it."""
+        return self.load is not None or any(used.reads_load for used in self.uses)
+
+    @property
+    def is_load(self) -> bool:
+        """Whether it is made of loads alone, and so needs no label at all."""
+        if self.load is not None or not self.uses:
+            return self.load is not None
+        reads_cells = not set(CELLS).isdisjoint(self.expr.meta.root_names())
+        return not reads_cells and all(used.is_load for used in self.uses)
+
+    @property
     def is_raised_by_noise(self) -> bool:
         return self.interval in ("biased draws", "chosen draws")
 
@@ -129,6 +145,14 @@ class Metric:
     @property
     def reads_counts(self) -> bool:
         return not self.reads().isdisjoint({"threshold", REVIEW_THRESHOLD, *CELLS, *REVIEWED})
+
+    @property
+    def reads_scores(self) -> bool:
+        """Whether hard predictions cannot give it."""
+        sums = (each.summands for each in self.statistics if isinstance(each, SumStatistic))
+        summands = {name.partition("^")[0] for names in sums for name in names}
+        has_curve = any(isinstance(each, CurveStatistic) for each in self.statistics)
+        return has_curve or not summands <= {"rows", "weight", DISTANCE}
 
     @property
     def needs_threshold(self) -> bool:
@@ -152,7 +176,11 @@ def with_metrics(frame: Frame, metrics: Iterable[Metric]) -> Frame:
     used = {used.name: used for metric in metrics for used in metric.uses}
     if used:
         frame = with_metrics(frame, used.values())
-    return frame.with_columns(metric.expr.alias(metric.name) for metric in metrics)
+    formulas = {metric.name: metric.expr for metric in metrics}
+    loads = {metric.name: metric.load for metric in metrics if metric.load is not None}
+    if loads and LOADS[0] in frame.collect_schema():
+        formulas |= loads
+    return frame.with_columns(formula.alias(name) for name, formula in formulas.items())
 
 
 def distinct(metrics: Iterable[Metric]) -> list[Metric]:

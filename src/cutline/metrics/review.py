@@ -6,13 +6,18 @@ from dataclasses import replace
 
 import polars as pl
 
-from cutline.columns import REVIEW_THRESHOLD, REVIEWED
+from cutline.columns import LOADS, REVIEW_THRESHOLD, REVIEWED
 from cutline.metrics.catalog import Catalog
 from cutline.metrics.record import Metric, ratio
-from cutline.metrics.threshold import ALL, FN, FP, TP, cost
+from cutline.metrics.threshold import ALL, FN, FP, TP, WHOLE_LOAD, cost
 
 _POSITIVES, _NEGATIVES = (pl.col(name).cast(pl.Float64) for name in REVIEWED)
 _EVERY_ROW = ALL + _POSITIVES + _NEGATIVES
+_LOADS = {
+    "reviewed": pl.col(LOADS[1]),
+    "review_rate": ratio(pl.col(LOADS[1]), WHOLE_LOAD),
+    "flag_rate": ratio(pl.col(LOADS[0]), WHOLE_LOAD),
+}
 
 
 def review_catalog(catalog: Catalog, prices: Mapping[str, float], price: float | None) -> Catalog:
@@ -29,6 +34,7 @@ def review_catalog(catalog: Catalog, prices: Mapping[str, float], price: float |
             None,
             (0, math.inf),
             "Number of rows that go to a person.",
+            can_excuse=True,
         ),
         Metric(
             "reviewed_positives", pl.col(REVIEWED[0]), None, (0, math.inf), "Number of positives among those."
@@ -51,8 +57,13 @@ def review_catalog(catalog: Catalog, prices: Mapping[str, float], price: float |
         )
     known = catalog.entries
     entries = {
-        m.name: replace(m, canonical=m.name, aliases=known[m.name].aliases if m.name in known else ())
-        for m in new
+        metric.name: replace(
+            metric,
+            canonical=metric.name,
+            aliases=known[metric.name].aliases if metric.name in known else (),
+            load=_LOADS.get(metric.name),
+        )
+        for metric in new
     }
     defaults = ("reviewed", "review_rate", *catalog.defaults, "overall_recall", *entries.keys() & {"cost"})
     return replace(

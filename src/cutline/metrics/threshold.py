@@ -9,7 +9,7 @@ from typing import Any, ParamSpec
 
 import polars as pl
 
-from cutline.columns import CELLS, PROBABILITIES, ROW_COST
+from cutline.columns import CELLS, LOADS, PROBABILITIES, ROW_COST
 from cutline.errors import ArgumentError
 from cutline.metrics.catalog import Catalog
 from cutline.metrics.record import Metric, ratio
@@ -34,6 +34,7 @@ COIN_TOSS_ACCURACY = 0.5  # Whatever the prevalence.
 # In Float64, because products of integer counts overflow silently.
 TP, FP, FN, TN = (pl.col(cell).cast(pl.Float64) for cell in CELLS)
 ALL = TP + FP + FN + TN
+WHOLE_LOAD = pl.col(LOADS[0]) + pl.col(LOADS[1]) + pl.col(LOADS[2])
 
 
 def _metric(
@@ -46,6 +47,7 @@ def _metric(
         expr = pl.when(PROBABILITIES).then(formula()) if needs_probabilities else formula()
         known = {"range": (0, 1), "description": formula.__doc__, "canonical": name, **facts}
         THRESHOLD_METRICS.entries[name] = Metric(name, expr, **known)
+        THRESHOLD_METRICS.formulas[name] = formula()
         return functools.wraps(formula)(lambda *args, **options: formula(*args, **options).alias(name))
 
     return register
@@ -204,14 +206,14 @@ def prevalence() -> pl.Expr:
     return ratio(TP + FN, ALL)
 
 
-@_metric(range=(0, math.inf))
+@_metric(range=(0, math.inf), load=pl.col(LOADS[0]), can_excuse=True)
 def flagged() -> pl.Expr:
     """Number of flagged rows: tp + fp."""
     # Starting from an Int64 zero widens narrow counts, and keeps whole ones whole.
     return pl.lit(0, pl.Int64) + pl.col("tp") + pl.col("fp")
 
 
-@_metric(interval="wilson", aliases=("selection_rate",))
+@_metric(interval="wilson", aliases=("selection_rate",), load=ratio(pl.col(LOADS[0]), WHOLE_LOAD))
 def flag_rate() -> pl.Expr:
     """Share of all rows that are flagged: (tp + fp) / n."""
     return ratio(TP + FP, ALL)
@@ -259,18 +261,39 @@ THRESHOLD_METRICS.families.append(_f_score)
 
 
 def answering_catalog(catalog: Catalog) -> Catalog:
-    """For `--top-class`, where a flag is an answer that is given, and a positive is a right one."""
-    named = {
-        "coverage": ("flag_rate", "Share of all cases that get an answer: (tp + fp) / n."),
-        "selective_accuracy": ("precision", "Share of the answers given that are right: tp / (tp + fp)."),
+    """For `--top-class`, where a flag is an answer that is given, and a positive is a right one.
+
+    The two-class accuracy would count a wrong answer that is held back as right.
+    """
+    plain = catalog.entries
+    right = replace(plain["prevalence"], best="high")
+    formulas = {
+        "coverage": (
+            replace(plain["flag_rate"], best="high"),
+            "Share of all cases that get an answer: (tp + fp) / n.",
+        ),
+        "selective_accuracy": (
+            plain["precision"],
+            "Share of the answers given that are right: tp / (tp + fp).",
+        ),
+        "accuracy": (right, "Share of all cases whose top class is right, answered or not: (tp + fn) / n."),
+        "error_rate": (
+            replace(right, expr=ratio(FP + TN, ALL), best="low"),
+            "Share of all cases whose top class is wrong, answered or not: (fp + tn) / n.",
+        ),
     }
     own = {
-        name: replace(catalog.entries[plain], name=name, canonical=name, aliases=(), description=text)
-        for name, (plain, text) in named.items()
+        name: replace(metric, name=name, canonical=name, aliases=(), description=text)
+        for name, (metric, text) in formulas.items()
     }
-    own["coverage"] = replace(own["coverage"], best="high")
-    defaults = (*own, *(name for name in catalog.defaults if name not in THRESHOLD_METRICS.defaults))
-    return replace(catalog, entries=own | catalog.entries, defaults=defaults)
+    hints = {
+        name: f"{name} is of the classes themselves, which --top-class does not keep. Leave that option out."
+        for name in ("balanced_accuracy", "majority_accuracy")
+    }
+    others = {name: metric for name, metric in plain.items() if name not in own and name not in hints}
+    usual = [name for name in catalog.defaults if name not in THRESHOLD_METRICS.defaults]
+    defaults = ("coverage", "selective_accuracy", *usual)
+    return replace(catalog, entries=own | others, defaults=defaults, hints=catalog.hints | hints)
 
 
 def priced_catalog(prices: Mapping[str, float], *, by_row: bool) -> Catalog:

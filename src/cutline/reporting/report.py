@@ -43,7 +43,7 @@ class Report:
 
     html: str = field(repr=False)
     decision: str  # Its opening sentences, one topic to a line.
-    passed: bool  # False if a check failed, or no threshold meets the goal for some model.
+    passed: bool  # False if a check failed, or some model misses the goal, be it only on held-out rows.
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the page. A failure leaves what was there whole."""

@@ -20,7 +20,7 @@ class KeyedTable(NamedTuple):
 
 
 Block: TypeAlias = KeyedTable | str
-_MOST_WANTS = 5
+_MOST_WANTS, _MOST_REASONS = 5, 10
 _VERDICTS = ("better", "worse", "higher", "lower", "not distinguishable", None)
 
 
@@ -32,7 +32,8 @@ def blocks_of(table: pl.DataFrame, keys: Sequence[str]) -> list[Block]:
     if table.is_empty():
         return [KeyedTable(table, keys)]
     if is_gate(table):
-        return [KeyedTable(gate_rows(table), keys), *wants_of_evidence(table, keys), gate_verdict(table)]
+        shown = KeyedTable(gate_rows(table).drop("reason", strict=False), keys)
+        return [shown, *reasons(table, keys), *wants_of_evidence(table, keys), gate_verdict(table)]
     if verb == "compare" and {"model", "metric", "paired", "verdict"} <= columns:
         return [KeyedTable(table.drop("baseline", "paired"), keys), *_comparison(table, keys[1:])]
     if verb == "monitor":
@@ -52,11 +53,21 @@ def gate_rows(table: pl.DataFrame) -> pl.DataFrame:
     order = [*lead, "threshold", "rows", "value", "compared_with", "status"]
     empty = [
         n
-        for n in ("threshold", "compared_with", "rows_needed")
+        for n in ("threshold", "compared_with", "rows_needed", "reason")
         if n in table.columns and not table[n].count()
     ]
     names = dict.fromkeys(name for name in (*order, *table.columns) if name in table.columns)
     return table[[name for name in names if name not in ("passed", *empty)]]
+
+
+def reasons(table: pl.DataFrame, keys: Sequence[str]) -> list[str]:
+    """A sentence for each of the first few groups whose figures do not show why they failed."""
+    failed = table.drop_nulls("reason").to_dicts() if "reason" in table.columns else []
+    sentences = [f"Failed for {group_text(row, keys) or 'all rows'}: {row['reason']}." for row in failed]
+    sentences = list(dict.fromkeys(sentences))
+    if (more := len(sentences) - _MOST_REASONS) > 0:
+        return [*sentences[:_MOST_REASONS], f"… and {more:,} more, in the column reason of --format csv."]
+    return sentences
 
 
 def wants_of_evidence(table: pl.DataFrame, keys: Sequence[str]) -> list[str]:
@@ -114,8 +125,10 @@ def _choice(table: pl.DataFrame, keys: Sequence[str]) -> Iterator[Block]:
         yield KeyedTable(table[[*lead, "feasible"]], keys)
         return
     own = [name for name in table.columns if name not in keys_before(table, "feasible")]
-    held = [name for name in own if name.startswith(HOLDOUT)]
-    left_out = {*held, "unmet", SCORE_COLUMN, PERIOD_LENGTH, CLASS_NUMBER}.intersection(own)
+    held = [name for name in own if name.startswith(HOLDOUT) and name != HOLDOUT + "unmet"]
+    left_out = {*held, "unmet", HOLDOUT + "unmet", SCORE_COLUMN, PERIOD_LENGTH, CLASS_NUMBER}.intersection(
+        own
+    )
     if held:
         yield "On the rows that chose:"
     parts = _with_whole if GAP in own else lambda rows, keys: iter([KeyedTable(rows, keys)])

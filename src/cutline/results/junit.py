@@ -32,7 +32,7 @@ def junit_of(table: pl.DataFrame, keys: Sequence[str], verb: str = "check") -> b
 
 
 def _finding(row: Mapping[str, Any]) -> str:
-    rows = plural(row["rows"], "row")
+    rows = plural(row["rows"] or 0, "row")
     if row["status"] == "skipped":
         others = "" if row["passed"] is None else " Nothing else of this model was checked either."
         return f"Not checked: there are only {rows}.{others}"
@@ -45,4 +45,5 @@ def _finding(row: Mapping[str, Any]) -> str:
     ]
     needed = f" At these rates about {row['rows_needed']:,} would pass." if row.get("rows_needed") else ""
     remark = f" Alert: {printable(row['remark'])}." if row.get("remark") else ""
-    return ", ".join(filter(None, parts)) + needed + remark
+    reason = f" Reason: {printable(row['reason'])}." if row.get("reason") else ""
+    return ", ".join(filter(None, parts)) + needed + reason + remark

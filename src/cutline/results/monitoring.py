@@ -10,7 +10,7 @@ from cutline.expressions import column
 from cutline.wording import group_text
 
 _MOST_SENTENCES = 20
-_WORDS = ("alert", "passed", "unmet")
+_WORDS = ("alert", "passed", "unmet", "reason")
 
 
 def period_key(table: pl.DataFrame, keys: Sequence[str]) -> str | None:
@@ -35,7 +35,8 @@ def monitor_parts(
     # What is the same in every period is shown once.
     same = [name for name in figures if name == "threshold" or name.startswith(REFERENCE)]
     within = [*map(column, [*series, *marks])] or [pl.lit(0)]
-    same = [name for name in same if table.select(column(name).n_unique().over(within).max()).item() == 1]
+    variants = {name: column(name).drop_nulls().n_unique().over(within).max() for name in same}
+    same = [name for name in same if table.select(variants[name]).item() <= 1]
     own = [name for name in figures if name not in same and table[name].count()]
     paired = [
         name
@@ -52,14 +53,16 @@ def monitor_parts(
     if paired:
         yield table[[*keys, *marks, *paired]], keys
     if same := [name for name in same if table[name].count()]:
-        first = table.filter(pl.int_range(pl.len()).over(within) == 0)
+        filled = table.with_columns(column(name).drop_nulls().first().over(within) for name in same)
+        first = filled.filter(pl.int_range(pl.len()).over(within) == 0)
         yield first[[*series, *marks, *same]], series
     newest = (
         table.sort(column(period), descending=True, nulls_last=True, maintain_order=True) if period else table
     )
     yield from _sentences(newest, keys, "alert", "Alert in {}: {}.")
     if "unmet" in table.columns:
-        yield from _sentences(newest, keys, "unmet", "Not met in {}: {}.")
+        is_told = pl.col("alert").str.contains(pl.col("unmet"), literal=True).fill_null(False)
+        yield from _sentences(newest.filter(~is_told), keys, "unmet", "Not met in {}: {}.")
     yield monitor_verdict(table)
 
 

@@ -53,7 +53,7 @@ class Periods:
             with suppress(pl.exceptions.PolarsError):
                 if (found := self._by_slots(times, width)) is not None:
                     return found
-        return self._starts(times).to_arrow()
+        return self.starts(times).to_arrow()
 
     def _by_slots(self, times: pl.Series, width: int) -> pa.Array | None:
         ticks = times.cast(pl.Int32 if times.dtype == pl.Date else pl.Int64)
@@ -63,7 +63,7 @@ class Periods:
         first = low // width
         edges = np.arange(first + 1, high // width + 1) * width
         ends = pl.Series(np.concatenate([[low], edges, edges - 1, [high]]))
-        both = self._starts(ends.cast(ticks.dtype).cast(times.dtype))
+        both = self.starts(ends.cast(ticks.dtype).cast(times.dtype))
         early, late = both[: len(edges) + 1], both[len(edges) + 1 :]
         if early.has_nulls() or not early.equals(late):
             return None
@@ -77,7 +77,8 @@ class Periods:
             period = pl.Series((np.cumsum(is_new, dtype=np.int32) - 1).take(slot, mode="wrap"))
         return coded(period.set(times.is_null(), None) if times.has_nulls() else period, starts)
 
-    def _starts(self, times: pl.Series) -> pl.Series:
+    def starts(self, times: pl.Series) -> pl.Series:
+        """The start of each one's period."""
         # Taking the local date first also serves days whose midnight daylight saving skips.
         local = pl.first().dt.date() if self.dtype == pl.Date else pl.first()
         return times.to_frame().select(local.dt.truncate(self.every).cast(self.dtype)).to_series()

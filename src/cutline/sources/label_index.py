@@ -73,6 +73,7 @@ class LabelIndex:
     id_type: pl.DataType
     columns: list[str]  # Those that the label is made of.
     _index: _Index | None = None
+    _unpredicted_per_row: float = 0
     _values: dict[Read, pl.Series] = field(default_factory=dict)
     _said: Observer = field(default_factory=Quiet)
     _lock: Any = field(default_factory=threading.RLock)
@@ -89,6 +90,10 @@ class LabelIndex:
         self.index()
         for message, kind in self._said.said.items():
             (observer.warn if kind == "warning" else observer.note)(message)
+
+    def unpredicted_per_row(self) -> float:
+        self.index()
+        return self._unpredicted_per_row
 
     def look_up(self, ids: pl.Series, reads: dict[str, Read]) -> list[pl.Series]:
         """The labels table's columns for these cases."""
@@ -177,6 +182,7 @@ class LabelIndex:
             rows, matched = rows + len(ids), matched + at.count()
             strays.append(ids.filter(at.is_null()).drop_nulls().head(_EXAMPLES - len(strays)))
         unused = index.ids.filter(pl.Series(~used))
+        self._unpredicted_per_row = len(unused) / max(rows, 1)
         if rows and not matched:
             raise DataError(
                 f'No "{self.id.name}" of {self.predictions.name} ({_some(strays)}) is in {self.labels.name} '

@@ -84,6 +84,12 @@ def late_columns(table: Table) -> Mapping[str, str]:
     return table.parts[0].late if isinstance(table.parts[0], LabelledPart) else {}
 
 
+def unpredicted_per_row(table: Table) -> float:
+    """The cases of a labels table that have no prediction, for each row of the predictions."""
+    first = table.parts[0]
+    return first.index.unpredicted_per_row() if isinstance(first, LabelledPart) else 0
+
+
 def _id_type(id: Role, *tables: Table) -> pl.DataType:
     """Text, in which 7 and "7" are one case, unless all files agree on something quicker."""
     dtypes = {part.dtype(id) for table in tables for part in table.one_per_schema}

@@ -21,6 +21,7 @@ from cutline.sources.sources import Source
 from cutline.spec.absent_labels import why_absent
 from cutline.spec.binding import Binding
 from cutline.spec.classes.binding import ManyClasses
+from cutline.spec.classes.names import flag_for
 from cutline.spec.predictions import Predictions, binding_of
 from cutline.spec.saved import fitted
 from cutline.spec.segments import Key, band_keys, bind_columns, period_key, plain_key
@@ -84,7 +85,9 @@ class Job:
     def with_review(self) -> "Job":
         """For work at a pair of thresholds."""
         if self.binding.review_price is None and self.threshold_metrics.find("cost"):
-            self.observer.warn("cost takes reviews to be free. Give their price with --cost-review.")
+            raise ArgumentError(
+                "In a review zone, cost needs the price of a review. Give --cost-review, even if it is 0."
+            )
         return replace(self, has_review=True)
 
     def warn_of_unused_review_price(self) -> None:
@@ -109,6 +112,12 @@ class Job:
     @property
     def weighted(self) -> bool:
         return self.binding.weight is not None or self.binding.prevalence is not None
+
+    @property
+    def may_lack_labels(self) -> bool:
+        """Whether rows with no label may count in loads. Under `--prevalence` they have no weight."""
+        binding = self.binding
+        return binding.missing == "drop" and binding.true_prevalence is None and not self.keeps_unlabelled
 
     @property
     def count_type(self) -> pl.DataType:
@@ -151,7 +160,7 @@ class Job:
     def lack_for(self, metric: Metric) -> str | None:
         """Which of `scores` and `rows` a metric over many classes needs, and the table does not have."""
         for each in metric.over_classes:
-            is_scored = (each.top or 1) > 1 or any(p.interval and not p.reads_counts for p in each.parts)
+            is_scored = (each.top or 1) > 1 or any(part.reads_scores for part in each.parts)
             if is_scored and self.binding.hard:
                 return "scores"
             by_case = each.rows == "balanced" or (each.rows == "cases" and each.needs_threshold)
@@ -181,6 +190,18 @@ class Job:
         """The same rows, grouped by the model and only these of the segment keys."""
         return replace(self, segments=tuple(key for key in self.segments if key.name in names), totals=False)
 
+    @property
+    def groupings(self) -> list[list[str]]:
+        """The segment keys of each part of a result: all, and under `totals` each alone and then none."""
+        names = [key.name for key in self.segments]
+        if not self.totals:
+            return [names]
+        return [names, *([name] for name in names if len(names) > 1), []]
+
+    def total_over(self, kept: Collection[str]) -> str | None:
+        """What marks the rows that have only these of the segment keys."""
+        return ", ".join(key.name for key in self.segments if key.name not in kept) or None
+
     def needs_scores(self, what: str) -> None:
         """Refuse hard predictions."""
         if self.binding.hard:
@@ -200,6 +221,14 @@ class Job:
                 "--label '' says so."
             )
 
+    def needs_ordered_classes(self, what: str) -> None:
+        """Refuse an order that is only the alphabet's, in which `high` comes before `low`."""
+        if self.classes is not None and not self.classes.is_ordered:
+            raise ArgumentError(
+                f"{what} depends on the order of the classes, and these are only sorted as text. Name them "
+                f"in their order, as in {flag_for(self.classes.known.names)}."
+            )
+
     def needs_models(self, what: str) -> None:
         if self.model is None:
             raise ArgumentError(f"{what} needs several models: name --model, or give --score for each.")
@@ -216,11 +245,6 @@ class Job:
         """Refuse a key named like a column that is computed on the way to the result."""
         named = [metric for own in metrics for metric in (own, *own.uses)]
         self.schema(dict.fromkeys([*names, *(metric.name for metric in named)], pl.Float64))
-        if self.binding.many and not self.classes and any(m.canonical == "accuracy" for m in named):
-            self.observer.warn(
-                "Under --top-class, accuracy judges the decision to answer, and so counts a wrong answer "
-                "that is held back as right. The accuracy of the answers given is selective_accuracy."
-            )
 
     def schema(self, columns: Schema) -> pl.Schema:
         """A result's columns: the keys, then these."""

@@ -108,6 +108,9 @@ class TableOptions(TypedDict, total=False):
     ]
 
 
+COST_OPTIONS = ("cost_fp", "cost_fn", "cost_tp", "cost_tn", "cost_review")
+
+
 class _SegmentOptions(TypedDict, total=False):
     by: Annotated[
         Columns | None, _of_segments("COL", "Segments. Several give their combinations.", repeats=True)

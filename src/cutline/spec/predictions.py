@@ -69,7 +69,9 @@ class Predictions:
         refuse_forked()
         _check_names(given := given_to(self))
         opening, needed = _opening(given), partial(_files_needed, self.where)
-        table = _open(self.source, given, opening if self.where is None else replace(opening, needed=needed))
+        # A label whose case is in a file that was never opened would seem to have no prediction.
+        is_pruned = self.where is not None and self.labels is None
+        table = _open(self.source, given, replace(opening, needed=needed) if is_pruned else opening)
         labels = None if self.labels is None else _open(self.labels, {}, opening)
         object.__setattr__(self, "_tables", (table, labels))
         object.__setattr__(
@@ -176,13 +178,23 @@ def given_to(predictions: Predictions) -> dict[str, Any]:
     return {name: getattr(predictions, name) for name in _OPTIONS}
 
 
+def options_with(source: Any, options: Mapping[str, Any]) -> dict[str, Any]:
+    """A verb's options, over those of any `Predictions`. Filters add up, unless the verb's is None."""
+    if not isinstance(source, Predictions):
+        return dict(options)
+    merged = given_to(source) | dict(options)
+    if options.get("where") is not None:
+        merged["where"] = [*as_list(source.where), *as_list(options["where"])] or None
+    return merged
+
+
 def binding_of(source: Predictions | Source, options: Mapping[str, Any]) -> Binding:
-    """The binding of a verb's first argument. Options given to the verb come first."""
+    """The binding of a verb's first argument, under `options_with`."""
     refuse_forked()
     options = {name: value for name, value in options.items() if name in _OPTIONS}
     if not isinstance(source, Predictions):
         source, options = Predictions(source, **options), {}
-    given, binding = given_to(source) | options, source._binding
+    given, binding = options_with(source, options), source._binding
     # Which of a matrix's two columns holds the scores depends on the classes.
     picking = {"label", "positive", "classes"} if isinstance(source.source, Mapping) else set()
     # Which files are opened depends on the filter, where their folders have keys.

@@ -15,7 +15,7 @@ from cutline.sources.parts import Role, Table
 from cutline.spec.absent_labels import AbsentLabelError
 from cutline.spec.binding import Binding
 from cutline.spec.job import Input, Job, make_job, with_segments
-from cutline.spec.predictions import Predictions, given_to, opened
+from cutline.spec.predictions import Predictions, opened, options_with
 from cutline.spec.roles import bind_condition, checked_role, parse_role
 from cutline.spec.segments import Key, banded, plain_key
 
@@ -76,7 +76,7 @@ def reference_condition(job: Job, asked: Any) -> Role:
 
 def reference_job(job: Job, asked: Any, source: Input, options: Mapping[str, Any]) -> Job:
     """Another source, read as the job's own is. `Predictions` keep their own options. No segments yet."""
-    given = (given_to(source) if isinstance(source, Predictions) else {}) | dict(options)
+    given = options_with(source, options)
     shared = {name: given[name] for name in _OF_READING if given.get(name) is not None}
     if isinstance(asked, Predictions):
         own = {name: shared[name] for name in shared.keys() & {"cluster", "memory_limit"}}

@@ -6,7 +6,7 @@ from typing import TypeVar
 
 import polars as pl
 
-from cutline.columns import CLASS, FOLD
+from cutline.columns import CLASS
 from cutline.errors import ArgumentError, listing
 from cutline.observer import current_observer
 from cutline.sources.parts import find_column
@@ -32,29 +32,35 @@ def fitted(saved: Table, binding: Binding, keys: Sequence[Key]) -> tuple[Table, 
         raise ArgumentError(
             f'{saved.origin} gives a {saved.gives} for each "{name}", and these rows have no such key. '
             f"Give the same --by as to {saved.verb}, or take that column out."
-            + " With --folds, choose only tries a goal: run it without them."
-            * (name == FOLD)
         )
     _check_periods(saved, next((key for key in keys if key.every is not None), None))
     return saved, [known.get(n) or plain_key(table, bind_role(table, n, "--by", "key")) for n in names]
 
 
-def warn_of_scale(policy: Policy, used: str | None) -> None:
-    """`used` is the fingerprint of the recalibration that the scores go through now."""
-    if not policy.is_typed and (made := split_scale(policy.score)[1]) != used:
-        now = "with another" if made and used else "without it" if made else "with it"
-        current_observer().warn(
-            f"{policy.origin} was made {'with' if made else 'without'} --recalibration, and is used {now}. "
-            "The scores are then on another scale."
-        )
+def check_scale(policy: Policy, used: str | None, *, is_same_score: bool = True) -> None:
+    """`used` is the fingerprint of the recalibration that the scores go through now.
+
+    Another column may hold scores that were recalibrated earlier, and a new fit still gives probabilities.
+    """
+    made = split_scale(policy.score)[1]
+    if policy.is_typed or made == used:
+        return
+    now = "with another" if made and used else "without it" if made else "with it"
+    finding = (
+        f"{policy.origin} was made {'with' if made else 'without'} --recalibration, and is used {now}. "
+        "The scores are then on another scale."
+    )
+    if is_same_score and not (made and used):
+        raise ArgumentError(f"{finding} Give --recalibration as it was given to choose, or choose again.")
+    current_observer().warn(finding)
 
 
 def _check_score(saved: ByGroup, binding: Binding) -> None:
     score, _ = split_scale(saved.score)
-    if isinstance(saved, Policy):
-        warn_of_scale(saved, binding.scale)
     names = [role.name for role in binding.scores] if binding.wide else [binding.score_name]
     others = [name for name in names if name.casefold() != score.casefold()]
+    if isinstance(saved, Policy):
+        check_scale(saved, binding.scale, is_same_score=bool(binding.scale) or not (score and others))
     if score and others and not (binding.wide and "model" in saved.names):
         current_observer().warn(
             f'{saved.origin} was {saved.made} for the score "{score}", and is used on "{others[0]}".'

@@ -8,6 +8,7 @@ from cutline.columns import CLASS
 from cutline.errors import ArgumentError, listing
 from cutline.expressions import Columns, as_list
 from cutline.sources.classes import ClassList
+from cutline.sources.cuts import Periods
 from cutline.sources.parts import find_column
 from cutline.spec.job import Job, with_segments
 from cutline.spec.saved import fitted
@@ -77,11 +78,12 @@ def _at_top(job: Job, top: Top, per: Columns | None) -> Job:
     keys = [job.model] if job.model else []
     for item in as_list(per):
         if isinstance(item, str) and (name := find_column(known, item)):
-            keys.append(known[name])
+            keys.append(_ranking_key(known[name]))
             continue
         for role in bind_columns(table, item, "--top-per"):
             name = find_column(known, role.source) if isinstance(role.source, str) else None
-            keys.append(known[name] if name and role.name == role.source else plain_key(table, role))
+            is_key = name and role.name == role.source
+            keys.append(_ranking_key(known[name]) if name and is_key else plain_key(table, role))
     ranked = with_segments(job, [key for key in keys if key is not known.get(key.name)])
     ranked.schema({"threshold": pl.Float64})
     top = replace(top, per=tuple(_in_words(key) for key in keys if key is not job.model))
@@ -92,6 +94,14 @@ def _at_top(job: Job, top: Top, per: Columns | None) -> Job:
     schema = {key.name: key.dtype for key in keys} | {"threshold": pl.Float64()}
     policy = Policy(pl.DataFrame(schema=schema), f"--top {top}", job.binding.rule, top=top)
     return replace(job, policy=policy, unshown=ranked.segments[len(job.segments) :])
+
+
+def _ranking_key(key: Key) -> Key:
+    """The column of `--time` stands for its days, however long the periods that show them. Or for less."""
+    if key.role is None or key.every is None or key.every == "1d" or key.every[-1] in "mh":
+        return key
+    days = replace(key.role, then=Periods("1d", pl.Date()))
+    return Key(f"day of {key.name}", pl.Date(), days, every="1d")
 
 
 def _in_words(key: Key) -> str:

@@ -43,10 +43,12 @@ def fit_isotonic(curves: Curves) -> list[Steps]:
     return found
 
 
-def fit_sigmoid(rows: Rows, probabilities: Array) -> list[Sigmoid]:
+def fit_sigmoid(rows: Rows, probabilities: Array, sizes: Array) -> list[Sigmoid]:
     """Platt's scaling, by Newton's method. `probabilities` says which groups' scores are such.
 
     His targets stop short of 0 and 1, which keeps the slope finite where the classes do not overlap.
+    They depend on the size of the sample, so the weights are scaled by `sizes`, the rows as groups × classes,
+    until a row of the lighter class weighs 1.
     """
     from scipy.special import expit
 
@@ -61,7 +63,10 @@ def fit_sigmoid(rows: Rows, probabilities: Array) -> list[Sigmoid]:
         return np.sum(list(rows.map(work)), axis=0)
 
     negatives, positives, total = summed(lambda batch, x: [~batch.positive, batch.positive, x])
+    with np.errstate(invalid="ignore"):
+        lighter = np.fmin(negatives / sizes[:, 0], positives / sizes[:, 1])
     weight = negatives + positives
+    negatives, positives = negatives / lighter, positives / lighter
     mean = total / weight
     spread = np.sqrt(summed(lambda batch, x: [np.square(x - mean[batch.group])])[0] / weight)
     spread = np.where(spread > 1e-12 * np.abs(mean), spread, np.inf)  # One score gives no slope.

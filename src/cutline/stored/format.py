@@ -23,7 +23,7 @@ from cutline.thresholds.grids import Thresholds, parse_grid
 
 FORMAT, CLASS_FORMAT = 1, 2  # For two classes, and for many.
 LEFT_OUT = "missing score, weight or cost"  # The problem of rows that were dropped with their label.
-NO_SCORE_PROBLEM, NO_WEIGHT_PROBLEM = "missing score", "missing weight"
+NO_SCORE_PROBLEM = "missing score"
 STORED = "sum_"  # Before the name of each summand.
 _WITHIN = {
     "1m": ("m", "h", "d", "w", "mo", "q", "y"),

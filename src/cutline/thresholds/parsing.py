@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 import polars as pl
 
-from cutline.columns import CLASS, REVIEW_THRESHOLD, TOTAL_OVER
+from cutline.columns import CLASS, FOLD, HOLDOUT, REVIEW_THRESHOLD, TOTAL_OVER
 from cutline.errors import ArgumentError, listing
 from cutline.expressions import column
 from cutline.sources.results import TABLE_ENDINGS, Saved, saved_table, with_names
@@ -35,6 +35,11 @@ def chosen_policy(choice: Saved) -> Policy:
         table = table.filter(pl.col(TOTAL_OVER).is_null()).drop(TOTAL_OVER)
     own = table.columns.index("feasible") if is_choice else None
     names = [name for name in table.columns[:own] if name not in (*_CUTS, "rule")]
+    if is_choice and FOLD in names and HOLDOUT + "feasible" in table.columns:
+        raise ArgumentError(
+            f"{origin} has a threshold for each fold. With --folds, choose only tries a goal: run it "
+            "without them."
+        )
     rules = _rules(table["rule"]) if "rule" in table.columns else [None]
     if "rule" in table.columns and rules not in (["gt"], ["ge"]):
         raise ArgumentError(f"{origin} must have one rule, gt or ge, but has: {listing(rules)}.")

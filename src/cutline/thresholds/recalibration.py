@@ -39,7 +39,13 @@ class Steps:
     needs_probabilities: ClassVar[bool] = False
 
     def __call__(self, score: Array) -> Array:
-        return np.asarray(np.interp(score, self.score, self.probability))
+        found = np.asarray(np.interp(score, self.score, self.probability))
+        # Between subnormal scores the slope overflows, and the share of the way to the next one does not.
+        steep = np.flatnonzero(~np.isfinite(found) & ~np.isnan(score))
+        lower = np.searchsorted(self.score, score[steep], "right") - 1
+        way = (score[steep] - self.score[lower]) / (self.score[lower + 1] - self.score[lower])
+        found[steep] = self.probability[lower] + way * (self.probability[lower + 1] - self.probability[lower])
+        return found
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,7 @@ from cutline.stats.draws import USUAL_LEVEL, Level
 from cutline.stats.threshold_intervals import clipped_interval, positive_share_ends
 from cutline.thresholds.grids import Quantiles, even_edges, parse_grid
 from cutline.verbs.options import Interval
+from cutline.verbs.prices import refuse_unused_costs
 
 _WEIGHT, _MEAN = working("weight"), working("mean")
 _RATE = Metric("observed_rate", ratio(pl.col("positives"), pl.col(_WEIGHT)), range=(0, 1))
@@ -44,6 +45,7 @@ def calibration(
     [(0.25, 0.5), (0.75, 1.0)]
     """
     job = make_job(predictions, options)
+    refuse_unused_costs(job, options)
     plan = Calibration.of(job, bins, Level.usual(interval))
     return deferred(job, lambda evaluation: evaluation.with_totals(plan.table), job.schema(plan.columns(job)))
 

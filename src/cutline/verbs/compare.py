@@ -1,17 +1,18 @@
 """`compare`: whether each model differs from the baseline by more than chance."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Unpack
 
 import numpy as np
 import polars as pl
 
-from cutline.columns import CELLS, working
+from cutline.columns import CELLS, UNLABELLED, working
 from cutline.engine.curves.pairing import CASE, PairedRows, pairing_key
-from cutline.errors import ArgumentError, listing
+from cutline.errors import ArgumentError, DataError, listing
 from cutline.evaluation import Evaluation
 from cutline.evaluation.lazy import deferred
+from cutline.evaluation.loads import has_unlabelled
 from cutline.evaluation.schema import metric_columns
 from cutline.evaluation.tables import warn_of_thin
 from cutline.expressions import pieces_of
@@ -82,6 +83,7 @@ class Comparison:
     metrics: list[Metric]
     level: Level
     models: Collection[str] = ()  # Those to compare with the baseline, if not all.
+    takes_shared: bool = False  # Whether cases that only one of two models scored are left out, or refused.
 
     @classmethod
     def of(
@@ -107,7 +109,7 @@ class Comparison:
                 "a paired test sees smaller differences."
             )
         evaluation.hold_to_compare(self.metrics, policy)
-        table = evaluation.with_totals(lambda groups: self._unadjusted(groups, policy))
+        table = evaluation.with_totals(lambda groups: self._with_loads(groups, policy))
         warn_of_thin(evaluation.job, table, ["difference"], "verdict")
         table = table.with_columns(p_adjusted=pl.Series(holm(table["p_value"].to_numpy()), nan_to_null=True))
         rises, best = pl.col("difference") > 0, pl.col(_BEST)
@@ -120,12 +122,34 @@ class Comparison:
         )  # fmt: skip
         return table.with_columns(verdict=verdict)
 
+    def _with_loads(self, evaluation: Evaluation, policy: Policy) -> pl.DataFrame:
+        """Loads are compared on all rows, and the other metrics on those that have labels."""
+        loads = [metric for metric in self.metrics if metric.reads_load]
+        if not loads or not has_unlabelled(evaluation.job, evaluation.groups()):
+            return self._unadjusted(evaluation, policy)
+        if mixed := [metric.name for metric in loads if not metric.is_load]:
+            raise DataError(
+                f"{listing(mixed)} cannot be tested: that rests both on the labelled rows and on the load of "
+                "all rows. Compare its parts, or keep only the labelled rows with --where."
+            )
+        tables = [replace(self, metrics=loads)._unadjusted(evaluation.all_rows(), policy)]
+        if others := [metric for metric in self.metrics if metric not in loads]:
+            tables.append(replace(self, metrics=others)._unadjusted(evaluation, policy))
+        places = {metric.name: place for place, metric in enumerate(self.metrics)}
+        # The share that was left out is that of the labelled rows' pass.
+        unlabelled = pl.col(UNLABELLED).max().over(_GROUP)
+        return (
+            pl.concat(tables).with_columns(unlabelled).sort(_GROUP, pl.col("metric").replace_strict(places))
+        )
+
     def _unadjusted(self, evaluation: Evaluation, policy: Policy) -> pl.DataFrame:
         job, is_flagged = evaluation.job, any(metric.needs_threshold for metric in self.metrics)
         pairs = PairedRows.of(evaluation.cases(policy if is_flagged else None), self.baseline)
         others = [number for number, name in enumerate(pairs.models) if number != pairs.baseline]
         wanted = [number for number in others if not self.models or pairs.models[number] in self.models]
-        is_whole = CASE not in pairs.rows.data.extras or (pairs.check_cases(job, wanted) and wanted == others)
+        is_whole = CASE not in pairs.rows.data.extras or (
+            pairs.check_cases(job, wanted, takes_shared=self.takes_shared) and wanted == others
+        )
         pairs = pairs.narrowed()
         if is_whole:
             return self._differences(evaluation, pairs, wanted, policy)

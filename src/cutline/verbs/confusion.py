@@ -16,6 +16,7 @@ from cutline.spec.job import Input, Job, Schema, make_job
 from cutline.spec.options import Options
 from cutline.spec.threshold import at_threshold
 from cutline.verbs.options import OneThreshold, Top, TopPer
+from cutline.verbs.prices import refuse_unused_costs
 
 
 @verb
@@ -38,6 +39,7 @@ def confusion(
     [('dog', 'cat', 1), ('dog', 'dog', 0), ('dog', 'eel', 0)]
     """
     job = replace(make_job(predictions, options), per_class=False)
+    refuse_unused_costs(job, options)
     if job.classes and threshold is not None:
         raise ArgumentError(
             "At a threshold a case can be flagged for several classes, or for none. matrix gives each "

@@ -27,7 +27,6 @@ from cutline.spec.options import Options
 from cutline.stored.format import (
     LEFT_OUT,
     NO_SCORE_PROBLEM,
-    NO_WEIGHT_PROBLEM,
     STORED,
     UNNORMALIZED,
     Description,
@@ -157,7 +156,7 @@ def _table(evaluation: Evaluation, description: Description) -> pl.DataFrame:
     if description.thresholds is None and groups.frame[OUTSIDE_0_1].sum():
         raise DataError(NEEDS_THRESHOLDS)
     counted = counted.with_columns(problem=pl.lit(None, pl.String))
-    rows = pl.concat([counted, *_left_out(job, groups, counted), *by_class], how="diagonal_relaxed")
+    rows = pl.concat([counted, *_left_out(groups, counted), *by_class], how="diagonal_relaxed")
     rows = pl.DataFrame([*groups.frame[rows[_GROUP]].select(pl.nth(range(len(job.names)))), *rows])
     sources = list(_origins(job, rows))
     header = pl.DataFrame({MARKER: [replace(description, sources=sources).text(rows.height)]})
@@ -229,16 +228,14 @@ def _bins(counts: Sparse) -> pl.DataFrame:
     )
 
 
-def _left_out(job: Job, groups: Groups, counted: pl.DataFrame) -> Iterator[pl.DataFrame]:
+def _left_out(groups: Groups, counted: pl.DataFrame) -> Iterator[pl.DataFrame]:
     """Rows for what `--missing drop` left out, so that readers can still tell the shares of such rows."""
     facts = groups.frame
     kept = np.bincount(counted[_GROUP], counted[STORED + "rows"], len(facts)).astype(np.int64)
     others = facts[SEEN] - facts[NO_LABEL] - kept
     neither = (facts[NO_SCORE] - others.clip(0)).clip(0)
-    # Where unlabelled rows are kept, one that has a score is left out only for its weight.
-    cause = NO_WEIGHT_PROBLEM if job.keeps_unlabelled and job.binding.stored is None else None
     for rows, problem in (
-        (facts[NO_LABEL] - neither, cause),
+        (facts[NO_LABEL] - neither, None),
         (neither, NO_SCORE_PROBLEM),
         (others, LEFT_OUT),
     ):

@@ -2,19 +2,21 @@
 
 import math
 from collections.abc import Collection, Iterator
+from dataclasses import replace
 from typing import Unpack
 
 import numpy as np
 import polars as pl
 
-from cutline.columns import ENDS, UNLABELLED, working
+from cutline.columns import ENDS, PROBABILITIES, UNLABELLED, working
 from cutline.engine.counting.counts import CountSpec
+from cutline.engine.groups import NO_SCORE, SEEN, Groups
 from cutline.errors import ArgumentError
 from cutline.evaluation import Evaluation
 from cutline.evaluation.lazy import deferred
 from cutline.evaluation.schema import sweep_columns, threshold_spec, with_ends
 from cutline.expressions import column
-from cutline.metrics.record import Metric, ratio, with_metrics
+from cutline.metrics.record import Array, Metric, ratio, with_metrics
 from cutline.options import verb
 from cutline.spec.job import Input, Job, make_job
 from cutline.spec.options import Options
@@ -25,6 +27,7 @@ from cutline.stats.threshold_intervals import clipped_interval
 from cutline.thresholds.grids import Grid, parse_grid
 from cutline.thresholds.policy import Policy
 from cutline.verbs.options import Interval, ManyThresholds, OneThreshold, Top, TopPer
+from cutline.verbs.prices import refuse_unused_costs
 from cutline.wording import group_text, groups_text
 
 # Each measure, with the rates that it asks to be the same in every group.
@@ -37,7 +40,7 @@ MEASURES = {
 LACKS = {"recall": "no positives", "fpr": "no negatives", "precision": "no flagged rows"}
 _RATES = ("flag_rate", *LACKS)
 GAPS = {f"{name}_{kind}": name for name in MEASURES for kind in ("difference", "ratio")}
-_GROUP, _PLACE, _STEP, _ROWS = map(working, ("group", "place", "step", "rows"))
+_GROUP, _PLACE, _STEP, _ROWS, _SIZE = map(working, ("group", "place", "step", "rows", "size"))
 SECOND_LARGEST = working("second largest")  # The rows of that group, among those that are compared.
 
 
@@ -64,6 +67,7 @@ def fairness(
     0.5
     """
     job = make_job(predictions, options)
+    refuse_unused_costs(job, options)
     outer, level = compared_within(job), Level.of(interval)
     if job.totals:
         raise ArgumentError("fairness has no totals. For the groups of one column, give only that --by.")
@@ -105,15 +109,19 @@ def gaps_table(
         own = evaluation.by(kept).sweep("all", [])
         table = gaps_table(evaluation, tuple(own["threshold"].unique().sort()), level)
         return table.join(own, [*kept, "threshold"], "semi", nulls_equal=True, maintain_order="left")
-    fixed = thresholds if isinstance(thresholds, Policy) else evaluation.grid(thresholds)
-    sizes = evaluation.counts(CountSpec((), ("rows",)), threshold_spec(job, fixed, [], level))[0]
+    spec = threshold_spec(job, (), [], level)
+    fixed = thresholds if isinstance(thresholds, Policy) else evaluation.grid(thresholds, spec)
+    sizes = evaluation.counts(CountSpec((), ("rows",)), replace(spec, thresholds=fixed))[0]
     rates, groups = with_metrics(evaluation.sweep(fixed, metrics, level), metrics), sizes.groups
     names = [
         group_text(row, [n for n in job.names if n not in kept]) for row in groups.keys.iter_rows(named=True)
     ]
     together, place = groups.merged(kept)
-    each = pl.DataFrame({_GROUP: names, _PLACE: place, _ROWS: sizes.sums["rows"].sum(axis=(1, 2, 3))})
-    each = each.with_columns(pl.col(_ROWS).top_k(2).min().over(_PLACE).alias(SECOND_LARGEST))
+    rows = sizes.sums["rows"].sum(axis=(1, 2, 3))
+    each = pl.DataFrame(
+        {_GROUP: names, _PLACE: place, _ROWS: rows, _SIZE: _sizes(job, groups, rows, measures)}
+    )
+    each = each.with_columns(pl.col(_SIZE).top_k(2).min().over(_PLACE).alias(SECOND_LARGEST))
     group, step = np.divmod(np.arange(rates.height), rates.height // len(groups))
     rates = rates.hstack(each[group]).with_columns(**{_STEP: step})
     pairs = math.comb(max(each[_PLACE].unique_counts().to_list()), 2)
@@ -122,7 +130,7 @@ def gaps_table(
         rates = rates.with_columns(
             wide[rate + end].alias(working(f"{rate}{end}{size}")) for rate in _RATES for end in ENDS
         )
-    rates = rates.filter((pl.col(_ROWS) >= min_rows) | (pl.col(SECOND_LARGEST) < min_rows))
+    rates = rates.filter((pl.col(_SIZE) >= min_rows) | (pl.col(SECOND_LARGEST) < min_rows))
     threshold = pl.col("threshold")
     gaps = rates.group_by(_PLACE, _STEP).agg(
         *(column(name).first() for name in (*kept, SECOND_LARGEST)),
@@ -131,12 +139,23 @@ def gaps_table(
         groups=pl.len(),
         rows=pl.col(_ROWS).sum(),
     )
-    gaps = gaps.with_columns(together.described()[UNLABELLED].gather(gaps[_PLACE]))
+    gaps = gaps.with_columns(together.described()[UNLABELLED, PROBABILITIES][gaps[_PLACE]])
     _warn(job, rates, gaps, measures)
     gaps = gaps.sort(_PLACE, _STEP).with_columns(
         f for name in measures for f in _measure(name, MEASURES[name])
     )
     return gaps.with_columns(end for name in measures if level for end in _intervals(rates, gaps, name))
+
+
+def _sizes(job: Job, groups: Groups, rows: Array, measures: Collection[str]) -> Array:
+    """Each group's size in its largest model, so that none becomes too small by losing rows or scores."""
+    seen = np.maximum(groups.frame[SEEN].to_numpy(), rows)
+    needs_labels = any(MEASURES[name] != ("flag_rate",) for name in measures)
+    own = np.minimum(rows + groups.frame[NO_SCORE].to_numpy(), seen) if needs_labels else seen
+    segments, segment = groups.merged(job.names[1:] if job.model else job.names)
+    largest = np.zeros(len(segments))
+    np.maximum.at(largest, segment, own)
+    return np.asarray(largest[segment])
 
 
 def with_gaps(frame: pl.DataFrame, job: Job, measure: str) -> pl.DataFrame:

@@ -14,7 +14,7 @@ from cutline.sources.classes import ClassList
 from cutline.sources.parts import Role
 from cutline.sources.results import Saved
 from cutline.spec.classes.columns import PLACE, is_class_pattern
-from cutline.spec.saved import warn_of_scale
+from cutline.spec.saved import check_scale
 from cutline.thresholds.grids import FLAGS, Rule, in_precision
 from cutline.thresholds.parsing import chosen_policy
 from cutline.thresholds.policy import Policy, split_scale
@@ -55,7 +55,7 @@ def flag(choice: Saved, *, score: Column = "score", rule: Rule | None = None, **
         policy = replace(policy, rule=rule)
     check_inputs(policy, score, keys)
     if isinstance(score, pl.Expr) and (scale := split_scale(str(score))[1]):  # It holds `recalibrated`.
-        warn_of_scale(policy, scale)
+        check_scale(policy, scale)
     name, dtype = ("decision", _DECISIONS) if policy.has_review else ("flagged", pl.Boolean())
     if policy.classes is None or CLASS in keys:
         return from_rows(policy, keys, {SCORE: score}, partial(_flagged, policy), dtype).alias(name)

@@ -12,7 +12,8 @@ from cutline.errors import ArgumentError, listing, plural
 from cutline.evaluation import Evaluation
 from cutline.evaluation.lazy import deferred
 from cutline.expressions import Columns, as_list, column
-from cutline.metrics.record import Metric
+from cutline.metrics.averages import or_worst
+from cutline.metrics.record import Metric, with_metrics
 from cutline.spec.job import Job, Schema, with_segments
 from cutline.spec.segments import bind_columns, plain_key
 from cutline.stats.draws import Level
@@ -86,6 +87,7 @@ class OverFolds:
         job, names = whole.job, groups.job.names
         is_finest = len(names) + len(self.folds) == len(job.names)
         each = self.table(whole if is_finest else whole.by([*names, *self.folds]))
+        each = with_metrics(each, (or_worst(metric) for metric in self.metrics if metric.reads_counts))
         if is_finest:
             self._warn(job, each)
         if names:

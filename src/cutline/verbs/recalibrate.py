@@ -37,6 +37,7 @@ from cutline.thresholds.recalibration import (
 )
 from cutline.verbs.holdout import bind_holdout, holdout_sides
 from cutline.verbs.new_rows import SCORE, check_inputs, check_saved, from_rows
+from cutline.verbs.prices import refuse_unused_costs
 from cutline.wording import groups_text
 
 _JUDGED_BY, _TIMES = ("brier", "ece"), ("_before", "_after")
@@ -68,6 +69,7 @@ def recalibrate(
     [(0.1, 0.0), (0.2, 0.5), (0.3, 0.5), (0.4, 1.0)]
     """
     job = make_job(predictions, options)
+    refuse_unused_costs(job, options)
     job.needs_scores("recalibrate")
     job.needs_rows("recalibrate")
     refusals = {
@@ -174,7 +176,7 @@ class _Fitting:
             return fit_isotonic(evaluation.curves())
         if any(evaluation.hold().map(lambda batch: np.abs(batch.score).max() > np.float64(1e100))):
             raise DataError("--method sigmoid needs finite scores of ordinary size. Use --method isotonic.")
-        found = fit_sigmoid(evaluation.hold(), probabilities)
+        found = fit_sigmoid(evaluation.hold(), probabilities, sampled)
         if (falling := np.array([line.slope < -1e-9 for line in found])).any():
             where = f" in {groups_text(groups.filter(falling), job.names)}" if job.names else ""
             job.observer.warn(

@@ -20,6 +20,7 @@ from cutline.stats.draws import Level
 from cutline.thresholds.parsing import Threshold
 from cutline.verbs.folds import OverFolds, in_each_fold, with_folds
 from cutline.verbs.options import Folds, Interval, Metrics, PerClass, Top, TopPer
+from cutline.verbs.prices import refuse_unused_costs
 
 
 @verb
@@ -61,6 +62,7 @@ def summary(
     )
     if not (asked := _resolved(job, metrics, has_threshold=is_cut)):
         raise ArgumentError("--metrics names no measure.")
+    refuse_unused_costs(job, options, asked, "ask for the metric cost at a --threshold")
     is_flagged = is_cut or any(metric.needs_threshold for metric in asked)
     job.reserve(asked, *(("threshold", *CELLS) if is_flagged else ()))
     columns = {

@@ -52,14 +52,22 @@ def choose(session: Session) -> int:
         output.write_blocks([*output.result(result, keys), *after, *map(output.sentence, notes)])
     else:
         output.write(result)
-    if plan.in_total and len(failed):  # A model's segments fail together, mostly for one reason.
+    if plan.in_total:  # A model's segments fail together, mostly for one reason.
         keys = [name for name in keys if name not in job.names or name == "model"]
-        failed = failed.unique([*map(column, keys), "unmet"], maintain_order=True)
-    for row in failed.head(MOST_EXPLAINED).iter_rows(named=True):
-        say("not feasible", ": ".join(filter(None, [group_text(row, keys), row["unmet"]])) + ".")
-    if failed.height > MOST_EXPLAINED:
-        say("not feasible", f"{failed.height - MOST_EXPLAINED:,} more groups. --format csv has each reason.")
-    return int(failed.height > 0)
+    _explain("not feasible", failed, keys, "unmet")
+    # Each fold only tries the goal, and about half of them miss one that is just met.
+    broken = table.clear() if plan.holdout is None else table.filter(~pl.col(HOLDOUT + "feasible"))
+    if len(broken):
+        _explain("broken on the held-out rows", broken, keys, HOLDOUT + "unmet")
+    return int(len(failed) + len(broken) > 0)
+
+
+def _explain(finding: str, groups: pl.DataFrame, keys: list[str], reason: str) -> None:
+    groups = groups.unique([*map(column, keys), reason], maintain_order=True)
+    for row in groups.head(MOST_EXPLAINED).iter_rows(named=True):
+        say(finding, ": ".join(filter(None, [group_text(row, keys), row[reason]])) + ".")
+    if groups.height > MOST_EXPLAINED:
+        say(finding, f"{groups.height - MOST_EXPLAINED:,} more groups. --format csv has each reason.")
 
 
 def _over_folds(session: Session, goal: Goal, table: pl.DataFrame) -> Iterator[Iterable[str]]:

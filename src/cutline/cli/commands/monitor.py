@@ -3,8 +3,6 @@
 from dataclasses import replace
 from typing import Any
 
-import polars as pl
-
 import cutline as cl
 from cutline.cli.command import command_for
 from cutline.cli.output import FORMATS
@@ -36,7 +34,7 @@ def monitor(session: Session) -> int:
     if output.format == "junit":
         job = monitor_job(source, flags["reference"], flags.get("threshold"), flags)
         cases = PeriodGate.of(job, require, table.drop(keys).schema).cases(table, keys)
-        output.write_junit(pl.concat(cases), keys, "monitor")
+        output.write_junit(cases, keys, "monitor")
     elif output.format == "table":  # The verdict comes last.
         *shown, verdict = output.result(table, keys)
         output.write_blocks([*shown, *map(output.sentence, notes), verdict])

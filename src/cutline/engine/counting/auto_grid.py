@@ -1,15 +1,16 @@
 """The `auto` and `quantiles:N` grids, from Parquet's statistics or a first pass over the scores."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import product
-from typing import Protocol
+from itertools import chain, product
+from typing import Protocol, TypeAlias
 
 import numpy as np
 import polars as pl
 
-from cutline.engine.batches import Batch
+from cutline.engine.batches import Batch, Batches
+from cutline.engine.counting.counts import Counts
 from cutline.engine.curves.rows import Rows
 from cutline.engine.parallel import Result
 from cutline.engine.reading.passes import ScorePass
@@ -22,6 +23,9 @@ _SKETCH = 1 << 13  # Scores kept of each batch: quantiles are off by at most one
 _KEPT, _SAMPLE = 1 << 20, 200_000
 _MOST_FOOTERS = 50  # Columns of scores. A footer grows with them, and is read for each.
 _WORTH_A_FOOTER = 50_000  # Rows in a file. Fewer are read as quickly as its statistics.
+_STEPS_OF_PROBABILITIES = 11  # Scores that fill so many of these span 0.1, and would get the same grid.
+
+Span: TypeAlias = tuple[float, float, bool]  # The lowest and highest finite score, and whether all are whole.
 
 
 class Scores(Protocol):
@@ -38,15 +42,51 @@ def auto_grid(batches: Scores) -> tuple[float, ...]:
     if batches.grid is not None and batches.grid[1:-1] != default_grid():
         return batches.grid[1:-1] or batches.grid
     spans = _recorded_spans(batches.job.binding) if isinstance(batches, ScorePass) else None
-    spans = spans or [found for found in batches.map(_span) if found] or [(0.0, 0.0, True)]
+    spans = spans or [found for found in batches.map(_batch_span) if found]
+    return _spanning(spans or [(0.0, 0.0, True)], batches.grid)
+
+
+def _spanning(spans: Sequence[Span], stored: tuple[float, ...] | None) -> tuple[float, ...]:
     lows, highs, wholes = zip(*spans, strict=True)
     grid = round_grid(min(lows), max(highs), whole=all(wholes))
-    return (
-        grid if batches.grid is None else tuple(np.intersect1d(grid, batches.grid).tolist()) or (min(lows),)
+    return grid if stored is None else tuple(np.intersect1d(grid, stored).tolist()) or (min(lows),)
+
+
+def serves_each_model(shared: tuple[float, ...], counts: Counts) -> bool:
+    """Whether the counts on a grid show that no model would get a much finer one by itself."""
+    models = counts.rolled(["model"])
+    steps = models.sums["weight"].sum(axis=(1, 3))[:, 1:-1]  # Infinite scores lie beyond them.
+    least = _STEPS_OF_PROBABILITIES if shared == round_grid(0, 1, whole=False) else steps.shape[1] / 2
+    filled = (np.flatnonzero(model) for model in steps)
+    return len(steps) == 1 or all(len(places) and places[-1] - places[0] >= least for places in filled)
+
+
+def with_own_grids(shared: tuple[float, ...], models: Rows | ScorePass) -> tuple[float, ...]:
+    """The grid of all the scores, with that of each model whose scores lie within half of it."""
+    if models.grid is not None and models.grid[1:-1] != default_grid():
+        return shared
+    pieces = (
+        [_model_spans(models.view(["model"]))] if isinstance(models, Rows) else models.pieces(_model_spans)
     )
+    spans: dict[object, list[Span]] = {}
+    for model, span in chain.from_iterable(pieces):
+        spans.setdefault(model, []).append(span)
+    grids = [_spanning(found, models.grid) for found in spans.values()]
+    finer = [grid for grid in grids if grid[-1] - grid[0] < (shared[-1] - shared[0]) / 2]
+    return tuple(sorted(set(shared).union(*finer)))
 
 
-def _recorded_spans(binding: Binding) -> list[tuple[float, float, bool]] | None:
+def _model_spans(batches: Batches) -> list[tuple[object, Span]]:
+    def by_group(batch: Batch) -> list[tuple[int, Span | None]]:
+        rows = pl.DataFrame({"group": batch.group, "score": batch.score}).partition_by("group")
+        return [(part["group"][0], _span(part["score"].to_numpy())) for part in rows]
+
+    found = list(chain.from_iterable(batches.map(by_group)))
+    models = batches.keys()["model"]
+    return [(models[group], span) for group, span in found if span]
+
+
+def _recorded_spans(binding: Binding) -> list[Span] | None:
     """The spans from the files' own statistics, where all rows count and those settle the grid."""
     parts = binding.table.parts
     is_small = sum(part.rows or 0 for part in parts) < _WORTH_A_FOOTER * len(parts)
@@ -69,8 +109,11 @@ def _recorded_spans(binding: Binding) -> list[tuple[float, float, bool]] | None:
     return spans if is_settled or not all(whole for _, _, whole in spans) else None
 
 
-def _span(batch: Batch) -> tuple[float, float, bool] | None:
-    score = batch.score
+def _batch_span(batch: Batch) -> Span | None:
+    return _span(batch.score)
+
+
+def _span(score: Array) -> Span | None:
     ends = np.array([score.min(), score.max()])
     if not np.isfinite(ends).all():
         score = score[np.isfinite(score)]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from cutline.columns import CELLS, REVIEW_THRESHOLD, REVIEWED, ROW_COST
+from cutline.columns import CELLS, LOADS, REVIEW_THRESHOLD, REVIEWED, ROW_COST
 from cutline.engine.batches import COSTS
 from cutline.engine.counting.bins import Fixed, thresholds_of
 from cutline.engine.counting.counts import Counts
@@ -22,6 +22,8 @@ class Confusion:
     threshold: Array
     cells: Mapping[str, Sequence[Array]]  # Four arrays of rows × buckets, in the order of `CELLS`.
     review_threshold: Array | None = None  # With it, the two `REVIEWED` cells follow those four.
+    # The same cuts of all rows, where some have no label. Which class its rows are in means nothing.
+    all_rows: "Confusion | None" = None
 
     def __len__(self) -> int:
         return len(self.group)
@@ -29,7 +31,8 @@ class Confusion:
     def __getitem__(self, rows: slice | Array) -> "Confusion":
         cells = {name: [cell[rows] for cell in four] for name, four in self.cells.items()}
         lower = None if self.review_threshold is None else self.review_threshold[rows]
-        return Confusion(self.group[rows], self.threshold[rows], cells, lower)
+        all_rows = None if self.all_rows is None else self.all_rows[rows]
+        return Confusion(self.group[rows], self.threshold[rows], cells, lower, all_rows)
 
     @classmethod
     def of_zone(cls, lower: "Confusion", upper: "Confusion") -> "Confusion":
@@ -38,7 +41,10 @@ class Confusion:
         for name, (tp, fp, _, _) in upper.cells.items():
             sent_tp, sent_fp, fn, tn = lower.cells[name]
             cells[name] = [tp, fp, fn, tn, sent_tp - tp, sent_fp - fp]
-        return cls(upper.group, upper.threshold, cells, lower.threshold)
+        all_rows = None
+        if lower.all_rows is not None and upper.all_rows is not None:
+            all_rows = cls.of_zone(lower.all_rows, upper.all_rows)
+        return cls(upper.group, upper.threshold, cells, lower.threshold, all_rows)
 
     def after_review(self) -> "Confusion":
         """The four cells once a person has decided each reviewed row rightly."""
@@ -57,9 +63,10 @@ class Confusion:
             name: [np.concatenate([part.cells[name][k] for part in parts]) for k in range(4)]
             for name in parts[0].cells
         }
-        return cls(
-            np.concatenate([p.group for p in parts]), np.concatenate([p.threshold for p in parts]), cells
-        )
+        group = np.concatenate([part.group for part in parts])
+        threshold = np.concatenate([part.threshold for part in parts])
+        whole = [part.all_rows for part in parts if part.all_rows is not None]
+        return cls(group, threshold, cells, all_rows=cls.joined(whole) if whole else None)
 
     def columns(self) -> dict[str, Array]:
         """The counts, and the cost from columns, still by bucket."""
@@ -70,12 +77,21 @@ class Confusion:
         return columns
 
     def variables(self) -> list[Array]:
-        """Those of linear forms, but for the costs where there are no cost columns."""
+        """Those of linear forms, up to the last that these rows have."""
         found = list(self.cells["weight"][:2])
         if COSTS[0] in self.cells:
             flagged, passed = (self.cells[name] for name in COSTS)
             found += [flagged[0] + passed[2], flagged[1] + passed[3]]
+        elif self.all_rows is not None:
+            found += [np.zeros_like(found[0])] * 2
+        if self.all_rows is not None:
+            found.append(self.all_rows.loads()[LOADS[0]][:, np.newaxis])
         return list(map(over_buckets, found))
+
+    def loads(self) -> dict[str, Array]:
+        """The rows that are flagged, reviewed and passed, whatever their class."""
+        tp, fp, fn, tn, *reviewed = map(over_buckets, self.cells["weight"])
+        return dict(zip(LOADS, (tp + fp, sum(reviewed, np.zeros_like(tp)), fn + tn), strict=True))
 
     def frame(self, groups: pl.DataFrame) -> pl.DataFrame:
         """The confusion frame, led by the columns of `groups`."""
@@ -83,6 +99,8 @@ class Confusion:
         cuts = {"threshold": self.threshold, REVIEW_THRESHOLD: self.review_threshold}
         known = {name: pl.Series(own, nan_to_null=True) for name, own in cuts.items() if own is not None}
         counts = pl.DataFrame(known | sums)
+        if self.all_rows is not None:
+            counts = counts.hstack(pl.DataFrame(self.all_rows.loads(), nan_to_null=True))
         return groups[self.group].hstack(counts) if groups.width else counts
 
 

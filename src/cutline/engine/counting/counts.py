@@ -48,7 +48,8 @@ class Counts:
         """The counts of both."""
         sums = {name: np.concatenate([values, other.sums[name]]) for name, values in self.sums.items()}
         total = Counts(self.groups.followed_by(other.groups), sums).rolled(self.groups.names)
-        if len(total.groups) * (total.sums["weight"].shape[2] - 1) > MAX_RESULT_ROWS:
+        bins = next(iter(total.sums.values())).shape[2]
+        if len(total.groups) * (bins - 1) > MAX_RESULT_ROWS:
             raise DataError(
                 f"The result would have more than the limit of {MAX_RESULT_ROWS:,} rows. {_FEWER}"
             )

@@ -67,7 +67,7 @@ def count_sparsely(
 
     def placed(batch: Batch) -> tuple[Array, list[Array | None]]:
         within = bins.of(batch, batches) * KINDS + batch.positive
-        if IS_UNLABELLED in batch.extras:
+        if IS_UNLABELLED in batch.extras and batch.extras[IS_UNLABELLED].any():
             within += batch.extras[IS_UNLABELLED] * np.int8(UNLABELLED_ROWS)
         places = cells.places(batch.group, within)
         return places, [batch.summand(name) for name in sums]

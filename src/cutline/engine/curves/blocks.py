@@ -9,7 +9,7 @@ from itertools import pairwise
 import numpy as np
 import polars as pl
 
-from cutline.engine.batches import Batch
+from cutline.engine.batches import ALL_ROWS, Batch
 from cutline.engine.counting.counts import CountSpec, count_batches
 from cutline.engine.curves.disk import new_array
 from cutline.engine.curves.rows import Rows
@@ -32,6 +32,11 @@ class Curves:
             self.offsets += np.searchsorted(rows.data.group[at], numbers)
         self._ties: dict[int, slice] = {}  # For each piece of a long run of one score, the whole run.
         self._spans = [slice(*ends) for ends in pairwise(self._cuts())]
+
+    @property
+    def has_unlabelled(self) -> bool:
+        """Whether rows with no label are among them. Those add only to the sums of `ALL_ROWS`."""
+        return ALL_ROWS + "weight" in self.sums
 
     def _cuts(self) -> list[int]:
         """A block is whole groups, whole points of one large group, or a piece of one large point."""

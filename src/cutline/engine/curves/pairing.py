@@ -148,8 +148,11 @@ class PairedRows:
         }
         return replace(self, rows=replace(self.rows, data=data.with_extras(**hashes)))
 
-    def check_cases(self, job: Job, models: list[int]) -> bool:
-        """Refuse what cannot be paired. Says whether every model scored every one of the baseline's cases."""
+    def check_cases(self, job: Job, models: list[int], *, takes_shared: bool = False) -> bool:
+        """Refuse what cannot be paired. Says whether every model scored every one of the baseline's cases.
+
+        `takes_shared` lets cases that only one model scored be left out, as `--missing drop` does.
+        """
         data, case = self.rows.data, self.rows.data.extras[CASE]
         in_baseline, counts = _among(case, self.of_model(self.baseline)), []
         for number, name in enumerate(self.models):
@@ -189,10 +192,11 @@ class PairedRows:
                         f"{job.binding.table.name} has {found}, so under --top they would not meet at an "
                         "equal load. Keep the cases that both scored with --where."
                     )
-                if job.binding.missing == "error" or not shared:
+                if not shared or (job.binding.missing == "error" and not takes_shared):
                     remedy = "Compare on the rest with --missing drop." if shared else "They share no case."
                     raise DataError(f"{job.binding.table.name} has {found}. {remedy}")
-                job.observer.warn(f"Left out under {job.binding.dropped_by}: {found}.")
+                where = "of the comparison" if takes_shared else f"under {job.binding.dropped_by}"
+                job.observer.warn(f"Left out {where}: {found}.")
         return not any(counts[model][1] for model in models)
 
 

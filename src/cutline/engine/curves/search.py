@@ -57,6 +57,7 @@ class Search:
         self.curves, self.rule, self._reads = curves, binding.rule, reads
         self._narrow = binding.stored is not None and "float32" in binding.stored.score_type
         self._sizes = curves.rows.score_sizes()
+        self._has_labels = curves.class_sizes.sum(axis=1) > 0 if curves.has_unlabelled else None
         groups = curves.rows.groups().described()
         self._context = pl.DataFrame([groups[name] for name in groups.columns if name in reads])
 
@@ -110,7 +111,10 @@ class Search:
         return found
 
     def _cuts(self, block: CurveBlock) -> tuple[Confusion, pl.DataFrame]:
-        confusion = seen = from_block(block, self.curves.sums, self.rule)
+        confusion = from_block(block, self.curves.sums, self.rule)
+        if self._has_labels is not None and not self._has_labels.all():  # Loads alone can choose nothing.
+            confusion = confusion[np.flatnonzero(self._has_labels[confusion.group])]
+        seen = confusion
         if "threshold" in self._reads:  # A goal sees the threshold that would be returned.
             seen = self._rounded(confusion, self._neighbours(block, confusion))
         return confusion, self.frame(seen)
@@ -125,6 +129,8 @@ class Search:
         low, high = (
             side(self.curves.rows.data.score, score, first, end) for side in (bisect_left, bisect_right)
         )
+        if self.curves.has_unlabelled and self.curves.rows.grid is None:
+            return high - low
         return sum(
             int(by_class(rows, "rows", np.zeros(1, np.intp)).sum()) for rows in self.curves.chunks(low, high)
         )

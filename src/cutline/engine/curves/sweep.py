@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from cutline.engine.batches import ALL_ROWS
 from cutline.engine.counting.confusion import Confusion
 from cutline.engine.counting.counts import MAX_RESULT_ROWS
 from cutline.engine.curves.blocks import CurveBlock, Curves
@@ -61,4 +62,7 @@ def from_block(block: CurveBlock, sums: Sequence[str], rule: Rule) -> Confusion:
         return [cell[:, np.newaxis] for cell in (apart + joined if rule == "gt" else joined + apart)]
 
     group = completed(block.group, block.group[ends])
-    return Confusion(group, completed(score, infinity), {name: cells(name) for name in sums})
+    threshold = completed(score, infinity)
+    own = {name: cells(name) for name in sums if not name.startswith(ALL_ROWS)}
+    whole = {name.removeprefix(ALL_ROWS): cells(name) for name in sums if name.startswith(ALL_ROWS)}
+    return Confusion(group, threshold, own, all_rows=Confusion(group, threshold, whole) if whole else None)

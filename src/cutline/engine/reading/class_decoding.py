@@ -7,7 +7,7 @@ from functools import cache, cached_property, partial
 import numpy as np
 import polars as pl
 
-from cutline.columns import ACTUAL, PREDICTED
+from cutline.columns import ACTUAL, DISTANCE, PREDICTED
 from cutline.engine.batches import ANSWER, IS_TOP, Batch
 from cutline.engine.by_class import priced, with_classes
 from cutline.engine.codes import encode_key, scramble
@@ -59,14 +59,16 @@ class ClassDecoder(Decoder):
         if not (rows := len(next(iter(self.columns.values())))):
             return
         truth, no_label, bad = self._truth(rows)
-        gaps += [bad, *self._case_costs(), *(self._identity(*item) for item in identities.items())]
-        gaps += [self._unlabelled(no_label) if self.job.keeps_unlabelled else no_label]
+        gaps += [bad, *self._case_costs(no_label), *(self._identity(*item) for item in identities.items())]
+        unlabelled = self._unlabelled(no_label, rows) if self.job.keeps_unlabelled else no_label
+        if self.job.keeps_unlabelled and self.job.classes and not self.many.multilabel:
+            truth = truth.clip(0)  # Such cases are kept for their load, in which any true class will do.
         keys = [encode_key(self.columns[f"key{k}"]) for k, key in enumerate(self.job.keys) if key.role]
         for number, role in enumerate(binding.scores):
             group = self._groups(number, keys, rows)
             scores, predicted, no_score, bad = self._answers(f"score{number}", role)
-            masks = [mask for mask in (*gaps, no_score, bad) if mask is not None]
-            self._count_lacking(group, no_label, no_score, masks)
+            self._count_lacking(group, no_label, [*gaps, no_score, bad])
+            masks = [mask for mask in (*gaps, no_score, bad, unlabelled) if mask is not None]
             kept = np.flatnonzero(~np.logical_or.reduce(masks)) if masks else None
             size = rows if kept is None else len(kept)
             self.validation.rows += size
@@ -149,10 +151,11 @@ class ClassDecoder(Decoder):
             found = f"{plural(length, what)} for {len(column.classes):,} classes"
             self.validation.note(Fault("length", what, column.role.name, found), rows, self.place)
 
-    def _case_costs(self) -> Iterator[Array | None]:
-        """Every case can incur every cost, in one class or another."""
+    def _case_costs(self, no_label: Array | None) -> Iterator[Array | None]:
+        """Every case with a label can incur every cost, in one class or another."""
         for cell, role in self.job.binding.costs.items():
-            cost = self.extras[cell] = pl.Series(self.columns[cell]).cast(pl.Float64).to_numpy()
+            cost = pl.Series(self.columns[cell]).cast(pl.Float64).to_numpy()
+            cost = self.extras[cell] = cost if no_label is None else np.where(no_label, 0, cost)
             yield from self._cost_faults(role, cost)
 
     # Batches
@@ -193,6 +196,8 @@ class ClassDecoder(Decoder):
 
     def _judged(self, cases: Batch, truth: Array, scores: Array | None) -> Batch:
         """With each case's rank as its score, and its losses."""
+        if not self.many.multilabel:
+            cases = cases.with_extras(**{DISTANCE: np.abs(cases.extras[PREDICTED] - truth)})
         if scores is None:
             return replace(cases, score=-(cases.extras[PREDICTED] != truth).astype(np.float32))
         assert cases.by_class is not None

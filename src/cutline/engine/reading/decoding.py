@@ -44,14 +44,15 @@ class Decoder:
         if not rows:
             return
         positive, no_label = self._read_classes("label") if "label" in self.columns else _no_labels(rows)
-        gaps += [self._unlabelled(no_label), *self._costs(positive)]
+        unlabelled = self._unlabelled(no_label, rows)
+        gaps += self._costs(positive, no_label)
         gaps += [self._identity(name, role) for name, role in identities.items()]
         keys = [encode_key(self.columns[f"key{k}"]) for k, key in enumerate(self.job.keys) if key.role]
         for number, role in enumerate(binding.scores):
             group = self._groups(number, keys, rows)
             score, no_score, probabilities = self._scores(f"score{number}", role)
-            masks = [mask for mask in (*gaps, no_score) if mask is not None]
-            self._count_lacking(group, no_label, no_score, masks)
+            self._count_lacking(group, no_label, [*gaps, no_score])
+            masks = [mask for mask in (*gaps, no_score, unlabelled) if mask is not None]
             batch = Batch(group, positive, score, weight, self.extras)
             if masks:
                 batch = batch[np.flatnonzero(~np.logical_or.reduce(masks))]
@@ -72,25 +73,26 @@ class Decoder:
             self.sample.note_ids(self.columns[CASE_ID], group)
         return group
 
-    def _unlabelled(self, no_label: Array | None) -> Array | None:
+    def _unlabelled(self, no_label: Array | None, rows: int) -> Array | None:
         """The rows to leave out for having no label. A job that keeps them has them marked instead."""
-        if no_label is None:
-            return None
-        if not self.job.keeps_unlabelled:
+        if self.job.keeps_unlabelled:
+            self.extras[IS_UNLABELLED] = np.zeros(rows, bool) if no_label is None else no_label
+        elif no_label is not None:
             return self._note(Fault("missing", "label", self.job.binding.label.name), no_label)
-        self.extras[IS_UNLABELLED] = no_label
         return None
 
-    def _count_lacking(
-        self, group: Array, no_label: Array | None, no_score: Array | None, left_out: list[Array]
-    ) -> None:
+    def _count_lacking(self, group: Array, no_label: Array | None, gaps: list[Array | None]) -> None:
+        """A row with no weight, cost or id goes unjudged as one with no score does, and counts as such."""
+        if self.job.binding.missing != "drop":
+            return
+        masks = [mask for mask in gaps if mask is not None]
+        no_score = np.logical_or.reduce(masks) if masks else None
         if self.job.keeps_unlabelled and no_label is not None:
-            no_label = no_label & np.logical_or.reduce(left_out) if left_out else None
-        if self.job.binding.missing == "drop":
-            self._count_rows(SEEN, group)
-            for name, lacking in ((NO_LABEL, no_label), (NO_SCORE, no_score)):
-                if lacking is not None:
-                    self._count_rows(name, group[lacking])
+            no_label = None if no_score is None else no_label & no_score
+        self._count_rows(SEEN, group)
+        for name, lacking in ((NO_LABEL, no_label), (NO_SCORE, no_score)):
+            if lacking is not None:
+                self._count_rows(name, group[lacking])
 
     def _count_rows(self, name: str, group: Array) -> None:
         self.row_counts.append((name, np.bincount(group)))
@@ -169,12 +171,12 @@ class Decoder:
         missing = self._note(Fault("missing", "score", role.name), np.isnan(score)) if np.isnan(low) else None
         return score, missing, bool(low >= 0 and high <= 1)
 
-    def _costs(self, positive: Array) -> list[Array | None]:
+    def _costs(self, positive: Array, no_label: Array | None) -> list[Array | None]:
         """A cost is needed only on the rows that can incur it: a miss's on the positives, and so on."""
         gaps: list[Array | None] = []
         for cell, role in self.job.binding.costs.items():
             applies = positive if cell in ("tp", "fn") else ~positive
-            applies = applies & ~self.extras[IS_UNLABELLED] if IS_UNLABELLED in self.extras else applies
+            applies = applies if no_label is None else applies & ~no_label
             cost = np.where(applies, pl.Series(self.columns[cell]).cast(pl.Float64).to_numpy(), 0)
             gaps += self._cost_faults(role, cost)
             for name, cells in zip(COSTS, (("tp", "fp"), ("fn", "tn")), strict=True):

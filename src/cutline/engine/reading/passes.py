@@ -51,8 +51,8 @@ def quietly(job: Job) -> Job:
 class ScorePass:
     """A first pass that reads no segments."""
 
-    def __init__(self, job: Job) -> None:
-        is_by_model = job.binding.wide or job.binding.prevalence is not None
+    def __init__(self, job: Job, *, by_model: bool = False) -> None:
+        is_by_model = by_model or job.binding.wide or job.binding.prevalence is not None
         self.job = quietly(replace(job.by(()), model=job.model if is_by_model else None))
         self.grid = job.binding.grid
 
@@ -61,6 +61,12 @@ class ScorePass:
         if self.job.cluster is None:
             return Scan(self.job).by_keys().map(work)
         return (result for piece in in_pieces(self.job, partial(_mapped, work)) for result in piece)
+
+    def pieces(self, reduce: Callable[[Batches], Result]) -> list[Result]:
+        """One result for all the rows, or on a cluster one for each piece of them."""
+        if self.job.cluster is None:
+            return [reduce(Scan(self.job).by_keys())]
+        return list(in_pieces(self.job, reduce))
 
 
 def _mapped(work: Callable[[Batch], Result], batches: Batches) -> list[Result]:

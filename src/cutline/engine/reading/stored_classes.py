@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from cutline.columns import ACTUAL, CLASS, PREDICTED
+from cutline.columns import ACTUAL, CLASS, DISTANCE, PREDICTED
 from cutline.engine.batches import BUCKETS, Batch
 from cutline.engine.groups import NOT_ADDING_UP
 from cutline.engine.reading.class_columns import ClassColumn
@@ -38,7 +38,8 @@ class StoredClassDecoder(StoredDecoder):
         rows = self._on_grid(every[others], bins[others])
         rows = replace(rows, group=rows.group * np.int32(len(many.known)) + place[others])
         cases = replace(every[own], positive=np.ones(len(own), bool), score=-bins[own].astype(np.float32))
-        cases = cases.with_extras(**{ACTUAL: actual[own], PREDICTED: predicted[own]})
+        distance = np.abs(actual[own] - predicted[own])
+        cases = cases.with_extras(**{ACTUAL: actual[own], PREDICTED: predicted[own], DISTANCE: distance})
         self.validation.rows += int(cases.extras[STORED + "rows"].sum())
         yield replace(_in_buckets(cases) if "row" in self.wanted else cases, by_class=lambda: rows)
 

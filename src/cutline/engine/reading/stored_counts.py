@@ -16,7 +16,7 @@ from cutline.engine.reading.validation import FAULTS, Fault
 from cutline.errors import ArgumentError, DataError
 from cutline.metrics.record import Array
 from cutline.sources.parts import Role
-from cutline.stored.format import LEFT_OUT, NO_SCORE_PROBLEM, STORED, Description, columns_of
+from cutline.stored.format import LEFT_OUT, STORED, Description, columns_of
 from cutline.thresholds.grids import Rule
 
 NEEDS_THRESHOLDS = (
@@ -64,7 +64,8 @@ class StoredDecoder(Decoder):
             return
         positive, missing = self._read_classes("label")
         bins = self._numbers("bin")
-        if missing is not None and self.job.keeps_unlabelled:
+        if self.job.keeps_unlabelled:
+            missing = np.zeros(len(bins), bool) if missing is None else missing
             is_kept = missing & ~np.isnan(bins) & pl.Series(self.columns["problem"]).is_null().to_numpy()
             every, missing = every.with_extras(**{IS_UNLABELLED: is_kept}), missing & ~is_kept
         good = np.flatnonzero(self._count_stored(every, False if missing is None else missing))
@@ -100,7 +101,7 @@ class StoredDecoder(Decoder):
         no_label = problems.ne_missing(LEFT_OUT).to_numpy() & missing
         is_faulty = problems.is_not_null().to_numpy() & self.job.keeps_unlabelled
         self._note_problems(problems, rows, no_label & ~is_faulty)
-        no_score = problems.is_in([LEFT_OUT, NO_SCORE_PROBLEM]).fill_null(False).to_numpy()
+        no_score = problems.is_not_null().to_numpy()
         found = {SEEN: rows, NO_LABEL: rows * no_label, NO_SCORE: rows * no_score, OUTSIDE_0_1: improbable}
         for name, values in found.items():
             self.row_counts.append((name, np.bincount(every.group, values).astype(np.int64)))

@@ -154,6 +154,12 @@ class Validation:
             and binding.classes.positive not in self.predicted | self.classes
         ):
             job.observer.warn(f'No row has the positive label "{positive}". All are "{negative}".')
+        if binding.many and binding.many.unlisted and (self.not_adding_up or self.has_outside):
+            raise DataError(
+                f"{binding.table.name} also has scores in {listing(binding.many.unlisted, 5)}, which "
+                "--classes leaves out. Without them another class would seem to be the top one. Name every "
+                "class. If those are no classes, list each class's own column in --score."
+            )
         if self.not_adding_up and not self.has_outside:
             job.observer.warn(
                 f"In {plural(self.not_adding_up, 'row')} the scores do not add up to 1, so that model's "
@@ -164,7 +170,8 @@ class Validation:
             positive, negative = (RIGHT, WRONG) if binding.many.top_class else ("the class", "the rest")
         left_out = {f'no {fault.role} in "{fault.column}"': rows for fault, rows in dropped.items()}
         left_out |= {"weight 0": self.weightless} if self.weightless else {}
-        return Reading(self.rows, left_out, positive, negative)
+        unlabelled = sum(rows for fault, rows in dropped.items() if fault.role == "label")
+        return Reading(self.rows, left_out, positive, negative, unlabelled)
 
 
 def _unless_meant(label: Role, *, multilabel: bool) -> str:

@@ -42,7 +42,7 @@ class RowSample:
     _sizes: Counter[str] = field(default_factory=Counter)
 
     def note_scores(self, batch: Batch) -> None:
-        if IS_UNLABELLED in batch.extras:
+        if IS_UNLABELLED in batch.extras and batch.extras[IS_UNLABELLED].any():
             batch = batch[np.flatnonzero(~batch.extras[IS_UNLABELLED])]
         if not len(batch):
             return

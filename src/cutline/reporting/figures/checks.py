@@ -7,11 +7,11 @@ from cutline.columns import BOUNDS, CLASS, ENDS, TOTAL_OVER
 from cutline.engine.positions import positions
 from cutline.evaluation import Evaluation
 from cutline.evaluation.classes import ClassEvaluation
+from cutline.gate.expected import MODEL
 from cutline.metrics.conditions import Condition
 from cutline.reporting.figures.models import Leaderboard
 from cutline.reporting.figures.plan import ReportPlan
 from cutline.reporting.sides import sides
-from cutline.verbs.check.coverage import ABSENT, MODEL
 from cutline.verbs.fairness import GAPS, MEASURES, gaps_table
 from cutline.wording import joined, told_apart
 
@@ -19,18 +19,18 @@ _STATUSES = {"failed": 0, "skipped": 1, "passed": 2}
 
 
 def checks_of(plan: ReportPlan, rows: Evaluation, leaderboard: Leaderboard) -> pl.DataFrame | None:
-    """The gate's table: failures first, and the leader's before the others'. Periods are not checked apart.
+    """The table of `check`: failures first, and the leader's before the others'.
 
     In place of the keys it has `model`, `segment` and the two together as `group`. `sides` is a text.
     """
     if plan.gate is None:
         return None
-    groups = rows.by(plan.segments, totals=plan.job.totals and bool(plan.segments))
-    table = plan.gate.table(groups, leaderboard.policy)
-    keys = [*plan.segments, *[CLASS] * plan.gate.per_class]
-    named = table[[name for name in (*plan.models, *keys, TOTAL_OVER) if name in table.columns] or [MODEL]]
+    keys = [key.name for key in plan.job.segments]
+    table = plan.gate.table(rows.by(keys, totals=plan.job.totals and bool(keys)), leaderboard.policy)
+    keys += [CLASS] * plan.gate.per_class
+    named = table[[name for name in (*plan.models, *keys, TOTAL_OVER) if name in table.columns]]
     texts = pl.repeat("", len(table), eager=True)
-    for condition in {c.text: c for figures in plan.gate.figures for c in figures.conditions}.values():
+    for condition in {condition.text: condition for condition in plan.gate.conditions}.values():
         if len(own := (table["condition"] == condition.text).arg_true()):
             texts = texts.scatter(own, _sides(condition, table[own]))
     places = {leaderboard.names[model]: place for place, model in enumerate(leaderboard.ranking)}
@@ -39,7 +39,7 @@ def checks_of(plan: ReportPlan, rows: Evaluation, leaderboard: Leaderboard) -> p
         model=MODEL,
         segment=pl.Series([group_label(row, keys) for row in named.iter_rows(named=True)]),
         group=pl.Series([group_label(row, [*plan.models, *keys]) for row in named.iter_rows(named=True)]),
-        sides=texts,
+        sides=pl.coalesce("reason", texts),
     ).sort(
         pl.col("status").replace_strict(_STATUSES),
         pl.col("model").replace_strict(places, default=len(places)),
@@ -48,7 +48,7 @@ def checks_of(plan: ReportPlan, rows: Evaluation, leaderboard: Leaderboard) -> p
 
 
 def _sides(condition: Condition, rows: pl.DataFrame) -> list[str]:
-    """With the reason, where a check can fail although its sides look right."""
+    """With any bounds, between which a check can fail although its sides look right."""
     texts = sides(condition, rows)
     for name in dict.fromkeys(used.name for used in condition.test.uses):
         if (ends := [name.lower() + end for end in BOUNDS])[0] in rows.columns:
@@ -56,8 +56,7 @@ def _sides(condition: Condition, rows: pl.DataFrame) -> list[str]:
                 text if least == most else f"{text}; {name} is between {joined(told_apart(least, most))}"
                 for text, (least, most) in zip(texts, rows[ends].rows(), strict=True)
             ]
-    reasons = ["no rows" if size == 0 else "one segment, so no gap" for size in rows["rows"].fill_null(0)]
-    return [why if absent else text for text, why, absent in zip(texts, reasons, rows[ABSENT], strict=True)]
+    return texts
 
 
 def fairness_of(plan: ReportPlan, rows: Evaluation, leaderboard: Leaderboard) -> pl.DataFrame | None:

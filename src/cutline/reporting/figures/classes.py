@@ -9,7 +9,7 @@ from cutline.columns import CLASS
 from cutline.engine.counting.counts import CountSpec
 from cutline.engine.curves.loading import Peak
 from cutline.engine.reading.class_decoding import CASES
-from cutline.evaluation import all_hashes
+from cutline.evaluation import Evaluation, all_hashes
 from cutline.evaluation.classes import ClassEvaluation
 from cutline.expressions import column
 from cutline.metrics.record import Metric, distinct
@@ -38,11 +38,12 @@ class Classes:
         return judged if len(judged) > 1 else defined
 
 
-def decided(plan: ReportPlan, whole: ClassEvaluation) -> tuple[ClassEvaluation, pl.DataFrame | None]:
+def decided(
+    plan: ReportPlan, whole: ClassEvaluation, choosing: Evaluation, held: Evaluation | None
+) -> tuple[ClassEvaluation, pl.DataFrame | None]:
     """The rows that the page shows, under the thresholds that any goal gives each class; and that choice."""
     if plan.chooser is None:
         return whole, None
-    choosing, held = plan.chooser.sides(whole.at(per_class=True))
     shown = (held or choosing).by(())
     choice = choice_of(plan.chooser, choosing.by(()), shown)
     policy = policy_of(shown.job, choice, otherwise=DEFAULT_THRESHOLD)

@@ -11,6 +11,7 @@ from cutline.engine.reading.passes import quietly
 from cutline.engine.reading.stored_counts import onto_grid
 from cutline.evaluation import Evaluation, all_hashes
 from cutline.evaluation.classes import ClassEvaluation
+from cutline.evaluation.loads import has_unlabelled
 from cutline.observer import Reading
 from cutline.reporting.figures.checks import checks_of, fairness_of
 from cutline.reporting.figures.classes import Classes, classes_of, decided, hold_classes
@@ -24,6 +25,7 @@ from cutline.reporting.figures.models import (
     leaderboard_of,
     with_pick,
 )
+from cutline.reporting.figures.monitoring import Monitored
 from cutline.reporting.figures.omissions import omissions_of
 from cutline.reporting.figures.plan import ReportPlan
 from cutline.reporting.figures.segments import (
@@ -35,6 +37,7 @@ from cutline.reporting.figures.segments import (
 )
 from cutline.reporting.figures.steps import bar_edges, explorer_steps
 from cutline.reporting.figures.sweeps import MOST_SEGMENTS, Sweeps, class_sweeps_of, most_picked, sweeps_of
+from cutline.wording import key_text
 
 
 @dataclass(frozen=True)
@@ -55,14 +58,14 @@ class ReportData:
     fairness: pl.DataFrame | None
     omissions: list[str]  # The rows that were read, and that a part of the page leaves out.
     mistakes: pl.DataFrame | None
+    untried: list[str]  # The models that conditions were to be put to, and that have no held-out rows.
     classes: Classes | None = None
-    monitored: pl.DataFrame | None = None  # As `monitor` gives it.
+    monitored: Monitored | None = None
 
     @property
     def passed(self) -> bool:
-        return max(self.leaderboard.standing) < Standing.INFEASIBLE and (
-            self.checks is None or bool(self.checks["passed"].all())
-        )
+        is_met = max(self.leaderboard.standing) == Standing.MET and not self.untried
+        return is_met and (self.checks is None or bool(self.checks["passed"].all()))
 
 
 def gather(plan: ReportPlan, whole: Evaluation) -> ReportData:
@@ -75,8 +78,11 @@ def gather(plan: ReportPlan, whole: Evaluation) -> ReportData:
     rows.hold(*all_hashes(job), peak=_peak)
     reading = job.observer.reading
     assert reading is not None
+    if plan.goal and plan.goal.reads_load and has_unlabelled(job, rows.groups()):
+        plan = replace(plan, spends_on_unlabelled=True)
     check_models(models := rows.by(()))
     leaderboard = leaderboard_of(plan, choosing.by(()), models)
+    untried = _untried(plan, choosing, models)
     del choosing
     steps = [] if job.binding.hard else explorer_steps(models, plan.grid)
     most = most_picked(plan, leaderboard, steps)
@@ -102,16 +108,20 @@ def gather(plan: ReportPlan, whole: Evaluation) -> ReportData:
         fairness=fairness_of(plan, rows, leaderboard),
         omissions=omissions_of(plan, rows, leaderboard, comparisons),
         mistakes=_mistakes(plan, rows, leaderboard),
-        monitored=plan.monitoring.table(whole.job, leaderboard.policy) if plan.monitoring else None,
+        untried=untried,
+        monitored=plan.monitoring.tables(whole.job, leaderboard.policy) if plan.monitoring else None,
     )
 
 
 def _gather_classes(plan: ReportPlan, whole: ClassEvaluation) -> ReportData:
-    rows, choice = decided(plan, whole)
+    choosing, held = plan.chooser.sides(whole.at(per_class=True)) if plan.chooser else (whole, None)
+    rows, choice = decided(plan, whole, choosing, held)
     hold_classes(rows, _peak)
     reading = plan.job.observer.reading
     assert reading is not None
     check_models(models := rows.by(()))
+    untried = _untried(plan, choosing, models)
+    del choosing, held
     leaderboard = class_leaderboard_of(plan, models, choice)
     classes = classes_of(plan, models, leaderboard, choice)
     comparisons = comparisons_of(plan, models, leaderboard)
@@ -133,8 +143,18 @@ def _gather_classes(plan: ReportPlan, whole: ClassEvaluation) -> ReportData:
         fairness=fairness_of(plan, rows, leaderboard),
         omissions=omissions_of(plan, rows, leaderboard, comparisons),
         mistakes=_mistakes(plan, rows, leaderboard),
+        untried=untried,
         classes=classes,
     )
+
+
+def _untried(plan: ReportPlan, choosing: Evaluation, models: Evaluation) -> list[str]:
+    if plan.chooser is None or not plan.has_holdout or not plan.models:
+        return []
+    known, shown = (set(map(key_text, rows.groups().keys["model"])) for rows in (choosing, models))
+    if plan.chooser.is_gated:
+        return sorted(known - shown)
+    return sorted((known - shown) & set(plan.gate.candidates or known)) if plan.gate else []
 
 
 def _peak(batch: Batch) -> float:

@@ -9,13 +9,13 @@ import numpy as np
 import polars as pl
 
 from cutline.charts.labels import legible
-from cutline.columns import CELLS, ENDS, HOLDOUT, PROBABILITIES, REVIEWED, TOTAL_OVER
-from cutline.engine.counting.counts import CountSpec
+from cutline.columns import CELLS, ENDS, HOLDOUT, PROBABILITIES, REVIEWED, TOTAL_OVER, working
 from cutline.engine.positions import positions
 from cutline.errors import DataError
 from cutline.evaluation import Evaluation
+from cutline.evaluation.loads import with_loads
 from cutline.metrics.record import Array, Metric, distinct
-from cutline.metrics.totals import SUMS, is_total
+from cutline.metrics.totals import is_on_count, is_total
 from cutline.reporting.figures.plan import ReportPlan
 from cutline.stats.draws import Level
 from cutline.stats.threshold_intervals import clipped_interval
@@ -25,7 +25,7 @@ from cutline.verbs.calibration import Calibration
 from cutline.verbs.choose.alone import chosen_ends
 from cutline.verbs.choose.chooser import Chooser, policy_of
 from cutline.verbs.choose.goal import Goal
-from cutline.verbs.choose.held_out import is_on_count
+from cutline.verbs.choose.held_out import scaled, scales
 from cutline.verbs.compare import Comparison
 from cutline.wording import groups_text, key_text
 
@@ -60,14 +60,11 @@ class Leaderboard:
     # The worse end of the leader's headline, once its pick among them is allowed for.
     picked: Mapping[str, float | None] = field(default_factory=dict)
     shares: pl.DataFrame | None = None  # Under `--require-total`, the choice for each model and segment.
-    # Under a holdout: by how much each model's counts would grow, were they of as many rows as chose.
-    scale: Array | None = None
+    scale: pl.DataFrame | None = None  # Under a holdout, the `scales` of the models' counts.
 
-    def as_judged(self, counts: pl.DataFrame, model: Array | int) -> pl.DataFrame:
+    def as_judged(self, counts: pl.DataFrame) -> pl.DataFrame:
         """Some models' counts, as the goal's conditions are put to them."""
-        if self.scale is None:
-            return counts
-        return counts.with_columns(pl.col(name) * self.scale[model] for name in SUMS if name in counts)
+        return counts if self.scale is None else scaled(counts, self.scale)
 
     @property
     def leader(self) -> int:
@@ -108,28 +105,32 @@ def leaderboard_of(plan: ReportPlan, choosing: Evaluation, models: Evaluation) -
         policy = policy_of(plan.chooser.job, choice if shares is None else shares, DEFAULT_THRESHOLD)
         standing = standing_of(choice)
         if plan.has_holdout and any(map(is_on_count, plan.conditions)):
-            scale = _weights(choosing, models) / _weights(models, models)
-    usual = [*_ALWAYS, *plan.outcome_names, *([] if job.binding.hard else ["roc_auc"])]
-    usual += ["prevalence"] * job.binding.is_top_class  # The accuracy of answering every case.
-    always = [*_objective(plan), *map(plan.metric, usual)]
+            scale = scales(choosing, models, plan.conditions)
+    usual = [
+        *filter(job.all_metrics.find, _ALWAYS),
+        *plan.outcome_names,
+        *([] if job.binding.hard else ["roc_auc"]),
+    ]
+    load = replace(job.threshold_metrics.entries["flagged"], name=working("load"), interval=None)
+    always = [*_objective(plan), *map(plan.metric, usual), load]  # That brings the `LOADS`, if there are any.
     figures = models.table(distinct([*plan.metrics, *plan.curve_metrics, *always]), plan.level, policy=policy)
+    figures = with_loads(figures)
     for objective in (metric for metric in _objective(plan) if metric.merit):
         figures = figures.with_columns(_estimated(models, plan, objective, policy, plan.level))
     if plan.is_unrepeated:  # Such an interval would be too hopeful.
         ends = (metric.name + end for metric in _objective(plan) for end in ENDS)
         figures = figures.with_columns(pl.lit(None, pl.Float64).alias(name) for name in ends)
     candidates = [*_objective(plan), *filter(None, [cost])]
+    if policy.top or any(
+        condition.test.reads_load or is_on_count(condition) for condition in plan.conditions
+    ):
+        # Within a budget, what counts is what it catches, and not the ranking beyond it.
+        candidates.append(plan.metric(plan.outcome_names[job.binding.is_top_class]))
     general = ["balanced_accuracy" if job.binding.hard else "roc_auc", "accuracy"]
     headline = _headline(figures, [] if standing.all() else candidates, list(map(plan.metric, general)))
     trivial = None if cost is None else Goal(cost, -1).alternatives(models)
     ranked = _ranked(plan, figures, policy, headline, standing)
     return replace(ranked, choice=choice, trivial=trivial, shares=shares, scale=scale)
-
-
-def _weights(rows: Evaluation, models: Evaluation) -> Array:
-    """The weight that each of the models has in these rows."""
-    (counts,) = rows.counts(CountSpec())
-    return counts.sums["weight"].sum(axis=(1, 2, 3))[positions(models.groups().keys, counts.groups.keys)]
 
 
 def class_leaderboard_of(plan: ReportPlan, models: Evaluation, choice: pl.DataFrame | None) -> Leaderboard:
@@ -276,10 +277,13 @@ def comparisons_of(plan: ReportPlan, models: Evaluation, leaderboard: Leaderboar
     )
     baselines = [leaderboard.names[leaderboard.leader]] if testable else []
     baselines += [] if plan.options["baseline"] is None else [str(plan.options["baseline"])]
-    return {
-        name: Comparison.of(job, name, metrics, plan.level).table(models, leaderboard.policy, quiet=True)
-        for name in dict.fromkeys(baselines)
-    }
+    # The checks judge the cases that a model lacks, and the page must give their verdict.
+    takes_shared = plan.gate is not None
+    tables = {}
+    for name in dict.fromkeys(baselines):
+        comparison = replace(Comparison.of(job, name, metrics, plan.level), takes_shared=takes_shared)
+        tables[name] = comparison.table(models, leaderboard.policy, quiet=True)
+    return tables
 
 
 def calibration_of(plan: ReportPlan, models: Evaluation, leaderboard: Leaderboard) -> pl.DataFrame | None:

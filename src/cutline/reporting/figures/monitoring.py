@@ -7,9 +7,11 @@ from typing import Any
 import polars as pl
 
 from cutline.columns import ROW_COST
+from cutline.engine.positions import joined_by
 from cutline.errors import ArgumentError
 from cutline.evaluation import Evaluation
 from cutline.evaluation.lazy import conformed
+from cutline.evaluation.tables import with_total_marks
 from cutline.expressions import pieces_of
 from cutline.spec.absent_labels import why_absent
 from cutline.spec.job import Input, Job
@@ -17,7 +19,16 @@ from cutline.spec.options import Missing
 from cutline.spec.threshold import at_threshold
 from cutline.stats.draws import Level
 from cutline.thresholds.policy import Policy
-from cutline.verbs.monitor import Monitor
+from cutline.verbs.monitor.plan import Monitor
+
+
+@dataclass(frozen=True)
+class Monitored:
+    trend: (
+        pl.DataFrame
+    )  # For each model and period; and for each segment, if those have their own thresholds.
+    alerts: pl.DataFrame  # Those of `monitor` for each segment, and those of the trend.
+    keys: list[str]  # Of the alerts.
 
 
 @dataclass(frozen=True)
@@ -46,12 +57,23 @@ class MonitoringPlan:
             if not any(ROW_COST in metric.reads() for metric in job.two_class_metrics.resolve(piece))
         ]
         settings = metrics or None, Level.usual(options["interval"]), options["tolerance"]
-        monitor = Monitor.of(_by_period(job, job.policy), options["reference"], source, options, *settings)
+        monitor = Monitor.of(replace(job, totals=False), options["reference"], source, options, *settings)
         return cls(monitor, job.binding.missing)
 
-    def table(self, job: Job, policy: Policy) -> pl.DataFrame:
-        """For each model and period; and for each segment, if those have their own thresholds."""
-        job = replace(_by_period(job, policy), binding=replace(job.binding, missing=self.missing))
+    def tables(self, job: Job, policy: Policy) -> Monitored:
+        job = replace(job, binding=replace(job.binding, missing=self.missing), policy=policy, totals=False)
+        assert job.period is not None
+        pooled = job.by([*policy.names, job.period.name])
+        trend = self._table(pooled)
+        if pooled.names == job.names:
+            return Monitored(trend, trend.drop_nulls("alert"), job.names)
+        # One segment's alert would be lost among all rows, and a small change in each shows only there.
+        parts = {tuple(job.names): self._table(job), tuple(pooled.names): trend}
+        alerts = with_total_marks(job, parts).drop_nulls("alert")
+        marks = joined_by(trend.drop("alert"), alerts, pooled.names, ["alert"])
+        return Monitored(trend.with_columns(pl.coalesce("alert", marks["alert"])), alerts, job.names)
+
+    def _table(self, job: Job) -> pl.DataFrame:
         return conformed(self.monitor.table(Evaluation(job)), job.schema(self.monitor.watch.columns(job)))
 
 
@@ -60,8 +82,3 @@ def on_labelled_rows(job: Job) -> Job:
     return replace(
         job, binding=replace(job.binding, missing="drop", dropped_by="--reference, except from the trend")
     )
-
-
-def _by_period(job: Job, policy: Policy) -> Job:
-    assert job.period is not None
-    return replace(job.by([*policy.names, job.period.name]), policy=policy)

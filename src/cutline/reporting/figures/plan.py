@@ -7,6 +7,7 @@ from typing import Any, Literal
 from cutline.errors import ArgumentError
 from cutline.evaluation.schema import sweep_columns
 from cutline.expressions import Column, Columns, as_list, pieces_of
+from cutline.gate.expected import bounds_unscored
 from cutline.metrics.conditions import Condition
 from cutline.metrics.record import Metric, distinct
 from cutline.metrics.totals import is_total
@@ -17,7 +18,7 @@ from cutline.spec.threshold import at_threshold
 from cutline.stats.draws import Level
 from cutline.thresholds.grids import Quantiles, Thresholds
 from cutline.verbs.calibration import Calibration
-from cutline.verbs.check import Gate
+from cutline.verbs.check.gate import Gate
 from cutline.verbs.choose.chooser import Chooser
 from cutline.verbs.choose.goal import Goal
 from cutline.verbs.choose.total_condition import TotalCondition
@@ -52,6 +53,7 @@ class ReportPlan:
         None  # With many classes, the metrics of each. Those above are of the whole.
     )
     monitoring: MonitoringPlan | None = None
+    spends_on_unlabelled: bool = False  # Whether the goal's loads count such rows. Only the rows can tell.
 
     @classmethod
     def of(cls, job: Job, options: Mapping[str, Any]) -> "ReportPlan":
@@ -95,6 +97,9 @@ class ReportPlan:
                 '--candidate names the models to check. Give a condition, as in --check "recall >= 0.9".'
             )
         settings = options["baseline"], options["candidate"], options["min_rows"] or 0
+        gate = Gate.of(job, conditions, level, *settings) if conditions else None
+        if chooser and gate and bounds_unscored(gate.conditions) and not chooser.goal.on_unscored:
+            chooser = replace(chooser, leaves_unscored=True)
         return cls(
             options=options,
             job=job,
@@ -103,7 +108,7 @@ class ReportPlan:
             curve_metrics=overall,
             preferred=[m for m in named if m.best and not is_total(m)],
             chooser=chooser,
-            gate=Gate.of(job, conditions, level, *settings) if conditions else None,
+            gate=gate,
             search=None if job.per_class else _search(job, options, level),
             per_class=per_class,
             grid=_grid(job, options["thresholds"]),
@@ -144,9 +149,9 @@ class ReportPlan:
     @property
     def is_unrepeated(self) -> bool:
         """Whether the page's own rows chose its thresholds, by a search that resamples do not repeat."""
-        return (
-            self.chooser is not None and not self.has_holdout and bool(self.in_total or self.job.has_review)
-        )
+        if self.chooser is None or self.has_holdout:
+            return False
+        return bool(self.in_total or self.job.has_review or self.spends_on_unlabelled)
 
     @property
     def models(self) -> list[str]:

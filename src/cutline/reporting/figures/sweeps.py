@@ -12,6 +12,7 @@ from cutline.engine.counting.bins import thresholds_of
 from cutline.engine.counting.counts import CountSpec
 from cutline.engine.positions import positions
 from cutline.evaluation import Evaluation
+from cutline.evaluation.loads import with_loads
 from cutline.metrics.record import Array, Metric, distinct, with_metrics
 from cutline.reporting.figures.classes import Classes
 from cutline.reporting.figures.models import Leaderboard
@@ -51,10 +52,10 @@ class _View:
     segment: Array
     cuts: Array  # NaN for none.
 
-    def counted(self, thresholds: tuple[float, ...] | Policy) -> pl.DataFrame:
+    def counted(self, thresholds: tuple[float, ...] | Policy, metrics: list[Metric]) -> pl.DataFrame:
         each = 1 if isinstance(thresholds, Policy) else len(thresholds)
         numbers = {MODEL_NUMBER: self.model.repeat(each), SEGMENT_NUMBER: self.segment.repeat(each)}
-        return self.rows.sweep(thresholds, []).with_columns(**numbers)
+        return with_loads(self.rows.sweep(thresholds, metrics)).with_columns(**numbers)
 
 
 def most_picked(
@@ -130,8 +131,8 @@ def _swept(
     grid = (DEFAULT_THRESHOLD,) if binding.hard else with_cuts(steps, cuts.values(), binding.rule)
 
     def table(thresholds: tuple[float, ...] | Policy) -> pl.DataFrame:
-        counts = pl.concat([view.counted(thresholds) for view in views], how="diagonal_relaxed")
         shown = distinct([*metrics, *map(plan.metric, PLOTTED)])
+        counts = pl.concat([view.counted(thresholds, shown) for view in views], how="diagonal_relaxed")
         return with_metrics(counts.filter(pl.col(SEGMENT_NUMBER).is_in(kept)), shown)
 
     return grid, table(grid), cuts, None if binding.hard or len(cuts) == len(every) else table(policy)

@@ -6,8 +6,8 @@ from typing import Any
 import polars as pl
 
 from cutline.charts.labels import legible
-from cutline.columns import BOUNDS, CELLS, HOLDOUT, working
-from cutline.errors import plural
+from cutline.columns import BOUNDS, CELLS, HOLDOUT, LOADS, working
+from cutline.errors import listing, plural
 from cutline.metrics.record import Metric
 from cutline.metrics.threshold import COIN_TOSS_ACCURACY
 from cutline.metrics.totals import is_total
@@ -25,6 +25,7 @@ from cutline.reporting.sides import sides
 from cutline.sources.classes import canonical
 from cutline.thresholds.grids import SIGNS
 from cutline.thresholds.policy import DEFAULT_POLICY, DEFAULT_THRESHOLD
+from cutline.verbs.choose.held_out import NO_HELD_OUT_ROWS
 from cutline.verbs.compare import UNDECIDED
 from cutline.wording import against, are_equal, decimals_for, exact, joined, number, told_apart
 
@@ -35,6 +36,7 @@ def decision(found: ReportData) -> dict[str, list[str]]:
     """The sentences under their topics. A topic with nothing to say is left out."""
     topics = {
         "Goal": _missed_goal,
+        "Holdout": _untried,
         "Model": _model,
         "Threshold": _threshold,
         "Outcome": _outcome,
@@ -47,6 +49,7 @@ def decision(found: ReportData) -> dict[str, list[str]]:
     if found.classes is not None:
         topics = {
             "Goal": classes.missed_class_goals,
+            "Holdout": _untried,
             "Classes": classes.worst_classes,
             "Confused": classes.confused_pairs,
             "Model": _model,
@@ -193,14 +196,20 @@ def _missed_goal(found: ReportData) -> Iterator[str]:
         if leaderboard.standing[model] == Standing.INFEASIBLE:
             yield f"No threshold meets the goal{whose}: {leaderboard.choice['unmet'][model]}."
             continue
-        row = leaderboard.as_judged(leaderboard.figures[model], model)
+        row = leaderboard.as_judged(leaderboard.figures[model])
         broken = (c for c in found.plan.conditions if not c.holds(row).item())
         failures = [f"{c.text} does not hold, at {sides(c, row)[0]}" for c in broken]
-        aim = f"it is {aim_text(goal, found.plan.in_total)}. Budget has the figures"
+        aim = leaderboard.choice[HOLDOUT + "unmet"][model] or NO_HELD_OUT_ROWS
         scaled = " Counts are scaled to as many rows as chose." * (leaderboard.scale is not None)
         yield f"The goal fails on the held-out rows{whose}: {'; '.join(failures) or aim}.{scaled}"
     if len(missed) > _MOST_NAMED:
         yield f"It is also missed by {plural(len(missed) - _MOST_NAMED, 'more model')}."
+
+
+def _untried(found: ReportData) -> Iterator[str]:
+    if found.untried:
+        models = listing(map(legible, found.untried), 5)
+        yield f"Failed: there are no held-out rows on which to judge {models}."
 
 
 def _flags(found: ReportData) -> Iterator[str]:
@@ -231,7 +240,13 @@ def _flags(found: ReportData) -> Iterator[str]:
         yield f"It raises {counted(fp, 'false alarm')} among {negatives}: {precision}."
     else:
         yield "It flags nothing, so it raises no false alarms."
-    if tp and fp:
+    flagged, _, passed = (row[name] for name in LOADS)
+    if flagged is None:
+        return
+    if not are_equal(flagged + passed, tp + fp + fn + tn):
+        load = f"{number(flagged, decimals)} of {counted(flagged + passed, 'row')}"
+        yield f"With the rows that have no label yet, it flags {load}."
+    elif tp and fp:
         yield f"In all it flags {number(tp + fp, decimals)} of {counted(tp + fp + fn + tn, 'row')}."
 
 
@@ -240,10 +255,14 @@ def _answers(found: ReportData) -> Iterator[str]:
     row = found.leaderboard.row()
     tp, fp, fn, tn = cells = [row[cell] for cell in CELLS]
     coverage, accuracy = (number(row[found.plan.metric(name).name], 4) for name in found.plan.outcome_names)
+    answered, _, passed = (row[name] for name in LOADS)
+    whole = None if answered is None else answered + passed
     given, right, held, lost, cases = (
-        number(size, decimals_for(cells)) for size in (tp + fp, tp, fn + tn, fn, sum(cells))
+        number(size, decimals_for(cells)) for size in (answered, tp, fn + tn, fn, whole)
     )
     yield f"It answers {given} of {cases} cases: coverage {coverage}."
+    if not are_equal(whole, sum(cells)):
+        yield f"{number(tp + fp, decimals_for(cells))} of the answers have a label."
     if tp + fp:
         yield f"It is right in {right} of those: selective accuracy {accuracy}."
     if fn + tn:
@@ -272,8 +291,8 @@ def _baselines(found: ReportData) -> Iterator[str]:
         yield f"On cost it {_against(row[metric('cost').name], others, metric('cost'))}."
     if found.plan.job.has_review:  # Accuracy leaves the reviewed rows out.
         return
-    if found.plan.job.binding.is_top_class:  # Here accuracy would judge the abstaining, and not the model.
-        yield f"Answering every case gives an accuracy of {number(row[metric('prevalence').name], 4)}."
+    if found.plan.job.binding.is_top_class:
+        yield f"Answering every case gives an accuracy of {number(row[metric('accuracy').name], 4)}."
         return
     positives, negatives = row["tp"] + row["fn"], row["fp"] + row["tn"]
     larger = found.reading.positive if positives > negatives else found.reading.negative

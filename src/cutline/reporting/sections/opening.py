@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from cutline.charts.labels import elided, legible
-from cutline.columns import CELLS, CLASS, REVIEW_THRESHOLD, REVIEWED
+from cutline.columns import CELLS, CLASS, LOADS, REVIEW_THRESHOLD
 from cutline.errors import plural
 from cutline.metrics.record import Metric, distinct
 from cutline.reporting.builder import PageBuilder, display_name
@@ -100,11 +100,12 @@ def _flagged(found: ReportData) -> Iterator[Glance]:
         row = found.leaderboard.row()
         decimals = min(decimals_for(row[cell] for cell in CELLS), 0 if row["tp"] + row["fp"] >= 100 else 2)
         flagged = "answered" if found.plan.job.binding.is_top_class else "flagged"
-        label, own = ("reviewed", REVIEWED) if found.plan.job.has_review else (flagged, ("tp", "fp"))
-        load, rows = (
-            number(sum(row.get(c, 0) for c in cells), decimals) for cells in (own, (*CELLS, *REVIEWED))
-        )
-        yield Glance(label, load, f"of {rows} {'weighted ' * found.plan.job.weighted}rows")
+        label, own = ("reviewed", LOADS[1]) if found.plan.job.has_review else (flagged, LOADS[0])
+        if row[own] is not None:
+            rows = number(sum(row[name] for name in LOADS), decimals)
+            yield Glance(
+                label, number(row[own], decimals), f"of {rows} {'weighted ' * found.plan.job.weighted}rows"
+            )
 
 
 def _checks(found: ReportData) -> Iterator[Glance]:

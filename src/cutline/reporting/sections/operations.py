@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import polars as pl
 
 from cutline.charts.labels import group_label
-from cutline.columns import CELLS, GAP, HOLDOUT, REVIEW_THRESHOLD, REVIEWED, TOTAL, UNCONSTRAINED
+from cutline.columns import CELLS, GAP, HOLDOUT, LOADS, REVIEW_THRESHOLD, REVIEWED, TOTAL, UNCONSTRAINED
 from cutline.metrics.record import distinct
 from cutline.reporting.builder import PageBuilder, display_name
 from cutline.reporting.columns import Column, numbers, texts, thresholds
@@ -16,7 +16,7 @@ from cutline.reporting.sections.terms import aim_text, rule_text
 from cutline.reporting.tables import MOST_ROWS
 from cutline.thresholds.grids import SIGNS
 from cutline.thresholds.policy import DEFAULT_THRESHOLD
-from cutline.wording import decimals_for, exact, number
+from cutline.wording import are_equal, decimals_for, exact, number
 
 
 def operating_rule(found: ReportData) -> Iterator[str]:
@@ -55,6 +55,8 @@ def review_outcome(found: ReportData) -> Iterator[str]:
     tp, fp, fn, _, by_review, _ = (number(row[cell], decimals) for cell in (*CELLS, *REVIEWED))
     yield f"Acting at once catches {tp} of the positives, and is wrong in {fp} of the negatives."
     yield f"Reviews, {number(sum(row[cell] for cell in REVIEWED), decimals)} in all, find {by_review} more."
+    if row[LOADS[1]] is not None and not are_equal(row[LOADS[1]], sum(row[cell] for cell in REVIEWED)):
+        yield f"With the rows that have no label yet, there are {number(row[LOADS[1]], decimals)} reviews."
     yield f"That leaves {fn} missed: {display_name(recall)} {number(row[recall.name])}."
 
 

@@ -20,7 +20,7 @@ from cutline.sources.files.urls import shown
 from cutline.spec.classes.columns import PLACE
 from cutline.spec.job import Input
 from cutline.spec.options import TableOptions
-from cutline.spec.predictions import Predictions, given_to
+from cutline.spec.predictions import Predictions, given_to, options_with
 from cutline.thresholds.grids import SIGNS
 
 _IN_MEMORY = "<from Python>"
@@ -96,6 +96,8 @@ def command_of(predictions: Input, options: Mapping[str, Any]) -> str:
             if not (isinstance(v, str) and v == usual[n].default)
         }
     given |= options
+    if "where" in options:
+        given["where"] = options_with(predictions, options)["where"]
     given.pop("storage_options", None)  # A page is sent around, and these hold keys.
     if not isinstance(given.get("cluster"), str):
         given.pop("cluster", None)

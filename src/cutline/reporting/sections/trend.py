@@ -9,6 +9,7 @@ from cutline.charts.labels import group_label, legible
 from cutline.charts.layout import Chart
 from cutline.charts.monitoring import DASHES
 from cutline.charts.theme import MUTED, Pen
+from cutline.columns import TOTAL_OVER
 from cutline.errors import plural
 from cutline.expressions import column
 from cutline.metrics.record import Metric
@@ -16,11 +17,11 @@ from cutline.reporting.builder import PageBuilder, display_name, key, renamed
 from cutline.reporting.columns import numbers, texts
 from cutline.reporting.figures.gather import ReportData
 from cutline.reporting.figures.segments import MOST_PERIODS, Trend
-from cutline.reporting.markup import Content, tag
+from cutline.reporting.markup import Content, breakable, tag
 from cutline.reporting.tables import MOST_ROWS
-from cutline.results.columns import keys_of
 from cutline.wording import key_text
 
+_MOST_NAMED = 3
 _MOST_MONITORED = 6  # Models that get a chart.
 
 
@@ -31,7 +32,7 @@ def trend(found: ReportData, page: PageBuilder) -> Content:
     names = {metric.canonical or metric.name for metric in watched}
     others = [m for m in found.trend.metrics if (m.canonical or m.name) not in names] if found.trend else []
     return [
-        list(_monitored(found, found.monitored, page)),
+        list(_monitored(found, found.monitored.trend, page)),
         page.explain(watched),
         _alerts(found, page),
         _measured(found, found.trend, others, page) if found.trend and others else None,
@@ -40,18 +41,20 @@ def trend(found: ReportData, page: PageBuilder) -> Content:
 
 def alert_sentences(found: ReportData) -> dict[str, list[str]]:
     """The opening's topic, where there is a reference."""
-    if (table := found.monitored) is None:
+    if found.monitored is None:
         return {}
     if (alerts := _newest_alerts(found)).is_empty():
         return {"Alerts": ["No period raises one against the reference."]}
-    period, newest = column(_period(found)), alerts.row(0, named=True)
-    periods, raised = (own.select(period.n_unique()).item() for own in (table, alerts))
-    return {
-        "Alerts": [
-            f"In {raised:,} of {plural(periods, 'period')}.",
-            f"The latest is for {group_label(newest, keys_of(table))}: {newest['alert']}.",
-        ]
-    }
+    period, keys = column(_period(found)), found.monitored.keys
+    periods, raised = (table.select(period.n_unique()).item() for table in (found.monitored.trend, alerts))
+    newest = alerts.filter(period.eq_missing(period.first()))
+    sentences = [f"In {raised:,} of {plural(periods, 'period')}."]
+    for place, row in enumerate(newest.head(_MOST_NAMED).iter_rows(named=True)):
+        lead = "Another is" if place else "The latest is"
+        sentences.append(f"{lead} for {group_label(row, keys)}: {row['alert']}.")
+    if len(newest) > _MOST_NAMED:
+        sentences.append(f"That period has {len(newest) - _MOST_NAMED:,} more.")
+    return {"Alerts": sentences}
 
 
 def _period(found: ReportData) -> str:
@@ -61,7 +64,7 @@ def _period(found: ReportData) -> str:
 
 def _newest_alerts(found: ReportData) -> pl.DataFrame:
     assert found.monitored is not None
-    alerts = found.monitored.drop_nulls("alert")
+    alerts = found.monitored.alerts
     return alerts.sort(column(_period(found)), descending=True, nulls_last=True, maintain_order=True)
 
 
@@ -96,14 +99,25 @@ def _alerts(found: ReportData, page: PageBuilder) -> Content:
     if (alerts := _newest_alerts(found)).is_empty():
         return None
     shown, period = alerts.head(MOST_ROWS), _period(found)
-    keys = [period, *(name for name in keys_of(shown) if name != period)]
+    assert found.monitored is not None
+    keys = [period, *(name for name in found.monitored.keys if name != period)]
+    titles = {name: legible(name) for name in keys} | {period: "Period", "model": "Model"}
     columns = [
-        *(texts({period: "Period", "model": "Model"}.get(name, legible(name)), shown[name]) for name in keys),
+        *(texts(titles[name], shown[name], _key_cells(shown, name)) for name in keys),
         numbers("Rows", shown["rows"]),
         texts("What moved", shown["alert"]),
     ]
     note = f"These are the latest {len(shown):,} of {len(alerts):,} alerts." * (len(shown) < len(alerts))
     return [tag("h3", "Alerts"), note and tag("p.note", note), page.table("Alerts", columns)]
+
+
+def _key_cells(alerts: pl.DataFrame, name: str) -> list[Content]:
+    """An alert of all rows together has no segment."""
+    totalled = alerts.get_column(TOTAL_OVER, default=pl.Series([None] * len(alerts)))
+    return [
+        "(all)" if over and name in over.split(", ") else breakable(legible(key_text(value)))
+        for value, over in zip(alerts[name], totalled, strict=True)
+    ]
 
 
 def _measured(found: ReportData, shown: Trend, metrics: list[Metric], page: PageBuilder) -> Content:

@@ -11,7 +11,7 @@ from cutline.columns import CLASS
 from cutline.errors import ArgumentError, listing
 from cutline.expressions import Column, as_list, split_commas
 from cutline.sources.classes import ClassList, canonical
-from cutline.sources.parts import Role, Table
+from cutline.sources.parts import Role, Table, find_column
 from cutline.sources.text.numbers import MISSING
 from cutline.spec.absent_labels import label_role, labelled_parts
 from cutline.spec.classes.advice import ways_to_score
@@ -27,12 +27,14 @@ from cutline.spec.classes.columns import (
     together,
 )
 from cutline.spec.classes.names import (
+    are_numbers,
     check_number,
     chunks_of,
     flag_for,
     found_classes,
     in_order,
     named_classes,
+    unlisted_classes,
 )
 from cutline.spec.roles import bind_role, checked_role, from_labels
 from cutline.spec.segments import Key
@@ -48,6 +50,14 @@ class ManyClasses:
     top_class: bool = False
     predicted: Role | None = None  # Under `top_class`: the class, where the score is only its confidence.
     is_by_position: bool = False  # Whether only the order of the names ties them to the scores.
+    is_named: bool = False  # Whether the user listed the classes.
+    # Columns or fields that look like the scores of further classes. A pass refuses them if they can be.
+    unlisted: tuple[str, ...] = ()
+
+    @property
+    def is_ordered(self) -> bool:
+        """Whether the order of the classes means anything."""
+        return self.is_named or are_numbers(self.known.names)
 
     @property
     def to_one_score(self) -> str:
@@ -84,12 +94,36 @@ def bind_classes(
     if names is None:
         names = _all(table, label, forms, where, is_by_position=is_by_position)
     roles = _models(table, forms, names, label)
+    unlisted = [] if multilabel else _unlisted(table, forms, names, [label, *roles], where)
     if not multilabel and any(name.lower() in MISSING for name in names):  # Such as NA, for North America.
         label, *roles = (replace(r, kind="key") if r.kind == "class" else r for r in (label, *roles))
-    many = ManyClasses(ClassList(tuple(names)), multilabel, top_class, is_by_position=is_by_position)
+    many = ManyClasses(
+        ClassList(tuple(names)),
+        multilabel,
+        top_class,
+        is_by_position=is_by_position,
+        is_named=named_classes(given["classes"]) is not None,
+        unlisted=tuple(unlisted),
+    )
     if scores and predicted:
         return replace(many, predicted=roles[0]), label, (bind_role(table, scores[0], "--score", "number"),)
     return many, label, tuple(roles)
+
+
+def _unlisted(
+    table: Table, forms: Sequence[Pattern | Role], names: list[str], roles: list[Role], where: Role | None
+) -> list[str]:
+    """The columns that fit a pattern of scores, or the fields of a struct of them, and are not in use."""
+    used = {find_column(table.parts[0].schema, name) for role in roles for name in role.needs()}
+    known, found = ClassList(tuple(names)), list[str]()
+    for form in forms:
+        if isinstance(form, Pattern):
+            columns = map(form.column_of, unlisted_classes(table, form, names, where))
+            found += [column for column in columns if column and column not in used]
+        elif isinstance(dtype := table.parts[0].dtype(form), pl.Struct) and not is_in_order(dtype):
+            fields = [field.name for field in dtype.fields if field.dtype.is_float()]
+            found += [f"{form.name}.{field}" for field in fields if known.place(field) < 0]
+    return found
 
 
 def _split(table: Table, asked: Any) -> list[Column]:
@@ -256,4 +290,7 @@ def stored_classes(table: Table, given: Mapping[str, Any], stored: Description) 
     places = list(map(own.place, asked or own.names))
     if sorted(places) != list(range(len(own))):
         raise ArgumentError(f"{table.name} was counted with {flag_for(own.names)}. Others need the rows.")
-    return ManyClasses(ClassList(tuple(own.names[place] for place in places)), stored.multilabel)
+    in_asked_order = ClassList(tuple(own.names[place] for place in places))
+    # The counts do not record how their classes were given, but `all` would have sorted them.
+    is_named = asked is not None or list(own.names) != in_order(own.names)
+    return ManyClasses(in_asked_order, stored.multilabel, is_named=is_named)

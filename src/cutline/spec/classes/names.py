@@ -88,6 +88,10 @@ def in_order(names: Iterable[str]) -> list[str]:
     return pl.DataFrame(keys).sort(list(keys))["name"].to_list()
 
 
+def are_numbers(names: Iterable[str]) -> bool:
+    return not pl.Series(list(names), dtype=pl.String).cast(pl.Float64, strict=False).has_nulls()
+
+
 def found_classes(
     table: Table, roles: Sequence[Role], where: Role | None, pattern: Pattern | None
 ) -> list[str]:
@@ -110,37 +114,66 @@ def found_classes(
     return in_order([*names, *(_unlabelled(table, pattern, names, where) if pattern else ())])
 
 
-def _unlabelled(table: Table, pattern: Pattern, names: list[str], where: Role | None) -> list[str]:
-    """Classes that have scores, and by chance no row. Without them, another would seem to be the top."""
+def unlisted_classes(table: Table, pattern: Pattern, names: list[str], where: Role | None) -> list[str]:
+    """Other classes that seem to have a column of scores. Any column fits `{class}`, so its values tell."""
+    others = _others_fitting(table, pattern, names)
+    if not others or pattern.column != PLACE:
+        return others
+    return _completing(_first_rows(table, pattern, names, others, where), names, others) or []
+
+
+def _others_fitting(table: Table, pattern: Pattern, names: list[str]) -> list[str]:
+    """The names under which the other numeric columns fit the pattern."""
     schema, used = table.parts[0].schema, set(map(pattern.column_of, names))
+    if None in used:
+        return []
     is_numbered = all(name.lstrip("-").isdecimal() for name in names)
-    others = [
+    return [
         name
         for name in pattern.fitting(table)
         if (column := pattern.column_of(name)) not in used and column and schema[column].is_numeric()
         if name.lstrip("-").isdecimal() or not is_numbered
     ]
-    if not others or None in used:
-        return []
-    if is_numbered and pattern.column != PLACE:
-        return others
-    members = pattern.role([*names, *others], "number").members
-    first = next(chunks_of(table, dict(zip([*names, *others], members, strict=True)), where), {})
-    sample = pl.DataFrame(first).head(_SAMPLE_ROWS).cast(pl.Float64).fill_nan(None).drop_nulls(names)
+
+
+def _first_rows(
+    table: Table, pattern: Pattern, names: list[str], others: list[str], where: Role | None
+) -> pl.DataFrame:
+    every = [*names, *others]
+    members = pattern.role(every, "number").members
+    first = next(chunks_of(table, dict(zip(every, members, strict=True)), where), {})
+    rows = pl.DataFrame(first or dict.fromkeys(every, ()))
+    return rows.head(_SAMPLE_ROWS).cast(pl.Float64).fill_nan(None).drop_nulls(names)
+
+
+def _completing(sample: pl.DataFrame, names: list[str], others: list[str]) -> list[str] | None:
+    """Those of the others with which the classes' scores add up to 1. None if there are no such."""
     shares = [name for name in others if sample[name].is_between(0, 1).all()]
     fractions = [name for name in shares if not sample[name].is_in([0.0, 1.0]).all()]
     for more in (fractions, shares, []):
         total = sample[[*names, *more]].sum_horizontal()
         if ((total - 1).abs() <= sum_tolerance(len(names) + len(more))).all():
             return more
-    if pattern.column == PLACE:  # Any column fits, so its name says nothing.
-        if fractional := [name for name in others if (sample[name] != sample[name].round()).any()]:
-            current_observer().warn(
-                f"--classes all leaves out the columns {listing(fractional, 5)}, since no label has their "
-                "names. If one holds the scores of a class, the top class is misjudged: name the classes."
-            )
+    return None
+
+
+def _unlabelled(table: Table, pattern: Pattern, names: list[str], where: Role | None) -> list[str]:
+    """Classes that have scores, and by chance no row. Without them, another would seem to be the top."""
+    if not (others := _others_fitting(table, pattern, names)):
         return []
-    raise ArgumentError(
-        f'The column "{pattern.column_of(others[0])}" fits --score "{pattern.template.name}", but no label '
-        f'is "{others[0]}". Name the classes, as in {flag_for([*names, *others])}.'
-    )
+    if pattern.column != PLACE and all(name.lstrip("-").isdecimal() for name in names):
+        return others
+    sample = _first_rows(table, pattern, names, others, where)
+    if (completing := _completing(sample, names, others)) is not None:
+        return completing
+    if pattern.column != PLACE:
+        raise ArgumentError(
+            f'The column "{pattern.column_of(others[0])}" fits --score "{pattern.template.name}", but no '
+            f'label is "{others[0]}". Name the classes, as in {flag_for([*names, *others])}.'
+        )
+    if fractional := [name for name in others if (sample[name] != sample[name].round()).any()]:
+        raise ArgumentError(
+            f"--classes all cannot tell whether the columns {listing(fractional, 5)} hold the scores of "
+            f"classes, since no label has their names. Name the classes, as in {flag_for(names)}."
+        )
+    return []

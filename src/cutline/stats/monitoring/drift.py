@@ -29,7 +29,8 @@ def psi(period: Histograms, place: Place, series: Array) -> Array:
     An empty bin counts as half a row, or as the other side's share if that is less.
     """
     reference = place.reference.histograms
-    ours, theirs = _deciles(period, place.below), _deciles(reference, place.reference.below)[series]
+    ours = _deciles(period, place.below, place.within)
+    theirs = _deciles(reference, place.reference.below, place.reference.share)[series]
     halves = (0.5 / own[:, np.newaxis] for own in (period.effective_rows, reference.effective_rows[series]))
     p, q = (
         np.where(own > 0, own, np.minimum(half, other))
@@ -39,8 +40,12 @@ def psi(period: Histograms, place: Place, series: Array) -> Array:
     return np.asarray(np.where(np.abs(p - q) < 1e-12, 0, terms).sum(axis=1))
 
 
-def _deciles(own: Histograms, below: Array) -> Array:
-    """Each group's shares. A score's decile goes by the reference's share below it, so ties stay one."""
-    decile = np.minimum((below * _DECILES + 1e-9).astype(np.intp), _DECILES - 1)
+def _deciles(own: Histograms, below: Array, within: Array) -> Array:
+    """Each group's shares, given the reference's share below each score and at it. Ties stay together.
+
+    A score that fills a decile by itself goes by its middle, which parts it from the scores below.
+    """
+    rank = np.where(within * _DECILES > 1 + 1e-9, below + within / 2, below)
+    decile = np.minimum((rank * _DECILES + 1e-9).astype(np.intp), _DECILES - 1)
     weights = np.bincount(own.group * _DECILES + decile, own.whole, len(own.facts) * _DECILES)
     return np.asarray(weights.reshape(-1, _DECILES) / own.size[:, np.newaxis])

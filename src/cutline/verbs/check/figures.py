@@ -13,6 +13,7 @@ from cutline.expressions import Columns, column
 from cutline.metrics.catalog import Catalog
 from cutline.metrics.conditions import Condition, parse_conditions
 from cutline.metrics.record import Metric, distinct
+from cutline.metrics.totals import is_on_count
 from cutline.spec.job import Job
 from cutline.spec.key_terms import JobKeys
 from cutline.stats.draws import Level
@@ -54,6 +55,12 @@ class Figure:
     def is_compared(self) -> bool:
         return self.part in _COMPARED.values()
 
+    @property
+    def needs_labels(self) -> bool:
+        parts = [part for statistic in self.metric.over_classes for part in statistic.parts[:1]]
+        is_load = all(metric.is_load for metric in parts or [self.metric])
+        return not is_load and self.metric.canonical != "rows"
+
 
 @dataclass(frozen=True)
 class Figures:
@@ -75,7 +82,7 @@ class Figures:
 
         def figure(name: str) -> Metric | None:
             if name in _DROPPED:
-                return Metric(name, pl.col(_DROPPED[name]))
+                return Metric(name, pl.col(_DROPPED[name]), can_excuse=True)
             if _gap_of(name):
                 return Metric(name, pl.col(_FIGURE + name))
             if (found := Figure.named(name, known)) is None:
@@ -87,7 +94,7 @@ class Figures:
                     f'--require names "{name}". Only curve measures of stored counts have bounds.'
                 )
             named[name] = found
-            return Metric(name, pl.col(_FIGURE + name))
+            return Metric(name, pl.col(_FIGURE + name), can_excuse=found.metric.can_excuse and not found.part)
 
         catalog = replace(
             known, entries={}, families=[figure], listed=(*known.entries, *known.listed, *_DROPPED, *GAPS)
@@ -116,7 +123,7 @@ class Figures:
             )
         return bool(gaps)
 
-    def gaps(self, evaluation: Evaluation, policy: Policy, min_rows: int) -> pl.DataFrame:
+    def _gaps(self, evaluation: Evaluation, policy: Policy, min_rows: int) -> pl.DataFrame:
         """A row for each model and period, with the gaps that the conditions name."""
         names = {name.lower() for condition in self.conditions for name in condition.term.columns}
         level = None if names <= GAPS.keys() else self.level
@@ -169,18 +176,27 @@ class Figures:
         metrics = [condition.test, *(figure.metric for figure in self._in(condition).values())]
         return self.are_gaps or any(metric.needs_threshold for metric in metrics)
 
-    def holds(self, condition: Condition, frame: pl.DataFrame) -> pl.Series:
-        """Where stored counts give a metric only within bounds, the condition must hold all through them."""
-        bounds = {
-            name: [frame[figure.metric.name + end] for end in BOUNDS]
-            for name, figure in self._in(condition).items()
-            if not figure.part and figure.metric.name + BOUNDS[0] in frame
-        }
-        return condition.holds_between(frame, bounds) if bounds else condition.holds(frame)
+    def needs_labels(self, condition: Condition) -> bool:
+        """If not, a segment's size includes its unlabelled rows."""
+        if self.are_gaps or not condition.test.reads().isdisjoint(CELLS):
+            return True
+        return any(figure.needs_labels for figure in self._in(condition).values())
 
-    def own(self, evaluation: Evaluation, policy: Policy) -> pl.DataFrame:
+    def is_on_count(self, condition: Condition) -> bool:
+        sizes = {n.lower(): f.metric for n, f in self._in(condition).items() if not f.part.startswith("p_")}
+        return not self.are_gaps and is_on_count(condition, sizes)
+
+    def without_unseen(self, frame: pl.DataFrame) -> pl.DataFrame:
+        """Where no row has a label, no false alarm was seen. That does not make their number 0."""
+        figures = [_FIGURE + name for name, figure in self.named.items() if figure.needs_labels]
+        unseen = [name for name in (*CELLS, *figures) if name in frame]
+        return frame.with_columns(pl.when(pl.col("rows") > 0).then(column(name)) for name in unseen)
+
+    def own(self, evaluation: Evaluation, policy: Policy, min_rows: int) -> pl.DataFrame:
         """A row for each group, with the figures that need no other model."""
-        job, binding = evaluation.job, evaluation.job.binding
+        job = evaluation.job
+        if self.are_gaps:
+            return self._gaps(evaluation.by(job.names) if job.totals else evaluation, policy, min_rows)
         own = {name: figure for name, figure in self.named.items() if not figure.is_compared}
         metrics = distinct([job.curve_metrics.entries["rows"], *(figure.metric for figure in own.values())])
         ends = {figure.metric.name for figure in own.values() if figure.part in ENDS}
@@ -190,12 +206,11 @@ class Figures:
         frame = evaluation.with_totals(
             lambda groups: groups.table(metrics, self.level, policy=flagging, estimated=ends)
         )
-        is_lumped = binding.stored and (binding.weight or binding.costs) and frame[UNSCORED].sum()
-        if is_lumped and any(UNSCORED in condition.test.reads() for condition in self.conditions):
-            job.observer.warn("In these counts, unscored also holds the rows with no weight or cost.")
-        return frame.with_columns(
-            column(f.metric.name + f.part).alias(_FIGURE + name) for name, f in own.items()
-        )
+        figures: dict[str, str] = {}
+        for name, figure in own.items():
+            bounds = BOUNDS if not figure.part and is_bounded(job, figure.metric) else ()
+            figures |= {_FIGURE + name + end: figure.metric.name + figure.part + end for end in ("", *bounds)}
+        return frame.with_columns(column(source).alias(name) for name, source in figures.items())
 
     def with_compared(self, frame: pl.DataFrame, evaluation: Evaluation, policy: Policy) -> pl.DataFrame:
         """The frame with the figures against the baseline too."""

@@ -11,7 +11,7 @@ from cutline.engine.curves.blocks import Curves
 from cutline.engine.reading.scan import HashColumn
 from cutline.errors import listing
 from cutline.evaluation import Evaluation
-from cutline.evaluation.tables import warn_of_thin
+from cutline.evaluation.tables import warn_of_mixed, warn_of_thin
 from cutline.metrics.record import Array, Metric, with_metrics
 from cutline.spec.job import Job
 from cutline.stats.choice_intervals import ChosenMetric
@@ -32,7 +32,7 @@ def choose_alone(
     """A row for each group."""
     job = choosing.job
     units: list[HashColumn] = ["unit"] if level else []
-    search = search_of(choosing, goal.reads(), *units)
+    search = search_of(choosing, goal.reads(), *units, with_loads=goal.reads_load)
     curves, groups = search.curves, search.curves.rows.groups().described()
     weights = class_weights(job, curves) if goal.guarantees else np.empty(0)
     certified = [guarantee.certify(curves, weights, jointly=goal.jointly) for guarantee in goal.guarantees]
@@ -62,6 +62,8 @@ def _with_intervals(job: Job, goal: Goal, level: Level, choice: pl.DataFrame, cu
     names, ends = estimated(goal), np.full((4, len(choice)), np.nan)
     if job.binding.stored is not None:
         job.observer.warn(f"Intervals for {listing(names)} need the rows, so stored counts give none.")
+    elif curves.has_unlabelled:
+        warn_of_mixed(job, names)
     else:
         ends = chosen_ends(goal, curves, choice, level, clustered=job.binding.unit is not None)
     if goal.guarantees:
@@ -72,7 +74,8 @@ def _with_intervals(job: Job, goal: Goal, level: Level, choice: pl.DataFrame, cu
     )
     for name in names[1:]:
         choice = choice.hstack(clipped_interval(goal.objective, choice[name], *ends[:2]))
-    warn_of_thin(job, choice, names[bool(goal.guarantees) :])
+    if not curves.has_unlabelled:
+        warn_of_thin(job, choice, names[bool(goal.guarantees) :])
     return choice
 
 

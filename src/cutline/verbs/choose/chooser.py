@@ -6,16 +6,18 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from cutline.columns import CLASS, HOLDOUT, working
+from cutline.columns import CLASS, HOLDOUT, TOTAL_OVER, working
 from cutline.engine.counting.counts import CountSpec
 from cutline.engine.positions import joined_by
 from cutline.errors import ArgumentError
 from cutline.evaluation import Evaluation
+from cutline.evaluation.loads import has_unlabelled
 from cutline.evaluation.schema import sweep_columns, threshold_columns, with_ends
-from cutline.evaluation.tables import warn_of_budget_on_some
 from cutline.expressions import Column, Columns, as_list, column
-from cutline.metrics.conditions import Condition, all_hold
+from cutline.gate.judging import LACK
+from cutline.metrics.conditions import Condition
 from cutline.metrics.record import Metric, distinct
+from cutline.metrics.totals import is_on_count
 from cutline.sources.parts import Role
 from cutline.spec.job import Job, Schema
 from cutline.stats.draws import Level
@@ -23,13 +25,14 @@ from cutline.thresholds.policy import CLASS_NUMBER, Policy
 from cutline.verbs.choose.alone import choose_alone, estimated
 from cutline.verbs.choose.folds import Folds
 from cutline.verbs.choose.goal import Goal
-from cutline.verbs.choose.held_out import SCALE, held_out, is_on_count, scaled
+from cutline.verbs.choose.held_out import NO_HELD_OUT_ROWS, scales, unmet_on, unscored_on
+from cutline.verbs.choose.shortfalls import NO_ROWS
 from cutline.verbs.choose.together import choose_together
-from cutline.verbs.choose.total_condition import HOLDS, TotalCondition, by_model
+from cutline.verbs.choose.total_condition import TotalCondition, by_model
 from cutline.verbs.choose.zones import choose_zones
 from cutline.verbs.holdout import bind_holdout, holdout_sides
 
-_KEPT = working("conditions kept")
+_UNMET_IN_TOTAL = working("unmet in total")
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,7 @@ class Chooser:
     folds: Folds | None = None
     level: Level | None = None
     in_total: TotalCondition | None = None
+    leaves_unscored: bool = False  # Whether the caller's own checks bound the unscored cases.
 
     @classmethod
     def of(
@@ -62,7 +66,11 @@ class Chooser:
             option = "--require-total" if in_total else "--review"
             raise ArgumentError(f"With {option}, --interval is for held-out rows. Add --holdout or --folds.")
         job.warn_of_unused_review_price()
-        for count in filter(is_on_count, _conditions(goal, in_total)):
+        if goal.on_unscored and holdout is None:
+            raise ArgumentError(
+                "In a goal, unscored is judged on the rows of --holdout. Use check for others."
+            )
+        for count in filter(is_on_count, [*goal.conditions, *([in_total.condition] if in_total else ())]):
             job.note_counts_of_sample(count.text)
         for count in [c for c in goal.conditions if is_on_count(c) and job.segments and not in_total][:1]:
             job.observer.note(
@@ -81,6 +89,15 @@ class Chooser:
     def is_held_out(self) -> bool:
         return self.holdout is not None or self.folds is not None
 
+    @property
+    def conditions(self) -> list[Condition]:
+        return [*self.goal.conditions, *([self.in_total.condition] if self.in_total else ())]
+
+    @property
+    def is_gated(self) -> bool:
+        """Whether held-out rows can break the goal."""
+        return bool(self.conditions or self.goal.on_unscored)
+
     def columns(self, job: Job) -> Schema:
         own: dict[str, Any] = {**(self.folds.columns if self.folds else {}), "feasible": pl.Boolean}
         with_interval = [] if self.in_total or job.has_review else estimated(self.goal)
@@ -93,6 +110,7 @@ class Chooser:
                 {**own, **self.in_total.columns},
                 held | dict.fromkeys(self.in_total.totals, pl.Float64),
             )
+        held["unmet"] = pl.String
         return {
             **own,
             **{
@@ -127,12 +145,8 @@ class Chooser:
         else:
             names = [name for name in job.names if name != self.folds.name]
             found = self.folds.table(evaluation, replace(job.by(names), totals=job.totals), choose)
-        budget = next(filter(is_on_count, _conditions(self.goal, self.in_total)), None)
-        if budget is not None and job.binding.missing == "drop":
-            groups = choosing.groups()
-            if held is not None:  # `held_out` has made these counts.
-                groups = groups.followed_by(held.counts(CountSpec())[0].groups).merged(job.names)[0]
-            warn_of_budget_on_some(job, groups, budget.text)
+        if self.holdout is not None and held is not None:
+            found = self._with_unchosen(job, found, held)
         origin = {name: pl.lit(text) for name, text in evaluation.job.made_for.items()}
         if evaluation.job.classes:
             origin[CLASS_NUMBER] = pl.col(CLASS).to_physical().cast(pl.Int64) + 1
@@ -147,12 +161,19 @@ class Chooser:
             table = self._counted(choosing, policy, found["unmet"].is_null()).hstack(found[["unmet"]])
         else:
             table = choose_alone(choosing, self.goal, self.metrics, self.level)
+            table = self._with_loads(choosing, table)
         if held is None:
             return table
-        frame = self._held_out(table, choosing, held.by(job.names), policy_of(job, table, np.nan))
-        return self._with_holdout(
-            job, table, frame.with_columns(feasible=all_hold(self.goal.conditions, scaled(frame)))
-        )
+        tried = self._tried(table, held.by(job.names), policy_of(job, table, np.nan))
+        return self._with_holdout(job, table, self._with_verdict(tried, choosing, held))
+
+    def _with_loads(self, choosing: Evaluation, choice: pl.DataFrame) -> pl.DataFrame:
+        """A search for a goal that names no load has seen only the labelled rows."""
+        loads = [metric for metric in self.metrics if metric.reads_load]
+        if not loads or self.goal.reads_load or not has_unlabelled(choosing.job, choosing.groups()):
+            return choice
+        table = choosing.table(loads, policy=policy_of(choosing.job, choice, np.nan))
+        return choice.with_columns(pl.when("feasible").then(table[m.name]).alias(m.name) for m in loads)
 
     def _counted(self, evaluation: Evaluation, policy: Policy, feasible: pl.Series) -> pl.DataFrame:
         """The groups' figures at these thresholds. Those that are not feasible have none."""
@@ -169,15 +190,14 @@ class Chooser:
         policy, feasible = policy_of(job, groups, np.nan), found["unmet"].is_null()
         own = self._counted(choosing, policy, feasible)
         models = joined_by(
-            in_total.figures(job, own.filter("feasible"), pl.lit(1)),
+            in_total.figures(job, own.filter("feasible")),
             groups.filter(feasible),
             model,
             [name for name in in_total.columns if name in found],
         )
         if held is not None:
-            frame = self._held_out(own, choosing, held, policy)
-            frame = frame.with_columns(**{_KEPT: all_hold(self.goal.conditions, scaled(frame))})
-            held_models = in_total.figures(job, frame, pl.col(SCALE))
+            frame = self._with_verdict(self._tried(own, held, policy), choosing, held)
+            held_models = self._total_on(in_total, frame, own, choosing, held)
 
         def table(view: Evaluation) -> pl.DataFrame:
             names, rows = view.job.names, own.hstack(found[["unmet"]])
@@ -190,28 +210,85 @@ class Chooser:
             rows = joined_by(rows, models, model, list(in_total.columns))
             if held is None:
                 return rows
-            tried = frame if view is choosing else self._held_out(rows, choosing, held.by(names), policy)
-            # A total keeps the conditions of `--require` if all its segments do.
-            tried = tried if view is choosing else joined_by(tried, frame.sort(_KEPT), names, [_KEPT])
-            tried = joined_by(tried, held_models, model, [*in_total.totals, HOLDS])
-            return self._with_holdout(
-                view.job, rows, tried.with_columns(feasible=pl.col(HOLDS) & pl.col(_KEPT))
-            )
+            tried = frame
+            if view is not choosing:  # A total keeps the conditions of `--require` if all its segments do.
+                broken = frame.sort("unmet", nulls_last=True)
+                tried = joined_by(self._tried(rows, held.by(names), policy), broken, names, ["unmet"])
+            tried = joined_by(tried, held_models, model, [*in_total.totals, _UNMET_IN_TOTAL])
+            both = pl.concat_str("unmet", _UNMET_IN_TOTAL, separator="; ", ignore_nulls=True)
+            return self._with_holdout(view.job, rows, tried.with_columns(unmet=both.replace("", None)))
 
         return choosing.with_totals(table)
 
-    def _held_out(
-        self, choice: pl.DataFrame, choosing: Evaluation, held: Evaluation, policy: Policy
-    ) -> pl.DataFrame:
-        conditions = _conditions(self.goal, self.in_total)
-        return held_out(
-            held.table(self.metrics, self.level, policy=policy), choice, choosing, held, conditions
+    def _tried(self, choice: pl.DataFrame, held: Evaluation, policy: Policy) -> pl.DataFrame:
+        """The held-out figures of the groups that have a threshold."""
+        job = held.job
+        frame = joined_by(
+            held.table(self.metrics, self.level, policy=policy), choice, job.names, ["feasible"]
         )
+        if unseen := frame["feasible"].null_count():
+            job.observer.warn(f"Groups with rows only in the holdout get no threshold: {unseen:,} of them.")
+        for count in list(filter(is_on_count, self.conditions))[:1]:
+            job.observer.note(
+                f"{count.text} is for the rows that chose. On the held-out rows it is scaled to their weight."
+            )
+        return frame.filter("feasible")
+
+    def _with_verdict(self, tried: pl.DataFrame, choosing: Evaluation, held: Evaluation) -> pl.DataFrame:
+        """With what is `unmet` of the conditions on each group."""
+        if not self.is_gated:
+            return tried.with_columns(unmet=pl.lit(None, pl.String))
+        conditions = self.goal.conditions
+        tried = tried.with_columns(unmet=unmet_on(tried, conditions, scales(choosing, held, conditions)))
+        if self.folds is not None or self.leaves_unscored:
+            return tried
+        job = choosing.job.over_classes()
+        lacking = unscored_on(held.by(job.names), self.goal.on_unscored)
+        return joined_by(tried, lacking, job.names, [LACK]).with_columns(unmet=pl.coalesce(LACK, "unmet"))
+
+    def _total_on(
+        self,
+        in_total: TotalCondition,
+        tried: pl.DataFrame,
+        choice: pl.DataFrame,
+        choosing: Evaluation,
+        held: Evaluation,
+    ) -> pl.DataFrame:
+        """For each model: its held-out totals, and why they break the condition on them."""
+        job, conditions = choosing.job, [in_total.condition]
+        unmet = unmet_on(in_total.by_model(job, tried), conditions, scales(choosing, held, conditions))
+        models = in_total.figures(job, tried).with_columns(unmet.alias(_UNMET_IN_TOTAL))
+        if not job.segments:
+            return models
+        sides = [choice.filter("feasible"), held.counts(CountSpec())[0].groups.keys]
+        groups = pl.concat([side.select(map(column, job.names)) for side in sides], how="vertical_relaxed")
+        lack = pl.lit("some segments have rows on only one side of the holdout").alias(LACK)
+        one_sided = groups.filter(groups.is_unique()).with_columns(lack)
+        models = joined_by(models, one_sided, by_model(job).names, [LACK])
+        return models.with_columns(pl.coalesce(_UNMET_IN_TOTAL, LACK))
 
     def _with_holdout(self, job: Job, choice: pl.DataFrame, held: pl.DataFrame) -> pl.DataFrame:
-        """A group with no threshold stays null."""
+        """A group with no threshold stays null. One with no held-out rows has not kept any condition."""
+        held = held.with_columns(feasible=pl.col("unmet").is_null())
         figures = {n: column(n.removeprefix(HOLDOUT)) for n in self.columns(job) if n.startswith(HOLDOUT)}
-        return joined_by(choice, held.with_columns(**figures), job.names, list(figures))
+        table = joined_by(choice, held.with_columns(**figures), job.names, list(figures))
+        if not self.is_gated:
+            return table
+        is_untried = pl.col("feasible") & pl.col(HOLDOUT + "feasible").is_null()
+        return table.with_columns(
+            pl.when(is_untried).then(value).otherwise(HOLDOUT + name).alias(HOLDOUT + name)
+            for name, value in (("feasible", pl.lit(False)), ("unmet", pl.lit(NO_HELD_OUT_ROWS)))
+        )
+
+    def _with_unchosen(self, job: Job, choice: pl.DataFrame, held: Evaluation) -> pl.DataFrame:
+        """The conditions were not judged in a group that has only held-out rows."""
+        if not self.is_gated or not job.names:
+            return choice
+        chosen = choice.filter(pl.col(TOTAL_OVER).is_null()) if job.totals else choice
+        keys = list(map(column, job.names))
+        groups = held.counts(CountSpec())[0].groups.keys.join(chosen, keys, "anti", nulls_equal=True)
+        unchosen = groups.with_columns(feasible=False, rule=pl.lit(job.binding.rule), unmet=pl.lit(NO_ROWS))
+        return pl.concat([choice, unchosen], how="diagonal_relaxed")
 
 
 def policy_of(job: Job, choice: pl.DataFrame, otherwise: float) -> Policy:
@@ -222,7 +299,3 @@ def policy_of(job: Job, choice: pl.DataFrame, otherwise: float) -> Policy:
         job.binding.rule,
         otherwise,
     )
-
-
-def _conditions(goal: Goal, in_total: TotalCondition | None) -> list[Condition]:
-    return [*goal.conditions, *([in_total.condition] if in_total else ())]

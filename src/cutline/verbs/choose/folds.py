@@ -1,18 +1,21 @@
 """`choose --folds`: each fold's threshold is chosen on the other folds."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 import polars as pl
 
 from cutline.columns import FOLD, working
-from cutline.engine.batches import Batch
+from cutline.engine.batches import COSTS, IS_UNLABELLED, Batch
 from cutline.engine.codes import scramble
+from cutline.engine.curves.rows import Rows
 from cutline.engine.curves.sorting import bytes_to_sort
+from cutline.engine.reading.scan import HashColumn
 from cutline.errors import ArgumentError, DataError
 from cutline.evaluation import Evaluation, all_hashes
-from cutline.expressions import Column, column
+from cutline.expressions import Column
 from cutline.metrics.record import Array
 from cutline.spec.job import Job, Schema, with_segments
 from cutline.spec.roles import bind_role
@@ -52,29 +55,59 @@ class Folds:
         self, whole: Evaluation, job: Job, choose: Callable[[Evaluation, Evaluation], pl.DataFrame]
     ) -> pl.DataFrame:
         """For each of the job's groups, a row for each fold. `choose` gets the other folds, and that one."""
-        tables = []
-        for value, held in self._masks(whole):
-            sides = (whole.keeping(mask).by(job.names, totals=job.totals) for mask in (~held, held))
-            tables.append(choose(*sides).with_columns(value.first().alias(self.name)).with_row_index(_ROW))
-        return pl.concat(tables, how="vertical_relaxed").sort(_ROW, maintain_order=True)
+        values = self._values(whole)
+        fold_of = cache(self._fold_of)
 
-    def _masks(self, whole: Evaluation) -> Iterator[tuple[pl.Expr, Array]]:
-        """A unit's rows stay together, and so do the models' rows of one id."""
-        binding = whole.job.binding
-        hashes = "unit" if binding.unit else "id" if binding.id else "row"
-        rows = whole.hold(*all_hashes(whole.job), *[hashes] * bool(self.number), peak=_peak)
+        def side(fold: int, *, is_held: bool) -> Evaluation:
+            rows = whole.keeping(lambda evaluation: (fold_of(evaluation) == fold) == is_held)
+            return rows.by(job.names, totals=job.totals)
+
+        tables = []
+        for fold in range(len(values)):
+            table = choose(side(fold, is_held=False), side(fold, is_held=True))
+            value = pl.lit(values.slice(fold, 1)).first()
+            tables.append(table.with_columns(value.alias(self.name)).with_row_index(_ROW))
+        return pl.concat(tables, how="diagonal_relaxed").sort(_ROW, maintain_order=True)
+
+    def _held(self, evaluation: Evaluation) -> tuple[Rows, HashColumn]:
+        """With the hash that keeps rows together: those of a unit, or the models' rows of one case."""
+        binding = evaluation.job.binding
+        hashes: HashColumn = "unit" if binding.unit else "id" if binding.id else "row"
+        return evaluation.hold(*all_hashes(evaluation.job), *[hashes] * bool(self.number), peak=_peak), hashes
+
+    def _values(self, whole: Evaluation) -> pl.Series:
         if self.number:
-            values = pl.int_range(1, self.number + 1, eager=True)
-            fold = (scramble(rows.data.extras[hashes]) % np.uint64(self.number)).astype(np.uint8)
-        else:
-            folds, place = rows.groups().merged([self.name])
-            values = folds.keys.select(column(self.name)).to_series()
-            if not 2 <= len(values) <= MOST_FOLDS:
-                raise DataError(
-                    f'--folds takes 2 to {MOST_FOLDS} folds, and "{self.name}" has {len(values):,}.'
-                )
-            fold = place.astype(np.uint8)[rows.data.group]
-        return ((pl.lit(values.slice(k, 1)), fold == k) for k in range(len(values)))
+            return pl.int_range(1, self.number + 1, eager=True)
+        values = self._held(whole)[0].groups().merged([self.name])[0].keys.to_series()
+        if not 2 <= len(values) <= MOST_FOLDS:
+            raise DataError(f'--folds takes 2 to {MOST_FOLDS} folds, and "{self.name}" has {len(values):,}.')
+        return values
+
+    def _fold_of(self, evaluation: Evaluation) -> Array:
+        """For each held row, the place of its fold among the `_values`."""
+        rows, hashes = self._held(evaluation)
+        if not self.number:
+            return np.asarray(rows.groups().merged([self.name])[1].astype(np.uint8)[rows.data.group])
+        cases = _by_content(rows.data) if hashes == "row" else rows.data.extras[hashes]
+        return (scramble(cases) % np.uint64(self.number)).astype(np.uint8)
+
+
+def _by_content(rows: Batch) -> Array:
+    """A number for each row's case, from what the case holds and not from where it stands in the table.
+
+    Cases that hold the same are numbered on, so that they spread over the folds.
+    """
+    kind = rows.positive + 2 * rows.extras.get(IS_UNLABELLED, False)
+    content = scramble(4 * rows.group.astype(np.int64) + kind)
+    for values in (rows.score, rows.weight, *map(rows.extras.get, COSTS)):
+        if values is not None:
+            content = scramble(content ^ (values.astype(np.float64) + 0.0).view(np.uint64))
+    frame = pl.DataFrame({"case": rows.extras["row"], "content": content >> np.uint64(24)})
+    cases = frame.group_by("case").sum()
+    numbered = pl.col("content") * 2**8 + pl.int_range(pl.len(), dtype=pl.UInt64).over("content")
+    return frame.join(cases.select("case", number=numbered), "case", maintain_order="left")[
+        "number"
+    ].to_numpy()
 
 
 def _peak(batch: Batch) -> float:

@@ -7,13 +7,14 @@ import numpy as np
 import polars as pl
 
 from cutline.columns import working
-from cutline.engine.counting.confusion import Confusion, from_counts
-from cutline.errors import ArgumentError
+from cutline.engine.counting.confusion import Confusion
+from cutline.errors import ArgumentError, listing
 from cutline.evaluation import Evaluation
-from cutline.evaluation.schema import threshold_spec
 from cutline.expressions import Column, Columns
+from cutline.gate.expected import UNSCORED_SHARE, bounds_unscored
 from cutline.metrics.conditions import Condition, Keys, all_hold, is_of_keys, parse_conditions
 from cutline.metrics.record import Array, Metric, with_metrics
+from cutline.metrics.totals import is_share_of_classes
 from cutline.spec.job import Job
 from cutline.thresholds.policy import DEFAULT_THRESHOLD
 from cutline.verbs.choose.guarantees import Guarantee, guarantees_of
@@ -30,6 +31,7 @@ class Goal:
     conditions: Sequence[Condition] = ()
     guarantees: Sequence[Guarantee] = ()
     jointly: bool = False  # Whether they must hold in all of a model's segments at once.
+    on_unscored: Sequence[Condition] = ()  # No threshold bears on these, which are for held-out rows.
 
     @classmethod
     def of(
@@ -55,9 +57,19 @@ class Goal:
             raise ArgumentError(
                 "Give one goal: --maximize METRIC, --minimize METRIC, or costs such as --cost-fn."
             )
+        if is_share_of_classes(objective):
+            raise ArgumentError(
+                f"{objective.name} is the same at every threshold, so it cannot choose one. Name a metric "
+                f"such as {listing(catalog.defaults[:3])}."
+            )
         if jointly and confidence is None:
             raise ArgumentError("--jointly needs --confidence, such as --confidence 0.95.")
-        conditions = parse_conditions(require, catalog, keys)
+        known = replace(catalog, entries=catalog.entries | {UNSCORED_SHARE.name: UNSCORED_SHARE})
+        asked = parse_conditions(require, known, keys)
+        on_unscored = [condition for condition in asked if bounds_unscored([condition])]
+        conditions = [condition for condition in asked if not bounds_unscored([condition])]
+        if mixed := [condition.text for condition in on_unscored if condition.test.reads_counts]:
+            raise ArgumentError(f'--require "{mixed[0]}" mixes unscored with a metric. Give two conditions.')
         if job.has_review and confidence is not None:
             raise ArgumentError(
                 "--confidence cannot guarantee a review zone. Try it with --holdout or --folds."
@@ -68,6 +80,7 @@ class Goal:
             conditions,
             [] if confidence is None else guarantees_of(job, conditions, confidence),
             bool(jointly),
+            on_unscored,
         )
 
     @property
@@ -75,6 +88,10 @@ class Goal:
         """Those that it names."""
         named = (used for condition in self.conditions for used in condition.test.uses)
         return [self.objective, *(used for used in named if not is_of_keys(used.name))]
+
+    @property
+    def reads_load(self) -> bool:
+        return any(metric.reads_load for metric in self.metrics)
 
     def reads(self) -> set[str]:
         return self.objective.reads().union(*(condition.test.reads() for condition in self.conditions))
@@ -96,25 +113,27 @@ class Goal:
         job = evaluation.job
         is_known = job.binding.stored is None or DEFAULT_THRESHOLD in job.binding.stored.grid
         thresholds = (DEFAULT_THRESHOLD if is_known else np.inf,)
-        (counts,) = evaluation.counts(threshold_spec(job, thresholds, [], None))
-        default = from_counts(counts, thresholds)
-
-        def moved(threshold: float, *, flagged: bool) -> Confusion:
-            whole = {n: [tp + fn, fp + tn] for n, (tp, fp, fn, tn) in default.cells.items()}
-            cells = {
-                n: [*c, *np.zeros_like(c)] if flagged else [*np.zeros_like(c), *c] for n, c in whole.items()
-            }
-            return Confusion(default.group, np.full(len(default), threshold), cells)
-
-        columns, cuts = {}, (default, moved(np.inf, flagged=False), moved(-np.inf, flagged=True))
+        groups, confusion_of = evaluation.cuts(thresholds, self.metrics)
+        default = confusion_of(slice(None))
+        columns, cuts = {}, (default, _moved(default, np.inf), _moved(default, -np.inf))
         for name, confusion in zip(ALTERNATIVES, cuts, strict=True):
             cut = Confusion.of_zone(confusion, confusion) if job.has_review else confusion
-            frame = cut.frame(counts.groups.described())
+            frame = cut.frame(groups.described())
             columns[working(name)] = self.value(frame) * (
                 1 if is_known or confusion is not default else np.nan
             )
             columns[meets(name)] = all_hold(self.conditions, frame)
         return pl.DataFrame(columns, nan_to_null=True)
+
+
+def _moved(confusion: Confusion, threshold: float) -> Confusion:
+    """The same rows at an infinite threshold."""
+    cells = {}
+    for name, (tp, fp, fn, tn) in confusion.cells.items():
+        classes, none = [tp + fn, fp + tn], [np.zeros_like(tp)] * 2
+        cells[name] = classes + none if threshold < 0 else none + classes
+    all_rows = None if confusion.all_rows is None else _moved(confusion.all_rows, threshold)
+    return Confusion(confusion.group, np.full(len(confusion), threshold), cells, all_rows=all_rows)
 
 
 def meets(alternative: str) -> str:

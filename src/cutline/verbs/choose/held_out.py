@@ -5,51 +5,66 @@ from collections.abc import Sequence
 import numpy as np
 import polars as pl
 
-from cutline.columns import working
+from cutline.columns import CELLS, LOADS, REVIEWED, UNSCORED, working
 from cutline.engine.counting.counts import CountSpec
 from cutline.engine.positions import joined_by
 from cutline.evaluation import Evaluation
+from cutline.evaluation.loads import has_unlabelled, with_loads
+from cutline.gate.expected import Expected
+from cutline.gate.judging import LACK, unmet
 from cutline.metrics.conditions import Condition
-from cutline.metrics.totals import SUMS, is_total
+from cutline.metrics.totals import SUMS
 from cutline.verbs.choose.total_condition import by_model
 
-SCALE, _HELD = working("scale"), working("held weight")
+NO_HELD_OUT_ROWS = "no held-out row has a label and a score"
+_SCALE, _LOAD_SCALE, _HELD = working("scale"), working("load scale"), working("held weight")
 
 
-def held_out(
-    figures: pl.DataFrame,
-    choice: pl.DataFrame,
-    choosing: Evaluation,
-    held: Evaluation,
-    conditions: Sequence[Condition],
-) -> pl.DataFrame:
-    """The held-out figures of the groups that have a choice.
+def scales(choosing: Evaluation, held: Evaluation, conditions: Sequence[Condition]) -> pl.DataFrame:
+    """For each model, by how much its held-out counts would grow, were they of as many rows as chose."""
+    reads_load = any(condition.test.reads_load for condition in conditions)
+    chose, kept = (_weights(side, reads_load=reads_load) for side in (choosing, held))
+    model = by_model(held.job).names
+    kept = kept.rename({name: _HELD + name for name in (_SCALE, _LOAD_SCALE)})
+    both = joined_by(chose, kept, model, [_HELD + _SCALE, _HELD + _LOAD_SCALE])
+    return both.select(*model, *(pl.col(name) / pl.col(_HELD + name) for name in (_SCALE, _LOAD_SCALE)))
 
-    With them comes a `SCALE`, by which their counts would be those of as many rows as chose.
-    """
-    job, model = held.job, by_model(held.job).names
-    frame = joined_by(figures, choice, job.names, ["feasible"])
-    if unseen := frame["feasible"].null_count():
-        job.observer.warn(f"Groups with rows only in the holdout get no threshold: {unseen:,} of them.")
-    frame = frame.filter("feasible")
-    if not (counts := list(filter(is_on_count, conditions))):
-        return frame.with_columns(**{SCALE: 1.0})
-    job.observer.note(
-        f"{counts[0].text} is for the rows that chose. On the held-out rows it is scaled to their weight."
+
+def _weights(rows: Evaluation, *, reads_load: bool) -> pl.DataFrame:
+    """Each model's weight: of the labelled rows, and of all that count in a load."""
+    (labelled,) = rows.counts(CountSpec())
+    whole = labelled
+    if reads_load and has_unlabelled(rows.job, labelled.groups):
+        (whole,) = rows.all_rows().counts(CountSpec())
+    models, number = labelled.groups.merged(by_model(rows.job).names)
+    weights = {
+        name: np.bincount(number, counts.sums["weight"].sum(axis=(1, 2, 3)))
+        for name, counts in ((_SCALE, labelled), (_LOAD_SCALE, whole))
+    }
+    return pl.DataFrame({**models.keys.to_dict(), **weights})
+
+
+def scaled(counts: pl.DataFrame, by: pl.DataFrame) -> pl.DataFrame:
+    """Held-out counts as a goal's conditions are put to them. `by` are the `scales`."""
+    model = [name for name in by.columns if name not in (_SCALE, _LOAD_SCALE)]
+    counts = joined_by(with_loads(counts), by, model, [_SCALE, _LOAD_SCALE])
+    return counts.with_columns(
+        *(pl.col(name) * pl.col(_SCALE) for name in SUMS if name in counts),
+        pl.col(LOADS) * pl.col(_LOAD_SCALE),
     )
-    for name, side in ((SCALE, choosing), (_HELD, held)):
-        (sums,) = side.counts(CountSpec())
-        models, number = sums.groups.merged(model)
-        weights = pl.Series(name, np.bincount(number, sums.sums["weight"].sum(axis=(1, 2, 3))))
-        frame = joined_by(frame, models.frame.with_columns(weights), model, [name])
-    return frame.with_columns(pl.col(SCALE) / pl.col(_HELD)).drop(_HELD)
 
 
-def scaled(frame: pl.DataFrame) -> pl.DataFrame:
-    return frame.with_columns(pl.col(name) * pl.col(SCALE) for name in SUMS if name in frame)
+def unmet_on(counts: pl.DataFrame, conditions: Sequence[Condition], by: pl.DataFrame) -> pl.Series:
+    """For each group of held-out counts, why it breaks the conditions. Null where it keeps them."""
+    is_empty = pl.sum_horizontal(name for name in (*CELLS, *REVIEWED) if name in counts) == 0
+    lack = pl.when(is_empty).then(pl.lit(NO_HELD_OUT_ROWS))
+    return unmet(conditions, scaled(counts.with_columns(lack.alias(LACK)), by))
 
 
-def is_on_count(condition: Condition) -> bool:
-    """Whether more rows would make it harder or easier, as they do `flagged <= 500`."""
-    sides = [side is not None and is_total(side) for side in (condition.subject, condition.other)]
-    return sum(sides) == 1 and condition.bound != 0
+def unscored_on(held: Evaluation, bounds: Sequence[Condition]) -> pl.DataFrame:
+    """The groups with too many unscored cases, and their `LACK`: by these conditions, or the usual one."""
+    expected = Expected.of(held)
+    if not bounds:
+        return expected.unscored()
+    groups = expected.by(expected.job.names, allows_unscored=True).drop(LACK).drop_nulls(UNSCORED)
+    return groups.with_columns(unmet(bounds, groups).alias(LACK)).drop_nulls(LACK)

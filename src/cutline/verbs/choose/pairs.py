@@ -10,14 +10,13 @@ from typing import TypeAlias
 
 import numpy as np
 
-from cutline.metrics.linear import LOWER, UPPER
+from cutline.metrics.linear import LOAD, LOWER, UPPER, VARIABLES
 from cutline.metrics.record import Array
 
 Pair: TypeAlias = tuple[int, int]  # The places of the lower cut and the upper one.
 
 _WIDTH, _AT_ONCE = 16, 64  # The smaller blocks in a block, and the pairs of blocks that are opened together.
 _LOWER_CHILDREN, _UPPER_CHILDREN = np.divmod(np.arange(_WIDTH**2), _WIDTH)
-_REVIEWED, _FLAGGED = np.array([[0, -1, -1, 0, 0, 1, 1, 0, 0], [0, 1, 1, 0, 0, 0, 0, 0, 0]], np.float64)
 
 
 class Pairs:
@@ -25,7 +24,7 @@ class Pairs:
 
     def __init__(self, cuts: Array, dust: float) -> None:
         self._cuts, self._dust = cuts, dust
-        self._size = np.pad(np.maximum(cuts.max(axis=1), -cuts.min(axis=1)), (0, 4 - len(cuts)))
+        self._size = np.pad(np.maximum(cuts.max(axis=1), -cuts.min(axis=1)), (0, len(VARIABLES) - len(cuts)))
         self._maxima: dict[bytes, list[Array]] = {}
         self._depth = 1
         while _WIDTH**self._depth < cuts.shape[1]:
@@ -47,10 +46,17 @@ class Pairs:
             if (better := self.highest(aim, limits, pair)) == pair or better is None:
                 break
             pair = better
-        for tie_break in (-_REVIEWED, -_FLAGGED):
+        for tie_break in self._tie_breaks():
             limits.append(self.limit(np.append(aim[0] - self._value(aim, pair), aim[1:]), allows_zero=True))
             pair, aim = self.highest(tie_break, limits, pair, most=0) or pair, tie_break
         return pair
+
+    def _tie_breaks(self) -> list[Array]:
+        """Minus the rows that are reviewed, and minus those that are flagged."""
+        rows = [LOAD] if len(self._cuts) > LOAD else [VARIABLES.index("tp"), VARIABLES.index("fp")]
+        flagged, sent = np.zeros((2, LOWER.stop))
+        flagged[UPPER][rows] = sent[LOWER][rows] = 1
+        return [flagged - sent, -flagged]
 
     def highest(
         self, aim: Array, limits: Sequence[Array], start: Pair | None = None, most: float = np.inf

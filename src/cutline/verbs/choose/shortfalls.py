@@ -6,8 +6,10 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 import polars as pl
 
+from cutline.columns import LOADS
 from cutline.engine.curves.search import Best, Search
 from cutline.errors import listing
+from cutline.evaluation.loads import with_loads
 from cutline.metrics.conditions import Condition, all_hold
 from cutline.metrics.record import Array
 from cutline.verbs.choose.goal import Goal
@@ -20,7 +22,8 @@ NO_ROWS, _WELL_USED = "no rows are left to choose on", 0.9
 def explain(search: Search, failed: Array, goal: Goal, certified: Sequence[Certified]) -> list[str | None]:
     """A sentence for each group that `failed`."""
     objective, conditions, guarantees = goal.objective.name, goal.conditions, goal.guarantees
-    sizes = np.diff(search.curves.offsets)
+    curves = search.curves
+    sizes = curves.class_sizes.sum(axis=1) if curves.has_unlabelled else np.diff(curves.offsets)
     reasons = {int(group): NO_ROWS for group in np.flatnonzero(failed & (sizes == 0))}
 
     def open_groups() -> list[int]:
@@ -57,7 +60,7 @@ def unused_budgets(search: Search, chosen: Best, goal: Goal) -> Iterator[tuple[i
         enough = _WELL_USED * (budget.bound or 0) if budget.sign in ("<", "<=") else 0
         if enough <= 0 or not (budget.value(search.frame(chosen.confusion)) < enough).any():
             continue
-        fullest = best_where([budget], lambda frame: (frame["tp"] + frame["fp"]).to_numpy())
+        fullest = best_where([budget], lambda frame: with_loads(frame)[LOADS[0]].to_numpy())
         most = fullest.confusion
         free = best_where(
             [c for c in goal.conditions if c is not budget], lambda frame: goal.sign * goal.value(frame)

@@ -14,22 +14,30 @@ _BYTES_PER_CUT = 64
 
 
 def search_of(
-    evaluation: Evaluation, reads: set[str], *extras: HashColumn, holds_cuts: bool = False
+    evaluation: Evaluation,
+    reads: set[str],
+    *extras: HashColumn,
+    with_loads: bool,
+    holds_cuts: bool = False,
 ) -> Search:
     """`holds_cuts` is for a search that keeps every cut in memory, and is refused if they do not fit."""
     job = evaluation.job
     if job.binding.stored is not None:
         job.observer.note("From stored counts, the threshold is the best one on their grid.")
-    curves = evaluation.curves(threshold_spec(job, (), [], None).sums, *extras, for_thresholds=True)
+    sums = threshold_spec(job, (), [], None).sums
+    curves = evaluation.curves(sums, *extras, for_thresholds=True, with_loads=with_loads)
     if holds_cuts and len(curves.rows) * _BYTES_PER_CUT > room_for(job):
         what = "Choosing thresholds together holds every distinct score. That"
         check_room(job, count_points(curves) * _BYTES_PER_CUT, what, "Or choose from stored counts.")
     return Search(curves, job.binding, reads)
 
 
-def forms_of(evaluation: Evaluation) -> Forms:
+def forms_of(evaluation: Evaluation, search: Search) -> Forms:
     (counts,) = evaluation.counts(CountSpec())
-    return Forms(counts.groups.described(), counts.sums["weight"][:, 0, 0], evaluation.job.has_review)
+    loads = None
+    if search.curves.has_unlabelled:
+        loads = evaluation.all_rows().counts(CountSpec())[0].sums["weight"].sum(axis=(1, 2, 3))
+    return Forms(counts.groups.described(), counts.sums["weight"][:, 0, 0], evaluation.job.has_review, loads)
 
 
 def rounding_of(job: Job) -> float:

@@ -7,14 +7,14 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from cutline.columns import CELLS, GAP, ROW_COST, UNCONSTRAINED
+from cutline.columns import CELLS, GAP, LOADS, ROW_COST, UNCONSTRAINED
 from cutline.engine.counting.confusion import Confusion
 from cutline.engine.curves.blocks import run_starts
 from cutline.engine.curves.search import Cuts, Search
 from cutline.engine.parallel import in_threads
 from cutline.evaluation import Evaluation
 from cutline.metrics.conditions import all_hold
-from cutline.metrics.linear import UPPER, Forms
+from cutline.metrics.linear import LOAD, UPPER, VARIABLES, Forms
 from cutline.metrics.record import Array, Metric, with_metrics
 from cutline.spec.job import Job
 from cutline.verbs.choose.knapsack import efficient, solve_knapsack
@@ -39,10 +39,15 @@ class _Found(NamedTuple):
 def choose_together(evaluation: Evaluation, in_total: TotalCondition) -> pl.DataFrame:
     """A row for each group: its threshold or why the goal is `unmet`, and its model's last two `columns`."""
     job, goal = evaluation.job, in_total.goal
-    search = search_of(evaluation, goal.reads(), holds_cuts=in_total.window is not None)
-    each, (models, model) = forms_of(evaluation), search.curves.rows.groups().merged(by_model(job).names)
+    search = search_of(
+        evaluation, goal.reads(), with_loads=in_total.reads_load, holds_cuts=in_total.window is not None
+    )
+    each = forms_of(evaluation, search)
+    models, model = search.curves.rows.groups().merged(by_model(job).names)
     totals = np.array([np.bincount(model, own) for own in each.totals.T]).T
-    forms = Forms(models.described(), totals)
+    forms = Forms(
+        models.described(), totals, loads=None if each.loads is None else np.bincount(model, each.loads)
+    )
     solver = _Solver(in_total, job, search, forms, model, each.groups)
     threshold, gap, free = np.full((3, len(model)), np.nan)
     unmet = list[str | None]([None]) * len(model)
@@ -79,7 +84,8 @@ class _Solver:
         groups: pl.DataFrame,
     ) -> None:
         self.in_total, self.job, self.forms, self.model, self.groups = in_total, job, forms, model, groups
-        self.rates, self.width = in_total.rates, 4 if job.binding.costs else 2
+        self.rates = in_total.rates
+        self.width = len(VARIABLES) if forms.loads is not None else 4 if job.binding.costs else 2
         self.aim = in_total.goal.sign * forms.of(in_total.goal.objective).top
         self.dust = rounding_of(job)
         if in_total.window is None:
@@ -184,8 +190,11 @@ class _Solver:
         sums = np.sum([own.values[: self.width, pick] for own, pick in zip(cuts, picks, strict=True)], axis=0)
         cells = (*sums[:2], *np.maximum(self.forms.totals[model, ::-1] - sums[:2], 0))
         frame = self.forms.groups[model].with_columns(
-            **dict(zip(CELLS, cells, strict=True)), **{ROW_COST: sums[2:].sum()}
+            **dict(zip(CELLS, cells, strict=True)), **{ROW_COST: sums[2:LOAD].sum()}
         )
+        if self.forms.loads is not None:
+            loads = sums[LOAD], 0.0, self.forms.loads[model] - sums[LOAD]
+            frame = frame.with_columns(**dict(zip(LOADS, loads, strict=True)))
         return float(with_metrics(frame, [metric])[metric.name].cast(pl.Float64).to_numpy()[0])
 
 

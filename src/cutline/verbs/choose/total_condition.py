@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import polars as pl
 
-from cutline.columns import GAP, PROBABILITIES, TOTAL, UNCONSTRAINED, working
+from cutline.columns import GAP, LOADS, PROBABILITIES, TOTAL, UNCONSTRAINED
 from cutline.errors import ArgumentError
 from cutline.expressions import Columns
 from cutline.expressions.arithmetic import SAME
@@ -22,7 +22,6 @@ from cutline.verbs.choose.parity import Window
 from cutline.verbs.fairness import GAPS, MEASURES, compared_within, with_gaps
 
 OPTION = "--require-total"
-HOLDS = working("total holds")
 _ADDITIVE = "such as recall, fpr, accuracy, flagged or cost"
 
 
@@ -74,6 +73,10 @@ class TotalCondition:
         return self.rates or [used for used in self.condition.test.uses if not is_of_keys(used.name)]
 
     @property
+    def reads_load(self) -> bool:
+        return self.goal.reads_load or any(metric.reads_load for metric in self.metrics)
+
+    @property
     def totals(self) -> list[str]:
         return list(dict.fromkeys(TOTAL + metric.name for metric in (self.goal.objective, self.subject)))
 
@@ -86,24 +89,23 @@ class TotalCondition:
         """Those that are to be close together."""
         return THRESHOLD_METRICS.resolve(MEASURES[GAPS[self.subject.canonical or ""]] if self.window else ())
 
-    def figures(self, job: Job, frame: pl.DataFrame, scale: pl.Expr) -> pl.DataFrame:
-        """From the groups' counts, a row for each model: its `totals`, and whether the condition `HOLDS`.
-
-        For that, its counts are multiplied by `scale`.
-        """
-        model, sums = ["model"] * bool(job.model), [name for name in SUMS if name in frame]
-        figures = [pl.col(sums).sum(), pl.col(PROBABILITIES).first(), scale.first().alias(HOLDS)]
+    def by_model(self, job: Job, frame: pl.DataFrame) -> pl.DataFrame:
+        """From the groups' counts, a row for each model with their sums, and with any gap between them."""
+        model = ["model"] * bool(job.model)
+        figures = [pl.col(name).sum() for name in (*SUMS, *LOADS) if name in frame]
+        figures.append(pl.col(PROBABILITIES).first())
         if self.window and (name := self.subject.canonical):
             frame = with_gaps(frame, job, GAPS[name])
             worst = pl.col(name).min() if name.endswith("ratio") else pl.col(name).max()
             figures.append(pl.when(pl.col(name).null_count() == 0).then(worst))
         models = frame.group_by(model, maintain_order=True).agg(figures) if model else frame.select(figures)
-        models = models.head(len(frame))  # The sums of no groups are no figures.
-        holds = self.condition.holds(models.with_columns(pl.col(sums) * pl.col(HOLDS)))
-        totals = {
-            TOTAL + m.name: with_metrics(models, [m])[m.name] for m in (self.goal.objective, self.subject)
-        }
-        return pl.DataFrame({**{name: models[name] for name in model}, **totals, HOLDS: holds})
+        return models.head(len(frame))  # The sums of no groups are no figures.
+
+    def figures(self, job: Job, frame: pl.DataFrame) -> pl.DataFrame:
+        """From the groups' counts, a row for each model with its `totals`."""
+        models, metrics = self.by_model(job, frame), (self.goal.objective, self.subject)
+        totals = {TOTAL + metric.name: with_metrics(models, [metric])[metric.name] for metric in metrics}
+        return pl.DataFrame({**({"model": models["model"]} if job.model else {}), **totals})
 
 
 def by_model(job: Job) -> Job:

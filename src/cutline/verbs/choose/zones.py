@@ -6,12 +6,13 @@ from functools import partial
 import numpy as np
 import polars as pl
 
-from cutline.columns import CELLS, REVIEW_THRESHOLD, REVIEWED, ROW_COST
+from cutline.columns import CELLS, LOADS, REVIEW_THRESHOLD, REVIEWED, ROW_COST
 from cutline.engine.curves.search import Cuts, Search
 from cutline.errors import listing
 from cutline.evaluation import Evaluation
+from cutline.evaluation.loads import with_loads
 from cutline.metrics.conditions import all_hold
-from cutline.metrics.linear import NotLinear, Quotient
+from cutline.metrics.linear import LOAD, Forms, NotLinear, Quotient
 from cutline.metrics.record import Array
 from cutline.verbs.choose.goal import Goal
 from cutline.verbs.choose.pairs import Pair, Pairs
@@ -23,14 +24,15 @@ MOST_PAIRED, _GRID = 1_500, 400  # Cuts of which every pair is tried; and those 
 
 def choose_zones(evaluation: Evaluation, goal: Goal) -> pl.DataFrame:
     """A row for each group: its two thresholds, or why the goal is `unmet`."""
-    job, search = evaluation.job, search_of(evaluation, set(), holds_cuts=True)
-    forms = forms_of(evaluation)
+    job = evaluation.job
+    search = search_of(evaluation, set(), with_loads=goal.reads_load, holds_cuts=True)
+    forms = forms_of(evaluation, search)
     try:
         top, bottom = forms.of(goal.objective)
         limits = [forms.limits(condition) for condition in goal.conditions]
         solver = partial(_by_forms, Quotient(goal.sign * top, bottom), limits, rounding_of(job))
     except NotLinear:
-        solver = partial(_by_trying, search, goal, forms.groups, forms.totals, job.observer.warn)
+        solver = partial(_by_trying, search, goal, forms, job.observer.warn)
     thresholds, unmet = np.full((2, size := len(forms.totals)), np.nan), list[str | None]([NO_ROWS]) * size
     for cuts in search.by_group(lambda confusion, _: (slice(None), confusion.variables())):
         find = solver(cuts)
@@ -74,9 +76,7 @@ def _by_forms(
     return find
 
 
-def _by_trying(
-    search: Search, goal: Goal, groups: pl.DataFrame, totals: Array, warn: Callable[[str], None], cuts: Cuts
-) -> _Finder:
+def _by_trying(search: Search, goal: Goal, forms: Forms, warn: Callable[[str], None], cuts: Cuts) -> _Finder:
     """Every pair of a small group. In a large one a grid, and then finer grids around its best pair."""
     size, reads = len(cuts.threshold), goal.reads()
     if size > MOST_PAIRED:
@@ -87,12 +87,15 @@ def _by_trying(
 
     def frame(lower: Array, upper: Array) -> pl.DataFrame:
         sent, flagged = cuts.values[:, lower], cuts.values[:, upper]
-        whole = totals[cuts.group, ::-1, np.newaxis]
+        whole = forms.totals[cuts.group, ::-1, np.newaxis]
         passed = np.where(np.isclose(sent[:2], whole, rtol=1e-11, atol=0), 0, whole - sent[:2])
         columns = dict(
             zip((*CELLS, *REVIEWED), (*flagged[:2], *passed, *(sent[:2] - flagged[:2])), strict=True)
         )
         columns |= {ROW_COST: sent[2] + flagged[3]} if len(sent) > 2 else {}
+        if forms.loads is not None:
+            loads = flagged[LOAD], sent[LOAD] - flagged[LOAD], (forms.loads[cuts.group] - sent[LOAD]).clip(0)
+            columns |= dict(zip(LOADS, loads, strict=True))
         for name, places in (("threshold", upper), (REVIEW_THRESHOLD, lower)):
             if name in reads:
                 distinct, each = np.unique(places, return_inverse=True)
@@ -100,7 +103,7 @@ def _by_trying(
                     each
                 ]
         return pl.DataFrame(columns).with_columns(
-            pl.lit(own).first() for own in groups[cuts.group] if own.name in reads
+            pl.lit(own).first() for own in forms.groups[cuts.group] if own.name in reads
         )
 
     def find(conditions: int | None) -> Pair | None:
@@ -115,7 +118,7 @@ def _by_trying(
             if np.isnan(merit).all():
                 return pair
             equal = np.flatnonzero(np.isclose(merit, np.nanmax(merit), rtol=1e-13, atol=1e-15))
-            reviewed = tried[equal].select(pl.sum_horizontal(REVIEWED)).to_series().to_numpy()
+            reviewed = with_loads(tried[equal])[LOADS[1]].to_numpy()
             equal = equal[np.isclose(reviewed, reviewed.min(), rtol=1e-11, atol=0)]
             best = equal[np.argmax(upper[equal])]
             pair, reach = (int(lower[best]), int(upper[best])), 2 * step

@@ -21,7 +21,8 @@ FALSE_ALARMS = 0.05  # The chance of any alert in a whole table, if nothing chan
 # A table with fewer periods is judged as if it had so many. It will grow, and be looked at again each time.
 FEWEST_PERIODS = 52
 # The shares of that chance. Labels are the scarcest evidence, so their tests get the most.
-_SHIFT, _FLAG_RATE, _ESTIMATES, _MEASURED, _CALIBRATION = 0.05, 0.05, 0.1, 0.6, 0.2
+_SHIFT, _FLAG_RATE, _ESTIMATES, _MEASURED, _CALIBRATION = 0.05, 0.05, 0.1, 0.6, 0.14
+ARRIVALS = 0.02  # For each of: rows that did not come, a new group, and rows with no score.
 _EITHER_WAY = 0
 _WORSE = {"high": -1, "low": 1, None: _EITHER_WAY}
 _Found: TypeAlias = Iterator[tuple[int, str]]  # Periods, each with a clause.
@@ -58,7 +59,8 @@ class Alerts:
         periods, reference, shift = self.changes.periods, self.changes.reference, self.columns[SCORE_SHIFT]
         rows = periods.histograms.effective_rows, reference.histograms.effective_rows[periods.series]
         is_real = shift > shift_margin(*rows, self.chance * _SHIFT)
-        for group in np.flatnonzero(is_real & (shift >= self.tolerance.least(SCORE_SHIFT, 1))).tolist():
+        least = self.tolerance.least(SCORE_SHIFT, 1, (0, 2))  # A share of all rows, with no end nearby.
+        for group in np.flatnonzero(is_real & (shift >= least)).tolist():
             yield group, f"the scores shifted by {number(shift[group])}"
 
     def _flag_rate(self) -> _Found:
@@ -93,8 +95,7 @@ class Alerts:
     def _in_metric(
         self, metric: Metric, change: Change, share: float, sign: int, *, on_labels: bool
     ) -> _Found:
-        is_bounded = bool(np.isfinite(metric.range).all())
-        least = self.tolerance.least(metric.name, self.changes.before(metric), is_bounded=is_bounded)
+        least = self.tolerance.least(metric.name, self.changes.before(metric), metric.range)
         return self._beyond(change, least, share / len(self.metrics), sign, on_labels=on_labels)
 
     def _beyond(self, change: Change, least: Array, share: float, sign: int, *, on_labels: bool) -> _Found:

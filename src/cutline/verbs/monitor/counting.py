@@ -10,15 +10,16 @@ from cutline.columns import PROBABILITIES
 from cutline.engine.batches import Batch
 from cutline.engine.counting.auto_grid import quantile_grid
 from cutline.engine.counting.sparse import KINDS, UNLABELLED_ROWS, Sparse, count_sparsely
-from cutline.engine.groups import OUTSIDE_0_1
+from cutline.engine.groups import NO_SCORE, OUTSIDE_0_1, SEEN, Groups
 from cutline.engine.reading.passes import ScorePass
 from cutline.engine.reading.stored_counts import check_on_grid
 from cutline.errors import DataError
 from cutline.evaluation import Evaluation
+from cutline.evaluation.loads import lacks_their_scores
+from cutline.expressions import column
 from cutline.metrics.record import Array
 from cutline.stored.format import default_grid
 from cutline.thresholds.grids import Quantiles, as_printed, even_edges
-from cutline.wording import groups_text
 
 EVERY_SCORE_ROWS = 250_000  # Up to so many, each distinct score has a bin of its own.
 _QUANTILES = Quantiles(2000)
@@ -33,6 +34,7 @@ class Counted:
     evaluation: Evaluation
     counts: Sparse
     grid: Array
+    sizes: pl.DataFrame  # As `sizes_of` gives them, with the groups that have no row left.
     has_every_score: bool = False  # Whether each has a bin of its own.
 
     @classmethod
@@ -42,19 +44,14 @@ class Counted:
         sums.append("score" if job.binding.stored else "unclipped_score")
         work = partial(count_sparsely, grid=tuple(grid.tolist()), sums=sums, rule=job.binding.rule)
         (counts,) = evaluation.reduce(work)
-        assert job.observer.reading is not None
-        left_out = job.observer.reading.left_out
-        if job.keeps_unlabelled and any(reason.startswith("no label") for reason in left_out):
+        if job.keeps_unlabelled and lacks_their_scores(job):
             raise DataError(
                 f"{job.binding.table.name} holds the number of its unlabelled rows, but not their scores. "
                 "Count those rows again, without --prevalence."
             )
-        has_rows = np.bincount(counts.sums["cell"].to_numpy() >> 32, minlength=len(counts.groups)) > 0
-        if not has_rows.all():
-            where = groups_text(counts.groups.keys.filter(~has_rows), counts.groups.names)
-            job.observer.warn(f"No row is left in {where}, so nothing is monitored there.")
-            counts = counts.only(has_rows)
-        return cls(evaluation, counts, grid)
+        group, rows = counts.places()[0], counts.sums["rows"].to_numpy()
+        rows = np.bincount(group, rows, len(counts.groups))
+        return cls(evaluation, counts.only(rows > 0), grid, sizes_of(counts.groups, rows))
 
     def by(self, names: list[str]) -> "Counted":
         """With only these keys, in this order."""
@@ -82,6 +79,12 @@ class Counted:
         models = self.by(self.evaluation.job.by(()).names).counts
         (model, _, _), rows = models.places(), models.sums["rows"].to_numpy()
         return bool((rows > _CROWDED * np.bincount(model, rows)[model]).any())
+
+
+def sizes_of(groups: Groups, kept: Array) -> pl.DataFrame:
+    """The keys, and each group's `SEEN` rows, of which some have `NO_SCORE` and the others were kept."""
+    seen = pl.max_horizontal(SEEN, pl.Series(np.rint(kept).astype(np.int64)))
+    return groups.frame.select(*map(column, groups.names), seen, NO_SCORE)
 
 
 def count_both(periods: Evaluation, reference: Evaluation) -> tuple[Counted, Counted]:

@@ -45,9 +45,7 @@ class Pairing:
                     f"--reference has none of these rows' groups, such as {groups}. "
                     f"It has {groups_text(theirs, theirs.columns)}."
                 )
-            self._warn(
-                f"--reference has no rows for {groups}, so nothing is compared and no alert is raised there."
-            )
+            self._warn(f"--reference has no rows for {groups}, so nothing is compared there.")
         return np.where(is_lacking, -1, found).astype(np.int64)
 
     def _check_one_model(self, keys: pl.DataFrame) -> None:
@@ -101,6 +99,24 @@ class Pairing:
 
     def _warn(self, message: str) -> None:
         self.periods.evaluation.job.observer.warn(message)
+
+
+def in_keys_of(ours: pl.DataFrame, theirs: pl.DataFrame) -> pl.DataFrame:
+    """The reference's groups as the periods spell them. One side may name no model, if there is only one."""
+    columns = []
+    for key in ours:
+        if key.name not in theirs:
+            columns.append(key.gather([0] * len(theirs)))
+            continue
+        known = key.unique()
+        first, second = _alike(known, theirs[key.name])
+        place = pl.Series(positions(second.to_frame(), first.to_frame()), nan_to_null=True).cast(pl.Int64)
+        unmatched = theirs[key.name]
+        if key.dtype == pl.Boolean and unmatched.dtype == pl.String:
+            unmatched = unmatched.str.to_lowercase() == "true"
+        unmatched = unmatched.cast(key.dtype, strict=False)
+        columns.append(known.gather(place).zip_with(place.is_not_null(), unmatched))
+    return pl.DataFrame(columns)
 
 
 def _alike(ours: pl.Series, theirs: pl.Series) -> tuple[pl.Series, pl.Series]:

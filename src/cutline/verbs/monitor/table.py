@@ -50,8 +50,13 @@ class Watch:
 
     @cached_property
     def tested(self) -> list[Metric]:
-        """Those that can raise an alert."""
-        return list(filter(is_smooth, self.metrics))
+        """Those that have a test of their own. A load's is that of `flag_rate`."""
+        return [metric for metric in self.metrics if is_smooth(metric) and not metric.is_load]
+
+    @property
+    def silent(self) -> list[Metric]:
+        """Those that can raise no alert."""
+        return [metric for metric in self.metrics if metric not in self.tested and not metric.is_load]
 
     def columns(self, job: Job) -> Schema:
         def figures(prefix: str) -> Schema:
@@ -63,6 +68,7 @@ class Watch:
             "threshold": pl.Float64,
             "rows": pl.Int64,
             UNLABELLED: pl.Float64,
+            **({"unscored": pl.Float64} if job.binding.missing == "drop" else {}),
             **with_ends({"flag_rate": pl.Float64}, self.level),
             **dict.fromkeys(("mean_score", "psi", SCORE_SHIFT), pl.Float64),
             **figures(ESTIMATED),
@@ -123,6 +129,8 @@ class Watch:
         has_labels = sample.size("measured") > 0
         columns = {"flag_rate": sample.flag_rate, "mean_score": mean, **sample.values["measured"]}
         columns |= {name: np.where(has_labels, values, np.nan) for name, values in exact.items()}
+        loads = [metric for metric in self.metrics if metric.is_load]
+        columns |= own.metrics(loads, np.array([own.whole, 0 * own.whole])) if loads else {}
         if self.level is None:
             return columns
         columns |= _flag_rate_ends(sample, self.level)
@@ -142,7 +150,7 @@ class Watch:
                 columns |= {ESTIMATED + name: end for name, end in ends.items()}
             if growth(metric) == 1:  # What the reference's total would be on as many rows.
                 with np.errstate(divide="ignore", invalid="ignore"):
-                    scale = own.size / reference.size("measured")[series]
+                    scale = own.size / reference.size("estimated" if metric.is_load else "measured")[series]
                     names = {REFERENCE + metric.name + end for end in ("", *ENDS)} & columns.keys()
                     columns |= {name: columns[name] * scale for name in names}
         return columns

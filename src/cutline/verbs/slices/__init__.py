@@ -23,6 +23,7 @@ from cutline.verbs.options import (
     Top,
     TopPer,
 )
+from cutline.verbs.prices import refuse_unused_costs
 from cutline.verbs.slices.classes import ClassSliceSearch
 from cutline.verbs.slices.search import ALPHA, DEPTH, MIN_ROWS, SliceSearch
 
@@ -56,11 +57,12 @@ def slices(
     """
     job = make_job(predictions, options).over_classes(per_class=per_class)
     search = search_for(job).of(job, over, metrics, Level.usual(interval), depth, min_rows, alpha)
+    refuse_unused_costs(job, options, search.metrics, "ask for the metric cost")
     if job.totals:
         raise ArgumentError("slices has no totals. For the search over all rows, leave --by out.")
     within = job.by([key.name for key in job.segments if key not in search.over])
     counted = at_threshold(job, threshold, top, top_per)
-    schema = within.schema(search.columns(job))
+    schema = within.schema(search.columns(counted))
     return deferred(
         counted, lambda evaluation: search.table(evaluation.by(within.names), evaluation.job.policy), schema
     )

@@ -131,7 +131,7 @@ def _fitted(job: Job, query: Query) -> Job:
     kept = {"model": (), "model and period": periods, "model and segment": segments}[query.grouping]
     unused = [f'"{key.name}"' for key in segments if key not in kept] + ["--totals"] * job.totals
     if unused:
-        job.observer.warn(f"{query.name} answers per {query.grouping}, and ignores {listing(unused)}.")
+        job.observer.warn(f"{query.name} answers per {query.grouping}, and ignores {', '.join(unused)}.")
     return replace(job, segments=kept, totals=False)
 
 

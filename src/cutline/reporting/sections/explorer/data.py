@@ -121,7 +121,7 @@ def _goals(found: ReportData, table: pl.DataFrame) -> dict[Group, dict[str, Any]
     if not (conditions := found.sweeps.plan.conditions):
         return {}
     table = table if found.classes else table.filter(pl.col(SEGMENT_NUMBER) == ALL_ROWS)
-    table = found.leaderboard.as_judged(table, table[MODEL_NUMBER].to_numpy())
+    table = found.leaderboard.as_judged(table)
     holds = _by_group(table, all_hold(conditions, table).tolist())
     each = [_by_group(table, list(zip(c.holds(table), sides(c, table), strict=True))) for c in conditions]
     return {

@@ -1,0 +1,72 @@
+"""Loads, such as `flagged`, count the rows with no label too: those will be flagged like any others.
+
+Every other figure leaves them out. So a load comes from a second reading of the rows, which keeps them, and
+which is made only where there are some.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+
+from cutline.columns import CELLS, LOADS, REVIEWED
+from cutline.engine.batches import ALL_ROWS, COSTS, IS_UNLABELLED, Batch
+from cutline.engine.curves.rows import PRECISION
+from cutline.engine.groups import NO_LABEL, Groups
+from cutline.engine.reading.passes import quietly
+from cutline.metrics.record import Array
+from cutline.spec.job import Job
+from cutline.stored.format import STORED
+
+
+def keeping_unlabelled(job: Job) -> Job:
+    """For the second reading. The first has said all that there is to say of the rows."""
+    return replace(quietly(job), keeps_unlabelled=True)
+
+
+def has_unlabelled(job: Job, groups: Groups) -> bool:
+    """Whether these groups have rows that only their loads count."""
+    return job.may_lack_labels and bool(groups.frame[NO_LABEL].sum())
+
+
+def lacks_their_scores(job: Job) -> bool:
+    """After the second reading: whether stored counts hold only the number of their unlabelled rows."""
+    reading = job.observer.reading
+    return job.binding.stored is not None and reading is not None and reading.unlabelled > 0
+
+
+def unknown_loads(job: Job) -> str:
+    return (
+        f"{job.binding.table.name} holds the number of its unlabelled rows but not their scores, so it "
+        "cannot tell how many rows are flagged."
+    )
+
+
+def sums_over_all(sums: Sequence[str]) -> list[str]:
+    return [ALL_ROWS + name for name in sums if name not in COSTS]
+
+
+def with_labelled_apart(sums: Sequence[str], batch: Batch) -> Batch:
+    """Rows that add to these sums only if they have a label, and to the `sums_over_all` in any case."""
+
+    def summand(name: str) -> Array:
+        values = batch.summand(name)
+        return np.ones(len(batch), np.int8) if values is None else values
+
+    has_label = ~batch.extras[IS_UNLABELLED]
+    extras = {STORED + name: summand(name) * has_label for name in sums}
+    extras |= {STORED + name: summand(name.removeprefix(ALL_ROWS)) for name in sums_over_all(sums)}
+    extras = {name: values.astype(np.result_type(values, np.int64)) for name, values in extras.items()}
+    if PRECISION in batch.extras:
+        extras[PRECISION] = batch.extras[PRECISION]
+    return replace(batch, weight=None, extras=extras)
+
+
+def with_loads(frame: pl.DataFrame) -> pl.DataFrame:
+    """A confusion frame with the `LOADS`. Where it lacks them, all its rows have labels."""
+    if LOADS[0] in frame:
+        return frame
+    tp, fp, fn, tn = map(pl.col, CELLS)
+    reviewed = pl.sum_horizontal(0, *(name for name in REVIEWED if name in frame))
+    return frame.with_columns(**dict(zip(LOADS, (tp + fp, reviewed, fn + tn), strict=True)))

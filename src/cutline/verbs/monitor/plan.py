@@ -1,0 +1,279 @@
+"""Sets each period beside the reference, with a row for whatever is missing."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from cutline.columns import (
+    ESTIMATED,
+    REFERENCE,
+    ROW_COST,
+    SCORE_SHIFT,
+    UNLABELLED,
+)
+from cutline.engine.groups import NO_SCORE, SEEN, key_order
+from cutline.engine.positions import joined_by
+from cutline.engine.reading.passes import quietly
+from cutline.errors import ArgumentError, DataError, listing
+from cutline.evaluation import Evaluation
+from cutline.evaluation.lazy import evaluate
+from cutline.evaluation.tables import odd_defaults, with_total_marks
+from cutline.expressions import Columns, column
+from cutline.gate.arrivals import Arrivals
+from cutline.gate.judging import LACK
+from cutline.metrics.record import Metric
+from cutline.sources.parts import Role
+from cutline.spec.job import Input, Job
+from cutline.spec.reference import (
+    Reference,
+    is_condition,
+    reference_condition,
+    reference_job,
+    with_reference_segments,
+)
+from cutline.spec.roles import all_of
+from cutline.stats.draws import Level
+from cutline.thresholds.policy import DEFAULT_POLICY
+from cutline.verbs.monitor.alerts import ARRIVALS, FALSE_ALARMS, FEWEST_PERIODS
+from cutline.verbs.monitor.arriving import Arriving
+from cutline.verbs.monitor.counting import Counted, count_both
+from cutline.verbs.monitor.gate import GATE_COLUMNS, PeriodGate
+from cutline.verbs.monitor.labels import renamed_label
+from cutline.verbs.monitor.pairing import Pairing
+from cutline.verbs.monitor.table import Watch
+from cutline.verbs.monitor.tolerance import Tolerance, Tolerances
+
+_USUAL_METRICS = ("precision", "recall", "roc_auc")
+_ALWAYS = ("rows", "flag_rate", "threshold")
+_ENOUGH_LABELS = 30
+_TAKEN = (*_ALWAYS, UNLABELLED, "unscored", "mean_score", "psi", SCORE_SHIFT, "alert", *GATE_COLUMNS)
+
+
+@dataclass(frozen=True)
+class Monitor:
+    """A reference, and what is worked out beside it."""
+
+    reference: Role | Job  # A condition on the rows, or another source.
+    watch: Watch
+    gate: PeriodGate | None = None
+
+    @classmethod
+    def of(
+        cls,
+        job: Job,
+        reference: Reference | None,
+        source: Input,
+        options: Mapping[str, Any],
+        metrics: Columns | None,
+        level: Level | None,
+        tolerance: Tolerances | None,
+    ) -> "Monitor":
+        _check(job)
+        if reference is None:
+            raise ArgumentError(
+                "monitor needs --reference: a condition such as \"day < '2025-02-01'\", or a source such as "
+                "the test set."
+            )
+        asked = _metrics(job, metrics)
+        watch = Watch(
+            asked, level, Tolerance.of(tolerance, [SCORE_SHIFT, "flag_rate", *(m.name for m in asked)])
+        )
+        if untested := [metric.name for metric in watch.silent]:
+            job.observer.warn(
+                f"No alert is raised on {listing(untested)}, and no such estimate gets an interval: counts "
+                "do not show how much of a change is noise."
+            )
+        if is_condition(reference):
+            job.warn_of_no_label_column()
+            return cls(reference_condition(job, reference), watch)
+        other = reference_job(job, reference, source, options)
+        _check_rows(other)
+        other.warn_of_no_label_column()
+        return cls(other, watch)
+
+    def with_gate(self, job: Job, gate: PeriodGate) -> "Monitor":
+        """Refuses a gate that could not fail where it should."""
+        silent = self.watch.silent
+        if gate.reads_alert and silent and len(silent) == len(self.watch.metrics):
+            raise ArgumentError(
+                f"{listing(metric.name for metric in silent)} can raise no alert. Add a metric that can, or "
+                f'give a bound, as in --require "{silent[0].name} IS NULL OR {silent[0].name} > 0.5".'
+            )
+        if renamed := renamed_label(job, self.reference if isinstance(self.reference, Job) else None):
+            raise ArgumentError(renamed)
+        return replace(self, gate=gate)
+
+    def table(self, evaluation: Evaluation, latest: int | None = None) -> pl.DataFrame:
+        """For an evaluation of the job that this was made for. It has each row's `LACK` too."""
+        job = _keeping_unlabelled(evaluation.job)
+        assert job.period is not None
+        segments = [key for key in job.segments if key is not job.period]
+        periods = Evaluation(replace(job, segments=(*segments, job.period)))
+        if isinstance(self.reference, Job):
+            other = _keeping_unlabelled(with_reference_segments(self.reference, job))
+            return evaluate(other, lambda reference: self._table(job, periods, reference, latest))
+        where = all_of([self.reference, *filter(None, [job.binding.where])])
+        other = replace(quietly(job), segments=tuple(segments), binding=replace(job.binding, where=where))
+        try:
+            return self._table(job, periods, Evaluation(other), latest)
+        except DataError as error:
+            if "no rows that meet --reference to evaluate." not in error.args[0]:
+                raise
+        among = " among those that --where keeps" if job.binding.where else ""
+        raise DataError(
+            f"The reference is empty: no row of {job.binding.table.name}{among} meets --reference "
+            f'"{self.reference.name}". Widen it, or give another source. A date needs quotes.'
+        )
+
+    def _table(
+        self, job: Job, periods: Evaluation, reference: Evaluation, latest: int | None
+    ) -> pl.DataFrame:
+        now, then = count_both(periods, reference)
+        is_within = isinstance(self.reference, Role)
+        if is_within and then.rows == now.rows:
+            self._doubt(job, "Every row meets --reference, so the periods are only set beside their own sum.")
+        *segments, period = (key.name for key in periods.job.segments)
+        job.policy.check_models(now.counts.groups.keys)
+        models, reference_models = job.by(()).names, reference.job.by(()).names
+        pairings = [
+            Pairing(now.by([*models, *names, period]), then.by([*reference_models, *names]))
+            for names in replace(job.by(segments), totals=job.totals).groupings
+        ]
+        series = sum(int(np.count_nonzero(~pairing.follows)) for pairing in pairings)
+        chance = FALSE_ALARMS / series / max(now.counts.groups.keys[period].n_unique(), FEWEST_PERIODS)
+        parts = [_with_unscored(self.watch.table(pairing, chance), now.sizes) for pairing in pairings]
+        self._check_default(job, now, parts[0])
+        arriving = Arriving.of(now, then, chance * ARRIVALS, is_within=is_within)
+        parts[0] = self._with_lacks(parts[0], arriving, now.sizes)
+        tables = {}
+        for pairing, table in zip(pairings, parts, strict=True):
+            names = [name for name in job.names if name in pairing.periods.counts.groups.names]
+            order = [way for name in names for way in key_order(table[name])]
+            tables[tuple(names)] = table.sort(order, nulls_last=True)
+        table = with_total_marks(job, tables) if job.totals else tables[tuple(job.names)]
+        return table if latest is None else self._latest(job, table, arriving.arrivals, latest)
+
+    def _doubt(self, job: Job, finding: str) -> None:
+        """What a reader may know already, and a gate must not pass."""
+        if self.gate is not None:
+            raise DataError(finding)
+        job.observer.warn(finding)
+
+    def _check_default(self, job: Job, now: Counted, table: pl.DataFrame) -> None:
+        if job.policy is DEFAULT_POLICY and not job.binding.hard:
+            job.observer.used_default = True
+            flagged = (table["rows"] * table["flag_rate"]).to_numpy()
+            findings = odd_defaults(job, now.counts.groups, table["rows"].to_numpy() - flagged, flagged)
+            for finding in list(findings.values())[:1]:
+                self._doubt(job, f"{finding[0].upper()}{finding[1:]}.")
+
+    def _with_lacks(self, table: pl.DataFrame, arriving: Arriving, sizes: pl.DataFrame) -> pl.DataFrame:
+        """With a row for each group that ought to be there. What is missing comes first in its alert."""
+        lacks = arriving.lacks(allows_unscored=self.gate is not None and self.gate.allows_unscored)
+        keys = lacks.columns[:-1]
+        if self.gate is not None and self.gate.allows_unscored:  # The condition must see these too.
+            emptied = sizes.filter(pl.col(SEEN) == pl.col(NO_SCORE))[keys]
+            lacks = pl.concat([lacks, emptied.join(lacks, keys, "anti", nulls_equal=True)], how="diagonal")
+        table = _with_unscored(table.join(lacks, keys, "full", nulls_equal=True, coalesce=True), sizes)
+        table = table.with_columns(pl.col("rows").fill_null(0))
+        if self.gate is not None and self.gate.reads_alert:
+            table = table.with_columns(pl.coalesce(LACK, self._uncompared()))
+        alert = pl.concat_str(LACK, "alert", separator="; ", ignore_nulls=True)
+        return table.with_columns(alert=alert.replace("", None))
+
+    def _uncompared(self) -> pl.Expr:
+        """Labels that have come cannot raise an alert beside a reference that has none."""
+        if not (names := [metric.name for metric in self.watch.tested]):
+            return pl.lit(None, pl.String)
+        is_labelled = pl.col("rows") * (1 - pl.col(UNLABELLED)) >= _ENOUGH_LABELS
+        is_unknown = pl.all_horizontal(column(REFERENCE + name).is_null() for name in names)
+        is_measured = pl.any_horizontal(column(name).is_not_null() for name in names)
+        return pl.when(is_labelled, is_unknown, is_measured, pl.col("psi").is_not_null()).then(
+            pl.lit("the reference has no labels to compare these with")
+        )
+
+    def _latest(self, job: Job, table: pl.DataFrame, arrivals: Arrivals, periods: int) -> pl.DataFrame:
+        """The last periods, and whatever is missing its date, which may belong to them."""
+        assert job.period is not None
+        calendar, period = arrivals.calendar, column(job.period.name)
+        if calendar.sizes.is_empty():
+            raise DataError(f'--latest needs dates, and no row has one in "{job.period.name}".')
+        is_astray = period.is_null() | period.is_in(calendar.strays.implode())
+        is_latest = calendar.is_among_latest(period, periods).fill_null(False)
+        kept = table.filter(is_latest | (is_astray & pl.col(LACK).is_not_null()))
+        if len(strays := calendar.strays.filter(~calendar.strays.is_in(kept[job.period.name].implode()))):
+            job.observer.warn(f"--latest passes over the stray dates {listing(strays, 5)}.")
+        if self.gate is not None and kept[job.period.name].is_in(arrivals.of_reference.implode()).all():
+            raise DataError("The latest periods are all in --reference, so nothing new would be judged.")
+        return kept
+
+
+def _with_unscored(table: pl.DataFrame, sizes: pl.DataFrame) -> pl.DataFrame:
+    """`sizes` may be by more keys."""
+    keys = [name for name in sizes.columns if name in table and name not in (SEEN, NO_SCORE)]
+    shares = sizes.group_by(map(column, keys)).agg(unscored=pl.sum(NO_SCORE) / pl.sum(SEEN))
+    return joined_by(table.drop("unscored", strict=False), shares, keys, ["unscored"])
+
+
+def _check(job: Job) -> None:
+    if job.period is None:
+        raise ArgumentError("monitor needs --time, the column that holds the dates, and perhaps --every 1w.")
+    _check_rows(job)
+    if job.binding.true_prevalence is not None:
+        raise ArgumentError(
+            "monitor cannot apply --prevalence, which weights rows by labels that may not have come. Give "
+            "each row its --weight. If only the test set was sampled, count it with --prevalence and give "
+            "those counts as --reference."
+        )
+    if job.period.name in job.policy.names:
+        raise ArgumentError(
+            f"{job.policy.origin} has a threshold for each period, and so none for the reference."
+        )
+    if job.totals and len(job.segments) == 1:
+        raise ArgumentError("In monitor, --totals adds up the segments of each period. Give --by or --bands.")
+    if job.totals and set(job.policy.names) - {"model"}:
+        raise ArgumentError(
+            "monitor cannot add up segments that have their own thresholds. Leave --totals out."
+        )
+
+
+def _check_rows(job: Job) -> None:
+    if job.classes:
+        raise ArgumentError(
+            f"monitor follows one score. {job.classes.to_one_score}"
+            + " Count them that way too." * bool(job.binding.stored)
+        )
+    if job.binding.unit is not None:
+        raise ArgumentError(
+            "monitor cannot allow for --unit: its tests take rows to be independent. Leave it out, and raise "
+            "--tolerance if a few units have many rows."
+        )
+
+
+def _metrics(job: Job, asked: Columns | None) -> list[Metric]:
+    catalog = job.two_class_metrics
+    usual = tuple(name for name in _USUAL_METRICS if name in catalog.entries)
+    metrics = [m for m in replace(catalog, defaults=usual).resolve(asked) if m.term or m.name not in _ALWAYS]
+    for metric in (metric for metric in metrics if ROW_COST in metric.reads()):
+        raise ArgumentError(
+            f"monitor cannot estimate {metric.name} from costs that are columns. Give numbers."
+        )
+    if mixed := [metric.name for metric in metrics if metric.reads_load and not metric.is_load]:
+        raise ArgumentError(
+            f"monitor cannot follow {mixed[0]}, which mixes a load of all rows with what needs labels. For "
+            "the labelled rows that are flagged, write tp + fp."
+        )
+    for name in (m.name for m in metrics if m.name in _TAKEN or m.name.startswith((ESTIMATED, REFERENCE))):
+        raise ArgumentError(f'--metrics gives the name "{name}" to something else. Choose another name.')
+    job.reserve(metrics)
+    return metrics
+
+
+def _keeping_unlabelled(job: Job) -> Job:
+    """Under `--prevalence` a row with no label has no weight. No cost column is read."""
+    return replace(
+        job, keeps_unlabelled=job.binding.prevalence is None, binding=replace(job.binding, costs={})
+    )

@@ -337,8 +337,34 @@ def test_periods_roll_up_only_where_they_nest(store):
     assert_frame_equal(*(cl.matrix(s, time="day", every="2w").collect() for s in (weekly, pl.concat(days()))))
     with pytest.raises(cl.ArgumentError, match='counted with every="1w"'):
         cl.matrix(cl.count(weekly, by="day").collect(), time="day", every="1mo")
-    with pytest.warns(cl.CutlineWarning, match="whole periods"):
-        cl.matrix(weekly, where="day >= '2025-01-05'")
+
+
+@pytest.mark.parametrize(
+    ("every", "where", "is_whole"),
+    [
+        ("1w", "t >= '2025-01-13'", True),
+        ("1w", "t <= '2025-01-12' OR shop = 1", True),
+        ("1w", "T BETWEEN '2020-01-01' AND '2025-01-19'", True),
+        ("1w", "t >= '2025-01-15' AND shop = 1", False),
+        ("1w", "t > '2025-01-13'", False),
+        ("1w", "t = '2025-01-13'", False),
+        ("1w", "extract(month FROM t) = 1", False),
+        ("1mo", "extract(month FROM t) = 1", True),
+        ("6h", "t < '2025-01-13 06:00'", True),
+        ("6h", "t < '2025-01-13 07:00'", False),
+    ],
+)
+def test_a_filter_on_stored_periods_gives_the_rows_result_or_is_refused(every, where, is_whole):
+    hour = np.arange(1000)
+    times = pl.Series(np.datetime64("2025-01-06", "us") + hour * np.timedelta64(1, "h"))
+    rows = pl.DataFrame({"t": times, "shop": hour % 3, "label": hour % 2, "score": hour % 10 / 10})
+    rows = rows if every == "6h" else rows.with_columns(pl.col("t").dt.date())
+    counts = cl.count(rows, by="shop", time="t", every=every).collect()
+    if is_whole:
+        assert_frame_equal(*(cl.matrix(source, where=where).collect() for source in (counts, rows)))
+    else:
+        with pytest.raises(cl.ArgumentError, match="splits the period that starts at 2025-01"):
+            cl.matrix(counts, where=where)
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ from cutline.errors import ArgumentError, first_line, listing, shortened, sugges
 from cutline.expressions import column, is_row_by_row
 from cutline.expressions.arithmetic import BEYOND_INT64
 from cutline.expressions.terms import Term
-from cutline.observer import Observer
+from cutline.observer import Observer, Quiet
 from cutline.sources.arrays import decoded, is_mostly_distinct
 from cutline.sources.cuts import Bands, Periods
 from cutline.sources.files.hive import key_as
@@ -487,3 +487,12 @@ class Table:
     def parts_for(self, request: Request) -> tuple[Part, ...]:
         """The parts to read one by one."""
         return self.parts if self.is_row_by_row(request) else (self.whole(),)
+
+
+def chunks_of(table: Table, roles: dict[str, Role], where: Role | None) -> Iterator[dict[str, pl.Series]]:
+    """The values of these roles, for a look at the table before any pass."""
+    request = Request(roles, where, Quiet(), width=len(roles))
+    for part in table.parts_for(request):
+        with part.reading():
+            loaded = (chunk.load() for chunk in part.chunks(request) if chunk.rows)
+            yield from ({name: decoded(values) for name, values in own.items()} for own in loaded if own)

@@ -21,6 +21,7 @@ from cutline.spec.classes.advice import advising_on_classes
 from cutline.spec.classes.binding import ManyClasses, bind_classes, stored_classes
 from cutline.spec.options import Missing, TableOptions
 from cutline.spec.roles import bind_condition, bind_role, parse_role
+from cutline.spec.stored_periods import check_whole_periods
 from cutline.stored.format import Description, describe
 from cutline.thresholds.grids import Rule
 from cutline.thresholds.policy import TOP_SCORE
@@ -127,11 +128,8 @@ class Binding:
                     f"{self.table.name} was counted with --every {cut}, whose periods do not add up to those "
                     f"of --every {every}. Give --every {cut}, or count by day."
                 )
-            if not isinstance(role.source, str) and cut[-1:].isalpha() and cut != "1d":
-                current_observer().warn(
-                    f'In these counts "{key}" is the start of a period of {cut}, so {role.option} takes or '
-                    "leaves whole periods."
-                )
+            if every is None and not isinstance(role.source, str) and cut[-1:].isalpha() and cut != "1d":
+                check_whole_periods(self.table, role, name, cut)
 
 
 def bind(table: Table, given: Mapping[str, Any]) -> Binding:

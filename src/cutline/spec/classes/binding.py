@@ -11,7 +11,7 @@ from cutline.columns import CLASS
 from cutline.errors import ArgumentError, listing
 from cutline.expressions import Column, as_list, split_commas
 from cutline.sources.classes import ClassList, canonical
-from cutline.sources.parts import Role, Table, find_column
+from cutline.sources.parts import Role, Table, chunks_of, find_column
 from cutline.sources.text.numbers import MISSING
 from cutline.spec.absent_labels import label_role, labelled_parts
 from cutline.spec.classes.advice import ways_to_score
@@ -29,7 +29,6 @@ from cutline.spec.classes.columns import (
 from cutline.spec.classes.names import (
     are_numbers,
     check_number,
-    chunks_of,
     flag_for,
     found_classes,
     in_order,

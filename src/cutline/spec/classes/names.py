@@ -1,16 +1,15 @@
 """Which classes there are: those that were named, or for `--classes all` those that the labels have."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import islice
 
 import polars as pl
 
 from cutline.errors import ArgumentError, DataError, listing
-from cutline.observer import Quiet, current_observer
-from cutline.sources.arrays import decoded
+from cutline.observer import current_observer
 from cutline.sources.classes import canonical, class_name
-from cutline.sources.parts import Request, Role, Table
+from cutline.sources.parts import Role, Table, chunks_of
 from cutline.spec.classes.columns import PLACE, Pattern
 from cutline.wording import shell_text
 
@@ -56,14 +55,6 @@ def flag_for(names: Sequence[str]) -> str:
     """`--classes` with these names, for a message."""
     text = ",".join(names[:40]) + ",…" * (len(names) > 40)
     return f"--classes {text if text.replace(',', '').replace('_', '').isalnum() else shell_text(text)}"
-
-
-def chunks_of(table: Table, roles: dict[str, Role], where: Role | None) -> Iterator[dict[str, pl.Series]]:
-    request = Request(roles, where, Quiet(), width=len(roles))
-    for part in table.parts_for(request):
-        with part.reading():
-            loaded = (chunk.load() for chunk in part.chunks(request) if chunk.rows)
-            yield from ({name: decoded(values) for name, values in own.items()} for own in loaded if own)
 
 
 def values_in(

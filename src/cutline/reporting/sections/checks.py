@@ -26,9 +26,11 @@ def check_sentences(found: ReportData) -> Iterator[str]:
         yield f"Failed: nothing was checked{whose}, since every group has too few rows."
         return
     made = plural(len(checks) - skipped, "check")
+    # A reason that many groups share is told once.
+    named = failed.filter(pl.col("reason").is_null() | pl.struct("model", "reason").is_first_distinct())
     cases = [
         f"{row['condition']}{' for ' if row['group'] else ''}{row['group']} ({row['sides']})"
-        for row in failed.head(_MOST_NAMED).iter_rows(named=True)
+        for row in named.head(_MOST_NAMED).iter_rows(named=True)
     ]
     more = f"; and {len(failed) - len(cases):,} more" if len(failed) > len(cases) else ""
     yield f"Failed {len(failed):,} of {made}: {'; '.join(cases)}{more}." if cases else f"Passed {made}."

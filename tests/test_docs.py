@@ -17,7 +17,12 @@ from cutline.metrics.curve import curve_catalog
 from cutline.metrics.threshold import THRESHOLD_METRICS
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *ROOT.glob("[qr]*/README.md")]
+PAGES = [
+    ROOT / "README.md",
+    ROOT / "CHANGELOG.md",
+    *sorted(ROOT.glob("docs/*.md")),
+    *ROOT.glob("[qr]*/README.md"),
+]
 
 
 def examples(page):

@@ -40,7 +40,7 @@ def test_cases_that_only_another_model_scored_are_unscored():
     table = pl.concat([right(model="old"), right(model="new").head(40)])
     failed = gate(table, id="id").filter(status="failed")
     assert failed["model", "condition", "value"].rows() == [("new", "unscored <= 0.01", 0.9)]
-    assert "90.0% of the model's cases" in failed["reason"].item()
+    assert "90.0% of the model's cases" in failed["why_failed"].item()
     assert passes(table, id="id", candidate="old")
     assert passes(table, ["recall >= 0.9", "unscored <= 0.9"], id="id")
 
@@ -99,6 +99,19 @@ def test_a_segment_does_not_become_too_small_by_losing_its_scores():
     assert found.filter(shop="b")["status"].to_list() == ["failed", "passed"]
 
 
+def test_models_that_share_no_case_pass_once_that_is_allowed_by_name():
+    table = pl.concat([right(model="old", shop="a"), right(model="new", shop="b")])
+    table = table.with_columns(id=pl.int_range(pl.len()))
+    assert not passes(table, ["recall IS NULL OR recall > 0.9", "unscored <= 0.5"], id="id", by="shop")
+    assert passes(table, ["recall IS NULL OR recall > 0.9", "unscored <= 1"], id="id", by="shop")
+
+
+@pytest.mark.parametrize("by", [None, "shop"])
+def test_under_id_stored_counts_show_that_a_model_lacks_cases(by):
+    table = pl.concat([right(model="old", shop="a"), right(model="new", shop="a").head(40)])
+    assert unscored(cl.count(table, by="shop").collect(), id="id", by=by) == pytest.approx([0.9, 0])
+
+
 # Groups
 
 
@@ -126,7 +139,7 @@ def test_a_model_needs_the_periods_of_one_that_it_ran_beside_and_not_of_one_that
 
 def test_rows_with_no_date_fail_unless_the_condition_names_them():
     table = in_weeks("old", range(2)).with_columns(day=pl.when(pl.col("id") < 20).then("day"))
-    assert "no date" in gate(table, time="day")["reason"].drop_nulls().item()
+    assert "no date" in gate(table, time="day")["why_failed"].drop_nulls().item()
     assert passes(table, "day IS NULL OR recall >= 0.9", time="day")
 
 
@@ -137,9 +150,15 @@ def test_a_limit_for_each_period_is_not_put_to_their_total(limit):
     assert found.filter(total_over="day")["condition"].to_list() == ["recall > 0.9"]
 
 
+def test_a_condition_that_is_skipped_everywhere_fails_though_another_passes(cli):
+    in_weeks("old", range(3)).write_parquet("t.parquet")
+    done = cli("check t.parquet --time day --totals --min-rows 50 --require 'flagged < 1' --require 'f1 > 0'")
+    assert done.code == 1 and "flagged < 1 could not be checked" in done.out
+
+
 def test_a_default_threshold_that_flags_everything_judges_nothing():
     table = right().with_columns(pl.col("score") * 100)
-    assert "Give --threshold" in gate(table)["reason"].item()
+    assert "Give --threshold" in gate(table)["why_failed"].item()
     assert passes(table, threshold=50) and passes(table, "roc_auc > 0.9")
 
 
@@ -172,7 +191,7 @@ PRECISION = pl.col("precision")
 def test_an_undefined_value_fails_unless_the_condition_excuses_it(condition, passed):
     found = gate(right().with_columns(score=0.1), condition)
     assert found["passed"].item() == passed
-    assert passed or "undefined" in found["reason"].item()
+    assert passed or "undefined" in found["why_failed"].item()
 
 
 def test_a_null_key_takes_the_else_of_a_case():
@@ -190,6 +209,13 @@ def test_every_output_says_why_a_row_failed(cli):
         done = cli(f"{line} --format {format}")
         assert done.code == 1 and "90.0% of the model" in done.out
     assert ElementTree.fromstring(done.out).get("failures") == "1"
+
+
+def test_a_key_may_be_named_reason_and_not_like_a_column_of_the_checks():
+    assert passes(right(reason="a"), by="reason")
+    assert cl.report(right(reason="a"), by="reason", check="recall > 0.9").passed
+    with pytest.raises(cl.ArgumentError, match="named like a result column"):
+        cl.report(right(status="a"), by="status", check="recall > 0.9")
 
 
 # Held-out goals
@@ -218,6 +244,18 @@ def test_a_segment_on_one_side_of_the_holdout_has_not_kept_the_goal(is_lost):
     ]
     budget = {"maximize": "recall", "require_total": "flagged <= 500", "holdout": "id >= 200"}
     assert not cl.report(table, by="shop", **budget).passed
+
+
+@pytest.mark.parametrize("holdout", ["day >= '2025-01-13'", pl.col("day") >= date(2025, 1, 13)], ids=str)
+@pytest.mark.parametrize(("undated", "kept"), [(1, True), (100, False)])
+def test_held_out_rows_cannot_join_those_that_choose_by_losing_their_dates(holdout, undated, kept):
+    late = right(day=START + timedelta(weeks=1)).with_columns(
+        day=pl.when(pl.col("id") >= undated).then("day")
+    )
+    table, goal = pl.concat([right(day=START), late]), GOAL | {"holdout": holdout}
+    assert cl.choose(table, **goal).collect()["holdout_feasible"].item() == kept
+    assert cl.report(table, **goal).passed == kept
+    assert cl.report(table, **goal, where="day IS NOT NULL").passed
 
 
 def test_a_model_that_lacks_held_out_scores_has_not_kept_the_goal():

@@ -97,6 +97,32 @@ def test_a_tiny_segment_may_come_and_go_and_a_tiny_model_may_not():
     assert list(alerts(pl.concat([TWO, tiny]).rename({"shop": "model"}), "model")) == [("d", 49)]
 
 
+def test_one_outage_in_the_reference_makes_another_ordinary_but_not_a_long_one():
+    table = pl.concat([mondays(10, shop="a"), mondays(10, seed=1, shop="b").remove(on(7))])
+    assert not alerts(table.remove(on(42), shop="b"), by="shop")
+    gone = table.remove(pl.col("day") >= START + timedelta(weeks=5), shop="b")
+    assert list(alerts(gone, "shop", by="shop")) == [("b", 56), ("b", 63)]
+
+
+def test_volumes_that_swing_in_the_reference_too_rarely_raise_an_alert():
+    alerted = 0
+    for seed in range(10):
+        sizes = np.random.default_rng(seed).gamma(4, 50, (3, 70)).astype(int) + 1
+        shops = [steady(range(70), own, seed=3 * seed + k, shop=k) for k, own in enumerate(sizes)]
+        alerted += bool(alerts(pl.concat(shops), by="shop", every="1d"))
+    assert alerted <= 1
+
+
+def test_cases_that_only_another_model_or_the_labels_have_are_unscored():
+    cases = mondays().with_row_index("id")
+    kept = cases.remove(on(49), pl.col("id") % 5 > 0)
+    table = pl.concat([cases.with_columns(model=pl.lit("old")), kept.with_columns(model=pl.lit("new"))])
+    assert alerts(table, "model", id="id") == {("new", 49): "240 of 300 rows have no score"}
+    assert watched(table, id="id", latest=1)["unscored"].to_list() == [0.8, 0]
+    late = watched(kept.drop("label"), labels=cases["id", "label"], id="id")
+    assert late["unscored"].to_list() == pytest.approx([240 / 2400] * 8)
+
+
 WEEKDAYS = [day for day in range(56) if day % 7 < 5]
 
 
@@ -192,6 +218,15 @@ def test_a_gate_that_could_not_fail_is_refused():
     with pytest.raises(cl.DataError, match="are not probabilities"):
         passes(mondays().with_columns(pl.col("score") + 1))
     assert not passes(mondays().with_columns(label=pl.when(on(49)).then("label")))
+
+
+def test_a_file_is_not_its_own_reference_and_a_stray_date_is_nothing_new_to_judge(tmp_path):
+    mondays().write_parquet(path := tmp_path / "t.parquet")
+    with pytest.raises(cl.DataError, match="Every row meets"):
+        passes(path, reference=path)
+    assert passes(path, reference=cl.Predictions(path, where=FOUR_WEEKS), where=f"NOT ({FOUR_WEEKS})")
+    with pytest.raises(cl.DataError, match="Every row meets"):
+        passes(pl.concat([mondays(4), steady([5000], 1)]))
 
 
 def test_a_label_column_under_another_name_does_not_pass_for_labels_to_come(tmp_path):

@@ -17,6 +17,7 @@ from cutline.gate.judging import LACK
 
 _CELLS_AT_ONCE = 2_000_000
 _MORE_UNSCORED = 1.25  # Times the reference's share.
+_FEWEST_UNSCORED = 3  # Fewer may be chance, even where the reference has none.
 _WHOLE = -1  # In place of a series: all rows together.
 _ROWS, _SERIES, _PERIOD = pl.col("rows"), pl.col("series"), pl.col("period")
 
@@ -76,6 +77,7 @@ class Arrivals:
         unusual = self._unusual(cells, usual, shown)
         firsts = self.groups.group_by("series").agg(first=_PERIOD.min())
         gaps = unusual.drop("series").join(firsts, how="cross").filter(pl.col("first") < _PERIOD)
+        gaps = gaps.with_columns(expected=calendar.usual_rows)
         return gaps.with_columns(_shortfalls(gaps, " in the whole table").alias(LACK))
 
     def _gone(self) -> pl.DataFrame:
@@ -86,7 +88,7 @@ class Arrivals:
         found, step = [], max(_CELLS_AT_ONCE // max(len(self.calendar.periods), 1), 1)
         for some in usual.iter_slices(step):
             cells = _by_series(self.calendar, self.groups, some, from_first=self.is_within)
-            if not self._lacking(cells, some, cells.clear())["is_lacking"].any():
+            if not self._lacking(cells, some.with_columns(lowest=1), cells.clear())["is_lacking"].any():
                 continue
             found.append(self._unusual(cells, some, _by_series(*self._shown, some, from_first=True)))
         if not found:
@@ -106,6 +108,7 @@ class Arrivals:
         """The cells with the rows that are `expected`, and whether each `is_lacking` them.
 
         A cell's `exposure` is what its rows go with: 1 for a period, and for a series the others' rows.
+        `usual` has each series' `total` of rows, for which it was `exposed`, and its `lowest` share of those.
         """
         # Where the reference has no dates, or no Sunday, the table's own Sundays tell.
         own = _slots(cells).filter(pl.col("periods") > 1).select("series", "slot", own_level="level")
@@ -117,7 +120,8 @@ class Arrivals:
         # A surge in the other series makes none thin, as far as its own other periods show.
         most = _ROWS.max().over("series")
         expected = pl.col("total") / pl.col("exposed") * pl.col("exposure")
-        is_thin = (THIN * expected > _ROWS) & ((THIN * most > _ROWS) | (pl.len().over("series") == 1))
+        least = THIN * pl.col("lowest") * expected
+        is_thin = (least > _ROWS) & ((THIN * most > _ROWS) | (pl.len().over("series") == 1))
         return cells.with_columns(expected=expected, is_lacking=is_thin | (_ROWS == 0))
 
     def _unusual(self, cells: pl.DataFrame, usual: pl.DataFrame, shown: pl.DataFrame) -> pl.DataFrame:
@@ -125,10 +129,17 @@ class Arrivals:
         from scipy.special import betainc
 
         shown = shown.filter(~pl.col("is_cut"))
-        slots = self._lacking(shown, usual, shown).group_by("series", "slot")
-        habits = slots.agg(seen=pl.len(), lacked=pl.col("is_lacking").sum())
-        cells = self._lacking(cells, usual, shown).filter(~self._is_ordinary)
-        cells = cells.with_columns(run=(~pl.col("is_lacking")).cum_sum().over("series")).filter("is_lacking")
+        # Where volumes swing in the reference, a period is thin only well below its lowest. The very lowest
+        # is passed over, since the reference may start within a period.
+        swings = self._lacking(shown, usual.with_columns(lowest=1), shown).filter(_ROWS > 0)
+        shares = (_ROWS / pl.col("expected")).clip(0, 1)
+        lowest = swings.group_by("series").agg(lowest=shares.bottom_k(2).max())
+        usual = usual.join(lowest, "series", "left").with_columns(pl.col("lowest").fill_null(1))
+        before = self._lacking(shown, usual, shown)
+        habits = before.group_by("series", "slot").agg(seen=pl.len(), lacked=pl.col("is_lacking").sum())
+        longest = _in_runs(before).group_by("series").agg(longest=pl.max("length"))
+        cells = _in_runs(self._lacking(cells, usual, shown).filter(~self._is_ordinary))
+        cells = cells.join(longest, "series", "left", maintain_order="left")
         cells = cells.join(habits, ["series", "slot"], "left", maintain_order="left")
         # Each time that a slot which has lacked its rows before lacks them again, that gets likelier.
         run, again = ["series", "run"], pl.int_range(pl.len()).over("series", "run", "slot")
@@ -142,7 +153,9 @@ class Arrivals:
         # The negative binomial allows for the noise in the reference's own rate.
         total, came, share = cells["total", "came", "share"].cast(pl.Float64).to_numpy().T
         is_rare = pl.Series(betainc(total, came + 1, share) < self.chance)
-        return cells.filter(is_rare, pl.col("habit") < self.chance, pl.col("expected") > 0)
+        # One week's outage in the reference does not make a month's ordinary.
+        is_unseen = (pl.col("habit") < self.chance) | (pl.col("length") > 2 * pl.col("longest") + 1)
+        return cells.filter(is_rare, is_unseen, pl.col("expected") > 0)
 
     @property
     def _is_ordinary(self) -> pl.Expr:
@@ -178,7 +191,8 @@ class Arrivals:
         before = self.reference.select("series", total="rows", lacked="unscored")
         groups = groups.join(before, "series", "left").with_columns(pl.col("total", "lacked").fill_null(0))
         share = pl.col("unscored") / _ROWS
-        is_new = (share > MOST_UNSCORED) & (self.reference["unscored"].sum() == 0)
+        is_many = (share > MOST_UNSCORED) & (pl.col("unscored") >= _FEWEST_UNSCORED)
+        is_new = is_many & (self.reference["unscored"].sum() == 0)
         groups = groups.filter(is_new | self._is_beyond(groups, "unscored"))
         texts = [
             f"{lacking:,} of {plural(rows, 'row')} {'has' if lacking == 1 else 'have'} no score"
@@ -221,6 +235,12 @@ class Arrivals:
 
     def _none(self) -> pl.DataFrame:
         return self.groups.clear().with_columns(pl.lit(None, pl.String).alias(LACK))
+
+
+def _in_runs(cells: pl.DataFrame) -> pl.DataFrame:
+    """The cells that lack their rows, each with the number of its `run` and that run's `length` so far."""
+    cells = cells.with_columns(run=(~pl.col("is_lacking")).cum_sum().over("series")).filter("is_lacking")
+    return cells.with_columns(length=pl.int_range(1, pl.len() + 1).over("series", "run"))
 
 
 def _shortfalls(cells: pl.DataFrame, place: str = "") -> pl.Series:

@@ -9,25 +9,46 @@ import polars as pl
 from cutline.columns import NO_LABEL_COLUMN, working
 from cutline.engine.batches import Batch
 from cutline.engine.curves.rows import Rows
+from cutline.engine.groups import SEEN
+from cutline.engine.positions import joined_by
 from cutline.engine.reading.passes import quietly
 from cutline.evaluation import Evaluation
+from cutline.expressions import column
 from cutline.metrics.record import Array
+from cutline.sources.labels import unpredicted_per_row
 from cutline.sources.parts import Role
 from cutline.spec.job import Job
 
-ABSENT_CASES = working("absent cases")
+ABSENT_CASES, UNPREDICTED = working("absent cases"), working("unpredicted")
 _BYTES_PER_ROW, _FEWEST_ROWS = 96, 1 << 22  # While ids are compared.
 
 
-def cases_of_others(job: Job, held: Rows | None) -> pl.DataFrame | None:
-    """For each model and segment, its `ABSENT_CASES`. None where nothing tells one case from another.
+def with_cases_elsewhere(job: Job, groups: pl.DataFrame, held: Rows | None = None) -> pl.DataFrame:
+    """Groups with their `SEEN` rows gain the `ABSENT_CASES` of other models, and the `UNPREDICTED` labels.
 
-    A case is an id or, where ids repeat from segment to segment, an id in a segment. Without `held` rows
-    that are all of the job's, this reads the ids.
+    The latter have no segment, so each segment gets its share, and so do the rows that a filter leaves out.
+    Without `held` rows that are all of the job's, this reads the ids.
     """
-    if job.binding.id is None or job.binding.model is None:
-        return None
-    rows = Evaluation(_ids_alone(job, job.binding.id)).hold("id") if held is None else held
+    binding, seen, absent = job.binding, pl.col(SEEN), pl.lit(0)
+    if binding.model is not None and groups["model"].n_unique() > 1:
+        if binding.id is not None:
+            rows = Evaluation(_ids_alone(job, binding.id)).hold("id") if held is None else held
+            groups = joined_by(groups, _cases_of_others(job, rows), job.names, [ABSENT_CASES])
+            absent = pl.col(ABSENT_CASES).fill_null(0)
+        elif binding.shares_cases:  # Counts hold no ids, but a model lacks at least so many.
+            absent = seen.max().over([column(key.name) for key in job.segments] or pl.lit(0)) - seen
+    groups = groups.with_columns(absent.alias(ABSENT_CASES))
+    cases = seen + pl.col(ABSENT_CASES)
+    of_model = cases.sum().over("model") if job.model else cases.sum()
+    unpredicted = unpredicted_per_row(binding.table) * seen.sum() / len(binding.scores)
+    return groups.with_columns((unpredicted * cases / of_model).alias(UNPREDICTED))
+
+
+def _cases_of_others(job: Job, rows: Rows) -> pl.DataFrame:
+    """For each model and segment, its `ABSENT_CASES`.
+
+    A case is an id or, where ids repeat from segment to segment, an id in a segment.
+    """
     models, model = rows.groups().merged(["model"])
     segments, segment = rows.groups().merged([key.name for key in job.segments])
     shape = len(models), len(segments)

@@ -8,17 +8,15 @@ import polars as pl
 
 from cutline.columns import CLASS, UNSCORED, working
 from cutline.engine.counting.counts import CountSpec
-from cutline.engine.curves.rows import Rows
 from cutline.engine.groups import NO_SCORE, SEEN
 from cutline.engine.positions import joined_by
 from cutline.errors import ArgumentError, listing, suggestion
 from cutline.evaluation import Evaluation
 from cutline.expressions import column
-from cutline.gate.cases import ABSENT_CASES, cases_of_others
+from cutline.gate.cases import ABSENT_CASES, UNPREDICTED, with_cases_elsewhere
 from cutline.gate.judging import LACK
 from cutline.metrics.conditions import Condition
 from cutline.metrics.record import Metric, ratio
-from cutline.sources.labels import unpredicted_per_row
 from cutline.spec.job import Job
 from cutline.thresholds.policy import Policy
 from cutline.wording import groups_text, key_text
@@ -60,7 +58,8 @@ class Expected:
         job = replace(evaluation.job, per_class=False)
         table = _in_every_segment(job, _counted(evaluation))
         are_all_held = table[SEEN].equals(table[_ROWS]) and not evaluation.root.job.per_class
-        table = _with_cases_elsewhere(job, table, evaluation.held_with("id") if are_all_held else None)
+        table = with_cases_elsewhere(job, table, evaluation.held_with("id") if are_all_held else None)
+        table = table.with_columns(pl.col(_CASES, _UNSCORED) + pl.col(ABSENT_CASES) + pl.col(UNPREDICTED))
         absence = pl.when(pl.col(SEEN) == 0).then(pl.lit("no rows, though another model has some"))
         table = table.with_columns(absence.alias(_ABSENCE))
         is_expected = pl.lit(True) if candidates or baseline else _is_served(job, table)
@@ -91,7 +90,9 @@ class Expected:
             pl.col(IS_JUDGED).any(),
             pl.col(_ABSENCE).drop_nulls().first(),
         )
-        lacks: list[pl.Expr] = [pl.when(pl.col(SEEN) == 0).then(_ABSENCE)]
+        # Where its cases are known, a group with no rows is left to the user's own bound on `unscored`.
+        is_absent = pl.col(_CASES if allows_unscored else SEEN) == 0
+        lacks: list[pl.Expr] = [pl.when(is_absent).then(_ABSENCE)]
         if (period := self.job.period) is not None and period.name in names:
             undated = f'rows with no date in "{period.name}", which their own periods then lack'
             lacks.append(pl.when(column(period.name).is_null()).then(pl.lit(undated)))
@@ -160,22 +161,6 @@ def _in_every_segment(job: Job, table: pl.DataFrame) -> pl.DataFrame:
     return joined_by(every, table, job.names, sizes).with_columns(pl.col(sizes).fill_null(0))
 
 
-def _with_cases_elsewhere(job: Job, table: pl.DataFrame, held: Rows | None) -> pl.DataFrame:
-    """Cases that only another model or `--labels` has are unscored.
-
-    The latter have no segment, so each segment gets its share, and so do the rows that a filter leaves out.
-    """
-    amounts = pl.col(_CASES, _UNSCORED)
-    others = cases_of_others(job, held) if job.model and table["model"].n_unique() > 1 else None
-    if others is not None:
-        table = joined_by(table, others, job.names, [ABSENT_CASES])
-        table = table.with_columns(amounts + pl.col(ABSENT_CASES).fill_null(0)).drop(ABSENT_CASES)
-    rows = pl.col(SEEN).sum() / len(job.binding.scores)
-    of_model = pl.col(_CASES).sum().over("model") if job.model else pl.col(_CASES).sum()
-    unpredicted = unpredicted_per_row(job.binding.table) * rows * pl.col(_CASES) / of_model
-    return table.with_columns(amounts + unpredicted)
-
-
 def _is_served(job: Job, table: pl.DataFrame) -> pl.Expr:
     """Whether a model ought to have rows in a group, where only the other models' rows tell.
 
@@ -215,6 +200,6 @@ def _only_in_choice(job: Job, policy: Policy, table: pl.DataFrame) -> pl.DataFra
     return unused.with_columns(
         *(pl.lit(0).alias(name) for name in (SEEN, _ROWS, _CASES, _UNSCORED)),
         *(column(key.name).cast(key.dtype, strict=False) for key in keys),
-        pl.lit(f"no rows, though {policy.origin} has a threshold for it").alias(_ABSENCE),
+        pl.lit("no rows, though the choice has a threshold for it").alias(_ABSENCE),
         pl.lit(True).alias(IS_JUDGED),
     )

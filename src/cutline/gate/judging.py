@@ -17,7 +17,7 @@ _PLACE = working("place")
 def judged(condition: Condition, groups: pl.DataFrame) -> pl.DataFrame:
     """The groups with the `condition`, its `value`, what that is `compared_with`, and whether it `passed`.
 
-    `reason` says why a group failed, where those do not show it.
+    `why_failed` says why a group failed, where those do not show it.
     """
     lack = pl.when(~condition.exempts(groups)).then(LACK) if LACK in groups else pl.lit(None, pl.String)
     held = holds(condition, groups)
@@ -26,7 +26,7 @@ def judged(condition: Condition, groups: pl.DataFrame) -> pl.DataFrame:
         value=condition.value(groups),
         compared_with=condition.compared_with(groups),
         passed=lack.is_null() & held,
-        reason=pl.coalesce(lack, pl.when(~held).then(_undefined(condition, groups))),
+        why_failed=pl.coalesce(lack, pl.when(~held).then(_undefined(condition, groups))),
     )
 
 
@@ -52,8 +52,8 @@ def unmet(conditions: Sequence[Condition], groups: pl.DataFrame) -> pl.Series:
 def _shortfall(condition: Condition, case: dict[str, Any]) -> str:
     if case["value"] is None and condition.subject is not None:
         return f"{condition.text} (it is undefined)"
-    if case["reason"]:
-        return f"{condition.text} ({case['reason']})"
+    if case["why_failed"]:
+        return f"{condition.text} ({case['why_failed']})"
     if condition.subject is None or condition.names("alert"):  # An alert is words, and has no value.
         return condition.text
     return f"{condition.text} (it is {told_apart(case['value'], case['compared_with'])[0]})"

@@ -32,7 +32,7 @@ def blocks_of(table: pl.DataFrame, keys: Sequence[str]) -> list[Block]:
     if table.is_empty():
         return [KeyedTable(table, keys)]
     if is_gate(table):
-        shown = KeyedTable(gate_rows(table).drop("reason", strict=False), keys)
+        shown = KeyedTable(gate_rows(table).drop("why_failed", strict=False), keys)
         return [shown, *reasons(table, keys), *wants_of_evidence(table, keys), gate_verdict(table)]
     if verb == "compare" and {"model", "metric", "paired", "verdict"} <= columns:
         return [KeyedTable(table.drop("baseline", "paired"), keys), *_comparison(table, keys[1:])]
@@ -53,7 +53,7 @@ def gate_rows(table: pl.DataFrame) -> pl.DataFrame:
     order = [*lead, "threshold", "rows", "value", "compared_with", "status"]
     empty = [
         n
-        for n in ("threshold", "compared_with", "rows_needed", "reason")
+        for n in ("threshold", "compared_with", "rows_needed", "why_failed")
         if n in table.columns and not table[n].count()
     ]
     names = dict.fromkeys(name for name in (*order, *table.columns) if name in table.columns)
@@ -62,11 +62,11 @@ def gate_rows(table: pl.DataFrame) -> pl.DataFrame:
 
 def reasons(table: pl.DataFrame, keys: Sequence[str]) -> list[str]:
     """A sentence for each of the first few groups whose figures do not show why they failed."""
-    failed = table.drop_nulls("reason").to_dicts() if "reason" in table.columns else []
-    sentences = [f"Failed for {group_text(row, keys) or 'all rows'}: {row['reason']}." for row in failed]
+    failed = table.drop_nulls("why_failed").to_dicts() if "why_failed" in table.columns else []
+    sentences = [f"Failed for {group_text(row, keys) or 'all rows'}: {row['why_failed']}." for row in failed]
     sentences = list(dict.fromkeys(sentences))
     if (more := len(sentences) - _MOST_REASONS) > 0:
-        return [*sentences[:_MOST_REASONS], f"… and {more:,} more, in the column reason of --format csv."]
+        return [*sentences[:_MOST_REASONS], f"… and {more:,} more, in the column why_failed of --format csv."]
     return sentences
 
 
@@ -83,12 +83,20 @@ def wants_of_evidence(table: pl.DataFrame, keys: Sequence[str]) -> list[str]:
     ]
 
 
+def never_checked(table: pl.DataFrame) -> str:
+    """Of a gate in which some model had a condition skipped in all its groups."""
+    conditions = table.filter(status="skipped", passed=False)["condition"].unique(maintain_order=True)
+    if len(conditions) == table["condition"].n_unique():
+        return "nothing was checked"
+    return f"{listing(conditions)} could not be checked"
+
+
 def gate_verdict(table: pl.DataFrame) -> str:
     failed, skipped, passed = (table.filter(status=s).height for s in ("failed", "skipped", "passed"))
     if len(unchecked := table.filter(status="skipped", passed=False)):
         models = unchecked.get_column("model", default=pl.Series()).unique(maintain_order=True)
         whose = f" for {listing(map(key_text, models))}" if failed + passed and len(models) else ""
-        return f"Failed: nothing was checked{whose}, since every group has too few rows."
+        return f"Failed: {never_checked(table)}{whose}, since every group has too few rows."
     rest = f" {skipped:,} skipped, for too few rows." if skipped else ""
     checks = plural(failed + passed, "check")
     return f"Failed: {failed:,} of {checks} did not pass.{rest}" if failed else f"Passed: {checks}.{rest}"

@@ -45,5 +45,5 @@ def _finding(row: Mapping[str, Any]) -> str:
     ]
     needed = f" At these rates about {row['rows_needed']:,} would pass." if row.get("rows_needed") else ""
     remark = f" Alert: {printable(row['remark'])}." if row.get("remark") else ""
-    reason = f" Reason: {printable(row['reason'])}." if row.get("reason") else ""
+    reason = f" Reason: {printable(row['why_failed'])}." if row.get("why_failed") else ""
     return ", ".join(filter(None, parts)) + needed + reason + remark

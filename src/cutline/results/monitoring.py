@@ -10,7 +10,7 @@ from cutline.expressions import column
 from cutline.wording import group_text
 
 _MOST_SENTENCES = 20
-_WORDS = ("alert", "passed", "unmet", "reason")
+_WORDS = ("alert", "passed", "unmet", "why_failed")
 
 
 def period_key(table: pl.DataFrame, keys: Sequence[str]) -> str | None:

@@ -51,6 +51,7 @@ class Binding:
     recalibration: Recalibration | None = None
     many: ManyClasses | None = None
     stored: Description | None = None  # Where the table holds counts, not predictions.
+    shares_cases: bool = False  # Whether `--id` says that the models of stored counts have the same cases.
     reopen: Callable[[], "Binding"] | None = None  # Binds the same options to the files as they are now.
 
     @property
@@ -291,6 +292,7 @@ def _bind_stored(table: Table, given: Mapping[str, Any], stored: Description) ->
         costs={cell: role(f"cost_{cell}", "number") for cell in CELLS if f"cost_{cell}" in stored.columns},
         many=stored_classes(table, given, stored),
         stored=stored,
+        shares_cases=given["id"] is not None,
     )
     for bound in filter(None, (binding.model, binding.where)):
         binding.check_stored(bound)

@@ -1,12 +1,14 @@
 """`--holdout`: the rows that something is fitted to, and those on which it is then tried."""
 
 from dataclasses import replace
+from datetime import date
 
 import polars as pl
 
 from cutline.evaluation import Evaluation
 from cutline.expressions import Column
-from cutline.expressions.terms import Term, placeholder
+from cutline.expressions.arithmetic import iso_time
+from cutline.expressions.terms import CONSTANT, Term, placeholder
 from cutline.sources.parts import Role
 from cutline.spec.job import Job
 from cutline.spec.roles import bind_condition
@@ -16,6 +18,12 @@ def bind_holdout(job: Job, holdout: Column | None) -> Role | None:
     if (role := bind_condition(job.binding.table, holdout, "--holdout")) is not None:
         job.binding.check_stored(role)
     return role
+
+
+def is_by_date(holdout: Role) -> bool:
+    assert isinstance(holdout.source, Term)
+    constants = (term.value for term in holdout.source.walk() if term.operator == CONSTANT)
+    return any(isinstance(value, date) or iso_time(value) for values in constants for value in values or ())
 
 
 def holdout_sides(evaluation: Evaluation, holdout: Role | None) -> tuple[Evaluation, Evaluation | None]:

@@ -39,7 +39,7 @@ def checks_of(plan: ReportPlan, rows: Evaluation, leaderboard: Leaderboard) -> p
         model=MODEL,
         segment=pl.Series([group_label(row, keys) for row in named.iter_rows(named=True)]),
         group=pl.Series([group_label(row, [*plan.models, *keys]) for row in named.iter_rows(named=True)]),
-        sides=pl.coalesce("reason", texts),
+        sides=pl.coalesce("why_failed", texts),
     ).sort(
         pl.col("status").replace_strict(_STATUSES),
         pl.col("model").replace_strict(places, default=len(places)),

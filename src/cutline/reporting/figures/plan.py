@@ -98,6 +98,8 @@ class ReportPlan:
             )
         settings = options["baseline"], options["candidate"], options["min_rows"] or 0
         gate = Gate.of(job, conditions, level, *settings) if conditions else None
+        if gate is not None:
+            job.reserve([], *gate.columns())
         if chooser and gate and bounds_unscored(gate.conditions) and not chooser.goal.on_unscored:
             chooser = replace(chooser, leaves_unscored=True)
         return cls(

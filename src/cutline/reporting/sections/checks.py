@@ -11,7 +11,7 @@ from cutline.reporting.columns import Column, numbers, texts
 from cutline.reporting.figures.gather import ReportData
 from cutline.reporting.markup import Content, breakable, tag
 from cutline.reporting.tables import FIRST_ROWS, MOST_ROWS
-from cutline.results.blocks import wants_of_evidence
+from cutline.results.blocks import never_checked, wants_of_evidence
 
 _MOST_NAMED, _MOST_OPEN = 3, 100
 
@@ -23,11 +23,13 @@ def check_sentences(found: ReportData) -> Iterator[str]:
     if len(unchecked := checks.filter(status="skipped", passed=False)):
         models = listing(map(legible, unchecked["model"].unique(maintain_order=True)))
         whose = f" for {models}" * (skipped < len(checks))
-        yield f"Failed: nothing was checked{whose}, since every group has too few rows."
+        yield f"Failed: {never_checked(checks)}{whose}, since every group has too few rows."
         return
     made = plural(len(checks) - skipped, "check")
     # A reason that many groups share is told once.
-    named = failed.filter(pl.col("reason").is_null() | pl.struct("model", "reason").is_first_distinct())
+    named = failed.filter(
+        pl.col("why_failed").is_null() | pl.struct("model", "why_failed").is_first_distinct()
+    )
     cases = [
         f"{row['condition']}{' for ' if row['group'] else ''}{row['group']} ({row['sides']})"
         for row in named.head(_MOST_NAMED).iter_rows(named=True)

@@ -45,7 +45,7 @@ def check(
 
     One row for each group and condition, with its `value`, what that is `compared_with`, any `threshold`,
     and whether it `passed`. Where only an interval is too wide, `rows_needed` says about how many would do.
-    `reason` says why a row failed where its figures do not, as for a segment that a model lacks.
+    `why_failed` says why a row failed where its figures do not, as for a segment that a model lacks.
 
     Conditions name the metrics of `sweep` and `summary`, ends such as `recall_low`, and the shares
     `unlabelled` and `unscored`. With a baseline they may also name `baseline_recall`, `recall_difference`,
@@ -56,7 +56,8 @@ def check(
 
     A model fails if over 1% of its cases are unscored, unless a condition on `unscored` sets another bound.
     An undefined value does not pass. A segment is skipped if no model has `min_rows` rows in it, and `passed`
-    is then null; but a model with nothing checked fails. So `result["passed"].all()` is the gate's verdict.
+    is then null; but a condition that is skipped in all of a model's segments fails.
+    So `result["passed"].all()` is the gate's verdict.
 
     >>> import polars as pl, cutline as cl
     >>> rows = pl.DataFrame({"label": [1, 1, 0, 0], "score": [0.9, 0.4, 0.6, 0.1]})

@@ -90,7 +90,7 @@ class Gate:
             "compared_with": pl.Float64,
             "threshold": pl.Float64,
             "rows_needed": pl.Int64,
-            "reason": pl.String,
+            "why_failed": pl.String,
         }
 
     @property
@@ -109,8 +109,11 @@ class Gate:
         is_skipped = pl.col(_SIZE) < self.min_rows
         outcome = pl.when("passed").then(pl.lit("passed")).otherwise(pl.lit("failed"))
         table = self._stacked(tables, keys).with_columns(
-            pl.when(~is_skipped).then(pl.col("rows_needed", "reason")),
-            passed=pl.when(~is_skipped).then("passed").when(is_skipped.all().over(MODEL)).then(False),
+            pl.when(~is_skipped).then(pl.col("rows_needed", "why_failed")),
+            passed=pl.when(~is_skipped)
+            .then("passed")
+            .when(is_skipped.all().over(MODEL, "condition"))
+            .then(False),
             status=pl.when(is_skipped).then(pl.lit("skipped")).otherwise(outcome),
         )
         if not bounds_unscored(self.conditions):
@@ -236,7 +239,7 @@ def _unscored(expected: Expected) -> pl.DataFrame:
     """The failures of the condition that holds unless another names `unscored`."""
     return (
         expected.unscored()
-        .rename({UNSCORED: "value", LACK: "reason"})
+        .rename({UNSCORED: "value", LACK: "why_failed"})
         .with_columns(
             condition=pl.lit(UNSCORED_BOUND),
             compared_with=MOST_UNSCORED,

@@ -25,12 +25,12 @@ from cutline.thresholds.policy import CLASS_NUMBER, Policy
 from cutline.verbs.choose.alone import choose_alone, estimated
 from cutline.verbs.choose.folds import Folds
 from cutline.verbs.choose.goal import Goal
-from cutline.verbs.choose.held_out import NO_HELD_OUT_ROWS, scales, unmet_on, unscored_on
+from cutline.verbs.choose.held_out import NO_HELD_OUT_ROWS, scales, undated_on, unmet_on, unscored_on
 from cutline.verbs.choose.shortfalls import NO_ROWS
 from cutline.verbs.choose.together import choose_together
 from cutline.verbs.choose.total_condition import TotalCondition, by_model
 from cutline.verbs.choose.zones import choose_zones
-from cutline.verbs.holdout import bind_holdout, holdout_sides
+from cutline.verbs.holdout import bind_holdout, holdout_sides, is_by_date
 
 _UNMET_IN_TOTAL = working("unmet in total")
 
@@ -240,6 +240,10 @@ class Chooser:
             return tried.with_columns(unmet=pl.lit(None, pl.String))
         conditions = self.goal.conditions
         tried = tried.with_columns(unmet=unmet_on(tried, conditions, scales(choosing, held, conditions)))
+        if self.holdout is not None and is_by_date(self.holdout):
+            undated = undated_on(held, choosing, self.holdout)
+            tried = joined_by(tried, undated, by_model(held.job).names, [LACK])
+            tried = tried.with_columns(unmet=pl.coalesce(LACK, "unmet")).drop(LACK)
         if self.folds is not None or self.leaves_unscored:
             return tried
         job = choosing.job.over_classes()

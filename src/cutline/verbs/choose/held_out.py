@@ -1,6 +1,7 @@
 """Trying a choice on held-out rows, whose counts must be scaled to meet its budgets."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
@@ -8,16 +9,21 @@ import polars as pl
 from cutline.columns import CELLS, LOADS, REVIEWED, UNSCORED, working
 from cutline.engine.counting.counts import CountSpec
 from cutline.engine.positions import joined_by
+from cutline.engine.reading.passes import quietly
 from cutline.evaluation import Evaluation
 from cutline.evaluation.loads import has_unlabelled, with_loads
-from cutline.gate.expected import Expected
+from cutline.expressions.terms import Term, placeholder
+from cutline.gate.expected import MOST_UNSCORED, Expected
 from cutline.gate.judging import LACK, unmet
 from cutline.metrics.conditions import Condition
 from cutline.metrics.totals import SUMS
+from cutline.sources.parts import Role
+from cutline.spec.segments import Key
 from cutline.verbs.choose.total_condition import by_model
 
 NO_HELD_OUT_ROWS = "no held-out row has a label and a score"
 _SCALE, _LOAD_SCALE, _HELD = working("scale"), working("load scale"), working("held weight")
+_IS_UNDATED, _UNDATED = working("is undated"), working("undated")
 
 
 def scales(choosing: Evaluation, held: Evaluation, conditions: Sequence[Condition]) -> pl.DataFrame:
@@ -59,6 +65,22 @@ def unmet_on(counts: pl.DataFrame, conditions: Sequence[Condition], by: pl.DataF
     is_empty = pl.sum_horizontal(name for name in (*CELLS, *REVIEWED) if name in counts) == 0
     lack = pl.when(is_empty).then(pl.lit(NO_HELD_OUT_ROWS))
     return unmet(conditions, scaled(counts.with_columns(lack.alias(LACK)), by))
+
+
+def undated_on(held: Evaluation, choosing: Evaluation, holdout: Role) -> pl.DataFrame:
+    """For each model, a `LACK` if many of the rows that chose have no date: they may be held-out ones."""
+    job, source = by_model(choosing.job), holdout.source
+    assert isinstance(source, Term)
+    is_null = Term("call", (source,), template=pl.col(placeholder(0)).is_null())
+    key = Key(_IS_UNDATED, pl.Boolean(), replace(holdout, source=is_null))
+    (counts,) = type(choosing)(replace(quietly(job), segments=(key,))).counts(CountSpec())
+    weight = pl.Series(_UNDATED, counts.sums["weight"].sum(axis=(1, 2, 3)))
+    undated = counts.groups.keys.with_columns(weight).filter(_IS_UNDATED)
+    models = joined_by(_weights(held, reads_load=False), undated, job.names, [_UNDATED])
+    lack = pl.lit("rows with no date chose the threshold, and may belong to the holdout")
+    return models.with_columns(
+        pl.when(pl.col(_UNDATED) > MOST_UNSCORED * pl.col(_SCALE)).then(lack).alias(LACK)
+    )
 
 
 def unscored_on(held: Evaluation, bounds: Sequence[Condition]) -> pl.DataFrame:

@@ -34,7 +34,7 @@ class Arriving:
     def of(cls, now: Counted, then: Counted, chance: float, *, is_within: bool) -> "Arriving":
         period = now.evaluation.job.period
         assert period is not None and period.every is not None
-        ours = now.sizes.drop(period.name, SEEN, NO_SCORE)
+        ours = now.sizes.select(column(name) for name in now.counts.groups.names if name != period.name)
         theirs = in_keys_of(ours, then.sizes)
         series = pl.concat([ours, theirs]).unique(maintain_order=True) if ours.width else pl.DataFrame()
 

@@ -17,7 +17,7 @@ from cutline.spec.job import Job, Schema
 from cutline.spec.key_terms import JobKeys
 
 _FIGURE = working("figure ")
-GATE_COLUMNS: Schema = {"passed": pl.Boolean, "unmet": pl.String, "reason": pl.String}
+GATE_COLUMNS: Schema = {"passed": pl.Boolean, "unmet": pl.String, "why_failed": pl.String}
 _SIZES = ("rows", "unlabelled", "unscored")
 
 
@@ -65,7 +65,7 @@ class PeriodGate:
 
     def cases(self, result: pl.DataFrame, keys: Sequence[str]) -> pl.DataFrame:
         """From the verb's result, a table like that of `check`."""
-        groups, found = self._groups(result.rename({"reason": LACK}), keys), []
+        groups, found = self._groups(result.rename({"why_failed": LACK}), keys), []
         for condition in self.conditions:
             cases = judged(condition, groups)
             if condition.names("alert"):
@@ -74,7 +74,9 @@ class PeriodGate:
                 )
             status = pl.when("passed").then(pl.lit("passed")).otherwise(pl.lit("failed"))
             shown = result.select("rows", "threshold", *{TOTAL_OVER} & set(result.columns), remark="alert")
-            verdict = cases.select("condition", "value", "compared_with", "passed", "reason", status=status)
+            verdict = cases.select(
+                "condition", "value", "compared_with", "passed", "why_failed", status=status
+            )
             found.append(pl.DataFrame([*result[list(keys)], *shown, *verdict]))
         return pl.concat(found)
 
@@ -83,7 +85,7 @@ class PeriodGate:
         if not self.conditions:
             return table
         texts = unmet(self.conditions, self._groups(table, keys))
-        return table.with_columns(passed=texts.is_null(), unmet=texts, reason=pl.col(LACK))
+        return table.with_columns(passed=texts.is_null(), unmet=texts, why_failed=pl.col(LACK))
 
     def _groups(self, table: pl.DataFrame, keys: Sequence[str]) -> pl.DataFrame:
         """The keys and the lack of each row, and its figures under the names that the conditions read."""

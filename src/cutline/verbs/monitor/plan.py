@@ -23,6 +23,8 @@ from cutline.evaluation.lazy import evaluate
 from cutline.evaluation.tables import odd_defaults, with_total_marks
 from cutline.expressions import Columns, column
 from cutline.gate.arrivals import Arrivals
+from cutline.gate.calendar import THIN
+from cutline.gate.cases import ABSENT_CASES, UNPREDICTED, with_cases_elsewhere
 from cutline.gate.judging import LACK
 from cutline.metrics.record import Metric
 from cutline.sources.parts import Role
@@ -132,9 +134,7 @@ class Monitor:
         self, job: Job, periods: Evaluation, reference: Evaluation, latest: int | None
     ) -> pl.DataFrame:
         now, then = count_both(periods, reference)
-        is_within = isinstance(self.reference, Role)
-        if is_within and then.rows == now.rows:
-            self._doubt(job, "Every row meets --reference, so the periods are only set beside their own sum.")
+        now, then = (replace(side, sizes=_with_all_cases(side)) for side in (now, then))
         *segments, period = (key.name for key in periods.job.segments)
         job.policy.check_models(now.counts.groups.keys)
         models, reference_models = job.by(()).names, reference.job.by(()).names
@@ -146,7 +146,8 @@ class Monitor:
         chance = FALSE_ALARMS / series / max(now.counts.groups.keys[period].n_unique(), FEWEST_PERIODS)
         parts = [_with_unscored(self.watch.table(pairing, chance), now.sizes) for pairing in pairings]
         self._check_default(job, now, parts[0])
-        arriving = Arriving.of(now, then, chance * ARRIVALS, is_within=is_within)
+        arriving = Arriving.of(now, then, chance * ARRIVALS, is_within=isinstance(self.reference, Role))
+        self._check_apart(job, now.rows - then.rows, arriving.arrivals)
         parts[0] = self._with_lacks(parts[0], arriving, now.sizes)
         tables = {}
         for pairing, table in zip(pairings, parts, strict=True):
@@ -161,6 +162,14 @@ class Monitor:
         if self.gate is not None:
             raise DataError(finding)
         job.observer.warn(finding)
+
+    def _check_apart(self, job: Job, more_rows: int, arrivals: Arrivals) -> None:
+        """`more_rows` are those that the periods have beyond the reference's. Stray dates do not count."""
+        calendar = arrivals.calendar
+        is_shared = isinstance(self.reference, Role) or _has_same_rows(job, self.reference)
+        astray = calendar.sizes.filter(pl.col("period").is_in(calendar.strays.implode()))["rows"].sum()
+        if is_shared and 0 <= more_rows <= min(astray, THIN * calendar.usual_rows):
+            self._doubt(job, "Every row meets --reference, so the periods are only set beside their own sum.")
 
     def _check_default(self, job: Job, now: Counted, table: pl.DataFrame) -> None:
         if job.policy is DEFAULT_POLICY and not job.binding.hard:
@@ -211,10 +220,25 @@ class Monitor:
         return kept
 
 
+def _has_same_rows(job: Job, other: Job) -> bool:
+    ours, theirs = ((b.table.files, b.where and b.where.name) for b in (job.binding, other.binding))
+    return bool(job.binding.table.files) and ours == theirs
+
+
+def _with_all_cases(counted: Counted) -> pl.DataFrame:
+    """Its sizes, in which a case that only another model has is a row with no score.
+
+    Labels with no prediction have no date, and so bear on `unscored` but raise no alert in any one period.
+    """
+    sizes = with_cases_elsewhere(counted.evaluation.job, counted.sizes)
+    return sizes.with_columns(pl.col(SEEN, NO_SCORE) + pl.col(ABSENT_CASES)).drop(ABSENT_CASES)
+
+
 def _with_unscored(table: pl.DataFrame, sizes: pl.DataFrame) -> pl.DataFrame:
     """`sizes` may be by more keys."""
     keys = [name for name in sizes.columns if name in table and name not in (SEEN, NO_SCORE)]
-    shares = sizes.group_by(map(column, keys)).agg(unscored=pl.sum(NO_SCORE) / pl.sum(SEEN))
+    lacking, cases = (pl.sum(name) + pl.sum(UNPREDICTED) for name in (NO_SCORE, SEEN))
+    shares = sizes.group_by(map(column, keys)).agg(unscored=lacking / cases)
     return joined_by(table.drop("unscored", strict=False), shares, keys, ["unscored"])
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 import polars as pl
@@ -23,6 +23,7 @@ from cutline.spec.segments import plain_key
 
 MOST_FOLDS = 100
 _ROW = working("row")
+_UNLABELLED_BIT = np.uint64(1 << 63)
 
 
 @dataclass(frozen=True)
@@ -88,26 +89,38 @@ class Folds:
         rows, hashes = self._held(evaluation)
         if not self.number:
             return np.asarray(rows.groups().merged([self.name])[1].astype(np.uint8)[rows.data.group])
-        cases = _by_content(rows.data) if hashes == "row" else rows.data.extras[hashes]
-        return (scramble(cases) % np.uint64(self.number)).astype(np.uint8)
+        if hashes == "row":
+            return _dealt(rows, self.number, is_wide=evaluation.job.binding.wide)
+        return (scramble(rows.data.extras[hashes]) % np.uint64(self.number)).astype(np.uint8)
 
 
-def _by_content(rows: Batch) -> Array:
-    """A number for each row's case, from what the case holds and not from where it stands in the table.
+def _dealt(rows: Rows, folds: int, *, is_wide: bool) -> Array:
+    """Deal out the cases in the order of a hash of what they hold, so that the table's order does not matter.
 
-    Cases that hold the same are numbered on, so that they spread over the folds.
+    Unlabelled cases come last, and so the others get the same folds with them or without.
     """
-    kind = rows.positive + 2 * rows.extras.get(IS_UNLABELLED, False)
-    content = scramble(4 * rows.group.astype(np.int64) + kind)
+    groups = rows.groups().merged(rows.groups().names)[1]
+    content = np.concatenate(list(rows.map(partial(_content, groups))))
+    case: Array | slice = slice(None)
+    if is_wide:  # A case has a row for each model.
+        cases, case = np.unique(rows.data.extras["row"], return_inverse=True)
+        sums, highest = np.zeros((2, len(cases)), np.uint64)
+        np.add.at(sums, case, content)
+        np.maximum.at(highest, case, content)
+        content = (sums & ~_UNLABELLED_BIT) | (highest & _UNLABELLED_BIT)
+    fold = np.empty(len(content), np.uint8)
+    fold[np.argsort(content)] = np.tile(np.arange(folds, dtype=np.uint8), len(fold) // folds + 1)[: len(fold)]
+    return fold[case]
+
+
+def _content(groups: Array, rows: Batch) -> Array:
+    """A hash of each row, with the `_UNLABELLED_BIT` set if it has no label."""
+    content = scramble(2 * groups[rows.group].astype(np.int64) + rows.positive)
     for values in (rows.score, rows.weight, *map(rows.extras.get, COSTS)):
         if values is not None:
             content = scramble(content ^ (values.astype(np.float64) + 0.0).view(np.uint64))
-    frame = pl.DataFrame({"case": rows.extras["row"], "content": content >> np.uint64(24)})
-    cases = frame.group_by("case").sum()
-    numbered = pl.col("content") * 2**8 + pl.int_range(pl.len(), dtype=pl.UInt64).over("content")
-    return frame.join(cases.select("case", number=numbered), "case", maintain_order="left")[
-        "number"
-    ].to_numpy()
+    is_unlabelled = rows.extras.get(IS_UNLABELLED, False)
+    return np.where(is_unlabelled, content | _UNLABELLED_BIT, content & ~_UNLABELLED_BIT)
 
 
 def _peak(batch: Batch) -> float:

@@ -70,6 +70,23 @@ def test_ids_may_start_again_in_each_segment_and_segments_may_go_by_the_score(mo
     assert unscored(turned, id="id", by="score > 0.5 AS high") == [0] * 4
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_unscored_equals_the_share_that_sets_of_ids_give(seed, monkeypatch):
+    monkeypatch.setattr("cutline.gate.cases._ROWS_AT_ONCE", 7)
+    rng = np.random.default_rng(seed)
+    cases = right(300).with_columns(shop=rng.integers(0, 4, 300))
+    # All are of one size, so that only their ids tell them apart.
+    models = [cases.sample(200, seed=10 * seed + k).with_columns(model=k) for k in range(3)]
+    table = pl.concat(models)
+    expected = [
+        1 - len(set(own.filter(shop=shop)["id"])) / len(set(table.filter(shop=shop)["id"]))
+        for own in models
+        for shop in range(4)
+    ]
+    assert unscored(table, id="id", by="shop") == pytest.approx(expected)
+    assert unscored(table, id="id") == pytest.approx([1 - 200 / table["id"].n_unique()] * 3)
+
+
 def test_labels_with_no_prediction_are_unscored_in_every_segment_and_under_a_filter(tmp_path):
     scores = right().head(300).select("id", "score", part=pl.col("id") % 3)
     scores.write_parquet(tmp_path / "scores", partition_by="part")

@@ -1,17 +1,21 @@
 """The cases that a model has no row for, though another model or the table of labels has."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import polars as pl
 
 from cutline.columns import NO_LABEL_COLUMN, working
-from cutline.engine.batches import Batch
+from cutline.engine.batches import Batch, Batches
+from cutline.engine.counting.counts import grown
 from cutline.engine.curves.rows import Rows
 from cutline.engine.groups import SEEN
 from cutline.engine.positions import joined_by
 from cutline.engine.reading.passes import quietly
+from cutline.engine.reading.scan import Scan
 from cutline.evaluation import Evaluation
 from cutline.expressions import column
 from cutline.metrics.record import Array
@@ -20,7 +24,9 @@ from cutline.sources.parts import Role
 from cutline.spec.job import Job
 
 ABSENT_CASES, UNPREDICTED = working("absent cases"), working("unpredicted")
-_BYTES_PER_ROW, _FEWEST_ROWS = 96, 1 << 22  # While ids are compared.
+_CHECKSUM, _MODELS = working("checksum"), working("models")
+_BYTES_PER_ROW, _FEWEST_ROWS = 20, 1 << 22  # While ids are sorted.
+_ROWS_AT_ONCE = 1 << 18
 
 
 def with_cases_elsewhere(job: Job, groups: pl.DataFrame, held: Rows | None = None) -> pl.DataFrame:
@@ -31,8 +37,8 @@ def with_cases_elsewhere(job: Job, groups: pl.DataFrame, held: Rows | None = Non
     """
     binding, seen, absent = job.binding, pl.col(SEEN), pl.lit(0)
     if binding.model is not None and groups["model"].n_unique() > 1:
-        if binding.id is not None:
-            rows = Evaluation(_ids_alone(job, binding.id)).hold("id") if held is None else held
+        if binding.id is not None and not _have_same_cases(job, held or Scan(_ids_alone(job), ["id"])):
+            rows = held or Evaluation(_ids_alone(job)).hold("id")
             groups = joined_by(groups, _cases_of_others(job, rows), job.names, [ABSENT_CASES])
             absent = pl.col(ABSENT_CASES).fill_null(0)
         elif binding.shares_cases:  # Counts hold no ids, but a model lacks at least so many.
@@ -44,6 +50,18 @@ def with_cases_elsewhere(job: Job, groups: pl.DataFrame, held: Rows | None = Non
     return groups.with_columns((unpredicted * cases / of_model).alias(UNPREDICTED))
 
 
+def _have_same_cases(job: Job, batches: Batches) -> bool:
+    """Whether the hashes of the ids add up alike for all models in each segment. That takes no memory."""
+    sums = np.zeros(0, np.uint64)
+    for group, ids in batches.map(lambda batch: (batch.group, batch.extras["id"])):
+        sums = grown(sums, batches.size())
+        np.add.at(sums, group, ids)
+    keys = batches.groups().keys
+    checksum = pl.Series(_CHECKSUM, grown(sums, len(keys))[: len(keys)])
+    alike = keys.with_columns(checksum).group_by(*(column(key.name) for key in job.segments), _CHECKSUM)
+    return bool((alike.len(_MODELS)[_MODELS] == keys["model"].n_unique()).all())
+
+
 def _cases_of_others(job: Job, rows: Rows) -> pl.DataFrame:
     """For each model and segment, its `ABSENT_CASES`.
 
@@ -51,32 +69,33 @@ def _cases_of_others(job: Job, rows: Rows) -> pl.DataFrame:
     """
     models, model = rows.groups().merged(["model"])
     segments, segment = rows.groups().merged([key.name for key in job.segments])
-    shape = len(models), len(segments)
+    shape = len(segments), len(models)
     by_id, by_segment = np.zeros((2, *shape), np.int64)
     has_repeats = False
-    shares = math.ceil(len(rows) / max(rows.room / _BYTES_PER_ROW, _FEWEST_ROWS))
-    for share in range(shares):
-        group, ids = _share_of_ids(rows, share, shares)
-        found = pl.DataFrame({"model": model[group], "segment": segment[group], "id": ids}).unique()
-        by_segment += _absent(found, shape)
-        if len(segments) > 1:
-            has_repeats |= found.n_unique(["model", "id"]) < len(found)
-            # A segment may go by the score. The case then counts in the first that any model has it in.
-            by_id += _absent(found.with_columns(pl.col("segment").min().over("id")), shape)
-    absent = by_id if len(segments) > 1 and not has_repeats else by_segment
-    each_model, each_segment = np.indices(shape).reshape(2, -1)
+    for case, cell in _in_order_of_case(rows, np.ravel_multi_index((segment, model), shape)):
+        own_segment, own_model = np.unravel_index(cell, shape)
+        starts_case = _changes(case)
+        by_segment += _absent(own_segment[starts_case | _changes(own_segment)], cell, shape)
+        # A segment may go by the score. The case then counts in the first that any model has it in.
+        home, number = own_segment[starts_case], np.cumsum(starts_case) - 1
+        scored = np.sort(number * len(models) + own_model)
+        has_repeats |= not _changes(scored).all()
+        by_id += _absent(home, home[scored // len(models)] * len(models) + scored % len(models), shape)
+    absent = by_segment if has_repeats else by_id
+    each_segment, each_model = np.indices(shape).reshape(2, -1)
     keys = [models.frame["model"][each_model], *(key[each_segment] for key in segments.keys)]
     return pl.DataFrame([*keys, pl.Series(ABSENT_CASES, absent.ravel())])
 
 
-def _ids_alone(job: Job, id: Role) -> Job:
+def _ids_alone(job: Job) -> Job:
     """The job that keeps every row with an id, whatever its label and score."""
     binding, value = job.binding, pl.col("_")
+    assert binding.id is not None
     weight = binding.weight and replace(binding.weight, then=value.ne_missing(0).cast(pl.Float32))
     binding = replace(
         binding,
         label=Role("--label", NO_LABEL_COLUMN, NO_LABEL_COLUMN, "class"),
-        scores=(replace(id, then=value.is_not_null().cast(pl.Float32)),),
+        scores=(replace(binding.id, then=value.is_not_null().cast(pl.Float32)),),
         weight=weight,
         many=None,
         costs={},
@@ -86,20 +105,35 @@ def _ids_alone(job: Job, id: Role) -> Job:
     return replace(plain, cluster=None, recalibration=None, negative_weights=None)
 
 
-def _share_of_ids(rows: Rows, share: int, shares: int) -> tuple[Array, Array]:
-    """The groups and hashed ids of so large a share of the cases, so that memory stays within its limit."""
+def _in_order_of_case(rows: Rows, cells: Array) -> Iterator[tuple[Array, Array]]:
+    """Each distinct pair of an id's hash and its group's cell, sorted, in blocks that split no case.
 
-    def picked(batch: Batch) -> tuple[Array, Array]:
+    The cell takes the hash's last bits, so that plain integers are sorted. Memory holds a share at a time.
+    """
+    mask = np.uint64(2 ** int(cells.max()).bit_length() - 1)
+    shares = math.ceil(len(rows) / max(rows.room / _BYTES_PER_ROW, _FEWEST_ROWS))
+
+    def packed(share: int, batch: Batch) -> Array:
         ids = batch.extras["id"]
-        kept = ids % np.uint64(shares) == share
-        return batch.group[kept], ids[kept]
+        pairs = (ids & ~mask) | cells[batch.group].astype(np.uint64)
+        return np.asarray(pairs if shares == 1 else pairs[ids % np.uint64(shares) == share])
 
-    groups, ids = zip(*rows.map(picked), strict=True)
-    return np.concatenate(groups), np.concatenate(ids)
+    for share in range(shares):
+        pairs = np.concatenate(list(rows.map(partial(packed, share))))
+        pairs.sort()
+        for block in np.split(pairs, np.searchsorted(pairs, pairs[_ROWS_AT_ONCE::_ROWS_AT_ONCE] & ~mask)):
+            distinct = block[_changes(block)]
+            yield distinct & ~mask, (distinct & mask).astype(np.intp)
 
 
-def _absent(found: pl.DataFrame, shape: tuple[int, int]) -> Array:
-    """From distinct rows of model, segment and id: each segment's cases, less those of each model."""
-    cases = np.bincount(found.unique(["segment", "id"])["segment"].to_numpy(), minlength=shape[1])
-    cells = np.ravel_multi_index((found["model"].to_numpy(), found["segment"].to_numpy()), shape)
-    return np.asarray(cases - np.bincount(cells, minlength=math.prod(shape)).reshape(shape))
+def _changes(values: Array) -> Array:
+    """Where a value differs from the one before it."""
+    changes = np.ones(len(values), bool)
+    changes[1:] = values[1:] != values[:-1]
+    return changes
+
+
+def _absent(segments: Array, cells: Array, shape: tuple[int, int]) -> Array:
+    """Each segment's cases less each model's, from the segment of every case and the cell of every score."""
+    cases = np.bincount(segments, minlength=shape[0])
+    return np.asarray(cases[:, None] - np.bincount(cells, minlength=math.prod(shape)).reshape(shape))

@@ -118,8 +118,8 @@ def test_cases_that_only_another_model_or_the_labels_have_are_unscored():
     kept = cases.remove(on(49), pl.col("id") % 5 > 0)
     table = pl.concat([cases.with_columns(model=pl.lit("old")), kept.with_columns(model=pl.lit("new"))])
     assert alerts(table, "model", id="id") == {("new", 49): "240 of 300 rows have no score"}
-    assert watched(table, id="id", latest=1)["unscored"].to_list() == [0.8, 0]
-    late = watched(kept.drop("label"), labels=cases["id", "label"], id="id")
+    assert watched(table, id="id", latest=1, require="unscored < 0.5")["unscored"].to_list() == [0.8, 0]
+    late = watched(kept.drop("label"), labels=cases["id", "label"], id="id", missing="drop")
     assert late["unscored"].to_list() == pytest.approx([240 / 2400] * 8)
 
 

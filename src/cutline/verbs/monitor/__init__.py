@@ -86,6 +86,8 @@ def monitor(
         raise ArgumentError(f"--latest is a number of periods, 1 or more, not {latest}.")
     columns = plan.watch.columns(job)
     gate = PeriodGate.of(job, require, columns)
+    if gate.allows_unscored:
+        columns = {**columns, "unscored": pl.Float64}
     plan = plan.with_gate(job, gate) if gate.conditions else plan
     schema = job.schema({**columns, **(GATE_COLUMNS if gate.conditions else {})})
     return deferred(job, lambda rows: gate.judged(plan.table(rows, latest), job.names), schema)

@@ -91,8 +91,6 @@ class PeriodGate:
         """The keys and the lack of each row, and its figures under the names that the conditions read."""
         # Conditions are arithmetic, so all that they can ask of an alert is whether there is one.
         table = table.with_columns(alert=pl.when(pl.col("alert").is_not_null()).then(1.0))
-        if "unscored" not in table:  # A row with no score would have been refused.
-            table = table.with_columns(unscored=0.0)
         figures = [
             column(source + end).alias(_FIGURE + name + end)
             for name, source in self.named.items()

@@ -68,7 +68,7 @@ class Watch:
             "threshold": pl.Float64,
             "rows": pl.Int64,
             UNLABELLED: pl.Float64,
-            **({"unscored": pl.Float64} if job.binding.missing == "drop" or job.binding.id else {}),
+            **({"unscored": pl.Float64} if job.binding.missing == "drop" else {}),
             **with_ends({"flag_rate": pl.Float64}, self.level),
             **dict.fromkeys(("mean_score", "psi", SCORE_SHIFT), pl.Float64),
             **figures(ESTIMATED),

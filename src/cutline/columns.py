@@ -28,5 +28,5 @@ PROBABILITIES = working("probabilities")  # Whether the model's scores can be re
 ROW_COST = working("row cost")  # The part of the cost that comes from columns.
 # The rows that are flagged, reviewed and passed, with a label or not. A frame needs them if some have none.
 LOADS = (working("all flagged"), working("all reviewed"), working("all passed"))
-UNSCORED = working("unscored")  # The share of rows that were dropped for having no score.
+UNSCORED = working("unscored")  # The share of a group's cases that have no score, as the gate works it out.
 REVIEWED = (working("reviewed positives"), working("reviewed negatives"))  # The cells of a review zone.

@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from cutline.columns import PROBABILITIES, UNLABELLED, UNSCORED, working
+from cutline.columns import PROBABILITIES, UNLABELLED, working
 from cutline.engine.codes import Coded
 from cutline.engine.numbering import Numbering
 from cutline.errors import DataError
@@ -46,15 +46,22 @@ class Groups:
         return self.frame.drop(ROW_COUNTS)
 
     def described(self) -> pl.DataFrame:
-        """The keys, the shares of rows dropped, and whether the model's scores are probabilities."""
+        """The keys, the share of rows with no label, and whether the model's scores are probabilities."""
         # Judged by model: a small segment of logits can fall within [0, 1] by chance.
         improbable = (pl.col(OUTSIDE_0_1) + pl.col(NOT_ADDING_UP)).sum()
         improbable = improbable.over("model") if self.modelled else improbable
         return self.frame.with_columns(
             ratio(pl.col(NO_LABEL), pl.col(SEEN)).fill_null(0).alias(UNLABELLED),
-            ratio(pl.col(NO_SCORE), pl.col(SEEN)).fill_null(0).alias(UNSCORED),
             (improbable == 0).alias(PROBABILITIES),
         ).drop(ROW_COUNTS)
+
+    def sizes(self, kept: Array) -> pl.DataFrame:
+        """The keys, and each group's `SEEN` rows and those with `NO_SCORE`. `kept` are the rows that count.
+
+        A pass counts the rows that it sees only where some may be left out.
+        """
+        seen = pl.max_horizontal(SEEN, pl.Series(np.rint(kept).astype(np.int64)))
+        return self.frame.select(*map(column, self.names), seen, NO_SCORE)
 
     def of_probabilities(self) -> "Groups":
         """The same groups, once all their scores have been made probabilities."""

@@ -98,6 +98,10 @@ class Evaluation:
         """The same rows by the model and only these segment keys, from the same pass."""
         return type(self)(replace(self.job.by(names), totals=totals), self._source or self)
 
+    def at(self, *, per_class: bool) -> "Evaluation":
+        """Many classes can be seen by class or as a whole. Two have only the one view."""
+        return self
+
     @property
     def root(self) -> "Evaluation":
         """The one with all the keys, of which this may be a view."""

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from cutline.columns import BOUNDS, CLASS, ENDS, PROBABILITIES, UNLABELLED, UNSCORED
+from cutline.columns import BOUNDS, CLASS, ENDS, PROBABILITIES, UNLABELLED
 from cutline.engine.counting.bins import thresholds_of
 from cutline.engine.counting.confusion import from_counts
 from cutline.engine.counting.counts import Counts, CountSpec
@@ -114,7 +114,7 @@ class OverClasses:
             need: views[need.rows].table(parts, policy=need.policy) for need, parts in wanted.needs.items()
         }
         need, first = next(iter(self._tables.items()))
-        described = map(column, [*self.job.names, UNLABELLED, UNSCORED, PROBABILITIES])
+        described = map(column, [*self.job.names, UNLABELLED, PROBABILITIES])
         self.groups = first.gather_every(self._width(need)).select(described)
 
     def _width(self, need: Need) -> int:

@@ -1,6 +1,6 @@
 """From counts and curves to tables of metrics with their intervals."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -144,10 +144,13 @@ def warn_of_thin(job: Job, table: pl.DataFrame, names: Sequence[str], what: str 
     )
 
 
-def warn_of_default(job: Job, groups: Groups, passed: Array, flagged: Array) -> None:
+def warn_of_default(
+    job: Job, groups: Groups, passed: Array, flagged: Array, warn: Callable[[str], None] | None = None
+) -> None:
+    """Of the first of the `odd_defaults`. `warn` stands in for the observer's."""
     job.observer.used_default = True
-    for finding in list(odd_defaults(job, groups, passed, flagged).values())[:1]:
-        job.observer.warn(f"{finding[0].upper()}{finding[1:]}.")
+    if finding := next(iter(odd_defaults(job, groups, passed, flagged).values()), None):
+        (warn or job.observer.warn)(f"{finding[0].upper()}{finding[1:]}.")
 
 
 def odd_defaults(job: Job, groups: Groups, passed: Array, flagged: Array) -> dict[str, str]:

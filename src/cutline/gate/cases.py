@@ -11,6 +11,7 @@ import polars as pl
 from cutline.columns import NO_LABEL_COLUMN, working
 from cutline.engine.batches import Batch, Batches
 from cutline.engine.counting.counts import grown
+from cutline.engine.curves.blocks import run_starts
 from cutline.engine.curves.rows import Rows
 from cutline.engine.groups import SEEN
 from cutline.engine.positions import joined_by
@@ -74,12 +75,13 @@ def _cases_of_others(job: Job, rows: Rows) -> pl.DataFrame:
     has_repeats = False
     for case, cell in _in_order_of_case(rows, np.ravel_multi_index((segment, model), shape)):
         own_segment, own_model = np.unravel_index(cell, shape)
-        starts_case = _changes(case)
-        by_segment += _absent(own_segment[starts_case | _changes(own_segment)], cell, shape)
+        by_segment += _absent(own_segment[run_starts(case, own_segment)], cell, shape)
         # A segment may go by the score. The case then counts in the first that any model has it in.
-        home, number = own_segment[starts_case], np.cumsum(starts_case) - 1
+        starts = run_starts(case)
+        home = own_segment[starts]
+        number = np.arange(len(starts)).repeat(np.diff(starts, append=len(case)))
         scored = np.sort(number * len(models) + own_model)
-        has_repeats |= not _changes(scored).all()
+        has_repeats |= len(run_starts(scored)) < len(scored)
         by_id += _absent(home, home[scored // len(models)] * len(models) + scored % len(models), shape)
     absent = by_segment if has_repeats else by_id
     each_segment, each_model = np.indices(shape).reshape(2, -1)
@@ -122,15 +124,9 @@ def _in_order_of_case(rows: Rows, cells: Array) -> Iterator[tuple[Array, Array]]
         pairs = np.concatenate(list(rows.map(partial(packed, share))))
         pairs.sort()
         for block in np.split(pairs, np.searchsorted(pairs, pairs[_ROWS_AT_ONCE::_ROWS_AT_ONCE] & ~mask)):
-            distinct = block[_changes(block)]
-            yield distinct & ~mask, (distinct & mask).astype(np.intp)
-
-
-def _changes(values: Array) -> Array:
-    """Where a value differs from the one before it."""
-    changes = np.ones(len(values), bool)
-    changes[1:] = values[1:] != values[:-1]
-    return changes
+            if len(block):
+                distinct = block[run_starts(block)]
+                yield distinct & ~mask, (distinct & mask).astype(np.intp)
 
 
 def _absent(segments: Array, cells: Array, shape: tuple[int, int]) -> Array:

@@ -31,6 +31,7 @@ LARGEST, LARGEST_LOAD = working("largest"), working("largest load")
 NO_BASELINE = working("no baseline")
 _ROWS, _CASES, _UNSCORED, _ABSENCE = map(working, ("rows", "cases", "unscored cases", "absence"))
 _FIRST, _LAST, _IS_PRESENT = map(working, ("first", "last", "is present"))
+_OF_MODEL = working("unscored of the model")
 _CHANCE = 0.001  # That any sound segment seems to lack more scores than the bound allows.
 
 
@@ -121,19 +122,19 @@ class Expected:
         share = pl.col(_UNSCORED) / pl.col(_CASES)
         of_model = (pl.col(_UNSCORED).sum() / pl.col(_CASES).sum()).over(MODEL)
         bound = MOST_UNSCORED * (1 + 1e-9)
-        groups = self.table.filter(IS_JUDGED).with_columns(share.alias(UNSCORED), of_model.alias(LACK))
+        groups = self.table.filter(IS_JUDGED).with_columns(share.alias(UNSCORED), of_model.alias(_OF_MODEL))
         over = groups.filter(pl.col(_CASES) > 0, pl.col(UNSCORED) > bound)
-        if not over.filter(pl.col(LACK) <= bound).is_empty():
+        if not over.filter(pl.col(_OF_MODEL) <= bound).is_empty():
             from scipy.special import bdtrc
 
             lacking, cases = (np.rint(over[name].to_numpy()).astype(np.int64) for name in (_UNSCORED, _CASES))
             is_beyond_chance = bdtrc(lacking - 1, cases, MOST_UNSCORED) < _CHANCE / len(groups)
-            over = over.filter((pl.col(LACK) > bound) | pl.Series(is_beyond_chance))
+            over = over.filter((pl.col(_OF_MODEL) > bound) | pl.Series(is_beyond_chance))
         reasons = [
             f"{whole:.1%} of the model's cases are unscored"
             if whole > bound
             else f"{own:.1%} are unscored here"
-            for own, whole in over[UNSCORED, LACK].rows()
+            for own, whole in over[UNSCORED, _OF_MODEL].rows()
         ]
         lack = pl.Series(LACK, reasons, pl.String) + ". To allow that, give a condition on unscored"
         return over.select(*map(column, self.job.names), MODEL, UNSCORED, lack.alias(LACK), rows=_ROWS)
@@ -142,14 +143,12 @@ class Expected:
 def _counted(evaluation: Evaluation) -> pl.DataFrame:
     """The groups that have rows, be those left out or not."""
     (counts,) = evaluation.counts(CountSpec((), ("rows",)))
-    rows = pl.Series(_ROWS, np.rint(counts.sums["rows"].sum(axis=(1, 2, 3))).astype(np.int64))
-    job, table = evaluation.job, counts.groups.frame.with_columns(rows)
+    job, rows = evaluation.job, counts.sums["rows"].sum(axis=(1, 2, 3))
+    table = counts.groups.sizes(rows).rename({NO_SCORE: _UNSCORED})
+    table = table.with_columns(pl.Series(_ROWS, np.rint(rows).astype(np.int64)), pl.col(SEEN).alias(_CASES))
     if job.classes and job.per_class:
-        table = table.gather_every(len(job.classes.known))
-    keys = map(column, replace(job, per_class=False).names)
-    # Rows are counted as seen only where some may be left out.
-    table = table.select(*keys, _ROWS, pl.max_horizontal(SEEN, _ROWS), pl.col(NO_SCORE).alias(_UNSCORED))
-    return table.with_columns(pl.col(SEEN).alias(_CASES))
+        return table.gather_every(len(job.classes.known)).drop(CLASS)
+    return table
 
 
 def _in_every_segment(job: Job, table: pl.DataFrame) -> pl.DataFrame:

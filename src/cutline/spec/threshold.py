@@ -97,7 +97,7 @@ def _at_top(job: Job, top: Top, per: Columns | None) -> Job:
 
 
 def _ranking_key(key: Key) -> Key:
-    """The column of `--time` stands for its days, however long the periods that show them. Or for less."""
+    """The column of `--time` stands for its days, or for its periods if those are shorter."""
     if key.role is None or key.every is None or key.every == "1d" or key.every[-1] in "mh":
         return key
     days = replace(key.role, then=Periods("1d", pl.Date()))

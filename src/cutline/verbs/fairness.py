@@ -149,9 +149,9 @@ def gaps_table(
 
 def _sizes(job: Job, groups: Groups, rows: Array, measures: Collection[str]) -> Array:
     """Each group's size in its largest model, so that none becomes too small by losing rows or scores."""
-    seen = np.maximum(groups.frame[SEEN].to_numpy(), rows)
+    seen, unscored = groups.sizes(rows)[SEEN, NO_SCORE].to_numpy().T
     needs_labels = any(MEASURES[name] != ("flag_rate",) for name in measures)
-    own = np.minimum(rows + groups.frame[NO_SCORE].to_numpy(), seen) if needs_labels else seen
+    own = np.minimum(rows + unscored, seen) if needs_labels else seen
     segments, segment = groups.merged(job.names[1:] if job.model else job.names)
     largest = np.zeros(len(segments))
     np.maximum.at(largest, segment, own)

@@ -6,7 +6,6 @@ from cutline.charts.labels import group_label
 from cutline.columns import BOUNDS, CLASS, ENDS, TOTAL_OVER
 from cutline.engine.positions import positions
 from cutline.evaluation import Evaluation
-from cutline.evaluation.classes import ClassEvaluation
 from cutline.gate.expected import MODEL
 from cutline.metrics.conditions import Condition
 from cutline.reporting.figures.models import Leaderboard
@@ -64,7 +63,7 @@ def fairness_of(plan: ReportPlan, rows: Evaluation, leaderboard: Leaderboard) ->
     measures = list(MEASURES) if plan.options["fairness"] else _checked_measures(plan)
     if not measures:
         return None
-    groups = (rows.at(per_class=True) if isinstance(rows, ClassEvaluation) else rows).by(plan.segments)
+    groups = rows.at(per_class=True).by(plan.segments)
     gaps = gaps_table(groups, leaderboard.policy, plan.level, measures, plan.options["min_rows"] or 0)
     model = pl.Series(positions(gaps, leaderboard.figures.select(plan.models)))
     keys = [pl.lit(model).alias("model"), *[pl.col(CLASS).cast(pl.String)] * bool(plan.per_class)]

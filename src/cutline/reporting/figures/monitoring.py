@@ -24,9 +24,8 @@ from cutline.verbs.monitor.plan import Monitor
 
 @dataclass(frozen=True)
 class Monitored:
-    trend: (
-        pl.DataFrame
-    )  # For each model and period; and for each segment, if those have their own thresholds.
+    # For each model and period; and for each segment, if those have their own thresholds.
+    trend: pl.DataFrame
     alerts: pl.DataFrame  # Those of `monitor` for each segment, and those of the trend.
     keys: list[str]  # Of the alerts.
 

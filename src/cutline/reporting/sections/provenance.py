@@ -20,7 +20,7 @@ from cutline.sources.files.urls import shown
 from cutline.spec.classes.columns import PLACE
 from cutline.spec.job import Input
 from cutline.spec.options import TableOptions
-from cutline.spec.predictions import Predictions, given_to, options_with
+from cutline.spec.predictions import Predictions, options_with
 from cutline.thresholds.grids import SIGNS
 
 _IN_MEMORY = "<from Python>"
@@ -86,18 +86,13 @@ def _labels(found: ReportData) -> dict[str, str]:
 
 def command_of(predictions: Input, options: Mapping[str, Any]) -> str:
     """The options are the flags' namesakes, so the command follows from the call."""
-    given: dict[str, Any] = {}
-    source: Any = predictions
-    if isinstance(predictions, Predictions):
-        source, usual = predictions.source, options_in(TableOptions)
-        given = {
-            n: v
-            for n, v in given_to(predictions).items()
-            if not (isinstance(v, str) and v == usual[n].default)
-        }
-    given |= options
-    if "where" in options:
-        given["where"] = options_with(predictions, options)["where"]
+    source: Any = predictions.source if isinstance(predictions, Predictions) else predictions
+    usual = options_in(TableOptions)
+    given = {
+        name: value
+        for name, value in options_with(predictions, options).items()
+        if name in options or not (isinstance(value, str) and value == usual[name].default)
+    }
     given.pop("storage_options", None)  # A page is sent around, and these hold keys.
     if not isinstance(given.get("cluster"), str):
         given.pop("cluster", None)

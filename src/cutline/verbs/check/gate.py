@@ -13,7 +13,6 @@ from cutline.engine.groups import key_order
 from cutline.engine.positions import joined_by
 from cutline.errors import ArgumentError
 from cutline.evaluation import Evaluation
-from cutline.evaluation.classes import ClassEvaluation
 from cutline.evaluation.tables import odd_defaults, with_total_marks
 from cutline.expressions import Columns
 from cutline.gate.expected import (
@@ -99,7 +98,7 @@ class Gate:
 
     def table(self, evaluation: Evaluation, policy: Policy) -> pl.DataFrame:
         keys = replace(evaluation.job, per_class=self.per_class).keys
-        views = [_at(evaluation, figures.per_class) for figures in self.figures]
+        views = [evaluation.at(per_class=figures.per_class) for figures in self.figures]
         frames = [f.own(view, policy, self.min_rows) for f, view in zip(self.figures, views, strict=True)]
         expected = Expected.of(views[0], policy, self.candidates, self.baseline)
         tables = [
@@ -170,15 +169,11 @@ class Gate:
         return pl.concat(tables).sort(_ORDER, maintain_order=True)
 
 
-def _at(evaluation: Evaluation, per_class: bool) -> Evaluation:
-    return evaluation.at(per_class=per_class) if isinstance(evaluation, ClassEvaluation) else evaluation
-
-
 def _beside(job: Job, frame: pl.DataFrame, expected: pl.DataFrame) -> pl.DataFrame:
     """The groups that have figures, and then those that only ought to."""
     if job.classes and job.per_class:
         expected = expected.join(classes_of(job.classes.key).to_frame(), how="cross")
-    frame, keys = frame.drop(UNSCORED, strict=False), [*job.names, *[TOTAL_OVER] * job.totals]
+    keys = [*job.names, *[TOTAL_OVER] * job.totals]
     if not keys:
         return frame.hstack(expected)
     both = frame.join(expected, keys, "full", nulls_equal=True, coalesce=True, maintain_order="left_right")
@@ -218,8 +213,7 @@ def _odd_defaults(
     is_used = policy is DEFAULT_POLICY and any(map(figures.needs_threshold, figures.conditions))
     if not is_used or evaluation.job.binding.hard or frame[PROBABILITIES].all():
         return {}
-    if isinstance(evaluation, ClassEvaluation):
-        evaluation = evaluation.at(per_class=True)
+    evaluation = evaluation.at(per_class=True)
     (counts,) = evaluation.counts(CountSpec(policy))
     passed, flagged = counts.sums["weight"].sum(axis=(1, 3)).T
     return odd_defaults(evaluation.job, counts.groups, passed, flagged)

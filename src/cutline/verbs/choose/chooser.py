@@ -70,7 +70,7 @@ class Chooser:
             raise ArgumentError(
                 "In a goal, unscored is judged on the rows of --holdout. Use check for others."
             )
-        for count in filter(is_on_count, [*goal.conditions, *([in_total.condition] if in_total else ())]):
+        for count in filter(is_on_count, _conditions(goal, in_total)):
             job.note_counts_of_sample(count.text)
         for count in [c for c in goal.conditions if is_on_count(c) and job.segments and not in_total][:1]:
             job.observer.note(
@@ -91,7 +91,7 @@ class Chooser:
 
     @property
     def conditions(self) -> list[Condition]:
-        return [*self.goal.conditions, *([self.in_total.condition] if self.in_total else ())]
+        return _conditions(self.goal, self.in_total)
 
     @property
     def is_gated(self) -> bool:
@@ -293,6 +293,10 @@ class Chooser:
         groups = held.counts(CountSpec())[0].groups.keys.join(chosen, keys, "anti", nulls_equal=True)
         unchosen = groups.with_columns(feasible=False, rule=pl.lit(job.binding.rule), unmet=pl.lit(NO_ROWS))
         return pl.concat([choice, unchosen], how="diagonal_relaxed")
+
+
+def _conditions(goal: Goal, in_total: TotalCondition | None) -> list[Condition]:
+    return [*goal.conditions, *([in_total.condition] if in_total else ())]
 
 
 def policy_of(job: Job, choice: pl.DataFrame, otherwise: float) -> Policy:

@@ -6,9 +6,7 @@ from typing import Annotated, Any, TypeAlias, Unpack
 import numpy as np
 import polars as pl
 
-from cutline.columns import (
-    NO_LABEL_COLUMN,
-)
+from cutline.columns import NO_LABEL_COLUMN
 from cutline.errors import ArgumentError
 from cutline.evaluation.lazy import deferred
 from cutline.expressions import Columns
@@ -16,10 +14,7 @@ from cutline.options import Option, verb
 from cutline.spec.absent_labels import AbsentLabelError
 from cutline.spec.job import Input, Job, make_job
 from cutline.spec.options import OptionsWithCurves
-from cutline.spec.reference import (
-    Reference,
-    is_condition,
-)
+from cutline.spec.reference import Reference, is_condition
 from cutline.spec.threshold import at_threshold
 from cutline.stats.draws import Level
 from cutline.thresholds.parsing import Threshold

@@ -18,7 +18,7 @@ from cutline.gate.arrivals import Arrivals
 from cutline.gate.judging import LACK
 from cutline.spec.job import Job, with_segments
 from cutline.spec.segments import Key, period_key
-from cutline.verbs.monitor.counting import Counted, sizes_of
+from cutline.verbs.monitor.counting import Counted
 from cutline.verbs.monitor.pairing import in_keys_of
 
 
@@ -77,4 +77,4 @@ def _by_period(reference: Job, period: Key, none: pl.DataFrame, *, is_within: bo
 
 def _sizes(job: Job) -> pl.DataFrame:
     (counts,) = Evaluation(quietly(job)).counts(CountSpec((), ("rows",)))
-    return sizes_of(counts.groups, counts.sums["rows"].sum(axis=(1, 2, 3)))
+    return counts.groups.sizes(counts.sums["rows"].sum(axis=(1, 2, 3)))

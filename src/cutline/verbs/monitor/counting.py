@@ -10,13 +10,12 @@ from cutline.columns import PROBABILITIES
 from cutline.engine.batches import Batch
 from cutline.engine.counting.auto_grid import quantile_grid
 from cutline.engine.counting.sparse import KINDS, UNLABELLED_ROWS, Sparse, count_sparsely
-from cutline.engine.groups import NO_SCORE, OUTSIDE_0_1, SEEN, Groups
+from cutline.engine.groups import OUTSIDE_0_1
 from cutline.engine.reading.passes import ScorePass
 from cutline.engine.reading.stored_counts import check_on_grid
 from cutline.errors import DataError
 from cutline.evaluation import Evaluation
 from cutline.evaluation.loads import lacks_their_scores
-from cutline.expressions import column
 from cutline.metrics.record import Array
 from cutline.stored.format import default_grid
 from cutline.thresholds.grids import Quantiles, as_printed, even_edges
@@ -34,7 +33,7 @@ class Counted:
     evaluation: Evaluation
     counts: Sparse
     grid: Array
-    sizes: pl.DataFrame  # As `sizes_of` gives them, with the groups that have no row left.
+    sizes: pl.DataFrame  # As `Groups.sizes` gives them, with the groups that have no row left.
     has_every_score: bool = False  # Whether each has a bin of its own.
 
     @classmethod
@@ -51,7 +50,7 @@ class Counted:
             )
         group, rows = counts.places()[0], counts.sums["rows"].to_numpy()
         rows = np.bincount(group, rows, len(counts.groups))
-        return cls(evaluation, counts.only(rows > 0), grid, sizes_of(counts.groups, rows))
+        return cls(evaluation, counts.only(rows > 0), grid, counts.groups.sizes(rows))
 
     def by(self, names: list[str]) -> "Counted":
         """With only these keys, in this order."""
@@ -79,12 +78,6 @@ class Counted:
         models = self.by(self.evaluation.job.by(()).names).counts
         (model, _, _), rows = models.places(), models.sums["rows"].to_numpy()
         return bool((rows > _CROWDED * np.bincount(model, rows)[model]).any())
-
-
-def sizes_of(groups: Groups, kept: Array) -> pl.DataFrame:
-    """The keys, and each group's `SEEN` rows, of which some have `NO_SCORE` and the others were kept."""
-    seen = pl.max_horizontal(SEEN, pl.Series(np.rint(kept).astype(np.int64)))
-    return groups.frame.select(*map(column, groups.names), seen, NO_SCORE)
 
 
 def count_both(periods: Evaluation, reference: Evaluation) -> tuple[Counted, Counted]:

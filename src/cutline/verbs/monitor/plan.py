@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,7 @@ from cutline.engine.reading.passes import quietly
 from cutline.errors import ArgumentError, DataError, listing
 from cutline.evaluation import Evaluation
 from cutline.evaluation.lazy import evaluate
-from cutline.evaluation.tables import odd_defaults, with_total_marks
+from cutline.evaluation.tables import warn_of_default, with_total_marks
 from cutline.expressions import Columns, column
 from cutline.gate.arrivals import Arrivals
 from cutline.gate.calendar import THIN
@@ -144,7 +145,7 @@ class Monitor:
         ]
         series = sum(int(np.count_nonzero(~pairing.follows)) for pairing in pairings)
         chance = FALSE_ALARMS / series / max(now.counts.groups.keys[period].n_unique(), FEWEST_PERIODS)
-        parts = [_with_unscored(self.watch.table(pairing, chance), now.sizes) for pairing in pairings]
+        parts = [self.watch.table(pairing, chance) for pairing in pairings]
         self._check_default(job, now, parts[0])
         arriving = Arriving.of(now, then, chance * ARRIVALS, is_within=isinstance(self.reference, Role))
         self._check_apart(job, now.rows - then.rows, arriving.arrivals)
@@ -153,7 +154,7 @@ class Monitor:
         for pairing, table in zip(pairings, parts, strict=True):
             names = [name for name in job.names if name in pairing.periods.counts.groups.names]
             order = [way for name in names for way in key_order(table[name])]
-            tables[tuple(names)] = table.sort(order, nulls_last=True)
+            tables[tuple(names)] = _with_unscored(table, now.sizes).sort(order, nulls_last=True)
         table = with_total_marks(job, tables) if job.totals else tables[tuple(job.names)]
         return table if latest is None else self._latest(job, table, arriving.arrivals, latest)
 
@@ -173,20 +174,19 @@ class Monitor:
 
     def _check_default(self, job: Job, now: Counted, table: pl.DataFrame) -> None:
         if job.policy is DEFAULT_POLICY and not job.binding.hard:
-            job.observer.used_default = True
             flagged = (table["rows"] * table["flag_rate"]).to_numpy()
-            findings = odd_defaults(job, now.counts.groups, table["rows"].to_numpy() - flagged, flagged)
-            for finding in list(findings.values())[:1]:
-                self._doubt(job, f"{finding[0].upper()}{finding[1:]}.")
+            passed = table["rows"].to_numpy() - flagged
+            warn_of_default(job, now.counts.groups, passed, flagged, partial(self._doubt, job))
 
     def _with_lacks(self, table: pl.DataFrame, arriving: Arriving, sizes: pl.DataFrame) -> pl.DataFrame:
         """With a row for each group that ought to be there. What is missing comes first in its alert."""
-        lacks = arriving.lacks(allows_unscored=self.gate is not None and self.gate.allows_unscored)
+        allows_unscored = self.gate is not None and self.gate.allows_unscored
+        lacks = arriving.lacks(allows_unscored=allows_unscored)
         keys = lacks.columns[:-1]
-        if self.gate is not None and self.gate.allows_unscored:  # The condition must see these too.
+        if allows_unscored:  # The condition must see these too.
             emptied = sizes.filter(pl.col(SEEN) == pl.col(NO_SCORE))[keys]
             lacks = pl.concat([lacks, emptied.join(lacks, keys, "anti", nulls_equal=True)], how="diagonal")
-        table = _with_unscored(table.join(lacks, keys, "full", nulls_equal=True, coalesce=True), sizes)
+        table = table.join(lacks, keys, "full", nulls_equal=True, coalesce=True)
         table = table.with_columns(pl.col("rows").fill_null(0))
         if self.gate is not None and self.gate.reads_alert:
             table = table.with_columns(pl.coalesce(LACK, self._uncompared()))
@@ -239,7 +239,7 @@ def _with_unscored(table: pl.DataFrame, sizes: pl.DataFrame) -> pl.DataFrame:
     keys = [name for name in sizes.columns if name in table and name not in (SEEN, NO_SCORE)]
     lacking, cases = (pl.sum(name) + pl.sum(UNPREDICTED) for name in (NO_SCORE, SEEN))
     shares = sizes.group_by(map(column, keys)).agg(unscored=lacking / cases)
-    return joined_by(table.drop("unscored", strict=False), shares, keys, ["unscored"])
+    return joined_by(table, shares, keys, ["unscored"])
 
 
 def _check(job: Job) -> None:

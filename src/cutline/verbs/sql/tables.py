@@ -14,7 +14,6 @@ from cutline.engine.parallel import Result
 from cutline.engine.reading.class_decoding import CASES
 from cutline.errors import ArgumentError, CutlineError
 from cutline.evaluation import Evaluation
-from cutline.evaluation.classes import ClassEvaluation
 from cutline.evaluation.lazy import conformed
 from cutline.evaluation.pieces import Sweep, counted_columns
 from cutline.evaluation.schema import metric_columns, sweep_columns
@@ -171,7 +170,9 @@ class QueryTables:
         job, (metrics, level) = self.job.over_classes(per_class=self.per_class), self._wanted(self._overall)
 
         def compute(evaluation: Evaluation) -> pl.DataFrame:
-            return _at(evaluation, job).with_totals(lambda groups: groups.table(metrics, level))
+            return evaluation.at(per_class=job.per_class).with_totals(
+                lambda groups: groups.table(metrics, level)
+            )
 
         return job.schema(metric_columns(job, metrics, level)), compute
 
@@ -183,7 +184,9 @@ class QueryTables:
 
     def _confusion(self) -> _Plan:
         job = self.job.over_classes()
-        return job.schema(pair_columns(job)), lambda evaluation: _at(evaluation, job).with_totals(pairs_of)
+        return job.schema(pair_columns(job)), lambda evaluation: evaluation.at(
+            per_class=job.per_class
+        ).with_totals(pairs_of)
 
     def _calibration(self) -> _Plan:
         plan = Calibration.of(self.job, self.bins, Level.usual(self.interval))
@@ -213,10 +216,6 @@ class QueryTables:
             key.alias(name) for name, key in keys.items() if name in self.words and name not in job.names
         ]
         return table.select(*added, pl.all())
-
-
-def _at(evaluation: Evaluation, job: Job) -> Evaluation:
-    return evaluation.at(per_class=job.per_class) if isinstance(evaluation, ClassEvaluation) else evaluation
 
 
 def _resolved(catalog: Catalog, asked: Column) -> list[Metric]:

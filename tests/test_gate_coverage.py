@@ -169,8 +169,10 @@ def test_a_limit_for_each_period_is_not_put_to_their_total(limit):
 
 def test_a_condition_that_is_skipped_everywhere_fails_though_another_passes(cli):
     in_weeks("old", range(3)).write_parquet("t.parquet")
-    done = cli("check t.parquet --time day --totals --min-rows 50 --require 'flagged < 1' --require 'f1 > 0'")
+    line = "check t.parquet --time day --totals --min-rows 50 --require 'flagged < 1' --require 'f1 > 0'"
+    done = cli(line)
     assert done.code == 1 and "flagged < 1 could not be checked" in done.out
+    assert "It was skipped in every group of this model." in cli(f"{line} --format junit").out
 
 
 def test_a_default_threshold_that_flags_everything_judges_nothing():

@@ -34,7 +34,7 @@ def junit_of(table: pl.DataFrame, keys: Sequence[str], verb: str = "check") -> b
 def _finding(row: Mapping[str, Any]) -> str:
     rows = plural(row["rows"] or 0, "row")
     if row["status"] == "skipped":
-        others = "" if row["passed"] is None else " Nothing else of this model was checked either."
+        others = "" if row["passed"] is None else " It was skipped in every group of this model."
         return f"Not checked: there are only {rows}.{others}"
     value, other = told_apart(row["value"], row["compared_with"])
     parts = [

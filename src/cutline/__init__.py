@@ -13,11 +13,11 @@ if TYPE_CHECKING:
     from cutline import agg, charts, metrics
     from cutline.agg.cells import confusion_counts
     from cutline.agg.frame import confusion_frame
+    from cutline.inputs.predictions import Predictions, from_arrays
     from cutline.integrations.mlflow import log_to_mlflow
     from cutline.integrations.scorer import scorer
     from cutline.reporting.report import Report, report
     from cutline.results.markdown import to_markdown
-    from cutline.spec.predictions import Predictions, from_arrays
     from cutline.verbs.calibration import calibration
     from cutline.verbs.check import check
     from cutline.verbs.choose import choose
@@ -74,11 +74,11 @@ __all__ = [
 _watch_forks()
 
 _HOMES = {
-    "Predictions": "spec.predictions",
+    "Predictions": "inputs.predictions",
     "Report": "reporting.report",
     "confusion_counts": "agg.cells",
     "confusion_frame": "agg.frame",
-    "from_arrays": "spec.predictions",
+    "from_arrays": "inputs.predictions",
     "log_to_mlflow": "integrations.mlflow",
     "recalibrated": "verbs.recalibrate",
     "report": "reporting.report",

@@ -20,8 +20,8 @@ from cutline.agg.rows import Rows as _Rows
 from cutline.errors import suggestion as _suggestion
 from cutline.expressions import Column
 from cutline.metrics.threshold import THRESHOLD_METRICS as _METRICS
-from cutline.thresholds.grids import Rule
-from cutline.thresholds.policy import DEFAULT_THRESHOLD as _DEFAULT_THRESHOLD
+from cutline.policies.grids import Rule
+from cutline.policies.policy import DEFAULT_THRESHOLD as _DEFAULT_THRESHOLD
 
 __all__ = ["average_precision", "brier", "cost", "fbeta", "gini", "ks", "log_loss", "roc_auc"]
 __all__ += list(_METRICS.entries)

@@ -7,7 +7,7 @@ from cutline.columns import CELLS, PROBABILITIES
 from cutline.expressions import Column
 from cutline.expressions.polars_tree import filled, term_of
 from cutline.expressions.terms import COLUMN, Term
-from cutline.thresholds.grids import Rule, parse_threshold
+from cutline.policies.grids import Rule, parse_threshold
 
 
 def confusion_counts(actual: Column, flagged: Column, weight: Column | None = None) -> list[pl.Expr]:

@@ -7,7 +7,7 @@ from cutline.agg.rows import Rows, checked_rule, expression
 from cutline.columns import CELLS, working
 from cutline.errors import ArgumentError, first_line, listing
 from cutline.expressions import Column, Columns, as_list, column
-from cutline.thresholds.grids import Rule, Thresholds, in_precision, parse_grid
+from cutline.policies.grids import Rule, Thresholds, in_precision, parse_grid
 
 _BIN, _POSITIVES, _NEGATIVES, _SOUND, _ALL = map(working, ("bin", "positives", "negatives", "sound", "all"))
 _NARROW: dict[pl.DataType, str] = {pl.Float16(): "float16", pl.Float32(): "float32"}

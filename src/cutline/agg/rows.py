@@ -8,7 +8,7 @@ import polars as pl
 from cutline.columns import VAST
 from cutline.errors import FOR_ARRAYS, ArgumentError
 from cutline.expressions import Column, column
-from cutline.thresholds.grids import Rule
+from cutline.policies.grids import Rule
 
 
 def expression(given: Column, argument: str) -> pl.Expr:

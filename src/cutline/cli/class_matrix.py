@@ -14,13 +14,13 @@ from cutline.evaluation import Evaluation
 from cutline.evaluation.classes import ClassEvaluation
 from cutline.evaluation.lazy import conformed, evaluate
 from cutline.evaluation.schema import sweep_columns, threshold_spec
+from cutline.inputs.job import Job
+from cutline.inputs.threshold import at_threshold
 from cutline.metrics.classes import AVERAGES
 from cutline.metrics.record import Metric
+from cutline.policies.grids import SIGNS
 from cutline.results.class_baselines import baselines_of
-from cutline.spec.job import Job
-from cutline.spec.threshold import at_threshold
 from cutline.stats.draws import Level
-from cutline.thresholds.grids import SIGNS
 from cutline.wording import against, exact, group_text, number
 
 

@@ -15,9 +15,9 @@ from cutline.cli.examples import EXAMPLES
 from cutline.cli.output import FORMATS
 from cutline.cli.session import Session
 from cutline.cli.terminal import Terminal, say
+from cutline.inputs.options import Options, TableOptions
 from cutline.observer import observing
 from cutline.options import Option, options_in, options_of
-from cutline.spec.options import Options, TableOptions
 
 FILE = click.Path(dir_okay=False, path_type=Path)
 _SHARED = {

@@ -8,8 +8,8 @@ import click
 from click.core import ParameterSource
 
 from cutline.errors import ArgumentError, suggestion
+from cutline.inputs.reference import is_condition
 from cutline.sources.results import TABLE_ENDINGS
-from cutline.spec.reference import is_condition
 
 _FILE_ENDINGS = (*TABLE_ENDINGS, ".sql")
 _FILTERS = "cutline.where"  # In the context's `meta`: the file's conditions on the rows.

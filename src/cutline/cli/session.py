@@ -13,12 +13,12 @@ from cutline.cli.output import Output, check_destination
 from cutline.cli.terminal import Terminal, say
 from cutline.errors import ArgumentError
 from cutline.evaluation.pieces import written_in_pieces
+from cutline.inputs.binding import Binding
+from cutline.inputs.job import Job, make_job
+from cutline.inputs.options import COST_OPTIONS, TableOptions
+from cutline.inputs.predictions import Predictions
 from cutline.observer import Reading
 from cutline.options import options_in, options_of
-from cutline.spec.binding import Binding
-from cutline.spec.job import Job, make_job
-from cutline.spec.options import COST_OPTIONS, TableOptions
-from cutline.spec.predictions import Predictions
 
 if TYPE_CHECKING:
     from cutline.reporting.report import Report

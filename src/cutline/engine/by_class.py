@@ -11,8 +11,8 @@ from cutline.engine.batches import COSTS, Batch, Batches
 from cutline.engine.groups import MAX_GROUPS, Groups
 from cutline.engine.parallel import Result
 from cutline.errors import DataError
+from cutline.inputs.segments import Key
 from cutline.metrics.record import Array
-from cutline.spec.segments import Key
 
 
 def classes_of(key: Key) -> pl.Series:

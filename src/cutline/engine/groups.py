@@ -15,8 +15,8 @@ from cutline.engine.codes import Coded
 from cutline.engine.numbering import Numbering
 from cutline.errors import DataError
 from cutline.expressions import column
+from cutline.inputs.segments import Key
 from cutline.metrics.record import Array, ratio
-from cutline.spec.segments import Key
 
 _INDEX = working("index")
 MAX_GROUPS = 1_000_000

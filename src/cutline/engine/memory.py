@@ -8,7 +8,7 @@ import polars as pl
 import psutil
 
 from cutline.errors import DataError
-from cutline.spec.job import Job
+from cutline.inputs.job import Job
 
 _OWN_CGROUPS, _CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 # For cgroup v2 and v1: the folder, the files of the limit and the usage, and the prefix in `memory.stat`.

@@ -13,9 +13,9 @@ from cutline.engine.groups import Groups
 from cutline.engine.parallel import in_threads, slices
 from cutline.engine.reading.scan import POSITION
 from cutline.metrics.record import Array
+from cutline.policies.grids import Rule, as_printed
+from cutline.policies.policy import Policy
 from cutline.sources.parts import CHUNK_ROWS
-from cutline.thresholds.grids import Rule, as_printed
-from cutline.thresholds.policy import Policy
 
 # Extras of a mistake. Its kind is 0 for a false alarm and 1 for a miss, and 2 more if it is the baseline's.
 KIND, EXTRA_COST, BASELINE_SCORE = "kind", "extra cost", "baseline score"

@@ -41,15 +41,15 @@ from cutline.evaluation.tables import (
     warn_of_thin,
     with_total_marks,
 )
+from cutline.inputs.job import Job
+from cutline.inputs.roles import all_of
+from cutline.inputs.segments import Key
 from cutline.metrics.record import Array, Metric, with_metrics
+from cutline.policies.grids import Grid, Quantiles
+from cutline.policies.policy import DEFAULT_POLICY, DEFAULT_THRESHOLD, Policy
 from cutline.sources.parts import Role
-from cutline.spec.job import Job
-from cutline.spec.roles import all_of
-from cutline.spec.segments import Key
 from cutline.stats.difference import Difference
 from cutline.stats.draws import Level
-from cutline.thresholds.grids import Grid, Quantiles
-from cutline.thresholds.policy import DEFAULT_POLICY, DEFAULT_THRESHOLD, Policy
 
 _OPTIONAL = frozenset(
     {"id", "row", "unit", POSITION, IS_TOP, ANSWER, ACTUAL}

@@ -24,14 +24,14 @@ from cutline.errors import ArgumentError
 from cutline.evaluation import Evaluation, Reduced, all_hashes
 from cutline.evaluation.over_classes import Need, OverClasses, Wanted, needs_of
 from cutline.evaluation.schema import threshold_spec
+from cutline.inputs.classes.binding import ManyClasses
+from cutline.inputs.job import Job
 from cutline.metrics.classes import of_cases
 from cutline.metrics.record import Array, Metric
-from cutline.spec.classes.binding import ManyClasses
-from cutline.spec.job import Job
+from cutline.policies.policy import TOP_CLASS, Policy
 from cutline.stats.difference import Difference
 from cutline.stats.draws import Level
 from cutline.stats.paired_tests import at_a_threshold
-from cutline.thresholds.policy import TOP_CLASS, Policy
 
 
 class ClassEvaluation(Evaluation):

@@ -11,8 +11,8 @@ from cutline.errors import DataError
 from cutline.evaluation import Evaluation
 from cutline.evaluation.settling import evaluation_of
 from cutline.expressions import column
+from cutline.inputs.job import Job, refreshed
 from cutline.sources.unstable import defer
-from cutline.spec.job import Job, refreshed
 
 
 def evaluate(job: Job, compute: Callable[[Evaluation], Result]) -> Result:

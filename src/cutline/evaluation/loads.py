@@ -15,8 +15,8 @@ from cutline.engine.batches import ALL_ROWS, COSTS, IS_UNLABELLED, Batch
 from cutline.engine.curves.rows import PRECISION
 from cutline.engine.groups import NO_LABEL, Groups
 from cutline.engine.reading.passes import quietly
+from cutline.inputs.job import Job
 from cutline.metrics.record import Array
-from cutline.spec.job import Job
 from cutline.stored.format import STORED
 
 

@@ -18,13 +18,13 @@ from cutline.evaluation import Evaluation
 from cutline.evaluation.schema import curve_specs, is_bounded, threshold_spec
 from cutline.evaluation.tables import warn_of_no_interval, warn_of_thin
 from cutline.expressions import column
+from cutline.inputs.job import Job
 from cutline.metrics.record import Array, ClassStatistic, Metric, distinct, with_metrics
-from cutline.spec.job import Job
+from cutline.policies.policy import DEFAULT_POLICY, TOP_CLASS, Policy
 from cutline.stats.class_draws import Drawn, drawn_at_threshold, drawn_on_curves, made_up_rows
 from cutline.stats.curve_draws import GROUPS_AT_ONCE, CurveDraws, Deviations
 from cutline.stats.draws import Level
 from cutline.stats.threshold_intervals import clipped_interval
-from cutline.thresholds.policy import DEFAULT_POLICY, TOP_CLASS, Policy
 from cutline.wording import groups_text
 
 _DRAWN_TOGETHER = 512  # Classes, of as many groups as that makes.

@@ -17,11 +17,11 @@ from cutline.evaluation import Evaluation
 from cutline.evaluation.loads import with_loads
 from cutline.evaluation.schema import confusion_columns, sweep_columns, threshold_spec
 from cutline.evaluation.tables import confusion_table
+from cutline.inputs.job import Job, Schema
 from cutline.metrics.record import Metric
-from cutline.spec.job import Job, Schema
+from cutline.policies.grids import Grid
+from cutline.policies.policy import Policy
 from cutline.stats.draws import Level
-from cutline.thresholds.grids import Grid
-from cutline.thresholds.policy import Policy
 
 PIECE_ROWS = 1 << 15  # Polars keeps some tens of pieces in its queues.
 _FEWER = "Or ask for fewer --thresholds, such as quantiles:200, or fewer --metrics or groups."

@@ -11,10 +11,10 @@ from cutline.engine.counting.bins import Fixed
 from cutline.engine.counting.counts import CountSpec
 from cutline.engine.curves.statistics import statistics_of, summands_by_bins
 from cutline.engine.reading.scan import HashColumn
+from cutline.inputs.job import Job, Schema
 from cutline.metrics.record import Metric, with_metrics
-from cutline.spec.job import Job, Schema
+from cutline.policies.grids import even_edges
 from cutline.stats.draws import Level
-from cutline.thresholds.grids import even_edges
 
 
 def with_ends(types: Schema, level: Level | None) -> Schema:

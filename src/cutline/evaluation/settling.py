@@ -14,8 +14,8 @@ from cutline.errors import DataError
 from cutline.evaluation import Evaluation
 from cutline.evaluation.classes import ClassEvaluation
 from cutline.evaluation.loads import lacks_their_scores, unknown_loads
-from cutline.spec.job import Job
-from cutline.thresholds.policy import TIED_SHARE
+from cutline.inputs.job import Job
+from cutline.policies.policy import TIED_SHARE
 from cutline.wording import groups_text
 
 

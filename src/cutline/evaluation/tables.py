@@ -18,8 +18,9 @@ from cutline.engine.groups import Groups, key_order
 from cutline.errors import listing
 from cutline.evaluation.schema import curve_specs, is_bounded, threshold_spec
 from cutline.expressions import column
+from cutline.inputs.job import Job
 from cutline.metrics.record import Array, Metric, with_metrics
-from cutline.spec.job import Job
+from cutline.policies.policy import Policy
 from cutline.stats.bounds import bound_columns
 from cutline.stats.choice_intervals import ChosenMetric
 from cutline.stats.curve_draws import CurveDraws
@@ -30,7 +31,6 @@ from cutline.stats.evidence import FEWEST_UNITS
 from cutline.stats.paired_tests import at_a_threshold, from_draws, over_all_thresholds
 from cutline.stats.review_intervals import review_intervals
 from cutline.stats.threshold_intervals import clipped_interval, interval_columns, positive_share_ends
-from cutline.thresholds.policy import Policy
 from cutline.wording import groups_text, key_text
 
 

@@ -19,10 +19,10 @@ from cutline.engine.reading.passes import quietly
 from cutline.engine.reading.scan import Scan
 from cutline.evaluation import Evaluation
 from cutline.expressions import column
+from cutline.inputs.job import Job
 from cutline.metrics.record import Array
 from cutline.sources.labels import unpredicted_per_row
 from cutline.sources.parts import Role
-from cutline.spec.job import Job
 
 ABSENT_CASES, UNPREDICTED = working("absent cases"), working("unpredicted")
 _CHECKSUM, _MODELS = working("checksum"), working("models")

@@ -15,10 +15,10 @@ from cutline.evaluation import Evaluation
 from cutline.expressions import column
 from cutline.gate.cases import ABSENT_CASES, UNPREDICTED, with_cases_elsewhere
 from cutline.gate.judging import LACK
+from cutline.inputs.job import Job
 from cutline.metrics.conditions import Condition
 from cutline.metrics.record import Metric, ratio
-from cutline.spec.job import Job
-from cutline.thresholds.policy import Policy
+from cutline.policies.policy import Policy
 from cutline.wording import groups_text, key_text
 
 MOST_UNSCORED = 0.01  # Of a model's cases, unless a condition names `unscored`.

@@ -9,9 +9,9 @@ import numpy as np
 from cutline.columns import PROBABILITIES
 from cutline.errors import ArgumentError
 from cutline.expressions import Column
+from cutline.inputs.job import Job, make_job
+from cutline.inputs.predictions import Predictions, from_arrays
 from cutline.metrics.record import Array, Metric
-from cutline.spec.job import Job, make_job
-from cutline.spec.predictions import Predictions, from_arrays
 
 
 @cache

@@ -12,13 +12,13 @@ import polars as pl
 from cutline.columns import PROBABILITIES
 from cutline.errors import ArgumentError, listing, suggestion
 from cutline.expressions import Column, Columns
+from cutline.inputs.job import Job, make_job
+from cutline.inputs.predictions import Predictions, from_arrays
 from cutline.integrations.class_scorer import answers_of, class_metric, class_rows
 from cutline.metrics.record import Array, Metric
 from cutline.observer import Quiet, observing
+from cutline.policies.grids import parse_threshold
 from cutline.sources.classes import Classes, canonical
-from cutline.spec.job import Job, make_job
-from cutline.spec.predictions import Predictions, from_arrays
-from cutline.thresholds.grids import parse_threshold
 from cutline.verbs.choose import choose
 from cutline.verbs.choose.goal import Goal
 from cutline.verbs.summary import summary

@@ -11,6 +11,7 @@ from typing import Any
 from cutline.charts.labels import without_isolates
 from cutline.errors import plural
 from cutline.evaluation.lazy import evaluate
+from cutline.inputs.job import Input
 from cutline.reporting.assets import asset, vega_script
 from cutline.reporting.builder import PageBuilder
 from cutline.reporting.colours import colour_rules
@@ -30,7 +31,6 @@ from cutline.reporting.sections.provenance import command_of, provenance
 from cutline.reporting.sections.scores import scores
 from cutline.reporting.sections.segments import segments
 from cutline.reporting.sections.trend import alert_sentences, trend
-from cutline.spec.job import Input
 
 _STYLES = ("page.css", "tables.css", "charts.css", "explorer.css")
 # They are joined into one module, which the last one starts.

@@ -5,13 +5,13 @@ from dataclasses import dataclass, field, replace
 from typing import Annotated, Unpack
 
 from cutline.expressions import Columns
+from cutline.inputs.job import Input, make_job
+from cutline.inputs.options import OptionsWithCurves
 from cutline.options import Option, verb
 from cutline.reporting.figures.monitoring import MonitoringPlan, on_labelled_rows
 from cutline.reporting.figures.plan import ReportPlan
 from cutline.reporting.markup import tag
 from cutline.saving import replacing
-from cutline.spec.job import Input, make_job
-from cutline.spec.options import OptionsWithCurves
 from cutline.verbs.calibration import are_quantiles
 from cutline.verbs.monitor import ReferenceOption, ToleranceOption
 from cutline.verbs.options import (

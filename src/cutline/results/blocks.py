@@ -7,10 +7,10 @@ import polars as pl
 
 from cutline.columns import GAP, HOLDOUT, TOTAL, UNCONSTRAINED
 from cutline.errors import listing, plural
+from cutline.policies.by_group import PERIOD_LENGTH, SCORE_COLUMN
+from cutline.policies.policy import CLASS_NUMBER
 from cutline.results.columns import keys_before, verb_of
 from cutline.results.monitoring import monitor_parts
-from cutline.thresholds.by_group import PERIOD_LENGTH, SCORE_COLUMN
-from cutline.thresholds.policy import CLASS_NUMBER
 from cutline.wording import group_text, key_text
 
 

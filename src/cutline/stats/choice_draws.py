@@ -17,10 +17,10 @@ from cutline.engine.counting.confusion import Confusion
 from cutline.engine.curves.blocks import CurveBlock, Curves, run_starts
 from cutline.engine.parallel import slices
 from cutline.metrics.record import Array, Merit, cells_at
+from cutline.policies.grids import as_printed
 from cutline.sources.parts import CHUNK_ROWS
 from cutline.stats.buckets import UNSEEN, ClassSums, Evidence, buckets_of
 from cutline.stats.draws import JEFFREYS, balanced_draws, made_up_draws
-from cutline.thresholds.grids import as_printed
 
 _GROWTH = 8  # Steps in which the distance grows by a factor of e.
 _REACH = 200  # Steps on either side, along one class. That is over 1e11 rows.

@@ -25,13 +25,13 @@ from cutline.engine.curves.statistics import (
 )
 from cutline.engine.parallel import slices
 from cutline.metrics.record import Array, Metric, with_metrics
+from cutline.policies.grids import Rule, even_edges
 from cutline.sources.parts import CHUNK_ROWS
 from cutline.stats.buckets import UNSEEN, ClassSums, Evidence, buckets_of
 from cutline.stats.choice_draws import ChoiceDraws, best_cuts
 from cutline.stats.draws import balanced_draws, error_of_draws
 from cutline.stats.evidence import unseen_share
 from cutline.stored.format import STORED
-from cutline.thresholds.grids import Rule, even_edges
 
 _STEPS = 64  # Along each axis of the ROC curve. Shorter curves are kept point for point.
 _VALUES, _LABELS = 1 + BUCKETS + len(UNSEEN), np.array([label for label, _ in UNSEEN])

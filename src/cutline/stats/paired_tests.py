@@ -13,8 +13,9 @@ from cutline.engine.curves.blocks import Curves
 from cutline.engine.curves.pairing import CASE, FLAGGED, PairedRows, pairing_key
 from cutline.engine.curves.rows import Rows
 from cutline.engine.parallel import in_threads, slices
+from cutline.inputs.job import Job
 from cutline.metrics.record import Array, Metric, with_metrics
-from cutline.spec.job import Job
+from cutline.policies.grids import even_edges
 from cutline.stats import delong
 from cutline.stats.buckets import UNSEEN
 from cutline.stats.curve_draws import CurveDraws, Deviations
@@ -34,7 +35,6 @@ from cutline.stats.threshold_intervals import (
     percentiles,
     slopes_of,
 )
-from cutline.thresholds.grids import even_edges
 
 _DISCORDANT_ROWS = 0.75  # Made up, in each cell in which two models differ. Other paired cells get a third.
 

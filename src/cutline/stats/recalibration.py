@@ -10,7 +10,7 @@ from cutline.engine.curves.blocks import CurveBlock, Curves
 from cutline.engine.curves.rows import Rows
 from cutline.metrics.curve import isotonic_blocks
 from cutline.metrics.record import Array
-from cutline.thresholds.recalibration import Sigmoid, Steps, log_odds
+from cutline.policies.recalibration import Sigmoid, Steps, log_odds
 
 _MOST_STEPS, _SETTLED = 100, 1e-10
 

@@ -16,10 +16,10 @@ import polars as pl
 
 from cutline.columns import ACTUAL, CLASS, MARKER, NO_LABEL_COLUMN, PREDICTED
 from cutline.errors import ArgumentError, DataError, first_line, listing
+from cutline.policies.grids import Thresholds, parse_grid
 from cutline.sources.classes import Classes
 from cutline.sources.parts import Part, Request, Role, Table
 from cutline.stored.recounts import Counted, recounts, sharing_periods
-from cutline.thresholds.grids import Thresholds, parse_grid
 
 FORMAT, CLASS_FORMAT = 1, 2  # For two classes, and for many.
 LEFT_OUT = "missing score, weight or cost"  # The problem of rows that were dropped with their label.

@@ -16,6 +16,7 @@ from cutline.expressions import split_commas
 from cutline.expressions.portable import as_number, portable, template, type_of
 from cutline.expressions.syntax import Node
 from cutline.metrics.record import EPSILON
+from cutline.policies.grids import Thresholds
 from cutline.sources.classes import Classes, spellings
 from cutline.stored.format import (
     CELL_COLUMNS,
@@ -25,7 +26,6 @@ from cutline.stored.format import (
     columns_of,
     fixed_grid,
 )
-from cutline.thresholds.grids import Thresholds
 
 DIALECTS = ("duckdb", "postgres", "spark")
 _PERIODS = {"1d": "day", "1w": "week", "1mo": "month", "1q": "quarter", "1y": "year"}

@@ -12,14 +12,14 @@ from cutline.engine.curves.quantile_bins import count_by_quantile
 from cutline.evaluation import Evaluation
 from cutline.evaluation.lazy import deferred
 from cutline.evaluation.schema import with_ends
+from cutline.inputs.job import Input, Job, Schema, make_job
+from cutline.inputs.options import Options
 from cutline.metrics.curve import number_of_bins
 from cutline.metrics.record import Metric, ratio
 from cutline.options import Option, verb
-from cutline.spec.job import Input, Job, Schema, make_job
-from cutline.spec.options import Options
+from cutline.policies.grids import Quantiles, even_edges, parse_grid
 from cutline.stats.draws import USUAL_LEVEL, Level
 from cutline.stats.threshold_intervals import clipped_interval, positive_share_ends
-from cutline.thresholds.grids import Quantiles, even_edges, parse_grid
 from cutline.verbs.options import Interval
 from cutline.verbs.prices import refuse_unused_costs
 

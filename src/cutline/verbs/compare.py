@@ -16,14 +16,14 @@ from cutline.evaluation.loads import has_unlabelled
 from cutline.evaluation.schema import metric_columns
 from cutline.evaluation.tables import warn_of_thin
 from cutline.expressions import pieces_of
+from cutline.inputs.job import Input, Job, Schema, make_job
+from cutline.inputs.options import OptionsWithCurves
+from cutline.inputs.threshold import at_threshold
 from cutline.metrics.record import Array, Metric
 from cutline.options import verb
-from cutline.spec.job import Input, Job, Schema, make_job
-from cutline.spec.options import OptionsWithCurves
-from cutline.spec.threshold import at_threshold
+from cutline.policies.policy import Policy
 from cutline.stats.draws import USUAL_LEVEL, Level
 from cutline.stats.p_values import holm
-from cutline.thresholds.policy import Policy
 from cutline.verbs.options import Baseline, Interval, Metrics, OneThreshold, PerClass, Top, TopPer
 
 UNDECIDED = "not distinguishable"

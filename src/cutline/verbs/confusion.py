@@ -11,10 +11,10 @@ from cutline.errors import ArgumentError
 from cutline.evaluation import Evaluation
 from cutline.evaluation.classes import ClassEvaluation
 from cutline.evaluation.lazy import deferred
+from cutline.inputs.job import Input, Job, Schema, make_job
+from cutline.inputs.options import Options
+from cutline.inputs.threshold import at_threshold
 from cutline.options import verb
-from cutline.spec.job import Input, Job, Schema, make_job
-from cutline.spec.options import Options
-from cutline.spec.threshold import at_threshold
 from cutline.verbs.options import OneThreshold, Top, TopPer
 from cutline.verbs.prices import refuse_unused_costs
 

@@ -20,10 +20,12 @@ from cutline.engine.reading.validation import RIGHT
 from cutline.errors import ArgumentError, DataError, plural
 from cutline.evaluation import Evaluation
 from cutline.evaluation.lazy import deferred
+from cutline.inputs.job import Input, Job, make_job
+from cutline.inputs.options import Options
 from cutline.options import Option, verb
+from cutline.policies.grids import Thresholds
+from cutline.policies.policy import DEFAULT_THRESHOLD
 from cutline.sources.parts import Role
-from cutline.spec.job import Input, Job, make_job
-from cutline.spec.options import Options
 from cutline.stored.format import (
     LEFT_OUT,
     NO_SCORE_PROBLEM,
@@ -34,8 +36,6 @@ from cutline.stored.format import (
     columns_of,
     fixed_grid,
 )
-from cutline.thresholds.grids import Thresholds
-from cutline.thresholds.policy import DEFAULT_THRESHOLD
 
 _GROUP = working("group")
 _SAMPLED_BYTES = 1 << 16

@@ -16,16 +16,16 @@ from cutline.evaluation import Evaluation
 from cutline.evaluation.lazy import deferred
 from cutline.evaluation.schema import sweep_columns, threshold_spec, with_ends
 from cutline.expressions import column
+from cutline.inputs.job import Input, Job, make_job
+from cutline.inputs.options import Options
+from cutline.inputs.threshold import at_threshold
 from cutline.metrics.record import Array, Metric, ratio, with_metrics
 from cutline.options import verb
-from cutline.spec.job import Input, Job, make_job
-from cutline.spec.options import Options
-from cutline.spec.threshold import at_threshold
+from cutline.policies.grids import Grid, parse_grid
+from cutline.policies.policy import Policy
 from cutline.stats.draws import Level
 from cutline.stats.gaps import Rates, gap_ends
 from cutline.stats.threshold_intervals import clipped_interval
-from cutline.thresholds.grids import Grid, parse_grid
-from cutline.thresholds.policy import Policy
 from cutline.verbs.options import Interval, ManyThresholds, OneThreshold, Top, TopPer
 from cutline.verbs.prices import refuse_unused_costs
 from cutline.wording import group_text, groups_text

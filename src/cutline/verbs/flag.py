@@ -10,14 +10,14 @@ from cutline.columns import CLASS
 from cutline.engine.reading.class_columns import ClassColumn
 from cutline.errors import ArgumentError, DataError
 from cutline.expressions import Column
+from cutline.inputs.classes.columns import PLACE, is_class_pattern
+from cutline.inputs.saved import check_scale
+from cutline.policies.grids import FLAGS, Rule, in_precision
+from cutline.policies.parsing import chosen_policy
+from cutline.policies.policy import Policy, split_scale
 from cutline.sources.classes import ClassList
 from cutline.sources.parts import Role
 from cutline.sources.results import Saved
-from cutline.spec.classes.columns import PLACE, is_class_pattern
-from cutline.spec.saved import check_scale
-from cutline.thresholds.grids import FLAGS, Rule, in_precision
-from cutline.thresholds.parsing import chosen_policy
-from cutline.thresholds.policy import Policy, split_scale
 from cutline.verbs.new_rows import SCORE, SCORE_LIST, check_inputs, check_saved, from_rows, is_usual
 
 _DECISIONS = pl.Enum(["pass", "review", "act"])

@@ -12,10 +12,10 @@ from cutline.errors import ArgumentError, listing, plural
 from cutline.evaluation import Evaluation
 from cutline.evaluation.lazy import deferred
 from cutline.expressions import Columns, as_list, column
+from cutline.inputs.job import Job, Schema, with_segments
+from cutline.inputs.segments import bind_columns, plain_key
 from cutline.metrics.averages import or_worst
 from cutline.metrics.record import Metric, with_metrics
-from cutline.spec.job import Job, Schema, with_segments
-from cutline.spec.segments import bind_columns, plain_key
 from cutline.stats.draws import Level
 from cutline.wording import groups_text
 

@@ -9,9 +9,9 @@ from cutline.evaluation import Evaluation
 from cutline.expressions import Column
 from cutline.expressions.arithmetic import iso_time
 from cutline.expressions.terms import CONSTANT, Term, placeholder
+from cutline.inputs.job import Job
+from cutline.inputs.roles import bind_condition
 from cutline.sources.parts import Role
-from cutline.spec.job import Job
-from cutline.spec.roles import bind_condition
 
 
 def bind_holdout(job: Job, holdout: Column | None) -> Role | None:

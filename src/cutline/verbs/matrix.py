@@ -5,10 +5,10 @@ from typing import Unpack
 import polars as pl
 
 from cutline.evaluation.schema import sweep_columns
+from cutline.inputs.job import Input, make_job
+from cutline.inputs.options import Options
+from cutline.inputs.threshold import at_threshold
 from cutline.options import verb
-from cutline.spec.job import Input, make_job
-from cutline.spec.options import Options
-from cutline.spec.threshold import at_threshold
 from cutline.stats.draws import Level
 from cutline.verbs.folds import OverFolds, in_each_fold, with_folds
 from cutline.verbs.options import Folds, Interval, Metrics, OneThreshold, Top, TopPer

@@ -24,11 +24,11 @@ from cutline.engine.reading.scan import POSITION
 from cutline.errors import ArgumentError
 from cutline.evaluation import Evaluation, all_hashes
 from cutline.evaluation.lazy import deferred
+from cutline.inputs.job import Input, Job, make_job
+from cutline.inputs.options import Options
+from cutline.inputs.threshold import at_threshold
 from cutline.options import Option, verb
-from cutline.spec.job import Input, Job, make_job
-from cutline.spec.options import Options
-from cutline.spec.threshold import at_threshold
-from cutline.thresholds.policy import DEFAULT_POLICY, Policy
+from cutline.policies.policy import DEFAULT_POLICY, Policy
 from cutline.verbs.options import Baseline, OneThreshold, Top, TopPer
 
 MOST_MISTAKES = 100_000

@@ -9,10 +9,10 @@ from cutline.columns import CLASS, WORKING, working
 from cutline.errors import ArgumentError, DataError
 from cutline.expressions import Column
 from cutline.forks import refuse_forked
+from cutline.inputs.classes.columns import is_class_pattern
+from cutline.policies.by_group import ByGroup
+from cutline.policies.policy import TOP_SCORE, split_scale
 from cutline.sources.parts import find_column
-from cutline.spec.classes.columns import is_class_pattern
-from cutline.thresholds.by_group import ByGroup
-from cutline.thresholds.policy import TOP_SCORE, split_scale
 
 SCORE, SCORE_LIST, _GIVEN = working("score"), working("score list"), working("column ")
 

@@ -5,8 +5,8 @@ from typing import Annotated, TypeAlias
 
 from cutline.expressions import Column, Columns
 from cutline.options import Option
-from cutline.thresholds.grids import Thresholds
-from cutline.thresholds.parsing import Threshold
+from cutline.policies.grids import Thresholds
+from cutline.policies.parsing import Threshold
 
 Metrics: TypeAlias = Annotated[
     Columns | None, Option("A,B", "Names, aliases, expressions, or all.", repeats=True)

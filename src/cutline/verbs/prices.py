@@ -4,9 +4,9 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from cutline.errors import ArgumentError
+from cutline.inputs.job import Job
+from cutline.inputs.options import COST_OPTIONS
 from cutline.metrics.record import Metric
-from cutline.spec.job import Job
-from cutline.spec.options import COST_OPTIONS
 
 
 def refuse_unused_costs(

@@ -16,15 +16,12 @@ from cutline.errors import ArgumentError, DataError, listing
 from cutline.evaluation import Evaluation
 from cutline.evaluation.lazy import deferred
 from cutline.expressions import Column
+from cutline.inputs.job import MOVING_BANDS, Input, Job, Schema, make_job
+from cutline.inputs.options import Options
 from cutline.metrics.record import Array
 from cutline.options import Option, verb
-from cutline.sources.parts import Role
-from cutline.sources.results import Saved
-from cutline.spec.job import MOVING_BANDS, Input, Job, Schema, make_job
-from cutline.spec.options import Options
-from cutline.stats.recalibration import fit_isotonic, fit_prior, fit_sigmoid
-from cutline.thresholds.policy import with_scale
-from cutline.thresholds.recalibration import (
+from cutline.policies.policy import with_scale
+from cutline.policies.recalibration import (
     FORMAT,
     METHODS,
     VERSION,
@@ -35,6 +32,9 @@ from cutline.thresholds.recalibration import (
     functions_table,
     read_recalibration,
 )
+from cutline.sources.parts import Role
+from cutline.sources.results import Saved
+from cutline.stats.recalibration import fit_isotonic, fit_prior, fit_sigmoid
 from cutline.verbs.holdout import bind_holdout, holdout_sides
 from cutline.verbs.new_rows import SCORE, check_inputs, check_saved, from_rows
 from cutline.verbs.prices import refuse_unused_costs

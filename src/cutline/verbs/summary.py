@@ -11,13 +11,13 @@ from cutline.evaluation import Evaluation
 from cutline.evaluation.lazy import deferred
 from cutline.evaluation.schema import metric_columns
 from cutline.expressions import Columns
+from cutline.inputs.job import Input, Job, make_job
+from cutline.inputs.options import OptionsWithCurves
+from cutline.inputs.threshold import at_threshold
 from cutline.metrics.record import Metric
 from cutline.options import Option, verb
-from cutline.spec.job import Input, Job, make_job
-from cutline.spec.options import OptionsWithCurves
-from cutline.spec.threshold import at_threshold
+from cutline.policies.parsing import Threshold
 from cutline.stats.draws import Level
-from cutline.thresholds.parsing import Threshold
 from cutline.verbs.folds import OverFolds, in_each_fold, with_folds
 from cutline.verbs.options import Folds, Interval, Metrics, PerClass, Top, TopPer
 from cutline.verbs.prices import refuse_unused_costs

@@ -10,12 +10,12 @@ from cutline.evaluation.lazy import deferred_pieces
 from cutline.evaluation.pieces import Sweep, counted_columns, to_hold
 from cutline.evaluation.schema import sweep_columns, threshold_spec
 from cutline.expressions import column
+from cutline.inputs.job import Input, Job, make_job
+from cutline.inputs.options import Options
 from cutline.metrics.record import Metric, with_metrics
 from cutline.options import verb
-from cutline.spec.job import Input, Job, make_job
-from cutline.spec.options import Options
+from cutline.policies.grids import Grid, Thresholds, parse_grid
 from cutline.stats.draws import Level
-from cutline.thresholds.grids import Grid, Thresholds, parse_grid
 from cutline.verbs.options import Interval, ManyThresholds, Metrics
 
 

@@ -12,7 +12,7 @@ from cutline.cli.terminal import say
 from cutline.columns import HOLDOUT, TOTAL_OVER, working
 from cutline.evaluation.lazy import evaluate
 from cutline.expressions import column
-from cutline.spec.key_terms import JobKeys
+from cutline.inputs.key_terms import JobKeys
 from cutline.stats.draws import Level
 from cutline.verbs.choose.chooser import Chooser
 from cutline.verbs.choose.goal import ALTERNATIVES, Goal, meets

@@ -13,13 +13,13 @@ from cutline.cli.output import Output
 from cutline.cli.session import Session
 from cutline.columns import CELLS, ENDS, REVIEW_THRESHOLD
 from cutline.errors import plural
+from cutline.inputs.binding import Binding
+from cutline.inputs.threshold import at_threshold
 from cutline.metrics.threshold import COIN_TOSS_ACCURACY
 from cutline.observer import Reading
+from cutline.policies.grids import SIGNS
+from cutline.policies.parsing import parse_policy
 from cutline.results.columns import keys_before
-from cutline.spec.binding import Binding
-from cutline.spec.threshold import at_threshold
-from cutline.thresholds.grids import SIGNS
-from cutline.thresholds.parsing import parse_policy
 from cutline.verbs.folds import FOLDS, SPREAD
 from cutline.wording import decimals_for, exact, group_text, number
 

@@ -9,11 +9,11 @@ from cutline.cli.output import FORMATS
 from cutline.cli.session import Session
 from cutline.columns import NO_LABEL_COLUMN
 from cutline.errors import ArgumentError
+from cutline.inputs.absent_labels import AbsentLabelError
+from cutline.inputs.job import Input
 from cutline.options import Option
 from cutline.results.columns import keys_of
 from cutline.results.monitoring import monitor_verdict
-from cutline.spec.absent_labels import AbsentLabelError
-from cutline.spec.job import Input
 from cutline.verbs.monitor import monitor_job
 from cutline.verbs.monitor.gate import PeriodGate
 

@@ -9,7 +9,7 @@ from cutline.cli.session import Session
 from cutline.columns import HOLDOUT
 from cutline.errors import ArgumentError
 from cutline.expressions import column
-from cutline.thresholds.recalibration import LINE
+from cutline.policies.recalibration import LINE
 from cutline.verbs.recalibrate import FIGURES
 
 

@@ -14,10 +14,10 @@ from cutline.engine.counting.counts import Counts
 from cutline.engine.curves.rows import Rows
 from cutline.engine.parallel import Result
 from cutline.engine.reading.passes import ScorePass
+from cutline.inputs.binding import Binding
 from cutline.metrics.record import Array
-from cutline.spec.binding import Binding
+from cutline.policies.grids import Quantiles, Rule, as_printed, round_grid
 from cutline.stored.format import default_grid
-from cutline.thresholds.grids import Quantiles, Rule, as_printed, round_grid
 
 _SKETCH = 1 << 13  # Scores kept of each batch: quantiles are off by at most one part in this many rows.
 _KEPT, _SAMPLE = 1 << 20, 200_000

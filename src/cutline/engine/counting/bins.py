@@ -8,8 +8,8 @@ import polars as pl
 
 from cutline.engine.batches import BIN, IS_TOP, Batch, Batches
 from cutline.metrics.record import Array
-from cutline.thresholds.grids import FLAGS, Rule, in_precision, ordered_bits
-from cutline.thresholds.policy import TIED_SCORE, TIED_SHARE, Policy
+from cutline.policies.grids import FLAGS, Rule, in_precision, ordered_bits
+from cutline.policies.policy import TIED_SCORE, TIED_SHARE, Policy
 
 Fixed: TypeAlias = tuple[float, ...] | Policy  # Thresholds that are known before the rows are counted.
 

@@ -14,10 +14,10 @@ from cutline.engine.batches import BIN, COSTS, Batch, Batches
 from cutline.engine.by_class import ByClass, class_groups, priced
 from cutline.engine.counting.counts import MAX_RESULT_ROWS, Counter, Counts, CountSpec, count_with
 from cutline.engine.groups import Groups
+from cutline.inputs.segments import Key
 from cutline.metrics.record import Array
-from cutline.spec.segments import Key
-from cutline.thresholds.grids import Rule
-from cutline.thresholds.policy import Policy
+from cutline.policies.grids import Rule
+from cutline.policies.policy import Policy
 
 _SIZES = {"rows", "weight", "weight_squared"}
 _DUST = 1e-11  # Of a group's weight. Sums in another order differ by less.

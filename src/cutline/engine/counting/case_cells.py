@@ -9,10 +9,10 @@ from cutline.engine.batches import BIN, Batch, Batches
 from cutline.engine.by_class import ByClass
 from cutline.engine.counting.bins import bins_for
 from cutline.engine.counting.by_class import are_right, touched, untouched
+from cutline.inputs.classes.binding import ManyClasses
 from cutline.metrics.record import Array
-from cutline.spec.classes.binding import ManyClasses
-from cutline.thresholds.grids import Rule
-from cutline.thresholds.policy import Policy
+from cutline.policies.grids import Rule
+from cutline.policies.policy import Policy
 
 
 @dataclass(frozen=True)

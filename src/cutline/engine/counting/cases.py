@@ -11,7 +11,7 @@ from cutline.engine.batches import Batch, Batches
 from cutline.engine.by_class import ByClass
 from cutline.engine.counting.sparse import Sparse, check_size, count_sparsely
 from cutline.engine.groups import Groups
-from cutline.spec.classes.binding import ManyClasses
+from cutline.inputs.classes.binding import ManyClasses
 from cutline.stored.format import MEASURED, STORED, Description
 
 CELL = ("group", ACTUAL, PREDICTED, "bin")

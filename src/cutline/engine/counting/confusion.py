@@ -11,7 +11,7 @@ from cutline.engine.batches import COSTS
 from cutline.engine.counting.bins import Fixed, thresholds_of
 from cutline.engine.counting.counts import Counts
 from cutline.metrics.record import Array
-from cutline.thresholds.policy import Policy
+from cutline.policies.policy import Policy
 
 
 @dataclass(frozen=True)

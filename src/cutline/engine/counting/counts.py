@@ -14,8 +14,8 @@ from cutline.engine.reading.scan import HashColumn
 from cutline.engine.reading.stored_counts import check_on_grid
 from cutline.errors import DataError
 from cutline.metrics.record import Array
-from cutline.thresholds.grids import Rule
-from cutline.thresholds.policy import Policy
+from cutline.policies.grids import Rule
+from cutline.policies.policy import Policy
 
 MAX_RESULT_ROWS = 25_000_000
 _MAX_BUCKET_BINS = 100_000

@@ -17,9 +17,9 @@ from cutline.engine.reading.band_edges import with_edges
 from cutline.engine.reading.class_decoding import CASES
 from cutline.engine.reading.scan import Scan
 from cutline.errors import DataError, listing
+from cutline.inputs.job import Job
+from cutline.inputs.segments import Key
 from cutline.metrics.record import Array
-from cutline.spec.job import Job
-from cutline.spec.segments import Key
 
 MAX_SUMS = 50_000_000
 MOST_INTEGERS, MOST_FRACTIONS = 100, 20  # A numeric column with more values is cut into bands.

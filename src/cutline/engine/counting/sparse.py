@@ -13,7 +13,7 @@ from cutline.engine.groups import Groups
 from cutline.engine.numbering import Numbering
 from cutline.errors import DataError
 from cutline.metrics.record import Array
-from cutline.thresholds.grids import Rule
+from cutline.policies.grids import Rule
 
 KINDS = 3  # Of rows: negative, positive, and with no label.
 NEGATIVE_ROWS, POSITIVE_ROWS, UNLABELLED_ROWS = range(KINDS)

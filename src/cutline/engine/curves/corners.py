@@ -24,9 +24,9 @@ from cutline.engine.memory import room_for
 from cutline.engine.parallel import Result, in_threads, slices
 from cutline.engine.positions import positions
 from cutline.engine.reading.passes import in_pieces, quietly
+from cutline.inputs.job import Job
 from cutline.metrics.record import Array
 from cutline.sources.parts import CHUNK_ROWS
-from cutline.spec.job import Job
 
 # Rows that are counted together, for each of the positives' scores. With fewer than the least, sorting all
 # rows is as quick.

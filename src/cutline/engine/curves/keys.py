@@ -10,7 +10,7 @@ import polars as pl
 from cutline.engine.codes import scramble
 from cutline.engine.parallel import in_threads
 from cutline.metrics.record import Array
-from cutline.thresholds.grids import ordered_bits
+from cutline.policies.grids import ordered_bits
 
 _WORTH_TIMING = 1 << 18
 

@@ -16,9 +16,9 @@ from cutline.engine.memory import check_room, room_for
 from cutline.engine.parallel import for_slices, slices
 from cutline.engine.reading.class_decoding import CASES
 from cutline.engine.reading.scan import Extra, Scan
+from cutline.inputs.job import Job
 from cutline.metrics.record import Array
 from cutline.sources.parts import CHUNK_ROWS
-from cutline.spec.job import Job
 
 Peak: TypeAlias = Callable[[Batch], float]
 _ENDLESS = 1 << 62  # A file grows as it is written.

@@ -4,7 +4,7 @@ import numpy as np
 
 from cutline.engine.curves.keys import bisect_each
 from cutline.metrics.record import Array
-from cutline.thresholds.grids import ordered_bits
+from cutline.policies.grids import ordered_bits
 
 _CELLS_PER_SCORE = 4
 _STEPS = 3  # From a cell's first score to its next ones, before a binary search takes over.

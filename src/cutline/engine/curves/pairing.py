@@ -15,9 +15,9 @@ from cutline.engine.groups import MAX_GROUPS, ROW_COUNTS, Groups
 from cutline.engine.parallel import in_threads, slices
 from cutline.engine.reading.scan import HASH, HashColumn
 from cutline.errors import ArgumentError, DataError, listing, plural, suggestion
+from cutline.inputs.job import Job
 from cutline.metrics.record import Array
 from cutline.sources.parts import CHUNK_ROWS, Request
-from cutline.spec.job import Job
 from cutline.wording import key_text
 
 CASE = "case"  # An extra: the same small number for every model's row of one case.

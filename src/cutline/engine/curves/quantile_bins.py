@@ -11,8 +11,8 @@ from cutline.engine.curves.rows import Rows
 from cutline.engine.parallel import in_threads, slices
 from cutline.engine.reading.stored_counts import bin_ends
 from cutline.metrics.record import Array
+from cutline.policies.grids import Rule, as_printed
 from cutline.sources.parts import CHUNK_ROWS
-from cutline.thresholds.grids import Rule, as_printed
 
 
 def count_by_quantile(curves: Curves, spec: CountSpec, rule: Rule) -> tuple[Counts, Array, Array]:

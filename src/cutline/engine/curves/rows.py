@@ -13,8 +13,8 @@ from cutline.engine.groups import Groups
 from cutline.engine.parallel import Result, for_slices, in_threads, slices
 from cutline.errors import DataError
 from cutline.metrics.record import Array
+from cutline.policies.grids import Rule, in_precision
 from cutline.sources.parts import CHUNK_ROWS
-from cutline.thresholds.grids import Rule, in_precision
 
 # An extra that exists only when scores of several types were read: the bytes of each row's own type.
 PRECISION = "precision"

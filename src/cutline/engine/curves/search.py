@@ -14,10 +14,10 @@ from cutline.engine.curves.blocks import CurveBlock, Curves, by_class, run_start
 from cutline.engine.curves.keys import bisect_each
 from cutline.engine.curves.sweep import from_block
 from cutline.engine.reading.stored_counts import bin_ends
+from cutline.inputs.binding import Binding
 from cutline.metrics.record import Array
-from cutline.spec.binding import Binding
-from cutline.thresholds.decimals import shortest_between
-from cutline.thresholds.grids import Rule
+from cutline.policies.decimals import shortest_between
+from cutline.policies.grids import Rule
 
 # Values this close are equal: 2/3 − 1/3 and 1 − 2/3 differ in their last bits.
 _TOLERANCE = 1e-13

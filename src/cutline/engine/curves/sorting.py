@@ -12,8 +12,8 @@ from cutline.engine.curves.keys import KeyLayout, numpy_sorts_faster, sort_keys
 from cutline.engine.curves.rows import Rows
 from cutline.engine.parallel import for_slices, in_threads, slices
 from cutline.metrics.record import Array
+from cutline.policies.grids import ordered_bits
 from cutline.sources.parts import CHUNK_ROWS
-from cutline.thresholds.grids import ordered_bits
 
 _SAMPLES = 256  # For each range. Its size is then within a fifth of the aim.
 _READ_ROWS = 1 << 16  # What a range should take from each run, for reading to be worth its overhead.

@@ -12,7 +12,7 @@ from cutline.engine.curves.blocks import CurveBlock, Curves
 from cutline.engine.parallel import Result
 from cutline.errors import DataError
 from cutline.metrics.record import Array
-from cutline.thresholds.grids import Rule, as_printed
+from cutline.policies.grids import Rule, as_printed
 
 
 def count_points(curves: Curves) -> int:

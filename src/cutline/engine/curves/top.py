@@ -5,9 +5,9 @@ import polars as pl
 
 from cutline.engine.curves.blocks import CurveBlock, Curves, run_starts
 from cutline.metrics.record import Array
-from cutline.thresholds.decimals import shortest_between
-from cutline.thresholds.grids import Rule, as_printed
-from cutline.thresholds.policy import TIED_SCORE, TIED_SHARE, Top
+from cutline.policies.decimals import shortest_between
+from cutline.policies.grids import Rule, as_printed
+from cutline.policies.policy import TIED_SCORE, TIED_SHARE, Top
 
 _DUST = 1e-12  # Of the places. Ten weights of 0.1 fill one.
 

@@ -12,9 +12,9 @@ from cutline.engine.codes import encode_key
 from cutline.engine.groups import GroupIndex
 from cutline.engine.positions import positions
 from cutline.errors import DataError
+from cutline.inputs.job import Job
 from cutline.metrics.record import Array
 from cutline.sources.parts import Role
-from cutline.spec.job import Job
 from cutline.stored.format import STORED
 
 FACTOR = working("factor")  # The column of `Job.negative_weights`.

@@ -7,12 +7,12 @@ import numpy as np
 import polars as pl
 
 from cutline.engine.parallel import Result, in_threads
+from cutline.inputs.binding import Binding
+from cutline.inputs.segments import Key, banded
 from cutline.metrics.record import Array
 from cutline.observer import Quiet
+from cutline.policies.grids import as_printed, ordered_bits
 from cutline.sources.parts import Chunk, Part, Request, Role
-from cutline.spec.binding import Binding
-from cutline.spec.segments import Key, banded
-from cutline.thresholds.grids import as_printed, ordered_bits
 
 _HELD = 1 << 21  # Values, at 8 bytes each.
 _TABLE_BITS = 19  # A pass counts the values in up to 2^19 cells.

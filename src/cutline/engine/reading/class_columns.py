@@ -10,12 +10,12 @@ import pyarrow as pa
 
 from cutline.engine.codes import encode, to_numpy
 from cutline.errors import DataError, listing
+from cutline.inputs.classes.columns import as_pairs, is_spark_vector
 from cutline.metrics.record import Array
+from cutline.policies.grids import as_printed
 from cutline.sources.arrays import decoded
 from cutline.sources.classes import NO_CLASS, OUTSIDE, ClassList, canonical, class_name
 from cutline.sources.parts import Role
-from cutline.spec.classes.columns import as_pairs, is_spark_vector
-from cutline.thresholds.grids import as_printed
 
 
 @dataclass

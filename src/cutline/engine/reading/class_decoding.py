@@ -17,13 +17,13 @@ from cutline.engine.reading.class_columns import ClassColumn, stacked
 from cutline.engine.reading.decoding import Decoder
 from cutline.engine.reading.validation import Fault
 from cutline.errors import plural
+from cutline.inputs.classes.binding import ManyClasses
+from cutline.inputs.classes.names import sum_tolerance
 from cutline.metrics.record import Array
+from cutline.policies.grids import FLAGS, in_precision
 from cutline.sources.classes import NO_CLASS
 from cutline.sources.parts import CHUNK_ROWS, Role
-from cutline.spec.classes.binding import ManyClasses
-from cutline.spec.classes.names import sum_tolerance
 from cutline.stored.format import STORED
-from cutline.thresholds.grids import FLAGS, in_precision
 
 CASES = "cases"  # Asks a pass for each case's rank and losses. Without it, only its classes are read.
 _NAMED_COLUMNS = 3  # With missing scores in more than these, a message names their pattern.

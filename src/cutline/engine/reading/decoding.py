@@ -13,11 +13,11 @@ from cutline.engine.codes import Coded, encode, encode_key, to_numpy
 from cutline.engine.groups import NO_LABEL, NO_SCORE, OUTSIDE_0_1, SEEN, GroupIndex
 from cutline.engine.reading.validation import Fault, Validation
 from cutline.engine.reading.wrong_columns import CASE_ID, RowSample
+from cutline.inputs.job import Job
 from cutline.metrics.record import Array
 from cutline.sources.arrays import filtered
 from cutline.sources.classes import canonical
 from cutline.sources.parts import Role
-from cutline.spec.job import Job
 
 MANY_CLASSES = 50  # Reading stops here: the column is no label, and its values need not all be kept.
 

@@ -5,11 +5,11 @@ import polars as pl
 
 from cutline.columns import working
 from cutline.engine.reading.scan import PART_BITS, POSITION, Scan
+from cutline.inputs.job import Job
 from cutline.metrics.record import Array
 from cutline.observer import Quiet
 from cutline.sources.parts import Request, Role, find_column
 from cutline.sources.uses import Read
-from cutline.spec.job import Job
 
 _PLACE = working("place")
 

@@ -11,10 +11,10 @@ from cutline.engine.parallel import Result
 from cutline.engine.reading.scan import Extra, Scan, is_placed, warn_of_unlabelled
 from cutline.engine.reading.validation import Validation
 from cutline.engine.reading.wrong_columns import RowSample
+from cutline.inputs.job import Job
 from cutline.metrics.catalog import Catalog
 from cutline.observer import Quiet
 from cutline.sources.parts import Table
-from cutline.spec.job import Job
 
 TASK_ROWS = 1 << 23  # A larger Parquet file is split between its row groups.
 

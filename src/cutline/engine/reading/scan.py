@@ -21,11 +21,11 @@ from cutline.engine.reading.stored_counts import StoredDecoder, stored_roles
 from cutline.engine.reading.validation import Validation
 from cutline.engine.reading.wrong_columns import CASE_ID, RowSample
 from cutline.errors import DataError, listing, plural
+from cutline.inputs.absent_labels import has_label
+from cutline.inputs.job import Job
+from cutline.inputs.segments import Key
 from cutline.metrics.record import Array
 from cutline.sources.parts import Chunk, Part, Request, Role
-from cutline.spec.absent_labels import has_label
-from cutline.spec.job import Job
-from cutline.spec.segments import Key
 from cutline.wording import key_text
 
 # Hashes that a batch can carry: of the `id` and `unit` columns, and of the row's position in the table.

@@ -15,9 +15,9 @@ from cutline.engine.reading.decoding import Decoder
 from cutline.engine.reading.validation import FAULTS, Fault
 from cutline.errors import ArgumentError, DataError
 from cutline.metrics.record import Array
+from cutline.policies.grids import Rule
 from cutline.sources.parts import Role
 from cutline.stored.format import LEFT_OUT, STORED, Description, columns_of
-from cutline.thresholds.grids import Rule
 
 NEEDS_THRESHOLDS = (
     "The default grid is for probabilities, and some scores lie outside [0, 1]. Count with --thresholds."

@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 from cutline.columns import VAST
 from cutline.errors import DataError, listing, plural, shortened
+from cutline.inputs.classes.advice import call_for
+from cutline.inputs.classes.columns import PLACE
+from cutline.inputs.classes.names import in_order
+from cutline.inputs.job import Job
 from cutline.observer import Reading
 from cutline.sources.parts import Role
-from cutline.spec.classes.advice import call_for
-from cutline.spec.classes.columns import PLACE
-from cutline.spec.classes.names import in_order
-from cutline.spec.job import Job
 from cutline.wording import shell_text, sql_constant
 
 RIGHT, WRONG = "right", "wrong"  # The two classes under `--top-class`.

@@ -12,13 +12,13 @@ import pyarrow as pa
 from cutline.engine.batches import IS_UNLABELLED, Batch
 from cutline.engine.codes import scramble
 from cutline.errors import plural, shortened
+from cutline.inputs.classes.advice import PREDICTED_NAMES
+from cutline.inputs.classes.names import flag_for
+from cutline.inputs.job import Job
 from cutline.metrics.record import Array
 from cutline.observer import Reading
 from cutline.sources.arrays import decoded
 from cutline.sources.parts import Role, find_column
-from cutline.spec.classes.advice import PREDICTED_NAMES
-from cutline.spec.classes.names import flag_for
-from cutline.spec.job import Job
 from cutline.wording import key_text, shell_text, sql_constant
 
 CASE_ID = "case id"  # The column of a chunk that holds the ids.

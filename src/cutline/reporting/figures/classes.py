@@ -13,10 +13,10 @@ from cutline.evaluation import Evaluation, all_hashes
 from cutline.evaluation.classes import ClassEvaluation
 from cutline.expressions import column
 from cutline.metrics.record import Metric, distinct
+from cutline.policies.policy import DEFAULT_THRESHOLD
 from cutline.reporting.figures.models import Leaderboard, choice_of
 from cutline.reporting.figures.plan import ReportPlan
 from cutline.reporting.figures.segments import SMALL_CLASS, too_few
-from cutline.thresholds.policy import DEFAULT_THRESHOLD
 from cutline.verbs.choose.chooser import policy_of
 
 MOST_PAIRED = 2_000  # Classes. The full matrix grows with the square of their number.

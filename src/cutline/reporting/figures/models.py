@@ -16,11 +16,11 @@ from cutline.evaluation import Evaluation
 from cutline.evaluation.loads import with_loads
 from cutline.metrics.record import Array, Metric, distinct
 from cutline.metrics.totals import is_on_count, is_total
+from cutline.policies.grids import even_edges
+from cutline.policies.policy import DEFAULT_POLICY, DEFAULT_THRESHOLD, Policy
 from cutline.reporting.figures.plan import ReportPlan
 from cutline.stats.draws import Level
 from cutline.stats.threshold_intervals import clipped_interval
-from cutline.thresholds.grids import even_edges
-from cutline.thresholds.policy import DEFAULT_POLICY, DEFAULT_THRESHOLD, Policy
 from cutline.verbs.calibration import Calibration
 from cutline.verbs.choose.alone import chosen_ends
 from cutline.verbs.choose.chooser import Chooser, policy_of

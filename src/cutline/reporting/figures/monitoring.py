@@ -13,12 +13,12 @@ from cutline.evaluation import Evaluation
 from cutline.evaluation.lazy import conformed
 from cutline.evaluation.tables import with_total_marks
 from cutline.expressions import pieces_of
-from cutline.spec.absent_labels import why_absent
-from cutline.spec.job import Input, Job
-from cutline.spec.options import Missing
-from cutline.spec.threshold import at_threshold
+from cutline.inputs.absent_labels import why_absent
+from cutline.inputs.job import Input, Job
+from cutline.inputs.options import Missing
+from cutline.inputs.threshold import at_threshold
+from cutline.policies.policy import Policy
 from cutline.stats.draws import Level
-from cutline.thresholds.policy import Policy
 from cutline.verbs.monitor.plan import Monitor
 
 

@@ -8,15 +8,15 @@ from cutline.errors import ArgumentError
 from cutline.evaluation.schema import sweep_columns
 from cutline.expressions import Column, Columns, as_list, pieces_of
 from cutline.gate.expected import bounds_unscored
+from cutline.inputs.job import Job
+from cutline.inputs.key_terms import JobKeys
+from cutline.inputs.threshold import at_threshold
 from cutline.metrics.conditions import Condition
 from cutline.metrics.record import Metric, distinct
 from cutline.metrics.totals import is_total
+from cutline.policies.grids import Quantiles, Thresholds
 from cutline.reporting.figures.monitoring import MonitoringPlan
-from cutline.spec.job import Job
-from cutline.spec.key_terms import JobKeys
-from cutline.spec.threshold import at_threshold
 from cutline.stats.draws import Level
-from cutline.thresholds.grids import Quantiles, Thresholds
 from cutline.verbs.calibration import Calibration
 from cutline.verbs.check.gate import Gate
 from cutline.verbs.choose.chooser import Chooser

@@ -13,10 +13,10 @@ from cutline.errors import plural
 from cutline.evaluation import Evaluation
 from cutline.expressions import column
 from cutline.metrics.record import Array, Metric, distinct
+from cutline.policies.policy import DEFAULT_POLICY
 from cutline.reporting.figures.models import Leaderboard, Standing
 from cutline.reporting.figures.plan import ReportPlan, is_of_counts
 from cutline.reporting.tables import MOST_ROWS
-from cutline.thresholds.policy import DEFAULT_POLICY
 
 SMALL_CLASS = 10
 MOST_PERIODS = 200

@@ -12,7 +12,7 @@ from cutline.engine.counting.auto_grid import class_quantiles
 from cutline.engine.reading.stored_counts import onto_grid
 from cutline.evaluation import Evaluation
 from cutline.metrics.record import Array
-from cutline.thresholds.grids import Quantiles, Rule
+from cutline.policies.grids import Quantiles, Rule
 
 _CLASS_STEPS = _BARS = 40
 

@@ -14,12 +14,12 @@ from cutline.engine.positions import positions
 from cutline.evaluation import Evaluation
 from cutline.evaluation.loads import with_loads
 from cutline.metrics.record import Array, Metric, distinct, with_metrics
+from cutline.policies.policy import DEFAULT_THRESHOLD, Policy
 from cutline.reporting.figures.classes import Classes
 from cutline.reporting.figures.models import Leaderboard
 from cutline.reporting.figures.plan import ReportPlan
 from cutline.reporting.figures.segments import SEGMENT_NUMBER, Segments, focus_of
 from cutline.reporting.figures.steps import explorer_steps, with_cuts
-from cutline.thresholds.policy import DEFAULT_THRESHOLD, Policy
 
 # These bound the page's weight: the explorer holds every figure of every group at every step.
 _MOST_FIGURES, MOST_SEGMENTS, _FEWEST_SEGMENTS = 600_000, 50, 4

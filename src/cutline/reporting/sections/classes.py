@@ -10,6 +10,8 @@ from cutline.charts.full_matrix import MOST_NUMBERED
 from cutline.charts.labels import group_label, legible
 from cutline.columns import ACTUAL, CLASS, PREDICTED
 from cutline.errors import plural
+from cutline.policies.grids import SIGNS
+from cutline.policies.policy import DEFAULT_POLICY, DEFAULT_THRESHOLD
 from cutline.reporting.builder import PageBuilder, display_name
 from cutline.reporting.columns import Column, numbers, texts
 from cutline.reporting.figures.classes import Classes
@@ -23,8 +25,6 @@ from cutline.reporting.sections.terms import aim_text
 from cutline.reporting.tables import MOST_ROWS
 from cutline.results.class_baselines import baselines_of
 from cutline.results.confusions import most_confused
-from cutline.thresholds.grids import SIGNS
-from cutline.thresholds.policy import DEFAULT_POLICY, DEFAULT_THRESHOLD
 from cutline.wording import against, decimals_for, exact, joined, number
 
 _MOST_NAMED, _FIRST_PAIRS = 3, 10

@@ -11,6 +11,8 @@ from cutline.errors import listing, plural
 from cutline.metrics.record import Metric
 from cutline.metrics.threshold import COIN_TOSS_ACCURACY
 from cutline.metrics.totals import is_total
+from cutline.policies.grids import SIGNS
+from cutline.policies.policy import DEFAULT_POLICY, DEFAULT_THRESHOLD
 from cutline.reporting.builder import display_name
 from cutline.reporting.figures.gather import ReportData
 from cutline.reporting.figures.models import Standing, same_size
@@ -23,8 +25,6 @@ from cutline.reporting.sections.operations import operating_rule, review_outcome
 from cutline.reporting.sections.terms import aim_text, prices_text, rule_text
 from cutline.reporting.sides import sides
 from cutline.sources.classes import canonical
-from cutline.thresholds.grids import SIGNS
-from cutline.thresholds.policy import DEFAULT_POLICY, DEFAULT_THRESHOLD
 from cutline.verbs.choose.held_out import NO_HELD_OUT_ROWS
 from cutline.verbs.compare import UNDECIDED
 from cutline.wording import against, are_equal, decimals_for, exact, joined, number, told_apart

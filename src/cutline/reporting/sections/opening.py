@@ -6,6 +6,8 @@ from cutline.charts.labels import elided, legible
 from cutline.columns import CELLS, CLASS, LOADS, REVIEW_THRESHOLD
 from cutline.errors import plural
 from cutline.metrics.record import Metric, distinct
+from cutline.policies.grids import SIGNS
+from cutline.policies.policy import DEFAULT_POLICY
 from cutline.reporting.builder import PageBuilder, display_name
 from cutline.reporting.figures.gather import ReportData
 from cutline.reporting.figures.models import Standing
@@ -13,8 +15,6 @@ from cutline.reporting.glance import Glance, at_a_glance
 from cutline.reporting.markup import Content, facts, tag
 from cutline.reporting.sections.decision import decision_metrics, flags_all_or_none
 from cutline.reporting.sections.terms import aim_text, prices_text
-from cutline.thresholds.grids import SIGNS
-from cutline.thresholds.policy import DEFAULT_POLICY
 from cutline.wording import decimals_for, exact, number
 
 _LONGEST_CLASS = 24

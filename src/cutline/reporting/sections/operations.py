@@ -7,6 +7,8 @@ import polars as pl
 from cutline.charts.labels import group_label
 from cutline.columns import CELLS, GAP, HOLDOUT, LOADS, REVIEW_THRESHOLD, REVIEWED, TOTAL, UNCONSTRAINED
 from cutline.metrics.record import distinct
+from cutline.policies.grids import SIGNS
+from cutline.policies.policy import DEFAULT_THRESHOLD
 from cutline.reporting.builder import PageBuilder, display_name
 from cutline.reporting.columns import Column, numbers, texts, thresholds
 from cutline.reporting.figures.gather import ReportData
@@ -14,8 +16,6 @@ from cutline.reporting.figures.models import Standing
 from cutline.reporting.markup import Content, breakable, tag
 from cutline.reporting.sections.terms import aim_text, rule_text
 from cutline.reporting.tables import MOST_ROWS
-from cutline.thresholds.grids import SIGNS
-from cutline.thresholds.policy import DEFAULT_THRESHOLD
 from cutline.wording import are_equal, decimals_for, exact, number
 
 

@@ -11,17 +11,17 @@ from typing import Any
 import polars as pl
 
 from cutline.errors import listing, plural
+from cutline.inputs.classes.columns import PLACE
+from cutline.inputs.job import Input
+from cutline.inputs.options import TableOptions
+from cutline.inputs.predictions import Predictions, options_with
 from cutline.options import options_in
+from cutline.policies.grids import SIGNS
 from cutline.reporting.assets import asset
 from cutline.reporting.figures.gather import ReportData
 from cutline.reporting.markup import Content, facts, tag
 from cutline.reporting.sections.terms import prices_text
 from cutline.sources.files.urls import shown
-from cutline.spec.classes.columns import PLACE
-from cutline.spec.job import Input
-from cutline.spec.options import TableOptions
-from cutline.spec.predictions import Predictions, options_with
-from cutline.thresholds.grids import SIGNS
 
 _IN_MEMORY = "<from Python>"
 

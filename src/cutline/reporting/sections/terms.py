@@ -1,7 +1,7 @@
 """The terms of the decision in words: its goal, its rule and its prices."""
 
+from cutline.inputs.binding import Binding
 from cutline.reporting.builder import display_name
-from cutline.spec.binding import Binding
 from cutline.verbs.choose.goal import Goal
 from cutline.verbs.choose.total_condition import TotalCondition
 from cutline.wording import exact, joined

@@ -20,8 +20,8 @@ from cutline.engine.curves.statistics import (
     summands_by_bins,
 )
 from cutline.metrics.record import Array, Metric, with_metrics
+from cutline.policies.grids import Rule, even_edges
 from cutline.stats.evidence import quotient
-from cutline.thresholds.grids import Rule, even_edges
 
 SCORE_SUMS = ("score", "unclipped_score")  # Counts have one of them.
 

@@ -7,10 +7,10 @@ import polars as pl
 
 from cutline.errors import ArgumentError
 from cutline.evaluation.lazy import deferred
+from cutline.inputs.job import Input, make_job
+from cutline.inputs.options import OptionsWithCurves
+from cutline.inputs.threshold import at_threshold
 from cutline.options import verb
-from cutline.spec.job import Input, make_job
-from cutline.spec.options import OptionsWithCurves
-from cutline.spec.threshold import at_threshold
 from cutline.stats.draws import USUAL_LEVEL, Level
 from cutline.verbs.check.gate import Gate
 from cutline.verbs.options import (

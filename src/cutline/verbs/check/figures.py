@@ -10,14 +10,14 @@ from cutline.errors import ArgumentError
 from cutline.evaluation import Evaluation
 from cutline.evaluation.schema import is_bounded, metric_columns
 from cutline.expressions import Columns, column
+from cutline.inputs.job import Job
+from cutline.inputs.key_terms import JobKeys
 from cutline.metrics.catalog import Catalog
 from cutline.metrics.conditions import Condition, parse_conditions
 from cutline.metrics.record import Metric, distinct
 from cutline.metrics.totals import is_on_count
-from cutline.spec.job import Job
-from cutline.spec.key_terms import JobKeys
+from cutline.policies.policy import Policy
 from cutline.stats.draws import Level
-from cutline.thresholds.policy import Policy
 from cutline.verbs.check.needed import End
 from cutline.verbs.compare import Comparison
 from cutline.verbs.fairness import GAPS, compared_within, gaps_table

@@ -27,11 +27,11 @@ from cutline.gate.expected import (
     bounds_unscored,
 )
 from cutline.gate.judging import LACK, holds, judged
+from cutline.inputs.job import Job, Schema
+from cutline.inputs.segments import Key
 from cutline.metrics.conditions import Condition
-from cutline.spec.job import Job, Schema
-from cutline.spec.segments import Key
+from cutline.policies.policy import DEFAULT_POLICY, Policy
 from cutline.stats.draws import Level
-from cutline.thresholds.policy import DEFAULT_POLICY, Policy
 from cutline.verbs.check.figures import Figures, on_shared_cases
 from cutline.verbs.check.needed import rows_needed
 from cutline.verbs.fairness import SECOND_LARGEST, compared_within

@@ -6,10 +6,10 @@ import polars as pl
 
 from cutline.evaluation.lazy import deferred
 from cutline.expressions import Column
+from cutline.inputs.job import Input, make_job
+from cutline.inputs.key_terms import JobKeys
+from cutline.inputs.options import Options
 from cutline.options import Option, verb
-from cutline.spec.job import Input, make_job
-from cutline.spec.key_terms import JobKeys
-from cutline.spec.options import Options
 from cutline.stats.draws import Level
 from cutline.verbs.choose.chooser import Chooser
 from cutline.verbs.choose.goal import Goal

@@ -12,8 +12,8 @@ from cutline.engine.reading.scan import HashColumn
 from cutline.errors import listing
 from cutline.evaluation import Evaluation
 from cutline.evaluation.tables import warn_of_mixed, warn_of_thin
+from cutline.inputs.job import Job
 from cutline.metrics.record import Array, Metric, with_metrics
-from cutline.spec.job import Job
 from cutline.stats.choice_intervals import ChosenMetric
 from cutline.stats.draws import Level
 from cutline.stats.threshold_intervals import clipped_interval

@@ -15,13 +15,13 @@ from cutline.evaluation.loads import has_unlabelled
 from cutline.evaluation.schema import sweep_columns, threshold_columns, with_ends
 from cutline.expressions import Column, Columns, as_list, column
 from cutline.gate.judging import LACK
+from cutline.inputs.job import Job, Schema
 from cutline.metrics.conditions import Condition
 from cutline.metrics.record import Metric, distinct
 from cutline.metrics.totals import is_on_count
+from cutline.policies.policy import CLASS_NUMBER, Policy
 from cutline.sources.parts import Role
-from cutline.spec.job import Job, Schema
 from cutline.stats.draws import Level
-from cutline.thresholds.policy import CLASS_NUMBER, Policy
 from cutline.verbs.choose.alone import choose_alone, estimated
 from cutline.verbs.choose.folds import Folds
 from cutline.verbs.choose.goal import Goal

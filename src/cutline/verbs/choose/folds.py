@@ -16,10 +16,10 @@ from cutline.engine.reading.scan import HashColumn
 from cutline.errors import ArgumentError, DataError
 from cutline.evaluation import Evaluation, all_hashes
 from cutline.expressions import Column
+from cutline.inputs.job import Job, Schema, with_segments
+from cutline.inputs.roles import bind_role
+from cutline.inputs.segments import plain_key
 from cutline.metrics.record import Array
-from cutline.spec.job import Job, Schema, with_segments
-from cutline.spec.roles import bind_role
-from cutline.spec.segments import plain_key
 
 MOST_FOLDS = 100
 _ROW = working("row")

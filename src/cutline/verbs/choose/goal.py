@@ -12,11 +12,11 @@ from cutline.errors import ArgumentError, listing
 from cutline.evaluation import Evaluation
 from cutline.expressions import Column, Columns
 from cutline.gate.expected import UNSCORED_SHARE, bounds_unscored
+from cutline.inputs.job import Job
 from cutline.metrics.conditions import Condition, Keys, all_hold, is_of_keys, parse_conditions
 from cutline.metrics.record import Array, Metric, with_metrics
 from cutline.metrics.totals import is_share_of_classes
-from cutline.spec.job import Job
-from cutline.thresholds.policy import DEFAULT_THRESHOLD
+from cutline.policies.policy import DEFAULT_THRESHOLD
 from cutline.verbs.choose.guarantees import Guarantee, guarantees_of
 
 ALTERNATIVES = ("default 0.5", "flag nothing", "flag everything")

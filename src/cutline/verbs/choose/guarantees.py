@@ -23,9 +23,9 @@ from cutline.columns import CELLS
 from cutline.engine.counting.counts import CountSpec, count_batches
 from cutline.engine.curves.blocks import Curves, by_class, run_starts
 from cutline.errors import ArgumentError, DataError
+from cutline.inputs.job import Job
 from cutline.metrics.conditions import Condition
 from cutline.metrics.record import Array
-from cutline.spec.job import Job
 from cutline.wording import groups_text
 
 # The rates that can be guaranteed, each as the cells of its hits and of its misses.

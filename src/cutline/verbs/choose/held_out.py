@@ -15,10 +15,10 @@ from cutline.evaluation.loads import has_unlabelled, with_loads
 from cutline.expressions.terms import Term, placeholder
 from cutline.gate.expected import MOST_UNSCORED, Expected
 from cutline.gate.judging import LACK, unmet
+from cutline.inputs.segments import Key
 from cutline.metrics.conditions import Condition
 from cutline.metrics.totals import SUMS
 from cutline.sources.parts import Role
-from cutline.spec.segments import Key
 from cutline.verbs.choose.total_condition import by_model
 
 NO_HELD_OUT_ROWS = "no held-out row has a label and a score"

@@ -7,8 +7,8 @@ from cutline.engine.memory import check_room, room_for
 from cutline.engine.reading.scan import HashColumn
 from cutline.evaluation import Evaluation
 from cutline.evaluation.schema import threshold_spec
+from cutline.inputs.job import Job
 from cutline.metrics.linear import Forms
-from cutline.spec.job import Job
 
 _BYTES_PER_CUT = 64
 

@@ -13,10 +13,10 @@ from cutline.engine.curves.blocks import run_starts
 from cutline.engine.curves.search import Cuts, Search
 from cutline.engine.parallel import in_threads
 from cutline.evaluation import Evaluation
+from cutline.inputs.job import Job
 from cutline.metrics.conditions import all_hold
 from cutline.metrics.linear import LOAD, UPPER, VARIABLES, Forms
 from cutline.metrics.record import Array, Metric, with_metrics
-from cutline.spec.job import Job
 from cutline.verbs.choose.knapsack import efficient, solve_knapsack
 from cutline.verbs.choose.parity import Window, solve_parity
 from cutline.verbs.choose.shortfalls import explain

@@ -10,13 +10,13 @@ from cutline.columns import GAP, LOADS, PROBABILITIES, TOTAL, UNCONSTRAINED
 from cutline.errors import ArgumentError
 from cutline.expressions import Columns
 from cutline.expressions.arithmetic import SAME
+from cutline.inputs.job import Job, Schema
+from cutline.inputs.key_terms import JobKeys
 from cutline.metrics.conditions import Condition, is_of_keys, parse_conditions
 from cutline.metrics.linear import Forms, NotLinear
 from cutline.metrics.record import Metric, with_metrics
 from cutline.metrics.threshold import THRESHOLD_METRICS
 from cutline.metrics.totals import SUMS
-from cutline.spec.job import Job, Schema
-from cutline.spec.key_terms import JobKeys
 from cutline.verbs.choose.goal import Goal
 from cutline.verbs.choose.parity import Window
 from cutline.verbs.fairness import GAPS, MEASURES, compared_within, with_gaps

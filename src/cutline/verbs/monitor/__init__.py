@@ -10,14 +10,14 @@ from cutline.columns import NO_LABEL_COLUMN
 from cutline.errors import ArgumentError
 from cutline.evaluation.lazy import deferred
 from cutline.expressions import Columns
+from cutline.inputs.absent_labels import AbsentLabelError
+from cutline.inputs.job import Input, Job, make_job
+from cutline.inputs.options import OptionsWithCurves
+from cutline.inputs.reference import Reference, is_condition
+from cutline.inputs.threshold import at_threshold
 from cutline.options import Option, verb
-from cutline.spec.absent_labels import AbsentLabelError
-from cutline.spec.job import Input, Job, make_job
-from cutline.spec.options import OptionsWithCurves
-from cutline.spec.reference import Reference, is_condition
-from cutline.spec.threshold import at_threshold
+from cutline.policies.parsing import Threshold
 from cutline.stats.draws import Level
-from cutline.thresholds.parsing import Threshold
 from cutline.verbs.monitor.gate import GATE_COLUMNS, PeriodGate
 from cutline.verbs.monitor.plan import Monitor
 from cutline.verbs.monitor.tolerance import USUAL_TOLERANCE, Tolerances

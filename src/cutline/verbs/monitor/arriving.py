@@ -16,8 +16,8 @@ from cutline.evaluation import Evaluation
 from cutline.expressions import column
 from cutline.gate.arrivals import Arrivals
 from cutline.gate.judging import LACK
-from cutline.spec.job import Job, with_segments
-from cutline.spec.segments import Key, period_key
+from cutline.inputs.job import Job, with_segments
+from cutline.inputs.segments import Key, period_key
 from cutline.verbs.monitor.counting import Counted
 from cutline.verbs.monitor.pairing import in_keys_of
 

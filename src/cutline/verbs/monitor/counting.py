@@ -17,8 +17,8 @@ from cutline.errors import DataError
 from cutline.evaluation import Evaluation
 from cutline.evaluation.loads import lacks_their_scores
 from cutline.metrics.record import Array
+from cutline.policies.grids import Quantiles, as_printed, even_edges
 from cutline.stored.format import default_grid
-from cutline.thresholds.grids import Quantiles, as_printed, even_edges
 
 EVERY_SCORE_ROWS = 250_000  # Up to so many, each distinct score has a bin of its own.
 _QUANTILES = Quantiles(2000)

@@ -10,11 +10,11 @@ from cutline.errors import ArgumentError, listing, suggestion
 from cutline.expressions import Columns, column
 from cutline.gate.expected import bounds_unscored
 from cutline.gate.judging import LACK, judged, unmet
+from cutline.inputs.job import Job, Schema
+from cutline.inputs.key_terms import JobKeys
 from cutline.metrics.catalog import Catalog
 from cutline.metrics.conditions import Condition, parse_conditions
 from cutline.metrics.record import Metric
-from cutline.spec.job import Job, Schema
-from cutline.spec.key_terms import JobKeys
 
 _FIGURE = working("figure ")
 GATE_COLUMNS: Schema = {"passed": pl.Boolean, "unmet": pl.String, "why_failed": pl.String}

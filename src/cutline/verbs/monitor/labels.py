@@ -4,11 +4,11 @@ from collections.abc import Iterable
 
 from cutline.columns import NO_LABEL_COLUMN
 from cutline.errors import listing
+from cutline.inputs.absent_labels import has_label
+from cutline.inputs.classes.names import values_in
+from cutline.inputs.job import Job
 from cutline.sources.classes import canonical
 from cutline.sources.parts import Part, Role, Table
-from cutline.spec.absent_labels import has_label
-from cutline.spec.classes.names import values_in
-from cutline.spec.job import Job
 
 
 def renamed_label(job: Job, reference: Job | None) -> str | None:

@@ -12,10 +12,10 @@ from cutline.engine.reading.passes import quietly
 from cutline.errors import listing
 from cutline.evaluation import Evaluation
 from cutline.metrics.record import Array, Metric
+from cutline.policies.policy import Policy
 from cutline.stats.draws import Level
 from cutline.stats.evidence import quotient
 from cutline.stats.monitoring.histograms import Histograms
-from cutline.thresholds.policy import Policy
 from cutline.verbs.monitor.counting import Counted
 
 SORTED_ROWS = 2_000_000  # More are not held in memory, and their curve measures come from the bins.

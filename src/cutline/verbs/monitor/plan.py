@@ -27,19 +27,19 @@ from cutline.gate.arrivals import Arrivals
 from cutline.gate.calendar import THIN
 from cutline.gate.cases import ABSENT_CASES, UNPREDICTED, with_cases_elsewhere
 from cutline.gate.judging import LACK
-from cutline.metrics.record import Metric
-from cutline.sources.parts import Role
-from cutline.spec.job import Input, Job
-from cutline.spec.reference import (
+from cutline.inputs.job import Input, Job
+from cutline.inputs.reference import (
     Reference,
     is_condition,
     reference_condition,
     reference_job,
     with_reference_segments,
 )
-from cutline.spec.roles import all_of
+from cutline.inputs.roles import all_of
+from cutline.metrics.record import Metric
+from cutline.policies.policy import DEFAULT_POLICY
+from cutline.sources.parts import Role
 from cutline.stats.draws import Level
-from cutline.thresholds.policy import DEFAULT_POLICY
 from cutline.verbs.monitor.alerts import ARRIVALS, FALSE_ALARMS, FEWEST_PERIODS
 from cutline.verbs.monitor.arriving import Arriving
 from cutline.verbs.monitor.counting import Counted, count_both

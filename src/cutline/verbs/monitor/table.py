@@ -20,8 +20,8 @@ from cutline.columns import (
 from cutline.engine.counting.sparse import UNLABELLED_ROWS
 from cutline.engine.parallel import in_threads
 from cutline.evaluation.schema import is_bounded, metric_columns, with_ends
+from cutline.inputs.job import Job, Schema
 from cutline.metrics.record import Array, Metric
-from cutline.spec.job import Job, Schema
 from cutline.stats.draws import Level
 from cutline.stats.monitoring.changes import Changes
 from cutline.stats.monitoring.drift import psi, score_shift

@@ -6,10 +6,10 @@ import polars as pl
 
 from cutline.errors import ArgumentError
 from cutline.evaluation.lazy import deferred
+from cutline.inputs.job import Input, Job, make_job
+from cutline.inputs.options import Options
+from cutline.inputs.threshold import at_threshold
 from cutline.options import verb
-from cutline.spec.job import Input, Job, make_job
-from cutline.spec.options import Options
-from cutline.spec.threshold import at_threshold
 from cutline.stats.draws import USUAL_LEVEL, Level
 from cutline.verbs.options import (
     Alpha,

@@ -19,12 +19,12 @@ from cutline.engine.counting.confusion import Confusion
 from cutline.engine.counting.crossings import Crossings
 from cutline.evaluation import Evaluation
 from cutline.evaluation.over_classes import Need, needs_of
+from cutline.inputs.job import Job
 from cutline.metrics.record import Array, ClassStatistic, Metric, with_metrics
-from cutline.spec.job import Job
+from cutline.policies.policy import Policy
 from cutline.stats.class_draws import Drawn, drawn_at_threshold, made_up_rows
 from cutline.stats.draws import Level
 from cutline.stats.threshold_intervals import NUDGE, clipped_interval, interval_columns
-from cutline.thresholds.policy import Policy
 from cutline.verbs.slices.candidates import Candidates
 from cutline.verbs.slices.search import SliceSearch
 from cutline.verbs.slices.slice_test import SliceCounts, SliceMetric, least_share

@@ -6,9 +6,9 @@ from functools import cached_property
 
 import polars as pl
 
+from cutline.inputs.job import Job
+from cutline.inputs.segments import Key, band_names
 from cutline.sources.parts import Role
-from cutline.spec.job import Job
-from cutline.spec.segments import Key, band_names
 from cutline.wording import exact, sql_text
 
 

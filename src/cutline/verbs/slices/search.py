@@ -15,12 +15,12 @@ from cutline.errors import ArgumentError, plural
 from cutline.evaluation import Evaluation
 from cutline.evaluation.schema import metric_columns
 from cutline.expressions import Columns, as_list, split_commas
+from cutline.inputs.job import Job, Schema, with_segments
+from cutline.inputs.segments import Key, bind_columns, plain_key
 from cutline.metrics.record import Array, Metric
-from cutline.spec.job import Job, Schema, with_segments
-from cutline.spec.segments import Key, bind_columns, plain_key
+from cutline.policies.policy import Policy
 from cutline.stats.draws import Level
 from cutline.stats.threshold_intervals import interval_columns
-from cutline.thresholds.policy import Policy
 from cutline.verbs.slices.candidates import FREE, Candidates, candidates_of, discoveries
 from cutline.verbs.slices.predicates import Conditions
 from cutline.verbs.slices.slice_test import Measure, SliceMetric

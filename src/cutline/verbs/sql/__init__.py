@@ -16,9 +16,9 @@ from cutline.evaluation.lazy import deferred
 from cutline.expressions import pieces_of
 from cutline.expressions.query import conventional_query
 from cutline.expressions.syntax import SqlSyntaxError, with_calls_quoted
+from cutline.inputs.job import Input, Job, make_job
+from cutline.inputs.options import OptionsWithCurves
 from cutline.options import Option, verb
-from cutline.spec.job import Input, Job, make_job
-from cutline.spec.options import OptionsWithCurves
 from cutline.verbs.calibration import are_quantiles
 from cutline.verbs.options import Interval, ManyThresholds, Metrics, PerClass
 from cutline.verbs.sql.queries import Parameters, Query

@@ -16,8 +16,8 @@ from cutline.expressions import column, is_pattern
 from cutline.expressions.polars_tree import is_row_by_row
 from cutline.expressions.query import names_in
 from cutline.expressions.syntax import VERBATIM, Node, parse_tree, polars_sql
+from cutline.inputs.job import Job
 from cutline.sources.unstable import batches
-from cutline.spec.job import Job
 
 BATCH_ROWS = 1 << 17
 _RANKS = {"row_number", "rank", "dense_rank"}

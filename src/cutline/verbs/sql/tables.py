@@ -18,13 +18,13 @@ from cutline.evaluation.lazy import conformed
 from cutline.evaluation.pieces import Sweep, counted_columns
 from cutline.evaluation.schema import metric_columns, sweep_columns
 from cutline.expressions import Column, column
+from cutline.inputs.job import Job
 from cutline.metrics.catalog import Catalog
 from cutline.metrics.record import Metric, with_metrics
+from cutline.policies.grids import Thresholds, parse_grid
 from cutline.sources.parts import Part, Request, Role
 from cutline.sources.unstable import defer, scan_batches
-from cutline.spec.job import Job
 from cutline.stats.draws import USUAL_LEVEL, Level
-from cutline.thresholds.grids import Thresholds, parse_grid
 from cutline.verbs.calibration import Calibration
 from cutline.verbs.confusion import pair_columns, pairs_of
 from cutline.verbs.sweep import sweep_grid

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
+from cutline.policies.grids import SIGNS
 from cutline.reporting.builder import PageBuilder
 from cutline.reporting.figures.gather import ReportData
 from cutline.reporting.markup import Content, Html, tag
 from cutline.reporting.sections.terms import OUTCOME_NAMES
-from cutline.thresholds.grids import SIGNS
 from cutline.wording import exact
 
 

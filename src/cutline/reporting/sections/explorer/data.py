@@ -8,6 +8,7 @@ import polars as pl
 from cutline.charts.layout import Axis
 from cutline.columns import CELLS, ROW_COST
 from cutline.metrics.conditions import all_hold
+from cutline.policies.policy import DEFAULT_POLICY, DEFAULT_THRESHOLD
 from cutline.reporting.builder import PageBuilder
 from cutline.reporting.colours import themed
 from cutline.reporting.figures.gather import ReportData
@@ -16,7 +17,6 @@ from cutline.reporting.figures.segments import SEGMENT_NUMBER
 from cutline.reporting.figures.sweeps import ALL_ROWS, MODEL_NUMBER, PLOTTED, Sweeps
 from cutline.reporting.sections.explorer.sql import SQL_SIGNS, sql_templates
 from cutline.reporting.sides import sides
-from cutline.thresholds.policy import DEFAULT_POLICY, DEFAULT_THRESHOLD
 from cutline.wording import UNDEFINED, decimals_for, exact, number
 
 Group = tuple[int, int]  # A model's number, and a segment's.

@@ -5,9 +5,9 @@ from typing import Any
 import polars as pl
 from sqlglot import exp
 
+from cutline.inputs.binding import Binding
 from cutline.reporting.figures.gather import ReportData
 from cutline.sources.parts import Role
-from cutline.spec.binding import Binding
 
 SQL_SIGNS = {"gt": ">", "ge": ">="}
 

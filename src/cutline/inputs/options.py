@@ -1,0 +1,140 @@
+"""The options that every verb takes: how to read the table, and how to group its rows."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
+from typing import Annotated, Literal, TypeAlias, TypedDict
+
+from cutline.expressions import Column, Columns
+from cutline.metrics.curve import CurveOptions
+from cutline.options import Option
+from cutline.policies.grids import Rule
+from cutline.sources.files.urls import StorageOptions
+from cutline.sources.results import Saved
+from cutline.sources.sources import Source
+
+Missing: TypeAlias = Literal["error", "drop"]
+Bands: TypeAlias = Mapping[str, str | Sequence[float]] | str | Sequence[str]
+_Price: TypeAlias = float | Column | None
+
+_of_columns = partial(Option, section="Columns")
+_of_rows = partial(Option, section="Rows and scores")
+_of_costs = partial(Option, section="Costs")
+_of_segments = partial(Option, section="Segments")
+_of_files = partial(Option, section="Files")
+_of_scale = partial(Option, section="Large tables")
+
+
+class TableOptions(TypedDict, total=False):
+    """The options of `Predictions`."""
+
+    label: Annotated[Column, _of_columns("COL", "The truth, or '' if none has come yet.", default="label")]
+    positive: Annotated[
+        object, _of_columns("VALUE", "The positive class, unless labels are 0/1, true/false or yes/no.")
+    ]
+    score: Annotated[
+        Columns | None,
+        _of_columns(
+            "COL",
+            "Higher means positive. Several make a wide table, each one a model. Default: score.",
+            repeats=True,
+        ),
+    ]
+    predicted: Annotated[
+        Columns | None, _of_columns("COL", "Hard predictions, in place of a score.", repeats=True)
+    ]
+    classes: Annotated[
+        str | Iterable[object] | None,
+        _of_columns(
+            "A,B,C",
+            "Many classes, in the order of their scores; or all. Scores are then the columns named as the "
+            "classes, a pattern such as p_{class}, or a list.",
+            repeats=True,
+        ),
+    ]
+    top_class: Annotated[
+        bool, _of_columns("", "Judge whether the top class is right, by its score.", bool, default=False)
+    ]
+    model: Annotated[
+        Column | None,
+        _of_columns("COL", "Tells the models of a long table apart. Default: model, if there is one."),
+    ]
+    weight: Annotated[Column | None, _of_columns("COL", "Sampling weights.")]
+    prevalence: Annotated[
+        float | None,
+        _of_rows(
+            "RATE", "The true share of positives. Each model's negatives are weighted to give it.", float
+        ),
+    ]
+    recalibration: Annotated[
+        Saved | None, _of_rows("FILE", "What recalibrate gave or saved. Every score goes through it.")
+    ]
+    id: Annotated[Column | None, _of_columns("COL", "The case identifier, which pairs rows across models.")]
+    unit: Annotated[
+        Column | None, _of_columns("COL", "What rows repeat, such as a customer. Intervals respect it.")
+    ]
+    where: Annotated[
+        Columns | None, _of_rows("SQL", "Keep only the rows that meet these conditions.", repeats=True)
+    ]
+    rule: Annotated[
+        Rule | None,
+        _of_rows("", "Flag score > threshold (gt, the default) or >= (ge).", choices=("gt", "ge")),
+    ]
+    missing: Annotated[
+        Missing | None,
+        _of_rows(
+            "", "Refuse (the default) or drop rows with no label, score or weight.", choices=("error", "drop")
+        ),
+    ]
+    cost_fp: Annotated[_Price, _of_costs("N|COL", "The cost of a false alarm.")]
+    cost_fn: Annotated[_Price, _of_costs("N|COL", "The cost of a miss.")]
+    cost_tp: Annotated[
+        _Price, _of_costs("N|COL", "The cost of a positive that is caught. A gain is negative.")
+    ]
+    cost_tn: Annotated[_Price, _of_costs("N|COL", "The cost of a negative that passes.")]
+    cost_review: Annotated[float | None, _of_costs("N", "The cost of a review, in a review zone.", float)]
+    labels: Annotated[
+        Source | None,
+        _of_columns("SOURCE", "Another table that holds the label, joined on id.", repeats=True),
+    ]
+    encoding: Annotated[str | None, _of_files("NAME", "Of text files, such as cp1250. Default: detected.")]
+    decimal: Annotated[
+        str | None, _of_files(".|,", "The decimal mark, where a file's numbers leave it open.")
+    ]
+    date_format: Annotated[
+        str | None, _of_files("PATTERN", "Such as %d/%m/%Y, where a file's dates leave it open.")
+    ]
+    storage_options: Annotated[
+        StorageOptions | None, _of_files("KEY=VALUE", "For URLs, as Polars takes them.", repeats=True)
+    ]
+
+
+COST_OPTIONS = ("cost_fp", "cost_fn", "cost_tp", "cost_tn", "cost_review")
+
+
+class _SegmentOptions(TypedDict, total=False):
+    by: Annotated[
+        Columns | None, _of_segments("COL", "Segments. Several give their combinations.", repeats=True)
+    ]
+    time: Annotated[Column | None, _of_segments("COL", "Dates or datetimes, to segment by period.")]
+    every: Annotated[str | None, _of_segments("1d|1w|1mo", "The length of a period. Default: 1d.")]
+    bands: Annotated[
+        Bands | None,
+        _of_segments("COL=EDGES", "Segment by a number: amount=10,100 or amount=quantiles:4.", repeats=True),
+    ]
+    totals: Annotated[bool, _of_segments("", "Add totals beside the segments.", bool, default=False)]
+
+
+class Options(_SegmentOptions, TableOptions, total=False):
+    """What every verb takes."""
+
+    cluster: Annotated[
+        object, _of_scale("ADDRESS", "Count on Dask: tcp://host:port, or local to start workers here.")
+    ]
+    memory_limit: Annotated[
+        int | str | None,
+        _of_scale("SIZE", "Such as 1GB. Past it, rows are sorted on disk. Default: 80% of what is free."),
+    ]
+
+
+class OptionsWithCurves(CurveOptions, Options):
+    """What the verbs take that have metrics over all thresholds."""

@@ -1,0 +1,231 @@
+"""Memory limits: where they come from, and that results past them stay the same."""
+
+import errno
+import pickle
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import polars as pl
+import pytest
+from polars.testing import assert_frame_equal
+from report_cases import long_table
+from sklearn import metrics as sk
+
+import cutline as cl
+from cutline.engine import memory
+from cutline.engine.curves import corners, keys
+from cutline.engine.curves.lookup import ScoreLookup
+from cutline.inputs.job import make_job
+
+TABLE = long_table({"old": 1, "new": 2})
+V1 = "memory.limit_in_bytes", "memory.usage_in_bytes", "total_"
+V2 = "memory.max", "memory.current", ""
+
+
+@pytest.mark.parametrize(
+    ("own", "folder", "files"),
+    [
+        ("0::/\n", "", V2),
+        ("0::/pods/one\n", "pods", V2),
+        ("5:cpu,cpuacct:/\n4:memory:/docker/abc\n0::/\n", "memory", V1),
+        ("4:blkio,memory:/jobs/one\n", "memory/jobs/one", V1),
+    ],
+)
+def test_a_containers_limit_counts_less_what_is_in_use(tmp_path, monkeypatch, own, folder, files):
+    (tmp_path / "own").write_text(own)
+    monkeypatch.setattr(memory, "_OWN_CGROUPS", tmp_path / "own")
+    monkeypatch.setattr(memory, "_CGROUPS", tmp_path)
+    limit, usage, prefix = files
+    (folder := tmp_path / folder).mkdir(parents=True, exist_ok=True)
+    (folder / "memory.stat").write_text(f"{prefix}active_file 100\n{prefix}inactive_file 200\nrss 700\n")
+    (folder / usage).write_text("1000\n")
+    (folder / limit).write_text("max\n" if files is V2 else "9223372036854771712\n")
+    assert memory.available_memory() > 10**7
+    (folder / limit).write_text("5000\n")
+    assert memory.available_memory() == 5000 - 700
+    with pytest.raises(cl.DataError, match="of memory"):
+        cl.compare(TABLE, baseline="old", id="id").collect()
+
+
+@pytest.mark.parametrize(
+    ("given", "size"),
+    [("1GB", 1e9), ("1.5 gb", 1.5e9), ("512MiB", 2**29), ("2G", 2e9), (3_000_000, 3e6), (1e9, 1e9)],
+)
+def test_a_limit_is_read_as_people_write_it(given, size):
+    assert make_job(TABLE, {"memory_limit": given}).memory_limit == size
+
+
+@pytest.mark.parametrize("given", ["lots", "-1GB", "0", 4, "1,5GB", "", True, float("nan")])
+def test_a_limit_that_is_no_size_is_refused(given):
+    with pytest.raises(cl.ArgumentError, match=r"memory.limit"):
+        cl.summary(TABLE, memory_limit=given)
+
+
+def awkward_files(folder, seed, prevalence):
+    """Ties short and long, near ties, infinities, both zeros, groups of one class, and mixed types."""
+    rng, files = np.random.default_rng(seed), []
+    for number in range(3):
+        label = rng.random(size := 300) < prevalence
+        score = rng.normal(label, 1).round(int(rng.choice([0, 1, 12])))
+        score[rng.random(size) < rng.choice([0, 0.5])] = 0.25
+        score += rng.choice([0, 0, 1e-15, -1e-15, 2e-15], size)
+        score[:4] = -np.inf, np.inf, 0.0, -0.0
+        group = rng.choice(["large", "small", "one class"], size, p=[0.85, 0.1, 0.05])
+        dtype = ("f4", "f8", ("f4", "f8", "f2")[number])[seed % 3]
+        columns = {"g": group, "label": label & (group != "one class"), "score": score.astype(dtype)}
+        columns |= {"w": rng.integers(1, 9, size) / 4, "u": rng.integers(0, 40, size)}
+        pl.DataFrame(columns).write_parquet(path := folder / f"{number}.parquet")
+        files.append(path)
+    return files
+
+
+@pytest.fixture
+def spill(monkeypatch):
+    """Calling it leaves no room in memory. It gives the temporary files that are opened from then on."""
+    opened, make = [], tempfile.TemporaryFile
+
+    def start():
+        monkeypatch.setattr(memory, "available_memory", lambda: 4000)
+        monkeypatch.setattr(tempfile, "TemporaryFile", lambda **o: opened.append(make(**o)) or opened[-1])
+        return opened
+
+    return start
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(
+    ("verb", "options"),
+    [
+        (cl.summary, {"metrics": "all"}),
+        (cl.summary, {"interval": 0.9, "totals": True}),
+        (cl.summary, {"interval": 0.9, "weight": "w", "unit": "u"}),
+        (cl.choose, {"maximize": "f1", "totals": True}),
+        (cl.choose, {"maximize": "tp", "require": ["flagged <= 200", "threshold < 1"], "rule": "ge"}),
+        (cl.choose, {"cost_fp": 1, "cost_fn": "u", "weight": "w", "holdout": "u < 10"}),
+        (cl.choose, {"maximize": "recall", "require": "precision >= 0.45", "confidence": 0.8}),
+        (cl.check, {"require": ["roc_auc_low > 0.6", "recall > 0.3"], "threshold": 0.25}),
+        (cl.calibration, {"bins": "quantiles:7", "weight": "w"}),
+        (cl.sweep, {"thresholds": "all"}),
+    ],
+)
+@pytest.mark.filterwarnings("ignore::cutline.CutlineWarning")
+@pytest.mark.many
+def test_rows_on_disk_give_what_rows_in_memory_give(tmp_path, request, spill, verb, options, seed):
+    files = awkward_files(tmp_path, seed, 0.4)
+    expected = verb(files, by="g", **options).collect()
+    request.getfixturevalue("small_chunks")
+    in_memory = verb(files, by="g", **options).collect()
+    assert_frame_equal(in_memory, expected, rel_tol=1e-2 if "interval" in options else 1e-9, abs_tol=1e-12)
+    opened = spill()
+    assert_frame_equal(verb(files, by="g", **options).collect(), in_memory, rel_tol=1e-12, abs_tol=1e-14)
+    assert opened
+    assert all(file.closed for file in opened)
+
+
+@pytest.mark.parametrize("method", ["isotonic", "sigmoid"])
+@pytest.mark.filterwarnings("ignore::cutline.CutlineWarning")
+def test_a_group_with_no_labels_is_passed_over_on_disk_too(small_chunks, spill, method):
+    late = TABLE.with_columns(lot=pl.col("id") % 3, label=pl.when(pl.col("id") % 3 != 1).then("label"))
+    expected = cl.recalibrate(late.drop_nulls("label"), by="lot", method=method).collect()
+    opened = spill()
+    found = cl.recalibrate(late, by="lot", method=method, missing="drop").collect()
+    assert_frame_equal(found.drop("unlabelled"), expected)
+    assert opened
+
+
+def by_scikit_learn(files, weight):
+    rows = pl.concat(pl.read_parquet(file).cast({"score": pl.Float64}) for file in files)
+    for (name,), own in rows.filter(pl.col("g") != "one class").group_by("g"):
+        given = own["label"], own["score"].clip(-1e9, 1e9)
+        weights = {"sample_weight": own[weight] if weight else None}
+        if own["label"].any():
+            yield name, sk.roc_auc_score(*given, **weights), sk.average_precision_score(*given, **weights)
+
+
+@pytest.mark.parametrize("seed", range(9))
+@pytest.mark.parametrize("weight", [None, "w"])
+@pytest.mark.parametrize("where", ["memory", "disk", "cluster"])
+@pytest.mark.filterwarnings("ignore:.*AUC:cutline.CutlineWarning")
+@pytest.mark.many
+def test_counting_between_the_positives_is_exact(tmp_path, monkeypatch, small_chunks, where, weight, seed):
+    files, counted, finish = awkward_files(tmp_path, seed, 0.1), [], corners._Grid.corners
+    monkeypatch.setattr(corners._Grid, "corners", lambda *given: counted.append(1) or finish(*given))
+    monkeypatch.setattr(corners, "numpy_sorts_faster", lambda: seed % 2)
+    monkeypatch.setattr(keys, "_WORTH_TIMING", 0)
+    monkeypatch.setattr(keys, "numpy_sorts_faster", lambda: seed % 2)
+    if where == "disk":
+        monkeypatch.setattr("cutline.engine.curves.loading.bytes_to_sort", lambda _: 1e12)
+    with ThreadPoolExecutor(2) as pool:
+        options = {"weight": weight, "cluster": pool if where == "cluster" else None}
+        found = cl.summary(files, by="g", metrics="roc_auc,average_precision", **options).collect()
+    assert counted
+    for name, *expected in by_scikit_learn(files, weight):
+        assert found.filter(g=name).row(0)[1:] == pytest.approx(expected, rel=1e-12)
+    assert found.filter(g="one class").row(0)[1:] == (None, None)
+
+
+@pytest.mark.parametrize("seed", range(0, 18, 3))  # Float32 files: only those can be counted both ways.
+@pytest.mark.filterwarnings("ignore:.*AUC:cutline.CutlineWarning")
+def test_the_processor_does_not_change_a_curve_metric_by_a_bit(tmp_path, monkeypatch, small_chunks, seed):
+    files, found = awkward_files(tmp_path, seed, 0.1), []
+    for sorts_well in (True, False):
+        monkeypatch.setattr(corners, "numpy_sorts_faster", lambda answer=sorts_well: answer)
+        found.append(cl.summary(files, by="g", metrics="roc_auc,average_precision,ks").collect())
+    assert_frame_equal(*found, check_exact=True)
+
+
+SPREADS = {
+    "logits": lambda rng, size: 5 * rng.normal(size=size),
+    "tied": lambda rng, size: rng.integers(-2, 3, size) * rng.choice([1.0, -1.0], size),
+    "closer than a Float32 tells": lambda rng, size: 1 - 1e-12 * rng.integers(0, 900, size),
+    "vast and tiny": lambda rng, size: rng.choice([-1, 1], size) * 10.0 ** rng.integers(-300, 300, size),
+}
+
+
+@pytest.mark.parametrize("spread", SPREADS)
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+def test_a_lookup_finds_what_a_binary_search_does(spread, dtype):
+    rng = np.random.default_rng(0)
+    with np.errstate(over="ignore"):
+        rows = np.append(SPREADS[spread](rng, 3000), [-np.inf, np.inf]).astype(dtype)
+    grids = [np.unique(np.append(rows[:size], dtype(np.inf))) for size in (0, 700, 1, 40)]
+    lookup = ScoreLookup(np.repeat(np.arange(4), [*map(len, grids)]), np.concatenate(grids))
+    for group, grid in enumerate(grids):
+        at, before = np.searchsorted(grid, rows), sum(map(len, grids[:group]))
+        expected = 2 * (before + at) + (grid[at] == rows)
+        assert lookup.places(np.full(len(rows), group), rows).tolist() == expected.tolist()
+
+
+def test_on_a_cluster_far_less_than_the_rows_comes_to_the_driver(tmp_path):
+    sizes = []
+
+    class Measured(ThreadPoolExecutor):
+        def submit(self, work, item):
+            task = pickle.loads(pickle.dumps((work, item)))
+            future = super().submit(*task)
+            sizes.append(len(pickle.dumps(future.result()[0])))
+            return future
+
+    rows = long_table({"only": 2}, rows=80_000, rate=0.01)
+    for number, part in enumerate(rows.iter_slices(10_000)):
+        part.write_parquet(tmp_path / f"{number}.parquet")
+    options = {"by": "region", "totals": True, "metrics": "roc_auc,average_precision,ks"}
+    with Measured(2) as pool:
+        found = cl.summary(tmp_path, cluster=pool, **options).collect()
+    assert_frame_equal(found, cl.summary(rows, **options).collect(), rel_tol=1e-12)
+    assert sum(sizes) < 2 * len(rows)
+
+
+def test_a_full_disk_is_a_clear_error(spill, monkeypatch):
+    class Full:
+        def __init__(self, **_):
+            self.seek = self.close = lambda *_: None
+
+        def write(self, _):
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    spill()
+    monkeypatch.setattr(tempfile, "TemporaryFile", Full)
+    with pytest.raises(cl.DataError, match=r"No space left on device.*TMPDIR"):
+        cl.summary(TABLE).collect()

@@ -2,8 +2,8 @@
 
 import re
 import shlex
-from collections.abc import Iterator
-from contextlib import contextmanager
+
+from cutline.spelling import is_command_line
 
 _FLAG = re.compile(
     r"""
@@ -19,17 +19,6 @@ _FLAG = re.compile(
     """,
     re.VERBOSE,
 )
-_COMMANDS: list[None] = []  # One for each command line that is running. Polars' threads see no ContextVar.
-
-
-@contextmanager
-def keeping_flags() -> Iterator[None]:
-    """For as long as a command line runs."""
-    _COMMANDS.append(None)
-    try:
-        yield
-    finally:
-        _COMMANDS.pop()
 
 
 def for_reader(message: str) -> str:
@@ -38,7 +27,7 @@ def for_reader(message: str) -> str:
     >>> for_reader("Leave them out with --missing drop, or give --cost-fp 5.")
     'Leave them out with missing="drop", or give cost_fp=5.'
     """
-    return message if _COMMANDS else _FLAG.sub(_keyword, message)
+    return message if is_command_line() else _FLAG.sub(_keyword, message)
 
 
 def as_typed(text: str) -> str:

@@ -17,7 +17,7 @@ from cutline.cli.command import command_for
 from cutline.cli.interrupt import INTERRUPTED, stop_now, watch_for_ctrl_c
 from cutline.cli.terminal import complain, say
 from cutline.errors import CutlineError
-from cutline.keywords import keeping_flags
+from cutline.spelling import on_command_line
 
 BAD_INPUT, INTERNAL_FAULT, PIPE_CLOSED = 2, 70, 141
 _PLAIN = ("calibration", "summary", "sweep")  # Their commands write the table, and nothing else.
@@ -47,7 +47,7 @@ def cutline() -> None:
     """
 
 
-@keeping_flags()
+@on_command_line()
 def run(arguments: Sequence[str]) -> int:
     """Run a command and give its exit code. Only a failed check gives 1, so that CI can rely on it."""
     try:

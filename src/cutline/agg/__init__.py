@@ -14,9 +14,9 @@ from typing import Protocol
 import polars as pl
 
 from cutline import metrics as _formulas
-from cutline.agg.cells import at_threshold as _at_threshold
-from cutline.agg.curves import average_precision, brier, gini, ks, log_loss, roc_auc
-from cutline.agg.rows import Rows as _Rows
+from cutline.agg.aggregations import Rows as _Rows
+from cutline.agg.aggregations import at_threshold as _at_threshold
+from cutline.agg.aggregations import average_precision, brier, gini, ks, log_loss, roc_auc
 from cutline.errors import suggestion as _suggestion
 from cutline.expressions import Column
 from cutline.metrics.threshold import THRESHOLD_METRICS as _METRICS
@@ -26,7 +26,8 @@ from cutline.policies.policy import DEFAULT_THRESHOLD as _DEFAULT_THRESHOLD
 __all__ = ["average_precision", "brier", "cost", "fbeta", "gini", "ks", "log_loss", "roc_auc"]
 __all__ += list(_METRICS.entries)
 
-auc = auroc = roc_auc
+auc = roc_auc
+auroc = roc_auc
 ap = average_precision
 
 
@@ -53,9 +54,8 @@ def fbeta(
 ) -> pl.Expr:
     """F score with recall beta times as important as precision. It is named as in `f2`."""
     formula = _formulas.fbeta(beta)
-    return _at_threshold(formula, _Rows.of(label, score, weight), threshold, rule).alias(
-        formula.meta.output_name()
-    )
+    rows = _Rows.of(label, score, weight)
+    return _at_threshold(formula, rows, threshold, rule).alias(formula.meta.output_name())
 
 
 def cost(
@@ -76,7 +76,8 @@ def cost(
 
 
 def __getattr__(name: str) -> _AtThreshold:
-    if (metric := _METRICS.find(name)) is None:
+    metric = _METRICS.find(name)
+    if metric is None:
         raise AttributeError(f"cutline.agg has no metric {name!r}.{_suggestion(name, __all__)}")
 
     def aggregation(
@@ -89,7 +90,8 @@ def __getattr__(name: str) -> _AtThreshold:
     ) -> pl.Expr:
         return _at_threshold(metric.expr, _Rows.of(label, score, weight), threshold, rule).alias(name)
 
-    aggregation.__name__ = aggregation.__qualname__ = name
+    aggregation.__name__ = name
+    aggregation.__qualname__ = name
     aggregation.__doc__ = metric.description
     globals()[name] = aggregation  # The same function each time, which pickle asks for.
     return aggregation

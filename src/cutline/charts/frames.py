@@ -12,7 +12,7 @@ from cutline.columns import CELLS, TOTAL_OVER
 from cutline.errors import ArgumentError, listing, suggestion
 from cutline.expressions import Columns, as_list, column, split_commas
 from cutline.metrics.record import Metric, with_metrics
-from cutline.metrics.threshold import THRESHOLD_METRICS
+from cutline.metrics.threshold import THRESHOLD_METRICS, priced_catalog
 from cutline.results.columns import Result, collected, keys_of
 from cutline.wording import key_text
 
@@ -101,7 +101,7 @@ class Table:
             if isinstance(piece, str) and self.has(piece):
                 names.append(piece)
                 continue
-            found = THRESHOLD_METRICS.resolve(piece) if self.has(*CELLS) else []
+            found = priced_catalog({}, by_row=False).resolve(piece) if self.has(*CELLS) else []
             if not found or not all(self.has(*metric.reads()) for metric in found):
                 raise ArgumentError(
                     f'The frame has no "{piece}".{suggestion(str(piece), self.measures())} '

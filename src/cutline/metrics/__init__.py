@@ -18,9 +18,10 @@ __all__ = [*THRESHOLD_METRICS.entries, "cost", "fbeta"]  # noqa: F405
 
 
 def __getattr__(name: str) -> Callable[[], pl.Expr]:
-    if found := THRESHOLD_METRICS.find(name):
-        return lambda: found.expr.alias(name)
-    raise AttributeError(f"cutline.metrics has no metric {name!r}")
+    metric = THRESHOLD_METRICS.find(name)
+    if metric is None:
+        raise AttributeError(f"cutline.metrics has no metric {name!r}")
+    return lambda: metric.expr.alias(name)
 
 
 def __dir__() -> list[str]:

@@ -1,4 +1,4 @@
-"""Catalogs, which resolve the names and expressions that users give to metrics."""
+"""Catalogs, which turn the names and expressions that users give as metrics into `Metric` records."""
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -12,142 +12,190 @@ from cutline.expressions.arithmetic import over_metrics
 from cutline.expressions.terms import COLUMN, OPAQUE, Term
 from cutline.expressions.undefined import with_excuses_first
 from cutline.metrics.record import Metric, with_metrics
+from cutline.spelling import spell, spell_quoted
 
-_PR_AUC = ("prauc", "auprc", "aucpr", "aupr", "prcauc", "aucprc", "areaunderpr")
+_PR_AUC_NAMES = ("prauc", "auprc", "aucpr", "aupr", "prcauc", "aucprc", "areaunderpr")
 
 
 @dataclass(frozen=True)
 class Catalog:
-    """The metrics that can be computed from one kind of frame."""
+    """The metrics that can be computed from one kind of frame.
 
-    columns: tuple[str, ...]  # What users' expressions may name, besides metrics.
+    Methods that take an `option` name that flag in their errors.
+    """
+
+    columns: tuple[str, ...]  # The frame's columns, which users' expressions may name besides metrics.
     defaults: tuple[str, ...]
-    entries: dict[str, Metric] = field(default_factory=dict)
-    families: list[Callable[[str], Metric | None]] = field(default_factory=list)  # Such as f2 and f0.5.
-    hints: dict[str, str] = field(default_factory=dict)  # For names that need an option first.
-    listed: tuple[str, ...] = ()  # Names for an error to offer, where only families hold them.
+    entries: dict[str, Metric] = field(default_factory=dict)  # These are what `all` stands for.
+    # Functions that make a metric from its name, such as f2 or f0.5, and give None for other names.
+    families: list[Callable[[str], Metric | None]] = field(default_factory=list)
+    hints: dict[str, str] = field(default_factory=dict)  # The error for each name that needs an option first.
+    listed: tuple[str, ...] = ()  # Names from the families, for an error to offer.
     functions: tuple[str, ...] = ()  # The metrics that can be named with a parameter in brackets.
-    functions_elsewhere: tuple[str, ...] = ()  # Such names of other catalogs, which get this one's own error.
-    elsewhere: str = ""  # A sentence on where the other metrics are.
+    functions_elsewhere: tuple[str, ...] = ()  # Such names of other catalogs, which get this one's error.
+    elsewhere: str = ""  # A sentence that says where the other metrics are.
     formulas: dict[str, pl.Expr] = field(default_factory=dict)  # Those of `cutline.metrics`, by name.
     keys: Mapping[str, pl.DataType] = field(default_factory=dict)  # The keys that its metrics may read.
 
     def __iter__(self) -> Iterator[Metric]:
         return iter(self.entries.values())
 
-    def find(self, name: str) -> Metric | None:
-        """The metric with this name or alias, named as it was asked for."""
-        wanted = name.strip().lower()
-        named = (metric for metric in self if wanted in (metric.name, *metric.aliases))
-        found = next(named, None) or next(filter(None, (family(wanted) for family in self.families)), None)
-        return found and replace(found, name=name.strip())
+    def joined(self, other: "Catalog") -> "Catalog":
+        """The metrics of both catalogs. Where they share a name, this one's metric is kept."""
+        added = {name: metric for name, metric in other.entries.items() if name not in self.entries}
+        return replace(
+            self,
+            entries=self.entries | added,
+            families=[*self.families, *other.families],
+            functions=other.functions,
+            elsewhere="",
+        )
 
-    def resolve(self, asked: Columns | None, option: str = "--metrics") -> list[Metric]:
-        """Names, aliases, `all` and expressions, each once and in the order given."""
-        found: dict[str, Metric] = {}
-        for piece in pieces_of(self.defaults if asked is None else asked):
+    def keeping(self, suits: Callable[[Metric], bool]) -> "Catalog":
+        """The catalog with only these metrics in `all` and in the defaults. The others can still be named."""
+        entries = {name: metric for name, metric in self.entries.items() if suits(metric)}
+        defaults = tuple(name for name in self.defaults if name in entries)
+        return replace(self, entries=entries, defaults=defaults, families=[self.find])
+
+    def find(self, name: str) -> Metric | None:
+        """The metric with this name or alias, in any case. It is named as the user wrote it."""
+        name = name.strip()
+        lowercase = name.lower()
+        for metric in self:
+            if lowercase == metric.name or lowercase in metric.aliases:
+                return replace(metric, name=name)
+        for family in self.families:
+            if member := family(lowercase):
+                return replace(member, name=name)
+        return None
+
+    def resolve(self, metrics: Columns | None, option: str = "--metrics") -> list[Metric]:
+        """The metrics for some names, aliases, expressions or `all`, each once and in the order given."""
+        by_name: dict[str, Metric] = {}
+        for piece in pieces_of(self.defaults if metrics is None else metrics):
             is_all = isinstance(piece, str) and piece.lower() == "all"
             for metric in self if is_all else [self.one(piece, option)]:
-                if not found.setdefault(metric.name, metric).expr.meta.eq(metric.expr):
+                first = by_name.setdefault(metric.name, metric)
+                if not first.expr.meta.eq(metric.expr):
                     raise ArgumentError(f'Two metrics are named "{metric.name}". Rename one with AS.')
-        return list(found.values())
+        return list(by_name.values())
 
-    def beside_counts(self, asked: Columns | None) -> list[Metric]:
-        """As `resolve`, less the columns that the frame has anyway."""
-        return [metric for metric in self.resolve(asked) if metric.name not in self.columns]
+    def beside_counts(self, metrics: Columns | None) -> list[Metric]:
+        """As `resolve`, without the columns that the frame has anyway."""
+        return [metric for metric in self.resolve(metrics) if metric.name not in self.columns]
 
-    def one(self, asked: Column, option: str) -> Metric:
-        """A metric's name, or an expression over the frame's columns and other metrics."""
-        if isinstance(asked, str) and (known := self.find(asked)):
-            return known
-        if isinstance(asked, str) and asked.strip() in self.columns:
-            return Metric(asked.strip(), pl.col(asked.strip()))
-        if isinstance(asked, pl.Expr):
-            for metric in self:
-                if asked.meta.undo_aliases().meta.eq(metric.expr.meta.undo_aliases()):
-                    return replace(metric, name=asked.meta.output_name())
-        term = self.parse(asked, option)
-        if isinstance(asked, pl.Expr) and term.operator == COLUMN and (known := self.find(term.value)):
-            return known
-        name = term.alias or (asked.strip() if isinstance(asked, str) else "value")
-        if name in (*self.columns, *term.columns) and term.alias:
-            raise ArgumentError(f'{option} gives the name "{name}" to something else. Choose another name.')
-        return self.computed(term, name, option)
+    def one(self, given: Column, option: str) -> Metric:
+        """The metric for one name, or for one expression over the frame's columns and other metrics."""
+        if isinstance(given, str):
+            if metric := self.find(given):
+                return metric
+            if given.strip() in self.columns:
+                return Metric(given.strip(), pl.col(given.strip()))
+        if isinstance(given, pl.Expr) and (metric := self._with_formula(given)):
+            return metric
 
-    def parse(self, asked: Column, option: str) -> Term:
-        """An expression in which `partial_auc(0.2)` is a metric's name, and no call."""
+        term = self.parse(given, option)
+        if isinstance(given, pl.Expr) and term.operator == COLUMN and (metric := self.find(term.value)):
+            return metric
+        if term.alias and term.alias in (*self.columns, *term.columns):
+            raise ArgumentError(
+                f'{spell(option)} gives the name "{term.alias}" to something else. Choose another name.'
+            )
+        default_name = given.strip() if isinstance(given, str) else "value"
+        return self.computed(term, term.alias or default_name, option)
+
+    def _with_formula(self, expr: pl.Expr) -> Metric | None:
+        """The entry that has this very formula, under the expression's name."""
+        formula = expr.meta.undo_aliases()
+        for metric in self:
+            if formula.meta.eq(metric.expr.meta.undo_aliases()):
+                return replace(metric, name=expr.meta.output_name())
+        return None
+
+    def parse(self, given: Column, option: str) -> Term:
+        """An expression as a term, in which `partial_auc(0.2)` is a metric's name and not a call."""
+        if not isinstance(given, str):
+            return self._formulas_to_names(parse(given, option))
         functions = (*self.functions, *self.functions_elsewhere)
-        if isinstance(asked, str) and any(name in asked.lower() for name in functions):
+        if any(name in given.lower() for name in functions):
             from cutline.expressions.syntax import with_calls_quoted
 
-            asked = with_calls_quoted(asked, functions)
-        term = parse(asked, option)
-        return term if isinstance(asked, str) else self._with_names(term)
+            given = with_calls_quoted(given, functions)
+        return parse(given, option)
 
-    def _with_names(self, term: Term) -> Term:
-        """`cl.metrics.flagged()` means what `flagged` does here, which may be more than its formula."""
+    def _formulas_to_names(self, term: Term) -> Term:
+        """Replace each formula from `cl.metrics` by the metric's name.
+
+        A name can mean more than the formula does: `flagged` also counts the rows that have no label.
+        """
         if term.alias in self.formulas and self.find(term.alias):
             formula = parse(self.formulas[term.alias], term.alias)
             if over_metrics(term).meta.eq(over_metrics(formula)):
                 return Term.column(term.alias)
         if term.operator == OPAQUE:
             return term
-        return replace(term, operands=tuple([self._with_names(operand) for operand in term.operands]))
-
-    def joined(self, other: "Catalog") -> "Catalog":
-        """The metrics of both. Where they share a name, this one's stays."""
-        entries = self.entries | {name: m for name, m in other.entries.items() if name not in self.entries}
-        families = [*self.families, *other.families]
-        return replace(self, entries=entries, families=families, functions=other.functions, elsewhere="")
-
-    def keeping(self, suits: Callable[[Metric], bool]) -> "Catalog":
-        """With only these metrics in `all` and in the defaults. The others can still be named."""
-        entries = {name: metric for name, metric in self.entries.items() if suits(metric)}
-        defaults = tuple(name for name in self.defaults if name in entries)
-        return replace(self, entries=entries, defaults=defaults, families=[self.find])
+        return replace(term, operands=tuple([self._formulas_to_names(operand) for operand in term.operands]))
 
     def computed(self, term: Term, name: str, option: str, *, is_condition: bool = False) -> Metric:
         """A number, or a condition, that is computed from the metrics of one row."""
-        subject = f'{option} "{shortened(name)}"'
-        uses = tuple(self._needed(root, option) for root in term.columns if root not in self.columns)
-        statistics = tuple(statistic for used in uses for statistic in used.statistics)
-        term = with_excuses_first(term, [*self.columns, *(used.name for used in uses if used.can_excuse)])
+        subject = spell_quoted(option, shortened(name))
+        uses = tuple(self._require(column, option) for column in term.columns if column not in self.columns)
+        excusing = [used.name for used in uses if used.can_excuse]
+        term = with_excuses_first(term, [*self.columns, *excusing])
         try:
-            metric = Metric(name, over_metrics(term), statistics=statistics, uses=uses, term=term)
-            if term.bare.operator == COLUMN and uses:  # Only renamed.
-                method = uses[0].interval if uses[0].is_raised_by_noise else "draws"
-                metric = replace(metric, range=uses[0].range, interval=method)
-            types = {PROBABILITIES: pl.Boolean(), **self.keys}
-            inputs = {read: types.get(read, pl.Float64()) for read in metric.reads()}
+            metric = _from_term(name, term, uses)
             if not term.columns or not is_row_by_row(metric.expr, dict.fromkeys(term.columns, pl.Float64)):
                 raise ArgumentError(f"{subject} must be computed from the metrics of one row.")
-            dtype = with_metrics(pl.DataFrame(schema=inputs), [metric]).schema[name]
+            dtype = self._type_of(metric)
         except pl.exceptions.PolarsError as error:
             raise ArgumentError(f"{subject} cannot be computed: {first_line(error)}.") from None
-        if statistics and metric.reads_counts:
+
+        if metric.statistics and metric.reads_counts:
             raise ArgumentError(f"{subject} mixes metrics at a threshold with others. Ask for them apart.")
         if is_condition and dtype != pl.Boolean:
             raise ArgumentError(f'{subject} is not a condition, such as "recall >= 0.9".')
-        if not (dtype.is_numeric() or dtype == pl.Boolean):
+        if not dtype.is_numeric() and dtype != pl.Boolean:
             raise ArgumentError(f"{subject} is {dtype}, and must be a number.")
         if dtype.is_float() or dtype.is_decimal():
             return replace(metric, expr=metric.expr.cast(pl.Float64).fill_nan(None))
         return metric
 
-    def _needed(self, name: str, option: str) -> Metric:
-        if known := self.find(name):
-            return known
-        if name.lower() in self.hints:
-            raise ArgumentError(self.hints[name.lower()])
-        if name.lower().replace("_", "") in _PR_AUC:
+    def _type_of(self, metric: Metric) -> pl.DataType:
+        """The type of a metric's values. Polars raises here if the metric cannot be computed."""
+        types = {PROBABILITIES: pl.Boolean(), **self.keys}
+        schema = {column: types.get(column, pl.Float64()) for column in metric.reads()}
+        return with_metrics(pl.DataFrame(schema=schema), [metric]).schema[metric.name]
+
+    def _require(self, name: str, option: str) -> Metric:
+        """As `find`, with an error that says why there is no such metric."""
+        if metric := self.find(name):
+            return metric
+        lowercase = name.lower()
+        if lowercase in self.hints:
+            raise ArgumentError(self.hints[lowercase])
+        subject = f'{spell(option)} names "{name}"'
+        if lowercase.replace("_", "") in _PR_AUC_NAMES:
             raise ArgumentError(
-                f'{option} names "{name}". The area under the precision-recall curve is average_precision, '
+                f"{subject}. The area under the precision-recall curve is average_precision, "
                 "in summary, check and compare. It sums steps, where a trapezoid would overstate it."
             )
-        if name.lower() in self.functions:
-            raise ArgumentError(f'{option} names "{name}", which needs its parameter, as in {name}(0.1).')
-        names = [alias for metric in self for alias in (metric.name, *metric.aliases)] + list(self.listed)
+        if lowercase in self.functions:
+            raise ArgumentError(f"{subject}, which needs its parameter, as in {name}(0.1).")
+        spellings = [spelling for metric in self for spelling in (metric.name, *metric.aliases)]
+        available = listing([*self.columns, *self.entries, *self.listed], most=80)
         raise ArgumentError(
-            f'{option} names "{name}", which is not a metric here.{suggestion(name, names)} '
-            f"There are: {listing([*self.columns, *self.entries, *self.listed], most=80)}.{self.elsewhere}"
+            f"{subject}, which is not a metric here.{suggestion(name, [*spellings, *self.listed])} "
+            f"There are: {available}.{self.elsewhere}"
         )
+
+
+def _from_term(name: str, term: Term, uses: tuple[Metric, ...]) -> Metric:
+    """The record for a user's expression over these metrics."""
+    statistics = tuple(statistic for used in uses for statistic in used.statistics)
+    metric = Metric(name, over_metrics(term), statistics=statistics, uses=uses, term=term)
+    is_only_renamed = term.bare.operator == COLUMN and bool(uses)
+    if not is_only_renamed:
+        return metric
+    original = uses[0]
+    interval = original.interval if original.is_raised_by_noise else "draws"
+    return replace(metric, range=original.range, interval=interval)

@@ -1,21 +1,20 @@
-"""Metrics of a model of many classes as a whole. Each is made from two-class metrics of its classes."""
+"""Metrics of a many-class model as a whole. Each is made from two-class metrics of its classes."""
 
 import math
 import re
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 import polars as pl
 
 from cutline.columns import CELLS, DISTANCE, working
 from cutline.metrics import curve
-from cutline.metrics.averages import or_worst
 from cutline.metrics.catalog import Catalog
-from cutline.metrics.record import Array, ClassStatistic, Metric, ratio
-from cutline.metrics.threshold import FN, FP, THRESHOLD_METRICS, TP
+from cutline.metrics.record import Array, ClassRows, ClassStatistic, Metric, ratio
+from cutline.metrics.threshold import FN, FP, THRESHOLD_METRICS, TN, TP
+from cutline.spelling import spell
 from cutline.wording import joined
 
 AVERAGES = {
@@ -23,39 +22,318 @@ AVERAGES = {
     "weighted": "Mean over the classes of {}, weighted by their sizes.",
     "micro": "{}, with all classes pooled.",
 }
-_LISTED = ("precision", "recall", "f1", "roc_auc", "average_precision")  # Their averages are in `all`.
-_DEFAULTS = {  # By whether the labels are multilabel.
-    False: "rows accuracy balanced_accuracy mcc kappa macro_f1 log_loss brier macro_roc_auc",
-    True: "rows subset_accuracy hamming_loss micro_f1 macro_f1 macro_roc_auc macro_average_precision",
-}
-_COUNTS = tuple(Metric(cell, pl.col(cell)) for cell in CELLS)
-_SIZE = Metric(working("size"), TP + FN)
-_ANSWERS = Metric(working("answers"), TP + FP)
-_POWERS = {"linear_kappa": 1, "quadratic_kappa": 2}
-_WEIGHTED_KAPPA = (
-    "weighted_kappa does not say how errors are weighted. For ordered classes, name linear_kappa or "
-    "quadratic_kappa. For classes with no order, name kappa."
+_AVERAGED_IN_ALL = ("precision", "recall", "f1", "roc_auc", "average_precision")
+_SINGLE_LABEL_DEFAULTS = "rows accuracy balanced_accuracy mcc kappa macro_f1 log_loss brier macro_roc_auc"
+_MULTILABEL_DEFAULTS = (
+    "rows subset_accuracy hamming_loss micro_f1 macro_f1 macro_roc_auc macro_average_precision"
 )
-_AT_THRESHOLD, _OVERALL = THRESHOLD_METRICS.entries, curve.curve_catalog({}).entries
+_KAPPA_POWERS = {"linear_kappa": 1, "quadratic_kappa": 2}
+
+_AT_THRESHOLD = THRESHOLD_METRICS.entries
+_OVER_THRESHOLDS = curve.curve_catalog({}).entries
+_CELL_COUNTS = tuple(Metric(cell, pl.col(cell)) for cell in CELLS)
+_ACTUAL_SIZE = Metric(working("size"), TP + FN)
+_PREDICTED_SIZE = Metric(working("answers"), TP + FP)
 
 
-def _only(values: Array) -> Array:
+def class_catalog(two_class: Catalog, *, multilabel: bool) -> Catalog:
+    """The metrics of a whole model, with the averages of these two-class metrics."""
+    average = partial(_average, two_class)
+    hints = two_class.hints | _hints(two_class, multilabel=multilabel)
+
+    metrics = [of_cases(_OVER_THRESHOLDS["rows"])]
+    metrics += _multilabel_metrics() if multilabel else _single_label_metrics()
+    for name in _AVERAGED_IN_ALL:
+        for kind in AVERAGES:
+            if averaged := average(f"{kind}_{name}"):
+                metrics.append(averaged)
+
+    defaults = _MULTILABEL_DEFAULTS if multilabel else _SINGLE_LABEL_DEFAULTS
+    return Catalog(
+        columns=(),
+        defaults=tuple(defaults.split()),
+        entries={metric.name: metric for metric in metrics},
+        families=[average] if multilabel else [average, _top_k_accuracy, _ordinal_kappa],
+        hints=hints,
+        listed=() if multilabel else ("top3_accuracy", *_KAPPA_POWERS),
+        functions=tuple(f"{kind}_{name}" for name in two_class.functions for kind in AVERAGES),
+        elsewhere=" macro_, weighted_ and micro_ can stand before any two-class metric.",
+    )
+
+
+def _hints(two_class: Catalog, *, multilabel: bool) -> dict[str, str]:
+    """The error for each name that is a metric, but not one of such a model as a whole."""
+    hints = {}
+    if multilabel:
+        for metric in _single_label_metrics():
+            hints[metric.name] = f"{metric.name} is a metric for one true class."
+    else:
+        for metric in _multilabel_metrics():
+            hints[metric.name] = f"{metric.name} is a metric for multilabel predictions."
+
+    for name, hint in two_class.hints.items():
+        for kind in AVERAGES:
+            hints[f"{kind}_{name}"] = hint
+
+    two_class_names = [name for metric in two_class for name in (metric.name, *metric.aliases)]
+    for name in (*CELLS, *two_class_names):
+        advice = f"Give {spell('--per-class')}"
+        averages = [f"{kind}_{name}" for kind in AVERAGES if _average(two_class, f"{kind}_{name}")]
+        if averages:
+            advice += f", or take {joined(averages, 'or')}"
+        hints[name] = f"Each class has its own {name}. {advice}."
+
+    for name in _KAPPA_POWERS:
+        hints[name] = f"{name} is a metric for one true class."
+    hints["weighted_kappa"] = (
+        "weighted_kappa does not say how errors are weighted. For ordered classes, name linear_kappa or "
+        "quadratic_kappa. For classes with no order, name kappa."
+    )
+    return hints
+
+
+def _single_label_metrics() -> list[Metric]:
+    """For models in which each case has one true class."""
+    over_cases = partial(_whole_model_metric, rows="cases", top=1)
+    over_classes = partial(_whole_model_metric, rows="classes", top=1)
+    # Against a rest in which all classes weigh the same, a class's AUC is the mean of those of its pairs.
+    hand_till = _whole_model_metric(
+        "hand_till_auc",
+        _OVER_THRESHOLDS["roc_auc"],
+        "Mean ROC AUC over all pairs of classes (Hand and Till).",
+        rows="balanced",
+        combine=_mean,
+        is_average=True,
+    )
+    return [
+        over_cases("accuracy", _AT_THRESHOLD["accuracy"], "Share of the cases whose top class is right."),
+        over_cases("error_rate", _AT_THRESHOLD["error_rate"], "Share of the cases whose top class is wrong."),
+        over_classes(
+            "balanced_accuracy",
+            _AT_THRESHOLD["recall"],
+            "Mean over the classes of their recall at the top class.",
+            combine=_mean,
+            is_average=True,
+        ),
+        over_classes(
+            "mcc",
+            _AT_THRESHOLD["mcc"],
+            "Correlation of the true and the top class.",
+            combine=_mcc,
+            parts=_CELL_COUNTS,
+        ),
+        over_classes(
+            "kappa",
+            _AT_THRESHOLD["kappa"],
+            "Cohen's agreement beyond chance.",
+            combine=_kappa,
+            parts=_CELL_COUNTS,
+        ),
+        over_classes(
+            "majority_accuracy",
+            replace(_AT_THRESHOLD["majority_accuracy"], range=(0, 1)),
+            "Accuracy of always answering the largest class.",
+            combine=_largest_share,
+            parts=(_ACTUAL_SIZE,),
+        ),
+        _loss(curve.log_loss, math.inf, "Mean of −ln of the probability given to the true class."),
+        _loss(curve.brier, 2, "Mean over the cases of the squared gaps, summed over the classes."),
+        replace(hand_till, title="Hand-Till AUC"),
+    ]
+
+
+def _multilabel_metrics() -> list[Metric]:
+    """For models in which a case can have any number of labels."""
+    subset_accuracy = _whole_model_metric(
+        "subset_accuracy",
+        _AT_THRESHOLD["accuracy"],
+        "Share of the cases in which every label is right.",
+        rows="cases",
+        top=1,
+        needs_threshold=True,
+    )
+    hamming_loss = _whole_model_metric(
+        "hamming_loss",
+        _AT_THRESHOLD["error_rate"],
+        "Share of all the cases' labels that are wrong.",
+        rows="pooled",
+        needs_threshold=True,
+    )
+    return [
+        replace(subset_accuracy, aliases=("accuracy",)),
+        hamming_loss,
+        _loss(curve.log_loss, math.inf, "Mean over the cases of the log loss, summed over the labels."),
+        _loss(curve.brier, math.inf, "Mean over the cases of the squared gaps, summed over the labels."),
+    ]
+
+
+def _whole_model_metric(
+    name: str,
+    like: Metric,
+    description: str,
+    *,
+    rows: ClassRows,
+    combine: Callable[..., Array] | None = None,
+    parts: tuple[Metric, ...] = (),
+    top: int | None = None,
+    needs_threshold: bool = False,
+    is_average: bool = False,
+) -> Metric:
+    """A metric with the direction and range of `like`, which is its one part unless others are given.
+
+    The keywords are the fields of `ClassStatistic`.
+    """
+    statistic = ClassStatistic(
+        column=working(f"{name} over classes"),
+        rows=rows,
+        parts=parts or (like,),
+        of=combine or _single_value,
+        top=top,
+        needs_threshold=needs_threshold,
+        is_average=is_average,
+    )
+    value = pl.col(statistic.column)
+    # Wilson's interval suits only a share of the cases. The rows of one case's classes are not independent.
+    is_share_of_cases = rows == "cases" and like.interval == "wilson"
+    keeps_method = like.interval is None or is_share_of_cases or like.is_raised_by_noise
+    return Metric(
+        name,
+        value.clip(*like.range) if like.interval else value.cast(pl.Int64),
+        best=like.best,
+        range=like.range,
+        description=description,
+        canonical=name,
+        interval=like.interval if keeps_method else "draws",
+        can_excuse=like.can_excuse,
+        statistics=(statistic,),
+    )
+
+
+def of_cases(metric: Metric) -> Metric:
+    """A two-class metric that describes the sample, such as `rows`, taken on the cases."""
+    if metric.over_classes:
+        return metric
+    return _whole_model_metric(metric.name, metric, metric.description, rows="cases")
+
+
+def _loss(formula: Callable[[curve.Group], pl.Expr], largest: float, description: str) -> Metric:
+    """A mean loss, where each case's loss is its sum over the classes."""
+    name = formula.__name__
+    group = curve.Group(())
+    expr = formula(group)
+    part = Metric(name, expr, best="low", range=(0, largest), statistics=group.distinct_statistics)
+    return _whole_model_metric(name, part, description, rows="cases")
+
+
+def _top_k_accuracy(name: str) -> Metric | None:
+    """The family of `top3_accuracy`."""
+    match = re.fullmatch(r"top_?([1-9]\d{0,5})_accuracy", name)
+    if match is None:
+        return None
+    top = int(match[1])
+    description = f"Share of the cases whose true class is among the top {top}."
+    return _whole_model_metric(name, _AT_THRESHOLD["accuracy"], description, rows="cases", top=top)
+
+
+def _ordinal_kappa(name: str) -> Metric | None:
+    """Cohen's kappa in which an error counts as the distance between the two classes, or as its square."""
+    if name not in _KAPPA_POWERS:
+        return None
+    power = _KAPPA_POWERS[name]
+    summand = f"{DISTANCE}^{power}"
+    group = curve.Group(())
+    mean = ratio(group.total(summand), group.total("weight"))
+    mean_distance = Metric(working(f"mean {summand}"), mean, statistics=group.distinct_statistics)
+    observed = ClassStatistic(working(f"{name} seen"), "cases", (mean_distance,), _single_value)
+    expected = ClassStatistic(
+        working(f"{name} expected"),
+        "classes",
+        (_ACTUAL_SIZE, _PREDICTED_SIZE),
+        partial(_distance_by_chance, power),
+        top=1,
+    )
+    grows = "in step with" if power == 1 else "as the square of"
+    return Metric(
+        name,
+        (1 - pl.col(observed.column) / pl.col(expected.column)).clip(-1, 1),
+        best="high",
+        range=(-1, 1),
+        description=(
+            f"Cohen's agreement beyond chance, where an error grows {grows} the distance between the classes."
+        ),
+        canonical=name,
+        needs_order=True,
+        statistics=(observed, expected),
+    )
+
+
+def _average(two_class: Catalog, name: str) -> Metric | None:
+    """The family of `macro_f1`, `weighted_f1` and `micro_f1`, for any two-class metric."""
+    kind, _, part_name = name.partition("_")
+    # Everywhere else, "weighted kappa" means a kappa with weights for the errors.
+    if kind not in AVERAGES or name == "weighted_kappa":
+        return None
+    part = two_class.find(part_name)
+    if part is None or part.interval is None:
+        return None
+
+    words = part.title or part_name.replace("_", " ")
+    description = AVERAGES[kind].format(words)
+    description = description[0].upper() + description[1:]
+    needs_threshold = part.needs_threshold
+    if kind == "micro":
+        metric = _whole_model_metric(name, part, description, rows="pooled", needs_threshold=needs_threshold)
+    else:
+        parts = [or_worst(part)]
+        if kind == "weighted":
+            parts.append(_ACTUAL_SIZE if needs_threshold else _OVER_THRESHOLDS["positives"])
+        metric = _whole_model_metric(
+            name,
+            part,
+            description,
+            rows="classes",
+            combine=_mean,
+            parts=tuple(parts),
+            needs_threshold=needs_threshold,
+            is_average=True,
+        )
+    return replace(metric, canonical=f"{kind}_{part.canonical}", title=f"{kind} {words}")
+
+
+def or_worst(metric: Metric) -> Metric:
+    """The metric for an average over classes or folds.
+
+    It takes its worst value where it is undefined only because the model always gives the same answer. If
+    such a class were left out, a model could raise its macro precision by never predicting it.
+    """
+    worst = metric.range[0] if metric.best == "high" else metric.range[1]
+    if metric.best is None or not metric.reads_counts or not math.isfinite(worst):
+        return metric
+    is_never_flagged = (TP + FP == 0) & (FN > 0)
+    is_always_flagged = (TN + FN == 0) & (TP > 0) & (FP > 0)
+    value = pl.coalesce(metric.expr, pl.when(is_never_flagged | is_always_flagged).then(float(worst)))
+    return replace(metric, expr=value, interval="draws")  # This is not a plain proportion.
+
+
+# The ways to combine a statistic's parts. In every array, the last axis runs over the classes.
+
+
+def _single_value(values: Array) -> Array:
+    """For rows that are not split by class."""
     return values[..., 0]
 
 
-def _quotient(numerator: Array, denominator: Array) -> Array:
-    return numerator / np.where(denominator > 0, denominator, np.nan)
-
-
 def _mean(values: Array, sizes: Array | float = 1) -> Array:
-    """Of the classes in which the value is defined."""
+    """The mean over the classes in which the value is defined."""
     weights = np.where(np.isnan(values), 0, sizes)
     return _quotient((np.nan_to_num(values) * weights).sum(axis=-1), weights.sum(axis=-1))
 
 
 def _mcc(tp: Array, fp: Array, fn: Array, tn: Array) -> Array:
-    predicted, actual = ((tp + fp) * (fn + tn)).sum(axis=-1), ((tp + fn) * (fp + tn)).sum(axis=-1)
-    return _quotient((tp * tn - fp * fn).sum(axis=-1), np.sqrt(predicted) * np.sqrt(actual))
+    covariance = (tp * tn - fp * fn).sum(axis=-1)
+    predicted_variance = ((tp + fp) * (fn + tn)).sum(axis=-1)
+    actual_variance = ((tp + fn) * (fp + tn)).sum(axis=-1)
+    return _quotient(covariance, np.sqrt(predicted_variance) * np.sqrt(actual_variance))
 
 
 def _kappa(tp: Array, fp: Array, fn: Array, tn: Array) -> Array:
@@ -66,163 +344,24 @@ def _largest_share(sizes: Array) -> Array:
     return _quotient(sizes.max(axis=-1), sizes.sum(axis=-1))
 
 
-def _made(
-    name: str,
-    like: Metric,
-    description: str,
-    rows: Any,
-    of: Callable[..., Array] = _only,
-    parts: tuple[Metric, ...] = (),
-    **how: Any,
-) -> Metric:
-    """A metric with the direction and range of `like`, which is its one part unless others are given."""
-    statistic = ClassStatistic(working(f"{name} over classes"), rows, parts or (like,), of, **how)
-    value = pl.col(statistic.column)
-    # Only a share of the cases keeps its own method. The rows of a case's classes are not independent.
-    is_own = like.interval is None or (rows == "cases" and like.interval == "wilson")
-    return Metric(
-        name,
-        value.clip(*like.range) if like.interval else value.cast(pl.Int64),
-        like.best,
-        like.range,
-        description,
-        canonical=name,
-        interval=like.interval if is_own or like.is_raised_by_noise else "draws",
-        can_excuse=like.can_excuse,
-        statistics=(statistic,),
-    )
-
-
-def of_cases(metric: Metric) -> Metric:
-    """A two-class metric that describes the sample, such as `rows`, taken on the cases."""
-    return metric if metric.over_classes else _made(metric.name, metric, metric.description, "cases")
-
-
-def _summed(formula: Callable[[curve.Group], pl.Expr], most: float, description: str) -> Metric:
-    """A loss, for which each case brings its own sum over the classes."""
-    group = curve.Group(())
-    expr, name = formula(group), formula.__name__
-    part = Metric(name, expr, "low", (0, most), statistics=tuple(dict.fromkeys(group.statistics)))
-    return _made(name, part, description, "cases")
-
-
-def _distance_by_chance(power: int, actual: Array, predicted: Array) -> Array:
-    """The mean distance between two classes, were the true and the top one drawn apart from each other."""
-    actual, predicted = (_quotient(sizes, sizes.sum(axis=-1, keepdims=True)) for sizes in (actual, predicted))
-    if power == 1:  # The step after a class lies between the two if just one of them comes up to it.
-        first, second = (np.cumsum(shares, axis=-1)[..., :-1] for shares in (actual, predicted))
-        distance = (first * (1 - second) + second * (1 - first)).sum(axis=-1)
+def _distance_by_chance(power: int, actual_sizes: Array, predicted_sizes: Array) -> Array:
+    """The mean distance, to this power, between a true and a predicted class that are independent."""
+    actual = _quotient(actual_sizes, actual_sizes.sum(axis=-1, keepdims=True))
+    predicted = _quotient(predicted_sizes, predicted_sizes.sum(axis=-1, keepdims=True))
+    if power == 1:
+        # The step from a class to the next adds 1 to the distance if just one of the two lies before it.
+        actual_before = np.cumsum(actual, axis=-1)[..., :-1]
+        predicted_before = np.cumsum(predicted, axis=-1)[..., :-1]
+        crossings = actual_before * (1 - predicted_before) + predicted_before * (1 - actual_before)
+        distance = crossings.sum(axis=-1)
     else:
         place = np.arange(actual.shape[-1], dtype=np.float64)
         distance = actual @ place**2 + predicted @ place**2 - 2 * (actual @ place) * (predicted @ place)
-    is_one_class = (actual * predicted).max(axis=-1) > 1 - 1e-12  # Rounding leaves dust where 0 belongs.
+    # With a single class the distance is 0 and kappa is undefined, but rounding can leave a tiny number.
+    is_one_class = (actual * predicted).max(axis=-1) > 1 - 1e-12
     return np.where(is_one_class, np.nan, distance)
 
 
-def _ordinal_kappa(name: str, power: int) -> Metric:
-    """Cohen's kappa in which an error counts as the distance between the two classes, to this power."""
-    group, summand = curve.Group(()), f"{DISTANCE}^{power}"
-    mean = ratio(group.total(summand), group.total("weight"))
-    part = Metric(working(f"mean {summand}"), mean, statistics=tuple(group.statistics))
-    seen = ClassStatistic(working(f"{name} seen"), "cases", (part,), _only)
-    by_chance = partial(_distance_by_chance, power)
-    expected = ClassStatistic(working(f"{name} expected"), "classes", (_SIZE, _ANSWERS), by_chance, top=1)
-    grows = "in step with" if power == 1 else "as the square of"
-    return Metric(
-        name,
-        (1 - pl.col(seen.column) / pl.col(expected.column)).clip(-1, 1),
-        "high",
-        (-1, 1),
-        f"Cohen's agreement beyond chance, where an error grows {grows} the distance between the classes.",
-        canonical=name,
-        needs_order=True,
-        statistics=(seen, expected),
-    )
-
-
-def _ordinal(name: str) -> Metric | None:
-    return _ordinal_kappa(name, _POWERS[name]) if name in _POWERS else None
-
-
-def _top(name: str) -> Metric | None:
-    if (found := re.fullmatch(r"top_?([1-9]\d{0,5})_accuracy", name)) is None:
-        return None
-    text = f"Share of the cases whose true class is among the top {found[1]}."
-    return _made(name, _AT_THRESHOLD["accuracy"], text, "cases", top=int(found[1]))
-
-
-def _average(two_class: Catalog, name: str) -> Metric | None:
-    kind, _, rest = name.partition("_")
-    if name == "weighted_kappa":  # Everywhere else that means a kappa with weights for the errors.
-        return None
-    if kind not in AVERAGES or (part := two_class.find(rest)) is None or part.interval is None:
-        return None
-    words, flagging = part.title or rest.replace("_", " "), part.needs_threshold
-    text = AVERAGES[kind].format(words)
-    make = partial(_made, name, part, text[0].upper() + text[1:], needs_threshold=flagging)
-    sizes = [_SIZE if flagging else _OVERALL["positives"]] * (kind == "weighted")
-    if kind == "micro":
-        metric = make("pooled")
-    else:
-        metric = make("classes", _mean, (or_worst(part), *sizes), is_average=True)
-    return replace(metric, canonical=f"{kind}_{part.canonical}", title=f"{kind} {words}")
-
-
-def _for_one_label() -> list[Metric]:
-    own, right = _AT_THRESHOLD, "Share of the cases whose top class is {}."
-    at_top = partial(_made, rows="classes", top=1)
-    majority = replace(own["majority_accuracy"], range=(0, 1))
-    recalls = "Mean over the classes of their recall at the top class."
-    largest = "Accuracy of always answering the largest class."
-    # Against a rest in which all classes weigh the same, a class's AUC is the mean of those of its pairs.
-    pairs = "Mean ROC AUC over all pairs of classes (Hand and Till)."
-    hand_till = _made("hand_till_auc", _OVERALL["roc_auc"], pairs, "balanced", _mean, is_average=True)
-    return [
-        _made("accuracy", own["accuracy"], right.format("right"), "cases", top=1),
-        _made("error_rate", own["error_rate"], right.format("wrong"), "cases", top=1),
-        at_top("balanced_accuracy", own["recall"], recalls, of=_mean, is_average=True),
-        at_top("mcc", own["mcc"], "Correlation of the true and the top class.", of=_mcc, parts=_COUNTS),
-        at_top("kappa", own["kappa"], "Cohen's agreement beyond chance.", of=_kappa, parts=_COUNTS),
-        at_top("majority_accuracy", majority, largest, of=_largest_share, parts=(_SIZE,)),
-        _summed(curve.log_loss, math.inf, "Mean of −ln of the probability given to the true class."),
-        _summed(curve.brier, 2, "Mean over the cases of the squared gaps, summed over the classes."),
-        replace(hand_till, title="Hand-Till AUC"),
-    ]
-
-
-def _for_many_labels() -> list[Metric]:
-    own, exact = _AT_THRESHOLD, "Share of the cases in which every label is right."
-    subset = _made("subset_accuracy", own["accuracy"], exact, "cases", top=1, needs_threshold=True)
-    wrong = "Share of all the cases' labels that are wrong."
-    return [
-        replace(subset, aliases=("accuracy",)),
-        _made("hamming_loss", own["error_rate"], wrong, "pooled", needs_threshold=True),
-        _summed(curve.log_loss, math.inf, "Mean over the cases of the log loss, summed over the labels."),
-        _summed(curve.brier, math.inf, "Mean over the cases of the squared gaps, summed over the labels."),
-    ]
-
-
-def class_catalog(two_class: Catalog, *, multilabel: bool) -> Catalog:
-    """The metrics of a whole model, with the averages of these two-class metrics."""
-    average = partial(_average, two_class)
-    averages = filter(None, (average(f"{kind}_{name}") for name in _LISTED for kind in AVERAGES))
-    own, other = (_for_many_labels(), _for_one_label())[:: 1 if multilabel else -1]
-    kind = "one true class" if multilabel else "multilabel predictions"
-    hints = {metric.name: f"{metric.name} is a metric for {kind}." for metric in other}
-    hints |= {f"{kind}_{name}": hint for name, hint in two_class.hints.items() for kind in AVERAGES}
-    for name in (*CELLS, *(name for metric in two_class for name in (metric.name, *metric.aliases))):
-        taken = [f"{kind}_{name}" for kind in AVERAGES if average(f"{kind}_{name}")]
-        averaged = f", or take {joined(taken, 'or')}" if taken else ""
-        hints[name] = f"Each class has its own {name}. Give --per-class{averaged}."
-    hints |= {name: f"{name} is a metric for one true class." for name in _POWERS}
-    hints["weighted_kappa"] = _WEIGHTED_KAPPA
-    return Catalog(
-        columns=(),
-        defaults=tuple(_DEFAULTS[multilabel].split()),
-        entries={metric.name: metric for metric in (of_cases(_OVERALL["rows"]), *own, *averages)},
-        families=[average] if multilabel else [average, _top, _ordinal],
-        hints=two_class.hints | hints,
-        listed=() if multilabel else ("top3_accuracy", *_POWERS),
-        functions=tuple(f"{kind}_{name}" for name in two_class.functions for kind in AVERAGES),
-        elsewhere=" macro_, weighted_ and micro_ can stand before any two-class metric.",
-    )
+def _quotient(numerator: Array, denominator: Array) -> Array:
+    """NaN where the denominator is 0."""
+    return numerator / np.where(denominator > 0, denominator, np.nan)

@@ -16,8 +16,12 @@ from cutline.metrics import threshold
 from cutline.metrics.catalog import Catalog
 from cutline.metrics.record import Array, CurveStatistic, Metric, Points, SumStatistic, cells_at, ratio
 from cutline.options import Option, options_in
+from cutline.spelling import spell
 
 MAX_BINS = 1000
+_DEFAULTS = ("rows", "positives", "prevalence", "roc_auc", "average_precision", "ks", "brier", "log_loss")
+_CALL = re.compile(r"(?P<name>\w+)\( *(?P<number>[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?) *\)")
+# By name: each metric's formula, and its fields of `Metric`.
 _FORMULAS: dict[str, tuple[Callable[..., pl.Expr], dict[str, Any]]] = {}
 
 
@@ -38,11 +42,22 @@ class Group:
     parameters: tuple[object, ...]  # The metric's own, on which its kernels may depend.
     statistics: list[SumStatistic | CurveStatistic] = field(default_factory=list)
 
+    @property
+    def distinct_statistics(self) -> tuple[SumStatistic | CurveStatistic, ...]:
+        return tuple(dict.fromkeys(self.statistics))
+
     def sums(self, name: str, of: Callable[..., Array], *summands: str, bins: int | None = None) -> pl.Expr:
-        """`of` gets an array of … × bins × classes for each summand. The name must tell it from others."""
-        name = working(f"{name} in {bins} bins")
-        self.statistics.append(SumStatistic(name, summands, lambda sums: of(*map(sums.get, summands)), bins))
-        return pl.col(name)
+        """A function of some sums. `of` gets an array of … × bins × classes for each summand.
+
+        The name must tell this function from all others.
+        """
+
+        def from_sums(sums: Mapping[str, Array]) -> Array:
+            return of(*[sums[summand] for summand in summands])
+
+        column = working(f"{name} in {bins} bins")
+        self.statistics.append(SumStatistic(column, summands, from_sums, bins))
+        return pl.col(column)
 
     def curve(self, kernel: Callable[[Points], Array], **how: Any) -> pl.Expr:
         """The sum of the kernel over the curve's points. `how` has the other fields of `CurveStatistic`."""
@@ -51,12 +66,12 @@ class Group:
         return pl.col(name)
 
     def best(self, value: pl.Expr, bounded: pl.Expr, sign: int, bound: float) -> pl.Expr:
-        """The highest value at any threshold where another metric is at least (1) or at most (−1) so much."""
+        """The highest value at any threshold where `bounded` is at least (sign 1) or at most (−1) a bound."""
         if not 0 <= bound <= 1:
             raise ArgumentError(
                 f"The bound on {bounded.meta.output_name()} must be from 0 to 1, not {bound}."
             )
-        allowed = sign * bounded >= sign * bound - 1e-12  # Weighted sums leave dust.
+        allowed = sign * bounded >= sign * bound - 1e-12  # Allows for rounding in weighted sums.
 
         def merit(cells: pl.DataFrame) -> Array:
             return cells.select(pl.when(allowed).then(value)).to_series().to_numpy()
@@ -69,7 +84,7 @@ class Group:
         return pl.when(pl.col(name) >= 0).then(pl.col(name))
 
     def size(self, label: int) -> pl.Expr:
-        """The weight of the negatives, or of the positives."""
+        """The weight of the negatives (0), or of the positives (1)."""
         return self.sums(f"class {label}", lambda weight: weight[..., label].sum(axis=-1), "weight")
 
     def total(self, summand: str) -> pl.Expr:
@@ -133,9 +148,10 @@ def average_precision(group: Group) -> pl.Expr:
 
     def least(points: Points) -> Array:
         """A bin's negatives come first, and its positives in ever smaller steps: ∫ tp / (tp + fp) over tp."""
-        (fp, tp), (negatives, found) = points.above, points.at
+        fp, tp = points.above
+        negatives, positives = points.at
         alarms = fp + negatives
-        return found - alarms * np.log1p(found / np.where(alarms > 0, tp + alarms, 1))
+        return positives - alarms * np.log1p(positives / np.where(alarms > 0, tp + alarms, 1))
 
     return ratio(group.curve(precisions, least=least), group.size(1))
 
@@ -174,13 +190,16 @@ def partial_auc(group: Group, max_fpr: float) -> pl.Expr:
     """Area under the ROC curve up to a false positive rate, rescaled so that chance is 0.5 (McClish)."""
     if not 0 < max_fpr <= 1:
         raise ArgumentError(
-            f"The rate at which partial_auc stops (--max-fpr) must be above 0 and at most 1, not {max_fpr}."
+            f"The rate at which partial_auc stops ({spell('--max-fpr')}) must be above 0 and at most 1, "
+            f"not {max_fpr}."
         )
 
     def area(points: Points) -> Array:
         """Each point's share of the standardised area, which is linear in the plain one."""
-        (fpr, tpr), (run, rise) = points.above / points.totals, points.at / points.totals
-        width, chance = np.clip(max_fpr - fpr, 0, run), max_fpr**2 / 2
+        fpr, tpr = points.above / points.totals
+        run, rise = points.at / points.totals
+        width = np.clip(max_fpr - fpr, 0, run)
+        chance = max_fpr**2 / 2
         plain = width * (tpr + rise * np.where(run > 0, width / run, 0) / 2)
         return (width / max_fpr + (plain - chance * width / max_fpr) / (max_fpr - chance)) / 2
 
@@ -193,9 +212,10 @@ def equal_error_rate(group: Group) -> pl.Expr:
 
     def reach(points: Points) -> Array:
         """How far each segment gets in fpr before fpr passes fnr. The furthest is where they meet."""
-        (fpr, tpr), (run, rise) = points.above / points.totals, points.at / points.totals
-        left = 1 - tpr - fpr
-        return np.where(left >= 0, fpr + run * np.minimum(left / (run + rise), 1), 0)
+        fpr, tpr = points.above / points.totals
+        run, rise = points.at / points.totals
+        gap = 1 - tpr - fpr
+        return np.where(gap >= 0, fpr + run * np.minimum(gap / (run + rise), 1), 0)
 
     return group.if_both_classes(group.curve(reach, combine=np.maximum))
 
@@ -248,19 +268,24 @@ def uncertainty(group: Group) -> pl.Expr:
 
 
 def _recalibrated_brier(group: Group) -> pl.Expr:
+    """The Brier score after isotonic regression, where each pool's score is its share of positives."""
+
     def squared_error(points: Points) -> Array:
         return points.at[0] * (points.at[1] / points.at.sum(axis=0))
 
-    return group.per_row(group.curve(squared_error, pool=_isotonic))
+    return group.per_row(group.curve(squared_error, pool=_pool_isotonic))
 
 
-def _isotonic(group: Array, classes: Array) -> tuple[Array, Array]:
+def _pool_isotonic(group: Array, classes: Array) -> tuple[Array, Array]:
     firsts = isotonic_blocks(group, classes)
     return group[firsts], np.add.reduceat(classes, firsts, axis=1)
 
 
 def isotonic_blocks(group: Array, classes: Array) -> Array:
-    """Each pool's first point, once each group's share of positives rises. Pooling in stages is exact."""
+    """The first point of each pool, after pooling until the share of positives rises in each group.
+
+    Pooling in stages gives the same pools as pooling at once.
+    """
     from scipy.optimize import isotonic_regression
 
     total = classes.sum(axis=0)
@@ -269,56 +294,63 @@ def isotonic_blocks(group: Array, classes: Array) -> Array:
     return isotonic_regression(lifted, weights=total).blocks[:-1]
 
 
-def number_of_bins(given: object) -> int:
-    if not str(given).strip().isdecimal() or not 1 <= int(str(given)) <= MAX_BINS:
+def number_of_bins(bins: object) -> int:
+    text = str(bins).strip()
+    if not text.isdecimal() or not 1 <= int(text) <= MAX_BINS:
         raise ArgumentError(
-            f'The number of bins (--bins) must be a whole number from 1 to {MAX_BINS:,}, not "{given}".'
+            f"The number of bins ({spell('--bins')}) must be a whole number from 1 to {MAX_BINS:,}, "
+            f'not "{bins}".'
         )
-    return int(str(given))
+    return int(text)
 
 
 def curve_catalog(options: Mapping[str, Any]) -> Catalog:
-    """The metrics, with their parameters as these options set them."""
-    settings = {name: option.default for name, option in options_in(CurveOptions).items()}
-    settings |= {name: options[name] for name in settings if options.get(name) is not None}
-    parameters = {name: list(inspect.signature(f).parameters)[1:] for name, (f, _) in _FORMULAS.items()}
+    """The metrics over all thresholds, with their parameters as these options set them."""
+    settings = {}
+    for name, option in options_in(CurveOptions).items():
+        settings[name] = option.default if options.get(name) is None else options[name]
 
-    def called(name: str) -> Metric | None:
-        found = re.fullmatch(r"(\w+)\( *([-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?) *\)", name)
-        if found is None or not parameters.get(found[1]):
+    entries = {}
+    functions = []
+    examples = []
+    for name, (formula, _) in _FORMULAS.items():
+        parameters = list(inspect.signature(formula).parameters)[1:]
+        if parameters:
+            functions.append(name)
+        if all(parameter in settings for parameter in parameters):
+            entries[name] = _record(name, *[settings[parameter] for parameter in parameters])
+        else:
+            examples.append(f"{name}({parameters[0]})")
+
+    def with_parameter(name: str) -> Metric | None:
+        """The family of `partial_auc(0.2)`."""
+        call = _CALL.fullmatch(name)
+        if call is None or call["name"] not in functions:
             return None
-        value = int(found[2]) if found[2].isdecimal() else float(found[2])
-        return replace(_record(found[1], value), title=None)
+        number = call["number"]
+        value = int(number) if number.isdecimal() else float(number)
+        return replace(_record(call["name"], value), title=None)
 
     return Catalog(
         columns=(),
-        defaults=(
-            "rows",
-            "positives",
-            "prevalence",
-            "roc_auc",
-            "average_precision",
-            "ks",
-            "brier",
-            "log_loss",
-        ),
-        entries={
-            name: _record(name, *map(settings.get, own))
-            for name, own in parameters.items()
-            if settings.keys() >= set(own)
-        },
-        families=[called],
-        listed=tuple(f"{name}({own[0]})" for name, own in parameters.items() if set(own) - set(settings)),
-        functions=tuple(name for name, own in parameters.items() if own),
+        defaults=_DEFAULTS,
+        entries=entries,
+        families=[with_parameter],
+        listed=tuple(examples),
+        functions=tuple(functions),
         elsewhere=" Metrics at a threshold, such as recall and cost, are in matrix and sweep.",
     )
 
 
 def _record(name: str, *parameters: object) -> Metric:
-    (formula, facts), group = _FORMULAS[name], Group(parameters)
+    """Run a formula to learn its expression and the statistics that it needs."""
+    formula, facts = _FORMULAS[name]
+    group = Group(parameters)
     expr = formula(group, *parameters)
-    expr = expr if facts.get("interval", "draws") is None else expr.clip(*facts["range"])
-    statistics = tuple(dict.fromkeys(group.statistics))
+    is_count = facts.get("interval", "draws") is None
+    if not is_count:
+        expr = expr.clip(*facts["range"])  # Rounding can leave a value just outside its range.
+    description = formula.__doc__ or ""
     return Metric(
-        name, expr, description=formula.__doc__ or "", canonical=name, statistics=statistics, **facts
+        name, expr, description=description, canonical=name, statistics=group.distinct_statistics, **facts
     )

@@ -13,47 +13,50 @@ from numpy.typing import NDArray
 from cutline.columns import CELLS, DISTANCE, LOADS, REVIEW_THRESHOLD, REVIEWED
 from cutline.expressions.terms import Term
 
-EPSILON = float(np.finfo(np.float64).eps)  # Probabilities are kept so far from 0 and 1 for their logarithms.
+# Probabilities are kept this far from 0 and 1, so that their logarithms are finite.
+EPSILON = float(np.finfo(np.float64).eps)
 
 Array: TypeAlias = NDArray[Any]
 Frame = TypeVar("Frame", pl.DataFrame, pl.LazyFrame)
-# How an interval is made. Noise alone raises a metric with `biased draws`, and its lower end allows for that.
-# So it does one with `chosen draws`, each of which picks its own threshold.
+# How an interval is made. `biased draws` is for a metric that noise alone raises, and its lower end allows
+# for that. `chosen draws` is for such a metric where each draw also picks its own threshold.
 Method: TypeAlias = Literal["wilson", "delong", "draws", "biased draws", "chosen draws"] | None
-Merit: TypeAlias = Callable[[pl.DataFrame], Array]  # Of a confusion frame. NaN for a cut that is not allowed.
+# Rates each row of a confusion frame. NaN marks a threshold that is not allowed.
+Merit: TypeAlias = Callable[[pl.DataFrame], Array]
+ClassRows: TypeAlias = Literal["classes", "balanced", "pooled", "cases"]
 
 
 class Points(Protocol):
-    """Points of curves, by rising score. Each array is weights as classes × points, the negatives first."""
+    """Points of curves, by rising score. Each array is classes × points, with the negatives first."""
 
     @property
     def at(self) -> Array:
-        """Of the rows that have the point's score."""
+        """The weight of the rows that have the point's score."""
 
     @property
     def above(self) -> Array:
-        """Of the group's rows with a higher score."""
+        """The weight of the group's rows that have a higher score."""
 
     @property
     def totals(self) -> Array:
-        """Of all the group's rows."""
+        """The weight of all the group's rows."""
 
 
 def cells_at(points: Points) -> pl.DataFrame:
     """The confusion frame in which each point is the last that is flagged."""
     flagged = points.above + points.at
     passed = np.maximum(points.totals - flagged, 0)
-    return pl.DataFrame(dict(zip(CELLS, (*flagged[::-1], *passed[::-1]), strict=True)))
+    return pl.DataFrame({"tp": flagged[1], "fp": flagged[0], "fn": passed[1], "tn": passed[0]})
 
 
 @dataclass(frozen=True)
 class SumStatistic:
-    """A number from a group's sums, which need no sorting. Two of the same column are the same."""
+    """A number from a group's sums, which need no sorting. Two with the same fields are computed once."""
 
     column: str
     summands: tuple[str, ...]  # Names of `Batch.summand`.
-    of: Callable[[Mapping[str, Array]], Array] = field(compare=False)  # Of sums as … × bins × classes.
-    bins: int | None = None  # Even ones, from 0 to 1. None if it only adds over them.
+    of: Callable[[Mapping[str, Array]], Array] = field(compare=False)  # Takes sums as … × bins × classes.
+    bins: int | None = None  # The number of even bins from 0 to 1. None if it adds up all bins.
 
 
 @dataclass(frozen=True)
@@ -67,7 +70,9 @@ class CurveStatistic:
     least: Callable[[Points], Array] | None = field(default=None, compare=False)
     # Merges neighbouring points before the kernel sees them. It takes and gives their groups and `at`.
     pool: Callable[[Array, Array], tuple[Array, Array]] | None = field(default=None, compare=False)
-    merit: Merit | None = field(default=None, compare=False)  # Where it is the best of this over all cuts.
+    merit: Merit | None = field(
+        default=None, compare=False
+    )  # Set if it is the highest merit of any threshold.
 
 
 @dataclass(frozen=True)
@@ -83,12 +88,14 @@ class ClassStatistic:
     """
 
     column: str
-    rows: Literal["classes", "balanced", "pooled", "cases"]
+    rows: ClassRows
     parts: tuple["Metric", ...] = field(compare=False)
-    of: Callable[..., Array] = field(compare=False)  # Of an array of … × classes for each part.
-    top: int | None = None  # So many of a case's classes are flagged, whatever the thresholds.
+    of: Callable[..., Array] = field(compare=False)  # Takes an array of … × classes for each part.
+    top: int | None = None  # The number of each case's classes that are flagged, whatever the thresholds.
     needs_threshold: bool = False
-    is_average: bool = False  # Of its first part, over the classes in which that is defined.
+    is_average: bool = (
+        False  # Whether it is the mean of its first part, over the classes where that is defined.
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,23 +110,25 @@ class Metric:
     aliases: tuple[str, ...] = ()
     canonical: str | None = None  # The catalog's name for it; None for a user's expression.
     title: str | None = None  # Its name in a sentence, where that is not just its words.
-    interval: Method = "draws"  # None for what only describes the sample.
+    interval: Method = "draws"  # None for a metric that only describes the sample.
     auc_slope: float = 1  # For DeLong's method: how much it moves with ROC AUC.
     mcnemar: bool = False  # Whether two models differ in it only by the rows that one of them gets right.
     symmetric: bool = False  # Whether it stays the same when the two classes change places.
-    load: pl.Expr | None = None  # For one that needs no labels: its formula over the `LOADS`.
+    load: pl.Expr | None = None  # For a metric that needs no labels: its formula over the `LOADS`.
     needs_order: bool = False  # Whether it depends on the order of many classes.
     can_excuse: bool = False  # Whether a test of it excuses undefined values, as in `rows < 30 OR …`.
-    # Those that it and its `uses` read.
+    # The statistics that it and its `uses` read.
     statistics: tuple[SumStatistic | CurveStatistic | ClassStatistic, ...] = ()
-    merit: Merit | None = None  # Where its threshold was chosen on the same rows, to make the most of this.
+    merit: Merit | None = None  # What its threshold maximizes, if that was chosen on the same rows.
     uses: tuple["Metric", ...] = ()  # The metrics that a user's expression names.
     term: Term | None = None  # That expression.
 
     def reads(self) -> set[str]:
         """The columns that it is computed from."""
-        own = set(self.expr.meta.root_names()) - {used.name for used in self.uses}
-        return own.union(*(used.reads() for used in self.uses))
+        columns = set(self.expr.meta.root_names()) - {used.name for used in self.uses}
+        for used in self.uses:
+            columns |= used.reads()
+        return columns
 
     @property
     def reads_load(self) -> bool:
@@ -129,8 +138,10 @@ class Metric:
     @property
     def is_load(self) -> bool:
         """Whether it is made of loads alone, and so needs no label at all."""
-        if self.load is not None or not self.uses:
-            return self.load is not None
+        if self.load is not None:
+            return True
+        if not self.uses:
+            return False
         reads_cells = not set(CELLS).isdisjoint(self.expr.meta.root_names())
         return not reads_cells and all(used.is_load for used in self.uses)
 
@@ -148,11 +159,15 @@ class Metric:
 
     @property
     def reads_scores(self) -> bool:
-        """Whether hard predictions cannot give it."""
-        sums = (each.summands for each in self.statistics if isinstance(each, SumStatistic))
-        summands = {name.partition("^")[0] for names in sums for name in names}
-        has_curve = any(isinstance(each, CurveStatistic) for each in self.statistics)
-        return has_curve or not summands <= {"rows", "weight", DISTANCE}
+        """Whether it needs scores, so that hard predictions cannot give it."""
+        for statistic in self.statistics:
+            if isinstance(statistic, CurveStatistic):
+                return True
+            if isinstance(statistic, SumStatistic):
+                quantities = {summand.partition("^")[0] for summand in statistic.summands}
+                if not quantities <= {"rows", "weight", DISTANCE}:
+                    return True
+        return False
 
     @property
     def needs_threshold(self) -> bool:
@@ -160,14 +175,17 @@ class Metric:
 
     @property
     def needs_curve(self) -> bool:
-        own = any(isinstance(statistic, CurveStatistic) for statistic in self.statistics)
-        return own or any(part.needs_curve for statistic in self.over_classes for part in statistic.parts)
+        """Whether it needs the scores in order."""
+        if any(isinstance(statistic, CurveStatistic) for statistic in self.statistics):
+            return True
+        return any(part.needs_curve for statistic in self.over_classes for part in statistic.parts)
 
     @cached_property
     def proportion_cells(self) -> tuple[Array, Array]:
         """For a proportion, masks over `CELLS` of its hits and its misses: tp and fn for recall."""
-        alone = pl.DataFrame(np.eye(4), schema=list(CELLS)).select(self.expr).to_series().to_numpy()
-        return alone == 1, alone == 0
+        one_row_in_each_cell = pl.DataFrame(np.eye(4), schema=list(CELLS))
+        values = one_row_in_each_cell.select(self.expr).to_series().to_numpy()
+        return values == 1, values == 0
 
 
 def with_metrics(frame: Frame, metrics: Iterable[Metric]) -> Frame:
@@ -184,11 +202,11 @@ def with_metrics(frame: Frame, metrics: Iterable[Metric]) -> Frame:
 
 
 def distinct(metrics: Iterable[Metric]) -> list[Metric]:
-    """Each name once, where it first comes."""
-    found: dict[str, Metric] = {}
+    """The first metric of each name."""
+    by_name: dict[str, Metric] = {}
     for metric in metrics:
-        found.setdefault(metric.name, metric)
-    return list(found.values())
+        by_name.setdefault(metric.name, metric)
+    return list(by_name.values())
 
 
 def ratio(numerator: pl.Expr, denominator: pl.Expr) -> pl.Expr:

@@ -9,10 +9,11 @@ from typing import Any, ParamSpec
 
 import polars as pl
 
-from cutline.columns import CELLS, LOADS, PROBABILITIES, ROW_COST
+from cutline.columns import CELLS, LOADS, PROBABILITIES, REVIEW_THRESHOLD, REVIEWED, ROW_COST
 from cutline.errors import ArgumentError
 from cutline.metrics.catalog import Catalog
 from cutline.metrics.record import Metric, ratio
+from cutline.spelling import spell
 
 _P = ParamSpec("_P")
 
@@ -20,42 +21,53 @@ THRESHOLD_METRICS = Catalog(
     columns=("threshold", *CELLS),
     defaults=("accuracy", "precision", "recall", "f1"),
     elsewhere=" Measures over all thresholds, such as roc_auc, are in summary.",
-    hints={
-        "cost": "cost needs the price of an outcome: give --cost-fp, --cost-fn, --cost-tp or --cost-tn.",
-        **{
-            name: f"{name} needs a review zone: give choose --review, or a saved pair as --threshold."
-            for name in ("reviewed", "review_rate", "reviewed_positives", "overall_recall")
-        },
-    },
 )
 
 COIN_TOSS_ACCURACY = 0.5  # Whatever the prevalence.
 
 # In Float64, because products of integer counts overflow silently.
-TP, FP, FN, TN = (pl.col(cell).cast(pl.Float64) for cell in CELLS)
+TP = pl.col("tp").cast(pl.Float64)
+FP = pl.col("fp").cast(pl.Float64)
+FN = pl.col("fn").cast(pl.Float64)
+TN = pl.col("tn").cast(pl.Float64)
 ALL = TP + FP + FN + TN
-WHOLE_LOAD = pl.col(LOADS[0]) + pl.col(LOADS[1]) + pl.col(LOADS[2])
+
+# Loads count every row, with a label or not.
+_FLAGGED_LOAD = pl.col(LOADS[0])
+_REVIEWED_LOAD = pl.col(LOADS[1])
+_WHOLE_LOAD = _FLAGGED_LOAD + _REVIEWED_LOAD + pl.col(LOADS[2])
 
 
 def _metric(
     *, needs_probabilities: bool = False, **facts: Any
 ) -> Callable[[Callable[_P, pl.Expr]], Callable[_P, pl.Expr]]:
     """Enter a formula, with fields of `Metric`. `interval="wilson"` suits proportions, such as recall."""
+    facts.setdefault("range", (0, 1))
 
     def register(formula: Callable[..., pl.Expr]) -> Callable[..., pl.Expr]:
         name = formula.__name__
-        expr = pl.when(PROBABILITIES).then(formula()) if needs_probabilities else formula()
-        known = {"range": (0, 1), "description": formula.__doc__, "canonical": name, **facts}
-        THRESHOLD_METRICS.entries[name] = Metric(name, expr, **known)
-        THRESHOLD_METRICS.formulas[name] = formula()
-        return functools.wraps(formula)(lambda *args, **options: formula(*args, **options).alias(name))
+        expr = formula()
+        THRESHOLD_METRICS.formulas[name] = expr
+        if needs_probabilities:
+            expr = pl.when(PROBABILITIES).then(expr)
+        description = formula.__doc__ or ""
+        THRESHOLD_METRICS.entries[name] = Metric(name, expr, description=description, canonical=name, **facts)
+
+        @functools.wraps(formula)
+        def named_formula(*args: Any, **options: Any) -> pl.Expr:
+            return formula(*args, **options).alias(name)
+
+        return named_formula
 
     return register
 
 
 def _probability(threshold: float | str | pl.Expr) -> pl.Expr:
-    if not isinstance(threshold, pl.Expr):
-        threshold = pl.col(threshold) if isinstance(threshold, str) else pl.lit(threshold, pl.Float64)
+    """The threshold as an expression, which is null outside [0, 1]."""
+    if isinstance(threshold, str):
+        threshold = pl.col(threshold)
+    elif not isinstance(threshold, pl.Expr):
+        threshold = pl.lit(threshold, pl.Float64)
     return pl.when(threshold.is_between(0, 1)).then(threshold)
 
 
@@ -81,8 +93,8 @@ def fbeta(beta: float) -> pl.Expr:
     """F score with recall beta times as important as precision: (1 + β²) tp / ((1 + β²) tp + fp + β² fn)."""
     if not 0 < beta < math.inf:
         raise ArgumentError(f"The beta of an F score must be above 0, not {beta:g}.")
-    found = (1 + beta**2) * TP
-    return ratio(found, found + FP + beta**2 * FN).alias(f"f{beta:g}")
+    weighted_tp = (1 + beta**2) * TP
+    return ratio(weighted_tp, weighted_tp + FP + beta**2 * FN).alias(f"f{beta:g}")
 
 
 @_metric(best="high")
@@ -206,14 +218,14 @@ def prevalence() -> pl.Expr:
     return ratio(TP + FN, ALL)
 
 
-@_metric(range=(0, math.inf), load=pl.col(LOADS[0]), can_excuse=True)
+@_metric(range=(0, math.inf), load=_FLAGGED_LOAD, can_excuse=True)
 def flagged() -> pl.Expr:
     """Number of flagged rows: tp + fp."""
     # Starting from an Int64 zero widens narrow counts, and keeps whole ones whole.
     return pl.lit(0, pl.Int64) + pl.col("tp") + pl.col("fp")
 
 
-@_metric(interval="wilson", aliases=("selection_rate",), load=ratio(pl.col(LOADS[0]), WHOLE_LOAD))
+@_metric(interval="wilson", aliases=("selection_rate",), load=ratio(_FLAGGED_LOAD, _WHOLE_LOAD))
 def flag_rate() -> pl.Expr:
     """Share of all rows that are flagged: (tp + fp) / n."""
     return ratio(TP + FP, ALL)
@@ -251,6 +263,7 @@ def cost(*, fp: float = 0, fn: float = 0, tp: float = 0, tn: float = 0) -> pl.Ex
 
 
 def _f_score(name: str) -> Metric | None:
+    """The family of f2 and f0.5."""
     if not re.fullmatch(r"f\d+(\.\d+)?", name):
         return None
     description = f"Mean of precision and recall, with recall {name[1:]} times as important."
@@ -260,48 +273,140 @@ def _f_score(name: str) -> Metric | None:
 THRESHOLD_METRICS.families.append(_f_score)
 
 
-def answering_catalog(catalog: Catalog) -> Catalog:
-    """For `--top-class`, where a flag is an answer that is given, and a positive is a right one.
-
-    The two-class accuracy would count a wrong answer that is held back as right.
-    """
-    plain = catalog.entries
-    right = replace(plain["prevalence"], best="high")
-    formulas = {
-        "coverage": (
-            replace(plain["flag_rate"], best="high"),
-            "Share of all cases that get an answer: (tp + fp) / n.",
-        ),
-        "selective_accuracy": (
-            plain["precision"],
-            "Share of the answers given that are right: tp / (tp + fp).",
-        ),
-        "accuracy": (right, "Share of all cases whose top class is right, answered or not: (tp + fn) / n."),
-        "error_rate": (
-            replace(right, expr=ratio(FP + TN, ALL), best="low"),
-            "Share of all cases whose top class is wrong, answered or not: (fp + tn) / n.",
-        ),
-    }
-    own = {
-        name: replace(metric, name=name, canonical=name, aliases=(), description=text)
-        for name, (metric, text) in formulas.items()
-    }
-    hints = {
-        name: f"{name} is of the classes themselves, which --top-class does not keep. Leave that option out."
-        for name in ("balanced_accuracy", "majority_accuracy")
-    }
-    others = {name: metric for name, metric in plain.items() if name not in own and name not in hints}
-    usual = [name for name in catalog.defaults if name not in THRESHOLD_METRICS.defaults]
-    defaults = ("coverage", "selective_accuracy", *usual)
-    return replace(catalog, entries=own | others, defaults=defaults, hints=catalog.hints | hints)
+# The catalogs that options make of these metrics
 
 
 def priced_catalog(prices: Mapping[str, float], *, by_row: bool) -> Catalog:
-    """The metrics, of which `cost` is one, and a default one, once outcomes have prices or cost columns."""
+    """The metrics at a threshold. If outcomes have prices or cost columns, `cost` is one of the defaults."""
+    price_options = (
+        f"{spell('--cost-fp')}, {spell('--cost-fn')}, {spell('--cost-tp')} or {spell('--cost-tn')}"
+    )
+    review_options = f"choose {spell('--review')}, or a saved pair as {spell('--threshold')}"
+    hints = {"cost": f"cost needs the price of an outcome: give {price_options}."}
+    for name in ("reviewed", "review_rate", "reviewed_positives", "overall_recall"):
+        hints[name] = f"{name} needs a review zone: give {review_options}."
+    catalog = replace(THRESHOLD_METRICS, hints=hints)
     if not prices and not by_row:
-        return THRESHOLD_METRICS
+        return catalog
+
     expr = cost(**prices) + (pl.col(ROW_COST) if by_row else 0)
-    entries = THRESHOLD_METRICS.entries | {
-        "cost": Metric("cost", expr, "low", description=cost.__doc__ or "", canonical="cost")
-    }
-    return replace(THRESHOLD_METRICS, entries=entries, defaults=(*THRESHOLD_METRICS.defaults, "cost"))
+    total_cost = Metric("cost", expr, best="low", description=cost.__doc__ or "", canonical="cost")
+    return replace(
+        catalog, entries=catalog.entries | {"cost": total_cost}, defaults=(*catalog.defaults, "cost")
+    )
+
+
+def review_catalog(catalog: Catalog, prices: Mapping[str, float], price: float | None) -> Catalog:
+    """The metrics with a review zone, whose rows go to a person at this `price`, who is taken to be right.
+
+    Most metrics judge the automatic decisions alone. Those added or replaced here count reviewed rows too.
+    """
+    positives = pl.col(REVIEWED[0]).cast(pl.Float64)
+    negatives = pl.col(REVIEWED[1]).cast(pl.Float64)
+    all_rows = ALL + positives + negatives
+    metrics = [
+        Metric(
+            "reviewed",
+            pl.col(REVIEWED[0]) + pl.col(REVIEWED[1]),
+            range=(0, math.inf),
+            description="Number of rows that go to a person.",
+            load=_REVIEWED_LOAD,
+            can_excuse=True,
+        ),
+        Metric(
+            "reviewed_positives",
+            pl.col(REVIEWED[0]),
+            range=(0, math.inf),
+            description="Number of positives among those.",
+        ),
+        Metric(
+            "review_rate",
+            ratio(positives + negatives, all_rows),
+            range=(0, 1),
+            description="Share of all rows that go to a person.",
+            load=ratio(_REVIEWED_LOAD, _WHOLE_LOAD),
+        ),
+        Metric(
+            "flag_rate",
+            ratio(TP + FP, all_rows),
+            range=(0, 1),
+            description="Share of all rows that are flagged without a review.",
+            load=ratio(_FLAGGED_LOAD, _WHOLE_LOAD),
+        ),
+        Metric(
+            "prevalence",
+            ratio(TP + FN + positives, all_rows),
+            range=(0, 1),
+            description="Share of all rows that are positive.",
+        ),
+        Metric(
+            "overall_recall",
+            ratio(TP + positives, TP + positives + FN),
+            best="high",
+            range=(0, 1),
+            description="Share of the actual positives that are flagged, or found by a review.",
+        ),
+    ]
+    defaults = ["reviewed", "review_rate", *catalog.defaults, "overall_recall"]
+
+    automatic_cost = catalog.find("cost")
+    if automatic_cost or price is not None:
+        expr = automatic_cost.expr if automatic_cost else cost()
+        expr += ((price or 0) + prices.get("tp", 0)) * positives
+        expr += ((price or 0) + prices.get("tn", 0)) * negatives
+        description = "Total cost of the outcomes, with each reviewed row's review and right outcome."
+        metrics.append(Metric("cost", expr, best="low", description=description))
+        defaults.append("cost")
+
+    entries = dict(catalog.entries)
+    for metric in metrics:
+        aliases = entries[metric.name].aliases if metric.name in entries else ()
+        entries[metric.name] = replace(metric, canonical=metric.name, aliases=aliases)
+    return replace(
+        catalog,
+        columns=(*catalog.columns, REVIEW_THRESHOLD),
+        entries=entries,
+        defaults=tuple(dict.fromkeys(defaults)),
+    )
+
+
+def answering_catalog(catalog: Catalog) -> Catalog:
+    """The metrics for `--top-class`, where a flag is an answer that is given, and a positive is a right one.
+
+    Accuracy is redefined, since the two-class accuracy would count a wrong answer that is withheld as right.
+    """
+    entries: dict[str, Metric] = {}
+
+    def define(name: str, like: str, description: str, **changes: Any) -> None:
+        entries[name] = replace(
+            catalog.entries[like], name=name, canonical=name, aliases=(), description=description, **changes
+        )
+
+    define("coverage", "flag_rate", "Share of all cases that get an answer: (tp + fp) / n.", best="high")
+    define("selective_accuracy", "precision", "Share of the answers given that are right: tp / (tp + fp).")
+    define(
+        "accuracy",
+        "prevalence",
+        "Share of all cases whose top class is right, answered or not: (tp + fn) / n.",
+        best="high",
+    )
+    define(
+        "error_rate",
+        "prevalence",
+        "Share of all cases whose top class is wrong, answered or not: (fp + tn) / n.",
+        expr=ratio(FP + TN, ALL),
+        best="low",
+    )
+
+    hints = {}
+    for name in ("balanced_accuracy", "majority_accuracy"):
+        hints[name] = (
+            f"{name} is of the classes themselves, which {spell('--top-class')} does not keep. "
+            "Leave that option out."
+        )
+    for name, metric in catalog.entries.items():
+        if name not in hints:
+            entries.setdefault(name, metric)
+    added_defaults = [name for name in catalog.defaults if name not in THRESHOLD_METRICS.defaults]
+    defaults = ("coverage", "selective_accuracy", *added_defaults)
+    return replace(catalog, entries=entries, defaults=defaults, hints=catalog.hints | hints)

@@ -1,7 +1,8 @@
-"""Thresholds as users write them. A grid holds the decimals that it prints as."""
+"""Thresholds as decimals: the grids that users write, and how a decimal compares with a float score."""
 
 import math
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal, InvalidOperation
 from numbers import Real
@@ -12,8 +13,10 @@ import polars as pl
 
 from cutline.errors import ArgumentError
 from cutline.metrics.record import Array
+from cutline.spelling import spell
 
 MAX_THRESHOLDS = 1_000_000
+_MAX_QUANTILES = 10_000
 
 Rule: TypeAlias = Literal["gt", "ge"]
 SIGNS = {"gt": ">", "ge": "≥"}
@@ -32,10 +35,13 @@ Grid: TypeAlias = tuple[float, ...] | Quantiles | Literal["auto", "all"]
 
 
 def parse_grid(spec: Thresholds, option: str = "--thresholds") -> Grid:
-    """`auto`, `all`, `quantiles:N`, or numbers and `start:stop:step` ranges: sorted, each once."""
+    """Parse `auto`, `all`, `quantiles:N`, or numbers and `start:stop:step` ranges.
+
+    Numbers come back sorted, and each only once.
+    """
     if not isinstance(spec, str):
-        given = spec if isinstance(spec, Iterable) else [spec]
-        return _checked((parse_threshold(value, option) for value in given), option)
+        values = spec if isinstance(spec, Iterable) else [spec]
+        return _sorted_grid([parse_threshold(value, option) for value in values], option)
     text = spec.strip().lower()
     if text == "auto":
         return "auto"
@@ -43,76 +49,91 @@ def parse_grid(spec: Thresholds, option: str = "--thresholds") -> Grid:
         return "all"
     if text.startswith("quantiles"):
         count = text.removeprefix("quantiles:")
-        if not count.isdecimal() or not 1 <= int(count) <= 10_000:
-            raise ArgumentError(f'{option} takes quantiles:N with N from 1 to 10,000, not "{spec}".')
+        if not count.isdecimal() or not 1 <= int(count) <= _MAX_QUANTILES:
+            raise ArgumentError(
+                f'{spell(option)} takes quantiles:N with N from 1 to {_MAX_QUANTILES:,}, not "{spec}".'
+            )
         return Quantiles(int(count))
-    pieces = [piece for piece in text.split(",") if piece.strip()]
-    return _checked((value for piece in pieces for value in _range(piece, option)), option)
+
+    thresholds: set[float] = set()
+    for piece in text.split(","):
+        if ":" in piece:
+            thresholds.update(_parse_range(piece, option))
+        elif piece.strip():
+            thresholds.add(parse_threshold(piece, option))
+    return _sorted_grid(thresholds, option)
 
 
 def parse_threshold(value: object, option: str) -> float:
-    """One threshold. Infinities are allowed; NaN is not."""
-    try:
-        # Through text, so that a Float32 0.7 stays 0.7.
-        number = float(str(value) if isinstance(value, str | Real | Decimal) else "nan")
-    except ValueError:
-        number = math.nan
+    """Parse one threshold. Infinities are allowed, and NaN is not."""
+    number = math.nan
+    if isinstance(value, str | Real | Decimal):
+        with suppress(ValueError):
+            number = float(str(value))  # Through text, so that a Float32 0.7 stays 0.7.
     if math.isnan(number):
-        raise ArgumentError(f'{option} has "{value}", which is not a number.')
-    return number + 0.0
+        raise ArgumentError(f'{spell(option)} has "{value}", which is not a number.')
+    return number + 0.0  # Adding 0 turns −0 into 0.
 
 
-def _range(text: str, option: str) -> list[float]:
-    if ":" not in text:
-        return [parse_threshold(text, option)]
+def _parse_range(text: str, option: str) -> list[float]:
+    """The thresholds of `start:stop:step`, with both ends."""
     try:
         start, stop, step = map(Decimal, text.split(":"))
-        valid = all(part.is_finite() for part in (start, stop, step)) and step > 0 and stop >= start
+        is_valid = start.is_finite() and stop.is_finite() and step.is_finite() and step > 0 and stop >= start
     except (ValueError, InvalidOperation):
-        valid = False
-    if not valid:
-        raise ArgumentError(f'{option} takes a rising range start:stop:step, such as 0:1:0.05, not "{text}".')
+        is_valid = False
+    if not is_valid:
+        raise ArgumentError(
+            f'{spell(option)} takes a rising range start:stop:step, such as 0:1:0.05, not "{text}".'
+        )
     _check_size(int((stop - start) / step) + 1, option)
     return [*_steps(start, stop, step), float(stop)]
 
 
 def _steps(start: Decimal, stop: Decimal, step: Decimal) -> list[float]:
-    return [float(start + k * step) + 0.0 for k in range(int((stop - start) / step) + 1)]
+    """In decimal arithmetic, so that the third step of 0.1 is 0.3."""
+    count = int((stop - start) / step) + 1
+    return [float(start + index * step) + 0.0 for index in range(count)]
 
 
-def _checked(values: Iterable[float], option: str) -> tuple[float, ...]:
-    grid = tuple(sorted(set(values)))
+def _sorted_grid(thresholds: Iterable[float], option: str) -> tuple[float, ...]:
+    grid = tuple(sorted(set(thresholds)))
     _check_size(len(grid), option)
     return grid
 
 
 def _check_size(size: int, option: str) -> None:
     if not 1 <= size <= MAX_THRESHOLDS:
-        raise ArgumentError(f"{option} gives {size:,} values, and must give 1 to {MAX_THRESHOLDS:,}.")
+        raise ArgumentError(f"{spell(option)} gives {size:,} values, and must give 1 to {MAX_THRESHOLDS:,}.")
 
 
 def round_grid(low: float, high: float, *, whole: bool) -> tuple[float, ...]:
-    """About 100 round numbers that span the scores from `low` to `high`, which may all be `whole`."""
+    """About 100 round numbers that span the scores from `low` to `high`, which may all be `whole` numbers."""
     if whole and high - low <= 150:
-        return tuple(float(k) for k in range(int(low), int(high) + 1))
+        return tuple(float(score) for score in range(int(low), int(high) + 1))
     if low >= 0 and high <= 1 and (high - low >= 0.1 or high == low):
-        low, high = 0, 1
+        low = 0
+        high = 1
     if high == low:
         return (low,)
-    first, last = Decimal(repr(low)), Decimal(repr(high))
-    ideal = (last - first) / 100
-    sizes = [Decimal(digit).scaleb(ideal.adjusted()) for digit in (1, 2, 5, 10)]
-    step = min(sizes, key=lambda size: abs((size / ideal).ln()))
-    return tuple(sorted(set(_steps(math.floor(first / step) * step, math.ceil(last / step) * step, step))))
+
+    first = Decimal(repr(low))
+    last = Decimal(repr(high))
+    ideal_step = (last - first) / 100
+    round_steps = [Decimal(digit).scaleb(ideal_step.adjusted()) for digit in (1, 2, 5, 10)]
+    step = min(round_steps, key=lambda size: abs((size / ideal_step).ln()))
+    start = math.floor(first / step) * step
+    stop = math.ceil(last / step) * step
+    return tuple(sorted(set(_steps(start, stop, step))))
 
 
 def even_edges(bins: int) -> tuple[float, ...]:
-    """The thresholds between so many even bins from 0 to 1."""
+    """The thresholds between this many even bins from 0 to 1."""
     return tuple(k / bins for k in range(1, bins))
 
 
 def in_precision(thresholds: Array | tuple[float, ...], dtype: np.dtype[Any]) -> Array:
-    """Thresholds as a score of this type meets them, so that a stored Float32 0.7 is not below 0.7."""
+    """Thresholds rounded to the scores' type, so that a stored Float32 0.7 is not below 0.7."""
     with np.errstate(over="ignore"):
         return np.asarray(thresholds, np.float64).astype(dtype)
 
@@ -130,3 +151,71 @@ def ordered_bits(score: Array) -> Array:
     signed = (score + score.dtype.type(0)).view(f"i{score.itemsize}")
     signed ^= (signed >> (8 * score.itemsize - 1)) | np.iinfo(signed.dtype).min
     return signed.view(f"u{score.itemsize}")
+
+
+def shortest_between(passed: Array, flagged: Array, dtype: np.dtype[Any], rule: Rule) -> Array:
+    """For each pair of scores, the shortest decimal threshold that flags one and passes the other.
+
+    It is a multiple of the largest power of ten that will do, and of those the nearest to the gap's middle.
+    A NaN means that there is no score on that side.
+    """
+    passed = passed.astype(dtype)
+    flagged = flagged.astype(dtype)
+    low, high = _finite_gaps(passed, flagged)
+    middle = low / 2 + high / 2
+    magnitude = np.maximum(np.abs(low), np.abs(high)).clip(1e-300)
+    first_exponent = np.floor(np.log10(magnitude)).astype(np.int64) + 1
+
+    # One of the two scores is always a valid threshold. It is kept where nothing shorter is.
+    score = passed if rule == "gt" else flagged
+    printed = as_printed(score)
+    thresholds = np.where(_separates(printed, passed, flagged, rule), printed, score.astype(np.float64))
+    thresholds[np.isnan(score)] = -np.inf if rule == "gt" else np.inf
+
+    pending = np.arange(len(score))
+    for digits in range(17):
+        exponent = first_exponent[pending] - digits
+        with np.errstate(over="ignore", divide="ignore", invalid="ignore"):
+            scaled = np.nan_to_num(middle[pending] / 10.0**exponent, posinf=0, neginf=0)
+        nearest = np.round(scaled)
+        second_nearest = nearest + np.where(scaled >= nearest, 1, -1)
+        is_settled = np.zeros(len(pending), bool)
+        for multiple in (second_nearest, nearest):  # The nearest comes last, so it wins where both fit.
+            decimal = _decimal(multiple, exponent)
+            rounded = in_precision(decimal, dtype)
+            fits = np.isfinite(decimal) & (rounded >= low[pending]) & (rounded <= high[pending])
+            fits &= _separates(decimal, passed[pending], flagged[pending], rule)
+            thresholds[pending[fits]] = decimal[fits]
+            is_settled |= fits
+        pending = pending[~is_settled]
+        if len(pending) == 0:
+            break
+    return thresholds + 0.0
+
+
+def _finite_gaps(passed: Array, flagged: Array) -> tuple[Array, Array]:
+    """The ends of each gap in Float64. An open end reaches just far enough to take in a round number."""
+    low = passed.astype(np.float64)
+    high = flagged.astype(np.float64)
+    with np.errstate(over="ignore", invalid="ignore"):
+        low = np.where(np.isfinite(low), low, np.nan_to_num(high - np.maximum(np.abs(high), 1), nan=-1))
+        high = np.where(np.isfinite(high), high, np.nan_to_num(low + np.maximum(np.abs(low), 1)))
+    return low, high
+
+
+def _separates(thresholds: Array, passed: Array, flagged: Array, rule: Rule) -> Array:
+    """Whether each threshold flags its `flagged` score and not its `passed` one.
+
+    That must hold in the scores' own type, and also in Float64, as a join with a saved threshold compares.
+    """
+    flags = FLAGS[rule]
+    separates = np.ones(len(thresholds), bool)
+    for threshold in (in_precision(thresholds, passed.dtype), thresholds):
+        separates &= ~flags(passed, threshold) & (flags(flagged, threshold) | np.isnan(flagged))
+    return separates
+
+
+def _decimal(multiple: Array, exponent: Array) -> Array:
+    """multiple × 10^exponent. Parsing it from text gives the nearest double, which a product may miss."""
+    parts = pl.DataFrame({"multiple": multiple.astype(np.int64), "exponent": exponent})
+    return parts.select(pl.format("{}e{}", "multiple", "exponent").cast(pl.Float64)).to_series().to_numpy()

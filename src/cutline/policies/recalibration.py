@@ -14,18 +14,21 @@ from cutline.columns import working
 from cutline.errors import ArgumentError
 from cutline.expressions import column
 from cutline.metrics.record import EPSILON, Array
-from cutline.policies.by_group import PERIOD_LENGTH, SCORE_COLUMN, ByGroup
+from cutline.policies.policy import PERIOD_LENGTH, SCORE_COLUMN, ByGroup
 from cutline.sources.results import Saved, saved_table, with_names
 
-VERSION, FORMAT = "recalibration_format", 1
+VERSION = "recalibration_format"  # The column that holds the format's number.
+FORMAT = 1
 METHODS = ("isotonic", "sigmoid", "prior")
-POINTS, LINE = ("score", "probability"), ("slope", "intercept")
-_SIGNS = ("method", VERSION)
+POINTS = ("score", "probability")  # The columns of `Steps`.
+LINE = ("slope", "intercept")  # The columns of a `Sigmoid`.
+
+_REQUIRED_COLUMNS = ("method", VERSION)
 _ROW = working("row")
 
 
 def log_odds(score: Array) -> Array:
-    """Finite even for 0 and 1."""
+    """The log-odds of probabilities, which are finite even for 0 and 1."""
     probability = np.clip(score.astype(np.float64), EPSILON, 1 - EPSILON)
     return np.asarray(np.log(probability) - np.log1p(-probability))
 
@@ -39,13 +42,15 @@ class Steps:
     needs_probabilities: ClassVar[bool] = False
 
     def __call__(self, score: Array) -> Array:
-        found = np.asarray(np.interp(score, self.score, self.probability))
-        # Between subnormal scores the slope overflows, and the share of the way to the next one does not.
-        steep = np.flatnonzero(~np.isfinite(found) & ~np.isnan(score))
-        lower = np.searchsorted(self.score, score[steep], "right") - 1
-        way = (score[steep] - self.score[lower]) / (self.score[lower + 1] - self.score[lower])
-        found[steep] = self.probability[lower] + way * (self.probability[lower + 1] - self.probability[lower])
-        return found
+        probability = np.asarray(np.interp(score, self.score, self.probability))
+        # Between subnormal scores the slope overflows. The share of the way to the next point does not.
+        steep = np.flatnonzero(~np.isfinite(probability) & ~np.isnan(score))
+        upper = np.searchsorted(self.score, score[steep], "right")
+        lower = upper - 1
+        share = (score[steep] - self.score[lower]) / (self.score[upper] - self.score[lower])
+        rise = self.probability[upper] - self.probability[lower]
+        probability[steep] = self.probability[lower] + share * rise
+        return probability
 
 
 @dataclass(frozen=True)
@@ -66,7 +71,7 @@ class Sigmoid:
 
 @dataclass(frozen=True, eq=False)
 class Recalibration(ByGroup):
-    """The table gives each group the number of its function."""
+    """A function for each group. The table gives each group the number of its function."""
 
     functions: Sequence[Steps | Sigmoid]
     gives: ClassVar[str] = "recalibration"
@@ -76,21 +81,26 @@ class Recalibration(ByGroup):
     @cached_property
     def fingerprint(self) -> str:
         """The same for the same functions, in whichever format they were saved."""
-        numbers = functions_table(self.functions)[1].select(pl.col(pl.Float64)).to_numpy()
+        _, table = functions_table(self.functions)
+        numbers = table.select(pl.col(pl.Float64)).to_numpy()
         return hashlib.sha256(numbers.astype("<f4").tobytes()).hexdigest()[:8]
 
     def apply(self, numbers: Array, score: Array) -> Array:
         """Each score through the function of its number. NaN for a score outside that function's range."""
         order = np.argsort(numbers.astype(np.min_scalar_type(len(self.functions))), kind="stable")
-        ends = np.append(0, np.cumsum(sizes := np.bincount(numbers)))
-        found = score[order].astype(np.float64)
+        sizes = np.bincount(numbers)
+        ends = np.append(0, np.cumsum(sizes))
+        ordered = score[order].astype(np.float64)
         for number in np.flatnonzero(sizes).tolist():
-            function, own = self.functions[number], found[ends[number] : ends[number + 1]]
-            is_outside = np.isnan(own) | (function.needs_probabilities and (own < 0) | (own > 1))
-            own[:] = np.where(is_outside, np.nan, function(own))
-        result = np.empty(len(score))
-        result[order] = found
-        return result
+            function = self.functions[number]
+            scores = ordered[ends[number] : ends[number + 1]]  # A view, which is overwritten in place.
+            is_outside = np.isnan(scores)
+            if function.needs_probabilities:
+                is_outside |= (scores < 0) | (scores > 1)
+            scores[:] = np.where(is_outside, np.nan, function(scores))
+        probability = np.empty(len(score))
+        probability[order] = ordered
+        return probability
 
     def outside(self) -> str:
         """The error for scores that `apply` cannot take."""
@@ -105,52 +115,61 @@ def function_columns(method: str) -> dict[str, type[pl.DataType]]:
 
 
 def functions_table(functions: Sequence[Steps | Sigmoid]) -> tuple[Array, pl.DataFrame]:
-    """The number of each row's function, and its `function_columns`."""
-    if lines := [own for own in functions if isinstance(own, Sigmoid)]:
-        rows = [
-            (own.slope, own.intercept, "log-odds" if own.needs_probabilities else "score") for own in lines
-        ]
+    """The functions as rows of `function_columns`, and the number of each row's function."""
+    sigmoids = [function for function in functions if isinstance(function, Sigmoid)]
+    if sigmoids:
+        rows = []
+        for sigmoid in sigmoids:
+            scale = "log-odds" if sigmoid.needs_probabilities else "score"
+            rows.append((sigmoid.slope, sigmoid.intercept, scale))
         return np.arange(len(rows)), pl.DataFrame(rows, function_columns("sigmoid"), orient="row")
-    steps = [own for own in functions if isinstance(own, Steps)]
-    sizes = np.array([len(own.score) for own in steps])
-    points = {name: np.concatenate([getattr(own, name) for own in steps]) for name in POINTS}
-    return np.repeat(np.arange(len(steps)), sizes), pl.DataFrame(
-        {"points": np.repeat(sizes, sizes), **points}
+
+    all_steps = [function for function in functions if isinstance(function, Steps)]
+    sizes = np.array([len(steps.score) for steps in all_steps])
+    table = pl.DataFrame(
+        {
+            "points": np.repeat(sizes, sizes),
+            "score": np.concatenate([steps.score for steps in all_steps]),
+            "probability": np.concatenate([steps.probability for steps in all_steps]),
+        }
     )
+    return np.repeat(np.arange(len(all_steps)), sizes), table
 
 
 def read_recalibration(saved: Saved) -> Recalibration:
-    """From a result of `recalibrate`, or a file to which it was saved."""
-    table, origin = saved_table(saved, "The recalibration", _SIGNS, numbers=(*POINTS, *LINE))
-    table = with_names(table, _SIGNS)
-    names = _keys_of(table, origin)
-    own = (*function_columns("isotonic"), *function_columns("sigmoid"), SCORE_COLUMN, PERIOD_LENGTH)
-    table = with_names(table, own, keys=names)
+    """Read a result of `recalibrate`, or a file to which one was saved."""
+    table, origin = saved_table(saved, "The recalibration", _REQUIRED_COLUMNS, numbers=(*POINTS, *LINE))
+    table = with_names(table, _REQUIRED_COLUMNS)
+    _check_format(table, origin)
+    names = _key_names(table, origin)
+    other_columns = (*function_columns("isotonic"), *function_columns("sigmoid"), SCORE_COLUMN, PERIOD_LENGTH)
+    table = with_names(table, other_columns, keys=names)
+    keys = [column(name) for name in names]
     try:
-        groups = table.with_row_index(_ROW).group_by(
-            [*map(column, names)] or [pl.lit(0)], maintain_order=True
-        )
-        rows = groups.agg(_ROW)[_ROW]
-        ordered, ends = (
-            table[rows.explode()],
-            np.append(0, np.cumsum(rows.list.len().to_numpy(), dtype=np.int64)),
-        )
-        functions = [_function(ordered[first:end]) for first, end in pairwise(ends.tolist())]
+        groups = table.with_row_index(_ROW).group_by(keys or [pl.lit(0)], maintain_order=True)
+        group_rows = groups.agg(_ROW)[_ROW]
+        ordered = table[group_rows.explode()]
+        ends = np.append(0, np.cumsum(group_rows.list.len().to_numpy(), dtype=np.int64))
+        functions = [_read_function(ordered[start:end]) for start, end in pairwise(ends.tolist())]
     except (pl.exceptions.PolarsError, ValueError):
         raise ArgumentError(
             f"{origin} is damaged: a group lacks some of its rows or numbers, or has them twice. "
             "Run recalibrate again."
         ) from None
-    keys = ordered[ends[:-1]].select(*map(column, names), recalibration=pl.int_range(pl.len()))
-    first = table.row(0, named=True)
+    numbered_groups = ordered[ends[:-1]].select(*keys, recalibration=pl.int_range(pl.len()))
+    first_row = table.row(0, named=True)
     return Recalibration(
-        keys, origin, functions, score=first.get(SCORE_COLUMN), every=first.get(PERIOD_LENGTH)
+        numbered_groups,
+        origin,
+        functions,
+        score=first_row.get(SCORE_COLUMN),
+        every=first_row.get(PERIOD_LENGTH),
     )
 
 
-def _keys_of(table: pl.DataFrame, origin: str) -> list[str]:
-    """Refuses any table that is not a recalibration of this format."""
-    if not set(_SIGNS) <= set(table.columns) or table.is_empty():
+def _check_format(table: pl.DataFrame, origin: str) -> None:
+    """Refuse any table that is not a recalibration of this format."""
+    if not set(_REQUIRED_COLUMNS) <= set(table.columns) or table.is_empty():
         raise ArgumentError(f"{origin} is not a result of recalibrate, which has method and {VERSION}.")
     versions = table[VERSION].cast(pl.Float64, strict=False)
     if (versions > FORMAT).all() and not versions.has_nulls():
@@ -161,23 +180,36 @@ def _keys_of(table: pl.DataFrame, origin: str) -> list[str]:
         raise ArgumentError(
             f"{origin} has a row that recalibrate did not write: its {VERSION} is not {FORMAT}."
         )
+
+
+def _key_names(table: pl.DataFrame, origin: str) -> list[str]:
     names = table.columns[: table.columns.index("method")]
-    if moved := [name for name in names if name in (VERSION, "rows")]:
+    misplaced = [name for name in names if name in (VERSION, "rows")]
+    if misplaced:
         raise ArgumentError(
-            f'In {origin}, only the keys may stand before method. Move "{moved[0]}" behind it.'
+            f'In {origin}, only the keys may stand before method. Move "{misplaced[0]}" behind it.'
         )
     return names
 
 
-def _function(rows: pl.DataFrame) -> Steps | Sigmoid:
-    is_steps = str(rows["method"][0]).strip().lower() == "isotonic"
-    values = rows.select(pl.col(POINTS if is_steps else LINE).cast(pl.Float64)).to_numpy()
-    first, second = values[np.argsort(values[:, 0])].T
-    size = float(rows["points"][0] or 0) if is_steps else 1
-    if not np.isfinite(values).all() or len(rows) != size or (np.diff(first) == 0).any():
-        raise ValueError
-    if is_steps:
-        return Steps(first, second)
-    if (scale := str(rows["scale"][0]).strip().lower()) not in ("log-odds", "score"):
-        raise ValueError
-    return Sigmoid(first[0], second[0], scale == "log-odds")
+def _read_function(rows: pl.DataFrame) -> Steps | Sigmoid:
+    """One group's function. Raises `ValueError` if its rows are damaged."""
+    if str(rows["method"][0]).strip().lower() == "isotonic":
+        points = _finite_numbers(rows, POINTS)
+        score, probability = points[np.argsort(points[:, 0])].T
+        if len(rows) != float(rows["points"][0] or 0) or (np.diff(score) == 0).any():
+            raise ValueError("A point is missing or repeated.")
+        return Steps(score, probability)
+
+    slope, intercept = _finite_numbers(rows, LINE)[0]
+    scale = str(rows["scale"][0]).strip().lower()
+    if len(rows) != 1 or scale not in ("log-odds", "score"):
+        raise ValueError("A sigmoid has one row, with a known scale.")
+    return Sigmoid(slope, intercept, needs_probabilities=scale == "log-odds")
+
+
+def _finite_numbers(rows: pl.DataFrame, names: Sequence[str]) -> Array:
+    numbers = rows.select(pl.col(names).cast(pl.Float64)).to_numpy()
+    if not np.isfinite(numbers).all():
+        raise ValueError("A number is missing or infinite.")
+    return numbers

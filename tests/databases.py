@@ -40,22 +40,24 @@ def duckdb():
 def postgres():
     import psycopg
 
-    found = shutil.which("initdb") or max(Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=None)
-    if found is None:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("PostgreSQL's initdb is not installed")
-    programs, user = Path(found).resolve().parent, "nobody" if os.geteuid() == 0 else None
+    initdb = shutil.which("initdb") or max(Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=None)
+    if initdb is None:
+        give_up = pytest.fail if os.environ.get("CI") else pytest.skip
+        give_up("PostgreSQL's initdb is not installed")
+    programs = Path(initdb).resolve().parent
+    user = "nobody" if os.geteuid() == 0 else None
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
 
     def run(table, query, folder):
         with psycopg.connect(host="127.0.0.1", port=port, user="test", dbname="postgres") as connection:
-            kinds = [POSTGRES_TYPES.get(t, "numeric" if t.is_decimal() else "bigint") for t in table.dtypes]
-            names = [psycopg.sql.Identifier(name).as_string() for name in table.columns]
+            columns = []
+            for name, dtype in table.schema.items():
+                sql_type = POSTGRES_TYPES.get(dtype, "numeric" if dtype.is_decimal() else "bigint")
+                columns.append(f"{psycopg.sql.Identifier(name).as_string()} {sql_type}")
             cursor = connection.cursor()
-            cursor.execute(
-                f"CREATE TEMP TABLE {QUOTED} ({', '.join(map(' '.join, zip(names, kinds, strict=True)))})"
-            )
+            cursor.execute(f"CREATE TEMP TABLE {QUOTED} ({', '.join(columns)})")
             with cursor.copy(f"COPY {QUOTED} FROM STDIN (FORMAT csv, HEADER)") as copy:
                 copy.write(table.write_csv())
             with cursor.copy(f"COPY ({query}) TO STDOUT (FORMAT csv, HEADER)") as copy:

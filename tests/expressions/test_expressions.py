@@ -9,7 +9,7 @@ import polars as pl
 import pytest
 
 import cutline as cl
-from cutline.expressions import polars_tree
+from cutline.expressions import terms
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(backwards|lie from 0.5)")
 
@@ -21,12 +21,17 @@ VALUES = {
     "real": (pl.Float64, [0.3, math.nan, -2.5, 1e-9, None, 100.0, 0.7, 3.0]),
     "money": (pl.Decimal(10, 2), [0.1, 0.3, 19.99, None, -4.25, 100.0, 0.07, 3.0]),
 }
-TABLE = pl.DataFrame(
-    [
-        pl.Series(name, [v if v is None else str(v) for v in values]).cast(t)
-        for name, (t, values) in VALUES.items()
-    ]
-).with_columns(row=pl.int_range(8), label=pl.int_range(8) % 2, score=0.25)
+
+
+def typed_column(name):
+    """Through text, so that a Decimal gets its digits exactly."""
+    dtype, values = VALUES[name]
+    return pl.Series(name, [None if value is None else str(value) for value in values]).cast(dtype)
+
+
+TABLE = pl.DataFrame([typed_column(name) for name in VALUES]).with_columns(
+    row=pl.int_range(8), label=pl.int_range(8) % 2, score=0.25
+)
 SIGNS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge, "=": operator.eq}
 
 
@@ -35,7 +40,11 @@ def known(value):
 
 
 def divide(a, b):
-    return a / b if b else None if a == 0 else math.copysign(math.inf, a) * math.copysign(1, b)
+    if b != 0:
+        return a / b
+    if a == 0:
+        return None
+    return math.copysign(math.inf, a) * math.copysign(1, b)
 
 
 def random_number(rng, depth):
@@ -75,24 +84,28 @@ def by_row(source, *expressions):
 def test_random_arithmetic_equals_plain_python(source, seed):
     rng = random.Random(seed)
     texts, functions = zip(*(random_number(rng, 3) for _ in range(8)), strict=True)
-    for text, function, found in zip(
-        texts, functions, by_row(source, *(f"{t} * 1.0" for t in texts)), strict=True
-    ):
+    columns = by_row(source, *(f"{text} * 1.0" for text in texts))
+    for text, function, column in zip(texts, functions, columns, strict=True):
         expected = [None if function(row) is None else float(function(row)) for row in range(8)]
-        assert found == expected, text
+        assert column == expected, text
 
 
 @pytest.mark.parametrize("seed", range(12))
 def test_random_chains_equal_plain_python(source, seed):
     rng = random.Random(seed)
+    chains = []
+    expected = []
     for _ in range(4):
-        (text, value), (low, high) = random_number(rng, 2), sorted(rng.sample([-5, 0, 0.3, 0.7, 3, 100], 2))
-        first, second = rng.choice(["<", "<="]), rng.choice(["<", "<=", "="])
-        expected = [
-            None if value(r) is None else SIGNS[first](low, value(r)) and SIGNS[second](value(r), high)
-            for r in range(8)
-        ]
-        assert by_row(source, f"{low} {first} {text} {second} {high}") == [expected], text
+        text, value = random_number(rng, 2)
+        low, high = sorted(rng.sample([-5, 0, 0.3, 0.7, 3, 100], 2))
+        first = rng.choice(["<", "<="])
+        second = rng.choice(["<", "<=", "="])
+        chains.append(f"{low} {first} {text} {second} {high}")
+        values = [value(row) for row in range(8)]
+        expected.append(
+            [None if x is None else SIGNS[first](low, x) and SIGNS[second](x, high) for x in values]
+        )
+    assert by_row(source, *chains) == expected, chains
 
 
 def test_a_quotient_is_exact_whether_the_divisor_is_a_constant_or_an_aggregate():
@@ -110,9 +123,9 @@ def test_whole_numbers_beyond_int64_are_right_or_refused():
 
 
 def test_nan_is_missing_in_functions_and_tests_for_null():
-    found = by_row(TABLE, "real IS NULL", "coalesce(real, -1)", "real = max(real)", "sqrt(real) > 0")
-    assert [column[1] for column in found] == [True, -1, None, None]
-    assert (found[2][5], found[3][2]) == (True, None)
+    columns = by_row(TABLE, "real IS NULL", "coalesce(real, -1)", "real = max(real)", "sqrt(real) > 0")
+    assert [column[1] for column in columns] == [True, -1, None, None]
+    assert (columns[2][5], columns[3][2]) == (True, None)
 
 
 def test_comparing_a_truth_is_no_chain():
@@ -125,45 +138,35 @@ def test_comparing_a_truth_is_no_chain():
 @pytest.mark.parametrize(
     "text",
     [
-        *(
-            "v % -2",
-            "v // 2",
-            "s || '-' || v",
-            "round(x, 1)",
-            "s ~ 'a'",
-            "s !~* 'c'",
-            "s ^@ 'a'",
-            "v <=> 3",
-            "`v` + 1",
-        ),
-        *(
-            "CAST(v AS REAL)",
-            "v::INT8",
-            "TRY_CAST(s AS INT)",
-            "trim(BOTH 'a' FROM s)",
-            "position('b' IN s)",
-            "p[-1]",
-        ),
-        *(
-            "s LIKE 'C%'",
-            "t + INTERVAL '1 day'",
-            "extract(dow FROM t)",
-            "st->>'a'",
-            "v = ANY([3])",
-        ),
-        *(
-            "x - avg(x) OVER (PARTITION BY v)",
-            "f IN (0.7, 0.3)",
-            "f >= 0.7",
-            "comment > 1",
-            "case > 1",
-            "if(v > 3, 1, 2)",
-        ),
-        *(
-            "CASE s WHEN 'ab' THEN 1 ELSE 2 END",
-            "t >= TIMESTAMP '2024-01-02 00:00:00'",
-            "v NOT BETWEEN 1 AND 3",
-        ),
+        "v % -2",
+        "v // 2",
+        "s || '-' || v",
+        "round(x, 1)",
+        "s ~ 'a'",
+        "s !~* 'c'",
+        "s ^@ 'a'",
+        "v <=> 3",
+        "`v` + 1",
+        "CAST(v AS REAL)",
+        "v::INT8",
+        "TRY_CAST(s AS INT)",
+        "trim(BOTH 'a' FROM s)",
+        "position('b' IN s)",
+        "p[-1]",
+        "s LIKE 'C%'",
+        "t + INTERVAL '1 day'",
+        "extract(dow FROM t)",
+        "st->>'a'",
+        "v = ANY([3])",
+        "x - avg(x) OVER (PARTITION BY v)",
+        "f IN (0.7, 0.3)",
+        "f >= 0.7",
+        "comment > 1",
+        "case > 1",
+        "if(v > 3, 1, 2)",
+        "CASE s WHEN 'ab' THEN 1 ELSE 2 END",
+        "t >= TIMESTAMP '2024-01-02 00:00:00'",
+        "v NOT BETWEEN 1 AND 3",
     ],
 )
 def test_the_rest_of_sql_is_as_polars_has_it(text):
@@ -204,13 +207,17 @@ def test_nested_paths_reach_fields_and_items():
 
 
 def test_at_time_zone_gives_the_local_clock(tmp_path):
-    (path := tmp_path / "t.csv").write_text(
-        "t,label,score\n2024-06-10 03:30:00Z,1,0.9\n2024-06-10 05:30:00Z,0,0.1\n"
-    )
+    path = tmp_path / "t.csv"
+    path.write_text("t,label,score\n2024-06-10 03:30:00Z,1,0.9\n2024-06-10 05:30:00Z,0,0.1\n")
     local = "t AT TIME ZONE 'America/Chicago'"
     days = cl.summary(path, time=f"{local} AS day", metrics="rows").collect()["day"]
     assert list(map(str, days)) == ["2024-06-09", "2024-06-10"]
     assert cl.summary(path, where=f"{local} < '2024-06-10'", metrics="positives").collect().item() == 1
+
+
+def test_dates_in_quotes_are_dates_in_a_list_and_in_any():
+    rows = TABLE[:3].with_columns(t=pl.Series([datetime(2024, 1, day) for day in (1, 2, 3)]))
+    assert by_row(rows, "t IN ('2024-01-02')", "t = ANY(['2024-01-02'])") == [[False, True, False]] * 2
 
 
 def test_conditions_and_queries_take_chains_and_true_division():
@@ -258,7 +265,7 @@ def test_a_polars_metric_may_hold_an_infinity():
 
 
 def test_a_change_in_how_polars_stores_expressions_stops_the_work(monkeypatch):
-    monkeypatch.delitem(polars_tree._OPERATORS, "TrueDivide")
-    polars_tree._check_format.cache_clear()
+    monkeypatch.delitem(terms._OPERATORS, "TrueDivide")
+    terms._check_format.cache_clear()
     with pytest.raises(cl.CutlineError, match="form that this Cutline does not know"):
         cl.matrix(TABLE, metrics=pl.col("tp") / pl.col("fp"))

@@ -20,7 +20,8 @@ CURVE = ["roc_auc", "average_precision", "ks", "gini", "partial_auc", "equal_err
 @pytest.fixture
 def store(tmp_path):
     """Writes each table as predictions, counts it, and gives the folder of the counts."""
-    (folder := tmp_path / "counts").mkdir()
+    folder = tmp_path / "counts"
+    folder.mkdir()
 
     def write(*tables, **options):
         for table in tables:
@@ -45,7 +46,8 @@ def days(dtype=pl.Float32, decimals=3):
 @pytest.mark.many
 def test_merged_counts_give_what_the_rows_give(store, dtype, weight, rule):
     options = {"weight": weight, "rule": rule, "cost_fn": "amount", "cost_fp": 2}
-    stored, rows = store(*days(dtype), by="segment,day", **options), pl.concat(days(dtype))
+    stored = store(*days(dtype), by="segment,day", **options)
+    rows = pl.concat(days(dtype))
     questions = [
         (cl.sweep, {"by": "segment", "totals": True}),
         (cl.sweep, {"thresholds": [0.00000123, 0.0123, 0.5, 0.99987, math.inf], "metrics": "all"}),
@@ -56,10 +58,10 @@ def test_merged_counts_give_what_the_rows_give(store, dtype, weight, rule):
         (cl.check, {"require": ["recall_low > 0.4", "brier < 0.2"], "min_rows": 450}),
         (cl.fairness, {"by": "segment"}),
     ]
-    for verb, asked in questions:
+    for verb, question in questions:
         assert_frame_equal(
-            verb(stored, **asked).collect(),
-            verb(cl.Predictions(rows, **options), **asked).collect(),
+            verb(stored, **question).collect(),
+            verb(cl.Predictions(rows, **options), **question).collect(),
             rel_tol=1e-9,
         )
 
@@ -69,13 +71,16 @@ def test_merged_counts_give_what_the_rows_give(store, dtype, weight, rule):
 @pytest.mark.parametrize("weight", [None, "weight"])
 @pytest.mark.many
 def test_the_exact_curve_measures_lie_within_their_bounds(store, small_chunks, weight, thresholds, rule):
-    tables, options = days(pl.Float64, None), {"weight": weight, "rule": rule}
+    tables = days(pl.Float64, None)
+    options = {"weight": weight, "rule": rule}
     stored = store(*tables, by="segment", thresholds=thresholds, **options)
-    found = cl.summary(stored, by="segment", metrics=CURVE).collect()
+    counted = cl.summary(stored, by="segment", metrics=CURVE).collect()
     exact = cl.summary(pl.concat(tables), by="segment", metrics=CURVE, **options).collect()
     for name in CURVE:
-        assert exact[name].is_between(found[f"{name}_min"] - 1e-12, found[f"{name}_max"] + 1e-12).all(), name
-    assert thresholds or (found["roc_auc_max"] - found["roc_auc_min"]).max() < 0.005
+        assert exact[name].is_between(counted[f"{name}_min"] - 1e-12, counted[f"{name}_max"] + 1e-12).all(), (
+            name
+        )
+    assert thresholds or (counted["roc_auc_max"] - counted["roc_auc_min"]).max() < 0.005
 
 
 def test_the_bounds_of_roc_auc_are_reached(store):
@@ -87,19 +92,20 @@ def test_the_bounds_of_roc_auc_are_reached(store):
 
 def test_rare_event_scores_keep_their_auc(store):
     table = random_table(0, 5000).drop("model").with_columns(pl.col("score") ** 3 / 5000)
-    found, exact = (cl.summary(source).collect() for source in (store(table), table))
-    assert found["roc_auc"].item() == pytest.approx(exact["roc_auc"].item(), abs=1e-3)
+    counted = cl.summary(store(table)).collect()
+    exact = cl.summary(table).collect()
+    assert counted["roc_auc"].item() == pytest.approx(exact["roc_auc"].item(), abs=1e-3)
 
 
 def test_intervals_that_need_the_rows_are_null_and_say_so(store):
     table = random_table(0, decimals=2)
     with pytest.warns(cl.CutlineWarning, match="average_precision, ks, brier, log_loss need the rows"):
-        found = cl.summary(store(table, weight="weight"), interval=0.95).collect()
+        counted = cl.summary(store(table, weight="weight"), interval=0.95).collect()
     exact = cl.summary(table, weight="weight", interval=0.95).collect()
-    assert found["brier_low"].null_count() == 2
-    assert_frame_equal(found[["prevalence_low"]], exact[["prevalence_low"]])
-    widened = exact["roc_auc_low"] - (found["roc_auc"] - found["roc_auc_min"])
-    assert found["roc_auc_low"].to_list() == pytest.approx(widened.to_list())
+    assert counted["brier_low"].null_count() == 2
+    assert_frame_equal(counted[["prevalence_low"]], exact[["prevalence_low"]])
+    widened = exact["roc_auc_low"] - (counted["roc_auc"] - counted["roc_auc_min"])
+    assert counted["roc_auc_low"].to_list() == pytest.approx(widened.to_list())
 
 
 @RULES
@@ -123,7 +129,8 @@ def test_a_report_of_counts_decides_as_the_rows_do_and_says_what_it_cannot_test(
     table = pl.concat(days(pl.Float64, 2)).with_columns(((pl.col("score") / 1.2) ** power).round_sig_figs(2))
     options = {"by": "segment,big", "time": "day", "cost_fn": "amount", "cost_fp": 5}
     table = table.with_columns(big=pl.col("amount") > 9)
-    counted, exact = (cl.report(source, **options).decision for source in (store(table, **options), table))
+    counted = cl.report(store(table, **options), **options).decision
+    exact = cl.report(table, **options).decision
     outcome = next(line for line in exact.splitlines() if line.startswith("Outcome"))
     assert outcome in counted
     assert "could not be tested" in counted
@@ -143,10 +150,11 @@ def test_a_gate_passes_only_what_the_bounds_prove(store):
 def test_choose_finds_the_best_threshold_on_the_grid(store, goal, rule):
     table = random_table(1, 3000, pl.Float32, decimals=2)
     stored = store(table, rule=rule)
-    found, exact = cl.choose(stored, **goal).collect(), cl.choose(table, rule=rule, **goal).collect()
-    assert_frame_equal(found[CELLS], exact[CELLS])
-    assert_frame_equal(cl.matrix(stored, threshold=found).collect()[CELLS], exact[CELLS])
-    for row in found.iter_rows(named=True):
+    counted = cl.choose(stored, **goal).collect()
+    exact = cl.choose(table, rule=rule, **goal).collect()
+    assert_frame_equal(counted[CELLS], exact[CELLS])
+    assert_frame_equal(cl.matrix(stored, threshold=counted).collect()[CELLS], exact[CELLS])
+    for row in counted.iter_rows(named=True):
         assert cells(row) == direct_counts(rows_of(table, row, ["model"]), row["threshold"], rule)
 
 
@@ -185,11 +193,11 @@ def test_what_was_left_out_is_remembered(store):
 
 def test_counts_can_be_merged_into_counts(store, tmp_path):
     stored = store(*days(), by="segment,day")
-    cl.count(stored, by="segment", thresholds="0:1:0.5").sink_parquet(month := tmp_path / "month.parquet")
+    month = tmp_path / "month.parquet"
+    again = tmp_path / "again.parquet"
+    cl.count(stored, by="segment", thresholds="0:1:0.5").sink_parquet(month)
     assert_frame_equal(*(cl.matrix(source, by="segment").collect() for source in (month, pl.concat(days()))))
-    cl.count(tmp_path / "day1.parquet", by="segment", thresholds="0:1:0.5").sink_parquet(
-        again := tmp_path / "again.parquet"
-    )
+    cl.count(tmp_path / "day1.parquet", by="segment", thresholds="0:1:0.5").sink_parquet(again)
     with pytest.raises(cl.DataError, match=r"both count .*day1\.parquet"):
         cl.matrix([month, again])
 
@@ -223,8 +231,15 @@ def test_a_source_counted_twice_is_refused_even_after_a_move(store, tmp_path):
         cl.matrix(stored)
 
 
+def test_a_copy_of_a_counted_file_is_warned_of(store):
+    stored = store(days()[0], days()[0])
+    with pytest.warns(cl.CutlineWarning, match=r"day1\.parquet and a copy of it"):
+        cl.matrix(stored).collect()
+
+
 def test_sources_that_may_overlap_are_warned_of(tmp_path):
-    days()[0].write_parquet(path := tmp_path / "today.parquet")
+    path = tmp_path / "today.parquet"
+    days()[0].write_parquet(path)
     halves = [cl.count(path, where=where).collect() for where in ("amount < 9", "amount >= 9")]
     with pytest.warns(cl.CutlineWarning, match="different `where=`"):
         assert_frame_equal(cl.matrix(pl.concat(halves)).collect(), cl.matrix(path).collect())
@@ -281,7 +296,8 @@ def test_counts_and_predictions_do_not_mix(store, tmp_path):
 
 
 def test_totals_above_two_to_the_32_are_right():
-    factor, table = 3_000_000_001, random_table(0, decimals=2)
+    factor = 3_000_000_001
+    table = random_table(0, decimals=2)
     large = cl.count(table).collect().with_columns(pl.col("^sum_.*$") * factor)
     for verb, options in ((cl.matrix, {"metrics": "mcc"}), (cl.choose, {"maximize": "mcc", "metrics": []})):
         expected = verb(table, **options).collect().with_columns(pl.col(CELLS) * factor)

@@ -45,7 +45,7 @@ def test_unlabelled_rows_that_lack_a_score_or_a_weight_are_left_out_and_counted(
     shared = {"weight": "weight", "missing": "drop"}
     counts = cl.count(rows, time="day", **shared).collect()
     assert_monitored_alike(counts, rows.drop_nulls(["score", "weight"]), **shared)
-    assert_frame_equal(*(cl.matrix(own, time="day", **shared).collect() for own in (counts, rows)))
+    assert_frame_equal(*(cl.matrix(source, time="day", **shared).collect() for source in (counts, rows)))
 
 
 def test_counts_that_did_not_keep_those_scores_are_refused():
@@ -84,9 +84,10 @@ def test_labels_from_another_table_may_be_partial():
 
 def test_nightly_files_with_and_without_labels_add_up_with_no_doubt(tmp_path):
     rows = ROWS.with_columns(label=pl.col("label").replace_strict({0: "ok", 1: "bad"})).rename({"label": "y"})
-    (counts := tmp_path / "counts").mkdir()
-    for (day,), own in rows.group_by("day"):
-        own.write_parquet(tmp_path / "tonight.parquet")  # The same path each night.
+    counts = tmp_path / "counts"
+    counts.mkdir()
+    for (day,), rows_of_day in rows.group_by("day"):
+        rows_of_day.write_parquet(tmp_path / "tonight.parquet")  # The same path each night.
         options = {"label": "y", "positive": "bad"} if day < MONDAYS[2] else {"label": ""}
         stored(tmp_path / "tonight.parquet", counts / f"{MONDAYS[9] - day}.parquet", **options)
     with warnings.catch_warnings(action="error"):
@@ -95,11 +96,10 @@ def test_nightly_files_with_and_without_labels_add_up_with_no_doubt(tmp_path):
 
 def test_counts_and_rows_serve_as_each_others_reference():
     rows = ROWS.rename({"score": "p"})
-    test_set, expected = rows.filter(pl.col("day") < MONDAYS[1]).drop("day"), weekly(ROWS, by="shop")
-    counts, test_counts = (
-        cl.count(own, score="p", by="shop", **more).collect()
-        for own, more in ((rows, {"time": "day"}), (test_set, {}))
-    )
+    test_set = rows.filter(pl.col("day") < MONDAYS[1]).drop("day")
+    expected = weekly(ROWS, by="shop")
+    counts = cl.count(rows, score="p", by="shop", time="day").collect()
+    test_counts = cl.count(test_set, score="p", by="shop").collect()
     for source, reference in (
         (counts, test_set),
         (cl.Predictions(rows, score="p"), test_counts),
@@ -136,7 +136,8 @@ def test_a_day_that_is_counted_before_and_after_its_file_changed_is_refused(tmp_
 
 def test_shards_of_a_day_add_up_and_one_that_looks_like_a_recount_is_warned_of():
     rows = ROWS.drop_nulls().with_columns(day=pl.lit(MONDAYS[0]))
-    shards = [cl.count(own, time="day").collect() for own in (rows[::2], rows[1::2], rows[9:].drop("label"))]
+    parts = [rows[::2], rows[1::2], rows[9:].drop("label")]
+    shards = [cl.count(part, time="day").collect() for part in parts]
     with warnings.catch_warnings(action="error"):
         assert weekly(pl.concat(shards[:2]), reference=rows)["rows"].sum() == len(rows)
     with pytest.warns(cl.CutlineWarning, match="only the second has most of its labels"):
@@ -144,7 +145,8 @@ def test_shards_of_a_day_add_up_and_one_that_looks_like_a_recount_is_warned_of()
 
 
 def test_a_file_that_holds_new_rows_each_day_adds_up_within_a_week(tmp_path):
-    path, counts = tmp_path / "latest.parquet", []
+    path = tmp_path / "latest.parquet"
+    counts = []
     for day, scores in ((6, [0.1, 0.2, 0.9]), (7, [0.3, 0.4, 0.8])):
         pl.DataFrame({"day": date(2025, 1, day), "label": [0, None, 1], "score": scores}).write_parquet(path)
         with pytest.warns(cl.CutlineWarning):

@@ -14,9 +14,10 @@ from polars.testing import assert_frame_equal
 from reference import random_table
 
 import cutline as cl
-from cutline.stored.format import default_grid
+from cutline.stored import default_grid
 
 DIALECTS = ["duckdb", "postgres", *(["spark"] if os.environ.get("CUTLINE_TEST_SPARK") else [])]
+COARSE = "--thresholds 0:1:0.01"  # A database takes far longer to plan the default grid.
 
 
 @pytest.fixture(scope="module", params=DIALECTS)
@@ -47,12 +48,12 @@ def test_counts_equal_cutlines_own_on_and_beside_every_edge(exported, dtype, rul
     score = np.concatenate([on, np.nextafter(on, dtype(0)), np.nextafter(on, dtype(1))])
     table = pl.DataFrame({"label": np.arange(len(score)) % 2, "score": score})
     stored = exported(table, f"--rule {rule}")
-    for verb, asked in (
+    for verb, question in (
         (cl.sweep, {"thresholds": default_grid()}),
         (cl.summary, {"metrics": "brier,log_loss,ece"}),
     ):
         assert_frame_equal(
-            verb(stored, **asked).collect(), verb(table, rule=rule, **asked).collect(), rel_tol=1e-9
+            verb(stored, **question).collect(), verb(table, rule=rule, **question).collect(), rel_tol=1e-9
         )
 
 
@@ -67,10 +68,8 @@ def test_counts_equal_cutlines_own_on_and_beside_every_edge(exported, dtype, rul
     ids=lambda score: str(score.dtype),
 )
 def test_other_scores_are_counted_on_a_given_grid(exported, score, rule):
-    table, grid = (
-        pl.DataFrame({"label": [True, False, True, True, False], "score": score}),
-        "-inf,-2,0.7,3:6:1,inf",
-    )
+    table = pl.DataFrame({"label": [True, False, True, True, False], "score": score})
+    grid = "-inf,-2,0.7,3:6:1,inf"
     stored = exported(table, f"--thresholds={grid} --rule {rule}")
     assert_frame_equal(
         cl.sweep(stored, thresholds=grid).collect(), cl.sweep(table, thresholds=grid, rule=rule).collect()
@@ -78,7 +77,8 @@ def test_other_scores_are_counted_on_a_given_grid(exported, score, rule):
 
 
 def test_names_and_values_stay_text_and_every_option_is_carried(exported):
-    key, positive = "shop; -- DROP", "O'Brien \\ :head %s"
+    key = "shop; -- DROP"
+    positive = "O'Brien \\ :head %s"
     table = random_table(0, dtype=pl.Float32, decimals=2).with_columns(
         label=pl.when(label=1).then(pl.lit(f" {positive.upper()}")).otherwise(pl.lit("ok")),
         day=pl.lit(dt.date(2025, 1, 1)) + pl.duration(days=pl.col("amount").cast(int) % 20),
@@ -92,24 +92,23 @@ def test_names_and_values_stay_text_and_every_option_is_carried(exported):
         "where": "amount > 2",
     }
     flags = shlex.join(f"--{name.replace('_', '-')}={value}" for name, value in options.items())
-    stored = exported(table, f"{flags} --model model --by {shlex.quote(key)} --time day --every 1w")
-    for verb, asked in (
+    stored = exported(table, f"{flags} --model model --by {shlex.quote(key)} --time day --every 1w {COARSE}")
+    for verb, question in (
         (cl.sweep, {"by": key, "time": "day", "every": "1w"}),
         (cl.matrix, {"metrics": "recall,f1", "interval": 0.9}),
         (cl.calibration, {}),
     ):
         assert_frame_equal(
-            verb(stored, **asked).collect(),
-            verb(cl.Predictions(table, **options), **asked).collect(),
+            verb(stored, **question).collect(),
+            verb(cl.Predictions(table, **options), **question).collect(),
             rel_tol=1e-9,
         )
 
 
 @pytest.mark.filterwarnings("ignore:.*backwards")
 def test_a_wide_table_with_expressions_merges_with_cutlines_own_counts(exported, tmp_path):
-    first, second = (
-        random_table(seed).drop("model").with_columns(pl.col("label").cast(float)) for seed in (0, 1)
-    )
+    first = random_table(0).drop("model").cast({"label": pl.Float64})
+    second = random_table(1).drop("model").cast({"label": pl.Float64})
     scores = ["score", "1 - score AS flipped"]
     cl.count(second, score=scores).sink_parquet(tmp_path / "own.parquet")
     both = [exported(first, shlex.join(f"--score={score}" for score in scores)), tmp_path / "own.parquet"]
@@ -133,7 +132,8 @@ def test_a_wide_table_with_expressions_merges_with_cutlines_own_counts(exported,
 def test_bad_rows_are_counted_there_and_refused_on_reading(exported, column, bad, message):
     table = pl.DataFrame({"label": [1.0, 0.0, 1.0, 0.0], "score": 0.7, "weight": 1.0})
     table[[2, 3], column] = bad
-    stored = exported(table, "--weight weight")
+    needs_default_grid = "thresholds" in message
+    stored = exported(table, "--weight weight" if needs_default_grid else f"--weight weight {COARSE}")
     with pytest.raises(cl.DataError, match=message):
         cl.matrix(stored).collect()
     if " no " in message:
@@ -143,7 +143,7 @@ def test_bad_rows_are_counted_there_and_refused_on_reading(exported, column, bad
 
 def test_an_empty_table_says_so(exported):
     with pytest.raises(cl.DataError, match="no rows"):
-        cl.matrix(exported(pl.DataFrame(schema={"label": pl.Int64, "score": pl.Float64}))).collect()
+        cl.matrix(exported(pl.DataFrame(schema={"label": pl.Int64, "score": pl.Float64}), COARSE)).collect()
 
 
 @pytest.mark.parametrize(
@@ -193,17 +193,19 @@ def test_expressions_mean_there_what_they_mean_here(exported, options):
         }
     )
     flags = [f"--{name}={text}" for name, value in options.items() for text in np.atleast_1d(value)]
-    stored, by = exported(table, shlex.join(flags)), {"by": options.get("by")}
-    ours, theirs = (
-        cl.sweep(table, thresholds="0:1:0.1", **options),
-        cl.sweep(stored, thresholds="0:1:0.1", **by),
-    )
-    assert_frame_equal(*(found.collect().cast(pl.String) for found in (ours, theirs)))
+    stored = exported(table, f"{shlex.join(flags)} {COARSE}")
+    from_rows = cl.sweep(table, thresholds="0:1:0.1", **options).collect()
+    from_counts = cl.sweep(stored, thresholds="0:1:0.1", by=options.get("by")).collect()
+    assert_frame_equal(from_rows.cast(pl.String), from_counts.cast(pl.String))
+
+
+def test_a_cost_that_only_looks_like_a_number_is_a_column(cli):
+    assert '"1-2"' in cli(f"count --emit-sql duckdb --table t --cost-fn 1-2 {COARSE}").out
 
 
 @pytest.mark.parametrize(("dialect", "path"), [("duckdb", '"o"."s"'), ("postgres", '("o")."s"')])
 def test_a_dotted_name_is_a_field(cli, dialect, path):
-    assert path in "".join(cli(f"count --emit-sql {dialect} --table t --score o.s").out.split())
+    assert path in "".join(cli(f"count --emit-sql {dialect} --table t --score o.s {COARSE}").out.split())
 
 
 @pytest.mark.filterwarnings("ignore::cutline.CutlineWarning")
@@ -211,6 +213,7 @@ def test_a_dotted_name_is_a_field(cli, dialect, path):
 @pytest.mark.many
 def test_rows_without_labels_are_counted_for_monitor(exported, has_column):
     rows = drawn(300).with_columns(pl.col("score").round(3)).drop(() if has_column else "label")
-    stored = exported(rows, "--model model --time day" + " --label ''" * (not has_column))
+    flags = "--model model --time day"
+    stored = exported(rows, flags if has_column else f"{flags} --label ''")
     expected = weekly(rows)
     assert_frame_equal(weekly(stored)[expected.columns], expected)

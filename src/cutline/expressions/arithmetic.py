@@ -1,12 +1,13 @@
-"""A `Term` as a Polars expression, under the conventions for rows or under those for metrics.
+"""A `Term` as a Polars expression, under the conventions for metrics or under those for rows.
 
-On rows, SQL follows plain arithmetic: division is in Float64, integers do not wrap around, and NaN is
-missing. A `pl.Expr` there means what Polars says. Over metrics, both follow the rules of `over_metrics`.
+Over metrics, SQL and `pl.Expr` both follow the rules of `over_metrics`. On rows, SQL follows plain
+arithmetic: division is in Float64, integers do not wrap around, and NaN is missing. A `pl.Expr` on rows means
+what Polars says.
 """
 
 import operator
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 from datetime import date, datetime
 from functools import cached_property, reduce
 from typing import Any
@@ -14,81 +15,62 @@ from typing import Any
 import polars as pl
 
 from cutline.errors import ArgumentError, listing, suggestion
-from cutline.expressions import column
-from cutline.expressions.polars_tree import filled
-from cutline.expressions.terms import ALIAS, COLUMN, COMPARISONS, CONSTANT, MAX_DEPTH, OPAQUE, Term
-from cutline.expressions.undefined import is_choice, names_undefined
+from cutline.expressions.terms import (
+    ALIAS,
+    COLUMN,
+    COMPARISONS,
+    CONSTANT,
+    MAX_DEPTH,
+    OPAQUE,
+    Term,
+    column,
+    filled,
+    placeholder,
+)
 
 BEYOND_INT64 = "an expression gives a whole number beyond 2^63. Put one of its columns in CAST(… AS DOUBLE)."
 SAME = 1e-12  # Metrics that differ by less than this share are equal.
-_SUMS = {"+": operator.add, "-": operator.sub, "*": operator.mul}
-_BITS = {
-    pl.Boolean: 1,
-    pl.Int8: 7,
-    pl.UInt8: 8,
-    pl.Int16: 15,
-    pl.UInt16: 16,
-    pl.Int32: 31,
-    pl.UInt32: 32,
-    pl.Int64: 63,
-    pl.UInt64: 64,
-}
+_WRAPPING_OPERATORS = {"+": operator.add, "-": operator.sub, "*": operator.mul}
 
 
-def over_metrics(term: Term) -> pl.Expr:
-    """In Float64, with `x / 0` as null, and comparisons that neither NaN nor the last bits can pass.
-
-    Whatever is made of an undefined value is undefined too, unless it `names_undefined`.
-    """
-    if term.operator == COLUMN:
-        return column(term.value).cast(pl.Float64)  # Products of integer counts would wrap around.
-    if term.operator == OPAQUE:
-        raise ArgumentError(f"A metric cannot call Python, or nest more than the limit of {MAX_DEPTH} deep.")
-    return applied(term, [over_metrics(operand) for operand in term.operands])
-
-
-def applied(term: Term, operands: Sequence[pl.Expr]) -> pl.Expr:
-    """One step of `over_metrics`."""
-    if term.operator == "/":
-        return _once(lambda a, b: pl.when(b != 0).then(a / b), *_as_floats(operands))
+def _plain_operation(term: Term, operands: Sequence[pl.Expr]) -> pl.Expr:
+    """The term's operation as Polars does it, with no convention applied."""
+    if term.template is not None:
+        return term.template if term.operator in (CONSTANT, OPAQUE) else filled(term.template, operands)
+    if term.operator == ALIAS:
+        return operands[0]
     if term.operator in COMPARISONS:
-        compare = COMPARISONS[term.operator]
-        return _once(lambda a, b: compare(_snapped(a, b), b.fill_nan(None)), *_as_floats(operands))
-    if term.operator in _SUMS:
-        return reduce(_SUMS[term.operator], operands)
-    if is_choice(term):
-        return _once(_chosen, *operands)
-    varying = [number for number, operand in enumerate(term.operands) if operand.columns]
-    if not varying or term.operator == ALIAS or names_undefined(term):
-        return _built(term, operands)
-
-    def if_defined(*values: pl.Expr) -> pl.Expr:
-        computed = dict(zip(varying, values, strict=True))
-        result = _built(term, [computed.get(number, operand) for number, operand in enumerate(operands)])
-        return pl.when(*(value.is_not_null() for value in values)).then(result)
-
-    return _once(if_defined, *(operands[number] for number in varying))
+        return COMPARISONS[term.operator](*operands)
+    if term.operator == "AND":
+        return _joined(operator.and_, operands)
+    if term.operator == "OR":
+        return _joined(operator.or_, operands)
+    if term.operator == "CASE":
+        case: Any = pl
+        for test, value in _branches(operands):
+            case = case.when(test).then(value)
+        return case.otherwise(operands[-1])
+    raise ArgumentError("Metrics are plain numbers, with no fields, items or time zones.")
 
 
-def _chosen(*operands: pl.Expr) -> pl.Expr:
-    """A CASE that is undefined where it comes to an undefined test."""
-    case: Any = pl
-    for test, then in zip(operands[:-1:2], operands[1::2], strict=True):
-        case = case.when(test.is_null()).then(None).when(test).then(then)
-    return case.otherwise(operands[-1])
+def _joined(join: Callable[[pl.Expr, pl.Expr], pl.Expr], conditions: Sequence[pl.Expr]) -> pl.Expr:
+    """The conditions joined in a balanced tree, since Polars is slow to plan a deep one."""
+    if len(conditions) == 1:
+        return conditions[0]
+    half = len(conditions) // 2
+    return join(_joined(join, conditions[:half]), _joined(join, conditions[half:]))
 
 
-def _snapped(a: pl.Expr, b: pl.Expr) -> pl.Expr:
-    """Rounding must not decide: 3/5 − 2/5 is just under 0.2, and so are eight weights of 0.1 out of forty."""
-    close = b.is_finite() & ((a - b).abs() <= pl.when(b == 0).then(1e-15).otherwise(SAME * b.abs()))
-    return pl.when(close).then(b).when(a.is_not_nan()).then(a)
+def _branches(operands: Sequence[pl.Expr]) -> list[tuple[pl.Expr, pl.Expr]]:
+    """The pairs of a test and a value in a CASE. Its last operand is the ELSE."""
+    return list(zip(operands[:-1:2], operands[1::2], strict=True))
 
 
 def _as_floats(operands: Sequence[pl.Expr]) -> list[pl.Expr]:
     return [operand.cast(pl.Float64) for operand in operands]
 
 
-def _once(function: Callable[..., pl.Expr], *operands: pl.Expr) -> pl.Expr:
+def _computed_once(function: Callable[..., pl.Expr], *operands: pl.Expr) -> pl.Expr:
     """The function of operands that are each computed once, and spread over all rows.
 
     Nested expressions would otherwise double at each level. And given a single divisor, Polars would multiply
@@ -102,54 +84,163 @@ def _once(function: Callable[..., pl.Expr], *operands: pl.Expr) -> pl.Expr:
     )
 
 
-def _built(term: Term, operands: Sequence[pl.Expr]) -> pl.Expr:
-    """The operation as Polars does it."""
-    if term.template is not None:
-        return term.template if term.operator in (CONSTANT, OPAQUE) else filled(term.template, operands)
+# Over metrics
+
+
+def over_metrics(term: Term) -> pl.Expr:
+    """The term in Float64, with `x / 0` as null, and comparisons that NaN or rounding cannot pass.
+
+    Whatever is computed from an undefined value is undefined too, unless the operation is about nulls, as
+    IS NULL and COALESCE are. SQL itself would take the ELSE of a CASE whose test is null, and so pass a model
+    that it never judged.
+    """
+    if term.operator == COLUMN:
+        return column(term.value).cast(pl.Float64)  # Products of integer counts would wrap around.
+    if term.operator == OPAQUE:
+        raise ArgumentError(f"A metric cannot call Python, or nest more than the limit of {MAX_DEPTH} deep.")
+    return applied(term, [over_metrics(operand) for operand in term.operands])
+
+
+def applied(term: Term, operands: Sequence[pl.Expr]) -> pl.Expr:
+    """The term's top operation on these operands, by the rules of `over_metrics`."""
+    if term.operator == "/":
+        return _computed_once(lambda a, b: pl.when(b != 0).then(a / b), *_as_floats(operands))
     if term.operator in COMPARISONS:
-        return COMPARISONS[term.operator](*operands)
-    if term.operator in ("AND", "OR"):
-        join = operator.and_ if term.operator == "AND" else operator.or_
-        half = len(operands) // 2  # A balanced tree, since Polars is slow to plan a deep one.
-        return join(_built(term, operands[:half]), _built(term, operands[half:])) if half else operands[0]
-    if term.operator == "CASE":
-        case: Any = pl
-        for test, then in zip(operands[:-1:2], operands[1::2], strict=True):
-            case = case.when(test).then(then)
-        return case.otherwise(operands[-1])
-    if term.operator != ALIAS:
-        raise ArgumentError("Metrics are plain numbers, with no fields, items or time zones.")
-    return operands[0]
+        compare = COMPARISONS[term.operator]
+        return _computed_once(lambda a, b: compare(_snapped(a, b), b.fill_nan(None)), *_as_floats(operands))
+    if term.operator in _WRAPPING_OPERATORS:
+        return reduce(_WRAPPING_OPERATORS[term.operator], operands)
+    if _is_case(term):
+        return _computed_once(_strict_case, *operands)
+    if term.operator == ALIAS or not term.columns or _handles_nulls(term):
+        return _plain_operation(term, operands)
+    return _if_all_defined(term, operands)
+
+
+def _snapped(a: pl.Expr, b: pl.Expr) -> pl.Expr:
+    """`b` where the two are nearly equal, and otherwise `a`, with NaN as null.
+
+    Rounding must not decide: 3/5 − 2/5 is just under 0.2, and so are eight weights of 0.1 out of forty.
+    """
+    tolerance = pl.when(b == 0).then(1e-15).otherwise(SAME * b.abs())
+    is_close = b.is_finite() & ((a - b).abs() <= tolerance)
+    return pl.when(is_close).then(b).when(a.is_not_nan()).then(a)
+
+
+def _strict_case(*operands: pl.Expr) -> pl.Expr:
+    """A CASE that is undefined if it reaches an undefined test."""
+    case: Any = pl
+    for test, value in _branches(operands):
+        case = case.when(test.is_null()).then(None).when(test).then(value)
+    return case.otherwise(operands[-1])
+
+
+def _if_all_defined(term: Term, operands: Sequence[pl.Expr]) -> pl.Expr:
+    """The operation, or null where an operand that reads a metric is null."""
+    positions = [position for position, operand in enumerate(term.operands) if operand.columns]
+
+    def guarded(*values: pl.Expr) -> pl.Expr:
+        arguments = list(operands)
+        for position, value in zip(positions, values, strict=True):
+            arguments[position] = value
+        return pl.when(*(value.is_not_null() for value in values)).then(_plain_operation(term, arguments))
+
+    return _computed_once(guarded, *(operands[position] for position in positions))
+
+
+_FIRST = pl.col(placeholder(0))
+_SECOND = pl.col(placeholder(1))
+_THIRD = pl.col(placeholder(2))
+
+
+def _has_template(term: Term, *templates: pl.Expr) -> bool:
+    return term.template is not None and any(term.template.meta.eq(template) for template in templates)
+
+
+def _is_null_test(term: Term) -> bool:
+    return _has_template(term, _FIRST.is_null(), _FIRST.is_not_null())
+
+
+def _handles_nulls(term: Term) -> bool:
+    """Whether the operation itself says what an undefined operand means, as IS NULL and COALESCE do."""
+    coalesce = pl.coalesce(pl.col(placeholder(number)) for number in range(len(term.operands)))
+    return _is_null_test(term) or _has_template(term, coalesce, _FIRST.fill_null(_SECOND))
+
+
+def _is_case(term: Term) -> bool:
+    return term.operator == "CASE" or _has_template(term, pl.when(_FIRST).then(_SECOND).otherwise(_THIRD))
+
+
+def alternatives(term: Term) -> list[Term]:
+    """The conditions that OR joins."""
+    if term.operator == "OR" or _has_template(term, _FIRST | _SECOND, pl.any_horizontal(_FIRST, _SECOND)):
+        return [part for operand in term.operands for part in alternatives(operand)]
+    return [term]
+
+
+def with_excuses_first(term: Term, excusing: Collection[str]) -> Term:
+    """The term rewritten so that `recall IS NULL OR recall > 0.6` needs no recall where its first part holds.
+
+    An excuse is a test for null, or a test of the `excusing` columns alone, such as `rows < 30`. The excuses
+    in an AND or an OR become the test of a CASE, so the other parts count only where those do not decide.
+    """
+    if term.operator == "AND":
+        connective = "AND"
+        parts = term.conjuncts()
+    else:
+        connective = "OR"
+        parts = alternatives(term)
+    if len(parts) == 1:
+        operands = [with_excuses_first(operand, excusing) for operand in term.operands]
+        return replace(term, operands=tuple(operands))
+
+    excuses = [part for part in parts if _is_excuse(part, excusing)]
+    others = [with_excuses_first(part, excusing) for part in parts if part not in excuses]
+    if not excuses or not others:
+        return Term(connective, (*excuses, *others))
+    excuse = Term(connective, tuple(excuses))
+    rest = Term(connective, tuple(others))
+    if connective == "OR":
+        return Term("CASE", (excuse, Term.constant(True), rest))
+    return Term("CASE", (excuse, rest, Term.constant(False)))
+
+
+def _is_excuse(term: Term, excusing: Collection[str]) -> bool:
+    if term.operator == COLUMN:
+        return term.value in excusing
+    return _is_null_test(term) or all(_is_excuse(operand, excusing) for operand in term.operands)
+
+
+# On rows
+
+# For each type, the power of 2 that the size of its values cannot pass.
+_BITS = {
+    pl.Boolean: 1,
+    pl.Int8: 7,
+    pl.UInt8: 8,
+    pl.Int16: 15,
+    pl.UInt16: 16,
+    pl.Int32: 31,
+    pl.UInt32: 32,
+    pl.Int64: 63,
+    pl.UInt64: 64,
+}
 
 
 def on_rows(term: Term, schema: Mapping[str, pl.DataType], *, is_amount: bool = False) -> pl.Expr:
-    """Over columns of these types. An amount, such as a cost, may be rounded where it passes Int64."""
-    value = _Value.of(term, pl.LazyFrame(schema=schema))
-    return value.narrowed(pl.Float64() if is_amount else pl.Int64())
+    """The term over columns of these types. An amount, such as a cost, may be rounded if it passes Int64."""
+    typed = _translate(term, pl.LazyFrame(schema=schema))
+    return typed.narrowed(pl.Float64() if is_amount else pl.Int64())
 
 
 @dataclass(frozen=True)
-class _Value:
-    """A part of an expression on rows."""
+class _Typed:
+    """A term and its Polars expression, whose type can be looked up."""
 
     term: Term
     expr: pl.Expr
-    table: pl.LazyFrame  # With no rows. It tells the types.
+    table: pl.LazyFrame  # The columns, with no rows.
     computed_bits: int | None = None  # The `bits` of a result of integer arithmetic.
-
-    @classmethod
-    def of(cls, term: Term, table: pl.LazyFrame) -> "_Value":
-        if term.operator == COLUMN:
-            return cls(term, column(term.value), table)
-        values = [cls.of(operand, table) for operand in term.operands]
-        if term.from_sql and term.operator in (*_SUMS, "/", "%"):
-            return reduce(lambda left, right: cls(term, *_arithmetic(term, left, right)), values)
-        if term.operator in _STEPS:
-            return cls(term, _STEPS[term.operator](term, *values), table)
-        operands = [value.as_operand(term) for value in values]
-        if term.operator in (*COMPARISONS, "IN", "BETWEEN"):
-            operands = _with_dates(term, values, operands)
-        return cls(term, _built(term, operands), table)
 
     @cached_property
     def dtype(self) -> pl.DataType:
@@ -160,114 +251,178 @@ class _Value:
         return self.term.operator == CONSTANT
 
     @property
+    def is_number(self) -> bool:
+        return self.dtype.is_numeric() or self.dtype in (pl.Boolean, pl.Null)
+
+    @property
     def bits(self) -> int | None:
         """If it is a whole number, the power of 2 that its size cannot pass."""
         if self.is_constant:
-            return next((abs(n).bit_length() for n in self.term.value if isinstance(n, int)), None)
-        is_whole = self.dtype.is_integer() or self.dtype == pl.Boolean or getattr(self.dtype, "scale", 1) == 0
-        return self.computed_bits or (_BITS.get(self.dtype.base_type(), 126) if is_whole else None)
+            integers = [value for value in self.term.value if isinstance(value, int)]
+            return abs(integers[0]).bit_length() if integers else None
+        if self.computed_bits:
+            return self.computed_bits
+        is_whole_decimal = isinstance(self.dtype, pl.Decimal) and self.dtype.scale == 0
+        if self.dtype.is_integer() or self.dtype == pl.Boolean or is_whole_decimal:
+            return _BITS.get(self.dtype.base_type(), 126)
+        return None
 
     def narrowed(self, dtype: pl.DataType) -> pl.Expr:
-        """Out of Int128, which few functions take. A value that does not fit Int64 raises an error."""
-        return self.expr.cast(dtype) if self.computed_bits and self.dtype == pl.Int128 else self.expr
+        """The expression cast out of Int128, which few functions take. It raises if a value does not fit."""
+        if self.computed_bits and self.dtype == pl.Int128:
+            return self.expr.cast(dtype)
+        return self.expr
 
     def as_operand(self, parent: Term) -> pl.Expr:
-        """As a comparison or function should get it."""
+        """The expression as a comparison or a function should get it."""
         if not parent.from_sql or not self.term.columns or parent.operator in ("AND", "OR", ALIAS):
             return self.expr
         if self.dtype.is_float():
-            is_plain = self.term.operator == COLUMN
-            return self.expr.fill_nan(None) if is_plain else _once(lambda x: x.fill_nan(None), self.expr)
+            if self.term.operator == COLUMN:
+                return self.expr.fill_nan(None)
+            return _computed_once(lambda value: value.fill_nan(None), self.expr)
         if parent.operator == "power" or (self.dtype.is_decimal() and self.bits is None):
             return self.expr.cast(pl.Float64)
         if parent.operator == "abs" and self.dtype.is_signed_integer():
             return self.expr.cast(pl.Int64)
-        takes_wide = parent.operator in (*COMPARISONS, "IN", "as number", "as text")
-        return self.expr if takes_wide else self.narrowed(pl.Int64())
+        if parent.operator in (*COMPARISONS, "IN", "as number", "as text"):  # These take Int128.
+            return self.expr
+        return self.narrowed(pl.Int64())
 
 
-def _arithmetic(term: Term, left: _Value, right: _Value) -> tuple[pl.Expr, pl.LazyFrame, int | None]:
-    sides, sign, bits = (left, right), term.operator, None
-    operands = [side.expr for side in sides]
-    if not all(side.dtype.is_numeric() or side.dtype in (pl.Boolean, pl.Null) for side in sides):
-        return _built(term, [side.narrowed(pl.Int64()) for side in sides]), left.table, None
-    if sign == "/":
-        return _once(operator.truediv, *_as_floats(operands)), left.table, None
-    if left.bits is not None and right.bits is not None:
-        bits = left.bits + right.bits if sign == "*" else max(left.bits, right.bits) + (sign != "%")
+def _translate(term: Term, table: pl.LazyFrame) -> _Typed:
+    if term.operator == COLUMN:
+        return _Typed(term, column(term.value), table)
+    operands = [_translate(operand, table) for operand in term.operands]
+    if term.from_sql and term.operator in (*_WRAPPING_OPERATORS, "/", "%"):
+        return reduce(lambda left, right: _arithmetic(term, left, right), operands)
+
+    if term.operator == "field":
+        expr = _field(operands[0], term.value)
+    elif term.operator == "item":
+        expr = _list_item(operands[0], operands[1])
+    elif term.operator == "time zone":
+        expr = _at_time_zone(operands[0], term.value)
+    else:
+        arguments = [operand.as_operand(term) for operand in operands]
+        if term.operator in (*COMPARISONS, "IN", "BETWEEN"):
+            arguments = _with_dates_parsed(operands, arguments)
+        expr = _plain_operation(term, arguments)
+    return _Typed(term, expr, table)
+
+
+def _arithmetic(term: Term, left: _Typed, right: _Typed) -> _Typed:
+    """One step of SQL's arithmetic, in a type that is wide enough for any result."""
+    if not (left.is_number and right.is_number):
+        expr = _plain_operation(term, [left.narrowed(pl.Int64()), right.narrowed(pl.Int64())])
+        return _Typed(term, expr, left.table)
+    operands = [left.expr, right.expr]
+    if term.operator == "/":
+        return _Typed(term, _computed_once(operator.truediv, *_as_floats(operands)), left.table)
+
+    bits = _result_bits(term.operator, left.bits, right.bits)
     if bits is not None and bits < 127:
         operands = [operand.cast(pl.Int64 if bits < 63 else pl.Int128) for operand in operands]
-    elif not all(side.is_constant or side.dtype == pl.Float32 for side in sides):
-        operands, bits = _as_floats(operands), None
-    return _SUMS[sign](*operands) if sign in _SUMS else _built(term, operands), left.table, bits
+    elif not all(side.is_constant or side.dtype == pl.Float32 for side in (left, right)):
+        operands = _as_floats(operands)
+        bits = None
+    if term.operator in _WRAPPING_OPERATORS:
+        expr = _WRAPPING_OPERATORS[term.operator](*operands)
+    else:
+        expr = _plain_operation(term, operands)
+    return _Typed(term, expr, left.table, bits)
 
 
-def _field(term: Term, struct: _Value) -> pl.Expr:
-    names = [field.name for field in getattr(struct.dtype, "fields", ())]
-    near = (
-        [term.value] if term.value in names else [n for n in names if n.casefold() == term.value.casefold()]
-    )
-    if len(near) == 1:
-        return struct.expr.struct.field(near[0])
+def _result_bits(sign: str, left: int | None, right: int | None) -> int | None:
+    if left is None or right is None:
+        return None
+    if sign == "*":
+        return left + right
+    if sign == "%":
+        return max(left, right)
+    return max(left, right) + 1
+
+
+def _field(struct: _Typed, name: str) -> pl.Expr:
+    """The field of this name, or else the only one that differs from it in case alone."""
     if isinstance(struct.dtype, pl.List | pl.Array):
-        raise ArgumentError(f'"{term.value}" is asked of a list. Pick an item first, as in [1].{term.value}.')
-    has = (
-        f"The fields are: {listing(names)}.{suggestion(term.value, names)}"
-        if names
-        else f"It is {struct.dtype}."
-    )
-    raise ArgumentError(f'there is no field "{term.value}". {has}')
+        raise ArgumentError(f'"{name}" is asked of a list. Pick an item first, as in [1].{name}.')
+    fields = [field.name for field in struct.dtype.fields] if isinstance(struct.dtype, pl.Struct) else []
+    if not fields:
+        raise ArgumentError(f'there is no field "{name}". It is {struct.dtype}.')
+    if name in fields:
+        return struct.expr.struct.field(name)
+    matches = [field for field in fields if field.casefold() == name.casefold()]
+    if len(matches) != 1:
+        raise ArgumentError(
+            f'there is no field "{name}". The fields are: {listing(fields)}.{suggestion(name, fields)}'
+        )
+    return struct.expr.struct.field(matches[0])
 
 
-def _item(_: Term, items: _Value, position: _Value) -> pl.Expr:
-    """SQL counts from 1, and from the end if negative."""
+def _list_item(items: _Typed, position: _Typed) -> pl.Expr:
+    """SQL counts from 1, and from the end if the position is negative."""
     if not isinstance(items.dtype, pl.List | pl.Array):
         raise ArgumentError(f"[…] picks an item of a list, and this is {items.dtype}.")
     if position.is_constant and position.term.value == [0]:
         raise ArgumentError("SQL counts items from 1, so the first is [1] and the second [2].")
-    at = position.expr.cast(pl.Int64)
-    index = pl.when(at > 0).then(at - 1).when(at < 0).then(at)
-    return (items.expr.list if items.dtype == pl.List else items.expr.arr).get(index, null_on_oob=True)
+    number = position.expr.cast(pl.Int64)
+    index = pl.when(number > 0).then(number - 1).when(number < 0).then(number)
+    if items.dtype == pl.List:
+        return items.expr.list.get(index, null_on_oob=True)
+    return items.expr.arr.get(index, null_on_oob=True)
 
 
-def _in_time_zone(term: Term, time: _Value) -> pl.Expr:
+def _time_zone(dtype: pl.DataType) -> str | None:
+    return dtype.time_zone if isinstance(dtype, pl.Datetime) else None
+
+
+def _at_time_zone(time: _Typed, zone: str) -> pl.Expr:
     """As in PostgreSQL: an instant gives the clock time there, and a clock time is taken to be from there."""
-    if getattr(time.dtype, "time_zone", None):
-        return time.expr.dt.convert_time_zone(term.value).dt.replace_time_zone(None)
     if time.dtype not in (pl.Date, pl.Datetime):
         raise ArgumentError(f"AT TIME ZONE takes a time, and this is {time.dtype}.")
-    return time.expr.cast(pl.Datetime).dt.replace_time_zone(term.value, ambiguous="earliest")
-
-
-_STEPS: dict[str, Callable[..., pl.Expr]] = {"field": _field, "item": _item, "time zone": _in_time_zone}
+    if _time_zone(time.dtype):
+        return time.expr.dt.convert_time_zone(zone).dt.replace_time_zone(None)
+    return time.expr.cast(pl.Datetime).dt.replace_time_zone(zone, ambiguous="earliest")
 
 
 def iso_time(value: object) -> date | None:
-    """The date or time that a constant such as '2025-03-01' spells."""
+    """The date or time that a constant such as '2025-03-01' spells, if it spells one."""
+    if not isinstance(value, str) or value[4:5] != "-" or value[7:8] != "-":
+        return None
     try:
-        is_iso = isinstance(value, str) and value[4:8:3] == "--"
-        return (date if len(str(value)) == 10 else datetime).fromisoformat(str(value)) if is_iso else None
+        return date.fromisoformat(value) if len(value) == 10 else datetime.fromisoformat(value)
     except ValueError:
         return None
 
 
-def _with_dates(term: Term, values: list[_Value], operands: list[pl.Expr]) -> list[pl.Expr]:
-    """Beside a date, a date in quotes is one too. With no offset it is in the column's own time zone."""
-    for number, value in enumerate(values):
-        times = list(map(iso_time, value.term.value)) if value.is_constant else []
-        others = (other.dtype for other in values if times and all(times) and not other.is_constant)
-        if dtype := next((dtype for dtype in others if dtype in (pl.Date, pl.Datetime)), None):
-            found = pl.concat([_in_zone(pl.Series([time]), dtype) for time in times], how="vertical")
-            if value.dtype == pl.List:
-                operands[number] = pl.lit(found.cast(dtype).to_physical().to_list()).cast(pl.List(dtype))
-            else:
-                operands[number] = pl.lit(found.to_physical()[0]).cast(found.dtype)
-    return operands
+def _with_dates_parsed(operands: list[_Typed], arguments: list[pl.Expr]) -> list[pl.Expr]:
+    """The arguments of a comparison, where a date in quotes becomes a date if it is compared with one."""
+    parsed = list(arguments)
+    for position, operand in enumerate(operands):
+        if not operand.is_constant:
+            continue
+        times = [iso_time(value) for value in operand.term.value]
+        if not times or None in times:
+            continue
+        dtypes = [other.dtype for other in operands if not other.is_constant]
+        time_types = [dtype for dtype in dtypes if dtype in (pl.Date, pl.Datetime)]
+        if not time_types:
+            continue
+        dtype = time_types[0]
+        values = pl.concat([_comparable_with(dtype, pl.Series([time])) for time in times])
+        if operand.dtype == pl.List:
+            parsed[position] = pl.lit(values.cast(dtype).to_physical().to_list()).cast(pl.List(dtype))
+        else:
+            parsed[position] = pl.lit(values.to_physical()[0]).cast(values.dtype)
+    return parsed
 
 
-def _in_zone(time: pl.Series, dtype: pl.DataType) -> pl.Series:
-    if (zone := getattr(dtype, "time_zone", None)) is None:
-        return time if dtype == pl.Date or time.dtype != pl.Date else time.cast(pl.Datetime)
-    if getattr(time.dtype, "time_zone", None):
+def _comparable_with(dtype: pl.DataType, time: pl.Series) -> pl.Series:
+    """The time, fit to compare with a column of this type. With no offset it is in the column's time zone."""
+    zone = _time_zone(dtype)
+    if zone is None:
+        return time.cast(pl.Datetime) if time.dtype == pl.Date and dtype != pl.Date else time
+    if _time_zone(time.dtype):
         return time.dt.convert_time_zone(zone)
     return time.cast(pl.Datetime).dt.replace_time_zone(zone, ambiguous="earliest")

@@ -1,49 +1,32 @@
-"""The query that makes stored counts inside a database. Users' names and values enter it as sqlglot nodes."""
+"""The query that makes stored counts inside a database.
 
+Its text is written here in standard SQL. Users' names and values enter it only as values of a `template`.
+Only the command line asks for it, so its messages name flags.
+"""
+
+import json
 import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import reduce
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
-
-import sqlglot
-from sqlglot import exp
 
 from cutline.columns import CELLS, MARKER, NO_LABEL_COLUMN
 from cutline.errors import ArgumentError, first_line, listing
-from cutline.expressions import split_commas
-from cutline.expressions.portable import as_number, portable, template, type_of
-from cutline.expressions.syntax import Node
+from cutline.expressions import as_list, pieces_of
+from cutline.expressions.sql import DatabaseTable, Node, SqlglotError, quoted_name, template
 from cutline.metrics.record import EPSILON
 from cutline.policies.grids import Thresholds
 from cutline.sources.classes import Classes, spellings
-from cutline.stored.format import (
-    CELL_COLUMNS,
-    STORED,
-    Description,
-    Origin,
-    columns_of,
-    fixed_grid,
-)
+from cutline.stored import CELL_COLUMNS, STORED, Description, Origin, columns_of, fixed_grid
 
 DIALECTS = ("duckdb", "postgres", "spark")
 _PERIODS = {"1d": "day", "1w": "week", "1mo": "month", "1q": "quarter", "1y": "year"}
-_OPTIONS = {
-    "label",
-    "positive",
-    "score",
-    "model",
-    "weight",
-    "where",
-    "rule",
-    "missing",
-    "by",
-    "time",
-    "every",
-}
-_OPTIONS |= {f"cost_{cell}" for cell in CELLS}
-_FAN = 8  # Bins are found by a search tree with this many branches, one small join for each level.
+_COST_OPTIONS = [f"cost_{cell}" for cell in CELLS]
+_COLUMN_OPTIONS = ["label", "score", "model", "weight", "by", "time"]
+_OPTIONS = {*_COLUMN_OPTIONS, *_COST_OPTIONS, "positive", "where", "rule", "missing", "every"}
+_BRANCHES = 8  # Bins are found by a search tree with this many branches, one small join for each level.
+_INFINITY = "CAST('Infinity' AS DOUBLE)"
 
 
 def counting_query(
@@ -53,175 +36,209 @@ def counting_query(
     dialect = dialect.lower().replace("postgresql", "postgres")
     if dialect not in DIALECTS:
         raise ArgumentError(f'--emit-sql is one of {listing(DIALECTS)}, not "{dialect}".')
-    for name in sorted(options.keys() - _OPTIONS):
+    unsupported = sorted(options.keys() - _OPTIONS)
+    if unsupported:
+        name = unsupported[0]
         is_for_reading = name in ("prevalence", "cost_review")
-        way = "Give it when you read the counts" if is_for_reading else "Write it as a SQL expression"
-        raise ArgumentError(f"--emit-sql does not take --{name.replace('_', '-')}. {way}.")
+        way_out = "Give it when you read the counts" if is_for_reading else "Write it as a SQL expression"
+        raise ArgumentError(f"--emit-sql does not take --{name.replace('_', '-')}. {way_out}.")
+    source = DatabaseTable(dialect, table)
     try:
-        return (
-            _Query(dialect, table, options).build(thresholds).sql(dialect, pretty=True, identify=True) + "\n"
-        )
-    except sqlglot.errors.SqlglotError as error:
+        inputs = _translate_options(source, options)
+        description = _describe(source, inputs, thresholds, options)
+        return source.query_text(_whole_query(source, inputs, description)) + "\n"
+    except SqlglotError as error:
         raise ArgumentError(f"An option is not valid {dialect} SQL: {first_line(error)}.") from None
 
 
-def _as_list(value: str | Sequence[str] | None) -> list[str]:
-    return [] if value is None else [value] if isinstance(value, str) else list(value)
+# The user's options
 
 
 @dataclass(frozen=True)
-class _Query:
-    dialect: str
-    table: str
-    options: Mapping[str, Any]
+class _Inputs:
+    """What the options name in the table, translated for the database."""
 
-    def column(self, text: str) -> tuple[str, Node]:
-        """A name and a node. With no schema to consult, text that is no expression is taken for a name."""
-        is_name = set(text).isdisjoint("=<>()'\"`*/+%:[|")
-        try:
-            node = self.expression(text)
-        except (sqlglot.errors.SqlglotError, ArgumentError):
-            if not is_name:
-                raise
-            return text, exp.column(text, quoted=True)
-        is_word = len(text.split()) == 1 and not (isinstance(node, exp.Column) and node.table)
-        if is_name and (is_word or "--" in text or (node.alias and "AS" not in text.upper().split())):
-            return text, exp.column(text, quoted=True)
-        inner = node.unalias()
-        is_plain = isinstance(inner, exp.Column) and not inner.table
-        name = node.alias or (inner.name if is_plain else text)
-        return name, inner if is_plain else exp.paren(portable(inner, self.dialect, self.table))
+    keys: dict[str, Node]
+    cuts: dict[str, str]  # As in a `Description`.
+    scores: dict[str, Node]
+    columns: dict[str, tuple[str, Node]]  # For the label, and any weight and costs: its name and expression.
+    prices: dict[str, float]
+    where_text: str | None
+    where: Node | None
 
-    def expression(self, text: str) -> Node:
-        nodes = sqlglot.parse(text, self.dialect)
-        if len(nodes) != 1 or not isinstance(nodes[0], exp.Condition | exp.Alias):
-            raise ArgumentError(f'"{text}" is not a single SQL expression.')
-        return nodes[0]
+    @property
+    def is_wide(self) -> bool:
+        """Whether each score is a model of its own."""
+        return len(self.scores) > 1
 
-    def keys(self) -> dict[str, Node]:
-        pieces = (piece for item in _as_list(self.options.get("by")) for piece in split_commas(item))
-        model = {"model": self.column(self.options["model"])[1]} if self.options.get("model") else {}
-        keys = model | dict(map(self.column, pieces))
-        if self.dialect == "postgres":  # Its export would spell a Boolean as t or f.
-            keys = {name: exp.cast(node, "text") for name, node in keys.items()}
-        if "time" in self.options or "every" in self.options:
-            every = self.options.get("every") or "1d"
-            if every not in _PERIODS or "time" not in self.options:
-                raise ArgumentError(f"--emit-sql takes --time with --every {listing(_PERIODS)}.")
-            name, node = self.column(self.options["time"])
-            keys[name] = exp.cast(
-                exp.Anonymous(this="DATE_TRUNC", expressions=[exp.convert(_PERIODS[every]), node]), "date"
-            )
-        return keys
 
-    def build(self, thresholds: Thresholds | None) -> Node:
-        options, keys = self.options, self.keys()
-        scores = dict(map(self.column, _as_list(options.get("score")) or ["score"]))
-        if len(scores) > 1 and "model" in keys:
-            raise ArgumentError("Give several --score columns or --model, not both.")
-        costs = {name: str(options[name]) for name in (f"cost_{cell}" for cell in CELLS) if name in options}
-        prices = {
-            name: float(text)
-            for name, text in costs.items()
-            if re.fullmatch(r"[-+.\d]+([eE][-+]?\d+)?", text)
-        }
-        roles = {
-            "label": options.get("label", "label"),
-            **{n: t for n, t in costs.items() if n not in prices},
-        }
-        roles |= {"weight": options["weight"]} if "weight" in options else {}
-        source = exp.to_table(self.table, dialect=self.dialect)
-        conditions = [self.expression(text) for text in _as_list(options.get("where"))]
-        typed = exp.and_(*conditions).sql() if conditions else None
-        where = portable(exp.and_(*conditions), self.dialect, self.table) if conditions else None
-        description = Description(
-            thresholds=fixed_grid(thresholds),
-            rule=options.get("rule", "gt"),
-            score_type="",
-            positive=None if options.get("positive") is None else str(options["positive"]),
-            keys=[*(["model"] if len(scores) > 1 else []), *keys],
-            cuts={self.column(options["time"])[0]: options.get("every") or "1d"} if "time" in options else {},
-            columns={"score": list(scores)}
-            | {option: [self.column(text)[0]] for option, text in roles.items()},
-            prices={name.removeprefix("cost_"): price for name, price in prices.items()},
-            missing=options.get("missing", "error"),
-            sources=[Origin(source.sql(), source.sql(), "", typed)],
+def _translate_options(source: DatabaseTable, options: Mapping[str, Any]) -> _Inputs:
+    keys = _segment_keys(source, options)
+    cuts = {}
+    if "time" in options or "every" in options:
+        every = options.get("every") or "1d"
+        if every not in _PERIODS or "time" not in options:
+            raise ArgumentError(f"--emit-sql takes --time with --every {listing(_PERIODS)}.")
+        name, time = source.column(options["time"])
+        keys[name] = source.period_start(time, _PERIODS[every])
+        cuts[name] = every
+
+    scores = dict(source.column(str(text)) for text in as_list(options.get("score")) or ["score"])
+    if len(scores) > 1 and "model" in keys:
+        raise ArgumentError("Give several --score columns or --model, not both.")
+
+    columns = {"label": source.column(options.get("label", "label"))}
+    prices = {}
+    for cell, option in zip(CELLS, _COST_OPTIONS, strict=True):
+        if option not in options:
+            continue
+        cost = str(options[option])
+        if re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", cost):
+            prices[cell] = float(cost)
+        else:
+            columns[option] = source.column(cost)
+    if "weight" in options:
+        columns["weight"] = source.column(options["weight"])
+
+    conditions = [str(text) for text in as_list(options.get("where"))]
+    where_text, where = source.condition(conditions) if conditions else (None, None)
+    return _Inputs(keys, cuts, scores, columns, prices, where_text, where)
+
+
+def _segment_keys(source: DatabaseTable, options: Mapping[str, Any]) -> dict[str, Node]:
+    keys = {}
+    if options.get("model"):
+        _, keys["model"] = source.column(options["model"])
+    for text in pieces_of(options.get("by")):
+        name, key = source.column(str(text))
+        keys[name] = key
+    if source.dialect == "postgres":  # Its export would spell a Boolean as t or f.
+        return {name: source.as_text(key) for name, key in keys.items()}
+    return keys
+
+
+def _describe(
+    source: DatabaseTable, inputs: _Inputs, thresholds: Thresholds | None, options: Mapping[str, Any]
+) -> Description:
+    columns = {"score": list(inputs.scores)}
+    for option, (name, _) in inputs.columns.items():
+        columns[option] = [name]
+    description = Description(
+        thresholds=fixed_grid(thresholds),
+        rule=options.get("rule", "gt"),
+        score_type="",  # The database fills it in.
+        positive=None if options.get("positive") is None else str(options["positive"]),
+        keys=["model", *inputs.keys] if inputs.is_wide else list(inputs.keys),
+        cuts=inputs.cuts,
+        columns=columns,
+        prices=inputs.prices,
+        missing=options.get("missing", "error"),
+        sources=[Origin(source.name, source.name, "", inputs.where_text)],
+    )
+    # A database may take `Bin` and `bin` for one name, and an export would then rename one of them.
+    clashes = [key for key in description.keys if key.lower() in columns_of(description)]
+    if clashes:
+        key = clashes[0]
+        raise ArgumentError(
+            f'The key "{key}" is named like a result column. Rename it, as in --by "{key} AS {key}_key".'
         )
-        # A database may take `Bin` and `bin` for one name, and an export would then rename one of them.
-        for name in (key for key in description.keys if key.lower() in columns_of(description)):
-            raise ArgumentError(
-                f'The key "{name}" is named like a result column. '
-                f'Rename it, as in --by "{name} AS {name}_key".'
-            )
-        nodes = {option: self.column(text)[1] for option, text in roles.items()}
-        nodes |= {"label": exp.null()} if roles["label"] == NO_LABEL_COLUMN else {}
-        selects = [
-            self.read(([exp.convert(name)] if len(scores) > 1 else []) + list(keys.values()), score, nodes)
-            .from_(source).where(where)
-            for name, score in scores.items()
-        ]  # fmt: skip
-        return (
-            _result(description)
-            .with_("cutline_read", reduce(lambda a, b: exp.union(a, b, distinct=False), selects))
-            .with_("cutline_judged", _judged(description))
-            .with_("cutline_placed", _placed(description))
-            .with_("cutline_summed", _summed(description))
-        )
-
-    def read(self, keys: list[Node], score: Node, roles: dict[str, Node]) -> Node:
-        """The user's columns under our own names."""
-        numbers = {"s": score, "w": roles.get("weight", exp.convert(1))}
-        numbers |= {cell: roles.get(f"cost_{cell}", exp.convert(0)) for cell in CELLS}
-        return exp.select(
-            *(exp.alias_(node, f"k{k}") for k, node in enumerate(keys)),
-            template("NULLIF(NULLIF(TRIM(CAST(:label AS TEXT)), 'NaN'), 'nan') AS y", label=roles["label"]),
-            type_of(score, self.dialect).as_("kind"),
-            *(as_number(x, self.dialect).as_(name) for name, x in numbers.items()),
-        )
+    return description
 
 
-_INFINITY = "CAST('Infinity' AS DOUBLE)"
+# The query, one step at a time
+
+
+def _whole_query(source: DatabaseTable, inputs: _Inputs, description: Description) -> Node:
+    """The counts under their stored names, and then the row that describes them."""
+    sums = [STORED + name for name in description.sums]
+    working_names = [*_key_columns(description), "y", "hit", "place", "fault", *sums]
+    stored_names = [*description.keys, *CELL_COLUMNS, *sums]
+    renamed = ", ".join(f"{name} AS :name{number}" for number, name in enumerate(working_names))
+    nulls = ", ".join("NULL" for _ in working_names)
+    names = {f"name{number}": quoted_name(name) for number, name in enumerate(stored_names)}
+    result = template(
+        f"""SELECT {renamed}, CAST(NULL AS TEXT) AS {MARKER} FROM cutline_summed
+        UNION ALL SELECT {nulls}, :description FROM cutline_summed""",
+        description=_description_text(description),
+        **names,
+    )
+    steps = {
+        "cutline_read": _read(source, inputs),
+        "cutline_judged": _judged(description),
+        "cutline_placed": template(_placed(description)),
+        "cutline_summed": template(_summed(description)),
+    }
+    for name, step in steps.items():
+        result = result.with_(name, step, copy=False)
+    return result
+
+
+def _key_columns(description: Description) -> list[str]:
+    return [f"k{number}" for number in range(len(description.keys))]
+
+
+def _read(source: DatabaseTable, inputs: _Inputs) -> Node:
+    """The user's columns under working names: the keys, label `y`, score `s`, weight `w` and the costs."""
+    columns = {option: node for option, (_, node) in inputs.columns.items()}
+    has_label = inputs.columns["label"][0] != NO_LABEL_COLUMN
+    label = columns["label"] if has_label else template("NULL")
+    selects = []
+    for name, score in inputs.scores.items():
+        keys = list(inputs.keys.values())
+        if inputs.is_wide:
+            keys.insert(0, template(":model", model=name))
+        outputs = {f"k{number}": key for number, key in enumerate(keys)}
+        outputs["y"] = template("NULLIF(NULLIF(TRIM(CAST(:label AS TEXT)), 'NaN'), 'nan')", label=label)
+        outputs["kind"] = source.type_of(score)
+        outputs["s"] = source.as_number(score)
+        outputs["w"] = source.as_number(columns.get("weight", template("1")))
+        for cell, option in zip(CELLS, _COST_OPTIONS, strict=True):
+            outputs[cell] = source.as_number(columns.get(option, template("0")))
+        selects.append(source.select(outputs, inputs.where))
+    rows = selects[0]
+    for select in selects[1:]:
+        rows = rows.union(select, distinct=False)
+    return rows
 
 
 def _judged(description: Description) -> Node:
-    """Whether the row is positive. The reader checks that against its own rules for labels."""
-    wanted = Classes(description.positive).positive or ""
-    text = "REGEXP_REPLACE(LOWER(y), '[.]0*$', '')" if re.fullmatch(r"-?\d+", wanted) else "LOWER(y)"
-    typed = {(description.positive or wanted).strip().lower()}
-    positive = exp.In(
-        this=template(text), expressions=[exp.convert(s) for s in sorted(spellings(wanted) | typed)]
-    )
+    """Adds whether the row is positive, as `hit`. The reader checks that against its own rules for labels."""
+    positive = Classes(description.positive).positive or ""
+    is_integer = re.fullmatch(r"-?\d+", positive)
+    label = "REGEXP_REPLACE(LOWER(y), '[.]0*$', '')" if is_integer else "LOWER(y)"
+    as_given = (description.positive or positive).strip().lower()
+    texts = {f"text{number}": text for number, text in enumerate(sorted(spellings(positive) | {as_given}))}
+    placeholders = ", ".join(f":{name}" for name in texts)
     # PostgreSQL raises an error where a product underflows, so the tiniest scores count as 0 in the sums.
     return template(
-        """SELECT *, :positive AS hit, kind IN ('float', 'real') AS narrow,
+        f"""SELECT *, {label} IN ({placeholders}) AS hit, kind IN ('float', 'real') AS narrow,
             CASE WHEN s < 1e-100 THEN 0 WHEN s > 1 THEN 1 ELSE s END AS p
         FROM cutline_read WHERE w IS NULL OR w <> 0""",
-        positive=positive,
+        **texts,
     )
 
 
-def _placed(description: Description) -> Node:
-    """Each row's bin, by exact comparisons, and what is wrong with the row if anything."""
-    flagged, passed = "CASE WHEN hit THEN tp ELSE fp END", "CASE WHEN hit THEN fn ELSE tn END"
-    joins, node = [], "0"
-    for level, edges in enumerate(_levels(description.grid)):
-        names = [f"e{k}" for k in range(1, _FAN)]
-        values = exp.values(edges, alias="v", columns=["node", *names])
-        numbers = ", ".join(f"CAST({name} AS DOUBLE) AS {name}" for name in names)
-        joins.append(
-            (
-                template(f"SELECT node, {numbers}").from_(values).subquery(f"l{level}"),
-                f"l{level}.node = {node}",
-            )
-        )
-        steps = (
-            f"CASE WHEN s {'>' if description.rule == 'gt' else '>='} CASE WHEN narrow "
-            f"THEN CAST(CAST(l{level}.{name} AS FLOAT) AS DOUBLE) ELSE l{level}.{name} END THEN 1 ELSE 0 END"
-            for name in names
-        )
-        node = f"l{level}.node * {_FAN} + {' + '.join(steps)}"
-    query = template(
-        f"""SELECT cutline_judged.*, {node} AS place, {flagged} AS if_flagged, {passed} AS if_passed, CASE
+def _placed(description: Description) -> str:
+    """Adds each row's bin, found by exact comparisons, and what is wrong with the row if anything."""
+    sign = ">" if description.rule == "gt" else ">="
+    edges = [f"e{branch}" for branch in range(1, _BRANCHES)]
+    numbers = ", ".join(f"CAST({edge} AS DOUBLE) AS {edge}" for edge in edges)
+    joins = []
+    node = "0"  # The node of the search tree that a row has reached. Below the last level, its bin.
+    for depth, rows in enumerate(_search_tree(description.grid)):
+        level = f"l{depth}"
+        nodes = f"SELECT node, {numbers} FROM (VALUES {', '.join(rows)}) AS v(node, {', '.join(edges)})"
+        joins.append(f"LEFT JOIN ({nodes}) AS {level} ON {level}.node = {node}")
+        edges_passed = []
+        for edge in edges:
+            as_float32 = f"CAST(CAST({level}.{edge} AS FLOAT) AS DOUBLE)"
+            in_score_type = f"CASE WHEN narrow THEN {as_float32} ELSE {level}.{edge} END"
+            edges_passed.append(f"CASE WHEN s {sign} {in_score_type} THEN 1 ELSE 0 END")
+        node = f"{level}.node * {_BRANCHES} + {' + '.join(edges_passed)}"
+
+    flagged = "CASE WHEN hit THEN tp ELSE fp END"
+    passed = "CASE WHEN hit THEN fn ELSE tn END"
+    return f"""SELECT cutline_judged.*, {node} AS place, {flagged} AS if_flagged, {passed} AS if_passed, CASE
             WHEN w < 0 THEN 'negative weight'
             WHEN w = {_INFINITY} THEN 'infinite weight'
             WHEN ABS({flagged}) = {_INFINITY} OR ABS({passed}) = {_INFINITY} THEN 'infinite cost'
@@ -229,30 +246,35 @@ def _placed(description: Description) -> Node:
             WHEN w IS NULL THEN 'missing weight'
             WHEN s IS NULL THEN 'missing score'
             WHEN {flagged} IS NULL OR {passed} IS NULL THEN 'missing cost'
-        END AS fault FROM cutline_judged"""
-    )
-    for table, on in joins:
-        query = query.join(table, on=on, join_type="left", copy=False)
-    return query
+        END AS fault FROM cutline_judged {" ".join(joins)}"""
 
 
-def _levels(grid: Sequence[float]) -> Iterator[list[tuple[object, ...]]]:
-    """The search tree from its root: for each node its number and edges, as text that parses exactly."""
-    texts = [repr(edge).replace("inf", "Infinity") for edge in grid]
-    for depth in reversed(range(math.ceil(math.log(len(grid) + 1.5, _FAN)))):
-        width = _FAN**depth  # Bins under each branch.
-        places = (
-            [(node * _FAN + branch) * width - 1 for branch in range(1, _FAN)]
-            for node in range(len(grid) // (width * _FAN) + 1)
-        )
-        yield [
-            (node, *(texts[at] if at < len(grid) else None for at in row)) for node, row in enumerate(places)
-        ]
+def _search_tree(grid: Sequence[float]) -> list[list[str]]:
+    """For each level from the root, a row of VALUES for each node: its number, and its edges.
+
+    The edges are text, which every database parses exactly.
+    """
+    edges = [f"'{edge!r}'".replace("inf", "Infinity") for edge in grid]
+    level_count = math.ceil(math.log(len(grid) + 1.5, _BRANCHES))
+    levels = []
+    for height in reversed(range(level_count)):
+        bins_per_branch = _BRANCHES**height
+        rows = []
+        for node in range(len(grid) // (bins_per_branch * _BRANCHES) + 1):
+            values = [str(node)]
+            for branch in range(1, _BRANCHES):
+                position = (node * _BRANCHES + branch) * bins_per_branch - 1
+                values.append(edges[position] if position < len(grid) else "NULL")
+            rows.append(f"({', '.join(values)})")
+        levels.append(rows)
+    return levels
 
 
-def _summed(description: Description) -> Node:
-    truth = "CASE WHEN hit THEN p ELSE 1 - p END"
-    least, most = (f"CAST('{end!r}' AS DOUBLE)" for end in (EPSILON, 1 - EPSILON))
+def _summed(description: Description) -> str:
+    """The sums for each group, label, bin and fault."""
+    true_class_score = "CASE WHEN hit THEN p ELSE 1 - p END"
+    least = f"CAST('{EPSILON!r}' AS DOUBLE)"
+    most = f"CAST('{1 - EPSILON!r}' AS DOUBLE)"
     sums = {
         "rows": "COUNT(*)",
         "improbable": "COUNT(CASE WHEN s < 0 OR s > 1 THEN 1 END)",
@@ -260,34 +282,27 @@ def _summed(description: Description) -> Node:
         "weight_squared": "SUM(w * w)",
         "score": "SUM(w * p)",
         "squared_error": "SUM(w * POWER(CASE WHEN hit THEN 1 - p ELSE p END, 2))",
-        "log_error": f"-SUM(w * LN(LEAST(GREATEST({truth}, {least}), {most})))",
+        "log_error": f"-SUM(w * LN(LEAST(GREATEST({true_class_score}, {least}), {most})))",
         "cost_flagged": "SUM(w * if_flagged)",
         "cost_passed": "SUM(w * if_passed)",
     }
-    groups = ", ".join(
-        [*(f"k{k}" for k in range(len(description.keys))), "y", "hit", "place", "fault", "narrow"]
-    )
+    groups = ", ".join([*_key_columns(description), "y", "hit", "place", "fault", "narrow"])
     columns = ", ".join(f"{sums[name]} AS {STORED}{name}" for name in description.sums)
-    return template(f"SELECT {groups}, {columns} FROM cutline_placed GROUP BY {groups}")
+    return f"SELECT {groups}, {columns} FROM cutline_placed GROUP BY {groups}"
 
 
-def _result(description: Description) -> Node:
-    """The counts, and the row that describes them. Only the database knows their number and score type."""
-    inner = [*(f"k{k}" for k in range(len(description.keys))), "y", "hit", "place", "fault"]
-    inner += [STORED + name for name in description.sums]
-    outer = [*description.keys, *CELL_COLUMNS, *inner[len(description.keys) + len(CELL_COLUMNS) :]]
-    counts = exp.select(*map(exp.alias_, inner, (exp.to_identifier(name, quoted=True) for name in outer)))
-    head, rest = replace(description, score_type="?").text("?").split('"lines": "?"', 1)
-    middle, tail = rest.split('"score_type": "?"', 1)
-    text = template(
+def _description_text(description: Description) -> Node:
+    """The description as JSON, around the two values that only the database knows."""
+    record = description.record(lines=0)
+    entries = [f'"{name}": {json.dumps(value, ensure_ascii=False)}' for name, value in record.items()]
+    lines_at = list(record).index("lines")
+    score_type_at = list(record).index("score_type")
+    return template(
         """:head || CAST(COUNT(*) AS TEXT) || :middle || CASE
             WHEN COUNT(CASE WHEN narrow THEN 1 END) = 0 THEN 'float64'
             WHEN COUNT(CASE WHEN narrow THEN 1 END) = COUNT(*) THEN 'float32' ELSE 'float32+float64'
         END || :tail""",
-        head=head + '"lines": ',
-        middle=middle + '"score_type": "',
-        tail='"' + tail,
+        head="{" + ", ".join(entries[:lines_at]) + ', "lines": ',
+        middle=", " + ", ".join(entries[lines_at + 1 : score_type_at]) + ', "score_type": "',
+        tail='", ' + ", ".join(entries[score_type_at + 1 :]) + "}",
     )
-    header = exp.select(*(exp.null() for _ in inner), text).from_("cutline_summed")
-    counts = counts.select(f"CAST(NULL AS TEXT) AS {MARKER}").from_("cutline_summed")
-    return exp.union(counts, header, distinct=False)

@@ -1,4 +1,4 @@
-"""A query's text, what it names, and what its opening comments declare."""
+"""A query's text, its parameters, and what its opening comments declare."""
 
 import os
 import re
@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import TypeAlias
 
 from cutline.errors import ArgumentError, listing, suggestion
-from cutline.expressions.query import names_in
+from cutline.expressions.queries import names_in
+from cutline.spelling import is_command_line, spell
 
 Parameters: TypeAlias = Mapping[str, object] | str | Sequence[str]
 
@@ -17,7 +18,9 @@ Parameters: TypeAlias = Mapping[str, object] | str | Sequence[str]
 def shipped() -> dict[str, Path]:
     """The queries that come with Cutline, which a wheel holds in the package and a checkout at its root."""
     package = Path(__file__).parents[2]
-    folder = package / "queries" if (package / "queries").is_dir() else package.parents[1] / "queries"
+    folder = package / "queries"
+    if not folder.is_dir():
+        folder = package.parents[1] / "queries"
     return {path.stem: path for path in sorted(folder.glob("*.sql"))}
 
 
@@ -31,16 +34,14 @@ class Query:
     @classmethod
     def of(cls, given: str | os.PathLike[str]) -> "Query":
         """From a shipped query's name, a `.sql` file, or the SQL itself."""
-        if isinstance(given, str) and re.fullmatch(r"[\w-]*", name := given.strip()):
-            known = shipped()
-            if (path := known.get(name.lower().replace("-", "_"))) is None:
-                raise ArgumentError(
-                    f'There is no shipped query "{name}".{suggestion(name, known)} Give --query some SQL, '
-                    f"a .sql file, or one of: {listing(known)}."
-                )
-            return cls(path.read_text(encoding="utf-8"), path.stem)
-        if isinstance(given, str) and not re.fullmatch(r"(?!\s*--).*\.sql", given, re.IGNORECASE):
-            return cls(given)
+        if isinstance(given, str):
+            if re.fullmatch(r"[\w-]*", given.strip()):
+                return cls._shipped(given.strip())
+            is_file = re.fullmatch(
+                r"(?!\s*--).*\.sql", given, re.IGNORECASE
+            )  # A comment may end in .sql too.
+            if not is_file:
+                return cls(given)
         try:
             return cls(Path(given).expanduser().read_text(encoding="utf-8-sig"), str(given))
         except OSError as error:
@@ -48,12 +49,25 @@ class Query:
         except UnicodeDecodeError:
             raise ArgumentError(f"{given} is not UTF-8 text. Save it in that encoding.") from None
 
+    @classmethod
+    def _shipped(cls, name: str) -> "Query":
+        paths = shipped()
+        path = paths.get(name.lower().replace("-", "_"))
+        if path is None:
+            raise ArgumentError(
+                f'There is no shipped query "{name}".{suggestion(name, paths)} '
+                f"Give {spell('--query')} some SQL, a .sql file, or one of: {listing(paths)}."
+            )
+        return cls(path.read_text(encoding="utf-8"), path.stem)
+
     @cached_property
     def words(self) -> list[str]:
-        """The names that it uses, outside comments and strings, but for those that it makes with AS."""
-        return names_in(self.text)[1]
+        """The names that it uses outside comments and strings, except those that it makes with AS."""
+        _, names = names_in(self.text)
+        return names
 
-    def _declared(self, heading: str, pattern: str) -> list[re.Match[str]]:
+    def _declarations(self, heading: str, pattern: str) -> list[re.Match[str]]:
+        """The comments such as `-- Needs: --time` that have this heading."""
         return list(re.finditer(rf"^-- {heading}: {pattern}", self.text, re.MULTILINE))
 
     @property
@@ -63,56 +77,72 @@ class Query:
     @property
     def needs(self) -> list[list[str]]:
         """The options that it cannot do without. Of each list, one is enough."""
-        return [found[1].split(" or ") for found in self._declared("Needs", r"(--[\w-]+( or --[\w-]+)*)")]
+        lines = self._declarations("Needs", r"(--[\w-]+( or --[\w-]+)*)")
+        return [line[1].split(" or ") for line in lines]
 
     @property
     def options(self) -> dict[str, str]:
         """Its own defaults for some options."""
-        return {found[1]: found[2] for found in self._declared("Default", r"--(thresholds|every) (\S+)")}
+        lines = self._declarations("Default", r"--(thresholds|every) (\S+)")
+        return {line[1]: line[2] for line in lines}
 
     @property
     def grouping(self) -> str | None:
-        """The keys that it takes its tables to have, if it says."""
-        found = self._declared("Per", r"(model and period|model and segment|model)\s*$")
-        return found[0][1] if found else None
+        """The keys that it expects its tables to have, if it says."""
+        lines = self._declarations("Per", r"(model and period|model and segment|model)\s*$")
+        return lines[0][1] if lines else None
 
     @property
     def defaults(self) -> dict[str, object]:
-        found = self._declared("Parameter", r"(\w+) = ('[^']*'|[^\s,]+)")
-        return {each[1]: _value(each[2]) for each in found}
+        """The default values of its parameters."""
+        lines = self._declarations("Parameter", r"(\w+) = ('[^']*'|[^\s,]+)")
+        return {line[1]: _typed_value(line[2]) for line in lines}
 
     def values(self, given: Parameters | None) -> dict[str, object]:
         """A value for each parameter that it uses."""
-        used, defaults = names_in(self.text)[0], self.defaults
+        parameters, _ = names_in(self.text)
+        defaults = self.defaults
         if not isinstance(given, Mapping):
-            pairs = [text.partition("=") for text in ([given] if isinstance(given, str) else given or ())]
-            if not all(sign for _, sign, _ in pairs):
-                raise ArgumentError("--param takes NAME=VALUE, as in min_recall=0.9.")
-            texts = {name.strip().removeprefix("$"): text for name, _, text in pairs}
-            given = {name: _value(text, like=defaults.get(name)) for name, text in texts.items()}
+            given = _parse_assignments(given, defaults)
         for name, value in given.items():
-            if name not in used:
+            if name not in parameters:
+                advice = f"It has: {listing(parameters)}." if parameters else f"Write one as ${name}."
                 raise ArgumentError(
-                    f'{self.name} has no parameter "{name}".{suggestion(name, used)} '
-                    + (f"It has: {listing(used)}." if used else f"Write one as ${name}.")
+                    f'{self.name} has no parameter "{name}".{suggestion(name, parameters)} {advice}'
                 )
             if isinstance(defaults.get(name), int | float) and isinstance(value, str):
                 raise ArgumentError(
-                    f'In --param, {name} is a number, such as {defaults[name]}, not "{value}".'
+                    f'In {spell("--param")}, {name} is a number, such as {defaults[name]}, not "{value}".'
                 )
-        values = defaults | dict(given)
-        if absent := [name for name in used if name not in values]:
-            raise ArgumentError(
-                f"{self.name} needs a value for ${absent[0]}. Give --param {absent[0]}=VALUE."
-            )
-        return {name: values[name] for name in used}
+        values = {**defaults, **given}
+        missing = [name for name in parameters if name not in values]
+        if missing:
+            name = missing[0]
+            example = spell("--param", f"{name}=VALUE") if is_command_line() else f'param={{"{name}": VALUE}}'
+            raise ArgumentError(f"{self.name} needs a value for ${name}. Give {example}.")
+        return {name: values[name] for name in parameters}
 
 
-def _value(text: str, like: object = None) -> object:
-    """What was typed: a number or a truth value if it looks like one, and always text in single quotes."""
+def _parse_assignments(
+    given: str | Sequence[str] | None, defaults: Mapping[str, object]
+) -> dict[str, object]:
+    """The values in texts such as `min_recall=0.9`."""
+    assignments = [given] if isinstance(given, str) else given or []
+    values = {}
+    for assignment in assignments:
+        name, sign, text = assignment.partition("=")
+        if not sign:
+            raise ArgumentError(f"{spell('--param')} takes NAME=VALUE, as in min_recall=0.9.")
+        name = name.strip().removeprefix("$")
+        values[name] = _typed_value(text, is_text=isinstance(defaults.get(name), str))
+    return values
+
+
+def _typed_value(text: str, *, is_text: bool = False) -> object:
+    """A number or a truth value if the text looks like one. In single quotes it is always text."""
     if quoted := re.fullmatch(r"'(.*)'", text, re.DOTALL):
         return quoted[1]
-    if isinstance(like, str):
+    if is_text:
         return text
     word = text.strip().lower()
     # A leading zero marks a code, such as 007.

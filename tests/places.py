@@ -42,12 +42,15 @@ class Place:
     sent: dict = field(default_factory=dict)
 
     def sync(self):
-        if self.client is not None:
-            bucket = self.prefix.split("/")[2]
-            for file in (path for path in Path().rglob("*") if path.is_file()):
-                if self.sent.get(file) != (body := file.read_bytes()):
-                    self.client.put_object(Bucket=bucket, Key=file.as_posix(), Body=body)
-                    self.sent[file] = body
+        """Upload the files that are new or have changed, if the place is a bucket."""
+        if self.client is None:
+            return
+        bucket = self.prefix.split("/")[2]
+        for file in filter(Path.is_file, Path().rglob("*")):
+            body = file.read_bytes()
+            if self.sent.get(file) != body:
+                self.client.put_object(Bucket=bucket, Key=file.as_posix(), Body=body)
+                self.sent[file] = body
 
     def __call__(self, *names):
         self.sync()
@@ -64,7 +67,8 @@ class Place:
 def s3(store, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     client, options = store
-    client.create_bucket(Bucket=(bucket := f"tables{next(_BUCKETS)}"))
+    bucket = f"tables{next(_BUCKETS)}"
+    client.create_bucket(Bucket=bucket)
     return Place(f"s3://{bucket}/", client, options)
 
 

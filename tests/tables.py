@@ -1,4 +1,4 @@
-"""What the tests of input look at."""
+"""Writing small tables, and the confusion counts that the tests of input compare."""
 
 from pathlib import Path
 
@@ -19,4 +19,7 @@ def cells(source, at=0.5, **options):
 def put(name, content=ONE):
     """Write bytes, or a frame as Parquet."""
     Path(name).parent.mkdir(parents=True, exist_ok=True)
-    Path(name).write_bytes(content) if isinstance(content, bytes) else content.write_parquet(name)
+    if isinstance(content, bytes):
+        Path(name).write_bytes(content)
+    else:
+        content.write_parquet(name)

@@ -6,17 +6,23 @@ from pathlib import Path
 
 from cutline.errors import CutlineError
 
-_state = {"threads started": False, "threads lost": False}
+_POLARS_THREADS = (b"polars-0\n", b"async-executor")
+_threads_started = False
+_threads_lost = False
 
 
 def _before_fork() -> None:
-    for name in Path("/proc/self/task").glob("*/comm"):  # Only Linux has this, and only it forks by default.
+    global _threads_started
+    # Only Linux has this folder, and only there does Python fork by default.
+    for thread_name in Path("/proc/self/task").glob("*/comm"):
         with suppress(OSError):  # The thread has just ended.
-            _state["threads started"] |= name.read_bytes().startswith((b"polars-0\n", b"async-executor"))
+            if thread_name.read_bytes().startswith(_POLARS_THREADS):
+                _threads_started = True
 
 
 def _in_child() -> None:
-    _state["threads lost"] = _state["threads started"]
+    global _threads_lost
+    _threads_lost = _threads_started
 
 
 def watch_forks() -> None:
@@ -27,7 +33,7 @@ def watch_forks() -> None:
 
 def refuse_forked() -> None:
     """Raise in a process where Polars would hang."""
-    if _state["threads lost"]:
+    if _threads_lost:
         raise CutlineError(
             "This process was forked from one that had used Polars, so Polars would hang in it. "
             'Start it with "spawn", as in multiprocessing.get_context("spawn").Pool().'

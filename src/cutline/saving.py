@@ -44,7 +44,7 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
 
 
 def remove_drafts() -> None:
-    """For a process that is about to end with no clean-up."""
+    """Delete the unfinished files, in a process that is about to end with no clean-up."""
     for draft in _DRAFTS.copy():
         with suppress(OSError):
             draft.unlink()
@@ -59,8 +59,8 @@ def _drafts_removed_on_sigterm() -> Iterator[None]:
         signal.signal(number, signal.SIG_DFL)
         signal.raise_signal(number)
 
-    is_main = threading.current_thread() is threading.main_thread()
-    if not is_main or signal.getsignal(signal.SIGTERM) != signal.SIG_DFL:
+    is_main_thread = threading.current_thread() is threading.main_thread()
+    if not is_main_thread or signal.getsignal(signal.SIGTERM) != signal.SIG_DFL:
         yield
         return
     signal.signal(signal.SIGTERM, terminate)

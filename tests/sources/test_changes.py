@@ -7,7 +7,7 @@ import pytest
 from tables import ONE, put
 
 import cutline as cl
-from cutline.sources.sources import Opening, open_table
+from cutline.sources.opening import Opening, open_table
 
 
 @pytest.fixture(autouse=True)

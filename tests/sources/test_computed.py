@@ -13,15 +13,15 @@ from tables import cells
 import cutline as cl
 from cutline.engine import numbering
 from cutline.engine.counting import sparse
-from cutline.sources.arrays import decoded
-from cutline.sources.cuts import Bands, Periods
+from cutline.sources.arrays import Bands, Periods, decoded
 
 pytestmark = pytest.mark.filterwarnings("ignore::cutline.CutlineWarning")
 
 
 def awkward(rows=300):
     """Most columns rise, so that row groups can be ruled out. All have gaps."""
-    rng, rank = np.random.default_rng(0), pl.int_range(rows)
+    rng = np.random.default_rng(0)
+    rank = pl.int_range(rows)
 
     def holed(values, hole=None):
         return pl.when(pl.Series(rng.random(rows) < 0.9)).then(values).otherwise(hole)
@@ -89,7 +89,8 @@ COMPUTED = [
 @pytest.mark.parametrize("options", [{"where": where} for where in FILTERS] + COMPUTED)
 @pytest.mark.many
 def test_parquet_gives_what_a_frame_gives(small_chunks, tmp_path, options):
-    table, options = awkward(), {"thresholds": [0.3, 0.7], "by": "segment"} | options
+    table = awkward()
+    options = {"thresholds": [0.3, 0.7], "by": "segment"} | options
     expected = cl.sweep(table, **options).collect()
     table.write_parquet(tmp_path / "polars.parquet", row_group_size=20)
     pq.write_table(table.to_arrow(), tmp_path / "pyarrow.parquet", 40, use_dictionary=False)
@@ -123,20 +124,22 @@ def test_a_date_beyond_the_calendar_matters_only_in_a_row_that_is_kept(tmp_path)
 )
 def test_row_groups_with_no_row_to_keep_are_passed_over(tmp_path, monkeypatch, where, read):
     awkward().write_parquet(tmp_path / "t.parquet", row_group_size=20)
-    found, original = set(), pq.ParquetFile.read_row_groups
+    were_read = set()
+    original = pq.ParquetFile.read_row_groups
 
     def spy(file, groups, columns, **options):
-        found.update((group, name) for group in groups for name in columns if name != "label")
+        were_read.update((group, name) for group in groups for name in columns if name != "label")
         return original(file, groups, columns, **options)
 
     monkeypatch.setattr(pq.ParquetFile, "read_row_groups", spy)
     monkeypatch.setattr("cutline.sources.parts.CHUNK_ROWS", 10)
     cells(tmp_path, where=where, model="")
-    assert found == read
+    assert were_read == read
 
 
 @pytest.mark.parametrize("zone", [None, "America/St_Johns", "America/Sao_Paulo", "Asia/Kathmandu"])
 @pytest.mark.parametrize("every", ["7m", "1h", "1d", "1w", "1mo"])
+@pytest.mark.many
 def test_periods_are_those_of_the_calendar(zone, every):
     rng = np.random.default_rng(0)
     for start in (datetime(2006, 10, 28), datetime(2006, 11, 4), datetime(1969, 12, 31)):  # Clocks change.
@@ -153,8 +156,8 @@ def test_a_band_is_the_number_of_edges_that_a_value_reaches(dtype, count):
     values = pl.Series([k / 10 for k in range(-5, 400)] + [None, float("nan")]).cast(dtype, strict=False)
     reached = pl.sum_horizontal(0, *(pl.first() >= edge for edge in edges)).cast(pl.String)
     expected = values.to_frame().select(pl.when(pl.first().cast(pl.Float64).is_not_nan()).then(reached))
-    found = decoded(Bands(edges, tuple(map(str, range(count + 1))))(values))
-    assert found.to_list() == expected.to_series().to_list()
+    bands = decoded(Bands(edges, tuple(map(str, range(count + 1))))(values))
+    assert bands.to_list() == expected.to_series().to_list()
 
 
 @pytest.mark.parametrize("by", [["text"], ["number"], ["model", "fraction"], ["small", "text"]])
@@ -170,14 +173,18 @@ def test_keys_that_seldom_repeat_are_counted_like_any_others(tmp_path, by):
     table.write_parquet(tmp_path / "t.parquet", row_group_size=5000)
     table.write_csv(tmp_path / "t.csv")
     expected = table.group_by(by).agg(tp=((pl.col("score") > 0.5) & (pl.col("label") == 1)).sum())
-    for source in [table, tmp_path / "t.parquet"] + [tmp_path / "t.csv"] * (by == ["text"]):
-        found = cl.matrix(source, by=by, model="").select(*by, "tp").collect()
-        assert_frame_equal(found, expected.sort(by, nulls_last=True), check_dtypes=False)
+    sources = [table, tmp_path / "t.parquet"]
+    if by == ["text"]:
+        sources.append(tmp_path / "t.csv")
+    for source in sources:
+        counted = cl.matrix(source, by=by, model="").select(*by, "tp").collect()
+        assert_frame_equal(counted, expected.sort(by, nulls_last=True), check_dtypes=False)
 
 
 def test_rows_with_the_same_hash_get_different_numbers(monkeypatch):
     monkeypatch.setattr(numbering, "_hashes", lambda columns: np.full(len(columns[0]), 2**64 - 1, np.uint64))
-    book, rng = numbering.Numbering([pl.Series(dtype=pl.Int64)]), np.random.default_rng(0)
+    book = numbering.Numbering([pl.Series(dtype=pl.Int64)])
+    rng = np.random.default_rng(0)
     for _ in range(3):
         values = pl.Series(rng.integers(0, 12, 9)).scatter(4, None)
         numbers = book.of([values])
@@ -185,14 +192,14 @@ def test_rows_with_the_same_hash_get_different_numbers(monkeypatch):
     assert book.columns[0].is_unique().all()
 
 
-@pytest.mark.parametrize("listed", [0, 9, 1 << 25])
-def test_counts_are_the_same_however_many_cells_are_listed(monkeypatch, tmp_path, listed):
-    monkeypatch.setattr(sparse, "_LISTED_CELLS", listed)
+@pytest.mark.parametrize("most_cells", [0, 9, 1 << 25])
+def test_counts_are_the_same_however_many_cells_are_listed(monkeypatch, tmp_path, most_cells):
+    monkeypatch.setattr(sparse, "_LISTED_CELLS", most_cells)
     rows = random_table(0, 300, pl.Float64, 1)
     for number, part in enumerate(rows.iter_slices(50)):
         part.write_parquet(tmp_path / f"{number}.parquet")
     counts = cl.count(tmp_path, by="segment", thresholds=[0.5]).collect()
-    found = counts.filter("positive").group_by("segment").agg(pl.col("sum_rows").sum())
+    positives = counts.filter("positive").group_by("segment").agg(pl.col("sum_rows").sum())
     expected = rows.filter(label=1).group_by("segment").len()
-    assert dict(found.rows()) == dict(expected.rows())
+    assert dict(positives.rows()) == dict(expected.rows())
     assert cells(counts, by="segment") == cells(rows, by="segment")

@@ -53,14 +53,15 @@ def test_markers_checksums_notes_and_empty_parts_are_passed_over(place):
     put("out/_metadata")
     for name in ("_SUCCESS", ".part-0.snappy.parquet.crc", "_committed_7"):
         put(f"out/{name}", b"x")
-    listed = [file.as_posix() for file in Path("out").iterdir()]
-    assert place.cells("out") == place.cells("out/*") == place.cells(*listed) == [(2, 0, 0, 0)]
+    names = [file.as_posix() for file in Path("out").iterdir()]
+    assert place.cells("out") == place.cells("out/*") == place.cells(*names) == [(2, 0, 0, 0)]
     for name in ("README.md", "LICENSE", "notes.txt", "run.json"):
         put(f"out/{name}", b"x")
     assert place.cells("out") == [(2, 0, 0, 0)]
 
 
 @pytest.mark.parametrize("source", ["scores.parquet", "scores.parquet/"])
+@pytest.mark.many
 def test_an_unfinished_job_is_skipped_with_a_warning(place, source):
     put("scores.parquet/model=a/0.parquet")
     put("scores.parquet/model=b/0.parquet", ONE.with_columns(label=0))
@@ -110,6 +111,7 @@ def test_a_folder_of_any_format_is_read(place, name, content):
         ("README.md", b"x", "Found no table"),
     ],
 )
+@pytest.mark.many
 def test_a_folder_that_cannot_be_read_is_refused_by_its_cause(place, name, content, says):
     put(f"out/{name}", content)
     with pytest.raises(cl.CutlineError, match=says):
@@ -117,6 +119,7 @@ def test_a_folder_that_cannot_be_read_is_refused_by_its_cause(place, name, conte
 
 
 @pytest.mark.parametrize("source", ["none.parquet", "none/", "none/*.csv"])
+@pytest.mark.many
 def test_what_is_not_there_is_named(place, source):
     with pytest.raises(cl.CutlineError, match="none"):
         place.cells(source)
@@ -162,6 +165,7 @@ def test_csv_files_have_hive_keys_too(place):
     "where",
     ["day = '2024-03-02'", "day > '2024-03-01' AND score > 0", "n = '2'", "n IN (2, 3) AND label = 1"],
 )
+@pytest.mark.many
 def test_where_reads_no_rows_of_a_file_that_its_keys_rule_out(place, where):
     put("out/day=2024-03-02/n=2/a.parquet")
     whole = Path("out/day=2024-03-02/n=2/a.parquet").read_bytes()

@@ -12,7 +12,7 @@ import pytest
 from tables import cells
 
 import cutline as cl
-from cutline.sources.label_index import LabelIndex
+from cutline.sources.labels import LabelIndex
 
 SCORES = pl.DataFrame({"id": [1, 2, 3, 4], "score": [0.9, 0.8, 0.4, 0.1]})
 LABELS = pl.DataFrame({"id": [4, 3, 2, 1], "label": [0, 1, 0, 1]})
@@ -38,14 +38,15 @@ def test_conflicting_duplicates_are_refused():
         cells(SCORES, labels=labels, id="id")
 
 
-@pytest.mark.parametrize("own", [pl.Int64, pl.String, pl.Float64])
+@pytest.mark.parametrize("in_scores", [pl.Int64, pl.String, pl.Float64])
 @pytest.mark.parametrize(
-    "other", [pl.UInt8, pl.UInt64, pl.Float64, pl.String, pl.Categorical, pl.Decimal(9, 2)]
+    "in_labels", [pl.UInt8, pl.UInt64, pl.Float64, pl.String, pl.Categorical, pl.Decimal(9, 2)]
 )
-def test_ids_match_whatever_their_types(own, other):
-    ids = pl.col("id").cast(pl.String) if other == pl.Categorical else pl.col("id")
-    labels = LABELS.with_columns(ids.cast(other))
-    assert cells(SCORES.cast({"id": own}), labels=labels, id="id") == [(1, 1, 1, 1)]
+@pytest.mark.many
+def test_ids_match_whatever_their_types(in_scores, in_labels):
+    ids = pl.col("id").cast(pl.String) if in_labels == pl.Categorical else pl.col("id")
+    labels = LABELS.with_columns(ids.cast(in_labels))
+    assert cells(SCORES.cast({"id": in_scores}), labels=labels, id="id") == [(1, 1, 1, 1)]
 
 
 def test_ids_that_were_floats_match_from_a_csv_file(tmp_path):
@@ -100,7 +101,8 @@ def test_the_label_serves_in_other_expressions_and_in_the_whole_table(tmp_path):
 
 
 def test_labels_are_read_when_collected_and_once(monkeypatch):
-    builds, build = [], LabelIndex._build
+    builds = []
+    build = LabelIndex._build
     monkeypatch.setattr(LabelIndex, "_build", lambda self: builds.append(1) or build(self))
     predictions = cl.Predictions(SCORES, labels=LABELS, id="id")
     results = [cl.sweep(predictions), cl.sweep(predictions, rule="ge")]
@@ -140,8 +142,8 @@ def test_counts_equal_those_of_a_dictionary_lookup(tmp_path, small_chunks):
     labels[:200].cast({"label": pl.Boolean}).write_parquet(tmp_path / "labels/0.parquet")
     labels[200:].cast({"id": pl.String}).write_parquet(tmp_path / "labels/1.parquet")
     seen = Counter((truth.get(case), score > 0.5) for case, score in rows)
-    found = cells(tmp_path / "scores", labels=tmp_path / "labels", id="id", missing="drop")
-    assert found == [(seen[1, True], seen[0, True], seen[1, False], seen[0, False])]
+    counted = cells(tmp_path / "scores", labels=tmp_path / "labels", id="id", missing="drop")
+    assert counted == [(seen[1, True], seen[0, True], seen[1, False], seen[0, False])]
 
 
 def test_a_period_whose_labels_are_pending_shows_it_and_warns():

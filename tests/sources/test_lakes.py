@@ -12,7 +12,7 @@ from pyiceberg.catalog.sql import SqlCatalog
 from tables import cells, put
 
 import cutline as cl
-from cutline.sources.sources import Opening, open_table
+from cutline.sources.opening import Opening, open_table
 
 ROWS = pl.DataFrame({"shop": ["a b", "a b", "c"], "label": [1, 0, 1], "score": [0.9, 0.8, 0.1]})
 LIVE = [("a b", 1, 0, 0, 0), ("c", 0, 0, 1, 0)]
@@ -29,8 +29,8 @@ def iceberg(place):
     options = place.options or {}
     names = {"endpoint": "endpoint_url", "region": "region"}
     names |= {"access-key-id": "access_key_id", "secret-access-key": "secret_access_key"}
-    own = {f"s3.{name}": options[f"aws_{key}"] for name, key in names.items() if options}
-    catalog = SqlCatalog("test", uri="sqlite:///:memory:", **own)
+    properties = {f"s3.{name}": options[f"aws_{key}"] for name, key in names.items() if options}
+    catalog = SqlCatalog("test", uri="sqlite:///:memory:", **properties)
     catalog.create_namespace("n")
     table = catalog.create_table("n.t", ROWS.to_arrow().schema, f"{place.prefix or f'{Path.cwd()}/'}t")
     table.append(ROWS.to_arrow())
@@ -86,6 +86,7 @@ def test_two_files_for_one_version_leave_the_choice_to_the_user(cli):
     ("log", "says"),
     [(".hoodie/hoodie.properties", "Hudi"), ("_delta_log/0.json", "Delta"), ("_delta_log/x", "no commit")],
 )
+@pytest.mark.many
 def test_a_table_whose_log_cannot_be_read_is_refused(place, log, says):
     put("t/day=1/a.parquet")
     put(f"t/{log}", b"{}")
@@ -104,7 +105,7 @@ def test_other_files_beside_a_log_are_no_part_of_a_table(cli):
 
 def test_a_missing_extra_is_named(cli, monkeypatch):
     delta(None)
-    monkeypatch.setattr("cutline.sources.files.lakes.find_spec", lambda name: None)
+    monkeypatch.setattr("cutline.sources.listing.find_spec", lambda name: None)
     assert "cutline[delta]" in cli("matrix t").err
 
 

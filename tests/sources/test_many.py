@@ -12,6 +12,9 @@ from polars.testing import assert_frame_equal
 from tables import ONE, cells, put
 
 import cutline as cl
+from cutline.sources.opening import open_table
+from cutline.sources.parts import chunks_of
+from cutline.sources.roles import Role
 
 FILES = 20
 DAYS = [date(2025, 1, 1) + timedelta(k) for k in range(FILES)]
@@ -23,7 +26,8 @@ def in_empty_folder(tmp_path, monkeypatch):
 
 
 def rows_of(number):
-    rng, size = np.random.default_rng(number), number % 7  # Some files have no rows.
+    rng = np.random.default_rng(number)
+    size = number % 7  # Some files have no rows.
     columns = {
         "id": 10 * number + np.arange(size),
         "g": pl.Series(["a", "b c", "é"]).gather(np.arange(size) % 3),
@@ -56,6 +60,7 @@ WRITERS = {
 
 @pytest.mark.filterwarnings("ignore::cutline.CutlineWarning")
 @pytest.mark.parametrize("writer", WRITERS)
+@pytest.mark.many
 def test_small_files_with_their_folders_keys_equal_one_frame(writer):
     frames = []
     for number, day in enumerate(DAYS):
@@ -127,6 +132,16 @@ def test_the_text_file_at_fault_is_named(special, message):
     write_text(special)
     with pytest.raises(cl.DataError, match=message):
         cells("out")
+
+
+def test_an_error_carries_the_bundle_at_fault():
+    write_text(b"label,score,x\n1,oops,5\n0,0.1,5\n")
+    table = open_table("out")
+    score = Role("--score", "score", "score", "number")
+    with pytest.raises(cl.DataError) as caught:
+        list(chunks_of(table, {"score": score}, None))
+    assert len(table.taken_apart(caught.value.parts).parts) == FILES
+    assert table.taken_apart(["another.csv"]) is None
 
 
 @pytest.mark.parametrize("labels", [None, pl.DataFrame({"id": [1], "y": [1]})])

@@ -11,7 +11,7 @@ import pytest
 from tables import ONE, cells, put
 
 import cutline as cl
-from cutline.sources.sources import Opening, open_table
+from cutline.sources.opening import Opening, open_table
 
 SCORES = pl.DataFrame({"id": [1, 2], "label": [1, 0], "score": [0.9, 0.6]})
 SIGNED = "?X-Amz-Date=1&X-Amz-Signature=k9%2Fz7q"
@@ -24,17 +24,19 @@ class Files(BaseHTTPRequestHandler):
         name, _, query = self.path.partition("?")
         if not Path(name[1:]).is_file() or "?" + query != SIGNED:
             return self.send_error(403)
-        data, asked = Path(name[1:]).read_bytes(), self.headers["Range"]
+        data = Path(name[1:]).read_bytes()
+        byte_range = self.headers["Range"] if name.startswith("/ranges") else None
         size = len(data)
-        self.send_response(206 if (ranged := asked and name.startswith("/ranges")) else 200)
-        if ranged:
-            first, last = asked.removeprefix("bytes=").split("-")
+        self.send_response(206 if byte_range else 200)
+        if byte_range:
+            first, last = byte_range.removeprefix("bytes=").split("-")
             span = range(size)[int(first) : int(last) + 1] if first else range(size)[-int(last) :]
             self.send_header("Content-Range", f"bytes {span[0]}-{span[-1]}/{size}")
             data = data[span.start : span.stop]
-        self.send_header("Content-Length", str(len(data) + 100 * ("cut" in name)))
+        never_sent = 100 if "cut" in name else 0
+        self.send_header("Content-Length", str(len(data) + never_sent))
         self.end_headers()
-        return self.wfile.write(data * (self.command == "GET"))
+        return self.wfile.write(data if self.command == "GET" else b"")
 
     do_HEAD = do_GET
 
@@ -94,18 +96,19 @@ def test_another_encoding_in_a_store_is_refused_with_the_way_out(s3, rows):
     ],
     ids=range(4),
 )
+@pytest.mark.many
 def test_a_web_server_need_not_send_parts_of_files(web, folder, name, content):
     put(f"{folder}/model=a/{name}", content)
     assert cells(web(f"{folder}/model=a/{name}")) == [("a", 1, 0, 0, 0)]
 
 
 @pytest.mark.parametrize(
-    ("source", "asked"), [("data", "data/"), ("data/", "data/"), ("*/*.parquet", "*/*.parquet")]
+    ("source", "glob"), [("data", "data/"), ("data/", "data/"), ("*/*.parquet", "*/*.parquet")]
 )
-def test_files_on_the_hub_are_read_at_the_addresses_that_polars_lists(web, monkeypatch, source, asked):
+def test_files_on_the_hub_are_read_at_the_addresses_that_polars_lists(web, monkeypatch, source, glob):
     put("ranges/a.parquet")
-    listed = {f"hf://datasets/a/b/{asked}": [web("ranges/a.parquet"), web("ranges/_metadata")]}
-    monkeypatch.setattr("cutline.sources.files.listing.expand", lambda pattern, _: listed[pattern])
+    addresses = {f"hf://datasets/a/b/{glob}": [web("ranges/a.parquet"), web("ranges/_metadata")]}
+    monkeypatch.setattr("cutline.sources.listing.expand", lambda pattern, _: addresses[pattern])
     assert cells(f"hf://datasets/a/b/{source}") == [(1, 0, 0, 0)]
 
 

@@ -22,7 +22,7 @@ import xlsxwriter
 from tables import cells
 
 import cutline as cl
-from cutline.sources.sources import open_table
+from cutline.sources.opening import open_table
 
 CLEAN = "id,city,label,score\n1,Köln,1,0.9\n2,Paris,1,0.8\n3,Köln,0,0.6\n4,Paris,1,0.4\n5,Paris,0,0.1\n"
 BY_CITY = [("Köln", 1, 1, 0, 0), ("Paris", 1, 0, 1, 1)]
@@ -39,7 +39,8 @@ def save(tmp_path):
 
 
 def zipped(data):
-    with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
         archive.writestr("table.csv", data)
     return buffer.getvalue()
 
@@ -136,7 +137,7 @@ def test_encoding_can_be_given(save):
 
 
 def test_a_foreign_byte_beyond_the_look_is_refused_with_the_way_out(save, monkeypatch):
-    monkeypatch.setattr("cutline.sources.text.delimited._DETECTED", 1 << 16)
+    monkeypatch.setattr("cutline.sources.dialects._DETECTED", 1 << 16)
     path = save(b"city,label,score\n" + b"A,0,0.1\n" * 10 * FAR + b"K\xf6ln,1,0.9\n")
     with pytest.raises(cl.DataError, match=r"table\.csv.*encoding="):
         cells(path)
@@ -215,8 +216,9 @@ def test_a_surprise_far_down_is_otherwise_refused(save, last, options, says):
 @pytest.mark.parametrize(
     "odd", ["", "key,label,score", "a,TRUE,0.75", "a,1,75%", "a,1,0.75,", " a , 1 , 0.75 "]
 )
+@pytest.mark.many
 def test_no_row_is_lost_or_repeated_where_a_clean_file_turns_odd(save, monkeypatch, odd):
-    for module in ("parts", "text.rows"):
+    for module in ("parts", "text_parts"):
         monkeypatch.setattr(f"cutline.sources.{module}.CHUNK_ROWS", 7001)
     rows = [f"a,{k % 2},0.{k % 10}" for k in range(300_000)]
     path = save("\n".join(["key,label,score", *rows[:250_000], odd, *rows[250_000:], ""]))
@@ -238,8 +240,8 @@ def test_natural_types_come_from_all_rows(save):
 
 def test_a_query_sees_a_code_far_down_as_typed(save):
     query = "SELECT shop, sum(amount) AS total FROM predictions GROUP BY shop ORDER BY shop"
-    found = cl.sql(save(below("01,7,1,0.75")), query=query).collect()
-    assert (found.rows(), found.dtypes) == ([("01", 7), ("1", 5 * FAR + 5)], [pl.String, pl.Int64])
+    totals = cl.sql(save(below("01,7,1,0.75")), query=query).collect()
+    assert (totals.rows(), totals.dtypes) == ([("01", 7), ("1", 5 * FAR + 5)], [pl.String, pl.Int64])
 
 
 def test_a_percentage_is_exactly_its_decimal(save):
@@ -323,6 +325,7 @@ DAYS = [datetime(2024, 3, 2, 14, 30), datetime(2024, 3, 25, 9, 5)]
         *("%Y-%m-%d %H:%M:%S+01:00", "%d/%m/%Y %H:%M", "%m/%d/%Y %I:%M %p"),
     ],
 )
+@pytest.mark.many
 def test_usual_dates_are_read(save, format):
     path = save("day,label,score\n" + "".join(f"{day.strftime(format)},1,0.9\n" for day in DAYS))
     assert [row[0] for row in cells(path, time="day")] == [date(2024, 3, 2), date(2024, 3, 25)]
@@ -363,7 +366,8 @@ def test_a_date_unlike_the_others_is_refused(save):
 def test_random_tables_in_random_dialects_give_the_counts_of_their_rows(save):
     rng = random.Random(7)
     for _ in range(60):
-        separator, mark = rng.choice(",;\t|"), rng.choice(".,")
+        separator = rng.choice(",;\t|")
+        mark = rng.choice(".,")
         keys = ["01", "1", "NA", "a, b", "c;d", 'say "e"', "f\ng", "é"]
         rows = [
             (rng.choice(keys), rng.randrange(2), rng.randrange(1000)) for _ in range(rng.randrange(3, 40))
@@ -381,7 +385,8 @@ def test_random_tables_in_random_dialects_give_the_counts_of_their_rows(save):
 
 @pytest.mark.parametrize("name", ["t.jsonl", "t[1].ndjson", "t.json", "t.arrow", "t.arrows", "t.parquet.bz2"])
 def test_other_formats_give_the_same(tmp_path, name):
-    frame, buffer = pl.read_csv(CLEAN.encode()), io.BytesIO()
+    frame = pl.read_csv(CLEAN.encode())
+    buffer = io.BytesIO()
     writers = {".json": "json", ".arrow": "ipc", ".arrows": "ipc_stream", ".bz2": "parquet"}
     getattr(frame, "write_" + writers.get(Path(name).suffix, "ndjson"))(buffer)
     (tmp_path / name).write_bytes(bz2.compress(buffer.getvalue()) if "bz2" in name else buffer.getvalue())
@@ -400,7 +405,7 @@ def test_json_lines_are_typed_by_all_rows(save):
 )
 def test_a_large_copy_can_be_read_twice_and_sent_elsewhere(save, monkeypatch, temporary):
     monkeypatch.setattr("tempfile.TemporaryFile", temporary)
-    monkeypatch.setattr("cutline.sources.files.streams._IN_MEMORY", 10)
+    monkeypatch.setattr("cutline.sources.storage._IN_MEMORY", 10)
     table = open_table(save(CLEAN.encode("utf-16")))
     assert cells(table, by="city") == cells(table, by="city") == BY_CITY
     assert cells(pickle.loads(pickle.dumps(table)), by="city") == BY_CITY
@@ -455,6 +460,7 @@ def test_one_of_several_sheets_must_be_named(tmp_path):
 
 
 def test_a_key_typed_with_a_final_stop_is_kept_apart_with_a_warning(tmp_path):
-    (path := tmp_path / "t.csv").write_text("model,label,score\nforest,1,0.9\nforest.,0,0.2\n")
+    path = tmp_path / "t.csv"
+    path.write_text("model,label,score\nforest,1,0.9\nforest.,0,0.2\n")
     with pytest.warns(cl.CutlineWarning, match=r'both "forest" and "forest\."'):
         assert cl.matrix(path).collect().height == 2

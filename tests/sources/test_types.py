@@ -81,12 +81,13 @@ def test_days_are_those_of_a_zone_that_is_an_offset(zone, utc_hour, days):
         [datetime(2024, 1, 2, utc_hour, minute) for minute in (29, 30)], pa.timestamp("us", zone)
     )
     for source in sources(pa.table({**TWO, "t": times})):
-        found = [cells(source, time="t", where=f"label = {label}")[0][0] for label in (1, 0)]
-        assert found == [date(2024, 1, day + 1) for day in days]
+        periods = [cells(source, time="t", where=f"label = {label}")[0][0] for label in (1, 0)]
+        assert periods == [date(2024, 1, day + 1) for day in days]
 
 
 @pytest.mark.filterwarnings("ignore:Series.values")  # From pandas, as fastparquet writes.
 @pytest.mark.parametrize("zone", ["America/Chicago", "+05:30", "-02:00"])
+@pytest.mark.many
 def test_fastparquet_keeps_its_zone_in_the_metadata(place, zone):
     times = pd.to_datetime(["2024-01-01 00:10", "2024-01-01 23:50"]).tz_localize(zone)
     fastparquet.write("t.parquet", pd.DataFrame({**TWO, "t": times}))
@@ -179,6 +180,7 @@ def pasted(message):
 @pytest.mark.parametrize(
     "number", [19883, 45452.5, 1717941600, 1717941600.25, *(1717941600 * 1000**k for k in (1, 2, 3))]
 )
+@pytest.mark.many
 def test_the_advice_for_numbers_as_time_works(name, column, number):
     frame = pl.DataFrame({**TWO, column: number})
     put(name, frame.write_csv().encode() if name == "t.csv" else frame)
@@ -202,6 +204,7 @@ def test_a_date_beyond_the_calendar_is_refused(every):
         *("[{}]", "[0.3  {} ]", "[0.3, {}]", "tf.Tensor({}, shape=(), dtype=float32)"),
     ],
 )
+@pytest.mark.many
 def test_the_advice_for_wrapped_numbers_works(name, cell):
     frame = pl.DataFrame({"label": [1, 0, 0], "score": [cell.format(p) for p in ("0.95", "9e-05", "-0.7")]})
     put(name, frame.write_csv().encode() if name == "t.csv" else frame)

@@ -6,8 +6,10 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from cutline.errors import DataError, listing
+from cutline.spelling import spell, spell_quoted
 
-NO_CLASS, OUTSIDE = -1, -2  # The places of a missing value, and of one that is not in the list.
+NO_CLASS = -1  # The place of a missing value.
+OUTSIDE = -2  # The place of a value that is not in the list.
 _WORDS = {"true": "1", "yes": "1", "false": "0", "no": "0"}
 
 
@@ -20,7 +22,9 @@ def canonical(value: object) -> str | None:
         number = float(text)
     except ValueError:
         return _WORDS.get(text, text) or None
-    return str(int(number)) if number.is_integer() and abs(number) < 2**53 else text
+    if number.is_integer() and abs(number) < 2**53:
+        return str(int(number))
+    return text
 
 
 def spellings(key: str) -> set[str]:
@@ -38,34 +42,40 @@ class Classes:
     def positive(self) -> str | None:
         return "1" if self.named is None else canonical(self.named)
 
-    def check(self, found: Mapping[str, str], subject: str, for_many: Callable[[], str]) -> None:
-        """Refuse what is not two classes. `found` maps canonical values to the user's spelling."""
-        values = listing((f'"{found[key]}"' for key in sorted(found)), most=10)
-        if len(found) > 2:
+    def check(self, seen: Mapping[str, str], subject: str, for_many: Callable[[], str]) -> None:
+        """Refuse what is not two classes. `seen` maps canonical values to the user's spelling."""
+        values = listing((f'"{seen[key]}"' for key in sorted(seen)), most=10)
+        if len(seen) > 2:
             raise DataError(f"{subject} has more than two values: {values}. {for_many()}")
         if self.named is None:
-            if not (found.keys() <= {"0", "1"} or found.keys() <= {"-1", "1"}):
-                raise DataError(f"{subject} has the values {values}. Say which is positive with --positive.")
-        elif len(found) == 2 and self.positive not in found:
-            raise DataError(f'--positive "{self.named}" is not in the data. {subject} has: {values}.')
+            if not (seen.keys() <= {"0", "1"} or seen.keys() <= {"-1", "1"}):
+                raise DataError(
+                    f"{subject} has the values {values}. Say which is positive with {spell('--positive')}."
+                )
+        elif len(seen) == 2 and self.positive not in seen:
+            option = spell_quoted("--positive", str(self.named))
+            raise DataError(f"{option} is not in the data. {subject} has: {values}.")
 
-    def names(self, found: Mapping[str, str]) -> tuple[str, str]:
+    def names(self, seen: Mapping[str, str]) -> tuple[str, str]:
         """The positive and the negative class, in the user's spelling."""
-        positive = found.get(self.positive or "", "positive" if self.named is None else str(self.named))
-        others = (name for key, name in found.items() if key != self.positive)
-        return positive, next(others, f"not {positive}")
+        unseen_name = "positive" if self.named is None else str(self.named)
+        positive = seen.get(self.positive or "", unseen_name)
+        negatives = [name for key, name in seen.items() if key != self.positive]
+        return positive, negatives[0] if negatives else f"not {positive}"
 
 
 def class_name(value: object) -> str:
     """A label value as the name of a class. A stored 3.0 is the class 3."""
     if isinstance(value, bool):
         return str(value).lower()
-    return canonical(value) or "" if isinstance(value, float) else str(value).strip()
+    if isinstance(value, float):
+        return canonical(value) or ""
+    return str(value).strip()
 
 
 @dataclass(frozen=True)
 class ClassList:
-    """Many classes, in order. Those that differ only as `a` and `A` do are matched by their very spelling."""
+    """Many classes, in order. Classes such as `a` and `A` are matched by their exact spelling."""
 
     names: tuple[str, ...]
 
@@ -73,15 +83,21 @@ class ClassList:
         return len(self.names)
 
     @cached_property
-    def _places(self) -> tuple[dict[str, int], dict[str | None, int]]:
-        loose: dict[str | None, int] = {None: NO_CLASS}
+    def _by_name(self) -> dict[str, int]:
+        return {name: place for place, name in enumerate(self.names)}
+
+    @cached_property
+    def _by_canonical(self) -> dict[str | None, int]:
+        """A canonical value that two classes share stands for neither."""
+        places: dict[str | None, int] = {None: NO_CLASS}
         for place, key in enumerate(map(canonical, self.names)):
-            loose[key] = OUTSIDE if key in loose else place
-        return {name: place for place, name in enumerate(self.names)}, loose
+            places[key] = OUTSIDE if key in places else place
+        return places
 
     def place(self, value: object) -> int:
         """The value's position in the list, or else `NO_CLASS` or `OUTSIDE`."""
-        exact, loose = self._places
-        if value is not None and (name := class_name(value)) in exact:
-            return exact[name]
-        return loose.get(canonical(value), OUTSIDE)
+        if value is not None:
+            name = class_name(value)
+            if name in self._by_name:
+                return self._by_name[name]
+        return self._by_canonical.get(canonical(value), OUTSIDE)

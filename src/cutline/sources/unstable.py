@@ -12,9 +12,9 @@ from cutline.expressions import column
 _END = "\0end"
 
 
-def _polars(module: str, name: str) -> Any:
+def _from_polars(module: str, name: str) -> Any:
     try:
-        return getattr(import_module(f"polars.{module}".rstrip(".")), name)
+        return getattr(import_module(f"polars.{module}"), name)
     except (ImportError, AttributeError):
         raise CutlineError(
             f"Polars {pl.__version__} lacks {module}.{name}. Upgrade Cutline, or install Polars 2.2."
@@ -23,14 +23,13 @@ def _polars(module: str, name: str) -> Any:
 
 def batches(frame: pl.LazyFrame, size: int | None = None) -> Iterator[pl.DataFrame]:
     """A query's rows in order, `size` at a time."""
-    # After a panic, Polars ends the batches as if all were read. So a last row has to prove the end.
-    for rows in pl.concat([frame, pl.LazyFrame({_END: [True]})], how="diagonal").collect_batches(
-        chunk_size=size
-    ):
-        is_last = rows[_END].count()
-        if rows.height > is_last:
-            yield rows.drop(_END).head(rows.height - is_last)
-        if is_last:
+    # After a panic, Polars ends the batches as if all were read. So an extra last row marks the true end.
+    marked = pl.concat([frame, pl.LazyFrame({_END: [True]})], how="diagonal")
+    for batch in marked.collect_batches(chunk_size=size):
+        marker_rows = batch[_END].count()
+        if batch.height > marker_rows:
+            yield batch.drop(_END).head(batch.height - marker_rows)
+        if marker_rows:
             return
     raise pl.exceptions.ComputeError("Polars stopped before the last row")
 
@@ -39,16 +38,20 @@ def scan_batches(read: Callable[[list[str]], Iterable[pl.DataFrame]], schema: pl
     """A query over the batches that `read` gives. It is told which columns are needed."""
 
     def source(
-        columns: list[str] | None, condition: pl.Expr | None, most: int | None, _: int | None
+        columns: list[str] | None, condition: pl.Expr | None, limit: int | None, _batch_size: int | None
     ) -> Iterator[pl.DataFrame]:
-        for batch in read(names := columns or schema.names()):
-            rows = batch.slice(0, most)
-            most = None if most is None else most - rows.height
-            yield (rows if condition is None else rows.filter(condition)).select(map(column, names))
-            if most == 0:
+        names = columns or schema.names()
+        for batch in read(names):
+            if limit is not None:
+                batch = batch.head(limit)
+                limit -= batch.height
+            if condition is not None:
+                batch = batch.filter(condition)
+            yield batch.select(map(column, names))
+            if limit == 0:
                 return
 
-    return _polars("io.plugins", "register_io_source")(source, schema=schema)
+    return _from_polars("io.plugins", "register_io_source")(source, schema=schema)
 
 
 def defer(compute: Callable[[], Iterable[pl.DataFrame]], schema: pl.Schema) -> pl.LazyFrame:
@@ -65,22 +68,29 @@ def in_batches(
     return scan_batches(lambda _: map(step, batches(frame, size)), schema)
 
 
-def read_lines(url: str, options: dict[str, str] | None, most: int | None) -> Iterator[bytes]:
+def read_lines(url: str, options: dict[str, str] | None, limit: int | None) -> Iterator[bytes]:
     """The first lines of UTF-8 text, or all, in blocks. Polars offers no other way to an object's bytes."""
-    for rows in batches(pl.scan_lines(url, n_rows=most, glob=False, storage_options=options)):
-        yield rows.write_csv(include_header=False, quote_style="never").encode()
+    for lines in batches(pl.scan_lines(url, n_rows=limit, glob=False, storage_options=options)):
+        yield lines.write_csv(include_header=False, quote_style="never").encode()
 
 
 def expand(pattern: str, options: dict[str, str] | None) -> list[str]:
     """The URLs of the objects that match a glob and are not empty. None of them is fetched."""
-    paths = _polars("io._expand_paths", "_expand_paths")(pattern, storage_options=options)
+    paths = _from_polars("io._expand_paths", "_expand_paths")(pattern, storage_options=options)
     return paths.collect().to_series().to_list()
 
 
 def iceberg_options(options: dict[str, str]) -> dict[str, str]:
     """Polars' storage options, and the same again under PyIceberg's names."""
-    names = _polars("io.iceberg._dataset", "ICEBERG_TO_OBJECT_STORE_CONFIG_KEY_MAP")
-    prefixes = ("", "aws_", "azure_", "azure_storage_")
-    given = {p + key.lower() + end: v for key, v in options.items() for p in prefixes for end in ("", "_url")}
-    # The two libraries spell timeouts in different ways.
-    return {own: given[key] for own, key in names.items() if key in given and "timeout" not in key} | options
+    by_any_name = {}  # Polars takes `region` for `aws_region`, and `endpoint` for `endpoint_url`.
+    for name, value in options.items():
+        for prefix in ("", "aws_", "azure_", "azure_storage_"):
+            by_any_name[prefix + name.lower()] = value
+            by_any_name[prefix + name.lower() + "_url"] = value
+    polars_names = _from_polars("io.iceberg._dataset", "ICEBERG_TO_OBJECT_STORE_CONFIG_KEY_MAP")
+    translated = {}
+    for iceberg_name, polars_name in polars_names.items():
+        # The two libraries write timeouts in different ways.
+        if polars_name in by_any_name and "timeout" not in polars_name:
+            translated[iceberg_name] = by_any_name[polars_name]
+    return translated | options

@@ -1,1 +1,1 @@
-"""Finding files, by path or URL, and getting at their bytes."""
+"""Moved."""

@@ -1,1 +1,1 @@
-"""What is particular to CSV and spreadsheets: dialects, and text that stands for numbers and dates."""
+"""Moved."""

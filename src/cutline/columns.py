@@ -1,6 +1,8 @@
 """The names of the columns that several layers share."""
 
 CELLS = ("tp", "fp", "fn", "tn")
+BIN = "bin"  # Of a score: the number of thresholds at which it is flagged.
+POSITIVE = "positive"  # Of a row of sums: whether its cases are of the positive class.
 CLASS = "class"  # The key of each class against the rest.
 FOLD = "fold"  # The key of the folds that `choose` makes itself.
 ACTUAL, PREDICTED = "actual", "predicted"  # The two classes of a cell of the full matrix.

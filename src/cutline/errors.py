@@ -27,6 +27,8 @@ class ArgumentError(CutlineError, ValueError):
 class DataError(CutlineError, ValueError):
     """The rows cannot be read, or break a convention."""
 
+    parts: tuple[str, ...] = ()  # The names of the table's parts that are at fault, where known.
+
 
 class CutlineWarning(UserWarning):
     """The result stands, but its reader should know something, such as that rows were left out."""

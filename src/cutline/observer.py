@@ -44,6 +44,10 @@ class Observer:
     # Noted at the verb's call, since the threads that collect its result have none of the user's frames.
     caller: tuple[str, int, str] = field(default_factory=_users_line)
 
+    warns_of_thin: bool = True  # Whether too little evidence for an interval brings a warning.
+
+    checks_columns: bool = True  # Whether a pass looks for signs of a wrong column.
+
     def progress(self, done: int, total: int | None) -> None:
         """Rows read so far in this pass."""
 
@@ -72,6 +76,7 @@ class Quiet(Observer):
     """For a pass whose findings another pass will repeat. Only its progress goes on to `loud`."""
 
     loud: Observer = field(default_factory=Observer)
+    checks_columns: bool = False
 
     def progress(self, done: int, total: int | None) -> None:
         self.loud.progress(done, total)

@@ -16,7 +16,7 @@ import cutline as cl
 from cutline.engine import memory
 from cutline.engine.curves import corners, keys
 from cutline.engine.curves.lookup import ScoreLookup
-from cutline.inputs.job import make_job
+from cutline.inputs.opening import bind
 
 TABLE = long_table({"old": 1, "new": 2})
 V1 = "memory.limit_in_bytes", "memory.usage_in_bytes", "total_"
@@ -53,7 +53,7 @@ def test_a_containers_limit_counts_less_what_is_in_use(tmp_path, monkeypatch, ow
     [("1GB", 1e9), ("1.5 gb", 1.5e9), ("512MiB", 2**29), ("2G", 2e9), (3_000_000, 3e6), (1e9, 1e9)],
 )
 def test_a_limit_is_read_as_people_write_it(given, size):
-    assert make_job(TABLE, {"memory_limit": given}).memory_limit == size
+    assert bind(TABLE, {"memory_limit": given}).memory_limit == size
 
 
 @pytest.mark.parametrize("given", ["lots", "-1GB", "0", 4, "1,5GB", "", True, float("nan")])

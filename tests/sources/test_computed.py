@@ -12,7 +12,7 @@ from tables import cells
 
 import cutline as cl
 from cutline.engine import numbering
-from cutline.engine.counting import sparse
+from cutline.engine.counting import counter
 from cutline.sources.arrays import Bands, Periods, decoded
 
 pytestmark = pytest.mark.filterwarnings("ignore::cutline.CutlineWarning")
@@ -194,7 +194,7 @@ def test_rows_with_the_same_hash_get_different_numbers(monkeypatch):
 
 @pytest.mark.parametrize("most_cells", [0, 9, 1 << 25])
 def test_counts_are_the_same_however_many_cells_are_listed(monkeypatch, tmp_path, most_cells):
-    monkeypatch.setattr(sparse, "_LISTED_CELLS", most_cells)
+    monkeypatch.setattr(counter, "_LISTED_CELLS", most_cells)
     rows = random_table(0, 300, pl.Float64, 1)
     for number, part in enumerate(rows.iter_slices(50)):
         part.write_parquet(tmp_path / f"{number}.parquet")

@@ -11,7 +11,7 @@ from scipy import optimize, stats
 
 import cutline as cl
 from cutline.engine.reading.band_edges import with_edges
-from cutline.inputs.job import make_job
+from cutline.inputs.opening import bind
 from cutline.metrics.threshold import THRESHOLD_METRICS
 from cutline.verbs.slices.predicates import Conditions
 from cutline.verbs.slices.slice_test import SliceCounts, SliceMetric
@@ -297,8 +297,8 @@ def test_a_condition_selects_exactly_the_rows_of_its_value(values, cut, tmp_path
         {"time": "k", **cut} if "every" in cut else {"bands": {"k": cut["bands"]}} if cut else {"by": "k"}
     )
     counted = cl.matrix(path, weight="w", **options).collect()
-    job = make_job(path, options)
-    conditions = Conditions(job, with_edges(job.keys[0], job.binding), counted["k"])
+    job = bind(path, options)
+    conditions = Conditions(job, with_edges(job.keys.segments[0], job), counted["k"])
     selected = [
         cl.matrix(path, weight="w", where=conditions[k]).collect()["tp"][0] for k in range(len(counted))
     ]

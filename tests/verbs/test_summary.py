@@ -85,7 +85,7 @@ def test_a_group_of_one_class_or_no_rows_gives_nulls_and_stops_nothing(interval)
 
 
 def test_only_what_is_asked_for_is_computed(monkeypatch):
-    monkeypatch.setattr("cutline.evaluation.load", None)
+    monkeypatch.setattr("cutline.evaluation.passes.load", None)
     assert cl.summary(random_table(0), metrics="brier,ece,rows").collect().height == 2
     with pytest.raises(TypeError, match="not callable"):
         cl.summary(random_table(0)).collect()

@@ -3,13 +3,19 @@
 import numpy as np
 import polars as pl
 
-from cutline.agg.rows import Rows, checked_rule, expression
+from cutline.agg.aggregations import Rows, checked_rule, expression
 from cutline.columns import CELLS, working
 from cutline.errors import ArgumentError, first_line, listing
 from cutline.expressions import Column, Columns, as_list, column
+from cutline.metrics.confusion import STEP, summand_column, to_confusion
 from cutline.policies.grids import Rule, Thresholds, in_precision, parse_grid
 
-_BIN, _POSITIVES, _NEGATIVES, _SOUND, _ALL = map(working, ("bin", "positives", "negatives", "sound", "all"))
+_BIN = working("bin")
+_SOUND = working("sound")
+_ALL = working("all")
+_NEGATIVES = summand_column("weight", "negatives")
+_POSITIVES = summand_column("weight", "positives")
+_NO_BIN = -2  # Bad rows are in the bin −1.
 _NARROW: dict[pl.DataType, str] = {pl.Float16(): "float16", pl.Float32(): "float32"}
 
 
@@ -54,7 +60,8 @@ def confusion_frame(
     # A row's bin is the number of edges at which it is flagged.
     bin = comparable.bin_intervals(pl.Series(edges), labels=False, right_closed=checked_rule(rule) == "gt")
     bin = bin.cast(pl.UInt8, wrap_numerical=True) if len(edges) < 256 else bin  # A narrow key groups faster.
-    cell, positive = [*keys.values(), pl.when(rows.is_sound).then(bin).alias(_BIN)], rows.label == 1
+    cell = [*keys.values(), pl.when(rows.is_sound).then(bin).alias(_BIN)]
+    positive = rows.label == 1
     if rows.weight is None:
         counts = query.group_by(cell).agg(pl.len().alias(_ALL), positive.sum().alias(_POSITIVES))
         counts = counts.cast({_ALL: pl.Int64, _POSITIVES: pl.Int64})
@@ -62,29 +69,37 @@ def confusion_frame(
     else:
         sums = {_POSITIVES: (positive * rows.weight).sum(), _NEGATIVES: (~positive * rows.weight).sum()}
         counts = query.filter(rows.weight.ne_missing(0)).group_by(cell).agg(**sums)
-    return _at_each_threshold(counts, list(map(column, keys)), grid, place.tolist())
+    # Each bin of the grid is the bin among the distinct edges that has the same lower edge, or else is empty.
+    is_last_at_edge = np.append(np.diff(place) > 0, True)
+    bins = [0, *np.where(is_last_at_edge, place + 1, _NO_BIN).tolist()]
+    return _at_each_threshold(counts, list(map(column, keys)), grid, bins)
 
 
 def _at_each_threshold(
-    counts: pl.LazyFrame, keys: list[pl.Expr], grid: tuple[float, ...], edges: list[int]
+    counts: pl.LazyFrame, keys: list[pl.Expr], grid: tuple[float, ...], bins: list[int]
 ) -> pl.LazyFrame:
-    """Running sums over each group's bins, read off at each threshold's edge. Bad rows are in a null bin."""
-    passed = pl.col(_BIN).cast(pl.UInt32).search_sorted(pl.lit(pl.Series(edges, dtype=pl.UInt32)), "right")
-    cells = {}
-    for name, above, below in ((_POSITIVES, "tp", "fn"), (_NEGATIVES, "fp", "tn")):
-        # Each side is summed on its own, since a difference of weights would leave noise in place of 0.
-        sizes = pl.col(name).extend_constant(0, 1)
-        cells[above] = sizes.cum_sum(reverse=True).gather(passed)
-        cells[below] = sizes.shift(fill_value=0).cum_sum().gather(passed)
-    return (
-        counts.sort(_BIN)
+    """`counts` are by key and bin, with bad rows in a null bin. `bins` are the grid's, in order."""
+    every_bin = pl.lit(pl.Series(bins, dtype=pl.Int64))
+    place = pl.col(_BIN).search_sorted(every_bin)
+    is_filled = place < pl.col(_BIN).search_sorted(every_bin, "right")
+    place_or_last = pl.when(is_filled).then(place).otherwise(pl.len()).cast(pl.Int64)
+    sums = {
+        name: pl.col(name).extend_constant(0, 1).gather(place_or_last) for name in (_NEGATIVES, _POSITIVES)
+    }
+    # A join with all bins would do the same, but would keep a filter on the result from reaching the scan.
+    completed = (
+        counts.with_columns(pl.col(_BIN).cast(pl.Int64).fill_null(-1))
+        .sort(_BIN)
         .group_by(keys or pl.lit(0).alias(_ALL))
-        .agg(pl.col(_BIN).is_not_null().all().alias(_SOUND), **cells)
+        .agg((pl.col(_BIN) >= 0).all().alias(_SOUND), **sums)
         .sort(keys or _ALL, nulls_last=True)
-        .with_columns(threshold=pl.lit(list(grid), pl.List(pl.Float64)))
-        .explode("threshold", *CELLS)
-        .select(*keys, "threshold", *(pl.when(_SOUND).then(cell) for cell in CELLS))
+        .with_columns(
+            pl.int_ranges(len(grid) + 1).alias(STEP), threshold=pl.lit([*grid, None], pl.List(pl.Float64))
+        )
+        .explode(STEP, "threshold", *sums)
     )
+    cells = [pl.when(_SOUND).then(summand_column("weight", cell)).alias(cell) for cell in CELLS]
+    return to_confusion(completed, ["weight"], len(grid), over=keys).select(*keys, "threshold", *cells)
 
 
 def _keys(query: pl.LazyFrame, by: Columns | None) -> dict[str, pl.Expr]:

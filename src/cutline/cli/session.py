@@ -13,8 +13,8 @@ from cutline.cli.output import Output, check_destination
 from cutline.cli.terminal import Terminal, say
 from cutline.errors import ArgumentError
 from cutline.evaluation.pieces import written_in_pieces
-from cutline.inputs.binding import Binding
-from cutline.inputs.job import Job, make_job
+from cutline.inputs.bound import BoundPredictions
+from cutline.inputs.opening import bind
 from cutline.inputs.options import COST_OPTIONS, TableOptions
 from cutline.inputs.predictions import Predictions
 from cutline.observer import Reading
@@ -58,13 +58,13 @@ class Session:
         return predictions
 
     @property
-    def binding(self) -> Binding:
+    def binding(self) -> BoundPredictions:
         return self.predictions._binding
 
     @cached_property
-    def job(self) -> Job:
+    def bound(self) -> BoundPredictions:
         """The predictions with the segments that the flags name."""
-        return make_job(self.predictions, self.own_flags | {"bins": None}, needs_labels=False)
+        return bind(self.predictions, self.own_flags | {"bins": None}, needs_labels=False)
 
     @property
     def own_flags(self) -> dict[str, Any]:
@@ -95,7 +95,7 @@ class Session:
         """Run the verb and write its table: for programs, as the rows come."""
         if self.output.for_people or self.mlflow:
             table = self.collect()
-            self.output.write(table, [name for name in self.job.names if name in table.columns])
+            self.output.write(table, [name for name in self.bound.keys.names if name in table.columns])
             return
         with written_in_pieces():
             rows = self._planned()

@@ -3,11 +3,12 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
-from typing import Protocol
+from typing import Literal, Protocol, TypeAlias
 
 import numpy as np
 import polars as pl
 
+from cutline.columns import BIN as BIN
 from cutline.columns import DISTANCE
 from cutline.engine.groups import Groups
 from cutline.engine.parallel import Result
@@ -17,7 +18,9 @@ from cutline.stored.format import STORED
 
 # What a row costs if it is flagged, and if it is not, where costs are columns.
 COSTS = ("cost_flagged", "cost_passed")
-BIN = "bin"  # An extra that gives the rows' bins, where their scores alone do not.
+# Hashes that a batch can carry: of the `id` and `unit` columns, and of the row's position in the table.
+HashColumn: TypeAlias = Literal["id", "unit", "row"]
+# The extra `BIN` gives the rows' bins, where their scores alone do not.
 IS_TOP = "top"  # An extra of a class's rows: whether it is the case's predicted class.
 ANSWER = "answer"  # Another: the number of the predicted class.
 IS_UNLABELLED = "unlabelled"  # An extra, where such rows are kept. None of them is marked positive.

@@ -11,7 +11,7 @@ from cutline.engine.batches import COSTS, Batch, Batches
 from cutline.engine.groups import MAX_GROUPS, Groups
 from cutline.engine.parallel import Result
 from cutline.errors import DataError
-from cutline.inputs.segments import Key
+from cutline.inputs.keys import Key
 from cutline.metrics.record import Array
 
 

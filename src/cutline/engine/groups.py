@@ -15,7 +15,7 @@ from cutline.engine.codes import Coded
 from cutline.engine.numbering import Numbering
 from cutline.errors import DataError
 from cutline.expressions import column
-from cutline.inputs.segments import Key
+from cutline.inputs.keys import Key
 from cutline.metrics.record import Array, ratio
 
 _INDEX = working("index")

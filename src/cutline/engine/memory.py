@@ -8,7 +8,7 @@ import polars as pl
 import psutil
 
 from cutline.errors import DataError
-from cutline.inputs.job import Job
+from cutline.inputs.bound import BoundPredictions
 
 _OWN_CGROUPS, _CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 # For cgroup v2 and v1: the folder, the files of the limit and the usage, and the prefix in `memory.stat`.
@@ -44,20 +44,22 @@ def _fixed() -> float:
     return _PROGRAM + _THREAD * pl.thread_pool_size()
 
 
-def room_for(job: Job) -> float:
+def room_for(predictions: BoundPredictions) -> float:
     """Bytes for rows and results: at least a quarter of the limit, however small that is."""
     free = _SHARE_OF_FREE * available_memory()
-    if job.memory_limit is None:
+    if predictions.memory_limit is None:
         return free
-    return min(free, max(job.memory_limit - _fixed(), job.memory_limit / 4))
+    return min(free, max(predictions.memory_limit - _fixed(), predictions.memory_limit / 4))
 
 
-def check_room(job: Job, needed: float, what: str, remedy: str, room: float | None = None) -> None:
+def check_room(
+    predictions: BoundPredictions, needed: float, what: str, remedy: str, room: float | None = None
+) -> None:
     """Refuse to hold so many more bytes, unless they fit. `what` is the subject of the sentence."""
-    if needed <= (room := room_for(job) if room is None else room):
+    if needed <= (room := room_for(predictions) if room is None else room):
         return
-    if job.memory_limit is not None and needed <= _SHARE_OF_FREE * available_memory():
-        there = f"--memory-limit is {_size(job.memory_limit)}. Raise it."
+    if predictions.memory_limit is not None and needed <= _SHARE_OF_FREE * available_memory():
+        there = f"--memory-limit is {_size(predictions.memory_limit)}. Raise it."
     else:
         there = f"{_size(room + _fixed())} can be had."
     raise DataError(f"{what} would take about {_size(needed + _fixed())} of memory, and {there} {remedy}")

@@ -14,31 +14,30 @@ from cutline.columns import CELLS, LOADS, REVIEWED
 from cutline.engine.batches import ALL_ROWS, COSTS, IS_UNLABELLED, Batch
 from cutline.engine.curves.rows import PRECISION
 from cutline.engine.groups import NO_LABEL, Groups
-from cutline.engine.reading.passes import quietly
-from cutline.inputs.job import Job
+from cutline.inputs.bound import BoundPredictions
 from cutline.metrics.record import Array
 from cutline.stored.format import STORED
 
 
-def keeping_unlabelled(job: Job) -> Job:
+def keeping_unlabelled(predictions: BoundPredictions) -> BoundPredictions:
     """For the second reading. The first has said all that there is to say of the rows."""
-    return replace(quietly(job), keeps_unlabelled=True)
+    return replace(predictions.quietly(), keeps_unlabelled=True)
 
 
-def has_unlabelled(job: Job, groups: Groups) -> bool:
+def has_unlabelled(predictions: BoundPredictions, groups: Groups) -> bool:
     """Whether these groups have rows that only their loads count."""
-    return job.may_lack_labels and bool(groups.frame[NO_LABEL].sum())
+    return predictions.may_lack_labels and bool(groups.frame[NO_LABEL].sum())
 
 
-def lacks_their_scores(job: Job) -> bool:
+def lacks_their_scores(predictions: BoundPredictions) -> bool:
     """After the second reading: whether stored counts hold only the number of their unlabelled rows."""
-    reading = job.observer.reading
-    return job.binding.stored is not None and reading is not None and reading.unlabelled > 0
+    reading = predictions.observer.reading
+    return predictions.stored is not None and reading is not None and reading.unlabelled > 0
 
 
-def unknown_loads(job: Job) -> str:
+def unknown_loads(predictions: BoundPredictions) -> str:
     return (
-        f"{job.binding.table.name} holds the number of its unlabelled rows but not their scores, so it "
+        f"{predictions.table.name} holds the number of its unlabelled rows but not their scores, so it "
         "cannot tell how many rows are flagged."
     )
 

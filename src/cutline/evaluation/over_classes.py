@@ -1,6 +1,6 @@
 """Metrics of a model of many classes as a whole, from tables of its classes."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from typing import NamedTuple
@@ -8,17 +8,21 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from cutline.columns import BOUNDS, CLASS, ENDS, PROBABILITIES, UNLABELLED
+from cutline.columns import ACTUAL, BOUNDS, CLASS, ENDS, POSITIVE, PROBABILITIES, UNLABELLED
+from cutline.engine.batches import Batch
 from cutline.engine.counting.bins import thresholds_of
-from cutline.engine.counting.confusion import from_counts
-from cutline.engine.counting.counts import Counts, CountSpec
+from cutline.engine.counting.confusion import confusion_of
+from cutline.engine.counting.counter import ClassSpec
 from cutline.engine.parallel import in_threads, slices
-from cutline.engine.reading.scan import HashColumn
-from cutline.evaluation import Evaluation
+from cutline.engine.reading.class_decoding import CASES
+from cutline.engine.reading.scan import Extra, HashColumn
+from cutline.engine.sums import POSITIVE_ROWS, CountSpec, Sums
+from cutline.evaluation.cautions import warn_of_no_interval, warn_of_thin
+from cutline.evaluation.passes import Evaluation
 from cutline.evaluation.schema import curve_specs, is_bounded, threshold_spec
-from cutline.evaluation.tables import warn_of_no_interval, warn_of_thin
+from cutline.evaluation.two_class import two_class_table
 from cutline.expressions import column
-from cutline.inputs.job import Job
+from cutline.inputs.bound import BoundPredictions
 from cutline.metrics.record import Array, ClassStatistic, Metric, distinct, with_metrics
 from cutline.policies.policy import DEFAULT_POLICY, TOP_CLASS, Policy
 from cutline.stats.class_draws import Drawn, drawn_at_threshold, drawn_on_curves, made_up_rows
@@ -66,12 +70,29 @@ def needs_of(metrics: Iterable[Metric], policy: Policy) -> dict[Need, list[Metri
 class Wanted:
     """Some metrics, and which of them get intervals or tests."""
 
-    job: Job
+    predictions: BoundPredictions
     metrics: Sequence[Metric]
     policy: Policy
     level: Level | None = None
     estimated: Sequence[Metric] = ()
     hashes: HashColumn = "row"  # What picks a case's bucket.
+
+    @classmethod
+    def of(
+        cls,
+        evaluation: Evaluation,
+        metrics: Sequence[Metric],
+        policy: Policy | None = None,
+        level: Level | None = None,
+        estimated: Sequence[Metric] = (),
+    ) -> "Wanted":
+        policy = policy or evaluation.policy
+        # Whether all of a case's labels are right is settled as it is read, by the evaluation's own policy.
+        statistics = [statistic for metric in metrics for statistic in metric.over_classes]
+        is_settled = any(statistic.rows == "cases" and statistic.needs_threshold for statistic in statistics)
+        assert policy is evaluation.policy or not is_settled
+        predictions = evaluation.predictions
+        return cls(predictions, metrics, policy, level, estimated, "unit" if predictions.unit else "row")
 
     @cached_property
     def needs(self) -> dict[Need, list[Metric]]:
@@ -86,40 +107,115 @@ class Wanted:
     def drawn(self) -> list[Metric]:
         """Stored counts keep how the cases differ in their true class, top class and rank, and in no more."""
         others = [metric for metric in self.estimated if metric.interval != "wilson"]
-        if self.job.binding.stored is None:
+        if self.predictions.stored is None:
             return others
         kept = [m for m in others if all(n.policy and not n.is_by_score for n in needs_of([m], self.policy))]
-        warn_of_no_interval(self.job, [metric for metric in others if metric not in kept])
+        warn_of_no_interval(self.predictions, [metric for metric in others if metric not in kept])
         return kept
 
     def bucketed(self, view: Evaluation, policy: Policy) -> CountSpec:
-        return replace(threshold_spec(view.job, policy, [], self.level), buckets=self.hashes)
+        return replace(threshold_spec(view.predictions, policy, [], self.level), buckets=self.hashes)
 
     def specs(self, need: Need, view: Evaluation) -> list[CountSpec]:
         """All that will be counted on this view."""
         if need.policy is None:
-            return list(curve_specs(view.job, self.needs[need], []).values())
-        found = [threshold_spec(view.job, need.policy, [], None)]
+            return list(curve_specs(view.predictions, self.needs[need], []).values())
+        found = [threshold_spec(view.predictions, need.policy, [], None)]
         if need in needs_of(self.shares, self.policy):
-            found.append(threshold_spec(view.job, need.policy, [], self.level))
+            found.append(threshold_spec(view.predictions, need.policy, [], self.level))
         return found + [self.bucketed(view, need.policy)] * (need in needs_of(self.drawn, self.policy))
 
 
-class OverClasses:
-    """The figures for each model and segment. `views` has an evaluation for each kind of rows in use."""
+def case_view(evaluation: Evaluation) -> Evaluation:
+    """The cases as rows of two classes. A case has no cost of its own, only its classes have."""
+    return evaluation.view(replace(evaluation.predictions, costs={}))
 
-    def __init__(self, wanted: Wanted, views: Mapping[str, Evaluation]) -> None:
-        self.wanted, self.job, self._views = wanted, wanted.job, views
+
+def _view(evaluation: Evaluation, rows: str) -> Evaluation:
+    """For a kind of rows that `ClassStatistic` names."""
+    if rows == "cases":
+        return case_view(evaluation)
+    if rows == "pooled":
+        return evaluation.root.by_class(True).view(evaluation.predictions)
+    by_class = evaluation.by_class(True)
+    return by_class if rows == "classes" else _balanced(by_class)
+
+
+def _balanced(by_class: Evaluation) -> Evaluation:
+    """The rows, weighted so that every class of a group has the same weight."""
+    assert by_class.predictions.classes is not None
+    classes = len(by_class.predictions.classes.known)
+    (sums,) = by_class.sums(CountSpec())
+    class_weights = sums.array("weight", POSITIVE)[:, POSITIVE_ROWS]
+
+    def weighted(rows: Batch) -> Batch:
+        extras = dict(rows.extras)
+        total = class_weights[rows.group - rows.group % classes + extras.pop(ACTUAL)]
+        return replace(rows, weight=(1 if rows.weight is None else rows.weight) / total, extras=extras)
+
+    rows = by_class.rows(ACTUAL).view(by_class.keys.names).copy(weighted)
+    return Evaluation(replace(by_class.predictions, cluster=None), by_class.policy).of_rows(rows)
+
+
+def pair_spec(evaluation: Evaluation) -> ClassSpec:
+    """What to count of the cases for the full matrix."""
+    assert evaluation.predictions.classes is not None
+    return replace(evaluation.class_spec(CountSpec()), pairs=len(evaluation.predictions.classes.known))
+
+
+def read_once(evaluation: Evaluation, wanted: Wanted, more: Sequence[CountSpec] = ()) -> None:
+    """Hold what must be sorted and count the rest, with any `more` sums of the cases, in one pass."""
+    root = evaluation.root
+    drawn = needs_of(wanted.drawn, wanted.policy)
+    hashes: list[Extra] = []
+    if drawn:
+        hashes.append(wanted.hashes)
+    if wanted.shares:
+        hashes.append("unit")
+    with_curves = set()
+    for need, parts in wanted.needs.items():
+        if need.policy is None and any(part.needs_curve for part in parts):
+            with_curves.add(need.rows)
+    if root.predictions.cluster:
+        with_curves.discard("classes")  # Those can be counted where the rows are.
+    to_sort = with_curves | {need.rows for need in drawn if need.policy is None}
+    if to_sort - {"cases"}:
+        extras = list(hashes) if root.predictions.stored is None else []
+        if "balanced" in with_curves:
+            extras.append(ACTUAL)
+        if more or not all(need.is_by_score for need in wanted.needs):
+            extras.append(CASES)
+        root.by_class(True).rows(*extras)
+    elif to_sort:
+        root.rows(*hashes)
+    specs = list(more)
+    for need in wanted.needs:
+        if need.rows == "cases":
+            specs += wanted.specs(need, case_view(evaluation))
+        elif need.rows != "balanced":
+            specs += evaluation.from_cases(wanted.specs(need, _view(evaluation, need.rows))).values()
+    root.sums(*specs)
+
+
+class OverClasses:
+    """The figures for each model and segment."""
+
+    def __init__(self, evaluation: Evaluation, wanted: Wanted) -> None:
+        read_once(evaluation, wanted)
+        self.wanted = wanted
+        self.predictions = wanted.predictions
+        self._views = {rows: _view(evaluation, rows) for rows in {need.rows for need in wanted.needs}}
         self._tables = {
-            need: views[need.rows].table(parts, policy=need.policy) for need, parts in wanted.needs.items()
+            need: two_class_table(self._views[need.rows], parts, need.policy)
+            for need, parts in wanted.needs.items()
         }
         need, first = next(iter(self._tables.items()))
-        described = map(column, [*self.job.names, UNLABELLED, PROBABILITIES])
+        described = map(column, [*self.predictions.keys.names, UNLABELLED, PROBABILITIES])
         self.groups = first.gather_every(self._width(need)).select(described)
 
     def _width(self, need: Need) -> int:
-        assert self.job.classes is not None
-        return len(self.job.classes.known) if need.rows in ("classes", "balanced") else 1
+        assert self.predictions.classes is not None
+        return len(self.predictions.classes.known) if need.rows in ("classes", "balanced") else 1
 
     def _values(self, need: Need, name: str) -> Array:
         """A column of a table of parts, as groups × classes."""
@@ -132,28 +228,28 @@ class OverClasses:
         """With an `end`, from that bound of the parts that have one. Averages rise with their parts."""
         columns = {}
         for each, need in self._statistics(metrics).items():
-            names = (part.name + end * is_bounded(self.job, part) for part in each.parts)
+            names = (part.name + end * is_bounded(self.predictions, part) for part in each.parts)
             columns[each.column] = each.of(*(self._values(need, name) for name in names))
         return with_metrics(pl.DataFrame(columns, nan_to_null=True), metrics)
 
     def table(self, *, with_threshold: bool) -> pl.DataFrame:
         """As `Evaluation.table`, with no counts. The threshold is null unless all classes share it."""
-        wanted, job, level = self.wanted, self.job, self.wanted.level
+        wanted, predictions, level = self.wanted, self.predictions, self.wanted.level
         table = self.groups.hstack(self._computed(wanted.metrics))
         self.warn()
         for end in BOUNDS:
-            if bounded := [metric for metric in wanted.metrics if is_bounded(job, metric)]:
+            if bounded := [metric for metric in wanted.metrics if is_bounded(predictions, metric)]:
                 found = self._computed(bounded, end)
                 table = table.with_columns(found[m.name].alias(m.name + end) for m in bounded)
         if with_threshold:
-            thresholds = thresholds_of(wanted.policy, table)[:, 0] * (np.nan if job.binding.hard else 1)
+            thresholds = thresholds_of(wanted.policy, table)[:, 0] * (np.nan if predictions.hard else 1)
             table = table.with_columns(threshold=pl.Series(thresholds, nan_to_null=True))
         if level is None:
             return table
         ends = {metric.name: drawn.ends(metric, level) for metric, drawn in self.draws()}
         for metric in wanted.shares:
             ((each, need),) = self._statistics([metric]).items()
-            own = self._views[need.rows].table(each.parts, level, policy=need.policy)
+            own = two_class_table(self._views[need.rows], each.parts, need.policy, level, each.parts)
             low, high = (own[each.parts[0].name + end].to_numpy() for end in ENDS)
             ends[metric.name] = low, high
         unknown = (np.full(len(table), np.nan),) * 2
@@ -162,15 +258,15 @@ class OverClasses:
             for metric in wanted.estimated
             for end in clipped_interval(metric, table[metric.name], *ends.get(metric.name, unknown))
         )
-        warn_of_thin(job, table, [metric.name for metric in wanted.drawn])
+        warn_of_thin(predictions, table, [metric.name for metric in wanted.drawn])
         return table
 
     def warn(self) -> None:
         """Of the classes that an average leaves out, and of a threshold that is only the default."""
-        job, names = self.job, [*self.job.names, CLASS]
+        predictions, names = self.predictions, [*self.predictions.keys.names, CLASS]
         is_flagged = any(metric.needs_threshold for metric in self.wanted.metrics)
-        job.observer.used_default |= (
-            is_flagged and self.wanted.policy is DEFAULT_POLICY and not job.binding.hard
+        predictions.observer.used_default |= (
+            is_flagged and self.wanted.policy is DEFAULT_POLICY and not predictions.hard
         )
         for metric in (own for asked in self.wanted.metrics for own in asked.uses or [asked]):
             for each, need in self._statistics([metric]).items():
@@ -180,7 +276,7 @@ class OverClasses:
                     undefined &= self._values(need, sizes.name) > 0
                 if each.is_average and undefined.any():
                     where = groups_text(self._tables[need].filter(undefined.ravel()), names)
-                    job.observer.warn(
+                    predictions.observer.warn(
                         f"{metric.name} leaves out where {each.parts[0].name} is undefined: {where}."
                     )
 
@@ -211,21 +307,20 @@ class OverClasses:
         for metric, (plain, padded), own in zip(metrics, drawn, used, strict=True):
             yield metric, Drawn(values[metric.name].cast(pl.Float64).to_numpy(), plain, padded, own)
 
-    def _source(self, need: Need, parts: Sequence[Metric]) -> Counts | CurveDraws:
+    def _source(self, need: Need, parts: Sequence[Metric]) -> Sums | CurveDraws:
         view, hashes = self._views[need.rows], self.wanted.hashes
         if need.policy is None:
-            return CurveDraws(view.curves(("weight",), hashes), parts, self.job.binding.rule, hashes)
-        return view.counts(self.wanted.bucketed(view, need.policy))[0]
+            return CurveDraws(view.curves(("weight",), hashes), parts, self.predictions.rule, hashes)
+        return view.sums(self.wanted.bucketed(view, need.policy))[0]
 
     def _drawn_parts(
-        self, need: Need, parts: Sequence[Metric], source: Counts | CurveDraws, at: slice, made_up: float
+        self, need: Need, parts: Sequence[Metric], source: Sums | CurveDraws, at: slice, made_up: float
     ) -> tuple[dict[str, Array], Array]:
         """For some groups: each part as 2 × groups × draws × classes, and the buckets in use."""
         width = self._width(need)
         rows = slice(at.start * width, at.stop * width)
-        if isinstance(source, Counts):
-            assert need.policy is not None
-            confusion = from_counts(source.of_groups(rows), need.policy)
+        if isinstance(source, Sums):
+            confusion = confusion_of(source.of_groups(rows))
             return drawn_at_threshold(confusion, self._tables[need][rows], parts, width, made_up)
         pieces = (range(rows.stop)[rows][own] for own in slices(rows.stop - rows.start, GROUPS_AT_ONCE))
         moved = Deviations.joined(map(source.deviations, pieces))

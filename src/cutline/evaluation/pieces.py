@@ -13,11 +13,17 @@ from cutline.engine.counting.confusion import Confusion
 from cutline.engine.curves.sweep import count_points, every_score
 from cutline.engine.memory import check_room
 from cutline.engine.parallel import slices
-from cutline.evaluation import Evaluation
 from cutline.evaluation.loads import with_loads
-from cutline.evaluation.schema import confusion_columns, sweep_columns, threshold_spec
-from cutline.evaluation.tables import confusion_table
-from cutline.inputs.job import Job, Schema
+from cutline.evaluation.passes import Evaluation
+from cutline.evaluation.schema import confusion_columns, count_type, sweep_columns, threshold_spec
+from cutline.evaluation.sweeps import (
+    confusion_at,
+    confusion_table,
+    curves_to_sweep,
+    resolved_grid,
+    sweep_table,
+)
+from cutline.inputs.bound import BoundPredictions, Schema
 from cutline.metrics.record import Metric
 from cutline.policies.grids import Grid
 from cutline.policies.policy import Policy
@@ -54,26 +60,29 @@ class Sweep:
         metrics: Sequence[Metric],
         level: Level | None,
     ) -> None:
-        self._job, self._rows, self._busy = evaluation.job, 0, 0
+        self._predictions, self._rows, self._busy = evaluation.predictions, 0, 0
         self._metrics, self._level = metrics, level
         is_fixed = isinstance(thresholds, Policy) or thresholds == "all"
-        spec = threshold_spec(self._job, (), metrics, level)
-        fixed = thresholds if is_fixed else evaluation.grid(thresholds, spec)  # type: ignore[arg-type]
-        if not self._job.totals:
+        spec = threshold_spec(self._predictions, (), metrics, level)
+        fixed = thresholds if is_fixed else resolved_grid(evaluation, thresholds, spec)  # type: ignore[arg-type]
+        if not self._predictions.keys.totals:
             self._pieces = self._of(evaluation, fixed)
             return
         views = {}
 
         def planned(view: Evaluation) -> pl.DataFrame:
-            views[tuple(view.job.names)] = self._of(view, fixed)
-            return pl.DataFrame(schema=counted_columns(view.job, metrics, level))
+            views[tuple(view.predictions.keys.names)] = self._of(view, fixed)
+            return pl.DataFrame(schema=counted_columns(view.predictions, view.policy, metrics, level))
 
         # Totals are put in among the segments, so all the rows are held. Sorting by model copies them.
         evaluation.with_totals(planned)
         self._check_room(
-            row_bytes(counted_columns(self._job, metrics, level)) * (2 if self._job.model else 1)
+            row_bytes(counted_columns(self._predictions, evaluation.policy, metrics, level))
+            * (2 if self._predictions.keys.model else 1)
         )
-        whole = evaluation.with_totals(lambda view: pl.concat(views.pop(tuple(view.job.names))()))
+        whole = evaluation.with_totals(
+            lambda view: pl.concat(views.pop(tuple(view.predictions.keys.names))())
+        )
         self._pieces = lambda: iter([whole])
 
     def pieces(self, held: Schema) -> Iterator[pl.DataFrame]:
@@ -84,28 +93,28 @@ class Sweep:
 
     def _of(self, view: Evaluation, fixed: Grid | Policy) -> Callable[[], Iterator[pl.DataFrame]]:
         """How to make the pieces for one grouping. Their rows and memory are added to the sweep's."""
-        job, metrics, level = view.job, self._metrics, self._level
+        predictions, metrics, level = view.predictions, self._metrics, self._level
 
         def complete(frame: pl.DataFrame) -> pl.DataFrame:
-            return with_loads(frame) if _has_loads(job, metrics) else frame
+            return with_loads(frame) if _has_loads(predictions, metrics) else frame
 
         def table(confusion: Confusion, groups: pl.DataFrame) -> pl.DataFrame:
-            return complete(confusion_table(job, confusion, groups, metrics, level))
+            return complete(confusion_table(predictions, confusion, groups, metrics, level))
 
         if isinstance(fixed, tuple):
-            groups, confusion = view.cuts(fixed, metrics, level)
+            groups, confusion = confusion_at(view, fixed, metrics, level)
             described, step = groups.described(), max(PIECE_ROWS // len(fixed), 1)
-            spec = threshold_spec(job, fixed, metrics, level)
+            spec = threshold_spec(predictions, fixed, metrics, level)
             self._rows += len(described) * len(fixed)
-            self._busy += 8 * len(groups) * len(spec.sums) * math.prod(spec.shape)
+            self._busy += 8 * len(groups) * len(spec.summands) * math.prod(spec.shape.values())
             return lambda: (table(confusion(at), described[at]) for at in slices(len(described), step))
         if fixed == "all":
-            curves = view.every_score(metrics, level)
+            curves = curves_to_sweep(view, metrics, level)
             described = curves.rows.groups().described()
             self._rows += count_points(curves) + len(described)
             self._busy += 0 if curves.rows.on_disk else len(curves.rows) * curves.rows.data.bytes_per_row
-            return lambda: every_score(curves, job.binding.rule, partial(table, groups=described))
-        whole = complete(view.sweep(fixed, metrics, level))  # A policy gives one row for each group.
+            return lambda: every_score(curves, predictions.rule, partial(table, groups=described))
+        whole = complete(sweep_table(view, fixed, metrics, level))  # A policy gives one row for each group.
         self._rows += len(whole)
         return lambda: iter([whole])
 
@@ -113,20 +122,28 @@ class Sweep:
         if self._rows <= PIECE_ROWS:  # One piece is held in any case.
             return
         needed, what = self._busy + self._rows * each, f"A sweep of {self._rows:,} rows"
-        check_room(self._job, needed, what, _FEWER + ("" if self._job.totals else _TO_A_FILE))
+        check_room(
+            self._predictions, needed, what, _FEWER + ("" if self._predictions.keys.totals else _TO_A_FILE)
+        )
 
 
-def counted_columns(job: Job, metrics: Sequence[Metric], level: Level | None) -> pl.Schema:
+def counted_columns(
+    predictions: BoundPredictions, policy: Policy, metrics: Sequence[Metric], level: Level | None
+) -> pl.Schema:
     """The columns of a sweep's pieces: all but the metrics, and what those are computed from."""
     names = [metric.name for metric in metrics]
-    rest = {name: dtype for name, dtype in sweep_columns(job, metrics, level).items() if name not in names}
-    loads = dict.fromkeys(LOADS, job.count_type) if _has_loads(job, metrics) else {}
-    return job.schema({**confusion_columns(job), **loads, **rest})
+    rest = {
+        name: dtype
+        for name, dtype in sweep_columns(predictions, policy, metrics, level).items()
+        if name not in names
+    }
+    loads = dict.fromkeys(LOADS, count_type(predictions, policy)) if _has_loads(predictions, metrics) else {}
+    return predictions.schema({**confusion_columns(predictions, policy), **loads, **rest})
 
 
-def _has_loads(job: Job, metrics: Sequence[Metric]) -> bool:
+def _has_loads(predictions: BoundPredictions, metrics: Sequence[Metric]) -> bool:
     """Settled before a row is read, since the plan's metrics are."""
-    return job.may_lack_labels and any(metric.reads_load for metric in metrics)
+    return predictions.may_lack_labels and any(metric.reads_load for metric in metrics)
 
 
 def row_bytes(columns: Schema) -> int:

@@ -1,106 +1,164 @@
 """The columns of a table of metrics, and what has to be counted for them. Nothing here reads a row."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import polars as pl
 
 from cutline.columns import BOUNDS, CELLS, ENDS, PROBABILITIES, REVIEW_THRESHOLD, REVIEWED, ROW_COST
-from cutline.engine.batches import COSTS
+from cutline.engine.batches import COSTS, HashColumn
 from cutline.engine.counting.bins import Fixed
-from cutline.engine.counting.counts import CountSpec
 from cutline.engine.curves.statistics import statistics_of, summands_by_bins
-from cutline.engine.reading.scan import HashColumn
-from cutline.inputs.job import Job, Schema
+from cutline.engine.sums import CountSpec
+from cutline.errors import ArgumentError
+from cutline.inputs.bound import BoundPredictions, Schema
+from cutline.inputs.catalogs import lack_for
+from cutline.inputs.classes.names import flag_for
 from cutline.metrics.record import Metric, with_metrics
 from cutline.policies.grids import even_edges
+from cutline.policies.policy import Policy
+from cutline.spelling import spell
 from cutline.stats.draws import Level
 
 
 def with_ends(types: Schema, level: Level | None) -> Schema:
     """Each column, followed by the ends of its interval if one is asked for."""
-    ends = ENDS if level else ()
-    return {name + end: pl.Float64 if end else dtype for name, dtype in types.items() for end in ("", *ends)}
-
-
-def threshold_columns(job: Job) -> tuple[str, ...]:
-    return ("threshold", REVIEW_THRESHOLD) if job.has_review else ("threshold",)
-
-
-def confusion_columns(job: Job) -> Schema:
-    """The columns that metrics at a threshold are computed from."""
-    cost = {ROW_COST: pl.Float64} if job.binding.costs else {}
-    return {
-        **dict.fromkeys(threshold_columns(job), pl.Float64),
-        **dict.fromkeys((*CELLS, *REVIEWED * job.has_review), job.count_type),
-        PROBABILITIES: pl.Boolean,
-        **cost,
-    }
-
-
-def metric_columns(job: Job, metrics: Sequence[Metric], level: Level | None) -> Schema:
-    """The metrics, each with its interval and its bounds. Refuses those that the job cannot give."""
-    inputs: dict[str, Any] = dict(confusion_columns(job))
-    for metric in metrics:
-        of_sums, of_curve = statistics_of([metric])
-        if lack := job.lack_for(metric):
-            (job.needs_scores if lack == "scores" else job.needs_rows)(metric.name)
-        if any(named.needs_order for named in (metric, *metric.uses)):
-            job.needs_ordered_classes(metric.name)
-        for statistic in metric.over_classes:
-            metric_columns(job, statistic.parts, None)
-            inputs[statistic.column] = pl.Float64
-        if metric.reads_scores:
-            job.needs_scores(metric.name)
-        if metric.needs_curve and metric.canonical is None:
-            job.needs_rows(f'An expression over curve measures, such as "{metric.name}",')
-        for each in of_sums:
-            job.needs_even_bins(each.bins or 1)
-            is_count = each.summands == ("rows",) or (each.summands == ("weight",) and not job.weighted)
-            inputs[each.column] = pl.Int64 if is_count else pl.Float64
-        inputs |= {each.column: pl.Float64 for each in of_curve}
-    types, columns = with_metrics(pl.DataFrame(schema=inputs), metrics).schema, dict[str, Any]()
-    for metric in metrics:
-        columns |= with_ends({metric.name: types[metric.name]}, level if metric.interval else None)
-        columns |= {metric.name + end: pl.Float64 for end in BOUNDS if is_bounded(job, metric)}
+    columns: dict[str, Any] = {}
+    for name, dtype in types.items():
+        columns[name] = dtype
+        if level:
+            columns |= {name + end: pl.Float64 for end in ENDS}
     return columns
 
 
-def sweep_columns(job: Job, metrics: Sequence[Metric], level: Level | None) -> Schema:
+def count_type(predictions: BoundPredictions, policy: Policy) -> pl.DataType:
+    """Under `--top`, tied rows share the last places."""
+    return pl.Float64() if predictions.weighted or policy.top else pl.Int64()
+
+
+def threshold_columns(policy: Policy) -> tuple[str, ...]:
+    return ("threshold", REVIEW_THRESHOLD) if policy.has_review else ("threshold",)
+
+
+def confusion_columns(predictions: BoundPredictions, policy: Policy) -> Schema:
+    """The columns that metrics at a threshold are computed from."""
+    cells = (*CELLS, *REVIEWED) if policy.has_review else CELLS
+    columns: dict[str, Any] = dict.fromkeys(threshold_columns(policy), pl.Float64)
+    columns |= dict.fromkeys(cells, count_type(predictions, policy))
+    columns[PROBABILITIES] = pl.Boolean
+    if predictions.costs:
+        columns[ROW_COST] = pl.Float64
+    return columns
+
+
+def metric_columns(
+    predictions: BoundPredictions, policy: Policy, metrics: Sequence[Metric], level: Level | None
+) -> Schema:
+    """The metrics, each with its interval and its bounds. Refuses those that the predictions cannot give."""
+    inputs: dict[str, Any] = dict(confusion_columns(predictions, policy))
+    for metric in metrics:
+        _check_metric(predictions, metric)
+        of_sums, of_curve = statistics_of([metric])
+        for statistic in of_sums:
+            counts_rows = statistic.summands == ("weight",) and not predictions.weighted
+            inputs[statistic.column] = (
+                pl.Int64 if counts_rows or statistic.summands == ("rows",) else pl.Float64
+            )
+        inputs |= {statistic.column: pl.Float64 for statistic in of_curve}
+        inputs |= {statistic.column: pl.Float64 for statistic in metric.over_classes}
+    types = with_metrics(pl.DataFrame(schema=inputs), metrics).schema
+    columns: dict[str, Any] = {}
+    for metric in metrics:
+        columns |= with_ends({metric.name: types[metric.name]}, level if metric.interval else None)
+        if is_bounded(predictions, metric):
+            columns |= {metric.name + end: pl.Float64 for end in BOUNDS}
+    return columns
+
+
+def sweep_columns(
+    predictions: BoundPredictions, policy: Policy, metrics: Sequence[Metric], level: Level | None
+) -> Schema:
     """A sweep's columns after its keys."""
-    counts = {
-        name: dtype
-        for name, dtype in confusion_columns(job).items()
-        if name in (*threshold_columns(job), *CELLS)
+    return {
+        **dict.fromkeys(threshold_columns(policy), pl.Float64),
+        **dict.fromkeys(CELLS, count_type(predictions, policy)),
+        **metric_columns(predictions, policy, metrics, level),
     }
-    return {**counts, **metric_columns(job, metrics, level)}
 
 
-def is_bounded(job: Job, metric: Metric) -> bool:
+def reserve(predictions: BoundPredictions, metrics: Iterable[Metric], *names: str) -> None:
+    """Refuse a key named like a column that is computed on the way to the result."""
+    used = [each.name for metric in metrics for each in (metric, *metric.uses)]
+    predictions.schema(dict.fromkeys([*names, *used], pl.Float64))
+
+
+def _check_metric(predictions: BoundPredictions, metric: Metric) -> None:
+    lack = lack_for(predictions, metric)
+    if lack == "scores":
+        predictions.needs_scores(metric.name)
+    if lack == "rows":
+        predictions.needs_rows(metric.name)
+    many = predictions.classes
+    if many and not many.is_ordered and any(used.needs_order for used in (metric, *metric.uses)):
+        # In the alphabet's order, `high` comes before `low`.
+        raise ArgumentError(
+            f"{metric.name} depends on the order of the classes, and these are only sorted as text. "
+            "Name them "
+            f"in their order, as in {flag_for(many.known.names)}."
+        )
+    for statistic in metric.over_classes:
+        for part in statistic.parts:
+            _check_metric(predictions, part)
+    if metric.reads_scores:
+        predictions.needs_scores(metric.name)
+    if metric.needs_curve and metric.canonical is None:
+        predictions.needs_rows(f'An expression over curve measures, such as "{metric.name}",')
+    for of_sums in statistics_of([metric])[0]:
+        needs_even_bins(predictions, of_sums.bins or 1)
+
+
+def needs_even_bins(predictions: BoundPredictions, bins: int) -> None:
+    """Refuse stored counts that do not have their edges."""
+    if predictions.grid is not None and not set(even_edges(bins)) <= set(predictions.grid):
+        raise ArgumentError(
+            f"ece and calibration need the edges of {bins} even bins, which are not all on the grid of "
+            f"these counts. Give other {spell('--bins')}, or count again on the default grid."
+        )
+
+
+def is_bounded(predictions: BoundPredictions, metric: Metric) -> bool:
     """Whether stored counts give it only within bounds."""
-    return job.binding.stored is not None and metric.needs_curve
+    return predictions.stored is not None and metric.needs_curve
 
 
-def threshold_spec(job: Job, thresholds: Fixed, metrics: Sequence[Metric], level: Level | None) -> CountSpec:
+def threshold_spec(
+    predictions: BoundPredictions, thresholds: Fixed, metrics: Sequence[Metric], level: Level | None
+) -> CountSpec:
     """What to count for metrics at these thresholds.
 
     Their intervals need the weights' squares, and buckets where the four cells do not tell how they vary.
     """
-    sums = (
-        "weight",
-        *["weight_squared", "rows"] * bool(level and job.weighted),
-        *(COSTS if job.binding.costs else ()),
-    )
-    by_row = job.binding.stored is None and any(ROW_COST in metric.reads() for metric in metrics)
-    buckets: HashColumn | None = "unit" if job.binding.unit else "row" if by_row else None
-    return CountSpec(thresholds, sums, buckets if level else None)
+    summands = ["weight"]
+    if level and predictions.weighted:
+        summands += ["weight_squared", "rows"]
+    if predictions.costs:
+        summands += COSTS
+    buckets: HashColumn | None = None
+    if level and predictions.unit:
+        buckets = "unit"
+    elif level and predictions.stored is None and any(ROW_COST in metric.reads() for metric in metrics):
+        buckets = "row"
+    return CountSpec(thresholds, tuple(summands), buckets)
 
 
-def curve_specs(job: Job, metrics: Sequence[Metric], estimated: Sequence[Metric]) -> dict[int, CountSpec]:
+def curve_specs(
+    predictions: BoundPredictions, metrics: Sequence[Metric], estimated: Sequence[Metric]
+) -> dict[int, CountSpec]:
     """What to count for metrics over all thresholds, by the number of even bins."""
-    is_share = any(metric.interval == "wilson" for metric in estimated)
-    buckets: HashColumn | None = "unit" if is_share and job.binding.unit else None
+    has_share = any(metric.interval == "wilson" for metric in estimated)
+    buckets: HashColumn | None = "unit" if has_share and predictions.unit else None
+    for_intervals = ["weight_squared"] if has_share else []
     return {
-        bins: CountSpec(even_edges(bins), (*summands, *["weight_squared"] * is_share), buckets)
+        bins: CountSpec(even_edges(bins), (*summands, *for_intervals), buckets)
         for bins, summands in summands_by_bins(statistics_of(metrics)[0]).items()
     }

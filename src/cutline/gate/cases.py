@@ -10,16 +10,15 @@ import polars as pl
 
 from cutline.columns import NO_LABEL_COLUMN, working
 from cutline.engine.batches import Batch, Batches
-from cutline.engine.counting.counts import grown
+from cutline.engine.counting.counter import grown
 from cutline.engine.curves.blocks import run_starts
 from cutline.engine.curves.rows import Rows
 from cutline.engine.groups import SEEN
 from cutline.engine.positions import joined_by
-from cutline.engine.reading.passes import quietly
 from cutline.engine.reading.scan import Scan
-from cutline.evaluation import Evaluation
+from cutline.evaluation.passes import Evaluation
 from cutline.expressions import column
-from cutline.inputs.job import Job
+from cutline.inputs.bound import BoundPredictions
 from cutline.metrics.record import Array
 from cutline.sources.labels import unpredicted_per_row
 from cutline.sources.parts import Role
@@ -30,28 +29,36 @@ _BYTES_PER_ROW, _FEWEST_ROWS = 20, 1 << 22  # While ids are sorted.
 _ROWS_AT_ONCE = 1 << 18
 
 
-def with_cases_elsewhere(job: Job, groups: pl.DataFrame, held: Rows | None = None) -> pl.DataFrame:
+def with_cases_elsewhere(
+    predictions: BoundPredictions, groups: pl.DataFrame, held: Rows | None = None
+) -> pl.DataFrame:
     """Groups with their `SEEN` rows gain the `ABSENT_CASES` of other models, and the `UNPREDICTED` labels.
 
     The latter have no segment, so each segment gets its share, and so do the rows that a filter leaves out.
     Without `held` rows that are all of the job's, this reads the ids.
     """
-    binding, seen, absent = job.binding, pl.col(SEEN), pl.lit(0)
-    if binding.model is not None and groups["model"].n_unique() > 1:
-        if binding.id is not None and not _have_same_cases(job, held or Scan(_ids_alone(job), ["id"])):
-            rows = held or Evaluation(_ids_alone(job)).hold("id")
-            groups = joined_by(groups, _cases_of_others(job, rows), job.names, [ABSENT_CASES])
+    binding, seen, absent = predictions, pl.col(SEEN), pl.lit(0)
+    if binding.model_column is not None and groups["model"].n_unique() > 1:
+        if binding.id is not None and not _have_same_cases(
+            predictions, held or Scan(_ids_alone(predictions), ["id"])
+        ):
+            rows = held or Evaluation(_ids_alone(predictions)).rows("id")
+            groups = joined_by(
+                groups, _cases_of_others(predictions, rows), predictions.keys.names, [ABSENT_CASES]
+            )
             absent = pl.col(ABSENT_CASES).fill_null(0)
         elif binding.shares_cases:  # Counts hold no ids, but a model lacks at least so many.
-            absent = seen.max().over([column(key.name) for key in job.segments] or pl.lit(0)) - seen
+            absent = (
+                seen.max().over([column(key.name) for key in predictions.keys.segments] or pl.lit(0)) - seen
+            )
     groups = groups.with_columns(absent.alias(ABSENT_CASES))
     cases = seen + pl.col(ABSENT_CASES)
-    of_model = cases.sum().over("model") if job.model else cases.sum()
+    of_model = cases.sum().over("model") if predictions.keys.model else cases.sum()
     unpredicted = unpredicted_per_row(binding.table) * seen.sum() / len(binding.scores)
     return groups.with_columns((unpredicted * cases / of_model).alias(UNPREDICTED))
 
 
-def _have_same_cases(job: Job, batches: Batches) -> bool:
+def _have_same_cases(predictions: BoundPredictions, batches: Batches) -> bool:
     """Whether the hashes of the ids add up alike for all models in each segment. That takes no memory."""
     sums = np.zeros(0, np.uint64)
     for group, ids in batches.map(lambda batch: (batch.group, batch.extras["id"])):
@@ -59,17 +66,19 @@ def _have_same_cases(job: Job, batches: Batches) -> bool:
         np.add.at(sums, group, ids)
     keys = batches.groups().keys
     checksum = pl.Series(_CHECKSUM, grown(sums, len(keys))[: len(keys)])
-    alike = keys.with_columns(checksum).group_by(*(column(key.name) for key in job.segments), _CHECKSUM)
+    alike = keys.with_columns(checksum).group_by(
+        *(column(key.name) for key in predictions.keys.segments), _CHECKSUM
+    )
     return bool((alike.len(_MODELS)[_MODELS] == keys["model"].n_unique()).all())
 
 
-def _cases_of_others(job: Job, rows: Rows) -> pl.DataFrame:
+def _cases_of_others(predictions: BoundPredictions, rows: Rows) -> pl.DataFrame:
     """For each model and segment, its `ABSENT_CASES`.
 
     A case is an id or, where ids repeat from segment to segment, an id in a segment.
     """
     models, model = rows.groups().merged(["model"])
-    segments, segment = rows.groups().merged([key.name for key in job.segments])
+    segments, segment = rows.groups().merged([key.name for key in predictions.keys.segments])
     shape = len(segments), len(models)
     by_id, by_segment = np.zeros((2, *shape), np.int64)
     has_repeats = False
@@ -89,22 +98,25 @@ def _cases_of_others(job: Job, rows: Rows) -> pl.DataFrame:
     return pl.DataFrame([*keys, pl.Series(ABSENT_CASES, absent.ravel())])
 
 
-def _ids_alone(job: Job) -> Job:
+def _ids_alone(predictions: BoundPredictions) -> BoundPredictions:
     """The job that keeps every row with an id, whatever its label and score."""
-    binding, value = job.binding, pl.col("_")
+    binding, value = predictions, pl.col("_")
     assert binding.id is not None
     weight = binding.weight and replace(binding.weight, then=value.ne_missing(0).cast(pl.Float32))
-    binding = replace(
-        binding,
+    return replace(
+        predictions.quietly().by_class(False).with_keys(totals=False),
         label=Role("--label", NO_LABEL_COLUMN, NO_LABEL_COLUMN, "class"),
         scores=(replace(binding.id, then=value.is_not_null().cast(pl.Float32)),),
         weight=weight,
         many=None,
         costs={},
         missing="drop",
+        keeps_unlabelled=True,
+        cluster=None,
+        recalibration=None,
+        recalibration_keys=(),
+        negative_weights=None,
     )
-    plain = replace(quietly(job), binding=binding, keeps_unlabelled=True, per_class=False, totals=False)
-    return replace(plain, cluster=None, recalibration=None, negative_weights=None)
 
 
 def _in_order_of_case(rows: Rows, cells: Array) -> Iterator[tuple[Array, Array]]:

@@ -1,8 +1,8 @@
 """Binding: the options of `Predictions` checked against one table, each column bound to its role."""
 
 import math
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import replace
 from numbers import Real
 from typing import Any
 
@@ -11,129 +11,22 @@ import polars as pl
 from cutline.columns import CELLS, MARKER
 from cutline.errors import ArgumentError, listing
 from cutline.expressions import Column, as_list
-from cutline.inputs.absent_labels import bind_label, labelled_parts, why_absent
+from cutline.inputs.absent_labels import bind_label
+from cutline.inputs.bound import BoundPredictions
 from cutline.inputs.classes.advice import advising_on_classes
-from cutline.inputs.classes.binding import ManyClasses, bind_classes, stored_classes
-from cutline.inputs.options import Missing, TableOptions
+from cutline.inputs.classes.binding import bind_classes, stored_classes
+from cutline.inputs.options import TableOptions
 from cutline.inputs.roles import bind_condition, bind_role, parse_role
-from cutline.inputs.stored_periods import check_whole_periods
 from cutline.observer import current_observer
 from cutline.options import options_in
-from cutline.policies.grids import Rule
-from cutline.policies.policy import TOP_SCORE
-from cutline.policies.recalibration import Recalibration, read_recalibration
+from cutline.policies.recalibration import read_recalibration
 from cutline.sources.classes import Classes, canonical
 from cutline.sources.labels import late_columns
 from cutline.sources.parts import Kind, Role, Table, find_column
 from cutline.stored.format import Description, describe
 
 
-@dataclass(frozen=True)
-class Binding:
-    """A table, and the role that each column or expression has in it."""
-
-    table: Table
-    label: Role
-    classes: Classes
-    scores: tuple[Role, ...]
-    model: Role | None
-    weight: Role | None
-    id: Role | None
-    unit: Role | None
-    where: Role | None
-    rule: Rule
-    missing: Missing
-    prices: Mapping[str, float]  # By cell, where the cost is a number.
-    costs: Mapping[str, Role]  # By cell, where it is a column.
-    dropped_by: str = "--missing drop"  # The option under which rows are left out, if they are.
-    review_price: float | None = None
-    prevalence: float | None = None
-    recalibration: Recalibration | None = None
-    many: ManyClasses | None = None
-    stored: Description | None = None  # Where the table holds counts, not predictions.
-    shares_cases: bool = False  # Whether `--id` says that the models of stored counts have the same cases.
-    reopen: Callable[[], "Binding"] | None = None  # Binds the same options to the files as they are now.
-
-    @property
-    def wide(self) -> bool:
-        return len(self.scores) > 1
-
-    @property
-    def hard(self) -> bool:
-        """Whether the models give classes, not scores."""
-        return self.scores[0].kind == "class" or self.scores[0].option == "--predicted"
-
-    @property
-    def has_label_column(self) -> bool:
-        """Whether any file has one."""
-        return self.stored is not None or bool(labelled_parts(self.table, self.label).parts)
-
-    def needs_label_column(self) -> None:
-        """Refuse a table that has a file without one."""
-        if self.stored is None and (cause := why_absent(self.table, self.label)):
-            raise ArgumentError(cause)
-
-    @property
-    def score_name(self) -> str:
-        """What a saved table records of the first model's scores, before any recalibration."""
-        is_top = self.many is not None and self.many.top_class and self.many.predicted is None
-        return TOP_SCORE * is_top + self.scores[0].name
-
-    @property
-    def is_top_class(self) -> bool:
-        """Under it, a case that is a positive for one model can be a negative for another."""
-        return self.many is not None and self.many.top_class
-
-    @property
-    def score_words(self) -> str:
-        """What a threshold is put to, for a sentence."""
-        return "recalibrated " * bool(self.scale) + "top " * self.is_top_class + "score"
-
-    @property
-    def scale(self) -> str | None:
-        """The fingerprint of the recalibration that the scores go through, or went through when counted."""
-        if self.stored is not None:
-            return self.stored.recalibration
-        return None if self.recalibration is None else self.recalibration.fingerprint
-
-    @property
-    def true_prevalence(self) -> float | None:
-        """The `--prevalence` that the weights give, be it asked for now or when the rows were counted."""
-        return self.prevalence or (self.stored.prevalence if self.stored else None)
-
-    @property
-    def score_columns(self) -> list[Role]:
-        """Each column or expression that gives scores or hard predictions."""
-        return [member for role in self.scores for member in role.members or [role]]
-
-    @property
-    def grid(self) -> tuple[float, ...] | None:
-        """For stored counts, the only thresholds at which they are known."""
-        return None if self.stored is None else self.stored.grid
-
-    def check_stored(self, role: Role, every: str | None = None) -> None:
-        """Of stored counts, only the keys can be grouped by or filtered on. `every` is for periods."""
-        if (stored := self.stored) is None:
-            return
-        if not self.table.parts[0].is_row_by_row(role):
-            raise ArgumentError(f'{role.option} "{role.name}" needs the rows, not counts of them.')
-        for name in role.needs():
-            if (key := find_column(dict.fromkeys(stored.keys), name)) is None:
-                raise ArgumentError(
-                    f'The counts in {self.table.name} have no key "{name}" for {role.option}. '
-                    f"They were counted by: {listing(stored.keys) or 'nothing'}."
-                )
-            cut = stored.cuts.get(key, "")
-            if every is not None and not stored.nests(key, every):
-                raise ArgumentError(
-                    f"{self.table.name} was counted with --every {cut}, whose periods do not add up to those "
-                    f"of --every {every}. Give --every {cut}, or count by day."
-                )
-            if every is None and not isinstance(role.source, str) and cut[-1:].isalpha() and cut != "1d":
-                check_whole_periods(self.table, role, name, cut)
-
-
-def bind(table: Table, given: Mapping[str, Any]) -> Binding:
+def bind_table(table: Table, given: Mapping[str, Any]) -> BoundPredictions:
     """Check the options against the table."""
     binding, saved = _bind(table, given), given["recalibration"]
     prevalence, price = (_number(given, name) for name in ("prevalence", "cost_review"))
@@ -152,7 +45,14 @@ def bind(table: Table, given: Mapping[str, Any]) -> Binding:
                     f"{table.name} was counted with another --recalibration. Changing that needs the rows."
                 )
             recalibration = None  # It is in the counts already.
-    return replace(binding, review_price=price, prevalence=prevalence, recalibration=recalibration)
+    scale = None if recalibration is None else recalibration.fingerprint
+    return replace(
+        binding,
+        review_price=price,
+        prevalence=prevalence,
+        recalibration=recalibration,
+        scale=scale if stored is None else stored.recalibration,
+    )
 
 
 def _number(given: Mapping[str, Any], name: str) -> float | None:
@@ -161,7 +61,7 @@ def _number(given: Mapping[str, Any], name: str) -> float | None:
     raise ArgumentError(f"--{name.replace('_', '-')} is a finite number, not {asked!r}.")
 
 
-def _bind(table: Table, given: Mapping[str, Any]) -> Binding:
+def _bind(table: Table, given: Mapping[str, Any]) -> BoundPredictions:
     def optional(name: str, kind: Kind) -> Role | None:
         asked = given[name]
         return None if asked is None else bind_role(table, asked, "--" + name.replace("_", "-"), kind)
@@ -200,12 +100,12 @@ def _bind(table: Table, given: Mapping[str, Any]) -> Binding:
     is_class = many is not None and given["model"] is None and _reads_model(label, *scores)
     prices = {cell: _price(table, given[f"cost_{cell}"], cell) for cell in CELLS}
     costs = {cell: optional(f"cost_{cell}", "number") for cell in CELLS if prices[cell] is None}
-    return Binding(
+    return BoundPredictions(
         table=table,
         label=label,
-        classes=Classes(given["positive"]),
+        two_classes=Classes(given["positive"]),
         scores=scores,
-        model=None if is_class else _bind_model(table, given["model"], wide=len(scores) > 1),
+        model_column=None if is_class else _bind_model(table, given["model"], wide=len(scores) > 1),
         weight=optional("weight", "number"),
         id=optional("id", "key"),
         unit=optional("unit", "key"),
@@ -255,7 +155,7 @@ def _price(table: Table, asked: float | Column | None, cell: str) -> float | Non
     return price
 
 
-def _bind_stored(table: Table, given: Mapping[str, Any], stored: Description) -> Binding:
+def _bind_stored(table: Table, given: Mapping[str, Any], stored: Description) -> BoundPredictions:
     """Stored counts fix the label, score and rule. Options may repeat those, but not change them."""
     prices = {cell: _price(table, given[f"cost_{cell}"], cell) for cell in CELLS}
     for name in ("label", "score", "predicted", "weight", "unit", *(f"cost_{cell}" for cell in CELLS)):
@@ -276,12 +176,12 @@ def _bind_stored(table: Table, given: Mapping[str, Any], stored: Description) ->
         return Role("SOURCE", listing(named), named[0], kind)
 
     model = _bind_model(table, given["model"], wide=False)
-    binding = Binding(
+    binding = BoundPredictions(
         table=table,
         label=role("label", "class"),
-        classes=classes,
+        two_classes=classes,
         scores=(role("predicted", "class") if "predicted" in stored.columns else role("score", "number"),),
-        model=model,
+        model_column=model,
         weight=role("weight", "number") if stored.is_weighted else None,
         id=None,
         unit=None,
@@ -294,6 +194,6 @@ def _bind_stored(table: Table, given: Mapping[str, Any], stored: Description) ->
         stored=stored,
         shares_cases=given["id"] is not None,
     )
-    for bound in filter(None, (binding.model, binding.where)):
+    for bound in filter(None, (binding.model_column, binding.where)):
         binding.check_stored(bound)
     return binding

@@ -9,7 +9,7 @@ from cutline.expressions import column
 from cutline.expressions.arithmetic import on_rows
 from cutline.expressions.polars_tree import filled, is_row_by_row
 from cutline.expressions.terms import Term, placeholder
-from cutline.inputs.job import Job
+from cutline.inputs.bound import BoundPredictions
 from cutline.sources.parts import find_column
 from cutline.sources.uses import Read, with_reads
 
@@ -18,17 +18,17 @@ from cutline.sources.uses import Read, with_reads
 class JobKeys:
     """A job's keys mean what the same columns would in `--where`."""
 
-    job: Job
+    predictions: BoundPredictions
 
     @property
     def types(self) -> dict[str, pl.DataType]:
-        return {key.name: key.dtype for key in self.job.keys}
+        return {key.name: key.dtype for key in self.predictions.keys}
 
     def has(self, name: str) -> bool:
         return find_column(self.types, name) is not None
 
     def hint(self, name: str, option: str) -> str | None:
-        if self.has(name) or not self.job.binding.table.has(name):
+        if self.has(name) or not self.predictions.table.has(name):
             return None
         return (
             f'{option} names "{name}", which is a column, and neither a metric nor a key of what is judged. '
@@ -38,13 +38,15 @@ class JobKeys:
 
     def expression(self, term: Term, option: str) -> pl.Expr:
         subject = f"{option} names the key {listing(term.columns)}"
-        if self.job.totals and any(find_column(self.types, name) != "model" for name in term.columns):
+        if self.predictions.keys.totals and any(
+            find_column(self.types, name) != "model" for name in term.columns
+        ):
             raise ArgumentError(f"{subject}, which a total does not have. Leave --totals out.")
         renamed, reads = with_reads(term, is_label=False)
         places = {read.alias: placeholder(number) for number, read in enumerate(reads)}
         keys, empty = list(map(self._read, reads)), pl.LazyFrame(schema=self.types)
         bands = " A band is text, such as '1: <50'." * any(
-            key.edges or key.quantiles for key in self.job.keys if key.name in term.columns
+            key.edges or key.quantiles for key in self.predictions.keys if key.name in term.columns
         )
         try:
             types = empty.select(map(pl.Expr.alias, keys, places.values())).collect_schema()
@@ -58,8 +60,8 @@ class JobKeys:
 
     def _read(self, read: Read) -> pl.Expr:
         """A text file's keys are text, and are converted as its columns are."""
-        key = next(key for key in self.job.keys if key.name == find_column(self.types, read.name))
+        key = next(key for key in self.predictions.keys if key.name == find_column(self.types, read.name))
         if key.dtype != pl.String or key.role is None or not isinstance(key.role.source, str):
             return column(key.name).cast(pl.String) if key.dtype == pl.Enum else column(key.name)
-        part = self.job.binding.table.parts[0]
+        part = self.predictions.table.parts[0]
         return part.convert(column(key.name), part.actual(key.role.source, key.role), read.kind)

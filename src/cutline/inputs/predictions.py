@@ -15,7 +15,8 @@ from cutline.errors import FOR_ARRAYS, ArgumentError, CutlineError, suggestion
 from cutline.expressions import Columns, as_list
 from cutline.forks import refuse_forked
 from cutline.inputs.arrays import frame_of, in_class_order, is_array
-from cutline.inputs.binding import Binding, bind
+from cutline.inputs.binding import bind_table
+from cutline.inputs.bound import BoundPredictions
 from cutline.inputs.classes.columns import Pattern, is_class_pattern
 from cutline.inputs.classes.names import named_classes
 from cutline.inputs.options import TableOptions
@@ -57,7 +58,7 @@ class Predictions:
 
     source: Source | Mapping[str, Any] = field(repr=False)
     _tables: tuple[Table, Table | None] = field(init=False, repr=False)  # The source and the labels, opened.
-    _binding: Binding = field(init=False, repr=False)
+    _binding: BoundPredictions = field(init=False, repr=False)
 
     if TYPE_CHECKING:
 
@@ -75,7 +76,7 @@ class Predictions:
         labels = None if self.labels is None else _open(self.labels, {}, opening)
         object.__setattr__(self, "_tables", (table, labels))
         object.__setattr__(
-            self, "_binding", bind(table if labels is None else _join(table, labels, self), given)
+            self, "_binding", bind_table(table if labels is None else _join(table, labels, self), given)
         )
 
 
@@ -188,7 +189,7 @@ def options_with(source: Any, options: Mapping[str, Any]) -> dict[str, Any]:
     return merged
 
 
-def binding_of(source: Predictions | Source, options: Mapping[str, Any]) -> Binding:
+def binding_of(source: Predictions | Source, options: Mapping[str, Any]) -> BoundPredictions:
     """The binding of a verb's first argument, under `options_with`."""
     refuse_forked()
     options = {name: value for name, value in options.items() if name in _OPTIONS}
@@ -206,7 +207,7 @@ def binding_of(source: Predictions | Source, options: Mapping[str, Any]) -> Bind
         binding = Predictions(**given | opened)._binding
     elif options:
         _check_names(options)
-        binding = bind(binding.table, given)
+        binding = bind_table(binding.table, given)
     return replace(binding, reopen=lambda: Predictions(source.source, **given)._binding)
 
 

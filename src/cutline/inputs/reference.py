@@ -11,11 +11,11 @@ from cutline.columns import MARKER, NO_LABEL_COLUMN
 from cutline.errors import ArgumentError
 from cutline.expressions import Columns, as_list
 from cutline.inputs.absent_labels import AbsentLabelError
-from cutline.inputs.binding import Binding
-from cutline.inputs.job import Input, Job, make_job, with_segments
+from cutline.inputs.bound import BoundPredictions
+from cutline.inputs.keys import Key, banded, plain_key
+from cutline.inputs.opening import Input, bind
 from cutline.inputs.predictions import Predictions, opened, options_with
 from cutline.inputs.roles import bind_condition, checked_role, parse_role
-from cutline.inputs.segments import Key, banded, plain_key
 from cutline.sources.files.formats import format_by_name
 from cutline.sources.parts import Role, Table
 
@@ -49,9 +49,9 @@ def _is_path(text: str) -> bool:
     return set(text).isdisjoint("'<>") and (is_spelled or is_glob)
 
 
-def reference_condition(job: Job, asked: Any) -> Role:
+def reference_condition(predictions: BoundPredictions, asked: Any) -> Role:
     try:
-        condition = bind_condition(job.binding.table, asked, "--reference")
+        condition = bind_condition(predictions.table, asked, "--reference")
     except ArgumentError as error:
         if all(isinstance(item, str) and set(item).isdisjoint("'<>= ") for item in as_list(asked)):
             raise ArgumentError(
@@ -62,9 +62,9 @@ def reference_condition(job: Job, asked: Any) -> Role:
         raise ArgumentError(
             "--reference is empty. Give a condition such as \"day < '2025-02-01'\", or a source."
         )
-    binding = job.binding
+    binding = predictions
     binding.check_stored(condition)
-    roles = [*binding.score_columns, binding.weight, *(key.role for key in job.keys)]
+    roles = [*binding.score_columns, binding.weight, *(key.role for key in predictions.keys)]
     for role in roles if binding.stored is None else ():
         if role and not isinstance(role.source, str) and not binding.table.parts[0].is_row_by_row(role):
             raise ArgumentError(
@@ -74,7 +74,9 @@ def reference_condition(job: Job, asked: Any) -> Role:
     return condition
 
 
-def reference_job(job: Job, asked: Any, source: Input, options: Mapping[str, Any]) -> Job:
+def reference_job(
+    predictions: BoundPredictions, asked: Any, source: Input, options: Mapping[str, Any]
+) -> BoundPredictions:
     """Another source, read as the job's own is. `Predictions` keep their own options. No segments yet."""
     given = options_with(source, options)
     shared = {name: given[name] for name in _OF_READING if given.get(name) is not None}
@@ -82,25 +84,25 @@ def reference_job(job: Job, asked: Any, source: Input, options: Mapping[str, Any
         own = {name: shared[name] for name in shared.keys() & {"cluster", "memory_limit"}}
     else:
         table = opened(asked, given)
-        own = shared | {"where": _conditions(job, table, given.get("where"))}
-        own |= {} if table.has(MARKER) else _row_options(job.binding, table, given)
-        own |= {"model": given["model"]} if given.get("model") == "" else _model(job, table)
-    own["rule"] = job.binding.rule
+        own = shared | {"where": _conditions(predictions, table, given.get("where"))}
+        own |= {} if table.has(MARKER) else _row_options(predictions, table, given)
+        own |= {"model": given["model"]} if given.get("model") == "" else _model(predictions, table)
+    own["rule"] = predictions.rule
     try:
-        found = make_job(asked, own, needs_labels=False)
+        found = bind(asked, own, needs_labels=False)
     except AbsentLabelError:
-        if not job.binding.has_label_column:
+        if not predictions.has_label_column:
             raise
-        found = make_job(asked, own | {"label": NO_LABEL_COLUMN}, needs_labels=False)
-    _check_alike(job.binding, found.binding)
-    if found.binding.stored or (job.binding.stored and not isinstance(asked, Predictions)):
-        for doubt in _doubts(job.binding, found.binding):
-            job.observer.warn(doubt)
-    with_reference_segments(found, job)
+        found = bind(asked, own | {"label": NO_LABEL_COLUMN}, needs_labels=False)
+    _check_alike(predictions, found)
+    if found.stored or (predictions.stored and not isinstance(asked, Predictions)):
+        for doubt in _doubts(predictions, found):
+            predictions.observer.warn(doubt)
+    with_reference_segments(found, predictions)
     return found
 
 
-def _row_options(binding: Binding, table: Table, given: Mapping[str, Any]) -> dict[str, Any]:
+def _row_options(binding: BoundPredictions, table: Table, given: Mapping[str, Any]) -> dict[str, Any]:
     own = {name: given[name] for name in _OF_ROWS if given.get(name) is not None}
     if (stored := binding.stored) is not None:
         counted = {
@@ -135,29 +137,31 @@ def _can_read(table: Table, name: str) -> bool:
     return bool(needs) and all(map(table.has, needs))
 
 
-def _model(job: Job, table: Table) -> dict[str, Any]:
-    role = job.binding.model
+def _model(predictions: BoundPredictions, table: Table) -> dict[str, Any]:
+    role = predictions.model_column
     if role is None or table.has(MARKER) or not all(map(table.has, role.needs())):
         return {}
     return {"model": role.typed if role.is_sql else role.name}
 
 
-def _conditions(job: Job, table: Table, where: Columns | None) -> list[Any]:
+def _conditions(predictions: BoundPredictions, table: Table, where: Columns | None) -> list[Any]:
     """Those of `--where` that are not on the time, and whose columns the reference has."""
-    assert job.period is not None and job.period.role is not None
-    dated, kept = {name.casefold() for name in job.period.role.needs()}, []
+    assert predictions.keys.period is not None and predictions.keys.period.role is not None
+    dated, kept = {name.casefold() for name in predictions.keys.period.role.needs()}, []
     for item in as_list(where):
-        names = (role := parse_role(job.binding.table, item, "--where", "value")).needs()
+        names = (role := parse_role(predictions.table, item, "--where", "value")).needs()
         is_dated = [name.casefold() in dated for name in names]
         if all(map(table.has, names)) and not any(is_dated):
             kept.append(item)
         elif not all(is_dated):
             why = "is on the time too" if any(is_dated) else f"names a column that {table.name} lacks"
-            job.observer.warn(f'--where "{role.name}" {why}, so it leaves no row of the reference out.')
+            predictions.observer.warn(
+                f'--where "{role.name}" {why}, so it leaves no row of the reference out.'
+            )
     return kept
 
 
-def _check_alike(own: Binding, other: Binding) -> None:
+def _check_alike(own: BoundPredictions, other: BoundPredictions) -> None:
     """Their scores must mean the same."""
     facts = {
         "--top-class": [side.many is not None for side in (own, other)],
@@ -176,13 +180,13 @@ def _check_alike(own: Binding, other: Binding) -> None:
         )
 
 
-def _doubts(own: Binding, other: Binding) -> Iterator[str]:
+def _doubts(own: BoundPredictions, other: BoundPredictions) -> Iterator[str]:
     """Counts were made with options of their own, which need not be those of the other side."""
     facts = {} if own.wide or other.wide else {"scores": [side.scores[0].name for side in (own, other)]}
     if all(side.has_label_column and side.label.name != NO_LABEL_COLUMN for side in (own, other)):
         facts["label"] = [side.label.name for side in (own, other)]
         if own.many is None:
-            facts["positive class"] = [str(side.classes.positive) for side in (own, other)]
+            facts["positive class"] = [str(side.two_classes.positive) for side in (own, other)]
     if set(facts.get("positive class", ())) == {"0", "1"}:
         raise ArgumentError(
             "The positive class of the source is the negative one of the reference. Count and read both with "
@@ -199,14 +203,14 @@ def _doubts(own: Binding, other: Binding) -> Iterator[str]:
         )
 
 
-def with_reference_segments(reference: Job, job: Job) -> Job:
+def with_reference_segments(reference: BoundPredictions, predictions: BoundPredictions) -> BoundPredictions:
     """The reference by the job's segments. Bands have the job's edges, once it knows them."""
-    return with_segments(
-        reference, [_key_in(reference.binding, key) for key in job.segments if key is not job.period]
+    return reference.with_segments(
+        [_key_in(reference, key) for key in predictions.keys.segments if key is not predictions.keys.period],
     )
 
 
-def _key_in(binding: Binding, key: Key) -> Key:
+def _key_in(binding: BoundPredictions, key: Key) -> Key:
     assert key.role is not None
     table, stored = binding.table, binding.stored
     if stored is not None and key.name in stored.keys:

@@ -1,6 +1,5 @@
 """Fitting a saved table, of thresholds or a recalibration, to the models, keys and periods of a job."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import TypeVar
 
@@ -8,20 +7,31 @@ import polars as pl
 
 from cutline.columns import CLASS
 from cutline.errors import ArgumentError, listing
-from cutline.inputs.binding import Binding
+from cutline.inputs.bound import BoundPredictions
+from cutline.inputs.keys import Key, plain_key
 from cutline.inputs.roles import bind_role
-from cutline.inputs.segments import Key, plain_key
 from cutline.observer import current_observer
-from cutline.policies.by_group import ByGroup
-from cutline.policies.policy import Policy, split_scale
+from cutline.policies.by_group import PERIOD_LENGTH, SCORE_COLUMN, ByGroup
+from cutline.policies.policy import Policy, split_scale, with_scale
 from cutline.sources.parts import find_column
 
 Table = TypeVar("Table", bound=ByGroup)
 
 
-def fitted(saved: Table, binding: Binding, keys: Sequence[Key]) -> tuple[Table, list[Key]]:
+def made_for(binding: BoundPredictions) -> dict[str, str]:
+    """What a saved table must remember, so that it is not used on other scores or periods."""
+    # In a wide table the key `model` names the scores.
+    score = with_scale("" if binding.wide else binding.score_name, binding.scale)
+    columns = {SCORE_COLUMN: score} if score else {}
+    if binding.keys.period and binding.keys.period.every:
+        columns[PERIOD_LENGTH] = binding.keys.period.every
+    return columns
+
+
+def fitted(saved: Table, binding: BoundPredictions) -> tuple[Table, list[Key]]:
     """The table with its keys spelled as in the job, and those keys."""
     _check_score(saved, binding)
+    keys = binding.keys
     known, table = {key.name: key for key in keys}, binding.table
     spelled = {name: find_column(known, name) or name for name in saved.names}
     saved = replace(saved, table=saved.table.rename(spelled))
@@ -33,7 +43,7 @@ def fitted(saved: Table, binding: Binding, keys: Sequence[Key]) -> tuple[Table, 
             f'{saved.origin} gives a {saved.gives} for each "{name}", and these rows have no such key. '
             f"Give the same --by as to {saved.verb}, or take that column out."
         )
-    _check_periods(saved, next((key for key in keys if key.every is not None), None))
+    _check_periods(saved, keys.period)
     return saved, [known.get(n) or plain_key(table, bind_role(table, n, "--by", "key")) for n in names]
 
 
@@ -55,7 +65,7 @@ def check_scale(policy: Policy, used: str | None, *, is_same_score: bool = True)
     current_observer().warn(finding)
 
 
-def _check_score(saved: ByGroup, binding: Binding) -> None:
+def _check_score(saved: ByGroup, binding: BoundPredictions) -> None:
     score, _ = split_scale(saved.score)
     names = [role.name for role in binding.scores] if binding.wide else [binding.score_name]
     others = [name for name in names if name.casefold() != score.casefold()]
@@ -82,7 +92,7 @@ def _check_periods(saved: ByGroup, period: Key | None) -> None:
         )
 
 
-def _for_only_model(saved: Table, binding: Binding) -> Table:
+def _for_only_model(saved: Table, binding: BoundPredictions) -> Table:
     """Rows with no model key are the model that their score column names, or the table's only one."""
     score, models = binding.scores[0].name, saved.table["model"].cast(pl.String)
     if score not in models and (saved.is_typed or models.n_unique() > 1):

@@ -1,99 +1,146 @@
-"""Fitting `--threshold` or `--top` to a job, which gains any keys that the thresholds depend on."""
+"""Fitting `--threshold` or `--top` to the predictions, as a `Policy`."""
 
 from dataclasses import replace
 
 import polars as pl
 
-from cutline.columns import CLASS
+from cutline.columns import CLASS, REVIEW_THRESHOLD
 from cutline.errors import ArgumentError, listing
 from cutline.expressions import Columns, as_list
-from cutline.inputs.job import Job, with_segments
+from cutline.inputs.bound import BoundPredictions
+from cutline.inputs.catalogs import threshold_metrics
+from cutline.inputs.keys import Key, bind_columns, plain_key
 from cutline.inputs.saved import fitted
-from cutline.inputs.segments import Key, bind_columns, plain_key
 from cutline.policies.parsing import Threshold, parse_policy
 from cutline.policies.policy import Policy, Top
 from cutline.sources.classes import ClassList
 from cutline.sources.cuts import Periods
 from cutline.sources.parts import find_column
+from cutline.spelling import spell
 
 _PERIODS = {"1h": "hour", "1d": "day", "1w": "week", "1mo": "month", "1q": "quarter", "1y": "year"}
 
 
 def at_threshold(
-    job: Job,
+    predictions: BoundPredictions,
     threshold: Threshold | None,
     top: float | str | None = None,
     top_per: Columns | None = None,
     *,
     takes_review: bool = False,
-) -> Job:
-    """The job with its `policy`. Only a verb that `takes_review` can work at a pair of thresholds."""
-    job = _at_cut(job, threshold, top, top_per, takes_review)
-    if takes_review:
-        job.warn_of_unused_review_price()
-    return job
+) -> tuple[BoundPredictions, Policy]:
+    """The policy, and the predictions with any further keys that it depends on.
 
-
-def _at_cut(
-    job: Job,
-    threshold: Threshold | None,
-    top: float | str | None,
-    top_per: Columns | None,
-    takes_review: bool,
-) -> Job:
+    Only a verb that `takes_review` can work at a pair of thresholds.
+    """
     if top is not None and threshold is not None:
-        raise ArgumentError("Give --threshold or --top, not both.")
+        raise ArgumentError(f"Give {spell('--threshold')} or {spell('--top')}, not both.")
+    if top is None and as_list(top_per):
+        raise ArgumentError(f"{spell('--top-per')} needs {spell('--top')}, such as {spell('--top', 500)}.")
+    policy = predictions.default_policy
     if top is not None:
-        return _at_top(job, Top.of(top), top_per)
-    if as_list(top_per):
-        raise ArgumentError("--top-per needs --top, such as --top 500.")
-    if threshold is None:
-        return job
-    job.needs_scores("--threshold")
-    policy = parse_policy(threshold)
-    policy.check_rule(job.binding.rule)
-    if policy.has_review and (not takes_review or job.is_over_classes):
-        verbs = (
-            "matrix, mistakes and check --per-class" if job.classes else "matrix, check, mistakes and report"
+        predictions, policy = _at_top(predictions, Top.of(top), top_per)
+    elif threshold is not None:
+        predictions, policy = _at_given(predictions, threshold, takes_review=takes_review)
+    if takes_review:
+        warn_of_unused_review_price(predictions, policy)
+    return predictions, policy
+
+
+def policy_to_choose(predictions: BoundPredictions, *, review: bool) -> Policy:
+    """Stands for thresholds that are yet to be chosen, as far as metrics and columns depend on them."""
+    if not review:
+        return predictions.default_policy
+    _check_review_price(predictions)
+    return Policy(
+        pl.DataFrame(schema=dict.fromkeys(["threshold", REVIEW_THRESHOLD], pl.Float64)), "The choice"
+    )
+
+
+def warn_of_unused_review_price(predictions: BoundPredictions, policy: Policy) -> None:
+    counted_with = predictions.stored and predictions.stored.review_price
+    if predictions.review_price not in (None, counted_with) and not policy.has_review:
+        predictions.observer.warn(
+            f"{spell('--cost-review')} is not used without a review zone, from {spell('--review')} or "
+            "a saved pair."
         )
+
+
+def note_counts_of_sample(predictions: BoundPredictions, budget: str) -> None:
+    """For a budget that is a number of rows."""
+    if predictions.true_prevalence is not None:
+        predictions.observer.note(
+            f"Under {spell('--prevalence')}, {budget} is of a population with just as many positives "
+            "as these "
+            "rows. A share of the rows holds for one of any size."
+        )
+
+
+def _check_review_price(predictions: BoundPredictions) -> None:
+    is_priced = threshold_metrics(predictions, predictions.default_policy).find("cost") is not None
+    if is_priced and predictions.review_price is None:
         raise ArgumentError(
-            f"{policy.origin} has a review zone, which {verbs} can apply. "
-            "Here, give one of its two thresholds."
+            f"In a review zone, cost needs the price of a review. Give {spell('--cost-review')}, even "
+            "if it is 0."
         )
-    if job.classes is not None:
-        policy = _for_classes(policy, job.classes.known)
+
+
+def _at_given(
+    predictions: BoundPredictions, threshold: Threshold, *, takes_review: bool
+) -> tuple[BoundPredictions, Policy]:
+    predictions.needs_scores(spell("--threshold"))
+    policy = parse_policy(threshold)
+    policy.check_rule(predictions.rule)
+    if policy.has_review and (not takes_review or predictions.is_over_classes):
+        verbs = "matrix, check, mistakes and report"
+        if predictions.classes:
+            verbs = f"matrix, mistakes and check {spell('--per-class')}"
+        raise ArgumentError(
+            f"{policy.origin} has a review zone, which {verbs} can apply. Here, give one of its two "
+            "thresholds."
+        )
+    if predictions.classes is not None:
+        policy = _for_classes(policy, predictions.classes.known)
     elif policy.classes is not None:
-        raise ArgumentError(f"{policy.origin} has a threshold for each class. Give --classes as to choose.")
-    policy, keys = fitted(policy, job.binding, job.keys)
-    job = with_segments(job, [key for key in keys if key.name not in job.names])
-    return replace(job.with_review() if policy.has_review else job, policy=policy)
+        raise ArgumentError(
+            f"{policy.origin} has a threshold for each class. Give {spell('--classes')} as to choose."
+        )
+    policy, keys = fitted(policy, predictions)
+    predictions = predictions.with_segments([key for key in keys if key.name not in predictions.keys.names])
+    if policy.has_review:
+        _check_review_price(predictions)
+    return predictions, policy
 
 
-def _at_top(job: Job, top: Top, per: Columns | None) -> Job:
-    """A key of `per` that is not one of the job's own splits the ranking, and not the result."""
-    job.needs_scores("--top")
-    if job.classes is not None:
-        raise ArgumentError(f"--top ranks rows by one score. {job.classes.to_one_score}")
-    table, known = job.binding.table, {key.name: key for key in job.keys}
-    keys = [job.model] if job.model else []
-    for item in as_list(per):
-        if isinstance(item, str) and (name := find_column(known, item)):
-            keys.append(_ranking_key(known[name]))
+def _at_top(predictions: BoundPredictions, top: Top, per: Columns | None) -> tuple[BoundPredictions, Policy]:
+    """A column of `per` that is not a key already splits the ranking, and not the result."""
+    predictions.needs_scores(spell("--top"))
+    if predictions.classes is not None:
+        raise ArgumentError(f"{spell('--top')} ranks rows by one score. {predictions.classes.to_one_score}")
+    keys = predictions.keys
+    known = {key.name: key for key in keys}
+    ranking_keys = [keys.model] if keys.model else []
+    for column in as_list(per):
+        if isinstance(column, str) and (name := find_column(known, column)):
+            ranking_keys.append(_ranking_key(known[name]))
             continue
-        for role in bind_columns(table, item, "--top-per"):
+        for role in bind_columns(predictions.table, column, "--top-per"):
             name = find_column(known, role.source) if isinstance(role.source, str) else None
-            is_key = name and role.name == role.source
-            keys.append(_ranking_key(known[name]) if name and is_key else plain_key(table, role))
-    ranked = with_segments(job, [key for key in keys if key is not known.get(key.name)])
+            if name and role.name == role.source:
+                ranking_keys.append(_ranking_key(known[name]))
+            else:
+                ranking_keys.append(plain_key(predictions.table, role))
+    ranked = predictions.with_segments([key for key in ranking_keys if key is not known.get(key.name)])
     ranked.schema({"threshold": pl.Float64})
-    top = replace(top, per=tuple(_in_words(key) for key in keys if key is not job.model))
-    if job.period and job.period in keys and job.period.every != "1d":
-        job.observer.note(f"--top {top} holds{top.each}.")
+    top = replace(top, per=tuple(_in_words(key) for key in ranking_keys if key is not keys.model))
+    origin = spell("--top", top)
+    if keys.period and keys.period in ranking_keys and keys.period.every != "1d":
+        predictions.observer.note(f"{origin} holds{top.each}.")
     if not top.is_percent:
-        job.note_counts_of_sample(f"--top {top}")
-    schema = {key.name: key.dtype for key in keys} | {"threshold": pl.Float64()}
-    policy = Policy(pl.DataFrame(schema=schema), f"--top {top}", job.binding.rule, top=top)
-    return replace(job, policy=policy, unshown=ranked.segments[len(job.segments) :])
+        note_counts_of_sample(predictions, origin)
+    schema = {key.name: key.dtype for key in ranking_keys} | {"threshold": pl.Float64()}
+    policy = Policy(pl.DataFrame(schema=schema), origin, predictions.rule, top=top)
+    return predictions.with_keys(hidden=ranked.keys.segments[len(keys.segments) :]), policy
 
 
 def _ranking_key(key: Key) -> Key:

@@ -9,26 +9,29 @@ import numpy as np
 from cutline.columns import PROBABILITIES
 from cutline.errors import ArgumentError
 from cutline.expressions import Column
-from cutline.inputs.job import Job, make_job
+from cutline.inputs.bound import BoundPredictions
+from cutline.inputs.catalogs import all_metrics, lack_for, usual_curve_metrics
+from cutline.inputs.opening import bind
 from cutline.inputs.predictions import Predictions, from_arrays
 from cutline.metrics.record import Array, Metric
 
 
 @cache
-def _job(*, multilabel: bool, hard: bool, options: tuple[tuple[str, Any], ...]) -> Job:
+def _predictions(*, multilabel: bool, hard: bool, options: tuple[tuple[str, Any], ...]) -> BoundPredictions:
     """One that only serves to resolve metrics."""
     truth = np.eye(2, dtype=bool) if multilabel else [0, 1]
     answers = {"predicted": truth} if hard else {"score": np.eye(2)}
-    return make_job(from_arrays(truth, **answers, classes=[0, 1], **dict(options)), {}).over_classes()
+    return bind(from_arrays(truth, **answers, classes=[0, 1], **dict(options)), {}).by_class(False)
 
 
 def class_metric(asked: Column, options: Mapping[str, Any], *, multilabel: bool) -> Metric:
-    job = _job(multilabel=multilabel, hard=False, options=tuple(options.items()))
-    if isinstance(asked, str) and not job.all_metrics.find(asked) and job.all_metrics.find(f"macro_{asked}"):
+    predictions = _predictions(multilabel=multilabel, hard=False, options=tuple(options.items()))
+    catalog = all_metrics(predictions, predictions.default_policy, usual_curve_metrics())
+    if isinstance(asked, str) and not catalog.find(asked) and catalog.find(f"macro_{asked}"):
         raise ArgumentError(
             f"With many classes, a scorer takes macro_{asked}, weighted_{asked} or micro_{asked}."
         )
-    return job.all_metrics.one(asked, "The scorer")
+    return catalog.one(asked, "The scorer")
 
 
 def class_rows(
@@ -40,7 +43,7 @@ def class_rows(
     methods = ["predict"]
     if any(PROBABILITIES in part.reads() for part in parts):
         methods = ["predict_proba"]
-    elif is_cut or _job(multilabel=multilabel, hard=True, options=()).lack_for(metric):
+    elif is_cut or lack_for(_predictions(multilabel=multilabel, hard=True, options=()), metric):
         methods = ["predict_proba", "decision_function"]
     method, answers = answers_of(estimator, X, methods)
     if method == "predict_proba" and isinstance(answers, list):  # Two columns for each label.

@@ -12,12 +12,15 @@ import polars as pl
 from cutline.columns import PROBABILITIES
 from cutline.errors import ArgumentError, listing, suggestion
 from cutline.expressions import Column, Columns
-from cutline.inputs.job import Job, make_job
+from cutline.inputs.bound import BoundPredictions
+from cutline.inputs.catalogs import all_metrics, threshold_metrics, usual_curve_metrics
+from cutline.inputs.opening import bind
 from cutline.inputs.predictions import Predictions, from_arrays
 from cutline.integrations.class_scorer import answers_of, class_metric, class_rows
 from cutline.metrics.record import Array, Metric
 from cutline.observer import Quiet, observing
 from cutline.policies.grids import parse_threshold
+from cutline.policies.policy import DEFAULT_POLICY
 from cutline.sources.classes import Classes, canonical
 from cutline.verbs.choose import choose
 from cutline.verbs.choose.goal import Goal
@@ -54,18 +57,18 @@ def scorer(
     for name in options.keys() - set(_OPTIONS):
         raise ArgumentError(f'A scorer has no option "{name}".{suggestion(name, (*_OPTIONS, "positive"))}')
     threshold = None if threshold is None else parse_threshold(threshold, "--threshold")
-    job = make_job(Predictions({"label": [0, 1], "score": [0.0, 1.0]}, **options), {})
+    predictions = bind(Predictions({"label": [0, 1], "score": [0.0, 1.0]}, **options), {})
     if metric is None:
         if maximize is None and minimize is None and not options.keys() - {"rule"}:
             raise ArgumentError('A scorer needs a metric, such as "roc_auc", or a goal as --maximize.')
         if threshold is not None and require is not None:
             raise ArgumentError("Give --threshold or --require, not both: conditions choose the threshold.")
-        goal = Goal.of(job, maximize, minimize, require, None)
+        goal = Goal.of(predictions, DEFAULT_POLICY, maximize, minimize, require, None)
         asked, found, sign = (minimize if maximize is None else maximize), goal.objective, goal.sign
     elif any(given is not None for given in (maximize, minimize, require)):
         raise ArgumentError("Give a metric or a goal, not both. A goal is --maximize with any --require.")
     else:
-        asked, found = metric, _metric(job, metric, options)
+        asked, found = metric, _metric(predictions, metric, options)
         sign = _sign(found)
     if threshold is not None and not found.needs_threshold:
         raise ArgumentError(f"{found.name} is over all thresholds. Leave --threshold out.")
@@ -85,13 +88,17 @@ def scorer(
     )
 
 
-def _metric(job: Job, asked: Column, options: Mapping[str, Any]) -> Metric:
+def _metric(predictions: BoundPredictions, asked: Column, options: Mapping[str, Any]) -> Metric:
     """One that two classes have too, such as accuracy, is resolved again when an estimator has more."""
-    if isinstance(asked, str) and not job.all_metrics.find(asked):
+    if isinstance(asked, str) and not all_metrics(
+        predictions, predictions.default_policy, usual_curve_metrics()
+    ).find(asked):
         for multilabel in (False, True):
             with suppress(ArgumentError):
                 return class_metric(asked, options, multilabel=multilabel)
-    return job.all_metrics.one(asked, "The scorer")
+    return all_metrics(predictions, predictions.default_policy, usual_curve_metrics()).one(
+        asked, "The scorer"
+    )
 
 
 def _sign(metric: Metric) -> int:
@@ -170,7 +177,9 @@ class Scorer:
             choice = choose(rows, **self.goal).collect()
             if not choice["feasible"].item():
                 return float(self.worst)
-            value = choice[make_job(rows, {}).threshold_metrics.one(self.metric, "The goal").name].item()
+            value = choice[
+                threshold_metrics(bind(rows, {}), DEFAULT_POLICY).one(self.metric, "The goal").name
+            ].item()
         return math.nan if value is None else float(self.sign * value)
 
     def _positive_place(self, classes: Array) -> int:

@@ -10,8 +10,8 @@ from typing import Any
 
 from cutline.charts.labels import without_isolates
 from cutline.errors import plural
-from cutline.evaluation.lazy import evaluate
-from cutline.inputs.job import Input
+from cutline.evaluation.running import evaluate
+from cutline.inputs.opening import Input
 from cutline.reporting.assets import asset, vega_script
 from cutline.reporting.builder import PageBuilder
 from cutline.reporting.colours import colour_rules
@@ -40,7 +40,7 @@ _SCRIPTS = ("browser.js", "tables.js", "charts.js", "sweeps.js", "readout.js", "
 def render(plan: ReportPlan, predictions: Input, options: Mapping[str, Any]) -> tuple[str, str, bool]:
     """The page, its opening sentences, and whether the models passed."""
     vega_script()
-    found = evaluate(plan.job, partial(gather, plan))
+    found = evaluate(plan.predictions, partial(gather, plan), plan.policy)
     sentences, page = decision(found) | alert_sentences(found), PageBuilder(found.leaderboard.names)
     sections = _sections(found, page, sentences, command_of(predictions, options))
     text = "\n".join(f"{topic}: {' '.join(said)}" for topic, said in sentences.items())
@@ -51,7 +51,7 @@ def _sections(
     found: ReportData, page: PageBuilder, sentences: dict[str, list[str]], command: str
 ) -> dict[str, tuple[str, Content]]:
     """Each one's id, heading and content. One with nothing to say is left out."""
-    is_hard = found.plan.job.binding.hard
+    is_hard = found.plan.predictions.hard
     sections: dict[str, tuple[str, Content]] = {
         "decision": ("The decision", opening(found, page, sentences)),
         "classes": ("Classes", classes(found, page)),

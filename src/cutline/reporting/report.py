@@ -5,8 +5,9 @@ from dataclasses import dataclass, field, replace
 from typing import Annotated, Unpack
 
 from cutline.expressions import Columns
-from cutline.inputs.job import Input, make_job
+from cutline.inputs.opening import Input, bind
 from cutline.inputs.options import OptionsWithCurves
+from cutline.metrics.curve import curve_catalog
 from cutline.options import Option, verb
 from cutline.reporting.figures.monitoring import MonitoringPlan, on_labelled_rows
 from cutline.reporting.figures.plan import ReportPlan
@@ -107,7 +108,9 @@ def report(
 
     bins = options.get("bins")
     common = {**options, "bins": None} if are_quantiles(bins) else options
-    job = make_job(predictions, common, needs_labels=reference is None)
-    monitoring = MonitoringPlan.of(job, predictions, {**common, **own})
-    plan = ReportPlan.of(job if monitoring is None else on_labelled_rows(job), own | {"bins": bins})
+    bound = bind(predictions, common, needs_labels=reference is None)
+    monitoring = MonitoringPlan.of(bound, predictions, {**common, **own})
+    plan = ReportPlan.of(
+        bound if monitoring is None else on_labelled_rows(bound), curve_catalog(common), own | {"bins": bins}
+    )
     return Report(*render(replace(plan, monitoring=monitoring), predictions, {**options, **own}))

@@ -6,7 +6,7 @@ import numpy as np
 
 from cutline.engine.batches import BUCKETS, Batch
 from cutline.engine.codes import scramble
-from cutline.engine.counting.counts import bucket_of
+from cutline.engine.counting.counter import bucket_of
 from cutline.metrics.record import Array
 from cutline.stats.evidence import effective_buckets, quotient, unit_weight
 

@@ -4,9 +4,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from cutline.engine.counting.counts import CountSpec, count_batches
+from cutline.columns import POSITIVE
+from cutline.engine.counting.counter import count_batches
 from cutline.engine.curves.blocks import CurveBlock, Curves
 from cutline.engine.curves.rows import Rows
+from cutline.engine.sums import BUCKET, CountSpec
 from cutline.metrics.record import Array
 from cutline.stats.draws import Level
 from cutline.stats.evidence import effective_buckets, least_mean, unit_weight
@@ -65,9 +67,8 @@ def variance(rows: Rows, influences: Array, *, clustered: bool) -> Variance:
     data = rows.data.with_extras(influence=influences)
     names = ("rows", "weight", "weight_squared", "influence" if clustered else "influence_squared")
     spec = CountSpec((), names, "unit" if clustered else None)
-    counted, weight, squares, spread = (
-        s[:, :, 0] for s in count_batches(replace(rows, data=data), [spec])[0].sums.values()
-    )
+    (sums,) = count_batches(replace(rows, data=data), [spec])
+    counted, weight, squares, spread = (sums.array(name, BUCKET, POSITIVE) for name in names)
     with np.errstate(divide="ignore", invalid="ignore"):
         if clustered:
             by_class = weight.swapaxes(1, 2)

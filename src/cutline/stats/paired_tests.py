@@ -5,17 +5,20 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 import polars as pl
 
+from cutline.columns import POSITIVE
 from cutline.engine.batches import BIN
 from cutline.engine.counting.bins import thresholds_of
 from cutline.engine.counting.confusion import Confusion
-from cutline.engine.counting.counts import CountSpec, count_batches
+from cutline.engine.counting.counter import count_batches
 from cutline.engine.curves.blocks import Curves
 from cutline.engine.curves.pairing import CASE, FLAGGED, PairedRows, pairing_key
 from cutline.engine.curves.rows import Rows
 from cutline.engine.parallel import in_threads, slices
-from cutline.inputs.job import Job
+from cutline.engine.sums import BUCKET, CountSpec
+from cutline.inputs.bound import BoundPredictions
 from cutline.metrics.record import Array, Metric, with_metrics
 from cutline.policies.grids import even_edges
+from cutline.policies.policy import Policy
 from cutline.stats import delong
 from cutline.stats.buckets import UNSEEN
 from cutline.stats.curve_draws import CurveDraws, Deviations
@@ -40,10 +43,14 @@ _DISCORDANT_ROWS = 0.75  # Made up, in each cell in which two models differ. Oth
 
 
 def over_all_thresholds(
-    pairs: PairedRows, job: Job, table: pl.DataFrame, metrics: Sequence[Metric], level: Level
+    pairs: PairedRows,
+    predictions: BoundPredictions,
+    table: pl.DataFrame,
+    metrics: Sequence[Metric],
+    level: Level,
 ) -> dict[str, Difference]:
     """DeLong's test for ROC AUC, and resampled buckets for the others. The table has each group's values."""
-    curves, baseline, clustered = Curves(pairs.rows), pairs.baseline_groups, job.binding.unit is not None
+    curves, baseline, clustered = Curves(pairs.rows), pairs.baseline_groups, predictions.unit is not None
     values, found = {metric.name: table[metric.name].cast(pl.Float64).to_numpy() for metric in metrics}, {}
     if areas := [metric for metric in metrics if metric.interval == "delong"]:
         auc = auc_of(table, areas[0])
@@ -57,7 +64,9 @@ def over_all_thresholds(
                 value, value[baseline], slope * error, samples, unseen, is_robust=not clustered
             )
     if others := [metric for metric in metrics if metric not in areas]:
-        draws = CurveDraws(curves, others, job.binding.rule, "unit" if clustered else pairing_key(job))
+        draws = CurveDraws(
+            curves, others, predictions.rule, "unit" if clustered else pairing_key(predictions)
+        )
         drawn = from_draws(pairs, [values[m.name] for m in others], draws.deviations)
         for metric, own in zip(others, drawn, strict=True):
             found[metric.name] = own.of_maxima() if metric.is_raised_by_noise else own
@@ -106,10 +115,10 @@ def _delong(pairs: PairedRows, influence: Array, *, clustered: bool) -> tuple[Ar
 
 
 def at_a_threshold(
-    pairs: PairedRows, job: Job, metrics: Sequence[Metric], spec: CountSpec, level: Level
+    pairs: PairedRows, predictions: BoundPredictions, metrics: Sequence[Metric], spec: CountSpec, level: Level
 ) -> dict[str, Difference]:
     """McNemar's test for paired accuracy, and resampled cells for the other metrics."""
-    cells, sides = _eight_cells(pairs, job, spec)
+    cells, sides = _eight_cells(pairs, predictions, spec)
     groups, baseline = pairs.rows.groups(), pairs.baseline_groups
     thresholds = thresholds_of(spec.thresholds, groups.keys)[:, 0]
     confusions = [
@@ -119,9 +128,9 @@ def at_a_threshold(
         for side, order in zip(sides, (np.arange(len(groups)), baseline), strict=True)
     ]
     points = [with_metrics(confusion.frame(groups.described()), metrics) for confusion in confusions]
-    classes, clustered = np.tile([0, 1], 4), job.binding.unit is not None
+    classes, clustered = np.tile([0, 1], 4), predictions.unit is not None
 
-    is_paired = CASE in pairs.rows.data.extras and not job.binding.is_top_class
+    is_paired = CASE in pairs.rows.data.extras and not predictions.is_top_class
     is_discordant = (sides[0] != sides[1]).any(axis=0)
     prior = _DISCORDANT_ROWS * np.where(is_discordant, 1, 1 / 3) if is_paired else JEFFREYS
 
@@ -143,7 +152,7 @@ def at_a_threshold(
     for metric, (error, samples, low, high, p) in zip(metrics, figures, strict=True):
         value, baseline_value = (point[metric.name].cast(pl.Float64).to_numpy() for point in points)
         p = (
-            _mcnemar(cells, sides, job) * np.where(np.isnan(p), np.nan, 1)
+            _mcnemar(cells, sides, predictions) * np.where(np.isnan(p), np.nan, 1)
             if metric.mcnemar and is_paired
             else p
         )
@@ -192,24 +201,27 @@ def _of_draws(drawn: Array, score_p: Array, used: Array, level: Level) -> list[A
     return [error_of_draws(drawn, used), used, *percentiles(drawn, stretch, level), p]
 
 
-def _eight_cells(pairs: PairedRows, job: Job, spec: CountSpec) -> tuple[dict[str, Array], Array]:
+def _eight_cells(
+    pairs: PairedRows, predictions: BoundPredictions, spec: CountSpec
+) -> tuple[dict[str, Array], Array]:
     """Sums as cells × groups × buckets, and which cells make up tp, fp, fn, tn of the model and the baseline.
 
     Paired rows are split by label and by both models' flags. Unpaired ones are two confusion matrices.
     So are rows whose label depends on the model, and those are paired by the buckets of their cases.
     """
     rows, has_cases = pairs.rows, CASE in pairs.rows.data.extras
-    paired = has_cases and not job.binding.is_top_class
+    paired = has_cases and not predictions.is_top_class
     flags = [rows.data.extras[FLAGGED]]
     if paired:
         flags.append(np.concatenate([theirs for _, theirs in pairs.beside_baseline(flags[0])]))
-    if job.policy.top:
+    if isinstance(spec.thresholds, Policy) and spec.thresholds.top:
         data = rows.data.split(*flags)
     else:
         data = rows.data.with_extras(**{BIN: flags[0] + 2 * flags[1] if paired else flags[0]})
     by_case = spec.buckets == "row" or (has_cases and not paired and spec.buckets is None)
-    buckets = pairing_key(job) or "row" if by_case else spec.buckets
-    sums = count_batches(Rows(data, rows.groups()), [CountSpec(even_edges(4), spec.sums, buckets)])[0].sums
+    buckets = pairing_key(predictions) or "row" if by_case else spec.buckets
+    (counted,) = count_batches(Rows(data, rows.groups()), [CountSpec(even_edges(4), spec.summands, buckets)])
+    sums = {name: counted.array(name, BUCKET, BIN, POSITIVE) for name in spec.summands}
     if not paired:
         sums = {
             name: np.concatenate([s[:, :, :2], s[pairs.baseline_groups, :, :2]], axis=2)
@@ -223,19 +235,19 @@ def _eight_cells(pairs: PairedRows, job: Job, spec: CountSpec) -> tuple[dict[str
     return cells, np.array(sides, np.int64)
 
 
-def _mcnemar(cells: dict[str, Array], sides: Array, job: Job) -> Array:
+def _mcnemar(cells: dict[str, Array], sides: Array, predictions: BoundPredictions) -> Array:
     """Exact for plain rows. Weights and clusters take the large-sample form, with their own variance."""
     from scipy.special import betainc
 
     gain = (sides[0, 0] + sides[0, 3]) - (sides[1, 0] + sides[1, 3])  # +1 where only the model is right.
     net = np.tensordot(gain, cells["weight"], axes=1)
-    if job.binding.unit is not None:
+    if predictions.unit is not None:
         variance = np.square(net).sum(axis=1)
     else:
         variance = np.tensordot(np.abs(gain), cells.get("weight_squared", cells["weight"]), axes=1).sum(
             axis=1
         )
-        if not job.weighted:
+        if not predictions.weighted:
             # The binomial's tail, in a form that also takes the fractions of tied rows under --top.
             lead = np.abs(net.sum(axis=1))
             tail = betainc((variance + lead) / 2 + (variance == 0), (variance - lead) / 2 + 1, 0.5)

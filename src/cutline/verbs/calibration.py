@@ -6,13 +6,14 @@ from typing import Annotated, Unpack
 import numpy as np
 import polars as pl
 
-from cutline.columns import PROBABILITIES, working
-from cutline.engine.counting.counts import Counts, CountSpec
+from cutline.columns import BIN, POSITIVE, PROBABILITIES, working
 from cutline.engine.curves.quantile_bins import count_by_quantile
-from cutline.evaluation import Evaluation
-from cutline.evaluation.lazy import deferred
-from cutline.evaluation.schema import with_ends
-from cutline.inputs.job import Input, Job, Schema, make_job
+from cutline.engine.sums import BUCKET, CountSpec, Sums
+from cutline.evaluation.passes import Evaluation
+from cutline.evaluation.running import deferred
+from cutline.evaluation.schema import count_type, needs_even_bins, with_ends
+from cutline.inputs.bound import BoundPredictions, Schema
+from cutline.inputs.opening import Input, bind
 from cutline.inputs.options import Options
 from cutline.metrics.curve import number_of_bins
 from cutline.metrics.record import Metric, ratio
@@ -44,10 +45,12 @@ def calibration(
     >>> cl.calibration(rows, bins=2).select("mean_score", "observed_rate").collect().rows()
     [(0.25, 0.5), (0.75, 1.0)]
     """
-    job = make_job(predictions, options)
-    refuse_unused_costs(job, options)
-    plan = Calibration.of(job, bins, Level.usual(interval))
-    return deferred(job, lambda evaluation: evaluation.with_totals(plan.table), job.schema(plan.columns(job)))
+    bound = bind(predictions, options)
+    refuse_unused_costs(bound, options)
+    plan = Calibration.of(bound, bins, Level.usual(interval))
+    return deferred(
+        bound, lambda evaluation: evaluation.with_totals(plan.table), bound.schema(plan.columns(bound))
+    )
 
 
 def are_quantiles(bins: object) -> bool:
@@ -63,31 +66,31 @@ class Calibration:
     level: Level
 
     @classmethod
-    def of(cls, job: Job, bins: int | str, level: Level) -> "Calibration":
-        job.needs_scores("calibration")
+    def of(cls, predictions: BoundPredictions, bins: int | str, level: Level) -> "Calibration":
+        predictions.needs_scores("calibration")
         if are_quantiles(bins) and isinstance(grid := parse_grid(str(bins), "--bins"), Quantiles):
             return cls(number_of_bins(grid.count), True, level)
-        job.needs_even_bins(size := number_of_bins(bins))
+        needs_even_bins(predictions, size := number_of_bins(bins))
         return cls(size, False, level)
 
-    def columns(self, job: Job) -> Schema:
+    def columns(self, predictions: BoundPredictions) -> Schema:
         edges = {"bin": pl.Int64, "score_from": pl.Float64, "score_to": pl.Float64}
-        sizes: Schema = {"rows": pl.Int64, "positives": job.count_type}
+        sizes: Schema = {"rows": pl.Int64, "positives": count_type(predictions, predictions.default_policy)}
         return {**edges, **sizes, "mean_score": pl.Float64, **with_ends({_RATE.name: pl.Float64}, self.level)}
 
     def table(self, evaluation: Evaluation) -> pl.DataFrame:
-        job, sums = evaluation.job, ("weight", "weight_squared", "rows", "score")
-        spec = CountSpec(even_edges(self.bins), sums, "unit" if job.binding.unit else None)
+        predictions, sums = evaluation.predictions, ("weight", "weight_squared", "rows", "score")
+        spec = CountSpec(even_edges(self.bins), sums, "unit" if predictions.unit else None)
         if self.by_quantile:
             counts, low, high = count_by_quantile(
-                evaluation.curves(("weight",), "unit"), spec, job.binding.rule
+                evaluation.curves(("weight",), "unit"), spec, predictions.rule
             )
-            return self._table(job, counts).with_columns(score_from=low, score_to=high)
-        table = self._table(job, *evaluation.counts(spec))
+            return self._table(predictions, counts).with_columns(score_from=low, score_to=high)
+        table = self._table(predictions, *evaluation.sums(spec))
         if table[PROBABILITIES].all():
             return table
-        job.observer.warn(
-            f"Scores {'that do not add up to 1 or lie ' * bool(job.binding.many)}outside [0, 1] are no "
+        predictions.observer.warn(
+            f"Scores {'that do not add up to 1 or lie ' * bool(predictions.many)}outside [0, 1] are no "
             "probabilities, so their model has no mean_score, and its first and last bins are open-ended. "
             "--bins quantiles:10 suits such scores."
         )
@@ -97,9 +100,12 @@ class Calibration:
             score_to=pl.when(improbable, score_to=1).then(np.inf).otherwise("score_to"),
         )
 
-    def _table(self, job: Job, counts: Counts) -> pl.DataFrame:
-        group, place = np.nonzero(counts.sums["rows"].sum(axis=(1, 3)))
-        by_class = {name: sums[group, :, place].transpose(2, 0, 1) for name, sums in counts.sums.items()}
+    def _table(self, predictions: BoundPredictions, counts: Sums) -> pl.DataFrame:
+        group, place = np.nonzero(counts.array("rows", BIN))
+        by_class = {
+            name: counts.array(name, BIN, BUCKET, POSITIVE)[group, place].transpose(2, 0, 1)
+            for name in counts.spec.summands
+        }
         sums = {name: values.sum(axis=(0, 2)) for name, values in by_class.items()}
         edges = np.array([0, *even_edges(self.bins), 1], np.float64)
         table = counts.groups.described()[group].with_columns(
@@ -111,5 +117,5 @@ class Calibration:
             **{_WEIGHT: sums["weight"], _MEAN: sums["score"] / sums["weight"]},
         )
         table = table.with_columns(observed_rate=_RATE.expr, mean_score=pl.when(PROBABILITIES).then(_MEAN))
-        ends = positive_share_ends(by_class, self.level, clustered=job.binding.unit is not None)
+        ends = positive_share_ends(by_class, self.level, clustered=predictions.unit is not None)
         return table.hstack(clipped_interval(_RATE, table[_RATE.name], *ends))

@@ -10,15 +10,19 @@ import polars as pl
 from cutline.columns import CELLS, UNLABELLED, working
 from cutline.engine.curves.pairing import CASE, PairedRows, pairing_key
 from cutline.errors import ArgumentError, DataError, listing
-from cutline.evaluation import Evaluation
-from cutline.evaluation.lazy import deferred
+from cutline.evaluation.cautions import warn_of_thin
+from cutline.evaluation.comparing import differences, holding_to_compare, rows_to_compare
 from cutline.evaluation.loads import has_unlabelled
-from cutline.evaluation.schema import metric_columns
-from cutline.evaluation.tables import warn_of_thin
+from cutline.evaluation.passes import Evaluation
+from cutline.evaluation.running import deferred
+from cutline.evaluation.schema import metric_columns, reserve
 from cutline.expressions import pieces_of
-from cutline.inputs.job import Input, Job, Schema, make_job
+from cutline.inputs.bound import BoundPredictions, Schema
+from cutline.inputs.catalogs import all_metrics
+from cutline.inputs.opening import Input, bind
 from cutline.inputs.options import OptionsWithCurves
 from cutline.inputs.threshold import at_threshold
+from cutline.metrics.curve import curve_catalog
 from cutline.metrics.record import Array, Metric
 from cutline.options import verb
 from cutline.policies.policy import Policy
@@ -59,19 +63,22 @@ def compare(
     `worse` or `not distinguishable` by it. The default metrics are roc_auc, average_precision and those of
     `sweep`; with `classes`, those of `summary`.
     """
-    job = at_threshold(
-        make_job(predictions, options).over_classes(per_class=per_class), threshold, top, top_per
+    bound, policy = at_threshold(
+        bind(predictions, options, per_class=bool(per_class)), threshold, top, top_per
     )
-    asked = job.all_metrics.resolve(metrics)
+    asked = all_metrics(bound, policy, curve_catalog(options)).resolve(metrics)
     if not (tested := [metric for metric in asked if metric.interval]):
         raise ArgumentError("--metrics names nothing to compare. rows and positives only describe the cases.")
     if skipped := [m.name for m in asked if m not in tested and m.name in map(str, pieces_of(metrics))]:
-        job.observer.warn(
+        bound.observer.warn(
             f"{listing(skipped)} cannot be tested, and only the column rows describes the cases."
         )
-    plan = Comparison.of(job, baseline, tested, Level.usual(interval))
+    plan = Comparison.of(bound, policy, baseline, tested, Level.usual(interval))
     return deferred(
-        job, lambda evaluation: plan.table(evaluation, evaluation.job.policy), job.schema(plan.columns())
+        bound,
+        lambda evaluation: plan.table(evaluation, evaluation.policy),
+        bound.schema(plan.columns()),
+        policy,
     )
 
 
@@ -87,14 +94,20 @@ class Comparison:
 
     @classmethod
     def of(
-        cls, job: Job, baseline: object, metrics: list[Metric], level: Level, models: Collection[str] = ()
+        cls,
+        predictions: BoundPredictions,
+        policy: Policy,
+        baseline: object,
+        metrics: list[Metric],
+        level: Level,
+        models: Collection[str] = (),
     ) -> "Comparison":
-        job.needs_rows("A test against --baseline")
-        job.needs_models("--baseline")
-        if job.has_review:
+        predictions.needs_rows("A test against --baseline")
+        predictions.keys.needs_models("--baseline")
+        if policy.has_review:
             raise ArgumentError("Models with review zones cannot be tested against --baseline.")
-        metric_columns(job, metrics, None)
-        job.reserve(metrics, *CELLS, "threshold")
+        metric_columns(predictions, policy, metrics, None)
+        reserve(predictions, metrics, *CELLS, "threshold")
         return cls(str(baseline), metrics, level, models)
 
     def columns(self) -> Schema:
@@ -103,14 +116,14 @@ class Comparison:
 
     def table(self, evaluation: Evaluation, policy: Policy, *, quiet: bool = False) -> pl.DataFrame:
         """`quiet` is for a caller that says itself when the tests are unpaired."""
-        if pairing_key(evaluation.job) is None and not quiet:
-            evaluation.job.observer.warn(
+        if pairing_key(evaluation.predictions) is None and not quiet:
+            evaluation.predictions.observer.warn(
                 "The comparison is unpaired. If the models scored the same cases, name them with --id: "
                 "a paired test sees smaller differences."
             )
-        evaluation.hold_to_compare(self.metrics, policy)
+        holding_to_compare(evaluation.predictions, self.metrics, policy).read(evaluation)
         table = evaluation.with_totals(lambda groups: self._with_loads(groups, policy))
-        warn_of_thin(evaluation.job, table, ["difference"], "verdict")
+        warn_of_thin(evaluation.predictions, table, ["difference"], "verdict")
         table = table.with_columns(p_adjusted=pl.Series(holm(table["p_value"].to_numpy()), nan_to_null=True))
         rises, best = pl.col("difference") > 0, pl.col(_BEST)
         verdict = (
@@ -125,7 +138,7 @@ class Comparison:
     def _with_loads(self, evaluation: Evaluation, policy: Policy) -> pl.DataFrame:
         """Loads are compared on all rows, and the other metrics on those that have labels."""
         loads = [metric for metric in self.metrics if metric.reads_load]
-        if not loads or not has_unlabelled(evaluation.job, evaluation.groups()):
+        if not loads or not has_unlabelled(evaluation.predictions, evaluation.groups()):
             return self._unadjusted(evaluation, policy)
         if mixed := [metric.name for metric in loads if not metric.is_load]:
             raise DataError(
@@ -143,12 +156,16 @@ class Comparison:
         )
 
     def _unadjusted(self, evaluation: Evaluation, policy: Policy) -> pl.DataFrame:
-        job, is_flagged = evaluation.job, any(metric.needs_threshold for metric in self.metrics)
-        pairs = PairedRows.of(evaluation.cases(policy if is_flagged else None), self.baseline)
+        predictions, is_flagged = (
+            evaluation.predictions,
+            any(metric.needs_threshold for metric in self.metrics),
+        )
+        pairs = PairedRows.of(rows_to_compare(evaluation, policy if is_flagged else None), self.baseline)
         others = [number for number, name in enumerate(pairs.models) if number != pairs.baseline]
         wanted = [number for number in others if not self.models or pairs.models[number] in self.models]
         is_whole = CASE not in pairs.rows.data.extras or (
-            pairs.check_cases(job, wanted, takes_shared=self.takes_shared) and wanted == others
+            pairs.check_cases(predictions, policy, wanted, takes_shared=self.takes_shared)
+            and wanted == others
         )
         pairs = pairs.narrowed()
         if is_whole:
@@ -164,7 +181,7 @@ class Comparison:
         kept: Array | None = None,
     ) -> pl.DataFrame:
         pairs = pairs if kept is None else pairs.only(kept)
-        found, rows = evaluation.differences(pairs, self.metrics, policy, self.level, kept), pairs.rows
+        found, rows = differences(evaluation, pairs, self.metrics, policy, self.level, kept), pairs.rows
         groups = rows.groups().described().with_row_index(_GROUP).with_columns(
             baseline=pl.lit(self.baseline),
             rows=rows.sizes(),

@@ -1,20 +1,20 @@
 """`confusion`: how often each class is taken for each other one."""
 
-from dataclasses import replace
 from typing import Unpack
 
-import numpy as np
 import polars as pl
 
 from cutline.columns import ACTUAL, PREDICTED
 from cutline.errors import ArgumentError
-from cutline.evaluation import Evaluation
-from cutline.evaluation.classes import ClassEvaluation
-from cutline.evaluation.lazy import deferred
-from cutline.inputs.job import Input, Job, Schema, make_job
+from cutline.evaluation.running import deferred
+from cutline.evaluation.schema import count_type
+from cutline.evaluation.tables import pair_table
+from cutline.inputs.bound import BoundPredictions, Schema
+from cutline.inputs.opening import Input, bind
 from cutline.inputs.options import Options
 from cutline.inputs.threshold import at_threshold
 from cutline.options import verb
+from cutline.policies.policy import Policy
 from cutline.verbs.options import OneThreshold, Top, TopPer
 from cutline.verbs.prices import refuse_unused_costs
 
@@ -38,34 +38,25 @@ def confusion(
     >>> cl.confusion(pets).filter(actual="dog").collect().rows()
     [('dog', 'cat', 1), ('dog', 'dog', 0), ('dog', 'eel', 0)]
     """
-    job = replace(make_job(predictions, options), per_class=False)
-    refuse_unused_costs(job, options)
-    if job.classes and threshold is not None:
+    bound = bind(predictions, options, per_class=False)
+    refuse_unused_costs(bound, options)
+    if bound.classes and threshold is not None:
         raise ArgumentError(
             "At a threshold a case can be flagged for several classes, or for none. matrix gives each "
             "class's counts there. For the full matrix, leave --threshold out."
         )
-    job = at_threshold(job, threshold, top, top_per)
-    return deferred(job, lambda evaluation: evaluation.with_totals(pairs_of), job.schema(pair_columns(job)))
+    bound, policy = at_threshold(bound, threshold, top, top_per)
+    return deferred(
+        bound,
+        lambda evaluation: evaluation.with_totals(pair_table),
+        bound.schema(pair_columns(bound, policy)),
+        policy,
+    )
 
 
-def pair_columns(job: Job) -> Schema:
-    if job.classes and job.classes.multilabel:
+def pair_columns(predictions: BoundPredictions, policy: Policy) -> Schema:
+    if predictions.classes and predictions.classes.multilabel:
         raise ArgumentError(
             "A case with several labels has no one cell in a full matrix. matrix gives each label's counts."
         )
-    return {ACTUAL: pl.String, PREDICTED: pl.String, "count": job.count_type}
-
-
-def pairs_of(evaluation: Evaluation) -> pl.DataFrame:
-    """Of two classes, the positive one comes first."""
-    if isinstance(evaluation, ClassEvaluation):
-        return evaluation.pairs()
-    table, reading = evaluation.sweep(evaluation.job.policy, []), evaluation.job.observer.reading
-    assert reading is not None
-    names, (group, cell) = (
-        pl.Series([reading.positive, reading.negative]),
-        np.divmod(np.arange(4 * len(table)), 4),
-    )
-    counts = table["tp", "fn", "fp", "tn"].to_numpy().ravel()
-    return table[group].with_columns(**{ACTUAL: names[cell // 2], PREDICTED: names[cell % 2]}, count=counts)
+    return {ACTUAL: pl.String, PREDICTED: pl.String, "count": count_type(predictions, policy)}

@@ -10,17 +10,18 @@ from typing import Annotated, Any, Unpack
 import numpy as np
 import polars as pl
 
-from cutline.columns import ACTUAL, CLASS, MARKER, NO_LABEL_COLUMN, PREDICTED, working
-from cutline.engine.counting.cases import CELL, CaseCounts, count_classes
-from cutline.engine.counting.sparse import POSITIVE_ROWS, UNLABELLED_ROWS, Sparse, count_sparsely
+from cutline.columns import ACTUAL, BIN, CLASS, MARKER, NO_LABEL_COLUMN, POSITIVE, PREDICTED, working
+from cutline.engine.counting.cases import CASE_CELL, count_classes
 from cutline.engine.groups import NO_LABEL, NO_SCORE, NOT_ADDING_UP, OUTSIDE_0_1, SEEN, Groups
 from cutline.engine.reading.class_decoding import CASES
 from cutline.engine.reading.stored_counts import NEEDS_THRESHOLDS, check_on_grid
 from cutline.engine.reading.validation import RIGHT
+from cutline.engine.sums import GROUP, CountSpec, Sums
 from cutline.errors import ArgumentError, DataError, plural
-from cutline.evaluation import Evaluation
-from cutline.evaluation.lazy import deferred
-from cutline.inputs.job import Input, Job, make_job
+from cutline.evaluation.passes import Evaluation
+from cutline.evaluation.running import deferred
+from cutline.inputs.bound import BoundPredictions
+from cutline.inputs.opening import Input, bind
 from cutline.inputs.options import Options
 from cutline.options import Option, verb
 from cutline.policies.grids import Thresholds
@@ -62,33 +63,39 @@ def count(
     >>> cl.matrix(pl.concat([monday, tuesday])).select("tp", "fp", "fn", "tn").collect().row(0)
     (1, 1, 1, 1)
     """
-    job = make_job(predictions, options, needs_labels=False)
-    if job.classes or job.binding.prevalence is not None:
-        job.binding.needs_label_column()
+    bound = bind(predictions, options, needs_labels=False)
+    if bound.classes or bound.prevalence is not None:
+        bound.needs_label_column()
     else:
-        job = replace(job, keeps_unlabelled=True)
-    if job.totals or job.binding.unit:
+        bound = replace(bound, keeps_unlabelled=True)
+    if bound.keys.totals or bound.unit:
         raise ArgumentError(
             "Stored counts keep no units and no totals. Give --totals to the verb that reads them."
         )
-    if job.classes and job.binding.costs:
+    if bound.classes and bound.costs:
         raise ArgumentError("Stored counts of many classes keep no costs from columns. Give them as numbers.")
-    job = replace(job, per_class=False)
-    description = _planned(job, thresholds)
-    schema = job.schema(columns_of(description))
-    schema = pl.Schema({name: schema[name] for name in (*job.names, *columns_of(description))})
-    return deferred(job, lambda evaluation: _table(evaluation, description), schema)
+    bound = bound.by_class(False)
+    description = _planned(bound, thresholds)
+    schema = bound.schema(columns_of(description))
+    schema = pl.Schema({name: schema[name] for name in (*bound.keys.names, *columns_of(description))})
+    return deferred(bound, lambda evaluation: _table(evaluation, description), schema)
 
 
-def _planned(job: Job, thresholds: Thresholds | None) -> Description:
+def _planned(predictions: BoundPredictions, thresholds: Thresholds | None) -> Description:
     """The description, but for what only the rows can tell."""
-    binding, grid = job.binding, fixed_grid(thresholds)
+    binding, grid = predictions, fixed_grid(thresholds)
     if grid is not None:
-        job.needs_scores("--thresholds")
-    cuts = {key.name: key.every or str(list(key.edges or ())) for key in job.keys if key.every or key.edges}
+        predictions.needs_scores("--thresholds")
+    cuts = {
+        key.name: key.every or str(list(key.edges or ()))
+        for key in predictions.keys
+        if key.every or key.edges
+    }
     if (stored := binding.stored) is not None:
         kept = {
-            key.name: key.role.source for key in job.keys if key.role and isinstance(key.role.source, str)
+            key.name: key.role.source
+            for key in predictions.keys
+            if key.role and isinstance(key.role.source, str)
         }
         cuts = {name: stored.cuts[source] for name, source in kept.items() if source in stored.cuts} | cuts
         check_on_grid(stored.grid, np.array(grid or []))
@@ -96,14 +103,14 @@ def _planned(job: Job, thresholds: Thresholds | None) -> Description:
         return replace(
             stored,
             thresholds=grid,
-            keys=job.names,
+            keys=predictions.keys.names,
             cuts=cuts,
             prices=dict(binding.prices),
             missing=binding.missing,
             prevalence=binding.true_prevalence,
             review_price=binding.review_price,
         )
-    if any(key.quantiles for key in job.keys):
+    if any(key.quantiles for key in predictions.keys):
         raise ArgumentError(
             "Bands at quantiles depend on the rows, so such counts would not merge. Give edges."
         )
@@ -122,20 +129,20 @@ def _planned(job: Job, thresholds: Thresholds | None) -> Description:
     columns = {option: [role.name for role in named] for option, named in roles.items()}
     if not binding.has_label_column:
         columns["label"] = [NO_LABEL_COLUMN]
-    positive = RIGHT if binding.is_top_class else binding.classes.named
+    positive = RIGHT if binding.is_top_class else binding.two_classes.named
     return Description(
         thresholds=[DEFAULT_THRESHOLD] if binding.hard else grid,
         rule=binding.rule,
         score_type="float64" if binding.recalibration else "+".join(sorted(compared)),
         positive=None if positive is None else str(positive),
-        keys=job.names,
+        keys=predictions.keys.names,
         cuts=cuts,
         columns=columns,
         prices=dict(binding.prices),
         missing=binding.missing,
         sources=(),
-        classes=job.classes.known.names if job.classes else None,
-        multilabel=bool(job.classes and job.classes.multilabel),
+        classes=predictions.classes.known.names if predictions.classes else None,
+        multilabel=bool(predictions.classes and predictions.classes.multilabel),
         top_class=binding.is_top_class,
         prevalence=binding.prevalence,
         recalibration=binding.scale,
@@ -151,14 +158,16 @@ def _item_type(dtype: Any) -> pl.DataType:
 
 
 def _table(evaluation: Evaluation, description: Description) -> pl.DataFrame:
-    job = evaluation.job
-    groups, counted, by_class = (_of_many if job.classes else _of_two)(evaluation, description)
+    predictions = evaluation.predictions
+    groups, counted, by_class = (_of_many if predictions.classes else _of_two)(evaluation, description)
     if description.thresholds is None and groups.frame[OUTSIDE_0_1].sum():
         raise DataError(NEEDS_THRESHOLDS)
     counted = counted.with_columns(problem=pl.lit(None, pl.String))
     rows = pl.concat([counted, *_left_out(groups, counted), *by_class], how="diagonal_relaxed")
-    rows = pl.DataFrame([*groups.frame[rows[_GROUP]].select(pl.nth(range(len(job.names)))), *rows])
-    sources = list(_origins(job, rows))
+    rows = pl.DataFrame(
+        [*groups.frame[rows[_GROUP]].select(pl.nth(range(len(predictions.keys.names)))), *rows]
+    )
+    sources = list(_origins(predictions, rows))
     header = pl.DataFrame({MARKER: [replace(description, sources=sources).text(rows.height)]})
     absent = {
         name: dtype for name, dtype in columns_of(description).items() if name not in (*rows.columns, MARKER)
@@ -168,44 +177,41 @@ def _table(evaluation: Evaluation, description: Description) -> pl.DataFrame:
 
 def _of_two(evaluation: Evaluation, wanted: Description) -> tuple[Groups, pl.DataFrame, list[pl.DataFrame]]:
     """The groups, the rows that hold each case once, and any other rows."""
-    (counts,) = evaluation.reduce(
-        partial(count_sparsely, grid=wanted.grid, sums=wanted.sums, rule=wanted.rule)
-    )
-    reading = evaluation.job.observer.reading
+    (counts,) = evaluation.sums(CountSpec(wanted.grid, tuple(wanted.sums), is_fine=True))
+    reading = evaluation.predictions.observer.reading
     assert reading is not None
     bins, positive = _bins(counts), pl.col("positive")
-    _warn_of_unlabelled(evaluation.job, int(bins.filter(positive.is_null())[STORED + "rows"].sum()))
+    _warn_of_unlabelled(evaluation.predictions, int(bins.filter(positive.is_null())[STORED + "rows"].sum()))
     label = pl.when(positive).then(pl.lit(reading.positive)).when(~positive).then(pl.lit(reading.negative))
     return counts.groups, bins.select(_GROUP, label.alias("label"), pl.exclude(_GROUP)), []
 
 
-def _warn_of_unlabelled(job: Job, rows: int) -> None:
-    job.warn_of_no_label_column()
-    if rows and job.binding.has_label_column:
+def _warn_of_unlabelled(predictions: BoundPredictions, rows: int) -> None:
+    predictions.warn_of_no_label_column()
+    if rows and predictions.has_label_column:
         found = f"{plural(rows, 'row')} {'has' if rows == 1 else 'have'} no label"
-        job.observer.warn(
+        predictions.observer.warn(
             f"Left out under --missing drop: {found}. Only monitor will use them."
-            if job.binding.missing == "drop"
+            if predictions.missing == "drop"
             else f"{found}. The counts keep them for monitor, and other verbs will need --missing drop."
         )
 
 
 def _of_many(evaluation: Evaluation, wanted: Description) -> tuple[Groups, pl.DataFrame, list[pl.DataFrame]]:
-    many = evaluation.job.classes
+    many = evaluation.predictions.classes
     assert many is not None
-    cases, *classes = evaluation.reduce(partial(count_classes, many=many, wanted=wanted), [CASES])
-    assert isinstance(cases, CaseCounts)
+    cases, *classes = evaluation.reduce(partial(count_classes, many=many, description=wanted), [CASES])
     names, group, facts = pl.lit(pl.Series(many.known.names)), pl.col("group"), cases.groups.frame
 
     def once(name: str) -> pl.Expr:
         """A count of a whole group, in its first row."""
         return pl.lit(facts[name]).gather(group) * group.is_first_distinct()
 
-    counted = cases.sums.select(
+    counted = cases.frame.select(
         group.alias(_GROUP),
         *(names.gather(name).alias(name) for name in (ACTUAL, PREDICTED)),
         "bin",
-        pl.exclude(*CELL, "improbable").name.prefix(STORED),
+        pl.exclude(*CASE_CELL, "improbable").name.prefix(STORED),
         once(OUTSIDE_0_1).alias(STORED + "improbable"),
         once(NOT_ADDING_UP).alias(STORED + UNNORMALIZED),
     )
@@ -214,17 +220,16 @@ def _of_many(evaluation: Evaluation, wanted: Description) -> tuple[Groups, pl.Da
     return (
         cases.groups,
         counted,
-        [_bins(own).with_columns(split) for own in classes if isinstance(own, Sparse)],
+        [_bins(own).with_columns(split) for own in classes],
     )
 
 
-def _bins(counts: Sparse) -> pl.DataFrame:
-    group, bin, kind = (pl.lit(pl.Series(values)) for values in counts.places())
-    return counts.sums.select(
-        group.alias(_GROUP),
-        pl.when(kind != UNLABELLED_ROWS).then(kind == POSITIVE_ROWS).alias("positive"),
-        bin.cast(pl.Int64).alias("bin"),
-        pl.exclude("cell").name.prefix(STORED),
+def _bins(sums: Sums) -> pl.DataFrame:
+    return sums.frame.select(
+        pl.col(GROUP).cast(pl.Int64).alias(_GROUP),
+        POSITIVE,
+        pl.col(BIN).cast(pl.Int64),
+        pl.col(sums.spec.summands).name.prefix(STORED),
     )
 
 
@@ -251,9 +256,9 @@ def _recorded(condition: str) -> str:
         return condition
 
 
-def _origins(job: Job, rows: pl.DataFrame) -> Iterator[Origin]:
+def _origins(predictions: BoundPredictions, rows: pl.DataFrame) -> Iterator[Origin]:
     """Each source with a fingerprint of its content, by which a second count of it is known."""
-    binding = job.binding
+    binding = predictions
     where = None if binding.where is None else _recorded(binding.where.typed)
     if binding.stored is not None:
         for source in binding.stored.sources:

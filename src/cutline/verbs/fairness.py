@@ -9,17 +9,21 @@ import numpy as np
 import polars as pl
 
 from cutline.columns import ENDS, PROBABILITIES, UNLABELLED, working
-from cutline.engine.counting.counts import CountSpec
 from cutline.engine.groups import NO_SCORE, SEEN, Groups
+from cutline.engine.sums import CountSpec
 from cutline.errors import ArgumentError
-from cutline.evaluation import Evaluation
-from cutline.evaluation.lazy import deferred
+from cutline.evaluation.passes import Evaluation
+from cutline.evaluation.running import deferred
 from cutline.evaluation.schema import sweep_columns, threshold_spec, with_ends
+from cutline.evaluation.sweeps import resolved_grid, sweep_table
 from cutline.expressions import column
-from cutline.inputs.job import Input, Job, make_job
+from cutline.inputs.bound import BoundPredictions
+from cutline.inputs.catalogs import threshold_metrics
+from cutline.inputs.opening import Input, bind
 from cutline.inputs.options import Options
 from cutline.inputs.threshold import at_threshold
 from cutline.metrics.record import Array, Metric, ratio, with_metrics
+from cutline.metrics.threshold import THRESHOLD_METRICS
 from cutline.options import verb
 from cutline.policies.grids import Grid, parse_grid
 from cutline.policies.policy import Policy
@@ -66,33 +70,39 @@ def fairness(
     >>> cl.fairness(rows, by="group").select("demographic_parity_ratio").collect().item()
     0.5
     """
-    job = make_job(predictions, options)
-    refuse_unused_costs(job, options)
-    outer, level = compared_within(job), Level.of(interval)
-    if job.totals:
+    bound = bind(predictions, options)
+    refuse_unused_costs(bound, options)
+    outer, level = compared_within(bound), Level.of(interval)
+    if bound.keys.totals:
         raise ArgumentError("fairness has no totals. For the groups of one column, give only that --by.")
     if (threshold is not None or top is not None) and thresholds is not None:
         raise ArgumentError(
             f"Give --{'top' if top else 'threshold'} for one cut or --thresholds for many, not both."
         )
-    counted = at_threshold(job, threshold, top, top_per)
+    counted, policy = at_threshold(bound, threshold, top, top_per)
     if thresholds is not None:
-        job.needs_scores("--thresholds")
+        bound.needs_scores("--thresholds")
     grid = None if thresholds is None else parse_grid(thresholds)
     figures = with_ends(dict.fromkeys(GAPS, pl.Float64), level)
     extremes = {f"{name}_{end}": pl.String for name in MEASURES for end in ("lowest", "highest")}
     schema = outer.schema({"threshold": pl.Float64, "groups": pl.Int64, **figures, **extremes})
     return deferred(
-        counted, lambda rows: gaps_table(rows.by(job.names), grid or rows.job.policy, level), schema
+        counted,
+        lambda rows: gaps_table(rows.by(bound.keys.names), grid or rows.policy, level),
+        schema,
+        policy,
     )
 
 
-def compared_within(job: Job) -> Job:
+def compared_within(predictions: BoundPredictions) -> BoundPredictions:
     """The job by the keys within which groups are compared. The other keys tell the groups apart."""
-    if all(key is job.period for key in job.segments):
+    if all(key is predictions.keys.period for key in predictions.keys.segments):
         raise ArgumentError("Name the groups to compare, with --by or --bands.")
-    job.schema(sweep_columns(job, job.threshold_metrics.resolve(_RATES), None))
-    return job.by([job.period.name] if job.period else [])
+    policy = predictions.default_policy
+    predictions.schema(
+        sweep_columns(predictions, policy, threshold_metrics(predictions, policy).resolve(_RATES), None)
+    )
+    return predictions.by([predictions.keys.period.name] if predictions.keys.period else [])
 
 
 def gaps_table(
@@ -103,30 +113,35 @@ def gaps_table(
     min_rows: int = 0,
 ) -> pl.DataFrame:
     """The verb's result, with `rows` and `SECOND_LARGEST`. Small groups are left out if two remain."""
-    job = evaluation.job
-    kept, metrics = compared_within(job).names, job.threshold_metrics.resolve(_RATES)
+    predictions = evaluation.predictions
+    policy = thresholds if isinstance(thresholds, Policy) else predictions.default_policy
+    kept, metrics = (
+        compared_within(predictions).keys.names,
+        threshold_metrics(predictions, policy).resolve(_RATES),
+    )
     if thresholds == "all":  # Groups are compared at the same threshold, so that is every score of the model.
-        own = evaluation.by(kept).sweep("all", [])
+        own = sweep_table(evaluation.by(kept), "all", [])
         table = gaps_table(evaluation, tuple(own["threshold"].unique().sort()), level)
         return table.join(own, [*kept, "threshold"], "semi", nulls_equal=True, maintain_order="left")
-    spec = threshold_spec(job, (), [], level)
-    fixed = thresholds if isinstance(thresholds, Policy) else evaluation.grid(thresholds, spec)
-    sizes = evaluation.counts(CountSpec((), ("rows",)), replace(spec, thresholds=fixed))[0]
-    rates, groups = with_metrics(evaluation.sweep(fixed, metrics, level), metrics), sizes.groups
+    spec = threshold_spec(predictions, (), [], level)
+    fixed = thresholds if isinstance(thresholds, Policy) else resolved_grid(evaluation, thresholds, spec)
+    sizes = evaluation.sums(CountSpec((), ("rows",)), replace(spec, thresholds=fixed))[0]
+    rates, groups = with_metrics(sweep_table(evaluation, fixed, metrics, level), metrics), sizes.groups
     names = [
-        group_text(row, [n for n in job.names if n not in kept]) for row in groups.keys.iter_rows(named=True)
+        group_text(row, [n for n in predictions.keys.names if n not in kept])
+        for row in groups.keys.iter_rows(named=True)
     ]
     together, place = groups.merged(kept)
-    rows = sizes.sums["rows"].sum(axis=(1, 2, 3))
+    rows = sizes.array("rows")
     each = pl.DataFrame(
-        {_GROUP: names, _PLACE: place, _ROWS: rows, _SIZE: _sizes(job, groups, rows, measures)}
+        {_GROUP: names, _PLACE: place, _ROWS: rows, _SIZE: _sizes(predictions, groups, rows, measures)}
     )
     each = each.with_columns(pl.col(_SIZE).top_k(2).min().over(_PLACE).alias(SECOND_LARGEST))
     group, step = np.divmod(np.arange(rates.height), rates.height // len(groups))
     rates = rates.hstack(each[group]).with_columns(**{_STEP: step})
     pairs = math.comb(max(each[_PLACE].unique_counts().to_list()), 2)
     for size in {len(MEASURES[name]) for name in measures} if level else ():
-        wide = evaluation.sweep(fixed, metrics, level and level.among(pairs * size))
+        wide = sweep_table(evaluation, fixed, metrics, level and level.among(pairs * size))
         rates = rates.with_columns(
             wide[rate + end].alias(working(f"{rate}{end}{size}")) for rate in _RATES for end in ENDS
         )
@@ -140,28 +155,30 @@ def gaps_table(
         rows=pl.col(_ROWS).sum(),
     )
     gaps = gaps.with_columns(together.described()[UNLABELLED, PROBABILITIES][gaps[_PLACE]])
-    _warn(job, rates, gaps, measures)
+    _warn(predictions, rates, gaps, measures)
     gaps = gaps.sort(_PLACE, _STEP).with_columns(
         f for name in measures for f in _measure(name, MEASURES[name])
     )
     return gaps.with_columns(end for name in measures if level for end in _intervals(rates, gaps, name))
 
 
-def _sizes(job: Job, groups: Groups, rows: Array, measures: Collection[str]) -> Array:
+def _sizes(predictions: BoundPredictions, groups: Groups, rows: Array, measures: Collection[str]) -> Array:
     """Each group's size in its largest model, so that none becomes too small by losing rows or scores."""
     seen, unscored = groups.sizes(rows)[SEEN, NO_SCORE].to_numpy().T
     needs_labels = any(MEASURES[name] != ("flag_rate",) for name in measures)
     own = np.minimum(rows + unscored, seen) if needs_labels else seen
-    segments, segment = groups.merged(job.names[1:] if job.model else job.names)
+    segments, segment = groups.merged(
+        predictions.keys.names[1:] if predictions.keys.model else predictions.keys.names
+    )
     largest = np.zeros(len(segments))
     np.maximum.at(largest, segment, own)
     return np.asarray(largest[segment])
 
 
-def with_gaps(frame: pl.DataFrame, job: Job, measure: str) -> pl.DataFrame:
+def with_gaps(frame: pl.DataFrame, predictions: BoundPredictions, measure: str) -> pl.DataFrame:
     """The groups' counts, each with one measure's gaps among the groups that it is compared with."""
-    rates, within = MEASURES[measure], [*map(column, compared_within(job).names)] or [pl.lit(0)]
-    frame = with_metrics(frame, job.threshold_metrics.resolve(rates)).with_columns(**{_GROUP: pl.lit("")})
+    rates, within = MEASURES[measure], [*map(column, compared_within(predictions).keys.names)] or [pl.lit(0)]
+    frame = with_metrics(frame, THRESHOLD_METRICS.resolve(rates)).with_columns(**{_GROUP: pl.lit("")})
     frame = frame.with_columns(figure.over(within) for rate in rates for figure in _extremes(rate))
     return frame.with_columns(_measure(measure, rates))
 
@@ -186,18 +203,25 @@ def _intervals(rates: pl.DataFrame, gaps: pl.DataFrame, name: str) -> Iterator[p
         yield from clipped_interval(figure, gaps[figure.name], low, high)
 
 
-def _warn(job: Job, rates: pl.DataFrame, gaps: pl.DataFrame, measures: Collection[str]) -> None:
+def _warn(
+    predictions: BoundPredictions, rates: pl.DataFrame, gaps: pl.DataFrame, measures: Collection[str]
+) -> None:
     if (gaps["groups"] == 1).any():
-        job.observer.warn("Where `groups` is 1 there is nothing to compare: differences are 0, and ratios 1.")
+        predictions.observer.warn(
+            "Where `groups` is 1 there is nothing to compare: differences are 0, and ratios 1."
+        )
     for rate, lack in LACKS.items():
         lacking = (
-            rates.filter(pl.col(rate).is_null()).select(map(column, job.names)).unique(maintain_order=True)
+            rates.filter(pl.col(rate).is_null())
+            .select(map(column, predictions.keys.names))
+            .unique(maintain_order=True)
         )
         affected = " and ".join(name for name in measures if rate in MEASURES[name])
         if lacking.height and affected:
             where = " at some thresholds" if rate == "precision" and gaps[_STEP].max() else ""
-            job.observer.warn(
-                f"There are {lack}{where} in {groups_text(lacking, job.names)}, so {rate} is undefined "
+            predictions.observer.warn(
+                f"There are {lack}{where} in {groups_text(lacking, predictions.keys.names)}, so "
+                f"{rate} is undefined "
                 f"there, and with it {affected}. To compare the other groups, leave those out with --where."
             )
 

@@ -1,7 +1,7 @@
 """`--folds`: each metric's mean and spread over the folds of a cross-validation."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 import polars as pl
@@ -9,22 +9,27 @@ import polars as pl
 from cutline.columns import CELLS, REVIEW_THRESHOLD, UNLABELLED
 from cutline.engine.groups import key_order
 from cutline.errors import ArgumentError, listing, plural
-from cutline.evaluation import Evaluation
-from cutline.evaluation.lazy import deferred
+from cutline.evaluation.passes import Evaluation
+from cutline.evaluation.running import deferred
+from cutline.evaluation.tables import metric_table
 from cutline.expressions import Columns, as_list, column
-from cutline.inputs.job import Job, Schema, with_segments
-from cutline.inputs.segments import bind_columns, plain_key
+from cutline.inputs.bound import BoundPredictions, Schema
+from cutline.inputs.catalogs import usual_curve_metrics
+from cutline.inputs.keys import bind_columns, plain_key
 from cutline.metrics.averages import or_worst
 from cutline.metrics.record import Metric, with_metrics
+from cutline.policies.policy import Policy
 from cutline.stats.draws import Level
 from cutline.wording import groups_text
 
 FOLDS, SPREAD = "folds", "_sd"
 
 
-def with_folds(job: Job, folds: Columns | None, level: Level | None) -> tuple[Job, list[str]]:
+def with_folds(
+    predictions: BoundPredictions, folds: Columns | None, level: Level | None
+) -> tuple[BoundPredictions, list[str]]:
     """The job with the folds as further keys, and their names."""
-    table, asked = job.binding.table, [str(folds)] if isinstance(folds, int) else as_list(folds)
+    table, asked = predictions.table, [str(folds)] if isinstance(folds, int) else as_list(folds)
     if any(isinstance(text, str) and text.isdecimal() and not table.has(text) for text in asked):
         raise ArgumentError("--folds takes the column that holds each row's fold, not the number of folds.")
     keys = [plain_key(table, role) for role in bind_columns(table, asked, "--folds")]
@@ -33,12 +38,12 @@ def with_folds(job: Job, folds: Columns | None, level: Level | None) -> tuple[Jo
             "Give --folds or --interval, not both: folds share their training rows, so their spread gives no "
             "valid interval. Without --folds, the interval is that of all rows together."
         )
-    for name in (key.name for key in keys if key.name in job.names):
+    for name in (key.name for key in keys if key.name in predictions.keys.names):
         raise ArgumentError(
             f'"{name}" is both a key and --folds. Keep the key for a row for each fold, or --folds for their '
             "mean."
         )
-    return with_segments(job, keys), list(dict.fromkeys(key.name for key in keys))
+    return predictions.with_segments(keys), list(dict.fromkeys(key.name for key in keys))
 
 
 @dataclass(frozen=True)
@@ -50,15 +55,17 @@ class OverFolds:
     columns: Schema  # The table's, after its keys.
     table: Callable[[Evaluation], pl.DataFrame]
 
-    def lazily(self, job: Job) -> pl.LazyFrame:
+    def lazily(self, predictions: BoundPredictions, policy: Policy) -> pl.LazyFrame:
         types = pl.DataFrame(schema=self.columns).select(**self._figures()).schema
-        job.schema(self.columns)  # Refuses folds that are named like a figure.
-        kept = [name for name in job.names if name not in self.folds]
+        predictions.schema(self.columns)  # Refuses folds that are named like a figure.
+        kept = [name for name in predictions.keys.names if name not in self.folds]
 
         def compute(whole: Evaluation) -> pl.DataFrame:
-            return whole.by(kept, totals=job.totals).with_totals(partial(self._rows, whole))
+            return whole.by(kept, totals=predictions.keys.totals).with_totals(partial(self._rows, whole))
 
-        return deferred(job, compute, replace(job.by(kept), totals=job.totals).schema(types))
+        return deferred(
+            predictions, compute, predictions.by(kept, totals=predictions.keys.totals).schema(types), policy
+        )
 
     @property
     def _averaged(self) -> list[str]:
@@ -84,33 +91,35 @@ class OverFolds:
 
     def _rows(self, whole: Evaluation, groups: Evaluation) -> pl.DataFrame:
         """For the segments, or for one kind of total."""
-        job, names = whole.job, groups.job.names
-        is_finest = len(names) + len(self.folds) == len(job.names)
+        predictions, names = whole.predictions, groups.predictions.keys.names
+        is_finest = len(names) + len(self.folds) == len(predictions.keys.names)
         each = self.table(whole if is_finest else whole.by([*names, *self.folds]))
         each = with_metrics(each, (or_worst(metric) for metric in self.metrics if metric.reads_counts))
         if is_finest:
-            self._warn(job, each)
+            self._warn(predictions, each)
         if names:
             found = each.group_by(map(column, names)).agg(**self._figures())
             found = found.sort([way for name in names for way in key_order(found[name])], nulls_last=True)
         else:
             found = each.select(**self._figures())
-        if job.binding.missing != "drop" or len(job.segments) == len(self.folds):
+        if predictions.missing != "drop" or len(predictions.keys.segments) == len(self.folds):
             return found
-        return found.with_columns(groups.table([job.curve_metrics.entries["rows"]])[UNLABELLED])
+        return found.with_columns(metric_table(groups, [usual_curve_metrics().entries["rows"]])[UNLABELLED])
 
-    def _warn(self, job: Job, each: pl.DataFrame) -> None:
-        keys = [column(name) for name in job.names if name not in self.folds] or [pl.lit(0)]
+    def _warn(self, predictions: BoundPredictions, each: pl.DataFrame) -> None:
+        keys = [column(name) for name in predictions.keys.names if name not in self.folds] or [pl.lit(0)]
         by_folds: dict[str, list[str]] = {}
         for name in self._averaged:
             value = column(name)
             if len(lacking := each.filter(value.is_null(), value.is_not_null().any().over(keys))):
-                where = f"{plural(len(lacking), 'fold')}: {groups_text(lacking, job.names)}"
+                where = f"{plural(len(lacking), 'fold')}: {groups_text(lacking, predictions.keys.names)}"
                 by_folds.setdefault(where, []).append(name)
         for where, names in by_folds.items():
-            job.observer.warn(f"The mean of {listing(names)} leaves out what is undefined, in {where}.")
+            predictions.observer.warn(
+                f"The mean of {listing(names)} leaves out what is undefined, in {where}."
+            )
         for name in (name for name in self.folds if each[name].has_nulls()):
-            job.observer.warn(
+            predictions.observer.warn(
                 f'Rows with no "{name}" count as a fold of their own. If they belong to none, leave them out '
                 "with --where."
             )

@@ -5,18 +5,18 @@ from datetime import date
 
 import polars as pl
 
-from cutline.evaluation import Evaluation
+from cutline.evaluation.passes import Evaluation
 from cutline.expressions import Column
 from cutline.expressions.arithmetic import iso_time
 from cutline.expressions.terms import CONSTANT, Term, placeholder
-from cutline.inputs.job import Job
+from cutline.inputs.bound import BoundPredictions
 from cutline.inputs.roles import bind_condition
 from cutline.sources.parts import Role
 
 
-def bind_holdout(job: Job, holdout: Column | None) -> Role | None:
-    if (role := bind_condition(job.binding.table, holdout, "--holdout")) is not None:
-        job.binding.check_stored(role)
+def bind_holdout(predictions: BoundPredictions, holdout: Column | None) -> Role | None:
+    if (role := bind_condition(predictions.table, holdout, "--holdout")) is not None:
+        predictions.check_stored(role)
     return role
 
 

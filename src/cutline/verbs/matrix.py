@@ -4,8 +4,10 @@ from typing import Unpack
 
 import polars as pl
 
-from cutline.evaluation.schema import sweep_columns
-from cutline.inputs.job import Input, make_job
+from cutline.evaluation.schema import reserve, sweep_columns
+from cutline.evaluation.tables import metric_table
+from cutline.inputs.catalogs import threshold_metrics
+from cutline.inputs.opening import Input, bind
 from cutline.inputs.options import Options
 from cutline.inputs.threshold import at_threshold
 from cutline.options import verb
@@ -37,13 +39,15 @@ def matrix(
     (1, 0, 1, 2, 0.75)
     """
     level = Level.of(interval)
-    job, fold_keys = with_folds(make_job(predictions, options), folds, level)
-    job = at_threshold(job, threshold, top, in_each_fold(top, top_per, fold_keys), takes_review=True)
-    asked = job.threshold_metrics.beside_counts(metrics)
+    bound, fold_keys = with_folds(bind(predictions, options), folds, level)
+    bound, policy = at_threshold(
+        bound, threshold, top, in_each_fold(top, top_per, fold_keys), takes_review=True
+    )
+    asked = threshold_metrics(bound, policy).beside_counts(metrics)
     if not fold_keys:
-        return lazy_sweep(job, None, asked, level)
-    job.reserve(asked)
-    columns = sweep_columns(job, asked, None)
+        return lazy_sweep(bound, policy, None, asked, level)
+    reserve(bound, asked)
+    columns = sweep_columns(bound, policy, asked, None)
     return OverFolds(
-        fold_keys, asked, columns, lambda rows: rows.table(asked, policy=rows.job.policy)
-    ).lazily(job)
+        fold_keys, asked, columns, lambda rows: metric_table(rows, asked, policy=rows.policy)
+    ).lazily(bound, policy)

@@ -22,9 +22,11 @@ from cutline.engine.mistakes import (
 from cutline.engine.reading.fetching import fetch, source_schema
 from cutline.engine.reading.scan import POSITION
 from cutline.errors import ArgumentError
-from cutline.evaluation import Evaluation, all_hashes
-from cutline.evaluation.lazy import deferred
-from cutline.inputs.job import Input, Job, make_job
+from cutline.evaluation.comparing import all_hashes, rows_to_compare
+from cutline.evaluation.passes import Evaluation
+from cutline.evaluation.running import deferred
+from cutline.inputs.bound import BoundPredictions
+from cutline.inputs.opening import Input, bind
 from cutline.inputs.options import Options
 from cutline.inputs.threshold import at_threshold
 from cutline.options import Option, verb
@@ -58,9 +60,9 @@ def mistakes(
     >>> cl.mistakes(rows).select("outcome", "id").collect().rows()
     [('fp', 'c'), ('fn', 'b')]
     """
-    job = at_threshold(make_job(predictions, options), threshold, top, top_per, takes_review=True)
-    plan = MistakeList.of(job, limit, baseline)
-    return deferred(job, lambda evaluation: plan.table(evaluation, evaluation.job.policy), plan.schema)
+    bound, policy = at_threshold(bind(predictions, options), threshold, top, top_per, takes_review=True)
+    plan = MistakeList.of(bound, limit, baseline)
+    return deferred(bound, lambda evaluation: plan.table(evaluation, evaluation.policy), plan.schema, policy)
 
 
 @dataclass(frozen=True)
@@ -75,30 +77,34 @@ class MistakeList:
     shown: dict[str, str]  # The name in the result of each of the source's columns, but for the keys.
 
     @classmethod
-    def of(cls, job: Job, limit: int, baseline: object = None) -> "MistakeList":
-        job.needs_rows("mistakes")
+    def of(cls, predictions: BoundPredictions, limit: int, baseline: object = None) -> "MistakeList":
+        predictions.needs_rows("mistakes")
         if not isinstance(limit, int | np.integer) or not 1 <= limit <= MOST_MISTAKES:
             raise ArgumentError(
                 f"The number of mistakes is a whole one from 1 to {MOST_MISTAKES:,}, not {limit}."
             )
-        if job.totals:
+        if predictions.keys.totals:
             raise ArgumentError("mistakes has no totals. For the worst of all rows, leave --by out.")
         if baseline is not None:
-            job.needs_models("--baseline")
-            if pairing_key(job) is None:
+            predictions.keys.needs_models("--baseline")
+            if pairing_key(predictions) is None:
                 raise ArgumentError("--baseline needs --id here, to find each case in both models' rows.")
-        binding, source = job.binding, source_schema(job)
-        is_plain = not (binding.wide or binding.many or job.recalibration) and isinstance(
+        binding, source = predictions, source_schema(predictions)
+        is_plain = not (binding.wide or binding.many or predictions.recalibration) and isinstance(
             binding.scores[0].source, str
         )
         own: dict[str, Any] = {"outcome": pl.String, **({} if baseline is None else {"wrong": pl.String})}
-        own |= {PREDICTED: pl.String} if _has_top_class(job) else {}
+        own |= {PREDICTED: pl.String} if _has_top_class(predictions) else {}
         own |= {} if binding.hard or (is_plain and baseline is None) else {"score": pl.Float64}
         own |= {} if binding.hard or baseline is None else {"baseline_score": pl.Float64}
         own |= {"extra_cost": pl.Float64} if binding.costs else {}
-        lead = {name: dtype for name, dtype in job.schema(own).items() if name in (*job.names, *own)}
-        columns = [*(key.role for key in job.keys), *binding.scores[:1] * is_plain]
-        names = [*job.names, *["score"] * is_plain]
+        lead = {
+            name: dtype
+            for name, dtype in predictions.schema(own).items()
+            if name in (*predictions.keys.names, *own)
+        }
+        columns = [*(key.role for key in predictions.keys), *binding.scores[:1] * is_plain]
+        names = [*predictions.keys.names, *["score"] * is_plain]
         known = {
             name
             for name, role in zip(names, columns, strict=True)
@@ -109,10 +115,17 @@ class MistakeList:
             while shown[name] in lead or shown[name] in source:
                 shown[name] = _SOURCE + shown[name]
         schema = pl.Schema(lead | {new: source[name] for name, new in shown.items()})
-        return cls(job.names, int(limit), None if baseline is None else str(baseline), schema, source, shown)
+        return cls(
+            predictions.keys.names,
+            int(limit),
+            None if baseline is None else str(baseline),
+            schema,
+            source,
+            shown,
+        )
 
     def table(self, evaluation: Evaluation, policy: Policy) -> pl.DataFrame:
-        job, found = evaluation.job, self._found(evaluation.root, policy).rolled(self.names)
+        predictions, found = evaluation.predictions, self._found(evaluation.root, policy).rolled(self.names)
         rows, extras = found.rows, found.rows.extras
         keys = found.groups.keys[rows.group] if self.names else pl.DataFrame()
         own = {"outcome": pl.Series(["fp", "fn"]).gather(extras[KIND] % 2), "score": pl.Series(rows.score)}
@@ -121,28 +134,30 @@ class MistakeList:
             wrong = pl.when(pl.Series(extras[KIND] < 2)).then(pl.col("model").cast(pl.String))
             own["wrong"] = keys.select(wrong.otherwise(pl.lit(self.baseline))).to_series()
             own["baseline_score"] = pl.Series(extras[BASELINE_SCORE])
-        if job.classes and _has_top_class(job):
-            own[PREDICTED] = classes_of(job.classes.key).gather(extras.get(ANSWER, rows.group))
-        source = fetch(job, extras[POSITION], self.source)
+        if predictions.classes and _has_top_class(predictions):
+            own[PREDICTED] = classes_of(predictions.classes.key).gather(extras.get(ANSWER, rows.group))
+        source = fetch(predictions, extras[POSITION], self.source)
         taken = {*self.names, *self.shown.values()}
         columns = [values.alias(name) for name, values in own.items() if name not in taken]
         return pl.DataFrame([*keys, *columns, *(source[name].alias(new) for name, new in self.shown.items())])
 
     def _found(self, evaluation: Evaluation, policy: Policy) -> Mistakes:
-        job = evaluation.job
-        extras = [POSITION, *[IS_TOP] * policy.is_top_class, *[ANSWER] * _has_top_class(job)]
+        predictions = evaluation.predictions
+        extras = [POSITION, *[IS_TOP] * policy.is_top_class, *[ANSWER] * _has_top_class(predictions)]
         if self.baseline is None:
-            work = partial(worst_mistakes, policy, job.binding.rule, job.binding.prices, self.limit)
+            work = partial(worst_mistakes, policy, predictions.rule, predictions.prices, self.limit)
             (found,) = evaluation.reduce(work, extras)
             policy.check_models(found.groups.keys)
-            job.observer.used_default |= policy is DEFAULT_POLICY and not job.binding.hard
+            predictions.observer.used_default |= policy is DEFAULT_POLICY and not predictions.hard
             return found
-        evaluation.hold(*all_hashes(job), *extras, peak=bytes_to_compare)
-        pairs = PairedRows.of(evaluation.cases(policy), self.baseline)
-        pairs.check_cases(job, [number for number in range(len(pairs.models)) if number != pairs.baseline])
-        return worst_differences(pairs, policy, job.binding.prices, self.limit)
+        evaluation.rows(*all_hashes(predictions), *extras, peak=bytes_to_compare)
+        pairs = PairedRows.of(rows_to_compare(evaluation, policy), self.baseline)
+        pairs.check_cases(
+            predictions, policy, [number for number in range(len(pairs.models)) if number != pairs.baseline]
+        )
+        return worst_differences(pairs, policy, predictions.prices, self.limit)
 
 
-def _has_top_class(job: Job) -> bool:
+def _has_top_class(predictions: BoundPredictions) -> bool:
     """Whether scores pick one of many classes, which no column of the source then names."""
-    return job.classes is not None and not job.classes.multilabel and not job.binding.hard
+    return predictions.classes is not None and not predictions.classes.multilabel and not predictions.hard

@@ -4,20 +4,20 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from cutline.errors import ArgumentError
-from cutline.inputs.job import Job
+from cutline.inputs.bound import BoundPredictions
 from cutline.inputs.options import COST_OPTIONS
 from cutline.metrics.record import Metric
 
 
 def refuse_unused_costs(
-    job: Job, options: Mapping[str, Any], metrics: Iterable[Metric] = (), way: str = ""
+    predictions: BoundPredictions, options: Mapping[str, Any], metrics: Iterable[Metric] = (), way: str = ""
 ) -> None:
     """For the verbs that have no review zone. Costs in a recipe or in `Predictions` are for every verb.
 
     `way` says how the verb could use them.
     """
     given = [name for name in COST_OPTIONS if options.get(name) is not None]
-    if (stored := job.binding.stored) is not None:  # The options of counting may be given again.
+    if (stored := predictions.stored) is not None:  # The options of counting may be given again.
         given = [n for n in given if n not in stored.columns and n.removeprefix("cost_") not in stored.prices]
     if any(map(_is_cost, metrics)):
         given = [name for name in given if name == "cost_review"]

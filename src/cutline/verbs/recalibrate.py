@@ -8,16 +8,20 @@ from typing import Annotated, Any, Literal, Unpack
 import numpy as np
 import polars as pl
 
-from cutline.columns import HOLDOUT, PROBABILITIES
+from cutline.columns import HOLDOUT, POSITIVE, PROBABILITIES
 from cutline.engine.batches import Batch
-from cutline.engine.counting.counts import CountSpec
 from cutline.engine.positions import positions
+from cutline.engine.sums import CountSpec
 from cutline.errors import ArgumentError, DataError, listing
-from cutline.evaluation import Evaluation
-from cutline.evaluation.lazy import deferred
+from cutline.evaluation.passes import Evaluation
+from cutline.evaluation.running import deferred
+from cutline.evaluation.tables import metric_table
 from cutline.expressions import Column
-from cutline.inputs.job import MOVING_BANDS, Input, Job, Schema, make_job
+from cutline.inputs.bound import BoundPredictions, Schema
+from cutline.inputs.catalogs import usual_curve_metrics
+from cutline.inputs.opening import MOVING_BANDS, Input, bind
 from cutline.inputs.options import Options
+from cutline.inputs.saved import made_for
 from cutline.metrics.record import Array
 from cutline.options import Option, verb
 from cutline.policies.policy import with_scale
@@ -68,24 +72,24 @@ def recalibrate(
     >>> cl.recalibrate(rows).select("score", "probability").collect().rows()
     [(0.1, 0.0), (0.2, 0.5), (0.3, 0.5), (0.4, 1.0)]
     """
-    job = make_job(predictions, options)
-    refuse_unused_costs(job, options)
-    job.needs_scores("recalibrate")
-    job.needs_rows("recalibrate")
+    bound = bind(predictions, options)
+    refuse_unused_costs(bound, options)
+    bound.needs_scores("recalibrate")
+    bound.needs_rows("recalibrate")
     refusals = {
         f'--method is one of {listing(METHODS)}, not "{method}".': method not in METHODS,
-        f"recalibrate is for one score. {job.classes and job.classes.to_one_score}": job.classes,
-        "recalibrate starts from the model's own scores. Leave --recalibration out.": job.recalibration,
-        "recalibrate has no totals. For one function over all segments, leave --by out.": job.totals,
+        f"recalibrate is for one score. {bound.classes and bound.classes.to_one_score}": bound.classes,
+        "recalibrate starts from the model's own scores. Leave --recalibration out.": bound.recalibration,
+        "recalibrate has no totals. For one function over all segments, leave --by out.": bound.keys.totals,
         "--method prior needs the true share of positives: give --prevalence, or the rows' --weight.": (
-            method == "prior" and not job.weighted
+            method == "prior" and not bound.weighted
         ),
-        MOVING_BANDS: any(key.quantiles for key in job.keys),
+        MOVING_BANDS: any(key.quantiles for key in bound.keys),
     }
     for message in (message for message, applies in refusals.items() if applies):
         raise ArgumentError(message)
-    plan = _Fitting(method, bind_holdout(job, holdout))
-    return deferred(job, plan.table, job.schema(plan.columns(job)))
+    plan = _Fitting(method, bind_holdout(bound, holdout))
+    return deferred(bound, plan.table, bound.schema(plan.columns(bound)))
 
 
 def recalibrated(table: Saved, *, score: Column = "score", **keys: Column) -> pl.Expr:
@@ -124,10 +128,10 @@ class _Fitting:
     method: str
     holdout: Role | None
 
-    def columns(self, job: Job) -> Schema:
+    def columns(self, predictions: BoundPredictions) -> Schema:
         figures: dict[str, Any] = {name: pl.Int64 if name == "rows" else pl.Float64 for name in FIGURES}
         held = {HOLDOUT + name: dtype for name, dtype in figures.items() if self.holdout}
-        notes = dict.fromkeys(job.made_for, pl.String)
+        notes = dict.fromkeys(made_for(predictions), pl.String)
         return {
             "method": pl.String,
             **figures,
@@ -140,30 +144,34 @@ class _Fitting:
     def table(self, evaluation: Evaluation) -> pl.DataFrame:
         fitting, held = holdout_sides(evaluation, self.holdout)
         fitting = _without_empty_groups(fitting)
-        job, groups = fitting.job, fitting.groups().described()
-        keys = groups[job.names] if job.names else pl.DataFrame(height=1)
+        predictions, groups = fitting.predictions, fitting.groups().described()
+        keys = groups[predictions.keys.names] if predictions.keys.names else pl.DataFrame(height=1)
         fit = Recalibration(keys, "The recalibration", self._functions(fitting, groups))
         table = groups.hstack(_figures(fitting, fit, np.arange(len(groups))))
         if held is not None:
             held_keys = held.groups().keys
             numbers = positions(held_keys, keys)
             if unseen := int(np.isnan(numbers).sum()):
-                job.observer.warn(
+                predictions.observer.warn(
                     f"Groups with rows only in the holdout get no function: {unseen:,} of them."
                 )
             places = pl.Series(positions(keys, held_keys), nan_to_null=True)
             figures = _figures(held, fit, numbers).select(pl.all().gather(places.cast(pl.Int64)))
             table = table.hstack(figures.rename(lambda name: HOLDOUT + name))
         number, functions = functions_table(fit.functions)
-        notes = {"method": self.method, **job.made_for, VERSION: FORMAT}
+        notes = {"method": self.method, **made_for(predictions), VERSION: FORMAT}
         return table[number].hstack(functions).with_columns(**{n: pl.lit(text) for n, text in notes.items()})
 
     def _functions(self, evaluation: Evaluation, groups: pl.DataFrame) -> Sequence[Steps | Sigmoid]:
-        job, probabilities = evaluation.job, groups[PROBABILITIES].to_numpy()
-        (counts,) = evaluation.counts(spec := CountSpec((), ("rows", "weight")))
-        sampled, true = (counts.sums[name][:, 0, 0] for name in spec.sums)
+        predictions, probabilities = evaluation.predictions, groups[PROBABILITIES].to_numpy()
+        (counts,) = evaluation.sums(spec := CountSpec((), ("rows", "weight")))
+        sampled, true = (counts.array(name, POSITIVE) for name in spec.summands)
         lacking = (sampled == 0).any(axis=1)
-        where = f" in {groups_text(groups.filter(lacking), job.names)}" if job.names and lacking.any() else ""
+        where = (
+            f" in {groups_text(groups.filter(lacking), predictions.keys.names)}"
+            if predictions.keys.names and lacking.any()
+            else ""
+        )
         if self.method == "prior":
             if not probabilities.all():
                 raise DataError("--method prior needs probabilities, and some scores lie outside [0, 1].")
@@ -171,15 +179,21 @@ class _Fitting:
                 raise DataError(f"--method prior needs rows of both classes, and there is only one{where}.")
             return fit_prior(sampled, true)
         if lacking.any():
-            job.observer.warn(f"There is only one class{where}, so every score there gets one probability.")
+            predictions.observer.warn(
+                f"There is only one class{where}, so every score there gets one probability."
+            )
         if self.method == "isotonic":
             return fit_isotonic(evaluation.curves())
-        if any(evaluation.hold().map(lambda batch: np.abs(batch.score).max() > np.float64(1e100))):
+        if any(evaluation.rows().map(lambda batch: np.abs(batch.score).max() > np.float64(1e100))):
             raise DataError("--method sigmoid needs finite scores of ordinary size. Use --method isotonic.")
-        found = fit_sigmoid(evaluation.hold(), probabilities, sampled)
+        found = fit_sigmoid(evaluation.rows(), probabilities, sampled)
         if (falling := np.array([line.slope < -1e-9 for line in found])).any():
-            where = f" in {groups_text(groups.filter(falling), job.names)}" if job.names else ""
-            job.observer.warn(
+            where = (
+                f" in {groups_text(groups.filter(falling), predictions.keys.names)}"
+                if predictions.keys.names
+                else ""
+            )
+            predictions.observer.warn(
                 f"Higher scores mean fewer positives{where}, so the sigmoid reverses their order."
             )
         return found
@@ -187,10 +201,10 @@ class _Fitting:
 
 def _without_empty_groups(evaluation: Evaluation) -> Evaluation:
     """Such as the newest week, none of whose labels has come."""
-    job, groups = evaluation.job, evaluation.groups()
-    if (is_empty := evaluation.hold().sizes() == 0).any():
-        where = groups_text(groups.keys.filter(is_empty), job.names)
-        job.observer.warn(f"No row is left in {where}, so there is no function for it.")
+    predictions, groups = evaluation.predictions, evaluation.groups()
+    if (is_empty := evaluation.rows().sizes() == 0).any():
+        where = groups_text(groups.keys.filter(is_empty), predictions.keys.names)
+        predictions.observer.warn(f"No row is left in {where}, so there is no function for it.")
     return evaluation.only(~is_empty)
 
 
@@ -203,9 +217,9 @@ def _figures(evaluation: Evaluation, fit: Recalibration, numbers: Array) -> pl.D
             raise DataError(fit.outside())
         return np.nan_to_num(found)
 
-    metrics = evaluation.job.curve_metrics.resolve(["rows", *_JUDGED_BY])
-    evaluation.hold()
-    tables = evaluation.table(metrics), evaluation.as_probabilities(convert).table(metrics)
+    metrics = usual_curve_metrics().resolve(["rows", *_JUDGED_BY])
+    evaluation.rows()
+    tables = metric_table(evaluation, metrics), metric_table(evaluation.as_probabilities(convert), metrics)
     figures = {
         name + time: own[name] for name in _JUDGED_BY for time, own in zip(_TIMES, tables, strict=True)
     }

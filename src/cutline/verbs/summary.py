@@ -7,16 +7,22 @@ import polars as pl
 
 from cutline.columns import CELLS
 from cutline.errors import ArgumentError
-from cutline.evaluation import Evaluation
-from cutline.evaluation.lazy import deferred
-from cutline.evaluation.schema import metric_columns
+from cutline.evaluation.passes import Evaluation
+from cutline.evaluation.running import deferred
+from cutline.evaluation.schema import metric_columns, reserve
+from cutline.evaluation.tables import metric_table
 from cutline.expressions import Columns
-from cutline.inputs.job import Input, Job, make_job
+from cutline.inputs.bound import BoundPredictions
+from cutline.inputs.catalogs import all_metrics, threshold_metrics
+from cutline.inputs.opening import Input, bind
 from cutline.inputs.options import OptionsWithCurves
 from cutline.inputs.threshold import at_threshold
+from cutline.metrics.catalog import Catalog
+from cutline.metrics.curve import curve_catalog
 from cutline.metrics.record import Metric
 from cutline.options import Option, verb
 from cutline.policies.parsing import Threshold
+from cutline.policies.policy import Policy
 from cutline.stats.draws import Level
 from cutline.verbs.folds import OverFolds, in_each_fold, with_folds
 from cutline.verbs.options import Folds, Interval, Metrics, PerClass, Top, TopPer
@@ -53,43 +59,46 @@ def summary(
     {'threshold': 0.3, 'roc_auc': 0.75, 'f1': 0.8}
     """
     level = Level.of(interval)
-    job, fold_keys = with_folds(
-        make_job(predictions, options).over_classes(per_class=per_class), folds, level
-    )
-    job, is_cut = (
-        at_threshold(job, threshold, top, in_each_fold(top, top_per, fold_keys)),
-        threshold is not None or top is not None,
-    )
-    if not (asked := _resolved(job, metrics, has_threshold=is_cut)):
+    bound, fold_keys = with_folds(bind(predictions, options, per_class=bool(per_class)), folds, level)
+    bound, policy = at_threshold(bound, threshold, top, in_each_fold(top, top_per, fold_keys))
+    is_cut = threshold is not None or top is not None
+    if not (asked := _resolved(bound, policy, curve_catalog(options), metrics, has_threshold=is_cut)):
         raise ArgumentError("--metrics names no measure.")
-    refuse_unused_costs(job, options, asked, "ask for the metric cost at a --threshold")
+    refuse_unused_costs(bound, options, asked, "ask for the metric cost at a --threshold")
     is_flagged = is_cut or any(metric.needs_threshold for metric in asked)
-    job.reserve(asked, *(("threshold", *CELLS) if is_flagged else ()))
+    reserve(bound, asked, *(("threshold", *CELLS) if is_flagged else ()))
     columns = {
         **({"threshold": pl.Float64} if is_cut else {}),
-        **metric_columns(job, asked, level),
+        **metric_columns(bound, policy, asked, level),
     }
 
     def table(groups: Evaluation) -> pl.DataFrame:
-        return groups.table(asked, level, policy=groups.job.policy if is_flagged else None)
+        return metric_table(groups, asked, level, policy=groups.policy if is_flagged else None)
 
     if fold_keys:
-        return OverFolds(fold_keys, asked, columns, table).lazily(job)
-    return deferred(job, lambda evaluation: evaluation.with_totals(table), job.schema(columns))
+        return OverFolds(fold_keys, asked, columns, table).lazily(bound, policy)
+    return deferred(bound, lambda evaluation: evaluation.with_totals(table), bound.schema(columns), policy)
 
 
-def _resolved(job: Job, metrics: Columns | None, *, has_threshold: bool) -> list[Metric]:
+def _resolved(
+    predictions: BoundPredictions,
+    policy: Policy,
+    curve_metrics: Catalog,
+    metrics: Columns | None,
+    *,
+    has_threshold: bool,
+) -> list[Metric]:
     """Metrics at a threshold need one to be named, unless the predictions are classes already."""
-    overall, flagging = job.curve_metrics, job.threshold_metrics
-    is_decided = has_threshold or job.policy.is_top_class or job.binding.hard
-    if job.is_over_classes:
-        catalog = job.all_metrics
+    overall, flagging = curve_metrics, threshold_metrics(predictions, policy)
+    is_decided = has_threshold or policy.is_top_class or predictions.hard
+    if predictions.is_over_classes:
+        catalog = all_metrics(predictions, policy, curve_metrics)
         asked = (catalog if is_decided else catalog.keeping(lambda m: not m.needs_threshold)).resolve(metrics)
         for metric in (metric for metric in asked if metric.needs_threshold and not is_decided):
             raise ArgumentError(_needs_threshold(metric.name))
         return asked
-    if is_decided and (has_threshold or metrics is not None or job.per_class):
-        known = job.all_metrics
+    if is_decided and (has_threshold or metrics is not None or predictions.keys.per_class):
+        known = all_metrics(predictions, policy, curve_metrics)
         defaults = (*overall.defaults, *flagging.defaults)
         both = replace(known, defaults=tuple(name for name in defaults if name in known.entries))
         if has_threshold:  # So that `all` keeps the order of the defaults.

@@ -10,9 +10,10 @@ from cutline.cli.command import command_for
 from cutline.cli.session import Session
 from cutline.cli.terminal import say
 from cutline.columns import HOLDOUT, TOTAL_OVER, working
-from cutline.evaluation.lazy import evaluate
+from cutline.evaluation.running import evaluate
 from cutline.expressions import column
 from cutline.inputs.key_terms import JobKeys
+from cutline.inputs.threshold import policy_to_choose
 from cutline.stats.draws import Level
 from cutline.verbs.choose.chooser import Chooser
 from cutline.verbs.choose.goal import ALTERNATIVES, Goal, meets
@@ -28,14 +29,17 @@ _HOPEFUL = (
 
 @command_for(cl.choose)
 def choose(session: Session) -> int:
-    job, flags, output = session.job, session.flags, session.output
-    job = job.with_review() if flags.get("review") else job
+    predictions, flags, output = session.bound, session.flags, session.output
+    policy = policy_to_choose(predictions, review=bool(flags.get("review")))
     stated = {name: flags.get(name) for name in ("maximize", "minimize", "require", "confidence", "jointly")}
-    goal = Goal.of(job, **stated, keys=JobKeys(job))
+    goal = Goal.of(predictions, policy, **stated, keys=JobKeys(predictions))
     shown = {name: flags.get(name) for name in ("metrics", "holdout", "folds", "require_total")}
-    plan = Chooser.of(job, goal, **shown, level=Level.of(flags.get("interval")))
-    schema, keys = job.schema(plan.columns(job)), [*job.names, *(plan.folds.columns if plan.folds else ())]
-    table = evaluate(plan.job, partial(plan.table, alternatives=output.for_people and not plan.folds))
+    plan = Chooser.of(predictions, goal, **shown, level=Level.of(flags.get("interval")))
+    schema, keys = (
+        predictions.schema(plan.columns(predictions)),
+        [*predictions.keys.names, *(plan.folds.columns if plan.folds else ())],
+    )
+    table = evaluate(plan.predictions, partial(plan.table, alternatives=output.for_people and not plan.folds))
     session.terminal.clear()
     result, failed = table.select(map(column, schema)), table.filter(~pl.col("feasible"))
     session.result = result
@@ -48,12 +52,12 @@ def choose(session: Session) -> int:
             else _gains(session, goal, table)
         )
         is_hopeful = not plan.is_held_out and len(failed) < len(table)
-        notes = [_RECALIBRATED] * bool(job.binding.scale) + [_HOPEFUL] * is_hopeful
+        notes = [_RECALIBRATED] * bool(predictions.scale) + [_HOPEFUL] * is_hopeful
         output.write_blocks([*output.result(result, keys), *after, *map(output.sentence, notes)])
     else:
         output.write(result)
     if plan.in_total:  # A model's segments fail together, mostly for one reason.
-        keys = [name for name in keys if name not in job.names or name == "model"]
+        keys = [name for name in keys if name not in predictions.keys.names or name == "model"]
     _explain("not feasible", failed, keys, "unmet")
     # Each fold only tries the goal, and about half of them miss one that is just met.
     broken = table.clear() if plan.holdout is None else table.filter(~pl.col(HOLDOUT + "feasible"))
@@ -72,8 +76,8 @@ def _explain(finding: str, groups: pl.DataFrame, keys: list[str], reason: str) -
 
 def _over_folds(session: Session, goal: Goal, table: pl.DataFrame) -> Iterator[Iterable[str]]:
     """Each group's folds in one row."""
-    keys, name = session.job.names, goal.objective.name
-    lead, threshold = [*keys, *[TOTAL_OVER] * session.job.totals], pl.col("threshold")
+    keys, name = session.bound.keys.names, goal.objective.name
+    lead, threshold = [*keys, *[TOTAL_OVER] * session.bound.keys.totals], pl.col("threshold")
     figures = {
         "lowest threshold": threshold.min(),
         "highest threshold": threshold.max(),
@@ -91,8 +95,8 @@ def _over_folds(session: Session, goal: Goal, table: pl.DataFrame) -> Iterator[I
 
 def _gains(session: Session, goal: Goal, table: pl.DataFrame) -> Iterator[list[str]]:
     """The objective at the choice, beside what it would be without one."""
-    output, keys = session.output, session.job.names
-    lead, chosen = [*keys, *[TOTAL_OVER] * session.job.totals], table.filter("feasible")
+    output, keys = session.output, session.bound.keys.names
+    lead, chosen = [*keys, *[TOTAL_OVER] * session.bound.keys.totals], table.filter("feasible")
     if chosen.is_empty():
         return
     name, values = goal.objective.name, chosen[goal.objective.name].cast(pl.Float64)

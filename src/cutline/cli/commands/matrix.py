@@ -13,7 +13,7 @@ from cutline.cli.output import Output
 from cutline.cli.session import Session
 from cutline.columns import CELLS, ENDS, REVIEW_THRESHOLD
 from cutline.errors import plural
-from cutline.inputs.binding import Binding
+from cutline.inputs.bound import BoundPredictions
 from cutline.inputs.threshold import at_threshold
 from cutline.metrics.threshold import COIN_TOSS_ACCURACY
 from cutline.observer import Reading
@@ -28,7 +28,7 @@ from cutline.wording import decimals_for, exact, group_text, number
 def matrix(session: Session) -> None:
     flags = session.flags
     if (
-        session.job.classes
+        session.bound.classes
         and session.output.format == "table"
         and "folds" not in flags
         and not _is_zone(session)
@@ -36,9 +36,9 @@ def matrix(session: Session) -> None:
         return write_class_matrix(session)
     table = session.collect()
     output, notes = session.output, session.cut_notes()
-    if output.format == "table" and table.height <= MOST_MATRICES and not session.job.classes:
+    if output.format == "table" and table.height <= MOST_MATRICES and not session.bound.classes:
         asked = (
-            at_threshold(session.job, None, flags.get("top"), flags.get("top_per")).policy.top
+            at_threshold(session.bound, None, flags.get("top"), flags.get("top_per"))[1].top
             if "top" in flags
             else None
         )
@@ -53,7 +53,7 @@ def _is_zone(session: Session) -> bool:
 
 
 def drawings(
-    table: pl.DataFrame, output: Output, reading: Reading, binding: Binding, top: str = ""
+    table: pl.DataFrame, output: Output, reading: Reading, binding: BoundPredictions, top: str = ""
 ) -> Iterator[Iterable[str]]:
     """For each row: a title, the matrix, the metrics and the baselines."""
     answers = binding.is_top_class
@@ -107,7 +107,7 @@ def drawings(
             )
 
 
-def _cut(row: dict[str, Any], binding: Binding, top: str) -> str:
+def _cut(row: dict[str, Any], binding: BoundPredictions, top: str) -> str:
     """Which rows are flagged, in words."""
     sign, lower = SIGNS[binding.rule], row.get(REVIEW_THRESHOLD)
     answers, score = binding.is_top_class, binding.score_words

@@ -10,7 +10,7 @@ from cutline.cli.session import Session
 from cutline.columns import NO_LABEL_COLUMN
 from cutline.errors import ArgumentError
 from cutline.inputs.absent_labels import AbsentLabelError
-from cutline.inputs.job import Input
+from cutline.inputs.opening import Input
 from cutline.options import Option
 from cutline.results.columns import keys_of
 from cutline.results.monitoring import monitor_verdict
@@ -32,8 +32,8 @@ def monitor(session: Session) -> int:
     if not output.for_people or output.path:
         session.notes([monitor_verdict(table)])
     if output.format == "junit":
-        job = monitor_job(source, flags["reference"], flags.get("threshold"), flags)
-        cases = PeriodGate.of(job, require, table.drop(keys).schema).cases(table, keys)
+        predictions, _ = monitor_job(source, flags["reference"], flags.get("threshold"), flags)
+        cases = PeriodGate.of(predictions, require, table.drop(keys).schema).cases(table, keys)
         output.write_junit(cases, keys, "monitor")
     elif output.format == "table":  # The verdict comes last.
         *shown, verdict = output.result(table, keys)

@@ -16,7 +16,7 @@ from cutline.verbs.recalibrate import FIGURES
 @command_for(cl.recalibrate, without=["totals", "recalibration"])
 def recalibrate(session: Session) -> None:
     """People see each group's figures, also where the table itself goes to a file."""
-    output, keys = session.output, session.job.names
+    output, keys = session.output, session.bound.keys.names
     if output.path and output.for_people:
         raise ArgumentError("A recalibration is saved as CSV, JSON or Parquet. End its name in one of those.")
     table = session.collect()

@@ -18,7 +18,7 @@ def sql(session: Session) -> None:
     if session.flags.pop("list", False):
         _list(session.output)
     elif "query" in session.flags:
-        table, keys = session.collect(), [*session.job.names, "model", "period"]
+        table, keys = session.collect(), [*session.bound.keys.names, "model", "period"]
         session.output.write(table, list(takewhile(keys.__contains__, table.columns)))
     else:
         raise ArgumentError("Give --query: SQL, a .sql file, or one of the names that --list shows.")

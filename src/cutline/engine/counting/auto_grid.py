@@ -9,12 +9,13 @@ from typing import Protocol, TypeAlias
 import numpy as np
 import polars as pl
 
+from cutline.columns import BIN
 from cutline.engine.batches import Batch, Batches
-from cutline.engine.counting.counts import Counts
 from cutline.engine.curves.rows import Rows
 from cutline.engine.parallel import Result
 from cutline.engine.reading.passes import ScorePass
-from cutline.inputs.binding import Binding
+from cutline.engine.sums import Sums
+from cutline.inputs.bound import BoundPredictions
 from cutline.metrics.record import Array
 from cutline.policies.grids import Quantiles, Rule, as_printed, round_grid
 from cutline.stored.format import default_grid
@@ -41,7 +42,7 @@ def auto_grid(batches: Scores) -> tuple[float, ...]:
     """About 100 round numbers that span the finite scores. Of stored counts, only those on their grid."""
     if batches.grid is not None and batches.grid[1:-1] != default_grid():
         return batches.grid[1:-1] or batches.grid
-    spans = _recorded_spans(batches.job.binding) if isinstance(batches, ScorePass) else None
+    spans = _recorded_spans(batches.predictions) if isinstance(batches, ScorePass) else None
     spans = spans or [found for found in batches.map(_batch_span) if found]
     return _spanning(spans or [(0.0, 0.0, True)], batches.grid)
 
@@ -52,10 +53,9 @@ def _spanning(spans: Sequence[Span], stored: tuple[float, ...] | None) -> tuple[
     return grid if stored is None else tuple(np.intersect1d(grid, stored).tolist()) or (min(lows),)
 
 
-def serves_each_model(shared: tuple[float, ...], counts: Counts) -> bool:
+def serves_each_model(shared: tuple[float, ...], counts: Sums) -> bool:
     """Whether the counts on a grid show that no model would get a much finer one by itself."""
-    models = counts.rolled(["model"])
-    steps = models.sums["weight"].sum(axis=(1, 3))[:, 1:-1]  # Infinite scores lie beyond them.
+    steps = counts.by(["model"]).array("weight", BIN)[:, 1:-1]  # Infinite scores lie beyond them.
     least = _STEPS_OF_PROBABILITIES if shared == round_grid(0, 1, whole=False) else steps.shape[1] / 2
     filled = (np.flatnonzero(model) for model in steps)
     return len(steps) == 1 or all(len(places) and places[-1] - places[0] >= least for places in filled)
@@ -86,7 +86,7 @@ def _model_spans(batches: Batches) -> list[tuple[object, Span]]:
     return [(models[group], span) for group, span in found if span]
 
 
-def _recorded_spans(binding: Binding) -> list[Span] | None:
+def _recorded_spans(binding: BoundPredictions) -> list[Span] | None:
     """The spans from the files' own statistics, where all rows count and those settle the grid."""
     parts = binding.table.parts
     is_small = sum(part.rows or 0 for part in parts) < _WORTH_A_FOOTER * len(parts)

@@ -8,7 +8,7 @@ import numpy as np
 from cutline.engine.batches import BIN, Batch, Batches
 from cutline.engine.by_class import ByClass
 from cutline.engine.counting.bins import bins_for
-from cutline.engine.counting.by_class import are_right, touched, untouched
+from cutline.engine.counting.counter import rows_at_top_class, true_negatives
 from cutline.inputs.classes.binding import ManyClasses
 from cutline.metrics.record import Array
 from cutline.policies.grids import Rule
@@ -38,7 +38,7 @@ class CaseCells:
         for policy in (*self.cuts, *self.policies):
             at = self.places(policy)
             if policy.is_top_class:
-                found = touched(cases, by_class.classes, are_right(cases))
+                found = rows_at_top_class(cases, by_class.classes)
             else:
                 own, source = (cases, batches) if policy in self.cuts else (by_class.rows(cases), by_class)
                 found = [own.with_extras(**{BIN: bins_for(policy, rule).of(own, source)})]
@@ -54,5 +54,5 @@ class CaseCells:
         for policy in (policy for policy in self.policies if policy.is_top_class):
             own = sums[:, self.places(policy)]
             total = (own[:, :, :, 0] + own[:, :, :, 2]).sum(axis=1, keepdims=True)
-            own[:, :, :, 3] = untouched(total, own.sum(axis=3))
+            own[:, :, :, 3] = true_negatives(total, own.sum(axis=3))
         return sums.swapaxes(1, 2).reshape(len(sums), sums.shape[2], -1, *sums.shape[4:])

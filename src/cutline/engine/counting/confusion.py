@@ -7,9 +7,10 @@ import numpy as np
 import polars as pl
 
 from cutline.columns import CELLS, LOADS, REVIEW_THRESHOLD, REVIEWED, ROW_COST
-from cutline.engine.batches import COSTS
-from cutline.engine.counting.bins import Fixed, thresholds_of
-from cutline.engine.counting.counts import Counts
+from cutline.engine.batches import BUCKETS, COSTS
+from cutline.engine.counting.bins import thresholds_of
+from cutline.engine.sums import Sums
+from cutline.metrics.confusion import summand_column, to_confusion
 from cutline.metrics.record import Array
 from cutline.policies.policy import Policy
 
@@ -109,17 +110,23 @@ def over_buckets(values: Array) -> Array:
     return values[:, 0] if values.shape[1] == 1 else values.sum(axis=1)
 
 
-def from_counts(counts: Counts, thresholds: Fixed) -> Confusion:
-    """Every group at every threshold. Each cell is summed from its own end, so that an empty one is 0."""
+def confusion_of(sums: Sums) -> Confusion:
+    """Every group at every threshold."""
+    spec = sums.spec
+    thresholds = thresholds_of(spec.thresholds, sums.groups.keys)
+    groups, steps = thresholds.shape
+    buckets = BUCKETS if spec.buckets else 1
+    bins = sums.by_bin()
+    has_rounding = steps > 1 and any(dtype.is_float() for dtype in bins.dtypes)
+    over = [pl.int_range(pl.len()) // spec.bins] if has_rounding else []
+    frame = to_confusion(bins.lazy(), spec.summands, steps, over).collect(engine="in-memory")
 
-    def cells(values: Array) -> list[Array]:
-        by_bin = values.transpose(3, 0, 2, 1)
-        flagged = [np.cumsum(by_bin[side, :, :0:-1], axis=1)[:, ::-1] for side in (1, 0)]
-        passed = [np.cumsum(by_bin[side, :, :-1], axis=1) for side in (1, 0)]
-        return [cell.reshape(-1, values.shape[1]) for cell in (*flagged, *passed)]
+    def by_bucket(summand: str, cell: str) -> Array:
+        values = frame[summand_column(summand, cell)].to_numpy().reshape(groups, buckets, steps)
+        return values.swapaxes(1, 2).reshape(groups * steps, buckets)
 
-    each = thresholds_of(thresholds, counts.groups.keys)
-    group = np.repeat(np.arange(len(each), dtype=np.uint32), each.shape[1])
-    found = Confusion(group, each.ravel(), {name: cells(values) for name, values in counts.sums.items()})
-    is_zone = isinstance(thresholds, Policy) and thresholds.has_review
-    return Confusion.of_zone(found[::2], found[1::2]) if is_zone else found
+    cells = {summand: [by_bucket(summand, cell) for cell in CELLS] for summand in spec.summands}
+    confusion = Confusion(np.repeat(np.arange(groups, dtype=np.uint32), steps), thresholds.ravel(), cells)
+    if isinstance(spec.thresholds, Policy) and spec.thresholds.has_review:
+        return Confusion.of_zone(confusion[::2], confusion[1::2])
+    return confusion

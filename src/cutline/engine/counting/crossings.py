@@ -11,15 +11,16 @@ import polars as pl
 from cutline.engine.batches import BUCKETS, IS_TOP, Batch
 from cutline.engine.counting.bins import binned, bins_for
 from cutline.engine.counting.case_cells import CaseCells
-from cutline.engine.counting.counts import bucket_of
+from cutline.engine.counting.counter import bucket_of
 from cutline.engine.groups import Groups
 from cutline.engine.reading.band_edges import with_edges
 from cutline.engine.reading.class_decoding import CASES
 from cutline.engine.reading.scan import Scan
 from cutline.errors import DataError, listing
-from cutline.inputs.job import Job
-from cutline.inputs.segments import Key
+from cutline.inputs.bound import BoundPredictions
+from cutline.inputs.keys import Key
 from cutline.metrics.record import Array
+from cutline.policies.policy import Policy
 
 MAX_SUMS = 50_000_000
 MOST_INTEGERS, MOST_FRACTIONS = 100, 20  # A numeric column with more values is cut into bands.
@@ -37,15 +38,21 @@ class Crossings:
     sums: Mapping[tuple[int, ...], Mapping[str, Array]]
 
 
-def count_crossings(job: Job, over: Sequence[Key], depth: int, cells: CaseCells | None = None) -> Crossings:
+def count_crossings(
+    predictions: BoundPredictions,
+    policy: Policy,
+    over: Sequence[Key],
+    depth: int,
+    cells: CaseCells | None = None,
+) -> Crossings:
     """The sums are `rows` and, if weighted, `weight` and `weight_squared`. Cells are in `CELLS` order.
 
     For a model of many classes as a whole, they are those of each of the `cells`' matrices in turn.
     """
     keys = list(over)
     while True:
-        keys = [with_edges(key, job.binding) for key in keys]
-        counter = _Counter(job, keys, depth, cells)
+        keys = [with_edges(key, predictions) for key in keys]
+        counter = _Counter(predictions, policy, keys, depth, cells)
         try:
             return counter.run()
         except DataError:
@@ -53,7 +60,7 @@ def count_crossings(job: Job, over: Sequence[Key], depth: int, cells: CaseCells 
             if not (crowded := counter.crowded()):
                 raise
         for key in crowded:
-            job.observer.note(
+            predictions.observer.note(
                 f'"{key.name}" has many values, and is cut into up to {BANDS} bands. Set others with '
                 f'--bands, or search each value with --over "CAST({key.name} AS TEXT)".'
             )
@@ -65,14 +72,14 @@ def _in_bands(key: Key) -> Key:
     return Key(key.name, pl.String(), replace(key.role, kind="number"), BANDS)
 
 
-def _most_values(job: Job, key: Key) -> float:
+def _most_values(predictions: BoundPredictions, key: Key) -> float:
     if key.role is None or key.role.then is not None:
         return math.inf
     # The natural type, because a CSV file's keys are all read as text.
     source = key.role.source
     dtypes = [
         part.schema[part.actual(source, key.role)] if isinstance(source, str) else key.dtype
-        for part in job.binding.table.one_per_schema
+        for part in predictions.table.one_per_schema
     ]
     if not all(dtype.is_numeric() for dtype in dtypes):
         return math.inf
@@ -80,17 +87,24 @@ def _most_values(job: Job, key: Key) -> float:
 
 
 class _Counter:
-    def __init__(self, job: Job, keys: list[Key], depth: int, cells: CaseCells | None) -> None:
-        self.cut, self.keys = bins_for(job.policy, job.binding.rule), keys
-        self.cells, self.rule, is_resampled = cells, job.binding.rule, bool(cells and cells.policies)
-        self.hashes = ["unit"] if job.binding.unit else ["row"] * is_resampled
+    def __init__(
+        self,
+        predictions: BoundPredictions,
+        policy: Policy,
+        keys: list[Key],
+        depth: int,
+        cells: CaseCells | None,
+    ) -> None:
+        self.cut, self.keys = bins_for(policy, predictions.rule), keys
+        self.cells, self.rule, is_resampled = cells, predictions.rule, bool(cells and cells.policies)
+        self.hashes = ["unit"] if predictions.unit else ["row"] * is_resampled
         self.buckets = _CLASS_BUCKETS if is_resampled else BUCKETS if self.hashes else 1
-        wanted = [CASES] if cells else [IS_TOP] * job.policy.is_top_class
-        self.scan = Scan(job, [*self.hashes, *wanted], others=keys)
+        wanted = [CASES] if cells else [IS_TOP] * policy.is_top_class
+        self.scan = Scan(predictions, [*self.hashes, *wanted], others=keys, policy=policy)
         self.rows = self.scan.by_keys()
-        self.names = ("rows", "weight", "weight_squared") if job.weighted else ("rows",)
-        self.dtypes = [int if name == "rows" and not job.policy.top else float for name in self.names]
-        self.limits = [_most_values(job, key) for key in keys]
+        self.names = ("rows", "weight", "weight_squared") if predictions.weighted else ("rows",)
+        self.dtypes = [int if name == "rows" and not policy.top else float for name in self.names]
+        self.limits = [_most_values(predictions, key) for key in keys]
         self.combinations = [c for n in range(1, depth + 1) for c in combinations(range(len(keys)), n)]
 
     def sizes(self) -> list[int]:

@@ -9,12 +9,14 @@ from itertools import pairwise
 import numpy as np
 import polars as pl
 
+from cutline.columns import POSITIVE
 from cutline.engine.batches import ALL_ROWS, Batch
-from cutline.engine.counting.counts import CountSpec, count_batches
+from cutline.engine.counting.counter import count_batches
 from cutline.engine.curves.disk import new_array
 from cutline.engine.curves.rows import Rows
 from cutline.engine.curves.sorting import sort_rows
 from cutline.engine.parallel import Result, in_threads, slices
+from cutline.engine.sums import CountSpec
 from cutline.metrics.record import Array
 from cutline.sources.parts import CHUNK_ROWS
 
@@ -68,7 +70,7 @@ class Curves:
     @cached_property
     def class_sizes(self) -> Array:
         """The numbers of rows, as groups × classes."""
-        return count_batches(self.rows, [CountSpec((), ("rows",))])[0].sums["rows"][:, 0, 0]
+        return count_batches(self.rows, [CountSpec((), ("rows",))])[0].array("rows", POSITIVE)
 
     def map(self, work: Callable[["CurveBlock"], Result], *, corners: bool = False) -> Iterator[Result]:
         """Work on each block, in threads. Every point comes once, in order.

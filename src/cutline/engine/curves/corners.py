@@ -23,8 +23,8 @@ from cutline.engine.groups import Groups
 from cutline.engine.memory import room_for
 from cutline.engine.parallel import Result, in_threads, slices
 from cutline.engine.positions import positions
-from cutline.engine.reading.passes import in_pieces, quietly
-from cutline.inputs.job import Job
+from cutline.engine.reading.passes import in_pieces
+from cutline.inputs.bound import BoundPredictions
 from cutline.metrics.record import Array
 from cutline.sources.parts import CHUNK_ROWS
 
@@ -133,21 +133,21 @@ def corners_of(rows: Rows) -> Corners | None:
     return grid.corners(positives, negatives)
 
 
-def corners_on_cluster(job: Job, groups: Groups) -> Corners | None:
+def corners_on_cluster(predictions: BoundPredictions, groups: Groups) -> Corners | None:
     """In two passes. Only the positives' scores come here. None if even those would not fit."""
-    job, found, scores = quietly(job), [], 0
-    most = room_for(job) / (_BYTES_PER_SCORE + _BYTES_PER_LOOKUP)
-    for keys, piece in in_pieces(job, _distinct_positives):
+    predictions, found, scores = predictions.quietly(), [], 0
+    most = room_for(predictions) / (_BYTES_PER_SCORE + _BYTES_PER_LOOKUP)
+    for keys, piece in in_pieces(predictions, _distinct_positives):
         if piece is not None:
             found.append(replace(piece, group=positions(keys, groups.keys).astype(np.int32)[piece.group]))
             if (scores := scores + len(piece)) > most:
                 return None
     grid, positives = _Grid.of(found, len(groups))
-    positives = positives if job.weighted else positives.astype(np.int64)
+    positives = positives if predictions.weighted else positives.astype(np.int64)
     negatives = np.zeros(2 * len(positives), positives.dtype)
-    count = partial(_count_negatives, grid, groups.keys, weighted=job.weighted)
+    count = partial(_count_negatives, grid, groups.keys, weighted=predictions.weighted)
     # The grid goes out with each task and its counts come back, so each worker gets only one.
-    for sums in in_pieces(job, count, one_each=True):
+    for sums in in_pieces(predictions, count, one_each=True):
         negatives += sums
     return grid.corners(positives, negatives)
 

@@ -16,31 +16,34 @@ from cutline.engine.memory import check_room, room_for
 from cutline.engine.parallel import for_slices, slices
 from cutline.engine.reading.class_decoding import CASES
 from cutline.engine.reading.scan import Extra, Scan
-from cutline.inputs.job import Job
+from cutline.inputs.bound import BoundPredictions
 from cutline.metrics.record import Array
+from cutline.policies.policy import Policy
 from cutline.sources.parts import CHUNK_ROWS
 
 Peak: TypeAlias = Callable[[Batch], float]
 _ENDLESS = 1 << 62  # A file grows as it is written.
 
 
-def load(job: Job, extras: Collection[Extra] = (), peak: Peak | None = None) -> list[Rows]:
+def load(
+    predictions: BoundPredictions, policy: Policy, extras: Collection[Extra] = (), peak: Peak | None = None
+) -> list[Rows]:
     """Read the rows. `peak` is for work that needs them in memory: its bytes for each of a batch's rows.
 
     Where each class is set against the rest and `CASES` are asked for, those come second.
     """
-    if job.cluster is not None:
-        job.observer.warn(
+    if predictions.cluster is not None:
+        predictions.observer.warn(
             "This needs every score in one place, so the rows are read here and not on the cluster. "
             "Stored counts give bounded results."
         )
-    scan, room = Scan(job, extras), room_for(job)
-    expected = (scan.expected_rows() or 0) * len(job.binding.scores)
-    classes = len(job.classes.known) if job.classes and job.per_class else 1
+    scan, room = Scan(predictions, extras, policy=policy), room_for(predictions)
+    expected = (scan.expected_rows() or 0) * len(predictions.scores)
+    classes = len(predictions.classes.known) if predictions.classes and predictions.keys.per_class else 1
     # A case takes about as much memory as four rows of its classes.
     share = 4 / (4 + classes) if classes > 1 and CASES in extras else 0
-    own = _Arrays(job, expected * (1 if job.binding.stored else classes), room * (1 - share), peak)
-    cases = _Arrays(job, expected, room * share, peak)
+    own = _Arrays(predictions, expected * (1 if predictions.stored else classes), room * (1 - share), peak)
+    cases = _Arrays(predictions, expected, room * share, peak)
     batches = scan.by_keys(cases.add if share else None)
     for batch in batches.map(lambda batch: batch[:]):
         own.add(batch)
@@ -51,8 +54,8 @@ def load(job: Job, extras: Collection[Extra] = (), peak: Peak | None = None) -> 
 class _Arrays:
     """Batches, end to end."""
 
-    def __init__(self, job: Job, expected: int, room: float, peak: Peak | None) -> None:
-        self.job, self.expected, self.room, self.peak = job, expected, room, peak
+    def __init__(self, predictions: BoundPredictions, expected: int, room: float, peak: Peak | None) -> None:
+        self.predictions, self.expected, self.room, self.peak = predictions, expected, room, peak
         self.arrays: dict[str, Array] = {}
         self.precisions: list[tuple[int, int]] = []
         self.used, self.on_disk = 0, False
@@ -60,11 +63,11 @@ class _Arrays:
     def add(self, batch: Batch) -> None:
         arrays, expected, used = self.arrays, self.expected, self.used
         end = used + len(batch)
-        each = (self.peak or bytes_to_sort)(batch) + batch.bytes_per_row * self.job.totals
+        each = (self.peak or bytes_to_sort)(batch) + batch.bytes_per_row * self.predictions.keys.totals
         if not self.on_disk and (needed := max(end, expected) * each) > self.room:
             if self.peak is not None:
                 what = f"Tests between models and the report hold the rows. {max(end, expected):,} of them"
-                check_room(self.job, needed, what, "Or take fewer with --where.", self.room)
+                check_room(self.predictions, needed, what, "Or take fewer with --where.", self.room)
             self.on_disk = True
         for name, values in batch.arrays().items():
             held = arrays.get(name, values[:0])

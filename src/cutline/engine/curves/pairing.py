@@ -15,9 +15,11 @@ from cutline.engine.groups import MAX_GROUPS, ROW_COUNTS, Groups
 from cutline.engine.parallel import in_threads, slices
 from cutline.engine.reading.scan import HASH, HashColumn
 from cutline.errors import ArgumentError, DataError, listing, plural, suggestion
-from cutline.inputs.job import Job
+from cutline.inputs.bound import BoundPredictions
 from cutline.metrics.record import Array
+from cutline.policies.policy import Policy
 from cutline.sources.parts import CHUNK_ROWS, Request
+from cutline.spelling import spell
 from cutline.wording import key_text
 
 CASE = "case"  # An extra: the same small number for every model's row of one case.
@@ -29,9 +31,9 @@ _UNEVEN_PREVALENCE = (
 )
 
 
-def pairing_key(job: Job) -> HashColumn | None:
+def pairing_key(predictions: BoundPredictions) -> HashColumn | None:
     """What tells cases apart, if anything does."""
-    return "id" if job.binding.id else "row" if job.binding.wide else None
+    return "id" if predictions.id else "row" if predictions.wide else None
 
 
 def bytes_to_compare(batch: Batch) -> float:
@@ -148,7 +150,9 @@ class PairedRows:
         }
         return replace(self, rows=replace(self.rows, data=data.with_extras(**hashes)))
 
-    def check_cases(self, job: Job, models: list[int], *, takes_shared: bool = False) -> bool:
+    def check_cases(
+        self, predictions: BoundPredictions, policy: Policy, models: list[int], *, takes_shared: bool = False
+    ) -> bool:
         """Refuse what cannot be paired. Says whether every model scored every one of the baseline's cases.
 
         `takes_shared` lets cases that only one model scored be left out, as `--missing drop` does.
@@ -161,13 +165,13 @@ class PairedRows:
                 twice = np.flatnonzero(own & (np.bincount(case[own], minlength=len(scored)) > 1)[case])
                 problem = f'"{name}" has duplicate ids in {plural(len(twice), "row")}'
                 raise _refusal(
-                    job, self.rows, twice, problem, "Keep one row for each, or name --unit instead."
+                    predictions, self.rows, twice, problem, "Keep one row for each, or name --unit instead."
                 )
             counts.append([int(np.count_nonzero(c)) for c in (scored & in_baseline, scored ^ in_baseline)])
-        labels = data.positive if job.per_class else data.extras.get(ACTUAL, data.positive)
+        labels = data.positive if predictions.keys.per_class else data.extras.get(ACTUAL, data.positive)
         carried = [("labels", labels), ("weights", data.weight), ("units", data.extras.get("unit"))]
         for what, values in carried + [
-            ("costs", data.extras.get(name)) for name in COSTS if not job.binding.is_top_class
+            ("costs", data.extras.get(name)) for name in COSTS if not predictions.is_top_class
         ]:
             if values is None:
                 continue
@@ -179,30 +183,34 @@ class PairedRows:
             )
             if len(odd):
                 problem = f"The models' {what} disagree in {plural(len(odd), 'row')} of the same id"
-                if what == "weights" and job.binding.prevalence is not None:
+                if what == "weights" and predictions.prevalence is not None:
                     raise DataError(_UNEVEN_PREVALENCE)
-                raise _refusal(job, self.rows, odd, problem, "An id must stand for one case.")
+                raise _refusal(predictions, self.rows, odd, problem, "An id must stand for one case.")
         for model in models:
             shared, alone = counts[model]
             if alone:
                 pair = f'"{self.models[model]}" and "{self.models[self.baseline]}"'
                 found = f"{plural(alone, 'row')} scored by only one of {pair}"
-                if job.policy.top and shared:
+                if policy.top and shared:
                     raise DataError(
-                        f"{job.binding.table.name} has {found}, so under --top they would not meet at an "
+                        f"{predictions.table.name} has {found}, so under --top they would not meet at an "
                         "equal load. Keep the cases that both scored with --where."
                     )
-                if not shared or (job.binding.missing == "error" and not takes_shared):
+                if not shared or (predictions.missing == "error" and not takes_shared):
                     remedy = "Compare on the rest with --missing drop." if shared else "They share no case."
-                    raise DataError(f"{job.binding.table.name} has {found}. {remedy}")
-                where = "of the comparison" if takes_shared else f"under {job.binding.dropped_by}"
-                job.observer.warn(f"Left out {where}: {found}.")
+                    raise DataError(f"{predictions.table.name} has {found}. {remedy}")
+                where = (
+                    "of the comparison"
+                    if takes_shared
+                    else f"under {predictions.dropped_by or spell('--missing', 'drop')}"
+                )
+                predictions.observer.warn(f"Left out {where}: {found}.")
         return not any(counts[model][1] for model in models)
 
 
-def _refusal(job: Job, rows: Rows, bad: Array, problem: str, remedy: str) -> DataError:
+def _refusal(predictions: BoundPredictions, rows: Rows, bad: Array, problem: str, remedy: str) -> DataError:
     """Only hashes of the ids are kept, so an example takes another look at the table."""
-    binding = job.binding
+    binding = predictions
     assert binding.id is not None
     request = Request({"_": binding.id}, binding.where)
     wanted = pl.lit(int(rows.data.extras["id"][bad[0]]), pl.UInt64)

@@ -5,20 +5,21 @@ from dataclasses import replace
 import numpy as np
 
 from cutline.engine.batches import BIN, Batch
-from cutline.engine.counting.counts import Counts, CountSpec, count_batches
+from cutline.engine.counting.counter import count_batches
 from cutline.engine.curves.blocks import CurveBlock, Curves, run_starts
 from cutline.engine.curves.rows import Rows
 from cutline.engine.parallel import in_threads, slices
 from cutline.engine.reading.stored_counts import bin_ends
+from cutline.engine.sums import CountSpec, Sums
 from cutline.metrics.record import Array
 from cutline.policies.grids import Rule, as_printed
 from cutline.sources.parts import CHUNK_ROWS
 
 
-def count_by_quantile(curves: Curves, spec: CountSpec, rule: Rule) -> tuple[Counts, Array, Array]:
+def count_by_quantile(curves: Curves, spec: CountSpec, rule: Rule) -> tuple[Sums, Array, Array]:
     """The counts, and the lowest and highest score of each bin that has rows."""
 
-    bins = spec.shape[1]
+    bins = spec.bins
 
     def place(block: CurveBlock) -> Array:
         """Tied scores stay together, in the bin where they start."""

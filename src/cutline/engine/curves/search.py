@@ -14,7 +14,7 @@ from cutline.engine.curves.blocks import CurveBlock, Curves, by_class, run_start
 from cutline.engine.curves.keys import bisect_each
 from cutline.engine.curves.sweep import from_block
 from cutline.engine.reading.stored_counts import bin_ends
-from cutline.inputs.binding import Binding
+from cutline.inputs.bound import BoundPredictions
 from cutline.metrics.record import Array
 from cutline.policies.decimals import shortest_between
 from cutline.policies.grids import Rule
@@ -52,7 +52,7 @@ class Cuts(NamedTuple):
 class Search:
     """Walks every distinct score. Tied scores are never split."""
 
-    def __init__(self, curves: Curves, binding: Binding, reads: set[str]) -> None:
+    def __init__(self, curves: Curves, binding: BoundPredictions, reads: set[str]) -> None:
         """`reads` are the columns that the goal is computed from."""
         self.curves, self.rule, self._reads = curves, binding.rule, reads
         self._narrow = binding.stored is not None and "float32" in binding.stored.score_type

@@ -7,9 +7,9 @@ import numpy as np
 
 from cutline.engine.batches import ALL_ROWS
 from cutline.engine.counting.confusion import Confusion
-from cutline.engine.counting.counts import MAX_RESULT_ROWS
 from cutline.engine.curves.blocks import CurveBlock, Curves
 from cutline.engine.parallel import Result
+from cutline.engine.sums import MAX_RESULT_ROWS
 from cutline.errors import DataError
 from cutline.metrics.record import Array
 from cutline.policies.grids import Rule, as_printed

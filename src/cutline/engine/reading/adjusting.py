@@ -12,12 +12,12 @@ from cutline.engine.codes import encode_key
 from cutline.engine.groups import GroupIndex
 from cutline.engine.positions import positions
 from cutline.errors import DataError
-from cutline.inputs.job import Job
+from cutline.inputs.bound import BoundPredictions
 from cutline.metrics.record import Array
 from cutline.sources.parts import Role
 from cutline.stored.format import STORED
 
-FACTOR = working("factor")  # The column of `Job.negative_weights`.
+FACTOR = working("factor")  # The column of `BoundPredictions.negative_weights`.
 _GROUP = "recalibration group"
 _WEIGHT_POWERS = {"rows": 0, "improbable": 0, "weight_squared": 2}  # In stored sums. The others have 1.
 
@@ -25,10 +25,10 @@ _WEIGHT_POWERS = {"rows": 0, "improbable": 0, "weight_squared": 2}  # In stored 
 class Adjuster:
     """Lasts for one pass. A recalibration's keys need not be the job's, so it numbers them itself."""
 
-    def __init__(self, job: Job, index: GroupIndex) -> None:
-        self._job, self._index = job, index
-        self._recalibration = job.recalibration[0] if job.recalibration else None
-        self._keys = [key for key in job.recalibration[1] if key.role] if job.recalibration else []
+    def __init__(self, predictions: BoundPredictions, index: GroupIndex) -> None:
+        self._predictions, self._index = predictions, index
+        self._recalibration = predictions.recalibration
+        self._keys = [key for key in predictions.recalibration_keys if key.role]
         self._groups = GroupIndex(self._keys)
 
     def roles(self) -> dict[str, Role]:
@@ -44,7 +44,7 @@ class Adjuster:
     def adjusted(self, batch: Batch) -> Batch:
         if self._recalibration is not None:
             batch = self._recalibrated(batch)
-        return batch if self._job.negative_weights is None else self._reweighted(batch)
+        return batch if self._predictions.negative_weights is None else self._reweighted(batch)
 
     def _recalibrated(self, batch: Batch) -> Batch:
         assert self._recalibration is not None
@@ -52,7 +52,7 @@ class Adjuster:
         group = extras.pop(_GROUP)
         used = np.flatnonzero(np.bincount(group))  # The rows of the others may all have been left out.
         keys = self._groups.keys()[used] if self._keys else pl.DataFrame(height=1)
-        if self._job.binding.wide:
+        if self._predictions.wide:
             keys = keys.with_columns(model=pl.lit(self._index.keys()["model"][int(batch.group[0])]))
         numbers = np.zeros(used[-1] + 1, np.int32)
         numbers[used] = self._recalibration.lookup(keys)
@@ -62,7 +62,7 @@ class Adjuster:
         return replace(batch, score=score, extras=extras)
 
     def _reweighted(self, batch: Batch) -> Batch:
-        models = self._job.negative_weights
+        models = self._predictions.negative_weights
         assert models is not None
         factors = models[FACTOR].to_numpy()
         if len(factors) > 1:  # A model that is not among them has no rows left.

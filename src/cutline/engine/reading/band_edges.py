@@ -7,8 +7,8 @@ import numpy as np
 import polars as pl
 
 from cutline.engine.parallel import Result, in_threads
-from cutline.inputs.binding import Binding
-from cutline.inputs.segments import Key, banded
+from cutline.inputs.bound import BoundPredictions
+from cutline.inputs.keys import Key, banded
 from cutline.metrics.record import Array
 from cutline.observer import Quiet
 from cutline.policies.grids import as_printed, ordered_bits
@@ -19,7 +19,7 @@ _TABLE_BITS = 19  # A pass counts the values in up to 2^19 cells.
 _SIGN, _LAST = np.uint64(1 << 63), np.uint64(2**64 - 1)
 
 
-def with_edges(key: Key, binding: Binding) -> Key:
+def with_edges(key: Key, binding: BoundPredictions) -> Key:
     """The key, ready to read."""
     if key.quantiles is None or key.role is None:
         return key
@@ -30,7 +30,7 @@ def with_edges(key: Key, binding: Binding) -> Key:
 class _Column:
     """The values in the rows that count, as UInt64 in the same order."""
 
-    binding: Binding
+    binding: BoundPredictions
     role: Role
     dtypes: set[np.dtype[np.floating]] = field(default_factory=set)  # Those that a pass has met.
 

@@ -50,20 +50,22 @@ class ClassDecoder(Decoder):
 
     @cached_property
     def many(self) -> ManyClasses:
-        assert self.job.binding.many is not None
-        return self.job.binding.many
+        assert self.predictions.many is not None
+        return self.predictions.many
 
     def batches(self, identities: Mapping[str, Role]) -> Iterator[Batch]:
-        binding = self.job.binding
+        binding = self.predictions
         weight, gaps = self._weights()
         if not (rows := len(next(iter(self.columns.values())))):
             return
         truth, no_label, bad = self._truth(rows)
         gaps += [bad, *self._case_costs(no_label), *(self._identity(*item) for item in identities.items())]
-        unlabelled = self._unlabelled(no_label, rows) if self.job.keeps_unlabelled else no_label
-        if self.job.keeps_unlabelled and self.job.classes and not self.many.multilabel:
+        unlabelled = self._unlabelled(no_label, rows) if self.predictions.keeps_unlabelled else no_label
+        if self.predictions.keeps_unlabelled and self.predictions.classes and not self.many.multilabel:
             truth = truth.clip(0)  # Such cases are kept for their load, in which any true class will do.
-        keys = [encode_key(self.columns[f"key{k}"]) for k, key in enumerate(self.job.keys) if key.role]
+        keys = [
+            encode_key(self.columns[f"key{k}"]) for k, key in enumerate(self.predictions.keys) if key.role
+        ]
         for number, role in enumerate(binding.scores):
             group = self._groups(number, keys, rows)
             scores, predicted, no_score, bad = self._answers(f"score{number}", role)
@@ -84,14 +86,14 @@ class ClassDecoder(Decoder):
 
     def _truth(self, rows: int) -> tuple[Array, Array | None, Array | None]:
         """As `_labels`, in a file that may have no label column."""
-        label = self.job.binding.label
+        label = self.predictions.label
         if label.members or "label" in self.columns:
             return self._labels("label", label, "label")
         return np.full(rows, NO_CLASS), self._missing("label", label, np.ones(rows, bool)), None
 
     def _missing(self, what: str, role: Role, missing: Array) -> Array | None:
         """Those cases, if there are any. They are a fault, unless they only lack a label and are kept."""
-        if what == "label" and self.job.keeps_unlabelled:
+        if what == "label" and self.predictions.keeps_unlabelled:
             return missing if missing.any() else None
         return self._note(Fault("missing", what, role.name), missing)
 
@@ -120,7 +122,7 @@ class ClassDecoder(Decoder):
             score, no_score, _ = self._scores(name, role)
             missing = no_class if no_score is None else no_score if no_class is None else no_class | no_score
             return score[np.newaxis], predicted, missing, bad
-        if self.job.binding.hard:
+        if self.predictions.hard:
             found, missing, bad = self._labels(name, role, "prediction")
             return (
                 (found.astype(np.float32), None, missing, bad)
@@ -153,7 +155,7 @@ class ClassDecoder(Decoder):
 
     def _case_costs(self, no_label: Array | None) -> Iterator[Array | None]:
         """Every case with a label can incur every cost, in one class or another."""
-        for cell, role in self.job.binding.costs.items():
+        for cell, role in self.predictions.costs.items():
             cost = pl.Series(self.columns[cell]).cast(pl.Float64).to_numpy()
             cost = self.extras[cell] = cost if no_label is None else np.where(no_label, 0, cost)
             yield from self._cost_faults(role, cost)
@@ -162,15 +164,15 @@ class ClassDecoder(Decoder):
 
     def _batch(self, cases: Batch, truth: Array, scores: Array | None) -> Batch:
         many, wanted = self.many, self.wanted
-        if scores is not None and not self.job.binding.hard:
+        if scores is not None and not self.predictions.hard:
             self._count_improbable(cases.group, scores)
         is_ranked = (
             many.top_class or many.is_by_position or not wanted.isdisjoint([CASES, PREDICTED, IS_TOP, ANSWER])
         )
         if is_ranked and scores is not None and not many.multilabel and PREDICTED not in cases.extras:
             cases = cases.with_extras(**{PREDICTED: _top_class(scores)})
-        if many.is_by_position and not many.multilabel and self.job.checks_columns:
-            known = np.flatnonzero(truth != NO_CLASS) if self.job.keeps_unlabelled else slice(None)
+        if many.is_by_position and not many.multilabel and self.predictions.observer.checks_columns:
+            known = np.flatnonzero(truth != NO_CLASS) if self.predictions.keeps_unlabelled else slice(None)
             self.sample.note_answers(truth[known], cases.extras[PREDICTED][known], len(many.known))
         if many.top_class:
             assert scores is not None
@@ -218,11 +220,11 @@ class ClassDecoder(Decoder):
 
     def _flags(self, group: Array, scores: Array) -> Array:
         """At the job's thresholds."""
-        policy, keys = self.job.policy, self.index.keys()
+        policy, keys = self.policy, self.index.keys()
         used, place = np.unique(group, return_inverse=True)
         groups = with_classes(keys[used] if keys.width else keys, self.many.key, len(used))
         thresholds = in_precision(policy.lookup(groups), scores.dtype).reshape(len(used), -1).T
-        return FLAGS[self.job.binding.rule](scores, thresholds if len(used) == 1 else thresholds[:, place])
+        return FLAGS[self.predictions.rule](scores, thresholds if len(used) == 1 else thresholds[:, place])
 
 
 def _top_class(scores: Array) -> Array:

@@ -13,8 +13,9 @@ from cutline.engine.codes import Coded, encode, encode_key, to_numpy
 from cutline.engine.groups import NO_LABEL, NO_SCORE, OUTSIDE_0_1, SEEN, GroupIndex
 from cutline.engine.reading.validation import Fault, Validation
 from cutline.engine.reading.wrong_columns import CASE_ID, RowSample
-from cutline.inputs.job import Job
+from cutline.inputs.bound import BoundPredictions
 from cutline.metrics.record import Array
+from cutline.policies.policy import Policy
 from cutline.sources.arrays import filtered
 from cutline.sources.classes import canonical
 from cutline.sources.parts import Role
@@ -26,7 +27,8 @@ MANY_CLASSES = 50  # Reading stops here: the column is no label, and its values 
 class Decoder:
     """Works on one chunk. Its columns are named as `Scan` requests them."""
 
-    job: Job
+    predictions: BoundPredictions
+    policy: Policy  # With many labels, a case is right if all of them are at these thresholds.
     index: GroupIndex
     place: str
     columns: dict[str, pa.Array]
@@ -38,7 +40,7 @@ class Decoder:
 
     def batches(self, identities: Mapping[str, Role]) -> Iterator[Batch]:
         """One batch for each score column. `identities` are the hashed columns to carry along."""
-        binding = self.job.binding
+        binding = self.predictions
         weight, gaps = self._weights()
         rows = len(self.columns["score0"])
         if not rows:
@@ -47,7 +49,9 @@ class Decoder:
         unlabelled = self._unlabelled(no_label, rows)
         gaps += self._costs(positive, no_label)
         gaps += [self._identity(name, role) for name, role in identities.items()]
-        keys = [encode_key(self.columns[f"key{k}"]) for k, key in enumerate(self.job.keys) if key.role]
+        keys = [
+            encode_key(self.columns[f"key{k}"]) for k, key in enumerate(self.predictions.keys) if key.role
+        ]
         for number, role in enumerate(binding.scores):
             group = self._groups(number, keys, rows)
             score, no_score, probabilities = self._scores(f"score{number}", role)
@@ -60,13 +64,13 @@ class Decoder:
                 self._count_rows(OUTSIDE_0_1, batch.group[(batch.score < 0) | (batch.score > 1)])
             self.validation.rows += len(batch)
             if len(batch):
-                if self.job.checks_columns:
+                if self.predictions.observer.checks_columns:
                     self.sample.note_scores(batch)
                 yield batch
 
     def _groups(self, score: int, keys: list[Coded], rows: int) -> Array:
         """Each row's group, for the score column of this number."""
-        binding = self.job.binding
+        binding = self.predictions
         model = [pl.Series([binding.scores[score].name]).to_arrow()] if binding.wide else []
         group = self.index.assign([*(Coded(np.zeros(rows, np.uint8), name) for name in model), *keys], rows)
         if not score and CASE_ID in self.columns:
@@ -75,19 +79,19 @@ class Decoder:
 
     def _unlabelled(self, no_label: Array | None, rows: int) -> Array | None:
         """The rows to leave out for having no label. A job that keeps them has them marked instead."""
-        if self.job.keeps_unlabelled:
+        if self.predictions.keeps_unlabelled:
             self.extras[IS_UNLABELLED] = np.zeros(rows, bool) if no_label is None else no_label
         elif no_label is not None:
-            return self._note(Fault("missing", "label", self.job.binding.label.name), no_label)
+            return self._note(Fault("missing", "label", self.predictions.label.name), no_label)
         return None
 
     def _count_lacking(self, group: Array, no_label: Array | None, gaps: list[Array | None]) -> None:
         """A row with no weight, cost or id goes unjudged as one with no score does, and counts as such."""
-        if self.job.binding.missing != "drop":
+        if self.predictions.missing != "drop":
             return
         masks = [mask for mask in gaps if mask is not None]
         no_score = np.logical_or.reduce(masks) if masks else None
-        if self.job.keeps_unlabelled and no_label is not None:
+        if self.predictions.keeps_unlabelled and no_label is not None:
             no_label = None if no_score is None else no_label & no_score
         self._count_rows(SEEN, group)
         for name, lacking in ((NO_LABEL, no_label), (NO_SCORE, no_score)):
@@ -110,7 +114,7 @@ class Decoder:
 
     def _weights(self) -> tuple[Array | None, list[Array | None]]:
         """Also removes the rows of weight 0, before anything else can object to them."""
-        role = self.job.binding.weight
+        role = self.predictions.weight
         if role is None:
             return None, []
         weight = to_numpy(self.columns["weight"]).astype(np.float64, copy=False)
@@ -145,7 +149,7 @@ class Decoder:
         for code in used:
             value = values[code].as_py()
             key = canonical(value)
-            is_positive[code], is_missing[code] = key == self.job.binding.classes.positive, key is None
+            is_positive[code], is_missing[code] = key == self.predictions.two_classes.positive, key is None
             if key is not None:
                 found = self.validation.classes if name.startswith("label") else self.validation.predicted
                 found.setdefault(key, str(value).strip())
@@ -174,7 +178,7 @@ class Decoder:
     def _costs(self, positive: Array, no_label: Array | None) -> list[Array | None]:
         """A cost is needed only on the rows that can incur it: a miss's on the positives, and so on."""
         gaps: list[Array | None] = []
-        for cell, role in self.job.binding.costs.items():
+        for cell, role in self.predictions.costs.items():
             applies = positive if cell in ("tp", "fn") else ~positive
             applies = applies if no_label is None else applies & ~no_label
             cost = np.where(applies, pl.Series(self.columns[cell]).cast(pl.Float64).to_numpy(), 0)

@@ -5,7 +5,7 @@ import polars as pl
 
 from cutline.columns import working
 from cutline.engine.reading.scan import PART_BITS, POSITION, Scan
-from cutline.inputs.job import Job
+from cutline.inputs.bound import BoundPredictions
 from cutline.metrics.record import Array
 from cutline.observer import Quiet
 from cutline.sources.parts import Request, Role, find_column
@@ -14,16 +14,16 @@ from cutline.sources.uses import Read
 _PLACE = working("place")
 
 
-def source_schema(job: Job) -> pl.Schema:
+def source_schema(predictions: BoundPredictions) -> pl.Schema:
     """Every column, in a type that suits all of the table's parts."""
-    whole = job.binding.table.whole()
+    whole = predictions.table.whole()
     with whole.reading():
         return whole.typed().collect_schema()
 
 
-def fetch(job: Job, positions: Array, schema: pl.Schema) -> pl.DataFrame:
+def fetch(predictions: BoundPredictions, positions: Array, schema: pl.Schema) -> pl.DataFrame:
     """A row for each position."""
-    parts = job.binding.table.parts_for(Scan(job, [POSITION]).request())
+    parts = predictions.table.parts_for(Scan(predictions, [POSITION]).request())
     wanted, order = np.unique(positions, return_inverse=True)
 
     def of_part(number: int) -> pl.DataFrame:
@@ -32,7 +32,7 @@ def fetch(job: Job, positions: Array, schema: pl.Schema) -> pl.DataFrame:
         names = {name: own for name in schema if (own := find_column(part.schema, name)) is not None}
         roles = {f"read{k}": Role.of(Read(own, "natural")) for k, own in enumerate(names.values())}
         with part.reading():
-            rows = part.select(Request(roles, job.binding.where, Quiet())).head(int(places[-1]) + 1)
+            rows = part.select(Request(roles, predictions.where, Quiet())).head(int(places[-1]) + 1)
             rows = rows.with_row_index(_PLACE).filter(
                 pl.col(_PLACE).is_in(pl.Series(places).cast(pl.get_index_type()).implode())
             )

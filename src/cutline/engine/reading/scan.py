@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
-from typing import Literal, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 import polars as pl
 
 from cutline.columns import PREDICTED, UNLABELLED
 from cutline.engine.batches import Batch, Batches
+from cutline.engine.batches import HashColumn as HashColumn
 from cutline.engine.by_class import ByClass
 from cutline.engine.codes import encode_key, scramble
 from cutline.engine.groups import NOT_ADDING_UP, OUTSIDE_0_1, ROW_COUNTS, GroupIndex, Groups
@@ -22,14 +23,13 @@ from cutline.engine.reading.validation import Validation
 from cutline.engine.reading.wrong_columns import CASE_ID, RowSample
 from cutline.errors import DataError, listing, plural
 from cutline.inputs.absent_labels import has_label
-from cutline.inputs.job import Job
-from cutline.inputs.segments import Key
+from cutline.inputs.bound import BoundPredictions
+from cutline.inputs.keys import Key
 from cutline.metrics.record import Array
+from cutline.policies.policy import Policy
 from cutline.sources.parts import Chunk, Part, Request, Role
 from cutline.wording import key_text
 
-# Hashes that a batch can carry: of the `id` and `unit` columns, and of the row's position in the table.
-HashColumn: TypeAlias = Literal["id", "unit", "row"]
 # With many classes, a pass can also be asked for `CASES`, and for `PREDICTED`, `IS_TOP` or `ACTUAL`.
 Extra: TypeAlias = str
 
@@ -50,41 +50,43 @@ class Scan:
 
     def __init__(
         self,
-        job: Job,
+        predictions: BoundPredictions,
         extras: Collection[Extra] = (),
         others: Sequence[Key] = (),
         *,
         piece: int | None = None,
+        policy: Policy | None = None,
     ) -> None:
         """`others` do not group the rows. Batches carry their codes as the extras `other0`, `other1`, …
 
         With `piece`, the job's table is that part of a larger one, whose reader judges the `validation`.
         Many classes come as cases, whatever the job's keys. `by_keys` gives them a row for each class.
         """
-        self._per_class, job = job.per_class, replace(job, per_class=False)
-        self.job = job
+        self._per_class, predictions = predictions.keys.per_class, predictions.by_class(False)
+        self.predictions = predictions
+        self._policy = policy or predictions.default_policy
         self.validation, self.sample = Validation(), RowSample()
         self.others = {f"other{k}": GroupIndex([key]) for k, key in enumerate(others)}
         self._other_keys = dict(zip(self.others, others, strict=True))
         self._extras, self._piece = extras, piece
-        self._index = GroupIndex(job.keys)
-        self._adjuster = Adjuster(job, self._index)
+        self._index = GroupIndex(list(predictions.keys))
+        self._adjuster = Adjuster(predictions, self._index)
         self._row_counts = {name: np.zeros(0, np.int64) for name in ROW_COUNTS}
-        bound: dict[str, Role | None] = {"id": job.binding.id, "unit": job.binding.unit}
+        bound: dict[str, Role | None] = {"id": predictions.id, "unit": predictions.unit}
         self._identities = {name: role for name, role in bound.items() if role and name in extras}
 
     @property
     def grid(self) -> tuple[float, ...] | None:
-        return None if self.job.classes else self.job.binding.grid
+        return None if self.predictions.classes else self.predictions.grid
 
     def by_keys(self, beside: Callable[[Batch], None] | None = None) -> Batches:
         """The batches by all of the job's keys. `beside` is as in `ByClass`."""
-        many = self.job.classes if self._per_class else None
-        return self if many is None else ByClass(self, many.key, self.job.binding.grid, beside)
+        many = self.predictions.classes if self._per_class else None
+        return self if many is None else ByClass(self, many.key, self.predictions.grid, beside)
 
     def request(self, part: Part | None = None) -> Request:
         """For one part, or what all have in common."""
-        binding = self.job.binding
+        binding = self.predictions
         parts = binding.table.one_per_schema if part is None else [part]
         roles: dict[str, Role | None] = {
             "label": binding.label if all(has_label(own, binding.label) for own in parts) else None,
@@ -93,23 +95,25 @@ class Scan:
             **{name: replace(role, then=HASH) for name, role in self._identities.items()},
             PREDICTED: binding.many.predicted if binding.many else None,
             **binding.costs,
-            CASE_ID: binding.id if self.job.checks_columns and binding.unit is None else None,
+            CASE_ID: binding.id
+            if self.predictions.observer.checks_columns and binding.unit is None
+            else None,
         }
         roles = with_members(roles) if binding.stored is None else {**stored_roles(binding.stored)}
-        roles |= {f"key{k}": key.role for k, key in enumerate(self.job.keys)}
+        roles |= {f"key{k}": key.role for k, key in enumerate(self.predictions.keys)}
         roles |= {name: key.role for name, key in self._other_keys.items()}
         bound = {name: role for name, role in roles.items() if role is not None} | self._adjuster.roles()
         is_narrow = not binding.many or binding.stored or (binding.hard and not binding.many.multilabel)
         width = 1 if is_narrow or not binding.many else len(binding.many.known) * len(binding.scores)
-        return Request(bound, binding.where, self.job.observer, is_placed(self._extras), width)
+        return Request(bound, binding.where, self.predictions.observer, is_placed(self._extras), width)
 
     def expected_rows(self) -> int | None:
         """How many rows the table will give, where that is known beforehand."""
-        sizes = [part.rows for part in self.job.binding.table.parts]
-        return None if None in sizes or self.job.binding.where else sum(filter(None, sizes))
+        sizes = [part.rows for part in self.predictions.table.parts]
+        return None if None in sizes or self.predictions.where else sum(filter(None, sizes))
 
     def map(self, work: Callable[[Batch], Result]) -> Iterator[Result]:
-        binding, wanted = self.job.binding, frozenset(self._extras)
+        binding, wanted = self.predictions, frozenset(self._extras)
         decoding: type[Decoder] = ClassDecoder if binding.many else Decoder
         if binding.stored is not None:
             decoding = StoredClassDecoder if binding.stored.classes else StoredDecoder
@@ -125,7 +129,9 @@ class Scan:
             for name, index in self.others.items() if rows else ():
                 extras[name] = index.assign([encode_key(columns.pop(name))], rows)
             sample = RowSample(id_cutoff=self.sample.id_cutoff)
-            decoder = decoding(self.job, self._index, part.name, columns, extras, sample, wanted)
+            decoder = decoding(
+                self.predictions, self._policy, self._index, part.name, columns, extras, sample, wanted
+            )
             batches = decoder.batches(self._identities) if rows else ()
             return decoder, rows, [work(self._adjuster.adjusted(batch)) for batch in batches]
 
@@ -134,29 +140,29 @@ class Scan:
             self.validation.add(decoder.validation)
             self.sample.add(decoder.sample)
             if len(self.validation.classes | self.validation.predicted) > MANY_CLASSES:
-                self.validation.check_classes(self.job)
+                self.validation.check_classes(self.predictions)
             if sum(fault.kind == "unknown" for fault in self.validation.faults) > MANY_CLASSES:
-                self.validation.check_faults(self.job)
+                self.validation.check_faults(self.predictions)
             for name, counts in decoder.row_counts:
                 # Recalibrated scores are probabilities, whatever they were before.
-                if self.job.recalibration is None or name not in (OUTSIDE_0_1, NOT_ADDING_UP):
+                if self.predictions.recalibration is None or name not in (OUTSIDE_0_1, NOT_ADDING_UP):
                     self._row_counts[name] = added(self._row_counts[name], counts)
-            self.job.observer.progress(done := done + rows, total)
+            self.predictions.observer.progress(done := done + rows, total)
             yield from results
-        self.sample.name_groups(self.keys(), self.job)
+        self.sample.name_groups(self.keys(), self.predictions)
         if self._piece is None:
-            self.job.observer.reading = self.validation.judge(self.job)
-            self.sample.warn(self.job, self.job.observer.reading)
-            warn_of_unlabelled(self.job, self.groups())
+            self.predictions.observer.reading = self.validation.judge(self.predictions)
+            self.sample.warn(self.predictions, self.predictions.observer.reading)
+            warn_of_unlabelled(self.predictions, self.groups())
 
     def _chunks(self) -> Iterator[tuple[Part, int, Chunk]]:
         """Each chunk with its part, and a number for its first row that no other row of the table has."""
-        table = self.job.binding.table
+        table = self.predictions.table
         if (
             len(parts := table.parts_for(self.request())) < len(table.parts)
-            and self.job.binding.has_label_column
+            and self.predictions.has_label_column
         ):
-            self.job.binding.needs_label_column()  # The parts are read as one.
+            self.predictions.needs_label_column()  # The parts are read as one.
         for number, part in enumerate(parts, self._piece or 0):
             first = number << PART_BITS
             with part.reading():
@@ -175,7 +181,9 @@ class Scan:
         row_counts = {
             name: added(np.zeros(self.size(), np.int64), rows) for name, rows in self._row_counts.items()
         }
-        return Groups(pl.DataFrame({**self.keys().to_dict(), **row_counts}), self.job.model is not None)
+        return Groups(
+            pl.DataFrame({**self.keys().to_dict(), **row_counts}), self.predictions.keys.model is not None
+        )
 
     def too_many(self, what: str, remedy: str = "") -> DataError:
         return self._index.too_many(what, remedy)
@@ -188,11 +196,11 @@ def added(first: Array, second: Array) -> Array:
     return longer
 
 
-def warn_of_unlabelled(job: Job, groups: Groups) -> None:
+def warn_of_unlabelled(predictions: BoundPredictions, groups: Groups) -> None:
     """Labels rarely go missing at random: those of one class tend to arrive first."""
-    if job.binding.missing != "drop" or job.keeps_unlabelled:
+    if predictions.missing != "drop" or predictions.keeps_unlabelled:
         return
-    segments = groups.merged([key.name for key in job.segments])[0]
+    segments = groups.merged([key.name for key in predictions.keys.segments])[0]
     high = segments.described().filter(pl.col(UNLABELLED) >= HIGH_UNLABELLED)
     high = high.sort(UNLABELLED, descending=True, maintain_order=True)
     if high.is_empty():
@@ -201,7 +209,11 @@ def warn_of_unlabelled(job: Job, groups: Groups) -> None:
         " ".join([*(f"{name}={key_text(row[name])}" for name in segments.names), f"({row[UNLABELLED]:.0%})"])
         for row in high.head(5).iter_rows(named=True)
     ]
-    where = f"in {plural(high.height, 'segment')}, most in {listing(shares)}" if job.segments else shares[0]
-    job.observer.warn(
+    where = (
+        f"in {plural(high.height, 'segment')}, most in {listing(shares)}"
+        if predictions.keys.segments
+        else shares[0]
+    )
+    predictions.observer.warn(
         f"Many rows are still unlabelled {where}. Metrics from the labelled rows alone can be far off."
     )

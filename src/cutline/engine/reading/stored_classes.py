@@ -23,7 +23,7 @@ class StoredClassDecoder(StoredDecoder):
     def batches(self, identities: Mapping[str, Role]) -> Iterator[Batch]:
         if (every := self._heavy_rows()) is None:
             return
-        binding, many = self.job.binding, self.job.classes
+        binding, many = self.predictions, self.predictions.classes
         assert many is not None
         column = ClassColumn(many.known, binding.label)
         place, actual, predicted = (column.places(self.columns[name]) for name in (CLASS, ACTUAL, PREDICTED))

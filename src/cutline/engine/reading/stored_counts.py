@@ -64,7 +64,7 @@ class StoredDecoder(Decoder):
             return
         positive, missing = self._read_classes("label")
         bins = self._numbers("bin")
-        if self.job.keeps_unlabelled:
+        if self.predictions.keeps_unlabelled:
             missing = np.zeros(len(bins), bool) if missing is None else missing
             is_kept = missing & ~np.isnan(bins) & pl.Series(self.columns["problem"]).is_null().to_numpy()
             every, missing = every.with_extras(**{IS_UNLABELLED: is_kept}), missing & ~is_kept
@@ -81,15 +81,17 @@ class StoredDecoder(Decoder):
 
     def _heavy_rows(self) -> Batch | None:
         """All but the description, unchecked and with no scores yet."""
-        assert self.job.binding.stored is not None
+        assert self.predictions.stored is not None
         self._keep(pl.Series(self.columns[STORED + "rows"]).is_not_null().to_numpy())
         if not (size := len(self.columns["bin"])):
             return None
-        sums = {STORED + n: self._numbers(STORED + n) for n in self.job.binding.stored.sums}
+        sums = {STORED + n: self._numbers(STORED + n) for n in self.predictions.stored.sums}
         sums |= {STORED + n: np.nan_to_num(sums[STORED + n]).astype(np.int64) for n in ("rows", "improbable")}
         rows = sums[STORED + "rows"]
         weight = sums.pop(STORED + "weight", rows)
-        group = self.index.assign([encode(self.columns[f"key{k}"]) for k in range(len(self.job.keys))], size)
+        group = self.index.assign(
+            [encode(self.columns[f"key{k}"]) for k in range(len(self.predictions.keys))], size
+        )
         claimed = pl.Series(self.columns["positive"]).cast(pl.String).str.to_lowercase()
         positive = claimed.is_in(["true", "t", "1"]).fill_null(False).to_numpy()
         return Batch(group, positive, np.zeros(size), weight, {STORED + "weight_squared": rows} | sums)
@@ -99,7 +101,7 @@ class StoredDecoder(Decoder):
         rows, improbable = (every.extras[STORED + name] * counted for name in ("rows", "improbable"))
         problems = pl.Series(self.columns["problem"]).cast(pl.String)
         no_label = problems.ne_missing(LEFT_OUT).to_numpy() & missing
-        is_faulty = problems.is_not_null().to_numpy() & self.job.keeps_unlabelled
+        is_faulty = problems.is_not_null().to_numpy() & self.predictions.keeps_unlabelled
         self._note_problems(problems, rows, no_label & ~is_faulty)
         no_score = problems.is_not_null().to_numpy()
         found = {SEEN: rows, NO_LABEL: rows * no_label, NO_SCORE: rows * no_score, OUTSIDE_0_1: improbable}
@@ -110,11 +112,11 @@ class StoredDecoder(Decoder):
 
     def _on_grid(self, rows: Batch, bins: Array) -> Batch:
         """The rows with the edges of these bins as their scores."""
-        stored = self.job.binding.stored
+        stored = self.predictions.stored
         assert stored is not None
         if stored.thresholds is None and rows.extras[STORED + "improbable"].any():
             raise DataError(f"{self.place}: {NEEDS_THRESHOLDS}")
-        self._check_whole(rows, edges := bins - (self.job.binding.rule == "ge"), len(stored.grid))
+        self._check_whole(rows, edges := bins - (self.predictions.rule == "ge"), len(stored.grid))
         return replace(rows, score=np.take(stored.grid, edges.astype(np.intp)), grid=stored.grid)
 
     def _check_whole(self, rows: Batch, bins: Array, size: int, *, is_known: bool = True) -> None:

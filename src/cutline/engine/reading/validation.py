@@ -8,12 +8,13 @@ from typing import NamedTuple
 
 from cutline.columns import VAST
 from cutline.errors import DataError, listing, plural, shortened
+from cutline.inputs.bound import BoundPredictions
 from cutline.inputs.classes.advice import call_for
 from cutline.inputs.classes.columns import PLACE
 from cutline.inputs.classes.names import in_order
-from cutline.inputs.job import Job
 from cutline.observer import Reading
 from cutline.sources.parts import Role
+from cutline.spelling import spell
 from cutline.wording import shell_text, sql_constant
 
 RIGHT, WRONG = "right", "wrong"  # The two classes under `--top-class`.
@@ -84,58 +85,62 @@ class Validation:
             self.places.setdefault(fault, {}).update(places)
         self.classes = other.classes | self.classes
 
-    def check_classes(self, job: Job) -> None:
-        binding = job.binding
+    def check_classes(self, predictions: BoundPredictions) -> None:
+        binding = predictions
         subject = f'The label column "{binding.label.name}" of {binding.table.name}'
         if binding.hard:
             subject += f", with the predictions in {listing(role.name for role in binding.scores)},"
-        binding.classes.check(self.predicted | self.classes, subject, partial(self._for_many, job))
+        binding.two_classes.check(
+            self.predicted | self.classes, subject, partial(self._for_many, predictions)
+        )
 
-    def _for_many(self, job: Job) -> str:
+    def _for_many(self, predictions: BoundPredictions) -> str:
         """The ways to read a third value."""
-        binding = job.binding
+        binding = predictions
         if binding.many:
             return "With a column for each class, each must hold 0 and 1, or true and false."
         if len(self.classes) <= 2 and not isinstance(binding.label.source, str):  # The label is set already.
-            return f"Set the same class against the rest there too, as in {self._one_against_rest(job)}."
+            return (
+                f"Set the same class against the rest there too, as in {self._one_against_rest(predictions)}."
+            )
         values, hard = in_order((self.predicted | self.classes).values()), binding.scores * binding.hard
         call = None if binding.stored else call_for(binding.table, binding.label, values, hard)
         call = call or f'--classes all, with a score for each as in --score "p_{PLACE}"'
         return (
             f"For many classes, give {call}. Or leave rows out with --where, or set one class against the "
-            f"rest, as in {self._one_against_rest(job)}."
+            f"rest, as in {self._one_against_rest(predictions)}."
         )
 
-    def check_faults(self, job: Job) -> None:
+    def check_faults(self, predictions: BoundPredictions) -> None:
         """Refuse the rows if they have a fault that `--missing drop` does not settle."""
-        drops = job.binding.missing == "drop"
+        drops = predictions.missing == "drop"
         if refused := [fault for fault in self.faults if fault.kind != "missing" or not drops]:
             places = listing(dict.fromkeys(place for fault in refused for place in self.places[fault]), 3)
             found = "; ".join(fault.describe(self.faults[fault]) for fault in refused[:_MOST_FAULTS])
             found += f"; and {len(refused) - _MOST_FAULTS:,} more such faults" * (len(refused) > _MOST_FAULTS)
             remedies = " ".join(dict.fromkeys(FAULTS[fault.kind] for fault in refused))
-            if job.binding.many and any(fault.kind == "unknown" for fault in refused):
-                remedies += f" The classes are: {listing(job.binding.many.known.names)}."
-                remedies += _split_advice(job, refused)
-            if job.classes and any(fault[:2] == ("missing", "label") for fault in refused):
-                remedies += _unless_meant(job.binding.label, multilabel=job.classes.multilabel)
+            if predictions.many and any(fault.kind == "unknown" for fault in refused):
+                remedies += f" The classes are: {listing(predictions.many.known.names)}."
+                remedies += _split_advice(predictions, refused)
+            if predictions.classes and any(fault[:2] == ("missing", "label") for fault in refused):
+                remedies += _unless_meant(predictions.label, multilabel=predictions.classes.multilabel)
             raise DataError(f"In {places}, {found}. {remedies}")
 
-    def _one_against_rest(self, job: Job) -> str:
+    def _one_against_rest(self, predictions: BoundPredictions) -> str:
         """The flags that would set the first class against all others."""
-        binding, found = job.binding, self.predicted | self.classes
-        value = sql_constant(found.get(binding.classes.positive or "") or min(found.values(), default=""))
+        binding, found = predictions, self.predicted | self.classes
+        value = sql_constant(found.get(binding.two_classes.positive or "") or min(found.values(), default=""))
         roles = [binding.label, *(binding.scores if binding.hard else ())]
         if len(self.classes) <= 2 < len(self.predicted) and not isinstance(binding.label.source, str):
             roles, value = roles[1:], binding.label.typed.rpartition("=")[2].strip()
         return " ".join(f"{role.option} {shell_text(f'{role.sql} = {value}')}" for role in roles)
 
-    def judge(self, job: Job) -> Reading:
+    def judge(self, predictions: BoundPredictions) -> Reading:
         """Refuse the rows, or say what was read and warn of what was left out."""
-        binding = job.binding
+        binding = predictions
         dropped = {f: n for f, n in self.faults.items() if f.kind == "missing" and binding.missing == "drop"}
-        self.check_faults(job)
-        self.check_classes(job)
+        self.check_faults(predictions)
+        self.check_classes(predictions)
         reasons = "; ".join(fault.describe(rows) for fault, rows in dropped.items())
         if not self.rows:
             cause = f": {reasons}" if reasons else ": every weight is 0" if self.weightless else ""
@@ -144,16 +149,18 @@ class Validation:
         if 0 < self.heaviest < 1 / VAST:
             raise DataError(f"Every weight is below {1 / VAST:g}. Multiply them all by a constant.")
         for doubt in binding.stored.doubts if binding.stored else ():
-            job.observer.warn(doubt)
+            predictions.observer.warn(doubt)
         if reasons:
-            job.observer.warn(f"Left out under {job.binding.dropped_by}: {reasons}.")
-        positive, negative = binding.classes.names(self.predicted | self.classes)
+            predictions.observer.warn(
+                f"Left out under {predictions.dropped_by or spell('--missing', 'drop')}: {reasons}."
+            )
+        positive, negative = binding.two_classes.names(self.predicted | self.classes)
         if (
-            binding.classes.named is not None
+            binding.two_classes.named is not None
             and self.predicted | self.classes
-            and binding.classes.positive not in self.predicted | self.classes
+            and binding.two_classes.positive not in self.predicted | self.classes
         ):
-            job.observer.warn(f'No row has the positive label "{positive}". All are "{negative}".')
+            predictions.observer.warn(f'No row has the positive label "{positive}". All are "{negative}".')
         if binding.many and binding.many.unlisted and (self.not_adding_up or self.has_outside):
             raise DataError(
                 f"{binding.table.name} also has scores in {listing(binding.many.unlisted, 5)}, which "
@@ -161,7 +168,7 @@ class Validation:
                 "class. If those are no classes, list each class's own column in --score."
             )
         if self.not_adding_up and not self.has_outside:
-            job.observer.warn(
+            predictions.observer.warn(
                 f"In {plural(self.not_adding_up, 'row')} the scores do not add up to 1, so that model's "
                 "measures that need probabilities, such as log_loss, are null. Scores are never rescaled. "
                 "Is a class missing from --classes?"
@@ -182,9 +189,9 @@ def _unless_meant(label: Role, *, multilabel: bool) -> str:
     return "" if label.members else f" But if they have no tag, give --label {filled}."
 
 
-def _split_advice(job: Job, faults: list[Fault]) -> str:
+def _split_advice(predictions: BoundPredictions, faults: list[Fault]) -> str:
     """For labels such as `spam;scam`."""
-    label, many = job.binding.label, job.binding.many
+    label, many = predictions.label, predictions.many
     for fault, sign in product(faults, ";,|+ "):
         if many and fault.role == "label" and min(map(many.known.place, fault.found.split(sign))) >= 0:
             split = f"string_to_array(coalesce({label.sql}, ''), '{sign}')"

@@ -12,9 +12,9 @@ import pyarrow as pa
 from cutline.engine.batches import IS_UNLABELLED, Batch
 from cutline.engine.codes import scramble
 from cutline.errors import plural, shortened
+from cutline.inputs.bound import BoundPredictions
 from cutline.inputs.classes.advice import PREDICTED_NAMES
 from cutline.inputs.classes.names import flag_for
-from cutline.inputs.job import Job
 from cutline.metrics.record import Array
 from cutline.observer import Reading
 from cutline.sources.arrays import decoded
@@ -78,76 +78,76 @@ class RowSample:
             self.ids = [{name: values[ids["id"] <= self.id_cutoff] for name, values in ids.items()}]
             self._sizes["ids"] = len(self.ids[0]["id"])
 
-    def name_groups(self, keys: pl.DataFrame, job: Job) -> None:
+    def name_groups(self, keys: pl.DataFrame, predictions: BoundPredictions) -> None:
         """Replace the numbers of groups, which hold within one scan only, by what their keys say."""
-        if (scores := _joined(self.scores)) and job.model:
+        if (scores := _joined(self.scores)) and predictions.keys.model:
             groups, places = np.unique(scores["group"], return_inverse=True)
             names = np.array([shortened(key_text(name)) for name in keys["model"].gather(groups)])
             self.scores = [scores | {"model": names[places]}]
         self.ids = [_joined(self.ids)] if self.ids else []
-        if self.ids and job.keys:
+        if self.ids and predictions.keys:
             self.ids[0]["group"] = keys.hash_rows().to_numpy()[self.ids[0]["group"]]
 
-    def warn(self, job: Job, reading: Reading) -> None:
-        if self.ids and job.binding.id is not None:
-            self._warn_of_repeats(job, job.binding.id)
+    def warn(self, predictions: BoundPredictions, reading: Reading) -> None:
+        if self.ids and predictions.id is not None:
+            self._warn_of_repeats(predictions, predictions.id)
         if isinstance(self.answers, np.ndarray):
-            _warn_of_order(job, self.answers)
-        if self.scores and not job.binding.hard and not job.binding.many:
+            _warn_of_order(predictions, self.answers)
+        if self.scores and not predictions.hard and not predictions.many:
             rows = _joined(self.scores)
             names, model = np.unique(rows.pop("model", np.full(len(rows["score"]), "")), return_inverse=True)
             for number in np.flatnonzero(np.bincount(model) >= FEWEST_ROWS):
                 own = np.flatnonzero(model == number)
                 _warn_of_scores(
-                    job, reading, names[number], {name: values[own] for name, values in rows.items()}
+                    predictions, reading, names[number], {name: values[own] for name, values in rows.items()}
                 )
 
-    def _warn_of_repeats(self, job: Job, id: Role) -> None:
+    def _warn_of_repeats(self, predictions: BoundPredictions, id: Role) -> None:
         ids = _joined(self.ids)
         is_first = pl.Series(ids["id"] + scramble(ids["group"])).is_first_distinct()
         if len(repeats := np.flatnonzero(~is_first.to_numpy())):
             size = plural(len(repeats), "row") if self.id_cutoff == _ALL_IDS else "some rows"
-            size += " of one model" * bool(job.binding.model)
-            job.observer.warn(
+            size += " of one model" * bool(predictions.model_column)
+            predictions.observer.warn(
                 f'--id "{id.name}" repeats in {size}, and every one of them counts. Keep one row for each '
                 f"case or, if that is meant, give --unit {shell_text(id.name)}."
             )
 
 
-def _warn_of_scores(job: Job, reading: Reading, model: str, rows: Sample) -> None:
-    binding, low, high = job.binding, rows["score"].min(), rows["score"].max()
+def _warn_of_scores(predictions: BoundPredictions, reading: Reading, model: str, rows: Sample) -> None:
+    binding, low, high = predictions, rows["score"].min(), rows["score"].max()
     if rows["positive"].all() or not rows["positive"].any():
         return
     role = next((role for role in binding.scores if role.name == model), binding.scores[0])
-    whose = f'The scores in "{role.name}"' + f' of "{model}"' * bool(binding.model)
+    whose = f'The scores in "{role.name}"' + f' of "{model}"' * bool(binding.model_column)
     is_filtered = binding.where is not None and set(binding.where.needs()) & set(role.needs())
     auc, error = _rough_auc(rows)
     if 0.5 <= low < high <= 1 and not is_filtered and not binding.stored:
-        job.observer.warn(f"{whose} all lie from 0.5 to 1. {_unfolding(job, role, reading)}")
+        predictions.observer.warn(f"{whose} all lie from 0.5 to 1. {_unfolding(predictions, role, reading)}")
     elif auc + 2 * error < LOW_AUC:
         flipped, verb = (
             f"{int(low >= 0 and high <= 1)} - {role.sql}",
             "count with" if binding.stored else "give",
         )
-        job.observer.warn(
+        predictions.observer.warn(
             f"{whose} rank the classes backwards, with a ROC AUC of about {auc:.2f}. If they are for "
             f'"{reading.negative}" and not "{reading.positive}", {verb} --score {shell_text(flipped)}.'
         )
 
 
-def _warn_of_order(job: Job, answers: Array) -> None:
+def _warn_of_order(predictions: BoundPredictions, answers: Array) -> None:
     """Whether the scores would be right far more often under another order of the classes."""
     cases, now = answers.sum(), np.trace(answers)
     margin = 0.2 * cases + np.sqrt(len(answers) * cases)  # The best of all orders gains that much by chance.
-    if answers.max(axis=0).sum() - now < margin or job.binding.many is None:
+    if answers.max(axis=0).sum() - now < margin or predictions.many is None:
         return
     from scipy.optimize import linear_sum_assignment
 
     places, order = linear_sum_assignment(answers.T + np.eye(len(answers)) / 2, maximize=True)
     if (best := answers[order, places].sum()) - now >= margin:
-        job.observer.warn(
+        predictions.observer.warn(
             f"The top class is right in about {now / cases:.0%} of the cases. If the scores are in the order "
-            f"of {flag_for([job.binding.many.known.names[k] for k in order])}, that is {best / cases:.0%}."
+            f"of {flag_for([predictions.many.known.names[k] for k in order])}, that is {best / cases:.0%}."
         )
 
 
@@ -192,11 +192,11 @@ def _thinned(rows: Sample, most: int) -> Sample:
     return kept | {"stands_for": kept.get("stands_for", 1) * share}
 
 
-def _unfolding(job: Job, score: Role, reading: Reading) -> str:
+def _unfolding(predictions: BoundPredictions, score: Role, reading: Reading) -> str:
     """How to turn the confidence of the predicted class into the probability of the positive one."""
     from cutline.expressions.syntax import identifier
 
-    schema, label = job.binding.table.parts[0].schema, job.binding.label
+    schema, label = predictions.table.parts[0].schema, predictions.label
     found = [name for name in (find_column(schema, guess) for guess in PREDICTED_NAMES) if name]
     truth = find_column(schema, label.needs()[0]) if label.needs() else None
     predicted = next((name for name in found if name != truth), found[0] if found else None)

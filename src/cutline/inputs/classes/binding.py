@@ -32,8 +32,8 @@ from cutline.inputs.classes.names import (
     named_classes,
     unlisted_classes,
 )
+from cutline.inputs.keys import Key
 from cutline.inputs.roles import bind_role, checked_role, from_labels
-from cutline.inputs.segments import Key
 from cutline.sources.classes import ClassList, canonical
 from cutline.sources.parts import Role, Table, chunks_of, find_column
 from cutline.sources.text.numbers import MISSING

@@ -5,7 +5,7 @@ import polars as pl
 from cutline.charts.labels import group_label
 from cutline.columns import BOUNDS, CLASS, ENDS, TOTAL_OVER
 from cutline.engine.positions import positions
-from cutline.evaluation import Evaluation
+from cutline.evaluation.passes import Evaluation
 from cutline.gate.expected import MODEL
 from cutline.metrics.conditions import Condition
 from cutline.reporting.figures.models import Leaderboard
@@ -24,8 +24,10 @@ def checks_of(plan: ReportPlan, rows: Evaluation, leaderboard: Leaderboard) -> p
     """
     if plan.gate is None:
         return None
-    keys = [key.name for key in plan.job.segments]
-    table = plan.gate.table(rows.by(keys, totals=plan.job.totals and bool(keys)), leaderboard.policy)
+    keys = [key.name for key in plan.predictions.keys.segments]
+    table = plan.gate.table(
+        rows.by(keys, totals=plan.predictions.keys.totals and bool(keys)), leaderboard.policy
+    )
     keys += [CLASS] * plan.gate.per_class
     named = table[[name for name in (*plan.models, *keys, TOTAL_OVER) if name in table.columns]]
     texts = pl.repeat("", len(table), eager=True)
@@ -63,7 +65,7 @@ def fairness_of(plan: ReportPlan, rows: Evaluation, leaderboard: Leaderboard) ->
     measures = list(MEASURES) if plan.options["fairness"] else _checked_measures(plan)
     if not measures:
         return None
-    groups = rows.at(per_class=True).by(plan.segments)
+    groups = rows.by_class(True).by(plan.segments)
     gaps = gaps_table(groups, leaderboard.policy, plan.level, measures, plan.options["min_rows"] or 0)
     model = pl.Series(positions(gaps, leaderboard.figures.select(plan.models)))
     keys = [pl.lit(model).alias("model"), *[pl.col(CLASS).cast(pl.String)] * bool(plan.per_class)]

@@ -1,16 +1,17 @@
 """What a report shows of a model's classes: which do worst, and which are confused."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
 
-from cutline.columns import CLASS
-from cutline.engine.counting.counts import CountSpec
+from cutline.columns import CLASS, POSITIVE
 from cutline.engine.curves.loading import Peak
 from cutline.engine.reading.class_decoding import CASES
-from cutline.evaluation import Evaluation, all_hashes
-from cutline.evaluation.classes import ClassEvaluation
+from cutline.engine.sums import CountSpec
+from cutline.evaluation.comparing import all_hashes
+from cutline.evaluation.passes import Evaluation
+from cutline.evaluation.tables import metric_table, pair_table
 from cutline.expressions import column
 from cutline.metrics.record import Metric, distinct
 from cutline.policies.policy import DEFAULT_THRESHOLD
@@ -39,34 +40,34 @@ class Classes:
 
 
 def decided(
-    plan: ReportPlan, whole: ClassEvaluation, choosing: Evaluation, held: Evaluation | None
-) -> tuple[ClassEvaluation, pl.DataFrame | None]:
+    plan: ReportPlan, whole: Evaluation, choosing: Evaluation, held: Evaluation | None
+) -> tuple[Evaluation, pl.DataFrame | None]:
     """The rows that the page shows, under the thresholds that any goal gives each class; and that choice."""
     if plan.chooser is None:
         return whole, None
     shown = (held or choosing).by(())
     choice = choice_of(plan.chooser, choosing.by(()), shown)
-    policy = policy_of(shown.job, choice, otherwise=DEFAULT_THRESHOLD)
-    return ClassEvaluation(replace((held or choosing).job, per_class=False, policy=policy)), choice
+    policy = policy_of(shown.predictions, choice, otherwise=DEFAULT_THRESHOLD)
+    return Evaluation((held or choosing).predictions.by_class(False), policy), choice
 
 
-def hold_classes(rows: ClassEvaluation, peak: Peak) -> None:
-    job = rows.job
-    if not job.binding.hard or (job.classes and job.classes.multilabel):
-        rows.at(per_class=True).hold(*all_hashes(job), CASES, peak=peak)
-    rows.hold(*all_hashes(job), *["row"] * bool(job.binding.stored), peak=peak)
+def hold_classes(rows: Evaluation, peak: Peak) -> None:
+    predictions = rows.predictions
+    if not predictions.hard or (predictions.classes and predictions.classes.multilabel):
+        rows.by_class(True).rows(*all_hashes(predictions), CASES, peak=peak)
+    rows.rows(*all_hashes(predictions), *["row"] * bool(predictions.stored), peak=peak)
 
 
 def classes_of(
-    plan: ReportPlan, models: ClassEvaluation, leaderboard: Leaderboard, choice: pl.DataFrame | None
+    plan: ReportPlan, models: Evaluation, leaderboard: Leaderboard, choice: pl.DataFrame | None
 ) -> Classes:
-    own, many = plan.per_class, models.job.classes
+    own, many = plan.per_class, models.predictions.classes
     assert own is not None and many is not None
     leader = models.only(np.arange(len(leaderboard.names)) == leaderboard.leader)
-    general = ["f1", "precision", "recall", *([] if plan.job.binding.hard else ["roc_auc"])]
-    metrics, classes = distinct([*own.preferred, *map(own.metric, general)]), leader.at(per_class=True)
-    table = classes.table(metrics, plan.level, policy=leaderboard.policy)
-    sizes = classes.counts(CountSpec((), ("rows",)))[0].sums["rows"][:, 0, 0, 1]
+    general = ["f1", "precision", "recall", *([] if plan.predictions.hard else ["roc_auc"])]
+    metrics, classes = distinct([*own.preferred, *map(own.metric, general)]), leader.by_class(True)
+    table = metric_table(classes, metrics, plan.level, policy=leaderboard.policy)
+    sizes = classes.sums(CountSpec((), ("rows",)))[0].array("rows", POSITIVE)[:, 1]
     merit = column(metrics[0].name).cast(pl.Float64) * (1 if metrics[0].best == "high" else -1)
     table = table.with_columns(
         pl.col(CLASS).cast(pl.String),
@@ -77,5 +78,5 @@ def classes_of(
         ),
         _merit=merit.fill_null(np.nan),
     )
-    pairs = None if many.multilabel or len(many.known) > MOST_PAIRED else leader.pairs()
+    pairs = None if many.multilabel or len(many.known) > MOST_PAIRED else pair_table(leader)
     return Classes(metrics, table.sort("_merit", maintain_order=True), pairs, choice)

@@ -7,11 +7,11 @@ import polars as pl
 from cutline.columns import CELLS
 from cutline.engine.batches import Batch
 from cutline.engine.curves.sorting import bytes_to_sort
-from cutline.engine.reading.passes import quietly
 from cutline.engine.reading.stored_counts import onto_grid
-from cutline.evaluation import Evaluation, all_hashes
-from cutline.evaluation.classes import ClassEvaluation
+from cutline.evaluation.comparing import all_hashes
 from cutline.evaluation.loads import has_unlabelled
+from cutline.evaluation.passes import Evaluation
+from cutline.evaluation.sweeps import sweep_table
 from cutline.observer import Reading
 from cutline.reporting.figures.checks import checks_of, fairness_of
 from cutline.reporting.figures.classes import Classes, classes_of, decided, hold_classes
@@ -69,22 +69,22 @@ class ReportData:
 
 
 def gather(plan: ReportPlan, whole: Evaluation) -> ReportData:
-    if isinstance(whole, ClassEvaluation):
+    if whole.predictions.classes:
         return _gather_classes(plan, whole)
-    plan = replace(plan, job=replace(plan.job, policy=whole.job.policy))  # `--top` has its cuts by now.
-    job = plan.job
+    plan = replace(plan, policy=whole.policy)  # `--top` has its cuts by now.
+    predictions = plan.predictions
     choosing, held = plan.chooser.sides(whole) if plan.chooser else (whole, None)
     rows = held or whole
-    rows.hold(*all_hashes(job), peak=_peak)
-    reading = job.observer.reading
+    rows.rows(*all_hashes(predictions), peak=_peak)
+    reading = predictions.observer.reading
     assert reading is not None
-    if plan.goal and plan.goal.reads_load and has_unlabelled(job, rows.groups()):
+    if plan.goal and plan.goal.reads_load and has_unlabelled(predictions, rows.groups()):
         plan = replace(plan, spends_on_unlabelled=True)
     check_models(models := rows.by(()))
     leaderboard = leaderboard_of(plan, choosing.by(()), models)
     untried = _untried(plan, choosing, models)
     del choosing
-    steps = [] if job.binding.hard else explorer_steps(models, plan.grid)
+    steps = [] if predictions.hard else explorer_steps(models, plan.grid)
     most = most_picked(plan, leaderboard, steps)
     calibration, comparisons = (
         calibration_of(plan, models, leaderboard),
@@ -109,15 +109,15 @@ def gather(plan: ReportPlan, whole: Evaluation) -> ReportData:
         omissions=omissions_of(plan, rows, leaderboard, comparisons),
         mistakes=_mistakes(plan, rows, leaderboard),
         untried=untried,
-        monitored=plan.monitoring.tables(whole.job, leaderboard.policy) if plan.monitoring else None,
+        monitored=plan.monitoring.tables(whole.predictions, leaderboard.policy) if plan.monitoring else None,
     )
 
 
-def _gather_classes(plan: ReportPlan, whole: ClassEvaluation) -> ReportData:
-    choosing, held = plan.chooser.sides(whole.at(per_class=True)) if plan.chooser else (whole, None)
+def _gather_classes(plan: ReportPlan, whole: Evaluation) -> ReportData:
+    choosing, held = plan.chooser.sides(whole.by_class(True)) if plan.chooser else (whole, None)
     rows, choice = decided(plan, whole, choosing, held)
     hold_classes(rows, _peak)
-    reading = plan.job.observer.reading
+    reading = plan.predictions.observer.reading
     assert reading is not None
     check_models(models := rows.by(()))
     untried = _untried(plan, choosing, models)
@@ -134,7 +134,7 @@ def _gather_classes(plan: ReportPlan, whole: ClassEvaluation) -> ReportData:
         leaderboard=leaderboard,
         comparisons=comparisons,
         segments=segments_of(plan, quiet, leaderboard, MOST_SEGMENTS),
-        sweeps=class_sweeps_of(plan, models.at(per_class=True), leaderboard, classes),
+        sweeps=class_sweeps_of(plan, models.by_class(True), leaderboard, classes),
         trend=trend_of(plan, quiet, leaderboard),
         calibration=None,
         histogram=None,
@@ -163,19 +163,19 @@ def _peak(batch: Batch) -> float:
 
 def _histogram(plan: ReportPlan, models: Evaluation, steps: list[float]) -> pl.DataFrame | None:
     spanning = steps if plan.grid == "auto" else explorer_steps(models, "auto")
-    if len(edges := onto_grid(plan.job.binding.grid, bar_edges(spanning))) < 2:
+    if len(edges := onto_grid(plan.predictions.grid, bar_edges(spanning))) < 2:
         return None
-    return models.sweep(edges, []).select(*plan.models, "threshold", *CELLS)
+    return sweep_table(models, edges, []).select(*plan.models, "threshold", *CELLS)
 
 
 def _mistakes(plan: ReportPlan, rows: Evaluation, leaderboard: Leaderboard) -> pl.DataFrame | None:
     """The leader's, from a pass of their own."""
     if plan.mistakes is None:
         return None
-    job = quietly(replace(rows.root.job, per_class=plan.per_class is not None))
-    table = plan.mistakes.table(Evaluation(job), leaderboard.policy)[plan.mistakes.schema.names()]
+    predictions = rows.root.predictions.by_class(True).quietly()
+    table = plan.mistakes.table(Evaluation(predictions), leaderboard.policy)[plan.mistakes.schema.names()]
     return (
         table.filter(pl.col("model").eq_missing(leaderboard.row()["model"])).drop("model")
-        if job.model
+        if predictions.keys.model
         else table
     )

@@ -12,8 +12,11 @@ from cutline.charts.labels import legible
 from cutline.columns import CELLS, ENDS, HOLDOUT, PROBABILITIES, REVIEWED, TOTAL_OVER, working
 from cutline.engine.positions import positions
 from cutline.errors import DataError
-from cutline.evaluation import Evaluation
 from cutline.evaluation.loads import with_loads
+from cutline.evaluation.passes import Evaluation
+from cutline.evaluation.sweeps import sweep_table
+from cutline.evaluation.tables import metric_table
+from cutline.inputs.catalogs import all_metrics, threshold_metrics
 from cutline.metrics.record import Array, Metric, distinct
 from cutline.metrics.totals import is_on_count, is_total
 from cutline.policies.grids import even_edges
@@ -94,26 +97,30 @@ def check_models(models: Evaluation) -> None:
 
 def leaderboard_of(plan: ReportPlan, choosing: Evaluation, models: Evaluation) -> Leaderboard:
     """`choosing` picks the thresholds, and `models` gives the figures. They differ under a holdout."""
-    job, cost = models.job, models.job.threshold_metrics.find("cost")
-    choice, policy, standing = None, plan.job.policy, np.zeros(len(models.groups()), int)
+    predictions, cost = models.predictions, threshold_metrics(models.predictions, plan.policy).find("cost")
+    choice, policy, standing = None, plan.policy, np.zeros(len(models.groups()), int)
     shares, scale = None, None
     if plan.chooser is not None:
         choice = choice_of(plan.chooser, choosing, models)
         if plan.in_total and plan.segments:
             shares = choice.filter(pl.col(TOTAL_OVER).is_null())
             choice = choice.filter(pl.col(TOTAL_OVER) == ", ".join(plan.segments))
-        policy = policy_of(plan.chooser.job, choice if shares is None else shares, DEFAULT_THRESHOLD)
+        policy = policy_of(plan.chooser.predictions, choice if shares is None else shares, DEFAULT_THRESHOLD)
         standing = standing_of(choice)
         if plan.has_holdout and any(map(is_on_count, plan.conditions)):
             scale = scales(choosing, models, plan.conditions)
     usual = [
-        *filter(job.all_metrics.find, _ALWAYS),
+        *filter(all_metrics(predictions, plan.policy, plan.catalog).find, _ALWAYS),
         *plan.outcome_names,
-        *([] if job.binding.hard else ["roc_auc"]),
+        *([] if predictions.hard else ["roc_auc"]),
     ]
-    load = replace(job.threshold_metrics.entries["flagged"], name=working("load"), interval=None)
+    load = replace(
+        threshold_metrics(predictions, policy).entries["flagged"], name=working("load"), interval=None
+    )
     always = [*_objective(plan), *map(plan.metric, usual), load]  # That brings the `LOADS`, if there are any.
-    figures = models.table(distinct([*plan.metrics, *plan.curve_metrics, *always]), plan.level, policy=policy)
+    figures = metric_table(
+        models, distinct([*plan.metrics, *plan.curve_metrics, *always]), plan.level, policy=policy
+    )
     figures = with_loads(figures)
     for objective in (metric for metric in _objective(plan) if metric.merit):
         figures = figures.with_columns(_estimated(models, plan, objective, policy, plan.level))
@@ -125,31 +132,32 @@ def leaderboard_of(plan: ReportPlan, choosing: Evaluation, models: Evaluation) -
         condition.test.reads_load or is_on_count(condition) for condition in plan.conditions
     ):
         # Within a budget, what counts is what it catches, and not the ranking beyond it.
-        candidates.append(plan.metric(plan.outcome_names[job.binding.is_top_class]))
-    general = ["balanced_accuracy" if job.binding.hard else "roc_auc", "accuracy"]
+        candidates.append(plan.metric(plan.outcome_names[predictions.is_top_class]))
+    general = ["balanced_accuracy" if predictions.hard else "roc_auc", "accuracy"]
     headline = _headline(figures, [] if standing.all() else candidates, list(map(plan.metric, general)))
-    trivial = None if cost is None else Goal(cost, -1).alternatives(models)
+    trivial = None if cost is None else Goal(cost, -1, plan.policy).alternatives(models)
     ranked = _ranked(plan, figures, policy, headline, standing)
     return replace(ranked, choice=choice, trivial=trivial, shares=shares, scale=scale)
 
 
 def class_leaderboard_of(plan: ReportPlan, models: Evaluation, choice: pl.DataFrame | None) -> Leaderboard:
     """For many classes. A model meets the goal if each of its classes does."""
-    job, goal, standing = models.job, plan.goal, np.zeros(len(models.groups()), int)
+    predictions, goal, standing = models.predictions, plan.goal, np.zeros(len(models.groups()), int)
     if choice is not None:
         np.maximum.at(standing, positions(choice, models.groups().keys), standing_of(choice))
     aims = [f"{'micro' if is_total(goal.objective) else 'macro'}_{goal.objective.name}"] if goal else []
-    found = filter(None, map(job.all_metrics.find, aims))
+    found = filter(None, map(all_metrics(predictions, plan.policy, plan.catalog).find, aims))
     candidates = [replace(metric, best="high" if goal and goal.sign > 0 else "low") for metric in found]
-    multilabel = bool(job.classes and job.classes.multilabel)
-    is_undecided = job.policy is DEFAULT_POLICY and not job.binding.hard
+    policy = models.policy
+    multilabel = bool(predictions.classes and predictions.classes.multilabel)
+    is_undecided = policy is DEFAULT_POLICY and not predictions.hard
     general = [*plan.preferred, *map(plan.metric, [*["roc_auc"] * is_undecided, "f1", "accuracy"])]
     always = ["rows", "precision", "recall", *["hamming_loss", "micro_f1"] * multilabel]
-    always += [] if job.binding.hard else ["roc_auc"]
+    always += [] if predictions.hard else ["roc_auc"]
     metrics = distinct([*plan.metrics, *plan.curve_metrics, *candidates, *general, *map(plan.metric, always)])
-    figures = models.table(metrics, plan.level, policy=job.policy)
+    figures = metric_table(models, metrics, plan.level, policy=policy)
     headline = _headline(figures, [] if standing.all() else candidates, general)
-    return _ranked(plan, figures, job.policy, headline, standing)
+    return _ranked(plan, figures, policy, headline, standing)
 
 
 def standing_of(choice: pl.DataFrame) -> Array:
@@ -179,16 +187,17 @@ def choice_of(chooser: Chooser, choosing: Evaluation, models: Evaluation) -> pl.
     def choose(rows: Evaluation, held: Evaluation | None) -> pl.DataFrame:
         if chooser.in_total is None:
             return chooser.choice(rows, held)
-        names = chooser.job.names
-        split = rows.root.by(names, totals=bool(chooser.job.segments))
+        names = chooser.predictions.keys.names
+        split = rows.root.by(names, totals=bool(chooser.predictions.keys.segments))
         return chooser.together(chooser.in_total, split, held and held.root.by(names))
 
     if chooser.holdout is None:
         return choose(models, None)
     shown, known = (
-        rows.groups().merged(rows.job.over_classes().names)[0].keys for rows in (models, choosing)
+        rows.groups().merged(rows.predictions.by_class(False).keys.names)[0].keys
+        for rows in (models, choosing)
     )
-    if models.job.model and len(unseen := shown.join(known, "model", "anti", nulls_equal=True)):
+    if models.predictions.keys.model and len(unseen := shown.join(known, "model", "anti", nulls_equal=True)):
         raise DataError(
             f'The model "{key_text(unseen.item(0, 0))}" has rows only in the holdout. Change --holdout, or '
             "leave it out with --where."
@@ -196,7 +205,7 @@ def choice_of(chooser: Chooser, choosing: Evaluation, models: Evaluation) -> pl.
     choice = choose(choosing, models)
     if len(shown) < len(known):
         untested = known.join(shown, "model", "anti", nulls_equal=True)
-        models.job.observer.warn(
+        models.predictions.observer.warn(
             f"Left out, for having no held-out rows: {groups_text(untested, ['model'])}."
         )
     return (
@@ -211,7 +220,7 @@ def _objective(plan: ReportPlan) -> list[Metric]:
     if (goal := plan.goal) is None or goal.objective.name == "threshold":
         return []
     name = f"{goal.objective.name} count" if goal.objective.name in CELLS else goal.objective.name
-    is_chosen = not (plan.has_holdout or plan.is_unrepeated) and plan.job.binding.stored is None
+    is_chosen = not (plan.has_holdout or plan.is_unrepeated) and plan.predictions.stored is None
     return [replace(goal.chosen, name=name, merit=goal.merit if is_chosen else None)]
 
 
@@ -219,11 +228,11 @@ def _estimated(
     models: Evaluation, plan: ReportPlan, metric: Metric, policy: Policy, level: Level
 ) -> list[pl.Series]:
     """The two ends for each model. Where these rows chose the threshold, each resample chooses again."""
-    table = models.table([metric], level, policy=policy)
+    table = metric_table(models, [metric], level, policy=policy)
     ends = [table[metric.name + end] for end in ENDS]
     if metric.merit is None or plan.goal is None:
         return ends
-    is_clustered = plan.job.binding.unit is not None
+    is_clustered = plan.predictions.unit is not None
     drawn = chosen_ends(plan.goal, models.curves(("weight",), "unit"), table, level, clustered=is_clustered)
     # A model that cannot meet the goal has no choice to repeat.
     is_met = pl.Series(~np.isnan(plan.goal.merit(table)))
@@ -266,14 +275,14 @@ def same_size(figures: pl.DataFrame) -> bool:
 
 def comparisons_of(plan: ReportPlan, models: Evaluation, leaderboard: Leaderboard) -> dict[str, pl.DataFrame]:
     """The tables of `compare` against the leader, and then against the baseline if that is another model."""
-    general = [] if plan.job.binding.hard else ["roc_auc"]
+    general = [] if plan.predictions.hard else ["roc_auc"]
     general = ["accuracy"] * bool(plan.per_class) + general
     metrics = distinct([leaderboard.headline, *map(plan.metric, [*general, "precision", "recall"])])
-    if plan.is_unrepeated or plan.job.has_review:
+    if plan.is_unrepeated or plan.policy.has_review:
         metrics = [metric for metric in metrics if not metric.needs_threshold]
-    job, testable = (
-        replace(models.job, has_review=False),
-        len(leaderboard.names) > 1 and plan.job.binding.stored is None,
+    predictions, testable = (
+        models.predictions,
+        len(leaderboard.names) > 1 and plan.predictions.stored is None,
     )
     baselines = [leaderboard.names[leaderboard.leader]] if testable else []
     baselines += [] if plan.options["baseline"] is None else [str(plan.options["baseline"])]
@@ -281,21 +290,26 @@ def comparisons_of(plan: ReportPlan, models: Evaluation, leaderboard: Leaderboar
     takes_shared = plan.gate is not None
     tables = {}
     for name in dict.fromkeys(baselines):
-        comparison = replace(Comparison.of(job, name, metrics, plan.level), takes_shared=takes_shared)
+        comparison = replace(
+            Comparison.of(predictions, predictions.default_policy, name, metrics, plan.level),
+            takes_shared=takes_shared,
+        )
         tables[name] = comparison.table(models, leaderboard.policy, quiet=True)
     return tables
 
 
 def calibration_of(plan: ReportPlan, models: Evaluation, leaderboard: Leaderboard) -> pl.DataFrame | None:
     """The reliability table of the models whose scores are probabilities."""
-    probable, job = leaderboard.figures[PROBABILITIES], models.job
-    if job.binding.hard or job.classes or not probable.any():
+    probable, predictions = leaderboard.figures[PROBABILITIES], models.predictions
+    if predictions.hard or predictions.classes or not probable.any():
         return None
-    grid = job.binding.grid
+    grid = predictions.grid
     is_even = (
         probable.all()
         and not (grid and set(even_edges(10)) - set(grid))
-        and models.sweep((_RARE_SCORES,), []).select(pl.sum_horizontal("tp", "fp").sum()).item()
+        and sweep_table(models, (_RARE_SCORES,), []).select(pl.sum_horizontal("tp", "fp").sum()).item()
     )
-    bins = Calibration.of(job, plan.options["bins"] or (10 if is_even else "quantiles:10"), plan.level)
-    return bins.table(models).filter(PROBABILITIES).select(*plan.models, *bins.columns(job))
+    bins = Calibration.of(
+        predictions, plan.options["bins"] or (10 if is_even else "quantiles:10"), plan.level
+    )
+    return bins.table(models).filter(PROBABILITIES).select(*plan.models, *bins.columns(predictions))

@@ -6,7 +6,7 @@ import polars as pl
 
 from cutline.charts.labels import legible
 from cutline.errors import plural
-from cutline.evaluation import Evaluation
+from cutline.evaluation.passes import Evaluation
 from cutline.reporting.figures.models import Leaderboard
 from cutline.reporting.figures.plan import ReportPlan
 from cutline.reporting.figures.segments import ROWS
@@ -28,7 +28,7 @@ def omissions_of(
                     found.append(
                         f"{plural(alone, 'row')} scored by only one of {names}, from their comparison"
                     )
-    if (period := plan.job.period) is not None:
+    if (period := plan.predictions.keys.period) is not None:
         keys, counts = _sizes(rows.by([period.name]))
         if undated := int(counts.filter(keys[period.name].is_null()).sum()):
             found.append(f'{plural(undated, "row")} with no date in "{period.name}", from the trend')
@@ -37,5 +37,5 @@ def omissions_of(
 
 def _sizes(rows: Evaluation) -> tuple[pl.DataFrame, pl.Series]:
     """The groups' keys, and how many rows each has."""
-    (counts,) = rows.counts(ROWS)
-    return counts.groups.keys, pl.Series(counts.sums["rows"].sum(axis=(1, 2, 3)))
+    (counts,) = rows.sums(ROWS)
+    return counts.groups.keys, pl.Series(counts.array("rows"))

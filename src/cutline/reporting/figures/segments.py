@@ -6,11 +6,12 @@ import numpy as np
 import polars as pl
 
 from cutline.charts.labels import group_label
-from cutline.columns import ENDS, working
-from cutline.engine.counting.counts import CountSpec
+from cutline.columns import ENDS, POSITIVE, working
 from cutline.engine.positions import positions
+from cutline.engine.sums import CountSpec
 from cutline.errors import plural
-from cutline.evaluation import Evaluation
+from cutline.evaluation.passes import Evaluation
+from cutline.evaluation.tables import metric_table
 from cutline.expressions import column
 from cutline.metrics.record import Array, Metric, distinct
 from cutline.policies.policy import DEFAULT_POLICY
@@ -48,8 +49,8 @@ def focus_of(plan: ReportPlan, leaderboard: Leaderboard) -> Metric:
     """The metric at a threshold by which segments, slices and periods are told apart."""
     named = (metric for metric in plan.preferred if is_of_counts(metric))
     # An average over the classes is unsteady in a small segment.
-    many = plan.job.classes
-    found = "overall_recall" if plan.job.has_review else "recall"
+    many = plan.predictions.classes
+    found = "overall_recall" if plan.policy.has_review else "recall"
     usual = [found, "specificity"] if many is None else ["micro_f1"] * many.multilabel + ["accuracy"]
     candidates = [*named, *map(plan.metric, usual)]
     return next(metric for metric in candidates if leaderboard.row()[metric.name] is not None)
@@ -60,7 +61,7 @@ def _ranked_by(plan: ReportPlan, leaderboard: Leaderboard) -> Metric:
     undecided = leaderboard.policy is DEFAULT_POLICY or min(leaderboard.standing) == Standing.INFEASIBLE
     wanted = plan.preferred[0].canonical == "roc_auc" if plan.preferred else undecided
     wanted = wanted and plan.per_class is None
-    if wanted and not plan.job.binding.hard and leaderboard.row()[plan.metric("roc_auc").name] is not None:
+    if wanted and not plan.predictions.hard and leaderboard.row()[plan.metric("roc_auc").name] is not None:
         return plan.metric("roc_auc")
     return focus_of(plan, leaderboard)
 
@@ -70,30 +71,30 @@ def segments_of(plan: ReportPlan, rows: Evaluation, leaderboard: Leaderboard, mo
     if not (names := plan.segments):
         return None
     every, ranked_by, policy = rows.by(names), _ranked_by(plan, leaderboard), leaderboard.policy
-    (counts,) = every.counts(ROWS)
-    totals = counts.rolled(names)
+    (counts,) = every.sums(ROWS)
+    totals = counts.by(names)
     own = every.only(
         positions(counts.groups.keys, leaderboard.figures.select(plan.models)) == leaderboard.leader
     )
-    general = ["precision", "recall", *([] if plan.job.binding.hard else ["roc_auc"])]
+    general = ["precision", "recall", *([] if plan.predictions.hard else ["roc_auc"])]
     general += ["flag_rate", "fpr"] * bool(plan.options["fairness"])  # The other rates behind the gaps.
     general = ["f1"] if plan.per_class else general
     metrics = distinct([ranked_by, *map(plan.metric, general)])
     overall = [metric.name for metric in metrics if not is_of_counts(metric)]
-    table = own.table(metrics, plan.level, policy=policy, estimated=overall)
-    numbers, sizes = positions(table, totals.groups.keys), own.counts(ROWS)[0].sums["rows"][:, 0, 0]
+    table = metric_table(own, metrics, plan.level, policy=policy, estimated=overall)
+    numbers, sizes = positions(table, totals.groups.keys), own.sums(ROWS)[0].array("rows", POSITIVE)
     value = table[ranked_by.name].cast(pl.Float64).to_numpy() * (1 if ranked_by.best == "high" else -1)
     lack = _lack(sizes, ranked_by, plan.min_rows)
     judged = lack.is_null().to_numpy() & ~np.isnan(value)
 
     worst = numbers[np.lexsort((value, ~judged))].tolist()
-    largest = np.argsort(-totals.sums["rows"].sum(axis=(1, 2, 3)), kind="stable")
+    largest = np.argsort(-totals.array("rows"), kind="stable")
     explored = list(dict.fromkeys([*worst[: most // 2], *largest[:most].tolist()]))[:most]
     listed = list(dict.fromkeys([*np.intersect1d(explored, numbers).tolist(), *worst]))[:MOST_ROWS]
     flagging = [metric for metric in metrics if is_of_counts(metric)]
-    shown = own.only(np.isin(numbers, listed)).table(flagging, plan.level, policy=policy)
+    shown = metric_table(own.only(np.isin(numbers, listed)), flagging, plan.level, policy=policy)
     ends = shown.select(column(m.name + end) for m in flagging for end in ENDS)
-    table = table.drop(own.job.names).with_columns(
+    table = table.drop(own.predictions.keys.names).with_columns(
         _number=numbers, _rows=sizes.sum(axis=1), _positives=sizes[:, 1], _small=lack, _merit=value
     )
     table = table.join(
@@ -143,16 +144,16 @@ class Trend:
 
 
 def trend_of(plan: ReportPlan, rows: Evaluation, leaderboard: Leaderboard) -> Trend | None:
-    if plan.job.period is None:
+    if plan.predictions.keys.period is None:
         return None
-    by_period = rows.by([plan.job.period.name])
-    periods, period_of = by_period.groups().merged([plan.job.period.name])
+    by_period = rows.by([plan.predictions.keys.period.name])
+    periods, period_of = by_period.groups().merged([plan.predictions.keys.period.name])
     if (dated := periods.keys.to_series().count()) < 2:  # Rows with no date sort last.
         return None
     metrics = distinct([focus_of(plan, leaderboard), plan.metric("f1" if plan.per_class else "precision")])
     metrics = [metric for metric in metrics if leaderboard.figures[metric.name].is_not_null().any()]
     latest = by_period.only((period_of >= dated - MOST_PERIODS) & (period_of < dated))
-    return Trend(latest.table(metrics, plan.level, policy=leaderboard.policy), metrics, dated)
+    return Trend(metric_table(latest, metrics, plan.level, policy=leaderboard.policy), metrics, dated)
 
 
 def slices_of(plan: ReportPlan, rows: Evaluation, leaderboard: Leaderboard) -> pl.DataFrame | None:

@@ -10,7 +10,8 @@ import polars as pl
 from cutline.charts.lines import threshold_axis
 from cutline.engine.counting.auto_grid import class_quantiles
 from cutline.engine.reading.stored_counts import onto_grid
-from cutline.evaluation import Evaluation
+from cutline.evaluation.passes import Evaluation
+from cutline.evaluation.sweeps import resolved_grid
 from cutline.metrics.record import Array
 from cutline.policies.grids import Quantiles, Rule
 
@@ -19,12 +20,12 @@ _CLASS_STEPS = _BARS = 40
 
 def explorer_steps(rows: Evaluation, grid: tuple[float, ...] | Quantiles | Literal["auto"]) -> list[float]:
     """`auto` is round numbers that span the scores, and finer ones where a step passes much of a class."""
-    even = rows.grid(grid)
+    even = resolved_grid(rows, grid)
     if grid != "auto":
         return list(even)
-    by_class = class_quantiles(rows.hold(), Quantiles(_CLASS_STEPS), rows.job.binding.rule)
+    by_class = class_quantiles(rows.rows(), Quantiles(_CLASS_STEPS), rows.predictions.rule)
     finer = [step for quantiles in by_class for step in _where_crowded(np.array(quantiles), np.array(even))]
-    return [*even, *onto_grid(rows.job.binding.grid, finer)]
+    return [*even, *onto_grid(rows.predictions.grid, finer)]
 
 
 def with_cuts(steps: Iterable[float], cuts: Iterable[float], rule: Rule) -> tuple[float, ...]:

@@ -9,10 +9,11 @@ import polars as pl
 from cutline.charts.labels import legible
 from cutline.columns import CELLS, CLASS, REVIEW_THRESHOLD, working
 from cutline.engine.counting.bins import thresholds_of
-from cutline.engine.counting.counts import CountSpec
 from cutline.engine.positions import positions
-from cutline.evaluation import Evaluation
+from cutline.engine.sums import CountSpec
 from cutline.evaluation.loads import with_loads
+from cutline.evaluation.passes import Evaluation
+from cutline.evaluation.sweeps import sweep_table
 from cutline.metrics.record import Array, Metric, distinct, with_metrics
 from cutline.policies.policy import DEFAULT_THRESHOLD, Policy
 from cutline.reporting.figures.classes import Classes
@@ -55,7 +56,7 @@ class _View:
     def counted(self, thresholds: tuple[float, ...] | Policy, metrics: list[Metric]) -> pl.DataFrame:
         each = 1 if isinstance(thresholds, Policy) else len(thresholds)
         numbers = {MODEL_NUMBER: self.model.repeat(each), SEGMENT_NUMBER: self.segment.repeat(each)}
-        return with_loads(self.rows.sweep(thresholds, metrics)).with_columns(**numbers)
+        return with_loads(sweep_table(self.rows, thresholds, metrics)).with_columns(**numbers)
 
 
 def most_picked(
@@ -76,7 +77,7 @@ def sweeps_of(
     def view(own: Evaluation) -> _View:
         keys = own.groups().keys
         model = positions(keys, leaderboard.figures.select(plan.models))
-        is_split = segments and own.job.segments
+        is_split = segments and own.predictions.keys.segments
         segment = positions(keys, segments.keys) if segments and is_split else np.full(len(model), ALL_ROWS)
         cuts = thresholds_of(leaderboard.policy, keys)[:, -1]
         return _View(own, model, segment, cuts * np.nan if policy.top else cuts)  # No threshold splits a tie.
@@ -100,10 +101,10 @@ def class_sweeps_of(plan: ReportPlan, rows: Evaluation, leaderboard: Leaderboard
     """For each class, or else for the worst. The very worst comes first."""
     own, size = plan.per_class, len(classes.table)
     assert own is not None
-    steps = [] if plan.job.binding.hard else explorer_steps(rows, plan.grid)
+    steps = [] if plan.predictions.hard else explorer_steps(rows, plan.grid)
     shown = classes.table["_number", CLASS].head(most_picked(own, leaderboard, steps, size))
     labels = {number: legible(name) for number, name in shown.rows()}
-    keys = rows.counts(CountSpec())[0].groups.keys
+    keys = rows.sums(CountSpec())[0].groups.keys
     view = _View(rows, *np.divmod(np.arange(len(keys)), size), thresholds_of(leaderboard.policy, keys)[:, 0])
     found = _swept(own, [view], leaderboard.policy, steps, own.metrics, list(labels))
     return Sweeps(*found, own, CLASS, labels, size - len(labels))
@@ -118,7 +119,7 @@ def _swept(
     kept: list[int],
 ) -> tuple[tuple[float, ...], pl.DataFrame, dict[tuple[int, int], float], pl.DataFrame | None]:
     """The first four fields of `Sweeps`, for the segments or classes of these numbers."""
-    binding, wanted = plan.job.binding, set(kept)
+    binding, wanted = plan.predictions, set(kept)
     every = {
         (model, segment): cut
         for view in views

@@ -73,7 +73,7 @@ def checks(found: ReportData, page: PageBuilder) -> Content:
         f"Failures come first{', starting with those of the leader' * several}.",
         " An undefined value does not pass.",
         " From stored counts, a condition must hold for all values within a metric's bounds."
-        * (found.plan.job.binding.stored is not None),
+        * (found.plan.predictions.stored is not None),
         f" Every failure is here, and {more:,} other checks are left out." * bool(more),
     ]
     return [

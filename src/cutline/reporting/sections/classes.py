@@ -73,7 +73,7 @@ def confused_pairs(found: ReportData) -> Iterator[str]:
 
 def class_rule(found: ReportData) -> Iterator[str]:
     plan, policy, threshold = found.plan, found.leaderboard.policy, found.leaderboard.row()["threshold"]
-    if plan.job.binding.hard:
+    if plan.predictions.hard:
         yield "The predictions are classes, so there is no threshold to choose."
     elif policy.is_top_class:
         yield "None: each case is given the class with its top score."
@@ -86,7 +86,7 @@ def class_rule(found: ReportData) -> Iterator[str]:
     elif threshold is None:
         yield "Each class is flagged at its own threshold, as given."
     else:
-        rule = f"Flag each class whose score is {SIGNS[plan.job.binding.rule]} {exact(threshold)}"
+        rule = f"Flag each class whose score is {SIGNS[plan.predictions.rule]} {exact(threshold)}"
         yield f"{rule}. This is only the default." if policy is DEFAULT_POLICY else f"{rule}, as given."
 
 
@@ -107,7 +107,7 @@ def missed_class_goals(found: ReportData) -> Iterator[str]:
 
 
 def class_baselines(found: ReportData) -> Iterator[str]:
-    classes = found.plan.job.classes
+    classes = found.plan.predictions.classes
     name, baselines = baselines_of(_shown(found).table, multilabel=bool(classes and classes.multilabel))
     metric = found.plan.metric(name)
     value = found.leaderboard.row()[metric.name]
@@ -127,7 +127,7 @@ def classes(found: ReportData, page: PageBuilder) -> Content:
         f"{display_name(shown.metrics[0])} first, with {found.plan.level_text} intervals.",
         f" These are the first {len(frame):,} of {len(shown.table):,}." * (len(frame) < len(shown.table)),
         f" Small classes come last. They have under {SMALL_CLASS} cases." * bool(frame["_small"].count()),
-        " Cases are counted without their weights." * found.plan.job.weighted,
+        " Cases are counted without their weights." * found.plan.predictions.weighted,
     ]
     own = [texts("Class", frame[CLASS]), numbers("Cases", frame["_rows"].alias("cases"))]
     return [

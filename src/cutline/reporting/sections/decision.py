@@ -67,7 +67,7 @@ def decision_metrics(found: ReportData) -> list[Metric]:
     if found.classes is not None:
         return [*found.classes.metrics[:1], *(m for m in named if m.name not in ("threshold", *CELLS))]
     names = [*plan.outcome_names, *["cost"] * (found.leaderboard.trivial is not None)]
-    named += map(plan.metric, names if plan.job.binding.is_top_class else [*names, "accuracy"])
+    named += map(plan.metric, names if plan.predictions.is_top_class else [*names, "accuracy"])
     named += [found.segments.ranked_by] if found.segments else []
     return [metric for metric in named if metric.name not in ("threshold", *CELLS)]
 
@@ -144,18 +144,18 @@ def flags_all_or_none(row: Mapping[str, Any]) -> str | None:
 
 def _threshold(found: ReportData) -> Iterator[str]:
     plan, leaderboard = found.plan, found.leaderboard
-    if plan.job.binding.hard:
+    if plan.predictions.hard:
         yield "The predictions are classes, so there is no threshold to choose."
         return
-    if leaderboard.policy.top or plan.in_total or plan.job.has_review:
+    if leaderboard.policy.top or plan.in_total or plan.policy.has_review:
         yield from operating_rule(found)
         return
     if leaderboard.by_segment:
         yield "Each segment is flagged at its own threshold, as given. They are listed under Segments."
         return
     row = leaderboard.row()
-    cut = f"{SIGNS[plan.job.binding.rule]} {exact(row['threshold'])}"
-    rule = rule_text(plan.job.binding, cut)
+    cut = f"{SIGNS[plan.predictions.rule]} {exact(row['threshold'])}"
+    rule = rule_text(plan.predictions, cut)
     if leaderboard.choice is None or (goal := plan.goal) is None:
         default = "This is only the default: no goal was given, so nothing says that it suits these scores."
         yield f"{rule}, as given." if leaderboard.policy is not DEFAULT_POLICY else f"{rule}. {default}"
@@ -166,7 +166,7 @@ def _threshold(found: ReportData) -> Iterator[str]:
         return
     if extreme := flags_all_or_none(row):
         which = "no" if extreme == "nothing" else "every"
-        rule = f"Flag {extreme}: {which} {plan.job.binding.score_words} is {cut}"
+        rule = f"Flag {extreme}: {which} {plan.predictions.score_words} is {cut}"
     that = "On the rows that chose it, that" if plan.has_holdout else "That"
     confidence = None if leaderboard.standing[leaderboard.leader] else plan.options["confidence"]
     sure = f", with {confidence * 100:g}% confidence on new data" if confidence else ""
@@ -178,7 +178,7 @@ def _threshold(found: ReportData) -> Iterator[str]:
         return
     own, held = (choice.get(side + goal.objective.name, choice["threshold"]) for side in ("", HOLDOUT))
     own_rows, held_rows = (number(sum(choice[side + cell] for cell in CELLS)) for side in ("", HOLDOUT))
-    rows = "weighted rows" if plan.job.weighted else "rows"
+    rows = "weighted rows" if plan.predictions.weighted else "rows"
     yield (
         f"Its {display_name(goal.objective)} is {number(own)} on the {own_rows} {rows} that chose it, and "
         f"{number(held)} on the {held_rows} held out. The page's other figures are of the held-out rows."
@@ -271,14 +271,16 @@ def _answers(found: ReportData) -> Iterator[str]:
 
 def _outcome(found: ReportData) -> Iterator[str]:
     row, metric = found.leaderboard.row(), found.plan.metric
-    job = found.plan.job
-    yield from (review_outcome if job.has_review else _answers if job.binding.is_top_class else _flags)(found)
+    predictions = found.plan.predictions
+    yield from (
+        review_outcome if found.plan.policy.has_review else _answers if predictions.is_top_class else _flags
+    )(found)
     if found.leaderboard.trivial is not None:
-        cost, prices = row[metric("cost").name], prices_text(found.plan.job.binding)
+        cost, prices = row[metric("cost").name], prices_text(found.plan.predictions)
         yield f"The total cost is {number(cost, _decimals(cost, metric('cost')))}, at {prices}."
-    if share := job.binding.true_prevalence:
+    if share := predictions.true_prevalence:
         yield f"Counts are weighted, so that the prevalence is {exact(share)}."
-    elif job.weighted:
+    elif predictions.weighted:
         yield "Counts are weighted."
 
 
@@ -289,9 +291,9 @@ def _baselines(found: ReportData) -> Iterator[str]:
         costs = leaderboard.trivial.row(leaderboard.leader, named=True)
         others = {f"flagging {what}": costs[working(f"flag {what}")] for what in ("nothing", "everything")}
         yield f"On cost it {_against(row[metric('cost').name], others, metric('cost'))}."
-    if found.plan.job.has_review:  # Accuracy leaves the reviewed rows out.
+    if found.plan.policy.has_review:  # Accuracy leaves the reviewed rows out.
         return
-    if found.plan.job.binding.is_top_class:
+    if found.plan.predictions.is_top_class:
         yield f"Answering every case gives an accuracy of {number(row[metric('accuracy').name], 4)}."
         return
     positives, negatives = row["tp"] + row["fn"], row["fp"] + row["tn"]
@@ -359,7 +361,7 @@ def _weakest_segment(
 
 
 def _source(found: ReportData) -> Iterator[str]:
-    if found.plan.job.binding.stored is None:
+    if found.plan.predictions.stored is None:
         return
     yield "The page is made from stored counts, which allow no test between models and no search for slices."
     row = found.leaderboard.row()

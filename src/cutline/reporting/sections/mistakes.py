@@ -26,7 +26,7 @@ def mistakes(found: ReportData, page: PageBuilder) -> Content:
         texts(title, _sortable(shown[title], own), [breakable(legible(shortened(text))) for text in own])
         for title, own in cells.items()
     ]
-    order = "costliest" if found.plan.job.binding.costs else "worst"
+    order = "costliest" if found.plan.predictions.costs else "worst"
     note = f"The {order} false alarms and misses of {name}. "
     note += f"These are the first {len(shown):,} of {len(found.mistakes):,}. " * (
         len(shown) < len(found.mistakes)

@@ -42,7 +42,7 @@ def models(found: ReportData, page: PageBuilder) -> Content:
     lacking = _without_intervals(found, [metric for metrics in parts.values() for metric in metrics])
     if len(page.models) == 1:
         return [lacking and tag("p.note", lacking), tag("div.charts", tables), _holdout(found, page)]
-    general = ["precision", "recall"] if plan.job.binding.hard else ["roc_auc", "precision", "recall"]
+    general = ["precision", "recall"] if plan.predictions.hard else ["roc_auc", "precision", "recall"]
     drawn = defined([leaderboard.headline, *map(plan.metric, general)])[:3]
     frame = renamed(leaderboard.figures[leaderboard.ranking], ["model", "tp"], drawn)
     chart = charts.intervals(frame, list(map(display_name, drawn)), models=page.models)
@@ -67,7 +67,7 @@ def _without_intervals(found: ReportData, metrics: list[Metric]) -> str:
         return ""
     if found.plan.is_unrepeated:
         return f"With --holdout there would be an interval for {listing(names)}."
-    if found.plan.job.binding.stored is not None:
+    if found.plan.predictions.stored is not None:
         return f"Stored counts give no interval for {listing(names)}."
     return f"Some figures have too little evidence for an interval: {listing(names)}."
 
@@ -98,7 +98,7 @@ def _of_several(found: ReportData, page: PageBuilder, title: str, metrics: list[
     columns = [
         page.model_column(page.models[model] for model in leaderboard.ranking),
         _thresholds(found, frame) if has_cuts else None,
-        thresholds(frame[REVIEW_THRESHOLD]) if has_cuts and found.plan.job.has_review else None,
+        thresholds(frame[REVIEW_THRESHOLD]) if has_cuts and found.plan.policy.has_review else None,
         *(estimates(display_name(metric), frame, metric.name) for metric in metrics),
     ]
     return page.table(title, columns, len(frame))

@@ -27,7 +27,7 @@ def opening(found: ReportData, page: PageBuilder, sentences: dict[str, list[str]
     if found.checks is not None and not found.checks["passed"].all():
         verdict, _, cases = " ".join(sentences["Checks"]).partition(":")
         topics["Checks"] = [tag("span.bad", verdict, ":"), cases]
-    said, lead = found.plan.job.observer.said, _verdict(found)
+    said, lead = found.plan.predictions.observer.said, _verdict(found)
     return [
         lead and tag("p.verdict.bad" if min(found.leaderboard.standing) else "p.verdict", lead),
         at_a_glance(figure for part in (_threshold, _metrics, _flagged, _checks) for figure in part(found)),
@@ -57,7 +57,7 @@ def _verdict(found: ReportData) -> str | None:
 
 def _threshold(found: ReportData) -> Iterator[Glance]:
     plan, leaderboard, row = found.plan, found.leaderboard, found.leaderboard.row()
-    if plan.job.binding.hard or leaderboard.policy.is_top_class:
+    if plan.predictions.hard or leaderboard.policy.is_top_class:
         return
     is_default = leaderboard.policy is DEFAULT_POLICY or (
         found.classes is None and leaderboard.standing[leaderboard.leader] == Standing.INFEASIBLE
@@ -67,13 +67,13 @@ def _threshold(found: ReportData) -> Iterator[Glance]:
         yield Glance("budget", f"Top {top}", top.each.strip() or origin)
     elif row["threshold"] is None:
         yield Glance("threshold", f"By {'class' if found.classes else 'segment'}", origin)
-    elif plan.job.has_review and not is_default:
+    elif plan.policy.has_review and not is_default:
         for label, name in (("act", "threshold"), ("review", REVIEW_THRESHOLD)):
-            yield Glance(label, f"{SIGNS[plan.job.binding.rule]} {exact(row[name])}", origin)
+            yield Glance(label, f"{SIGNS[plan.predictions.rule]} {exact(row[name])}", origin)
     elif found.classes is None and not is_default and plan.goal and (extreme := flags_all_or_none(row)):
         yield Glance("threshold", f"Flag {extreme}", origin)
     else:
-        yield Glance("threshold", f"{SIGNS[plan.job.binding.rule]} {exact(row['threshold'])}", origin)
+        yield Glance("threshold", f"{SIGNS[plan.predictions.rule]} {exact(row['threshold'])}", origin)
 
 
 def _shown_metrics(found: ReportData) -> list[Metric]:
@@ -99,12 +99,14 @@ def _flagged(found: ReportData) -> Iterator[Glance]:
     if found.classes is None and found.leaderboard.headline.canonical != "flagged":
         row = found.leaderboard.row()
         decimals = min(decimals_for(row[cell] for cell in CELLS), 0 if row["tp"] + row["fp"] >= 100 else 2)
-        flagged = "answered" if found.plan.job.binding.is_top_class else "flagged"
-        label, own = ("reviewed", LOADS[1]) if found.plan.job.has_review else (flagged, LOADS[0])
+        flagged = "answered" if found.plan.predictions.is_top_class else "flagged"
+        label, own = ("reviewed", LOADS[1]) if found.plan.policy.has_review else (flagged, LOADS[0])
         if row[own] is not None:
             rows = number(sum(row[name] for name in LOADS), decimals)
             yield Glance(
-                label, number(row[own], decimals), f"of {rows} {'weighted ' * found.plan.job.weighted}rows"
+                label,
+                number(row[own], decimals),
+                f"of {rows} {'weighted ' * found.plan.predictions.weighted}rows",
             )
 
 
@@ -129,9 +131,9 @@ def _premises(found: ReportData) -> Content:
     has_ends = any(row.get(f"{metric.name}_low") is not None for metric in _shown_metrics(found))
     listed = {
         "Goal": plan.goal and aim_text(plan.goal, plan.in_total) + ", for each class" * bool(found.classes),
-        "Prices": prices_text(plan.job.binding),
-        "Scores": "recalibrated, and so are the thresholds" * bool(plan.job.binding.scale),
-        "Prevalence": (share := plan.job.binding.true_prevalence) and f"taken to be {exact(share)}",
+        "Prices": prices_text(plan.predictions),
+        "Scores": "recalibrated, and so are the thresholds" * bool(plan.predictions.scale),
+        "Prevalence": (share := plan.predictions.true_prevalence) and f"taken to be {exact(share)}",
         "Ranges": f"{plan.level_text} intervals{', on the held-out rows' * plan.has_holdout}" * has_ends,
     }
     return [tag("span", tag("b", name), " ", text) for name, text in listed.items() if text]

@@ -22,22 +22,22 @@ from cutline.wording import are_equal, decimals_for, exact, number
 def operating_rule(found: ReportData) -> Iterator[str]:
     """Under `--top`, `--require-total` or a review zone."""
     plan, leaderboard, row = found.plan, found.leaderboard, found.leaderboard.row()
-    sign, is_single = SIGNS[plan.job.binding.rule], row["threshold"] is not None
+    sign, is_single = SIGNS[plan.predictions.rule], row["threshold"] is not None
     if leaderboard.standing[leaderboard.leader] == Standing.INFEASIBLE:
         yield f"The figures are at {exact(DEFAULT_THRESHOLD)}, which is only the default."
         return
     if top := leaderboard.policy.top:
         yield f"Flag the top {top}{top.each}, by score."
         yield from [
-            f"Here that ends at a {plan.job.binding.score_words} of {exact(row['threshold'])}."
+            f"Here that ends at a {plan.predictions.score_words} of {exact(row['threshold'])}."
         ] * is_single
-    elif plan.job.has_review and is_single:
-        yield f"Act on a row when its {plan.job.binding.score_words} is {sign} {exact(row['threshold'])}."
+    elif plan.policy.has_review and is_single:
+        yield f"Act on a row when its {plan.predictions.score_words} is {sign} {exact(row['threshold'])}."
         yield f"Review the rest when it is {sign} {exact(row[REVIEW_THRESHOLD])}."
     elif is_single:
-        yield rule_text(plan.job.binding, f"{sign} {exact(row['threshold'])}.")
+        yield rule_text(plan.predictions, f"{sign} {exact(row['threshold'])}.")
     else:
-        own = "pair of thresholds" if plan.job.has_review else "threshold"
+        own = "pair of thresholds" if plan.policy.has_review else "threshold"
         yield f"Each segment has its own {own}, listed under {'Budget' if plan.in_total else 'Segments'}."
     if plan.goal is not None:
         that = "On the rows that chose, that" if plan.has_holdout else "That"
@@ -61,7 +61,7 @@ def review_outcome(found: ReportData) -> Iterator[str]:
 
 
 def review_zone(found: ReportData, page: PageBuilder) -> Content:
-    if not found.plan.job.has_review:
+    if not found.plan.policy.has_review:
         return None
     row = found.leaderboard.row()
     positives, negatives = (
@@ -104,7 +104,7 @@ def budget(found: ReportData, page: PageBuilder) -> Content:
         if choice[GAP]
         else "No thresholds that meet it do better.",
         f" On the held-out rows it comes to {number(reached[HOLDOUT])}." if plan.has_holdout else "",
-        " Periods have no thresholds of their own here." * bool(plan.job.period),
+        " Periods have no thresholds of their own here." * bool(plan.predictions.keys.period),
     ]
     if (shares := leaderboard.shares) is None:
         return tag("p.note", note)

@@ -12,7 +12,7 @@ import polars as pl
 
 from cutline.errors import listing, plural
 from cutline.inputs.classes.columns import PLACE
-from cutline.inputs.job import Input
+from cutline.inputs.opening import Input
 from cutline.inputs.options import TableOptions
 from cutline.inputs.predictions import Predictions, options_with
 from cutline.options import options_in
@@ -27,11 +27,11 @@ _IN_MEMORY = "<from Python>"
 
 
 def provenance(found: ReportData, command: str) -> Content:
-    binding, reading = found.plan.job.binding, found.reading
+    binding, reading = found.plan.predictions, found.reading
     models = len(found.leaderboard.names)
     scores = listing("the classes' columns" if role.name == PLACE else role.name for role in binding.scores)
     holdout = found.plan.chooser and found.plan.chooser.holdout
-    said = found.plan.job.observer.said
+    said = found.plan.predictions.observer.said
     dropped = [f"{plural(rows, 'row')} with {why}" for why, rows in reading.left_out.items()]
     listed = {
         "Source": binding.table.name,
@@ -76,7 +76,7 @@ def provenance(found: ReportData, command: str) -> Content:
 
 
 def _labels(found: ReportData) -> dict[str, str]:
-    reading, many, name = found.reading, found.plan.job.binding.many, found.plan.job.binding.label.name
+    reading, many, name = found.reading, found.plan.predictions.many, found.plan.predictions.label.name
     if many is None:
         return {"Positive class": f"“{reading.positive}” in {name}, against “{reading.negative}”"}
     if many.top_class:

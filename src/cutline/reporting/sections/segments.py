@@ -19,7 +19,7 @@ _MOST_PANELS, _PANEL_STEPS, _FIRST_SLICES = 8, 60, 10
 
 
 def segments(found: ReportData, page: PageBuilder) -> Content:
-    shown, is_swept = found.segments, not found.plan.job.binding.hard and found.classes is None
+    shown, is_swept = found.segments, not found.plan.predictions.hard and found.classes is None
     parts = [
         shown and _table(found, shown, page),
         _own_thresholds(found, page),
@@ -48,7 +48,7 @@ def _table(found: ReportData, shown: Segments, page: PageBuilder) -> list[Conten
         f" It has no rows in {plural(unscored, 'other segment')}." * bool(unscored),
         f" Small segments come last. They have under {found.plan.min_rows:,} rows{scarce}."
         * bool(frame["_small"].count()),
-        " Rows and positives are counted without their weights." * found.plan.job.weighted,
+        " Rows and positives are counted without their weights." * found.plan.predictions.weighted,
     ]
     return [tag("p.note", note), ranked_table(found, page, "Segments", frame, shown.metrics, own, overall)]
 
@@ -59,7 +59,7 @@ def _own_thresholds(found: ReportData, page: PageBuilder) -> list[Content]:
     if (
         policy.top
         or found.plan.in_total
-        or {key.name for key in found.plan.job.segments}.isdisjoint(policy.names)
+        or {key.name for key in found.plan.predictions.keys.segments}.isdisjoint(policy.names)
     ):
         return []
     shown = policy.table.head(MOST_ROWS)

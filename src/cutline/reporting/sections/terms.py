@@ -1,6 +1,6 @@
 """The terms of the decision in words: its goal, its rule and its prices."""
 
-from cutline.inputs.binding import Binding
+from cutline.inputs.bound import BoundPredictions
 from cutline.reporting.builder import display_name
 from cutline.verbs.choose.goal import Goal
 from cutline.verbs.choose.total_condition import TotalCondition
@@ -17,13 +17,13 @@ def aim_text(goal: Goal, in_total: TotalCondition | None = None) -> str:
     return f"the {'highest' if goal.sign > 0 else 'lowest'} {display_name(goal.objective)}{where}"
 
 
-def rule_text(binding: Binding, cut: str) -> str:
+def rule_text(binding: BoundPredictions, cut: str) -> str:
     """Such as `Flag a row when its score is > 0.3`."""
     action = "Answer a case" if binding.is_top_class else "Flag a row"
     return f"{action} when its {binding.score_words} is {cut}"
 
 
-def prices_text(binding: Binding) -> str:
+def prices_text(binding: BoundPredictions) -> str:
     """Such as `“amount” for a miss and 5 for a false alarm`. Empty where nothing has a price."""
     prices = {cell: exact(price) for cell, price in binding.prices.items()}
     prices |= {cell: f"“{role.name}”" for cell, role in binding.costs.items()}

@@ -58,8 +58,8 @@ def alert_sentences(found: ReportData) -> dict[str, list[str]]:
 
 
 def _period(found: ReportData) -> str:
-    assert found.plan.job.period is not None
-    return found.plan.job.period.name
+    assert found.plan.predictions.keys.period is not None
+    return found.plan.predictions.keys.period.name
 
 
 def _newest_alerts(found: ReportData) -> pl.DataFrame:

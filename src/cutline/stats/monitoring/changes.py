@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cutline.engine.counting.sparse import KINDS
+from cutline.engine.sums import KINDS
 from cutline.metrics.record import Array, Metric
 from cutline.stats.monitoring.figures import Figure, Slopes, kinds_of
 from cutline.stats.monitoring.margins import margin_below, standard_error

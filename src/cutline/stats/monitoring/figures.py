@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from cutline.columns import CELLS, PROBABILITIES
-from cutline.engine.counting.sparse import KINDS
+from cutline.engine.sums import KINDS
 from cutline.metrics.record import Array, Metric
 from cutline.stats.evidence import quotient
 from cutline.stats.monitoring.histograms import Bins

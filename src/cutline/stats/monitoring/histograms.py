@@ -7,10 +7,9 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
-from cutline.columns import CELLS
+from cutline.columns import BIN, CELLS, POSITIVE
 from cutline.engine.batches import Batch
 from cutline.engine.counting.bins import GridBins
-from cutline.engine.counting.sparse import KINDS, UNLABELLED_ROWS, Sparse
 from cutline.engine.curves.blocks import PointSums, run_starts, running
 from cutline.engine.curves.statistics import (
     block_statistics,
@@ -19,6 +18,7 @@ from cutline.engine.curves.statistics import (
     statistics_of,
     summands_by_bins,
 )
+from cutline.engine.sums import GROUP, KINDS, UNLABELLED_ROWS, Sums
 from cutline.metrics.record import Array, Metric, with_metrics
 from cutline.policies.grids import Rule, even_edges
 from cutline.stats.evidence import quotient
@@ -83,14 +83,14 @@ class Histograms(Bins):
     rows: Array
 
     @classmethod
-    def of(cls, counts: Sparse, groups: slice, facts: pl.DataFrame, grid: Array, rule: Rule) -> "Histograms":
+    def of(cls, counts: Sums, groups: slice, facts: pl.DataFrame, grid: Array, rule: Rule) -> "Histograms":
         """Some of the groups, numbered from 0. `facts` has a row for each of all."""
-        first, end = np.searchsorted(counts.sums["cell"].to_numpy(), [groups.start << 32, groups.stop << 32])
-        sums, facts = counts.sums[int(first) : int(end)], facts[groups]
-        group, bin, kind = Sparse(counts.groups, sums).places()
+        counts = counts.of_groups(groups)
+        sums, facts = counts.frame, facts[groups]
+        group, bin, kind = (counts.codes(name).astype(np.intp) for name in (GROUP, BIN, POSITIVE))
         is_new = np.ones(len(bin), bool)
         is_new[1:] = (bin[1:] != bin[:-1]) | (group[1:] != group[:-1])
-        point, group, bin = np.cumsum(is_new) - 1, group[is_new] - groups.start, bin[is_new]
+        point, group, bin = np.cumsum(is_new) - 1, group[is_new], bin[is_new]
         cell = kind * len(bin) + point
 
         def by_kind(name: str) -> Array:

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from cutline.engine.counting.sparse import UNLABELLED_ROWS
+from cutline.engine.sums import UNLABELLED_ROWS
 from cutline.metrics.curve import isotonic_blocks
 from cutline.metrics.record import Array
 from cutline.stats.evidence import quotient

@@ -7,8 +7,8 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from cutline.engine.counting.sparse import KINDS, UNLABELLED_ROWS
 from cutline.engine.parallel import slices
+from cutline.engine.sums import KINDS, UNLABELLED_ROWS
 from cutline.metrics.record import Array, Metric
 from cutline.stats.draws import row_weights
 from cutline.stats.evidence import quotient

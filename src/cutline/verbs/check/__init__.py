@@ -1,15 +1,15 @@
 """`check`: a release gate. Every condition must hold for every model and segment."""
 
-from dataclasses import replace
 from typing import Unpack
 
 import polars as pl
 
 from cutline.errors import ArgumentError
-from cutline.evaluation.lazy import deferred
-from cutline.inputs.job import Input, make_job
+from cutline.evaluation.running import deferred
+from cutline.inputs.opening import Input, bind
 from cutline.inputs.options import OptionsWithCurves
 from cutline.inputs.threshold import at_threshold
+from cutline.metrics.curve import curve_catalog
 from cutline.options import verb
 from cutline.stats.draws import USUAL_LEVEL, Level
 from cutline.verbs.check.gate import Gate
@@ -64,18 +64,33 @@ def check(
     >>> cl.check(rows, require=["roc_auc > 0.7", "recall > 0.7"]).select("value", "passed").collect().rows()
     [(0.75, True), (0.5, False)]
     """
-    job = at_threshold(
-        make_job(predictions, options).over_classes(per_class=per_class),
+    bound, policy = at_threshold(
+        bind(predictions, options, per_class=bool(per_class)),
         threshold,
         top,
         top_per,
         takes_review=True,
     )
-    gate = Gate.of(job, require, Level.usual(interval), baseline, candidate, min_rows or 0)
+    gate = Gate.of(
+        bound,
+        policy,
+        curve_catalog(options),
+        require,
+        Level.usual(interval),
+        baseline,
+        candidate,
+        min_rows or 0,
+    )
     if baseline is not None and gate.baseline is None:
         raise ArgumentError(
             'No condition uses --baseline. Name its figures, as in --require "recall >= baseline_recall" '
             'or --require "roc_auc_difference_low > -0.01".'
         )
-    schema = replace(job, per_class=gate.per_class).schema(gate.columns())
-    return deferred(job, lambda evaluation: gate.table(evaluation, evaluation.job.policy), schema)
+    schema = bound.by_class(gate.per_class).schema(gate.columns())
+    return deferred(
+        bound,
+        lambda evaluation: gate.table(evaluation, evaluation.policy),
+        schema,
+        policy,
+        gate.holdings(bound, policy),
+    )

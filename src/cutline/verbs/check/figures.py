@@ -7,10 +7,14 @@ import polars as pl
 
 from cutline.columns import BOUNDS, CELLS, CLASS, ENDS, TOTAL_OVER, UNLABELLED, UNSCORED, working
 from cutline.errors import ArgumentError
-from cutline.evaluation import Evaluation
-from cutline.evaluation.schema import is_bounded, metric_columns
+from cutline.evaluation.comparing import holding_to_compare
+from cutline.evaluation.passes import Evaluation
+from cutline.evaluation.running import Holding
+from cutline.evaluation.schema import is_bounded, metric_columns, reserve
+from cutline.evaluation.tables import metric_table
 from cutline.expressions import Columns, column
-from cutline.inputs.job import Job
+from cutline.inputs.bound import BoundPredictions
+from cutline.inputs.catalogs import all_metrics, two_class_metrics, usual_curve_metrics
 from cutline.inputs.key_terms import JobKeys
 from cutline.metrics.catalog import Catalog
 from cutline.metrics.conditions import Condition, parse_conditions
@@ -75,10 +79,17 @@ class Figures:
 
     @classmethod
     def of(
-        cls, job: Job, require: Columns | None, level: Level, baseline: object, models: list[str]
+        cls,
+        predictions: BoundPredictions,
+        policy: Policy,
+        curve_metrics: Catalog,
+        require: Columns | None,
+        level: Level,
+        baseline: object,
+        models: list[str],
     ) -> list["Figures"]:
         """With many classes, the conditions on the model as a whole come apart from those on each class."""
-        known, named = _catalog(job), dict[str, Figure]()
+        known, named = _catalog(predictions, policy, curve_metrics), dict[str, Figure]()
 
         def figure(name: str) -> Metric | None:
             if name in _DROPPED:
@@ -89,7 +100,7 @@ class Figures:
                 return None
             if found.is_compared and baseline is None:
                 raise ArgumentError(f'--require names "{name}", which needs a model as --baseline.')
-            if found.part in BOUNDS and not is_bounded(job, found.metric):
+            if found.part in BOUNDS and not is_bounded(predictions, found.metric):
                 raise ArgumentError(
                     f'--require names "{name}". Only curve measures of stored counts have bounds.'
                 )
@@ -99,19 +110,19 @@ class Figures:
         catalog = replace(
             known, entries={}, families=[figure], listed=(*known.entries, *known.listed, *_DROPPED, *GAPS)
         )
-        keyed = replace(job, per_class=job.classes is not None)
+        keyed = predictions.by_class(predictions.classes is not None)
         if not (conditions := parse_conditions(require, catalog, JobKeys(keyed))):
             raise ArgumentError('check needs a condition, such as --require "recall >= 0.9".')
-        every, found = cls(conditions, named, level, job.per_class), []
+        every, found = cls(conditions, named, level, predictions.keys.per_class), []
         if on_gaps := list(filter(every._is_on_gaps, conditions)):
-            compared_within(job)
-            found.append(cls(on_gaps, {}, level, job.classes is not None, are_gaps=True))
+            compared_within(predictions)
+            found.append(cls(on_gaps, {}, level, predictions.classes is not None, are_gaps=True))
             conditions = [c for c in conditions if not every._is_on_gaps(c)]
         for per_class in (False, True):
-            if own := [c for c in conditions if every._is_per_class(job, c) == per_class]:
+            if own := [c for c in conditions if every._is_per_class(predictions, c) == per_class]:
                 figures = {name.lower(): f for condition in own for name, f in every._in(condition).items()}
                 kind = cls(own, figures, level, per_class)
-                found.append(kind._checked(replace(job, per_class=per_class), baseline, models))
+                found.append(kind._checked(predictions.by_class(per_class), policy, baseline, models))
         return found
 
     def _is_on_gaps(self, condition: Condition) -> bool:
@@ -144,7 +155,7 @@ class Figures:
                 found[name.lower()] = End(_CENTRE + name.lower(), _NO_RANGE)
         return {_FIGURE + name: end for name, end in found.items()}
 
-    def _is_per_class(self, job: Job, condition: Condition) -> bool:
+    def _is_per_class(self, predictions: BoundPredictions, condition: Condition) -> bool:
         metrics = [figure.metric for figure in self._in(condition).values()]
         whole = [metric.name for metric in metrics if metric.over_classes]
         each = [
@@ -156,17 +167,26 @@ class Figures:
                 f'--require "{condition.text}" mixes {whole[0]}, which is of the whole model, with '
                 f"{each[0]}, which each class has. Give them as two conditions."
             )
-        return bool(job.classes and (each or (job.per_class and not whole)))
+        return bool(predictions.classes and (each or (predictions.keys.per_class and not whole)))
 
-    def _checked(self, job: Job, baseline: object, models: list[str]) -> "Figures":
+    def _checked(
+        self, predictions: BoundPredictions, policy: Policy, baseline: object, models: list[str]
+    ) -> "Figures":
         """With the comparison that they need, if the job can give them."""
         metrics = distinct(each.metric for each in self.named.values())
-        job.reserve(metrics, *metric_columns(job, metrics, self.level), *CELLS, "threshold", *self.named)
+        reserve(
+            predictions,
+            metrics,
+            *metric_columns(predictions, policy, metrics, self.level),
+            *CELLS,
+            "threshold",
+            *self.named,
+        )
         if not (compared := self._compared()):
             return self
         tested = distinct(figure.metric for figure in compared.values())
-        comparison = Comparison.of(job, baseline, tested, self.level, models)
-        job.schema(comparison.columns())
+        comparison = Comparison.of(predictions, policy, baseline, tested, self.level, models)
+        predictions.schema(comparison.columns())
         return replace(self, comparison=comparison)
 
     def is_against_baseline(self, condition: Condition) -> bool:
@@ -192,23 +212,35 @@ class Figures:
         unseen = [name for name in (*CELLS, *figures) if name in frame]
         return frame.with_columns(pl.when(pl.col("rows") > 0).then(column(name)) for name in unseen)
 
+    def holding(self, predictions: BoundPredictions, policy: Policy) -> Holding | None:
+        """The rows that its comparison needs, which then serve its other figures too."""
+        if self.comparison is None:
+            return None
+        metrics = distinct(figure.metric for figure in self.named.values())
+        return holding_to_compare(predictions.by_class(self.per_class), metrics, policy)
+
     def own(self, evaluation: Evaluation, policy: Policy, min_rows: int) -> pl.DataFrame:
         """A row for each group, with the figures that need no other model."""
-        job = evaluation.job
+        predictions = evaluation.predictions
         if self.are_gaps:
-            return self._gaps(evaluation.by(job.names) if job.totals else evaluation, policy, min_rows)
+            return self._gaps(
+                evaluation.by(predictions.keys.names) if predictions.keys.totals else evaluation,
+                policy,
+                min_rows,
+            )
         own = {name: figure for name, figure in self.named.items() if not figure.is_compared}
-        metrics = distinct([job.curve_metrics.entries["rows"], *(figure.metric for figure in own.values())])
+        metrics = distinct(
+            [usual_curve_metrics().entries["rows"], *(figure.metric for figure in own.values())]
+        )
         ends = {figure.metric.name for figure in own.values() if figure.part in ENDS}
         flagging = policy if any(map(self.needs_threshold, self.conditions)) else None
-        if self.comparison is not None:
-            evaluation.hold_to_compare([*metrics, *self.comparison.metrics], policy)
+
         frame = evaluation.with_totals(
-            lambda groups: groups.table(metrics, self.level, policy=flagging, estimated=ends)
+            lambda groups: metric_table(groups, metrics, self.level, policy=flagging, estimated=ends)
         )
         figures: dict[str, str] = {}
         for name, figure in own.items():
-            bounds = BOUNDS if not figure.part and is_bounded(job, figure.metric) else ()
+            bounds = BOUNDS if not figure.part and is_bounded(predictions, figure.metric) else ()
             figures |= {_FIGURE + name + end: figure.metric.name + figure.part + end for end in ("", *bounds)}
         return frame.with_columns(column(source).alias(name) for name, source in figures.items())
 
@@ -216,8 +248,8 @@ class Figures:
         """The frame with the figures against the baseline too."""
         if self.comparison is None:
             return frame
-        table, job = self.comparison.table(evaluation, policy), evaluation.job
-        keys = [*job.names, *[TOTAL_OVER] * job.totals]
+        table, predictions = self.comparison.table(evaluation, policy), evaluation.predictions
+        keys = [*predictions.keys.names, *[TOTAL_OVER] * predictions.keys.totals]
         for name, figure in (
             self._compared() | {_SHARED + "rows": Figure(self.comparison.metrics[0], "rows")}
         ).items():
@@ -247,13 +279,13 @@ def _gap_of(name: str) -> str:
     return next((gap for gap in GAPS if name.lower() in (gap, *(gap + end for end in ENDS))), "")
 
 
-def _catalog(job: Job) -> Catalog:
+def _catalog(predictions: BoundPredictions, policy: Policy, curve_metrics: Catalog) -> Catalog:
     """A name that a whole model and each class both have, such as accuracy, goes by `per_class`."""
-    each = job.two_class_metrics
-    if job.classes is None:
+    each = two_class_metrics(predictions, policy, curve_metrics)
+    if predictions.classes is None:
         return each
-    whole = job.over_classes().all_metrics
-    first, second = (each, whole) if job.per_class else (whole, each)
+    whole = all_metrics(predictions.by_class(False), policy, curve_metrics)
+    first, second = (each, whole) if predictions.keys.per_class else (whole, each)
     return replace(
         each,
         entries={"rows": each.entries["rows"]},

@@ -1,19 +1,20 @@
 """Puts each condition to the groups that ought to be there."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 import polars as pl
 
-from cutline.columns import PROBABILITIES, TOTAL_OVER, UNSCORED, working
+from cutline.columns import BIN, PROBABILITIES, TOTAL_OVER, UNSCORED, working
 from cutline.engine.by_class import classes_of
-from cutline.engine.counting.counts import CountSpec
 from cutline.engine.groups import key_order
 from cutline.engine.positions import joined_by
+from cutline.engine.sums import CountSpec
 from cutline.errors import ArgumentError
-from cutline.evaluation import Evaluation
-from cutline.evaluation.tables import odd_defaults, with_total_marks
+from cutline.evaluation.defaults import odd_defaults
+from cutline.evaluation.passes import Evaluation
+from cutline.evaluation.running import Holding
+from cutline.evaluation.totals import with_total_marks
 from cutline.expressions import Columns
 from cutline.gate.expected import (
     IS_JUDGED,
@@ -27,8 +28,9 @@ from cutline.gate.expected import (
     bounds_unscored,
 )
 from cutline.gate.judging import LACK, holds, judged
-from cutline.inputs.job import Job, Schema
-from cutline.inputs.segments import Key
+from cutline.inputs.bound import BoundPredictions, Schema
+from cutline.inputs.keys import Keys
+from cutline.metrics.catalog import Catalog
 from cutline.metrics.conditions import Condition
 from cutline.policies.policy import DEFAULT_POLICY, Policy
 from cutline.stats.draws import Level
@@ -52,7 +54,9 @@ class Gate:
     @classmethod
     def of(
         cls,
-        job: Job,
+        predictions: BoundPredictions,
+        policy: Policy,
+        curve_metrics: Catalog,
         require: Columns | None,
         level: Level,
         baseline: object,
@@ -61,8 +65,8 @@ class Gate:
     ) -> "Gate":
         given = candidate if isinstance(candidate, list | tuple) else [candidate]
         if candidates := [key_text(name) for name in given if name is not None]:
-            job.needs_models("--candidate")
-        figures = Figures.of(job, require, level, baseline, candidates)
+            predictions.keys.needs_models("--candidate")
+        figures = Figures.of(predictions, policy, curve_metrics, require, level, baseline, candidates)
         name = next((own.comparison.baseline for own in figures if own.comparison), None)
         is_compared = (own.is_against_baseline(condition) for own in figures for condition in own.conditions)
         if name in candidates and (len(candidates) == 1 or all(is_compared)):
@@ -96,13 +100,16 @@ class Gate:
     def conditions(self) -> list[Condition]:
         return [condition for figures in self.figures for condition in figures.conditions]
 
+    def holdings(self, predictions: BoundPredictions, policy: Policy) -> list[Holding]:
+        return [holding for figures in self.figures if (holding := figures.holding(predictions, policy))]
+
     def table(self, evaluation: Evaluation, policy: Policy) -> pl.DataFrame:
-        keys = replace(evaluation.job, per_class=self.per_class).keys
-        views = [evaluation.at(per_class=figures.per_class) for figures in self.figures]
+        keys = evaluation.predictions.by_class(self.per_class).keys
+        views = [evaluation.by_class(figures.per_class) for figures in self.figures]
         frames = [f.own(view, policy, self.min_rows) for f, view in zip(self.figures, views, strict=True)]
         expected = Expected.of(views[0], policy, self.candidates, self.baseline)
         tables = [
-            self._judged(figures, view, policy, self._completed(figures, view.job, frame, expected))
+            self._judged(figures, view, policy, self._completed(figures, view.predictions, frame, expected))
             for figures, view, frame in zip(self.figures, views, frames, strict=True)
         ]
         is_skipped = pl.col(_SIZE) < self.min_rows
@@ -117,11 +124,11 @@ class Gate:
         )
         if not bounds_unscored(self.conditions):
             table = pl.concat([table, self._stacked([_unscored(expected)], keys)], how="diagonal_relaxed")
-        if evaluation.job.model:
+        if evaluation.predictions.keys.model:
             table = table.sort(key_order(table["model"]), nulls_last=True, maintain_order=True)
         return table
 
-    def _stacked(self, tables: list[pl.DataFrame], keys: Sequence[Key]) -> pl.DataFrame:
+    def _stacked(self, tables: list[pl.DataFrame], keys: Keys) -> pl.DataFrame:
         """One table with all the keys. Those that a part lacks are marked as added up."""
         parts = [pl.DataFrame(schema={key.name: key.dtype for key in keys} | {TOTAL_OVER: pl.String})]
         for table in tables:
@@ -131,18 +138,23 @@ class Gate:
             parts.append(table.with_columns(over.replace("", None).alias(TOTAL_OVER)))
         return pl.concat(parts, how="diagonal_relaxed")
 
-    def _completed(self, figures: Figures, job: Job, frame: pl.DataFrame, expected: Expected) -> pl.DataFrame:
+    def _completed(
+        self, figures: Figures, predictions: BoundPredictions, frame: pl.DataFrame, expected: Expected
+    ) -> pl.DataFrame:
         """The figures of the groups that ought to be there, with what each lacks."""
         by = partial(expected.by, allows_unscored=bounds_unscored(self.conditions))
         if figures.are_gaps:
-            job = compared_within(job)
+            predictions = compared_within(predictions)
             return _with_missing_segments(
-                job, _beside(job, frame, by(job.names)), by(expected.job.names), self.min_rows
+                predictions,
+                _beside(predictions, frame, by(predictions.keys.names)),
+                by(expected.predictions.keys.names),
+                self.min_rows,
             )
-        if not job.totals:
-            return _beside(job, frame, by(job.names))
-        parts = {tuple(names): by(job.by(names).names) for names in job.groupings}
-        return _beside(job, frame, with_total_marks(job, parts))
+        if not predictions.keys.totals:
+            return _beside(predictions, frame, by(predictions.keys.names))
+        parts = {tuple(names): by(predictions.by(names).keys.names) for names in predictions.keys.groupings}
+        return _beside(predictions, frame, with_total_marks(predictions.keys, parts))
 
     def _judged(
         self, figures: Figures, evaluation: Evaluation, policy: Policy, frame: pl.DataFrame
@@ -162,18 +174,18 @@ class Gate:
             else:
                 groups = groups.with_columns(threshold=pl.lit(None, pl.Float64))
             if figures.is_on_count(condition):
-                groups = _without_sums_of_periods(evaluation.job, groups)
+                groups = _without_sums_of_periods(evaluation.predictions, groups)
             size = pl.col(LARGEST if figures.needs_labels(condition) else LARGEST_LOAD)
             cases = judged(condition, groups.with_columns(pl.coalesce(lacks), size.alias(_SIZE)))
             tables.append(cases.with_columns(rows_needed=_rows_needed(figures, condition, cases)))
         return pl.concat(tables).sort(_ORDER, maintain_order=True)
 
 
-def _beside(job: Job, frame: pl.DataFrame, expected: pl.DataFrame) -> pl.DataFrame:
+def _beside(predictions: BoundPredictions, frame: pl.DataFrame, expected: pl.DataFrame) -> pl.DataFrame:
     """The groups that have figures, and then those that only ought to."""
-    if job.classes and job.per_class:
-        expected = expected.join(classes_of(job.classes.key).to_frame(), how="cross")
-    keys = [*job.names, *[TOTAL_OVER] * job.totals]
+    if predictions.classes and predictions.keys.per_class:
+        expected = expected.join(classes_of(predictions.classes.key).to_frame(), how="cross")
+    keys = [*predictions.keys.names, *[TOTAL_OVER] * predictions.keys.totals]
     if not keys:
         return frame.hstack(expected)
     both = frame.join(expected, keys, "full", nulls_equal=True, coalesce=True, maintain_order="left_right")
@@ -181,10 +193,10 @@ def _beside(job: Job, frame: pl.DataFrame, expected: pl.DataFrame) -> pl.DataFra
 
 
 def _with_missing_segments(
-    job: Job, gaps: pl.DataFrame, segments: pl.DataFrame, min_rows: int
+    predictions: BoundPredictions, gaps: pl.DataFrame, segments: pl.DataFrame, min_rows: int
 ) -> pl.DataFrame:
     """A gap says nothing of a segment that it does not take in, and one segment has no gap."""
-    outer = replace(job, per_class=False).names
+    outer = predictions.by_class(False).keys.names
     names = [name for name in segments.columns[: segments.columns.index(MODEL)] if name not in outer]
     lacking = segments.filter(IS_JUDGED, pl.col(LACK).is_not_null(), pl.col(LARGEST) >= min_rows)
     texts = [f"{group_text(row, names)} has {row[LACK]}" for row in lacking.iter_rows(named=True)]
@@ -198,11 +210,15 @@ def _with_missing_segments(
     )
 
 
-def _without_sums_of_periods(job: Job, groups: pl.DataFrame) -> pl.DataFrame:
+def _without_sums_of_periods(predictions: BoundPredictions, groups: pl.DataFrame) -> pl.DataFrame:
     """A limit on a count is for one period, and so not for their total."""
-    if job.period is None or TOTAL_OVER not in groups:
+    if predictions.keys.period is None or TOTAL_OVER not in groups:
         return groups
-    over_periods = [job.total_over(names) for names in job.groupings if job.period.name not in names]
+    over_periods = [
+        predictions.keys.total_over(names)
+        for names in predictions.keys.groupings
+        if predictions.keys.period.name not in names
+    ]
     return groups.filter(~pl.col(TOTAL_OVER).is_in(over_periods).fill_null(False))
 
 
@@ -211,12 +227,12 @@ def _odd_defaults(
 ) -> dict[str, str]:
     """A threshold that nobody chose, and that flags all or nothing, judges no model."""
     is_used = policy is DEFAULT_POLICY and any(map(figures.needs_threshold, figures.conditions))
-    if not is_used or evaluation.job.binding.hard or frame[PROBABILITIES].all():
+    if not is_used or evaluation.predictions.hard or frame[PROBABILITIES].all():
         return {}
-    evaluation = evaluation.at(per_class=True)
-    (counts,) = evaluation.counts(CountSpec(policy))
-    passed, flagged = counts.sums["weight"].sum(axis=(1, 3)).T
-    return odd_defaults(evaluation.job, counts.groups, passed, flagged)
+    evaluation = evaluation.by_class(True)
+    (counts,) = evaluation.sums(CountSpec(policy))
+    passed, flagged = counts.array("weight", BIN).T
+    return odd_defaults(counts.groups, passed, flagged)
 
 
 def _rows_needed(figures: Figures, condition: Condition, cases: pl.DataFrame) -> pl.Series:

@@ -4,11 +4,12 @@ from typing import Annotated, Unpack
 
 import polars as pl
 
-from cutline.evaluation.lazy import deferred
+from cutline.evaluation.running import deferred
 from cutline.expressions import Column
-from cutline.inputs.job import Input, make_job
 from cutline.inputs.key_terms import JobKeys
+from cutline.inputs.opening import Input, bind
 from cutline.inputs.options import Options
+from cutline.inputs.threshold import policy_to_choose
 from cutline.options import Option, verb
 from cutline.stats.draws import Level
 from cutline.verbs.choose.chooser import Chooser
@@ -66,8 +67,8 @@ def choose(
     >>> choice.select("threshold", "fp").row(0)
     (0.3, 1)
     """
-    job = make_job(predictions, options)
-    job = job.with_review() if review else job
-    goal = Goal.of(job, maximize, minimize, require, confidence, jointly, JobKeys(job))
-    plan = Chooser.of(job, goal, metrics, holdout, folds, Level.of(interval), require_total)
-    return deferred(plan.job, plan.table, job.schema(plan.columns(job)))
+    bound = bind(predictions, options)
+    policy = policy_to_choose(bound, review=review)
+    goal = Goal.of(bound, policy, maximize, minimize, require, confidence, jointly, JobKeys(bound))
+    plan = Chooser.of(bound, goal, metrics, holdout, folds, Level.of(interval), require_total)
+    return deferred(plan.predictions, plan.table, bound.schema(plan.columns(bound)))

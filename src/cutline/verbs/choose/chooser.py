@@ -1,21 +1,25 @@
 """`Chooser`: finds the thresholds that a goal asks for, and makes their table."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from cutline.columns import CLASS, HOLDOUT, TOTAL_OVER, working
-from cutline.engine.counting.counts import CountSpec
+from cutline.columns import CLASS, HOLDOUT, REVIEW_THRESHOLD, TOTAL_OVER, working
 from cutline.engine.positions import joined_by
+from cutline.engine.sums import CountSpec
 from cutline.errors import ArgumentError
-from cutline.evaluation import Evaluation
 from cutline.evaluation.loads import has_unlabelled
-from cutline.evaluation.schema import sweep_columns, threshold_columns, with_ends
+from cutline.evaluation.passes import Evaluation
+from cutline.evaluation.schema import reserve, sweep_columns, threshold_columns, with_ends
+from cutline.evaluation.tables import metric_table
 from cutline.expressions import Column, Columns, as_list, column
 from cutline.gate.judging import LACK
-from cutline.inputs.job import Job, Schema
+from cutline.inputs.bound import BoundPredictions, Schema
+from cutline.inputs.catalogs import threshold_metrics
+from cutline.inputs.saved import made_for
+from cutline.inputs.threshold import note_counts_of_sample, warn_of_unused_review_price
 from cutline.metrics.conditions import Condition
 from cutline.metrics.record import Metric, distinct
 from cutline.metrics.totals import is_on_count
@@ -39,7 +43,7 @@ _UNMET_IN_TOTAL = working("unmet in total")
 class Chooser:
     """A goal, and what to show of the choice."""
 
-    job: Job  # With any key that holds the folds.
+    predictions: BoundPredictions  # With any key that holds the folds.
     goal: Goal
     metrics: list[Metric]
     holdout: Role | None
@@ -51,7 +55,7 @@ class Chooser:
     @classmethod
     def of(
         cls,
-        job: Job,
+        predictions: BoundPredictions,
         goal: Goal,
         metrics: Columns | None,
         holdout: Column | None,
@@ -59,30 +63,34 @@ class Chooser:
         level: Level | None = None,
         require_total: Columns | None = None,
     ) -> "Chooser":
+
+        policy = goal.policy
         if holdout is not None and folds is not None:
             raise ArgumentError("Give --holdout or --folds, not both: each fold is held out in turn.")
-        in_total = TotalCondition.of(job, goal, asked) if (asked := as_list(require_total)) else None
-        if level and (in_total or job.has_review) and holdout is None and folds is None:
+        in_total = TotalCondition.of(predictions, goal, asked) if (asked := as_list(require_total)) else None
+        if level and (in_total or policy.has_review) and holdout is None and folds is None:
             option = "--require-total" if in_total else "--review"
             raise ArgumentError(f"With {option}, --interval is for held-out rows. Add --holdout or --folds.")
-        job.warn_of_unused_review_price()
+        warn_of_unused_review_price(predictions, policy)
         if goal.on_unscored and holdout is None:
             raise ArgumentError(
                 "In a goal, unscored is judged on the rows of --holdout. Use check for others."
             )
         for count in filter(is_on_count, _conditions(goal, in_total)):
-            job.note_counts_of_sample(count.text)
-        for count in [c for c in goal.conditions if is_on_count(c) and job.segments and not in_total][:1]:
-            job.observer.note(
+            note_counts_of_sample(predictions, count.text)
+        for count in [
+            c for c in goal.conditions if is_on_count(c) and predictions.keys.segments and not in_total
+        ][:1]:
+            predictions.observer.note(
                 f"{count.text} holds for each segment alone."
-                + " For one budget over all of them, use --require-total." * (not job.has_review)
+                + " For one budget over all of them, use --require-total." * (not policy.has_review)
             )
-        catalog = job.threshold_metrics
+        catalog = threshold_metrics(predictions, policy)
         named = [*goal.metrics, *(in_total.metrics if in_total else ()), *catalog.resolve(metrics)]
         shown = [metric for metric in distinct(named) if metric.name not in catalog.columns]
-        job.reserve(shown)
-        role = bind_holdout(job, holdout)
-        read, split = (job, None) if folds is None else Folds.of(job, folds)
+        reserve(predictions, shown)
+        role = bind_holdout(predictions, holdout)
+        read, split = (predictions, None) if folds is None else Folds.of(predictions, folds)
         return cls(read, goal, shown, role, split, level, in_total)
 
     @property
@@ -98,13 +106,14 @@ class Chooser:
         """Whether held-out rows can break the goal."""
         return bool(self.conditions or self.goal.on_unscored)
 
-    def columns(self, job: Job) -> Schema:
+    def columns(self, predictions: BoundPredictions) -> Schema:
+        policy = self.goal.policy
         own: dict[str, Any] = {**(self.folds.columns if self.folds else {}), "feasible": pl.Boolean}
-        with_interval = [] if self.in_total or job.has_review else estimated(self.goal)
-        for name, dtype in sweep_columns(job, self.metrics, None).items():
+        with_interval = [] if self.in_total or policy.has_review else estimated(self.goal)
+        for name, dtype in sweep_columns(predictions, policy, self.metrics, None).items():
             own |= with_ends({name: dtype}, self.level if name in with_interval else None)
-            own |= {"rule": pl.String} if name == threshold_columns(job)[-1] else {}
-        held = {"feasible": pl.Boolean, **sweep_columns(job, self.metrics, self.level)}
+            own |= {"rule": pl.String} if name == threshold_columns(policy)[-1] else {}
+        held = {"feasible": pl.Boolean, **sweep_columns(predictions, policy, self.metrics, self.level)}
         if self.in_total:
             own, held = (
                 {**own, **self.in_total.columns},
@@ -116,10 +125,10 @@ class Chooser:
             **{
                 HOLDOUT + name: dtype
                 for name, dtype in held.items()
-                if self.is_held_out and name not in threshold_columns(job)
+                if self.is_held_out and name not in threshold_columns(policy)
             },
-            **dict.fromkeys(["unmet", *job.made_for], pl.String),
-            **({CLASS_NUMBER: pl.Int64} if job.classes else {}),
+            **dict.fromkeys(["unmet", *made_for(predictions)], pl.String),
+            **({CLASS_NUMBER: pl.Int64} if predictions.classes else {}),
         }
 
     def sides(self, evaluation: Evaluation) -> tuple[Evaluation, Evaluation | None]:
@@ -139,58 +148,63 @@ class Chooser:
 
             return choosing.with_totals(table)
 
-        job, (choosing, held) = evaluation.job, self.sides(evaluation)
+        predictions, (choosing, held) = evaluation.predictions, self.sides(evaluation)
         if self.folds is None:
             found = choose(choosing, held)
         else:
-            names = [name for name in job.names if name != self.folds.name]
-            found = self.folds.table(evaluation, replace(job.by(names), totals=job.totals), choose)
+            names = [name for name in predictions.keys.names if name != self.folds.name]
+            found = self.folds.table(
+                evaluation, predictions.by(names, totals=predictions.keys.totals), choose
+            )
         if self.holdout is not None and held is not None:
-            found = self._with_unchosen(job, found, held)
-        origin = {name: pl.lit(text) for name, text in evaluation.job.made_for.items()}
-        if evaluation.job.classes:
+            found = self._with_unchosen(predictions, found, held)
+        origin = {name: pl.lit(text) for name, text in made_for(evaluation.predictions).items()}
+        if evaluation.predictions.classes:
             origin[CLASS_NUMBER] = pl.col(CLASS).to_physical().cast(pl.Int64) + 1
         return found.with_columns(**origin)
 
     def choice(self, choosing: Evaluation, held: Evaluation | None) -> pl.DataFrame:
         """A row for each of these groups."""
-        job = choosing.job
-        if job.has_review:
+        predictions = choosing.predictions
+        if self.goal.policy.has_review:
             found = choose_zones(choosing, self.goal)
-            policy = policy_of(job, choosing.groups().described().hstack(found), np.nan)
+            policy = policy_of(predictions, choosing.groups().described().hstack(found), np.nan)
             table = self._counted(choosing, policy, found["unmet"].is_null()).hstack(found[["unmet"]])
         else:
             table = choose_alone(choosing, self.goal, self.metrics, self.level)
             table = self._with_loads(choosing, table)
         if held is None:
             return table
-        tried = self._tried(table, held.by(job.names), policy_of(job, table, np.nan))
-        return self._with_holdout(job, table, self._with_verdict(tried, choosing, held))
+        tried = self._tried(table, held.by(predictions.keys.names), policy_of(predictions, table, np.nan))
+        return self._with_holdout(predictions, table, self._with_verdict(tried, choosing, held))
 
     def _with_loads(self, choosing: Evaluation, choice: pl.DataFrame) -> pl.DataFrame:
         """A search for a goal that names no load has seen only the labelled rows."""
         loads = [metric for metric in self.metrics if metric.reads_load]
-        if not loads or self.goal.reads_load or not has_unlabelled(choosing.job, choosing.groups()):
+        if not loads or self.goal.reads_load or not has_unlabelled(choosing.predictions, choosing.groups()):
             return choice
-        table = choosing.table(loads, policy=policy_of(choosing.job, choice, np.nan))
+        table = metric_table(choosing, loads, policy=policy_of(choosing.predictions, choice, np.nan))
         return choice.with_columns(pl.when("feasible").then(table[m.name]).alias(m.name) for m in loads)
 
     def _counted(self, evaluation: Evaluation, policy: Policy, feasible: pl.Series) -> pl.DataFrame:
         """The groups' figures at these thresholds. Those that are not feasible have none."""
-        table, kept = evaluation.table(self.metrics, policy=policy), evaluation.groups().described().columns
+        table, kept = (
+            metric_table(evaluation, self.metrics, policy=policy),
+            evaluation.groups().described().columns,
+        )
         figures = (pl.when(feasible).then(column(name)) for name in table.columns if name not in kept)
-        return table.with_columns(*figures, feasible=feasible, rule=pl.lit(evaluation.job.binding.rule))
+        return table.with_columns(*figures, feasible=feasible, rule=pl.lit(evaluation.predictions.rule))
 
     def together(
         self, in_total: TotalCondition, choosing: Evaluation, held: Evaluation | None
     ) -> pl.DataFrame:
         """A total's row has the sum of its segments, each at its own threshold."""
-        job, found = choosing.job, choose_together(choosing, in_total)
-        groups, model = choosing.groups().described().hstack(found), by_model(job).names
-        policy, feasible = policy_of(job, groups, np.nan), found["unmet"].is_null()
+        predictions, found = choosing.predictions, choose_together(choosing, in_total)
+        groups, model = choosing.groups().described().hstack(found), by_model(predictions).keys.names
+        policy, feasible = policy_of(predictions, groups, np.nan), found["unmet"].is_null()
         own = self._counted(choosing, policy, feasible)
         models = joined_by(
-            in_total.figures(job, own.filter("feasible")),
+            in_total.figures(predictions, own.filter("feasible")),
             groups.filter(feasible),
             model,
             [name for name in in_total.columns if name in found],
@@ -200,7 +214,7 @@ class Chooser:
             held_models = self._total_on(in_total, frame, own, choosing, held)
 
         def table(view: Evaluation) -> pl.DataFrame:
-            names, rows = view.job.names, own.hstack(found[["unmet"]])
+            names, rows = view.predictions.keys.names, own.hstack(found[["unmet"]])
             if view is not choosing:
                 is_met = pl.Series(np.bincount(choosing.groups().merged(names)[1], feasible.to_numpy()) > 0)
                 rows = self._counted(view, policy, is_met)
@@ -216,20 +230,27 @@ class Chooser:
                 tried = joined_by(self._tried(rows, held.by(names), policy), broken, names, ["unmet"])
             tried = joined_by(tried, held_models, model, [*in_total.totals, _UNMET_IN_TOTAL])
             both = pl.concat_str("unmet", _UNMET_IN_TOTAL, separator="; ", ignore_nulls=True)
-            return self._with_holdout(view.job, rows, tried.with_columns(unmet=both.replace("", None)))
+            return self._with_holdout(
+                view.predictions, rows, tried.with_columns(unmet=both.replace("", None))
+            )
 
         return choosing.with_totals(table)
 
     def _tried(self, choice: pl.DataFrame, held: Evaluation, policy: Policy) -> pl.DataFrame:
         """The held-out figures of the groups that have a threshold."""
-        job = held.job
+        predictions = held.predictions
         frame = joined_by(
-            held.table(self.metrics, self.level, policy=policy), choice, job.names, ["feasible"]
+            metric_table(held, self.metrics, self.level, policy=policy),
+            choice,
+            predictions.keys.names,
+            ["feasible"],
         )
         if unseen := frame["feasible"].null_count():
-            job.observer.warn(f"Groups with rows only in the holdout get no threshold: {unseen:,} of them.")
+            predictions.observer.warn(
+                f"Groups with rows only in the holdout get no threshold: {unseen:,} of them."
+            )
         for count in list(filter(is_on_count, self.conditions))[:1]:
-            job.observer.note(
+            predictions.observer.note(
                 f"{count.text} is for the rows that chose. On the held-out rows it is scaled to their weight."
             )
         return frame.filter("feasible")
@@ -242,13 +263,15 @@ class Chooser:
         tried = tried.with_columns(unmet=unmet_on(tried, conditions, scales(choosing, held, conditions)))
         if self.holdout is not None and is_by_date(self.holdout):
             undated = undated_on(held, choosing, self.holdout)
-            tried = joined_by(tried, undated, by_model(held.job).names, [LACK])
+            tried = joined_by(tried, undated, by_model(held.predictions).keys.names, [LACK])
             tried = tried.with_columns(unmet=pl.coalesce(LACK, "unmet")).drop(LACK)
         if self.folds is not None or self.leaves_unscored:
             return tried
-        job = choosing.job.over_classes()
-        lacking = unscored_on(held.by(job.names), self.goal.on_unscored)
-        return joined_by(tried, lacking, job.names, [LACK]).with_columns(unmet=pl.coalesce(LACK, "unmet"))
+        predictions = choosing.predictions.by_class(False)
+        lacking = unscored_on(held.by(predictions.keys.names), self.goal.on_unscored)
+        return joined_by(tried, lacking, predictions.keys.names, [LACK]).with_columns(
+            unmet=pl.coalesce(LACK, "unmet")
+        )
 
     def _total_on(
         self,
@@ -259,23 +282,31 @@ class Chooser:
         held: Evaluation,
     ) -> pl.DataFrame:
         """For each model: its held-out totals, and why they break the condition on them."""
-        job, conditions = choosing.job, [in_total.condition]
-        unmet = unmet_on(in_total.by_model(job, tried), conditions, scales(choosing, held, conditions))
-        models = in_total.figures(job, tried).with_columns(unmet.alias(_UNMET_IN_TOTAL))
-        if not job.segments:
+        predictions, conditions = choosing.predictions, [in_total.condition]
+        unmet = unmet_on(
+            in_total.by_model(predictions, tried), conditions, scales(choosing, held, conditions)
+        )
+        models = in_total.figures(predictions, tried).with_columns(unmet.alias(_UNMET_IN_TOTAL))
+        if not predictions.keys.segments:
             return models
-        sides = [choice.filter("feasible"), held.counts(CountSpec())[0].groups.keys]
-        groups = pl.concat([side.select(map(column, job.names)) for side in sides], how="vertical_relaxed")
+        sides = [choice.filter("feasible"), held.sums(CountSpec())[0].groups.keys]
+        groups = pl.concat(
+            [side.select(map(column, predictions.keys.names)) for side in sides], how="vertical_relaxed"
+        )
         lack = pl.lit("some segments have rows on only one side of the holdout").alias(LACK)
         one_sided = groups.filter(groups.is_unique()).with_columns(lack)
-        models = joined_by(models, one_sided, by_model(job).names, [LACK])
+        models = joined_by(models, one_sided, by_model(predictions).keys.names, [LACK])
         return models.with_columns(pl.coalesce(_UNMET_IN_TOTAL, LACK))
 
-    def _with_holdout(self, job: Job, choice: pl.DataFrame, held: pl.DataFrame) -> pl.DataFrame:
+    def _with_holdout(
+        self, predictions: BoundPredictions, choice: pl.DataFrame, held: pl.DataFrame
+    ) -> pl.DataFrame:
         """A group with no threshold stays null. One with no held-out rows has not kept any condition."""
         held = held.with_columns(feasible=pl.col("unmet").is_null())
-        figures = {n: column(n.removeprefix(HOLDOUT)) for n in self.columns(job) if n.startswith(HOLDOUT)}
-        table = joined_by(choice, held.with_columns(**figures), job.names, list(figures))
+        figures = {
+            n: column(n.removeprefix(HOLDOUT)) for n in self.columns(predictions) if n.startswith(HOLDOUT)
+        }
+        table = joined_by(choice, held.with_columns(**figures), predictions.keys.names, list(figures))
         if not self.is_gated:
             return table
         is_untried = pl.col("feasible") & pl.col(HOLDOUT + "feasible").is_null()
@@ -284,14 +315,16 @@ class Chooser:
             for name, value in (("feasible", pl.lit(False)), ("unmet", pl.lit(NO_HELD_OUT_ROWS)))
         )
 
-    def _with_unchosen(self, job: Job, choice: pl.DataFrame, held: Evaluation) -> pl.DataFrame:
+    def _with_unchosen(
+        self, predictions: BoundPredictions, choice: pl.DataFrame, held: Evaluation
+    ) -> pl.DataFrame:
         """The conditions were not judged in a group that has only held-out rows."""
-        if not self.is_gated or not job.names:
+        if not self.is_gated or not predictions.keys.names:
             return choice
-        chosen = choice.filter(pl.col(TOTAL_OVER).is_null()) if job.totals else choice
-        keys = list(map(column, job.names))
-        groups = held.counts(CountSpec())[0].groups.keys.join(chosen, keys, "anti", nulls_equal=True)
-        unchosen = groups.with_columns(feasible=False, rule=pl.lit(job.binding.rule), unmet=pl.lit(NO_ROWS))
+        chosen = choice.filter(pl.col(TOTAL_OVER).is_null()) if predictions.keys.totals else choice
+        keys = list(map(column, predictions.keys.names))
+        groups = held.sums(CountSpec())[0].groups.keys.join(chosen, keys, "anti", nulls_equal=True)
+        unchosen = groups.with_columns(feasible=False, rule=pl.lit(predictions.rule), unmet=pl.lit(NO_ROWS))
         return pl.concat([choice, unchosen], how="diagonal_relaxed")
 
 
@@ -299,11 +332,16 @@ def _conditions(goal: Goal, in_total: TotalCondition | None) -> list[Condition]:
     return [*goal.conditions, *([in_total.condition] if in_total else ())]
 
 
-def policy_of(job: Job, choice: pl.DataFrame, otherwise: float) -> Policy:
+def policy_of(predictions: BoundPredictions, choice: pl.DataFrame, otherwise: float) -> Policy:
     """The thresholds of `Chooser.choice`, with another for the groups that have none."""
+    cuts = [
+        name
+        for name in ("threshold", REVIEW_THRESHOLD)
+        if name in choice and name not in predictions.keys.names
+    ]
     return Policy(
-        choice.select(*map(column, job.names), *threshold_columns(job)),
+        choice.select(*map(column, predictions.keys.names), *cuts),
         "The choice",
-        job.binding.rule,
+        predictions.rule,
         otherwise,
     )

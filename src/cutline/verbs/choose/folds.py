@@ -14,11 +14,12 @@ from cutline.engine.curves.rows import Rows
 from cutline.engine.curves.sorting import bytes_to_sort
 from cutline.engine.reading.scan import HashColumn
 from cutline.errors import ArgumentError, DataError
-from cutline.evaluation import Evaluation, all_hashes
+from cutline.evaluation.comparing import all_hashes
+from cutline.evaluation.passes import Evaluation
 from cutline.expressions import Column
-from cutline.inputs.job import Job, Schema, with_segments
+from cutline.inputs.bound import BoundPredictions, Schema
+from cutline.inputs.keys import plain_key
 from cutline.inputs.roles import bind_role
-from cutline.inputs.segments import plain_key
 from cutline.metrics.record import Array
 
 MOST_FOLDS = 100
@@ -35,25 +36,28 @@ class Folds:
     number: int | None = None
 
     @classmethod
-    def of(cls, job: Job, asked: Column | int) -> tuple[Job, "Folds"]:
+    def of(cls, predictions: BoundPredictions, asked: Column | int) -> tuple[BoundPredictions, "Folds"]:
         """With the job that reads them."""
-        table = job.binding.table
+        table = predictions.table
         if isinstance(asked, int) or (isinstance(asked, str) and asked.isdecimal() and not table.has(asked)):
-            job.needs_rows("A number of --folds")
+            predictions.needs_rows("A number of --folds")
             if not 2 <= int(asked) <= MOST_FOLDS:
                 raise ArgumentError(f"--folds is a column, or a number from 2 to {MOST_FOLDS}, not {asked}.")
-            return job, cls(FOLD, pl.Int64(), int(asked))
+            return predictions, cls(FOLD, pl.Int64(), int(asked))
         key = plain_key(table, bind_role(table, asked, "--folds", "key"))
-        if key.name in job.names:
+        if key.name in predictions.keys.names:
             raise ArgumentError(f'"{key.name}" is both a key and --folds. Keep one of the two.')
-        return with_segments(job, [key]), cls(key.name, key.dtype)
+        return predictions.with_segments([key]), cls(key.name, key.dtype)
 
     @property
     def columns(self) -> Schema:
         return {self.name: self.dtype}
 
     def table(
-        self, whole: Evaluation, job: Job, choose: Callable[[Evaluation, Evaluation], pl.DataFrame]
+        self,
+        whole: Evaluation,
+        predictions: BoundPredictions,
+        choose: Callable[[Evaluation, Evaluation], pl.DataFrame],
     ) -> pl.DataFrame:
         """For each of the job's groups, a row for each fold. `choose` gets the other folds, and that one."""
         values = self._values(whole)
@@ -61,7 +65,7 @@ class Folds:
 
         def side(fold: int, *, is_held: bool) -> Evaluation:
             rows = whole.keeping(lambda evaluation: (fold_of(evaluation) == fold) == is_held)
-            return rows.by(job.names, totals=job.totals)
+            return rows.by(predictions.keys.names, totals=predictions.keys.totals)
 
         tables = []
         for fold in range(len(values)):
@@ -72,9 +76,11 @@ class Folds:
 
     def _held(self, evaluation: Evaluation) -> tuple[Rows, HashColumn]:
         """With the hash that keeps rows together: those of a unit, or the models' rows of one case."""
-        binding = evaluation.job.binding
+        binding = evaluation.predictions
         hashes: HashColumn = "unit" if binding.unit else "id" if binding.id else "row"
-        return evaluation.hold(*all_hashes(evaluation.job), *[hashes] * bool(self.number), peak=_peak), hashes
+        return evaluation.rows(
+            *all_hashes(evaluation.predictions), *[hashes] * bool(self.number), peak=_peak
+        ), hashes
 
     def _values(self, whole: Evaluation) -> pl.Series:
         if self.number:
@@ -90,7 +96,7 @@ class Folds:
         if not self.number:
             return np.asarray(rows.groups().merged([self.name])[1].astype(np.uint8)[rows.data.group])
         if hashes == "row":
-            return _dealt(rows, self.number, is_wide=evaluation.job.binding.wide)
+            return _dealt(rows, self.number, is_wide=evaluation.predictions.wide)
         return (scramble(rows.data.extras[hashes]) % np.uint64(self.number)).astype(np.uint8)
 
 

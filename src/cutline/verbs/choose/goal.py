@@ -9,14 +9,16 @@ import polars as pl
 from cutline.columns import working
 from cutline.engine.counting.confusion import Confusion
 from cutline.errors import ArgumentError, listing
-from cutline.evaluation import Evaluation
+from cutline.evaluation.passes import Evaluation
+from cutline.evaluation.sweeps import confusion_at
 from cutline.expressions import Column, Columns
 from cutline.gate.expected import UNSCORED_SHARE, bounds_unscored
-from cutline.inputs.job import Job
+from cutline.inputs.bound import BoundPredictions
+from cutline.inputs.catalogs import threshold_metrics
 from cutline.metrics.conditions import Condition, Keys, all_hold, is_of_keys, parse_conditions
 from cutline.metrics.record import Array, Metric, with_metrics
 from cutline.metrics.totals import is_share_of_classes
-from cutline.policies.policy import DEFAULT_THRESHOLD
+from cutline.policies.policy import DEFAULT_THRESHOLD, Policy
 from cutline.verbs.choose.guarantees import Guarantee, guarantees_of
 
 ALTERNATIVES = ("default 0.5", "flag nothing", "flag everything")
@@ -28,6 +30,9 @@ class Goal:
 
     objective: Metric
     sign: int  # 1 to maximize, −1 to minimize.
+    policy: (
+        Policy  # Stands for the thresholds that are to be chosen: it says whether they have a review zone.
+    )
     conditions: Sequence[Condition] = ()
     guarantees: Sequence[Guarantee] = ()
     jointly: bool = False  # Whether they must hold in all of a model's segments at once.
@@ -36,7 +41,8 @@ class Goal:
     @classmethod
     def of(
         cls,
-        job: Job,
+        predictions: BoundPredictions,
+        policy: Policy,
         maximize: Column | None,
         minimize: Column | None,
         require: Columns | None,
@@ -45,8 +51,8 @@ class Goal:
         keys: Keys | None = None,
     ) -> "Goal":
         """Its conditions may name the `keys`."""
-        job.needs_scores("choose")
-        catalog = job.threshold_metrics
+        predictions.needs_scores("choose")
+        catalog = threshold_metrics(predictions, policy)
         if maximize is None and minimize is None and catalog.find("cost"):
             minimize = "cost"
         if maximize is not None and minimize is None:
@@ -70,15 +76,16 @@ class Goal:
         conditions = [condition for condition in asked if not bounds_unscored([condition])]
         if mixed := [condition.text for condition in on_unscored if condition.test.reads_counts]:
             raise ArgumentError(f'--require "{mixed[0]}" mixes unscored with a metric. Give two conditions.')
-        if job.has_review and confidence is not None:
+        if policy.has_review and confidence is not None:
             raise ArgumentError(
                 "--confidence cannot guarantee a review zone. Try it with --holdout or --folds."
             )
         return cls(
             objective,
             sign,
+            policy,
             conditions,
-            [] if confidence is None else guarantees_of(job, conditions, confidence),
+            [] if confidence is None else guarantees_of(predictions, conditions, confidence),
             bool(jointly),
             on_unscored,
         )
@@ -110,14 +117,14 @@ class Goal:
 
     def alternatives(self, evaluation: Evaluation) -> pl.DataFrame:
         """For each group and each of the `ALTERNATIVES`: the objective, and whether it `meets` the goal."""
-        job = evaluation.job
-        is_known = job.binding.stored is None or DEFAULT_THRESHOLD in job.binding.stored.grid
+        predictions = evaluation.predictions
+        is_known = predictions.stored is None or DEFAULT_THRESHOLD in predictions.stored.grid
         thresholds = (DEFAULT_THRESHOLD if is_known else np.inf,)
-        groups, confusion_of = evaluation.cuts(thresholds, self.metrics)
-        default = confusion_of(slice(None))
+        groups, confusion_in = confusion_at(evaluation, thresholds, self.metrics)
+        default = confusion_in(slice(None))
         columns, cuts = {}, (default, _moved(default, np.inf), _moved(default, -np.inf))
         for name, confusion in zip(ALTERNATIVES, cuts, strict=True):
-            cut = Confusion.of_zone(confusion, confusion) if job.has_review else confusion
+            cut = Confusion.of_zone(confusion, confusion) if self.policy.has_review else confusion
             frame = cut.frame(groups.described())
             columns[working(name)] = self.value(frame) * (
                 1 if is_known or confusion is not default else np.nan

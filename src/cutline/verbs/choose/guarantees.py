@@ -19,11 +19,12 @@ from statistics import NormalDist
 import numpy as np
 import polars as pl
 
-from cutline.columns import CELLS
-from cutline.engine.counting.counts import CountSpec, count_batches
+from cutline.columns import CELLS, POSITIVE
+from cutline.engine.counting.counter import count_batches
 from cutline.engine.curves.blocks import Curves, by_class, run_starts
+from cutline.engine.sums import CountSpec
 from cutline.errors import ArgumentError, DataError
-from cutline.inputs.job import Job
+from cutline.inputs.bound import BoundPredictions
 from cutline.metrics.conditions import Condition
 from cutline.metrics.record import Array
 from cutline.wording import groups_text
@@ -167,22 +168,28 @@ class Certified:
         return np.logical_or.reduce(inside)
 
 
-def class_weights(job: Job, curves: Curves) -> Array:
+def class_weights(predictions: BoundPredictions, curves: Curves) -> Array:
     """The one weight of each group's negatives, and of its positives. Refuses weights that differ within."""
-    if not job.weighted:
+    if not predictions.weighted:
         return np.ones((curves.rows.size(), 2))
     (counts,) = count_batches(curves.rows, [CountSpec((), ("rows", "weight", "weight_squared"))])
-    rows, total, squares = (sums[:, 0, 0] for sums in counts.sums.values())
+    rows, total, squares = (counts.array(name, POSITIVE) for name in counts.spec.summands)
     mean = np.where(rows > 0, total / np.maximum(rows, 1), 1)
     if len(uneven := np.flatnonzero((squares > mean * total * (1 + 1e-9)).any(axis=1))):
-        where = f" in {groups_text(counts.groups.keys[uneven], job.names)}" if job.names else ""
+        where = (
+            f" in {groups_text(counts.groups.keys[uneven], predictions.keys.names)}"
+            if predictions.keys.names
+            else ""
+        )
         raise DataError(
             f"--confidence cannot be guaranteed, since --weight differs within a class{where}: {_NEEDS}"
         )
     return mean
 
 
-def guarantees_of(job: Job, conditions: Sequence[Condition], confidence: float) -> list[Guarantee]:
+def guarantees_of(
+    predictions: BoundPredictions, conditions: Sequence[Condition], confidence: float
+) -> list[Guarantee]:
     """Each condition as a guarantee, or a refusal of what cannot be guaranteed."""
     if not 0.5 <= confidence < 1:
         raise ArgumentError(
@@ -190,7 +197,7 @@ def guarantees_of(job: Job, conditions: Sequence[Condition], confidence: float) 
         )
     if not conditions:
         raise ArgumentError('--confidence needs a condition to guarantee, such as --require "recall >= 0.9".')
-    if job.binding.unit:
+    if predictions.unit:
         raise ArgumentError(f"--confidence cannot be guaranteed with --unit: {_NEEDS}")
     return [_guarantee(condition, (1 - confidence) / len(conditions)) for condition in conditions]
 

@@ -7,15 +7,14 @@ import numpy as np
 import polars as pl
 
 from cutline.columns import CELLS, LOADS, REVIEWED, UNSCORED, working
-from cutline.engine.counting.counts import CountSpec
 from cutline.engine.positions import joined_by
-from cutline.engine.reading.passes import quietly
-from cutline.evaluation import Evaluation
+from cutline.engine.sums import CountSpec
 from cutline.evaluation.loads import has_unlabelled, with_loads
+from cutline.evaluation.passes import Evaluation
 from cutline.expressions.terms import Term, placeholder
 from cutline.gate.expected import MOST_UNSCORED, Expected
 from cutline.gate.judging import LACK, unmet
-from cutline.inputs.segments import Key
+from cutline.inputs.keys import Key
 from cutline.metrics.conditions import Condition
 from cutline.metrics.totals import SUMS
 from cutline.sources.parts import Role
@@ -30,7 +29,7 @@ def scales(choosing: Evaluation, held: Evaluation, conditions: Sequence[Conditio
     """For each model, by how much its held-out counts would grow, were they of as many rows as chose."""
     reads_load = any(condition.test.reads_load for condition in conditions)
     chose, kept = (_weights(side, reads_load=reads_load) for side in (choosing, held))
-    model = by_model(held.job).names
+    model = by_model(held.predictions).keys.names
     kept = kept.rename({name: _HELD + name for name in (_SCALE, _LOAD_SCALE)})
     both = joined_by(chose, kept, model, [_HELD + _SCALE, _HELD + _LOAD_SCALE])
     return both.select(*model, *(pl.col(name) / pl.col(_HELD + name) for name in (_SCALE, _LOAD_SCALE)))
@@ -38,13 +37,13 @@ def scales(choosing: Evaluation, held: Evaluation, conditions: Sequence[Conditio
 
 def _weights(rows: Evaluation, *, reads_load: bool) -> pl.DataFrame:
     """Each model's weight: of the labelled rows, and of all that count in a load."""
-    (labelled,) = rows.counts(CountSpec())
+    (labelled,) = rows.sums(CountSpec())
     whole = labelled
-    if reads_load and has_unlabelled(rows.job, labelled.groups):
-        (whole,) = rows.all_rows().counts(CountSpec())
-    models, number = labelled.groups.merged(by_model(rows.job).names)
+    if reads_load and has_unlabelled(rows.predictions, labelled.groups):
+        (whole,) = rows.all_rows().sums(CountSpec())
+    models, number = labelled.groups.merged(by_model(rows.predictions).keys.names)
     weights = {
-        name: np.bincount(number, counts.sums["weight"].sum(axis=(1, 2, 3)))
+        name: np.bincount(number, counts.array("weight"))
         for name, counts in ((_SCALE, labelled), (_LOAD_SCALE, whole))
     }
     return pl.DataFrame({**models.keys.to_dict(), **weights})
@@ -69,14 +68,14 @@ def unmet_on(counts: pl.DataFrame, conditions: Sequence[Condition], by: pl.DataF
 
 def undated_on(held: Evaluation, choosing: Evaluation, holdout: Role) -> pl.DataFrame:
     """For each model, a `LACK` if many of the rows that chose have no date: they may be held-out ones."""
-    job, source = by_model(choosing.job), holdout.source
+    predictions, source = by_model(choosing.predictions), holdout.source
     assert isinstance(source, Term)
     is_null = Term("call", (source,), template=pl.col(placeholder(0)).is_null())
     key = Key(_IS_UNDATED, pl.Boolean(), replace(holdout, source=is_null))
-    (counts,) = type(choosing)(replace(quietly(job), segments=(key,))).counts(CountSpec())
-    weight = pl.Series(_UNDATED, counts.sums["weight"].sum(axis=(1, 2, 3)))
+    (counts,) = Evaluation(predictions.quietly().with_keys(segments=(key,))).sums(CountSpec())
+    weight = pl.Series(_UNDATED, counts.array("weight"))
     undated = counts.groups.keys.with_columns(weight).filter(_IS_UNDATED)
-    models = joined_by(_weights(held, reads_load=False), undated, job.names, [_UNDATED])
+    models = joined_by(_weights(held, reads_load=False), undated, predictions.keys.names, [_UNDATED])
     lack = pl.lit("rows with no date chose the threshold, and may belong to the holdout")
     return models.with_columns(
         pl.when(pl.col(_UNDATED) > MOST_UNSCORED * pl.col(_SCALE)).then(lack).alias(LACK)
@@ -88,5 +87,7 @@ def unscored_on(held: Evaluation, bounds: Sequence[Condition]) -> pl.DataFrame:
     expected = Expected.of(held)
     if not bounds:
         return expected.unscored()
-    groups = expected.by(expected.job.names, allows_unscored=True).drop(LACK).drop_nulls(UNSCORED)
+    groups = (
+        expected.by(expected.predictions.keys.names, allows_unscored=True).drop(LACK).drop_nulls(UNSCORED)
+    )
     return groups.with_columns(unmet(bounds, groups).alias(LACK)).drop_nulls(LACK)

@@ -12,8 +12,8 @@ from cutline.engine.counting.confusion import Confusion
 from cutline.engine.curves.blocks import run_starts
 from cutline.engine.curves.search import Cuts, Search
 from cutline.engine.parallel import in_threads
-from cutline.evaluation import Evaluation
-from cutline.inputs.job import Job
+from cutline.evaluation.passes import Evaluation
+from cutline.inputs.bound import BoundPredictions
 from cutline.metrics.conditions import all_hold
 from cutline.metrics.linear import LOAD, UPPER, VARIABLES, Forms
 from cutline.metrics.record import Array, Metric, with_metrics
@@ -38,17 +38,17 @@ class _Found(NamedTuple):
 
 def choose_together(evaluation: Evaluation, in_total: TotalCondition) -> pl.DataFrame:
     """A row for each group: its threshold or why the goal is `unmet`, and its model's last two `columns`."""
-    job, goal = evaluation.job, in_total.goal
+    predictions, goal = evaluation.predictions, in_total.goal
     search = search_of(
         evaluation, goal.reads(), with_loads=in_total.reads_load, holds_cuts=in_total.window is not None
     )
-    each = forms_of(evaluation, search)
-    models, model = search.curves.rows.groups().merged(by_model(job).names)
+    each = forms_of(evaluation, search, has_review=False)
+    models, model = search.curves.rows.groups().merged(by_model(predictions).keys.names)
     totals = np.array([np.bincount(model, own) for own in each.totals.T]).T
     forms = Forms(
         models.described(), totals, loads=None if each.loads is None else np.bincount(model, each.loads)
     )
-    solver = _Solver(in_total, job, search, forms, model, each.groups)
+    solver = _Solver(in_total, predictions, search, forms, model, each.groups)
     threshold, gap, free = np.full((3, len(model)), np.nan)
     unmet = list[str | None]([None]) * len(model)
     for own_model, found in groupby(
@@ -65,7 +65,9 @@ def choose_together(evaluation: Evaluation, in_total: TotalCondition) -> pl.Data
     failed = np.isnan(threshold) & np.array([reason is None for reason in unmet])
     unmet = [first or second for first, second in zip(unmet, explain(search, failed, goal, []), strict=True)]
     for group in np.flatnonzero(failed & each.totals.any(axis=1)).tolist():
-        unmet[group] = f"{unmet[group]}, in {group_text(each.groups.row(group, named=True), job.names)}"
+        unmet[group] = (
+            f"{unmet[group]}, in {group_text(each.groups.row(group, named=True), predictions.keys.names)}"
+        )
     columns = {"threshold": search.rounded(np.arange(len(model)), threshold), GAP: gap}
     columns[UNCONSTRAINED + goal.objective.name] = free
     return pl.DataFrame(columns, nan_to_null=True).with_columns(unmet=pl.Series(unmet, dtype=pl.String))
@@ -77,22 +79,28 @@ class _Solver:
     def __init__(
         self,
         in_total: TotalCondition,
-        job: Job,
+        predictions: BoundPredictions,
         search: Search,
         forms: Forms,
         model: Array,
         groups: pl.DataFrame,
     ) -> None:
-        self.in_total, self.job, self.forms, self.model, self.groups = in_total, job, forms, model, groups
+        self.in_total, self.predictions, self.forms, self.model, self.groups = (
+            in_total,
+            predictions,
+            forms,
+            model,
+            groups,
+        )
         self.rates = in_total.rates
-        self.width = len(VARIABLES) if forms.loads is not None else 4 if job.binding.costs else 2
+        self.width = len(VARIABLES) if forms.loads is not None else 4 if predictions.costs else 2
         self.aim = in_total.goal.sign * forms.of(in_total.goal.objective).top
-        self.dust = rounding_of(job)
+        self.dust = rounding_of(predictions)
         if in_total.window is None:
             ((limit, self.allows_zero),) = forms.limits(in_total.condition)
             self.limit = limit.top
         else:
-            self.place = search.curves.rows.groups().merged(compared_within(job).names)[1]
+            self.place = search.curves.rows.groups().merged(compared_within(predictions).keys.names)[1]
 
     def kept(self, confusion: Confusion, frame: pl.DataFrame) -> tuple[Array | slice, list[Array]]:
         rates, conditions = with_metrics(frame, self.rates), self.in_total.goal.conditions
@@ -165,7 +173,7 @@ class _Solver:
         known = [np.count_nonzero(~np.isnan(own).any(axis=0)) for own in rates]
         for lacking in (k for k, size in enumerate(known) if not size):
             rate = self.rates[int(np.isnan(rates[lacking][:, 0]).argmax())].name
-            where = group_text(self.groups.row(cuts[lacking].group, named=True), self.job.names)
+            where = group_text(self.groups.row(cuts[lacking].group, named=True), self.predictions.keys.names)
             return _Found((), why_not=f"{text} is undefined, since there are {LACKS[rate]} in {where}")
         place = self.place[[own.group for own in cuts]]
         for members in np.split(

@@ -10,7 +10,8 @@ from cutline.columns import GAP, LOADS, PROBABILITIES, TOTAL, UNCONSTRAINED
 from cutline.errors import ArgumentError
 from cutline.expressions import Columns
 from cutline.expressions.arithmetic import SAME
-from cutline.inputs.job import Job, Schema
+from cutline.inputs.bound import BoundPredictions, Schema
+from cutline.inputs.catalogs import threshold_metrics
 from cutline.inputs.key_terms import JobKeys
 from cutline.metrics.conditions import Condition, is_of_keys, parse_conditions
 from cutline.metrics.linear import Forms, NotLinear
@@ -35,20 +36,20 @@ class TotalCondition:
     window: Window | None  # For a condition on a gap of `fairness`.
 
     @classmethod
-    def of(cls, job: Job, goal: Goal, asked: Columns) -> "TotalCondition":
-        known = job.threshold_metrics
+    def of(cls, predictions: BoundPredictions, goal: Goal, asked: Columns) -> "TotalCondition":
+        known = threshold_metrics(predictions, goal.policy)
         gaps = {name: Metric(name, pl.col(name), range=(0, 1), canonical=name) for name in GAPS}
         conditions = parse_conditions(
-            asked, replace(known, entries=known.entries | gaps), JobKeys(by_model(job)), OPTION
+            asked, replace(known, entries=known.entries | gaps), JobKeys(by_model(predictions)), OPTION
         )
         if len(conditions) != 1:
             raise ArgumentError(f"{OPTION} takes one condition, not {len(conditions)}. --require takes more.")
-        for option, is_given in (("--review", job.has_review), ("--confidence", goal.guarantees)):
+        for option, is_given in (("--review", goal.policy.has_review), ("--confidence", goal.guarantees)):
             if is_given:
                 raise ArgumentError(
                     f"{OPTION} cannot be solved with {option}. Give each segment its own --require."
                 )
-        (condition,), forms = conditions, _any_forms(job)
+        (condition,), forms = conditions, _any_forms(predictions)
         if not _adds_up(lambda: forms.of(goal.objective).is_linear):
             raise ArgumentError(
                 f"{OPTION} needs an objective that adds up over the segments, {_ADDITIVE}. "
@@ -56,7 +57,7 @@ class TotalCondition:
             )
         window = None
         if condition.test.reads() & GAPS.keys():
-            compared_within(job)
+            compared_within(predictions)
             window = _window(condition)
         elif condition.sign == "=" or not _adds_up(lambda: forms.limits(condition)[0][0].is_linear):
             raise ArgumentError(
@@ -89,32 +90,36 @@ class TotalCondition:
         """Those that are to be close together."""
         return THRESHOLD_METRICS.resolve(MEASURES[GAPS[self.subject.canonical or ""]] if self.window else ())
 
-    def by_model(self, job: Job, frame: pl.DataFrame) -> pl.DataFrame:
+    def by_model(self, predictions: BoundPredictions, frame: pl.DataFrame) -> pl.DataFrame:
         """From the groups' counts, a row for each model with their sums, and with any gap between them."""
-        model = ["model"] * bool(job.model)
+        model = ["model"] * bool(predictions.keys.model)
         figures = [pl.col(name).sum() for name in (*SUMS, *LOADS) if name in frame]
         figures.append(pl.col(PROBABILITIES).first())
         if self.window and (name := self.subject.canonical):
-            frame = with_gaps(frame, job, GAPS[name])
+            frame = with_gaps(frame, predictions, GAPS[name])
             worst = pl.col(name).min() if name.endswith("ratio") else pl.col(name).max()
             figures.append(pl.when(pl.col(name).null_count() == 0).then(worst))
         models = frame.group_by(model, maintain_order=True).agg(figures) if model else frame.select(figures)
         return models.head(len(frame))  # The sums of no groups are no figures.
 
-    def figures(self, job: Job, frame: pl.DataFrame) -> pl.DataFrame:
+    def figures(self, predictions: BoundPredictions, frame: pl.DataFrame) -> pl.DataFrame:
         """From the groups' counts, a row for each model with its `totals`."""
-        models, metrics = self.by_model(job, frame), (self.goal.objective, self.subject)
+        models, metrics = self.by_model(predictions, frame), (self.goal.objective, self.subject)
         totals = {TOTAL + metric.name: with_metrics(models, [metric])[metric.name] for metric in metrics}
-        return pl.DataFrame({**({"model": models["model"]} if job.model else {}), **totals})
+        return pl.DataFrame({**({"model": models["model"]} if predictions.keys.model else {}), **totals})
 
 
-def by_model(job: Job) -> Job:
-    return replace(job.by(()), per_class=False)
+def by_model(predictions: BoundPredictions) -> BoundPredictions:
+    return predictions.by(()).by_class(False)
 
 
-def _any_forms(job: Job) -> Forms:
+def _any_forms(predictions: BoundPredictions) -> Forms:
     """Those of a made-up model. Whether a metric adds up does not depend on the rows."""
-    keys = pl.DataFrame(schema=JobKeys(by_model(job)).types).clear(1) if job.model else pl.DataFrame(height=1)
+    keys = (
+        pl.DataFrame(schema=JobKeys(by_model(predictions)).types).clear(1)
+        if predictions.keys.model
+        else pl.DataFrame(height=1)
+    )
     return Forms(keys.with_columns(**{PROBABILITIES: True}), np.array([[7.0, 3.0]]))
 
 

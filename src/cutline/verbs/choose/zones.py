@@ -9,8 +9,8 @@ import polars as pl
 from cutline.columns import CELLS, LOADS, REVIEW_THRESHOLD, REVIEWED, ROW_COST
 from cutline.engine.curves.search import Cuts, Search
 from cutline.errors import listing
-from cutline.evaluation import Evaluation
 from cutline.evaluation.loads import with_loads
+from cutline.evaluation.passes import Evaluation
 from cutline.metrics.conditions import all_hold
 from cutline.metrics.linear import LOAD, Forms, NotLinear, Quotient
 from cutline.metrics.record import Array
@@ -24,15 +24,15 @@ MOST_PAIRED, _GRID = 1_500, 400  # Cuts of which every pair is tried; and those 
 
 def choose_zones(evaluation: Evaluation, goal: Goal) -> pl.DataFrame:
     """A row for each group: its two thresholds, or why the goal is `unmet`."""
-    job = evaluation.job
+    predictions = evaluation.predictions
     search = search_of(evaluation, set(), with_loads=goal.reads_load, holds_cuts=True)
-    forms = forms_of(evaluation, search)
+    forms = forms_of(evaluation, search, has_review=True)
     try:
         top, bottom = forms.of(goal.objective)
         limits = [forms.limits(condition) for condition in goal.conditions]
-        solver = partial(_by_forms, Quotient(goal.sign * top, bottom), limits, rounding_of(job))
+        solver = partial(_by_forms, Quotient(goal.sign * top, bottom), limits, rounding_of(predictions))
     except NotLinear:
-        solver = partial(_by_trying, search, goal, forms, job.observer.warn)
+        solver = partial(_by_trying, search, goal, forms, predictions.observer.warn)
     thresholds, unmet = np.full((2, size := len(forms.totals)), np.nan), list[str | None]([NO_ROWS]) * size
     for cuts in search.by_group(lambda confusion, _: (slice(None), confusion.variables())):
         find = solver(cuts)

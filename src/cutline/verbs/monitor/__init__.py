@@ -8,15 +8,17 @@ import polars as pl
 
 from cutline.columns import NO_LABEL_COLUMN
 from cutline.errors import ArgumentError
-from cutline.evaluation.lazy import deferred
+from cutline.evaluation.running import deferred
 from cutline.expressions import Columns
 from cutline.inputs.absent_labels import AbsentLabelError
-from cutline.inputs.job import Input, Job, make_job
+from cutline.inputs.bound import BoundPredictions
+from cutline.inputs.opening import Input, bind
 from cutline.inputs.options import OptionsWithCurves
 from cutline.inputs.reference import Reference, is_condition
 from cutline.inputs.threshold import at_threshold
 from cutline.options import Option, verb
 from cutline.policies.parsing import Threshold
+from cutline.policies.policy import Policy
 from cutline.stats.draws import Level
 from cutline.verbs.monitor.gate import GATE_COLUMNS, PeriodGate
 from cutline.verbs.monitor.plan import Monitor
@@ -74,27 +76,29 @@ def monitor(
     >>> result.select("flag_rate", "estimated_recall", "reference_recall").collect().row(0)
     (0.25, 0.5, 0.75)
     """
-    job = monitor_job(predictions, reference, threshold, options)
-    plan = Monitor.of(job, reference, predictions, options, metrics, Level.of(interval), tolerance)
-    refuse_unused_costs(job, options, plan.watch.metrics, "ask for the metric cost")
+    bound, policy = monitor_job(predictions, reference, threshold, options)
+    plan = Monitor.of(bound, policy, reference, predictions, options, metrics, Level.of(interval), tolerance)
+    refuse_unused_costs(bound, options, plan.watch.metrics, "ask for the metric cost")
     if latest is not None and (not isinstance(latest, int | np.integer) or latest < 1):
         raise ArgumentError(f"--latest is a number of periods, 1 or more, not {latest}.")
-    columns = plan.watch.columns(job)
-    gate = PeriodGate.of(job, require, columns)
+    columns = plan.watch.columns(bound)
+    gate = PeriodGate.of(bound, require, columns)
     if gate.allows_unscored:
         columns = {**columns, "unscored": pl.Float64}
-    plan = plan.with_gate(job, gate) if gate.conditions else plan
-    schema = job.schema({**columns, **(GATE_COLUMNS if gate.conditions else {})})
-    return deferred(job, lambda rows: gate.judged(plan.table(rows, latest), job.names), schema)
+    plan = plan.with_gate(bound, gate) if gate.conditions else plan
+    schema = bound.schema({**columns, **(GATE_COLUMNS if gate.conditions else {})})
+    return deferred(
+        bound, lambda rows: gate.judged(plan.table(rows, latest), bound.keys.names), schema, policy
+    )
 
 
 def monitor_job(
     predictions: Input, reference: Reference | None, threshold: Threshold | None, options: Mapping[str, Any]
-) -> Job:
+) -> tuple[BoundPredictions, Policy]:
     try:
-        job = make_job(predictions, options, needs_labels=False)
+        bound = bind(predictions, options, needs_labels=False)
     except AbsentLabelError:  # The reference may have it.
         if reference is None or is_condition(reference):
             raise
-        job = make_job(predictions, {**options, "label": NO_LABEL_COLUMN}, needs_labels=False)
-    return at_threshold(job, threshold)
+        bound = bind(predictions, {**options, "label": NO_LABEL_COLUMN}, needs_labels=False)
+    return at_threshold(bound, threshold)

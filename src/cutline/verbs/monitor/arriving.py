@@ -7,17 +7,16 @@ from functools import partial
 import numpy as np
 import polars as pl
 
-from cutline.engine.counting.counts import CountSpec
 from cutline.engine.groups import NO_SCORE, SEEN
 from cutline.engine.positions import positions
-from cutline.engine.reading.passes import quietly
+from cutline.engine.sums import CountSpec
 from cutline.errors import CutlineError
-from cutline.evaluation import Evaluation
+from cutline.evaluation.passes import Evaluation
 from cutline.expressions import column
 from cutline.gate.arrivals import Arrivals
 from cutline.gate.judging import LACK
-from cutline.inputs.job import Job, with_segments
-from cutline.inputs.segments import Key, period_key
+from cutline.inputs.bound import BoundPredictions
+from cutline.inputs.keys import Key, period_key
 from cutline.verbs.monitor.counting import Counted
 from cutline.verbs.monitor.pairing import in_keys_of
 
@@ -32,7 +31,7 @@ class Arriving:
 
     @classmethod
     def of(cls, now: Counted, then: Counted, chance: float, *, is_within: bool) -> "Arriving":
-        period = now.evaluation.job.period
+        period = now.evaluation.predictions.keys.period
         assert period is not None and period.every is not None
         ours = now.sizes.select(column(name) for name in now.counts.groups.names if name != period.name)
         theirs = in_keys_of(ours, then.sizes)
@@ -48,7 +47,9 @@ class Arriving:
         if "model" in ours:
             known = theirs.filter(then.sizes[SEEN] > then.sizes[NO_SCORE])[["model"]].unique()
             new_models = np.flatnonzero(np.isnan(positions(series[["model"]], known))).tolist()
-        read = partial(_by_period, then.evaluation.job, period, now.sizes.clear(), is_within=is_within)
+        read = partial(
+            _by_period, then.evaluation.predictions, period, now.sizes.clear(), is_within=is_within
+        )
         reference = numbered(then.sizes, theirs).group_by("series", maintain_order=True).sum()
         arrivals = Arrivals(
             groups, reference, lambda: numbered(read()), is_within, new_models, period.every, chance
@@ -62,19 +63,21 @@ class Arriving:
         return pl.DataFrame([*keys, found["period"].alias(self.period.name), found[LACK]])
 
 
-def _by_period(reference: Job, period: Key, none: pl.DataFrame, *, is_within: bool) -> pl.DataFrame:
+def _by_period(
+    reference: BoundPredictions, period: Key, none: pl.DataFrame, *, is_within: bool
+) -> pl.DataFrame:
     """The reference's sizes in each of its periods. Another source need not have dates."""
     assert period.role is not None and period.every is not None
     if is_within:
-        return _sizes(with_segments(reference, [period]))
+        return _sizes(reference.with_segments([period]))
     with suppress(CutlineError):
         time = period.role.typed if period.role.is_sql else period.role.name
-        key = period_key(reference.binding.table, time, period.every)
+        key = period_key(reference.table, time, period.every)
         if key.dtype == period.dtype:
-            return _sizes(with_segments(reference, [replace(key, name=period.name)]))
+            return _sizes(reference.with_segments([replace(key, name=period.name)]))
     return none
 
 
-def _sizes(job: Job) -> pl.DataFrame:
-    (counts,) = Evaluation(quietly(job)).counts(CountSpec((), ("rows",)))
-    return counts.groups.sizes(counts.sums["rows"].sum(axis=(1, 2, 3)))
+def _sizes(predictions: BoundPredictions) -> pl.DataFrame:
+    (counts,) = Evaluation(predictions.quietly()).sums(CountSpec((), ("rows",)))
+    return counts.groups.sizes(counts.array("rows"))

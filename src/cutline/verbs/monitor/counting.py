@@ -6,16 +6,17 @@ from functools import partial
 import numpy as np
 import polars as pl
 
-from cutline.columns import PROBABILITIES
+from cutline.columns import BIN, POSITIVE, PROBABILITIES
 from cutline.engine.batches import Batch
 from cutline.engine.counting.auto_grid import quantile_grid
-from cutline.engine.counting.sparse import KINDS, UNLABELLED_ROWS, Sparse, count_sparsely
+from cutline.engine.counting.counter import count_batches
 from cutline.engine.groups import OUTSIDE_0_1
 from cutline.engine.reading.passes import ScorePass
 from cutline.engine.reading.stored_counts import check_on_grid
+from cutline.engine.sums import GROUP, KINDS, CountSpec, Sums
 from cutline.errors import DataError
-from cutline.evaluation import Evaluation
 from cutline.evaluation.loads import lacks_their_scores
+from cutline.evaluation.passes import Evaluation
 from cutline.metrics.record import Array
 from cutline.policies.grids import Quantiles, as_printed, even_edges
 from cutline.stored.format import default_grid
@@ -31,38 +32,39 @@ class Counted:
     """One source's counts."""
 
     evaluation: Evaluation
-    counts: Sparse
+    counts: Sums
     grid: Array
     sizes: pl.DataFrame  # As `Groups.sizes` gives them, with the groups that have no row left.
     has_every_score: bool = False  # Whether each has a bin of its own.
 
     @classmethod
     def of(cls, evaluation: Evaluation, grid: Array) -> "Counted":
-        job = evaluation.job
-        sums = ["rows", *["weight", "weight_squared"] * job.weighted]
-        sums.append("score" if job.binding.stored else "unclipped_score")
-        work = partial(count_sparsely, grid=tuple(grid.tolist()), sums=sums, rule=job.binding.rule)
+        predictions = evaluation.predictions
+        sums = ["rows", *["weight", "weight_squared"] * predictions.weighted]
+        sums.append("score" if predictions.stored else "unclipped_score")
+        spec = CountSpec(tuple(grid.tolist()), tuple(sums), is_fine=True)
+        work = partial(count_batches, specs=[spec], rule=predictions.rule)
         (counts,) = evaluation.reduce(work)
-        if job.keeps_unlabelled and lacks_their_scores(job):
+        if predictions.keeps_unlabelled and lacks_their_scores(predictions):
             raise DataError(
-                f"{job.binding.table.name} holds the number of its unlabelled rows, but not their scores. "
+                f"{predictions.table.name} holds the number of its unlabelled rows, but not their scores. "
                 "Count those rows again, without --prevalence."
             )
-        group, rows = counts.places()[0], counts.sums["rows"].to_numpy()
-        rows = np.bincount(group, rows, len(counts.groups))
-        return cls(evaluation, counts.only(rows > 0), grid, counts.groups.sizes(rows))
+        rows = counts.array("rows")
+        filled = counts.for_groups(counts.groups.only(rows > 0), np.flatnonzero(rows))
+        return cls(evaluation, filled, grid, counts.groups.sizes(rows))
 
     def by(self, names: list[str]) -> "Counted":
         """With only these keys, in this order."""
-        return self if names == self.counts.groups.names else replace(self, counts=self.counts.rolled(names))
+        return self if names == self.counts.groups.names else replace(self, counts=self.counts.by(names))
 
     @property
     def rows(self) -> int:
-        return int(self.counts.sums["rows"].sum())
+        return int(self.counts.frame["rows"].sum())
 
     @property
     def has_labels(self) -> bool:
-        return bool((self.counts.sums["cell"] % 2**32 % KINDS != UNLABELLED_ROWS).any())
+        return self.counts.frame[POSITIVE].is_not_null().any()
 
     def facts(self, thresholds: Array) -> pl.DataFrame:
         """As `Bins` takes them."""
@@ -75,23 +77,21 @@ class Counted:
 
     @property
     def is_crowded(self) -> bool:
-        models = self.by(self.evaluation.job.by(()).names).counts
-        (model, _, _), rows = models.places(), models.sums["rows"].to_numpy()
+        models = self.by(self.evaluation.predictions.by(()).keys.names).counts
+        model, rows = models.codes(GROUP), models.frame["rows"].to_numpy()
         return bool((rows > _CROWDED * np.bincount(model, rows)[model]).any())
 
 
 def count_both(periods: Evaluation, reference: Evaluation) -> tuple[Counted, Counted]:
     """Stored counts settle the grid. Rows start from that of `count`, and get a finer one where it pays."""
-    job = periods.job
-    thresholds = (
-        job.policy.table["threshold"].extend_constant(job.policy.otherwise, 1).drop_nulls().to_numpy()
-    )
-    grids = [np.array(own) for side in (periods, reference) if (own := side.job.binding.grid)]
+    policy = periods.policy
+    thresholds = policy.table["threshold"].extend_constant(policy.otherwise, 1).drop_nulls().to_numpy()
+    grids = [np.array(own) for side in (periods, reference) if (own := side.predictions.grid)]
     if grids:
         check_on_grid(tuple((grid := np.intersect1d(grids[0], grids[-1])).tolist()), thresholds)
         then = Counted.of(reference, grid)
         return Counted.of(periods, grid), then
-    sizes = [[part.rows for part in side.job.binding.table.parts] for side in (periods, reference)]
+    sizes = [[part.rows for part in side.predictions.table.parts] for side in (periods, reference)]
     if all(None not in own and sum(filter(None, own)) <= EVERY_SCORE_ROWS for own in sizes):
         return _at_every_score(periods, reference, thresholds)
     grid = np.union1d([-np.inf, *default_grid(), np.inf], thresholds)
@@ -109,7 +109,9 @@ def count_both(periods: Evaluation, reference: Evaluation) -> tuple[Counted, Cou
 
 
 def _at_every_score(periods: Evaluation, reference: Evaluation, thresholds: Array) -> tuple[Counted, Counted]:
-    scores = (own for side in (periods, reference) for own in ScorePass(side.job).map(_distinct_scores))
+    scores = (
+        own for side in (periods, reference) for own in ScorePass(side.predictions).map(_distinct_scores)
+    )
     grid = np.unique(np.concatenate([[-np.inf, np.inf], thresholds, *scores]))
     then, now = (replace(Counted.of(side, grid), has_every_score=True) for side in (reference, periods))
     return now, then
@@ -123,8 +125,9 @@ def _thinned(reference: Counted, thresholds: Array) -> Array:
     bins = max(_ALL_BINS // len(reference.counts.groups), _FEWEST_BINS)
     if bins >= _QUANTILES.count:
         return reference.grid
-    models = reference.by(reference.evaluation.job.by(()).names).counts
-    (model, bin, kind), rows = models.places(), models.sums["rows"].to_numpy()
+    models = reference.by(reference.evaluation.predictions.by(()).keys.names).counts
+    model, bin, kind = map(models.codes, (GROUP, BIN, POSITIVE))
+    rows = models.frame["rows"].to_numpy()
     sides = np.unique(side := model * KINDS + kind)
     edges = [np.array([-np.inf, *even_edges(100), np.inf]), thresholds]
     shares = np.linspace(0, 1, max(bins // len(sides), _FEWEST_BINS // 8))
@@ -136,7 +139,7 @@ def _thinned(reference: Counted, thresholds: Array) -> Array:
 
 def _with_quantiles(grid: Array, sides: list[Evaluation]) -> Array:
     for side in sides:
-        grid = np.union1d(grid, quantile_grid(ScorePass(side.job), _QUANTILES, side.job.binding.rule))
+        grid = np.union1d(grid, quantile_grid(ScorePass(side.predictions), _QUANTILES, side.predictions.rule))
     return grid
 
 

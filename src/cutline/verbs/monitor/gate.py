@@ -10,7 +10,7 @@ from cutline.errors import ArgumentError, listing, suggestion
 from cutline.expressions import Columns, column
 from cutline.gate.expected import bounds_unscored
 from cutline.gate.judging import LACK, judged, unmet
-from cutline.inputs.job import Job, Schema
+from cutline.inputs.bound import BoundPredictions, Schema
 from cutline.inputs.key_terms import JobKeys
 from cutline.metrics.catalog import Catalog
 from cutline.metrics.conditions import Condition, parse_conditions
@@ -29,9 +29,9 @@ class PeriodGate:
     named: dict[str, str]  # The columns that they read, by the names that they give them.
 
     @classmethod
-    def of(cls, job: Job, require: Columns | None, columns: Schema) -> "PeriodGate":
+    def of(cls, predictions: BoundPredictions, require: Columns | None, columns: Schema) -> "PeriodGate":
         """`columns` are the result's, after its keys."""
-        keys = JobKeys(job)
+        keys = JobKeys(predictions)
         known, named = {name.lower(): name for name in (*columns, "unscored")}, dict[str, str]()
 
         def figure(name: str) -> Metric | None:

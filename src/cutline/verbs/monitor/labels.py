@@ -5,15 +5,15 @@ from collections.abc import Iterable
 from cutline.columns import NO_LABEL_COLUMN
 from cutline.errors import listing
 from cutline.inputs.absent_labels import has_label
+from cutline.inputs.bound import BoundPredictions
 from cutline.inputs.classes.names import values_in
-from cutline.inputs.job import Job
 from cutline.sources.classes import canonical
 from cutline.sources.parts import Part, Role, Table
 
 
-def renamed_label(job: Job, reference: Job | None) -> str | None:
+def renamed_label(predictions: BoundPredictions, reference: BoundPredictions | None) -> str | None:
     """A message, if a file has no label column but one of its own that holds just such values."""
-    binding = job.binding
+    binding = predictions
     if binding.stored is not None or binding.label.name == NO_LABEL_COLUMN:
         return None
     bare = [part for part in binding.table.one_per_schema if not has_label(part, binding.label)]
@@ -21,11 +21,17 @@ def renamed_label(job: Job, reference: Job | None) -> str | None:
         return None
     labelled = [
         (part, side.label)
-        for side in (binding, *([reference.binding] if reference else []))
+        for side in (binding, *([reference] if reference else []))
         for part in side.table.one_per_schema
         if side.stored is None and has_label(part, side.label)
     ]
-    roles = [*binding.scores, binding.weight, binding.id, binding.where, *(key.role for key in job.keys)]
+    roles = [
+        *binding.scores,
+        binding.weight,
+        binding.id,
+        binding.where,
+        *(key.role for key in predictions.keys),
+    ]
     known = {name.casefold() for role in roles if role for name in role.needs()}
     known |= {name.casefold() for part, _ in labelled for name in part.schema}
     classes = {"0", "1"}.union(*(_first_values(part, label) for part, label in labelled[:1]))

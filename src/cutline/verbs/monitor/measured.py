@@ -8,9 +8,9 @@ import polars as pl
 
 from cutline.columns import BOUNDS, ENDS, working
 from cutline.engine.positions import positions
-from cutline.engine.reading.passes import quietly
 from cutline.errors import listing
-from cutline.evaluation import Evaluation
+from cutline.evaluation.passes import Evaluation
+from cutline.evaluation.tables import metric_table
 from cutline.metrics.record import Array, Metric
 from cutline.policies.policy import Policy
 from cutline.stats.draws import Level
@@ -25,7 +25,7 @@ _MANY_ROWS, _NOTABLE = 30, 0.01  # Of each class; and an error in ROC AUC that i
 
 def is_sorted(counted: Counted) -> bool:
     """Whether its curve measures are those of `summary`."""
-    return counted.evaluation.job.binding.stored is not None or counted.rows <= SORTED_ROWS
+    return counted.evaluation.predictions.stored is not None or counted.rows <= SORTED_ROWS
 
 
 def measured_columns(
@@ -36,15 +36,15 @@ def measured_columns(
     wanted = [m for m in metrics if (sorts or not m.needs_curve) and (level or not m.reads_counts)]
     if not wanted or not counted.has_labels or (counted.has_every_score and level is None):
         return {}
-    keys, job = counted.counts.groups.keys, quietly(counted.evaluation.job)
-    job = replace(job.by(keys.columns), keeps_unlabelled=False, binding=replace(job.binding, missing="drop"))
+    keys, predictions = counted.counts.groups.keys, counted.evaluation.predictions.quietly()
+    predictions = replace(predictions.by(keys.columns), keeps_unlabelled=False, missing="drop")
     with_ends = [m.name for m in wanted if sorts or m.reads_counts]
     policy = None
     if any(metric.reads_counts for metric in wanted):
         cuts = keys.hstack([pl.Series("threshold", thresholds)])
         # This pass also meets the groups that have no row left, and looks them up.
-        policy = Policy(cuts, "--threshold", job.binding.rule, otherwise=np.inf)
-    table = Evaluation(job).table(wanted, level, policy=policy, estimated=with_ends)
+        policy = Policy(cuts, "--threshold", predictions.rule, otherwise=np.inf)
+    table = metric_table(Evaluation(predictions), wanted, level, policy=policy, estimated=with_ends)
     table = table[positions(keys, table[keys.columns]).astype(np.intp)] if keys.width else table
     names = [m.name + end for m in wanted for end in ("", *BOUNDS, *ENDS * (m.name in with_ends))]
     return {name: table[name].cast(pl.Float64).to_numpy() for name in names if name in table.columns}
@@ -59,7 +59,7 @@ def tied_pairs(own: Histograms) -> Array:
 
 def say_how_exact(counted: Counted, metrics: Sequence[Metric], tied: Array) -> None:
     """Where curve measures come from the bins."""
-    error, observer = tied.max() / 2, counted.evaluation.job.observer
+    error, observer = tied.max() / 2, counted.evaluation.predictions.observer
     if error and not is_sorted(counted) and (names := [m.name for m in metrics if m.needs_curve]):
         (observer.warn if error > _NOTABLE else observer.note)(
             f"On so many rows, {listing(names)} {'is' if len(names) == 1 else 'are'} taken from fine bins "

@@ -69,7 +69,7 @@ class Pairing:
 
     @cached_property
     def thresholds(self) -> Array:
-        return thresholds_of(self.periods.evaluation.job.policy, self.periods.counts.groups.keys)[:, 0].copy()
+        return thresholds_of(self.periods.evaluation.policy, self.periods.counts.groups.keys)[:, 0].copy()
 
     @cached_property
     def reference_thresholds(self) -> Array:
@@ -98,7 +98,7 @@ class Pairing:
                 self._warn(f"--reference has {lack}{where}, so {outcome}.")
 
     def _warn(self, message: str) -> None:
-        self.periods.evaluation.job.observer.warn(message)
+        self.periods.evaluation.predictions.observer.warn(message)
 
 
 def in_keys_of(ours: pl.DataFrame, theirs: pl.DataFrame) -> pl.DataFrame:

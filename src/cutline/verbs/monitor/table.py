@@ -17,10 +17,10 @@ from cutline.columns import (
     SCORE_SHIFT,
     UNLABELLED,
 )
-from cutline.engine.counting.sparse import UNLABELLED_ROWS
 from cutline.engine.parallel import in_threads
+from cutline.engine.sums import GROUP, UNLABELLED_ROWS
 from cutline.evaluation.schema import is_bounded, metric_columns, with_ends
-from cutline.inputs.job import Job, Schema
+from cutline.inputs.bound import BoundPredictions, Schema
 from cutline.metrics.record import Array, Metric
 from cutline.stats.draws import Level
 from cutline.stats.monitoring.changes import Changes
@@ -58,7 +58,7 @@ class Watch:
         """Those that can raise no alert."""
         return [metric for metric in self.metrics if metric not in self.tested and not metric.is_load]
 
-    def columns(self, job: Job) -> Schema:
+    def columns(self, predictions: BoundPredictions) -> Schema:
         def figures(prefix: str) -> Schema:
             own = ({prefix + m.name: pl.Float64} for m in self.metrics)
             levels = (self.level if m.interval else None for m in self.metrics)
@@ -68,11 +68,11 @@ class Watch:
             "threshold": pl.Float64,
             "rows": pl.Int64,
             UNLABELLED: pl.Float64,
-            **({"unscored": pl.Float64} if job.binding.missing == "drop" else {}),
+            **({"unscored": pl.Float64} if predictions.missing == "drop" else {}),
             **with_ends({"flag_rate": pl.Float64}, self.level),
             **dict.fromkeys(("mean_score", "psi", SCORE_SHIFT), pl.Float64),
             **figures(ESTIMATED),
-            **metric_columns(job, self.metrics, self.level),
+            **metric_columns(predictions, predictions.default_policy, self.metrics, self.level),
             **with_ends({REFERENCE + "flag_rate": pl.Float64}, self.level),
             REFERENCE + "mean_score": pl.Float64,
             **figures(REFERENCE),
@@ -81,13 +81,13 @@ class Watch:
 
     def table(self, pairing: Pairing, chance: float) -> pl.DataFrame:
         """A row for each group of the periods. `chance` is that of a false alert in one of them."""
-        now, job = pairing.periods, pairing.periods.evaluation.job
+        now, predictions = pairing.periods, pairing.periods.evaluation.predictions
         reference, before = self._reference(pairing)
         exact = measured_columns(now, pairing.thresholds, self.metrics, self.level)
         facts = now.facts(pairing.thresholds)
 
         def block(at: slice) -> pl.DataFrame:
-            own, series = Histograms.of(now.counts, at, facts, now.grid, job.binding.rule), pairing.series[at]
+            own, series = Histograms.of(now.counts, at, facts, now.grid, predictions.rule), pairing.series[at]
             # A group that has no reference borrows one, and what comes of that is blanked.
             sample = Sample(own, reference.reference, series.clip(0), self.metrics)
             rows = own.total(own.rows.sum(axis=0))
@@ -102,17 +102,17 @@ class Watch:
 
         table = pl.concat(in_threads(block, _blocks(now, pairing.follows)))
         say_how_exact(now, self.metrics, table[TIED_PAIRS].to_numpy())
-        bounds = [m.name + end for m in self.metrics for end in BOUNDS if is_bounded(job, m)]
+        bounds = [m.name + end for m in self.metrics for end in BOUNDS if is_bounded(predictions, m)]
         return table.with_columns(
             *now.counts.groups.keys,
             *(pl.lit(None).alias(name) for name in bounds if name not in exact),
-            threshold=None if job.binding.hard else pl.Series(pairing.thresholds),
+            threshold=None if predictions.hard else pl.Series(pairing.thresholds),
         )
 
     def _reference(self, pairing: Pairing) -> tuple[Sample, _Columns]:
         """With its own columns."""
         then, thresholds = pairing.reference, pairing.reference_thresholds
-        size, rule = len(thresholds), then.evaluation.job.binding.rule
+        size, rule = len(thresholds), then.evaluation.predictions.rule
         histograms = Histograms.of(then.counts, slice(0, size), then.facts(thresholds), then.grid, rule)
         reference = Sample(histograms, Reference(histograms), np.arange(size), self.metrics)
         pairing.warn_of_labels(reference)
@@ -124,7 +124,7 @@ class Watch:
         own = sample.histograms
         with np.errstate(invalid="ignore"):
             mean = own.total(own.score * own.whole) / own.size
-        if counted.evaluation.job.binding.stored:  # They keep scores clipped to [0, 1].
+        if counted.evaluation.predictions.stored:  # They keep scores clipped to [0, 1].
             mean = np.where(own.facts[PROBABILITIES].to_numpy(), mean, np.nan)
         has_labels = sample.size("measured") > 0
         columns = {"flag_rate": sample.flag_rate, "mean_score": mean, **sample.values["measured"]}
@@ -193,7 +193,7 @@ def _frame(columns: _Columns) -> pl.DataFrame:
 def _blocks(counted: Counted, follows: Array) -> Iterator[slice]:
     """Of groups, so that temporary arrays stay small. The periods of a series stay together."""
     starts = np.flatnonzero(~follows)
-    cells = np.searchsorted(counted.counts.sums["cell"].to_numpy(), starts << 32)
+    cells = np.searchsorted(counted.counts.codes(GROUP), starts)
     block = cells // _CELLS_AT_ONCE + starts // _GROUPS_AT_ONCE
     return (
         slice(*ends) for ends in pairwise([*starts[np.diff(block, prepend=-1) > 0].tolist(), len(follows)])

@@ -5,8 +5,9 @@ from typing import Unpack
 import polars as pl
 
 from cutline.errors import ArgumentError
-from cutline.evaluation.lazy import deferred
-from cutline.inputs.job import Input, Job, make_job
+from cutline.evaluation.running import deferred
+from cutline.inputs.bound import BoundPredictions
+from cutline.inputs.opening import Input, bind
 from cutline.inputs.options import Options
 from cutline.inputs.threshold import at_threshold
 from cutline.options import verb
@@ -55,18 +56,21 @@ def slices(
     >>> cl.slices(rows, over="os", metrics="recall").select("slice", "recall", "recall_rest").collect().rows()
     [("os = 'ios'", 0.0, 1.0)]
     """
-    job = make_job(predictions, options).over_classes(per_class=per_class)
-    search = search_for(job).of(job, over, metrics, Level.usual(interval), depth, min_rows, alpha)
-    refuse_unused_costs(job, options, search.metrics, "ask for the metric cost")
-    if job.totals:
+    bound = bind(predictions, options, per_class=bool(per_class))
+    search = search_for(bound).of(bound, over, metrics, Level.usual(interval), depth, min_rows, alpha)
+    refuse_unused_costs(bound, options, search.metrics, "ask for the metric cost")
+    if bound.keys.totals:
         raise ArgumentError("slices has no totals. For the search over all rows, leave --by out.")
-    within = job.by([key.name for key in job.segments if key not in search.over])
-    counted = at_threshold(job, threshold, top, top_per)
-    schema = within.schema(search.columns(counted))
+    within = bound.by([key.name for key in bound.keys.segments if key not in search.over])
+    counted, policy = at_threshold(bound, threshold, top, top_per)
+    schema = within.schema(search.columns(counted, policy))
     return deferred(
-        counted, lambda evaluation: search.table(evaluation.by(within.names), evaluation.job.policy), schema
+        counted,
+        lambda evaluation: search.table(evaluation.by(within.keys.names), evaluation.policy),
+        schema,
+        policy,
     )
 
 
-def search_for(job: Job) -> type[SliceSearch]:
-    return ClassSliceSearch if job.is_over_classes else SliceSearch
+def search_for(predictions: BoundPredictions) -> type[SliceSearch]:
+    return ClassSliceSearch if predictions.is_over_classes else SliceSearch

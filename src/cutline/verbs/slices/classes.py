@@ -17,16 +17,16 @@ from cutline.engine.batches import BUCKETS
 from cutline.engine.counting.case_cells import CaseCells
 from cutline.engine.counting.confusion import Confusion
 from cutline.engine.counting.crossings import Crossings
-from cutline.evaluation import Evaluation
 from cutline.evaluation.over_classes import Need, needs_of
-from cutline.inputs.job import Job
+from cutline.evaluation.passes import Evaluation
+from cutline.inputs.bound import BoundPredictions
 from cutline.metrics.record import Array, ClassStatistic, Metric, with_metrics
 from cutline.policies.policy import Policy
 from cutline.stats.class_draws import Drawn, drawn_at_threshold, made_up_rows
 from cutline.stats.draws import Level
 from cutline.stats.threshold_intervals import NUDGE, clipped_interval, interval_columns
 from cutline.verbs.slices.candidates import Candidates
-from cutline.verbs.slices.search import SliceSearch
+from cutline.verbs.slices.search import SliceSearch, crossings_of
 from cutline.verbs.slices.slice_test import SliceCounts, SliceMetric, least_share
 
 
@@ -159,34 +159,38 @@ class ClassMeasure:
 class ClassSliceSearch(SliceSearch):
     """Its result has no counts, since each class has its own."""
 
-    def _counts(self, job: Job) -> dict[str, pl.DataType]:
+    def _counts(self, predictions: BoundPredictions, policy: Policy) -> dict[str, pl.DataType]:
         return {}
 
-    def _cells(self, job: Job, policy: Policy) -> CaseCells:
-        assert job.classes is not None
+    def _cells(self, predictions: BoundPredictions, policy: Policy) -> CaseCells:
+        assert predictions.classes is not None
         needs = [need for need in needs_of(self.metrics, policy) if need.policy]
         cuts, policies = (
             list(dict.fromkeys(n.policy for n in needs if n.policy and (n.rows == "cases") == side))
             for side in (True, False)
         )
-        return CaseCells(job.classes, cuts, policies)
+        return CaseCells(predictions.classes, cuts, policies)
 
     def _crossings(self, evaluation: Evaluation, policy: Policy) -> Crossings:
-        return evaluation.crossings(self.over, self.depth, policy, self._cells(evaluation.job, policy))
+        return crossings_of(
+            evaluation, self.over, self.depth, policy, self._cells(evaluation.predictions, policy)
+        )
 
     def _measures(
-        self, job: Job, policy: Policy, keys: pl.DataFrame, every: Candidates
+        self, predictions: BoundPredictions, policy: Policy, keys: pl.DataFrame, every: Candidates
     ) -> list[ClassMeasure]:
-        cells, found = self._cells(job, policy), []
+        cells, found = self._cells(predictions, policy), []
         for metric in self.metrics:
             own = Need.of(metric.over_classes[0], policy).policy
             assert own is not None
             fixed = keys["threshold", PROBABILITIES].with_columns(top=own.is_top_class)
-            found.append(ClassMeasure(metric, cells.places(own), every.whole, fixed, bool(job.binding.unit)))
+            found.append(ClassMeasure(metric, cells.places(own), every.whole, fixed, bool(predictions.unit)))
         return found
 
-    def _figures(self, job: Job, policy: Policy, keys: pl.DataFrame, found: Candidates) -> pl.DataFrame:
-        measures = self._measures(job, policy, keys, found)
+    def _figures(
+        self, predictions: BoundPredictions, policy: Policy, keys: pl.DataFrame, found: Candidates
+    ) -> pl.DataFrame:
+        measures = self._measures(predictions, policy, keys, found)
         figures = [
             own for measure in measures for own in measure.figures(found.sets, found.rests(), self.level)
         ]

@@ -6,8 +6,8 @@ from functools import cached_property
 
 import polars as pl
 
-from cutline.inputs.job import Job
-from cutline.inputs.segments import Key, band_names
+from cutline.inputs.bound import BoundPredictions
+from cutline.inputs.keys import Key, band_names
 from cutline.sources.parts import Role
 from cutline.wording import exact, sql_text
 
@@ -20,7 +20,7 @@ def _number(value: float) -> str:
 class Conditions:
     """The conditions of one key's values, by their position."""
 
-    job: Job
+    predictions: BoundPredictions
     key: Key
     values: pl.Series
 
@@ -33,7 +33,7 @@ class Conditions:
     def subject(self) -> str:
         """The column or expression."""
         if not isinstance(self.role.source, str) and not self.role.is_sql:
-            self.job.observer.warn(
+            self.predictions.observer.warn(
                 f'"{self.role.name}" is computed, and is not a column of the table. To use a slice in '
                 "--where, put the expression in place of that name."
             )
@@ -43,7 +43,7 @@ class Conditions:
     def stored(self) -> set[pl.DataType]:
         """The types of the values before they are cut."""
         plain = Role(self.role.option, self.role.name, self.role.source, self.role.kind)
-        return {part.dtype(plain) for part in self.job.binding.table.one_per_schema}
+        return {part.dtype(plain) for part in self.predictions.table.one_per_schema}
 
     def __getitem__(self, position: int) -> str:
         value, subject = self.values[position : position + 1], self.subject

@@ -9,14 +9,17 @@ import polars as pl
 
 from cutline.columns import CELLS, PROBABILITIES, ROW_COST, working
 from cutline.engine.counting.bins import thresholds_of
+from cutline.engine.counting.case_cells import CaseCells
 from cutline.engine.counting.confusion import Confusion
-from cutline.engine.counting.crossings import Crossings
+from cutline.engine.counting.crossings import Crossings, count_crossings
 from cutline.errors import ArgumentError, plural
-from cutline.evaluation import Evaluation
-from cutline.evaluation.schema import metric_columns
+from cutline.evaluation.defaults import check_policy
+from cutline.evaluation.passes import Evaluation
+from cutline.evaluation.schema import count_type, metric_columns
 from cutline.expressions import Columns, as_list, split_commas
-from cutline.inputs.job import Job, Schema, with_segments
-from cutline.inputs.segments import Key, bind_columns, plain_key
+from cutline.inputs.bound import BoundPredictions, Schema
+from cutline.inputs.catalogs import all_metrics, threshold_metrics, usual_curve_metrics
+from cutline.inputs.keys import Key, bind_columns, plain_key
 from cutline.metrics.record import Array, Metric
 from cutline.policies.policy import Policy
 from cutline.stats.draws import Level
@@ -44,7 +47,7 @@ class SliceSearch:
     @classmethod
     def of(
         cls,
-        job: Job,
+        predictions: BoundPredictions,
         over: Columns | None,
         metrics: Columns | None,
         level: Level,
@@ -52,8 +55,8 @@ class SliceSearch:
         min_rows: int | None,
         alpha: float | None,
     ) -> "SliceSearch":
-        job.needs_rows("The search for slices")
-        keys = _searched(job, over)
+        predictions.needs_rows("The search for slices")
+        keys = _searched(predictions, over)
         depth, min_rows = DEPTH if depth is None else depth, MIN_ROWS if min_rows is None else min_rows
         alpha = ALPHA if alpha is None else alpha
         for option, value in (("--depth", depth), ("--min-rows", min_rows)):
@@ -67,9 +70,9 @@ class SliceSearch:
                 f"{len(keys)} columns at --depth {depth} make {count:,} combinations, more than the limit "
                 f"of {MAX_COMBINATIONS:,}. Search fewer columns, or lower --depth."
             )
-        return cls(keys, _directed(job, metrics), depth, min_rows, alpha, level)
+        return cls(keys, _directed(predictions, metrics), depth, min_rows, alpha, level)
 
-    def columns(self, job: Job) -> Schema:
+    def columns(self, predictions: BoundPredictions, policy: Policy) -> Schema:
         """The result's columns after its keys."""
         ends = ("", "_low", "_high", "_rest")
         figures = [
@@ -80,46 +83,50 @@ class SliceSearch:
         ]
         return {
             **{"slice": pl.String, "metric": pl.String, "rows": pl.Int64},
-            **self._counts(job),
+            **self._counts(predictions, policy),
             **dict.fromkeys(figures, pl.Float64),
         }
 
-    def _counts(self, job: Job) -> dict[str, pl.DataType]:
-        return {"threshold": pl.Float64(), **dict.fromkeys(CELLS, job.count_type)}
+    def _counts(self, predictions: BoundPredictions, policy: Policy) -> dict[str, pl.DataType]:
+        return {"threshold": pl.Float64(), **dict.fromkeys(CELLS, count_type(predictions, policy))}
 
     def _crossings(self, evaluation: Evaluation, policy: Policy) -> Crossings:
-        return evaluation.crossings(self.over, self.depth, policy)
+        return crossings_of(evaluation, self.over, self.depth, policy)
 
-    def _measures(self, job: Job, policy: Policy, keys: pl.DataFrame, every: Candidates) -> Sequence[Measure]:
+    def _measures(
+        self, predictions: BoundPredictions, policy: Policy, keys: pl.DataFrame, every: Candidates
+    ) -> Sequence[Measure]:
         return _scorers(self.metrics, keys, len(every.codes))
 
     def table(self, evaluation: Evaluation, policy: Policy) -> pl.DataFrame:
         """The slices within each of the evaluation's groups."""
-        job, crossings = evaluation.job, self._crossings(evaluation, policy)
-        conditions = [Conditions(job, *pair) for pair in zip(crossings.keys, crossings.values, strict=True)]
-        groups, parents = crossings.groups.merged(job.names)
+        predictions, crossings = evaluation.predictions, self._crossings(evaluation, policy)
+        conditions = [
+            Conditions(predictions, *pair) for pair in zip(crossings.keys, crossings.values, strict=True)
+        ]
+        groups, parents = crossings.groups.merged(predictions.keys.names)
         thresholds = thresholds_of(policy, groups.keys)[:, 0]
-        threshold = pl.Series(thresholds * np.nan if job.binding.hard else thresholds, nan_to_null=True)
+        threshold = pl.Series(thresholds * np.nan if predictions.hard else thresholds, nan_to_null=True)
         described = groups.described().with_columns(threshold=threshold)
-        models = groups.merged(["model"] if job.model else [])[1]
-        schema, tested = job.schema(self.columns(job)), 0
-        frames = [pl.DataFrame(schema={**schema, **{key.name: key.dtype for key in job.keys}})]
+        models = groups.merged(["model"] if predictions.keys.model else [])[1]
+        schema, tested = predictions.schema(self.columns(predictions, policy)), 0
+        frames = [pl.DataFrame(schema={**schema, **{key.name: key.dtype for key in predictions.keys}})]
         for model in np.unique(models):
             searches = []
             for group in np.flatnonzero(models == model).tolist():
                 every = candidates_of(crossings, np.flatnonzero(parents == group), self.min_rows)
-                searches += [(g, every) for g in self._measures(job, policy, described[group], every)]
+                searches += [(g, every) for g in self._measures(predictions, policy, described[group], every)]
             places = np.flatnonzero(models == model).repeat(len(self.metrics)).tolist()
             results = discoveries(searches, self.alpha)
             for group, (measure, every), (p_values, adjusted) in zip(places, searches, results, strict=True):
                 tested += int(np.count_nonzero(~np.isnan(p_values)))
                 if len(at := np.flatnonzero(adjusted <= self.alpha)):
-                    frame = self._figures(job, policy, described[group], every[at])
+                    frame = self._figures(predictions, policy, described[group], every[at])
                     frame = _described(frame, measure[at], every[at], conditions)
                     frames.append(
                         frame.with_columns(p_value=p_values[at], p_adjusted=adjusted[at], **{_MODEL: model})
                     )
-        job.observer.note(
+        predictions.observer.note(
             f"Made {plural(tested, 'test')} of slices with {self.min_rows:,} rows or more, "
             f"at a false discovery rate of {self.alpha:g}."
         )
@@ -128,14 +135,16 @@ class SliceSearch:
             table = table.sort(_MODEL, -pl.col("added_errors"), "p_value", "slice", maintain_order=True)
         return table[schema.names()]
 
-    def _figures(self, job: Job, policy: Policy, keys: pl.DataFrame, found: Candidates) -> pl.DataFrame:
+    def _figures(
+        self, predictions: BoundPredictions, policy: Policy, keys: pl.DataFrame, found: Candidates
+    ) -> pl.DataFrame:
         """The keys, and each metric on these slices and on their rests."""
         size, rests = len(found.codes), found.rests()
         confusion = Confusion(
             np.zeros(size, np.uint32), keys["threshold"].to_numpy().repeat(size), found.sets.sums()
         )
         frame = confusion.frame(keys.drop("threshold"))
-        clustered = job.binding.unit is not None
+        clustered = predictions.unit is not None
         frame = frame.hstack(
             interval_columns(confusion, frame, self.metrics, self.level, clustered=clustered)
         )
@@ -146,6 +155,21 @@ class SliceSearch:
             values = {each.metric.name: each.value(cells), f"{each.metric.name}_rest": each.value(rest)}
             frame = frame.hstack(pl.DataFrame(values, nan_to_null=True))
         return frame
+
+
+def crossings_of(
+    evaluation: Evaluation, over: Sequence[Key], depth: int, policy: Policy, cells: CaseCells | None = None
+) -> Crossings:
+    """Counts by each value of these columns, and by their combinations, from a pass of their own."""
+    root = evaluation.root.predictions
+    settled = {key.name: key for key in root.keys.segments}
+    predictions = root.by([*evaluation.keys.names, *policy.names])
+    found = count_crossings(predictions, policy, [settled.get(key.name, key) for key in over], depth, cells)
+    sums = found.sums[0,]["rows"].sum(axis=(1, 3)).reshape(len(found.groups), -1, 4)
+    matrices = cells.places(policy) if cells and policy in cells.policies else slice(1)
+    tp, fp, fn, tn = sums[:, matrices].sum(axis=1).T
+    check_policy(evaluation.predictions, policy, found.groups, fn + tn, tp + fp)
+    return found
 
 
 def _described(
@@ -169,8 +193,8 @@ def _scorers(metrics: Sequence[Metric], keys: pl.DataFrame, size: int) -> list[S
     return [SliceMetric(metric, fixed) for metric in metrics]
 
 
-def _searched(job: Job, over: Columns | None) -> list[Key]:
-    table, segments = job.binding.table, {key.name: key for key in job.segments}
+def _searched(predictions: BoundPredictions, over: Columns | None) -> list[Key]:
+    table, segments = predictions.table, {key.name: key for key in predictions.keys.segments}
     keys = []
     for item in as_list(over):
         whole = not isinstance(item, str) or item in segments or table.has(item)
@@ -185,17 +209,30 @@ def _searched(job: Job, over: Columns | None) -> list[Key]:
                 piece = without_alias(piece)
             role = bind_columns(table, piece, "--over")[0]
             keys.append(segments.get(role.name) or plain_key(table, role))
-    if job.model and any(key.name == "model" for key in keys):
+    if predictions.keys.model and any(key.name == "model" for key in keys):
         raise ArgumentError('Each model is searched on its own. Leave "model" out of --over.')
     if not keys:
         raise ArgumentError("Name the columns to search, as in --over country,channel.")
-    return list(with_segments(job.by(()), keys).segments)
+    return list(predictions.by(()).with_segments(keys).keys.segments)
 
 
-def _directed(job: Job, metrics: Columns | None) -> list[Metric]:
-    catalog = job.all_metrics if job.is_over_classes else job.threshold_metrics
-    usual = "f1" if job.per_class else "selective_accuracy" if catalog.find("coverage") else "accuracy"
-    metric_columns(job, asked := catalog.resolve(metrics if as_list(metrics) else usual), None)
+def _directed(predictions: BoundPredictions, metrics: Columns | None) -> list[Metric]:
+    policy = predictions.default_policy
+    catalog = (
+        all_metrics(predictions, policy, usual_curve_metrics())
+        if predictions.is_over_classes
+        else threshold_metrics(predictions, policy)
+    )
+    usual = (
+        "f1"
+        if predictions.keys.per_class
+        else "selective_accuracy"
+        if catalog.find("coverage")
+        else "accuracy"
+    )
+    metric_columns(
+        predictions, policy, asked := catalog.resolve(metrics if as_list(metrics) else usual), None
+    )
     for metric in asked:
         parts = [part for statistic in metric.over_classes for part in statistic.parts]
         if not all(part.reads_counts for part in parts):

@@ -11,13 +11,16 @@ import polars as pl
 
 from cutline.columns import CELLS, CLASS
 from cutline.errors import ArgumentError, DataError, first_line, listing
-from cutline.evaluation import Evaluation
-from cutline.evaluation.lazy import deferred
+from cutline.evaluation.passes import Evaluation
+from cutline.evaluation.running import deferred
 from cutline.expressions import pieces_of
 from cutline.expressions.query import conventional_query
 from cutline.expressions.syntax import SqlSyntaxError, with_calls_quoted
-from cutline.inputs.job import Input, Job, make_job
+from cutline.inputs.bound import BoundPredictions
+from cutline.inputs.catalogs import threshold_metrics
+from cutline.inputs.opening import Input, bind, check_per_class
 from cutline.inputs.options import OptionsWithCurves
+from cutline.metrics.curve import curve_catalog
 from cutline.options import Option, verb
 from cutline.verbs.calibration import are_quantiles
 from cutline.verbs.options import Interval, ManyThresholds, Metrics, PerClass
@@ -60,20 +63,22 @@ def sql(
         options["every"] = defaults["every"]
     bins = options.get("bins") or 10
     common = {**options, "bins": None} if are_quantiles(bins) else options
-    job = _fitted(make_job(predictions, common, needs_labels=False), asked)
-    if thresholds is None and not job.binding.hard:
+    bound = _fitted(bind(predictions, common, needs_labels=False), asked)
+    if thresholds is None and not bound.hard:
         thresholds = defaults.get("thresholds")
-    asked = replace(asked, text=with_calls_quoted(asked.text, job.curve_metrics.functions))
+    curve_metrics = curve_catalog(common)
+    asked = replace(asked, text=with_calls_quoted(asked.text, curve_metrics.functions))
     text, operands, doubt = asked.text, set[str](), None
     try:
         text, operands = conventional_query(asked.text)
     except SqlSyntaxError as error:
         doubt = error  # Polars says what is wrong, unless it knows a form that the parser does not.
     # A query that says which keys its tables have knows nothing of classes, so it runs once for each.
-    classes = job.classes.known.names if job.classes and asked.grouping else ()
-    per_class = job.over_classes(per_class=per_class or bool(classes)).per_class
+    classes = bound.classes.known.names if bound.classes and asked.grouping else ()
+    check_per_class(bound, per_class)
+    per_class = per_class or bool(classes)
     tables = QueryTables(
-        job, asked.words, operands, thresholds, pieces_of(metrics), interval, bins, per_class
+        bound, curve_metrics, asked.words, operands, thresholds, pieces_of(metrics), interval, bins, per_class
     )
 
     def executed(frames: Mapping[str, pl.LazyFrame]) -> pl.LazyFrame:
@@ -100,39 +105,41 @@ def sql(
     def run(evaluation: Evaluation) -> pl.DataFrame:
         with _explained(asked, tables):
             if tables.is_large and doubt is None and not classes:
-                return streamed(job, text, values, partial(tables.frames, evaluation)).collect()
+                return streamed(bound, text, values, partial(tables.frames, evaluation)).collect()
             return planned(evaluation).collect()
 
     with _explained(asked, tables):
         schema = planned(None).collect_schema()
     if doubt is not None:
-        job.observer.warn(f"{asked.name} runs by Polars' own rules for chains and division, since {doubt}.")
+        bound.observer.warn(f"{asked.name} runs by Polars' own rules for chains and division, since {doubt}.")
     if not schema:
         raise ArgumentError(f"{asked.name} gives no columns. Write a SELECT.")
-    return deferred(job, run, schema)
+    return deferred(bound, run, schema, holdings=tables.holdings)
 
 
-def _fitted(job: Job, query: Query) -> Job:
+def _fitted(predictions: BoundPredictions, query: Query) -> BoundPredictions:
     """The job with only the keys that the query allows for. Any other would mix its rows up."""
-    binding, segments = job.binding, job.segments
-    periods = (job.period,) if job.period else ()
+    binding, segments = predictions, predictions.keys.segments
+    periods = (predictions.keys.period,) if predictions.keys.period else ()
     given = {
         "--time": bool(periods),
         "--by": any(key.role and key.role.kind == "key" for key in segments),
         "--bands": any(key.role and key.role.kind == "number" for key in segments),
-        "--weight": job.weighted,
+        "--weight": predictions.weighted,
         **{f"--cost-{cell}": cell in binding.prices or cell in binding.costs for cell in CELLS},
     }
     for choices in query.needs:
         if not any(given.get(option, True) for option in choices):
             raise ArgumentError(f"{query.name} needs {' or '.join(choices)}.")
     if query.grouping is None:
-        return job
+        return predictions
     kept = {"model": (), "model and period": periods, "model and segment": segments}[query.grouping]
-    unused = [f'"{key.name}"' for key in segments if key not in kept] + ["--totals"] * job.totals
+    unused = [f'"{key.name}"' for key in segments if key not in kept] + ["--totals"] * predictions.keys.totals
     if unused:
-        job.observer.warn(f"{query.name} answers per {query.grouping}, and ignores {', '.join(unused)}.")
-    return replace(job, segments=kept, totals=False)
+        predictions.observer.warn(
+            f"{query.name} answers per {query.grouping}, and ignores {', '.join(unused)}."
+        )
+    return predictions.with_keys(segments=kept, totals=False)
 
 
 @contextmanager
@@ -141,10 +148,10 @@ def _explained(query: Query, tables: QueryTables) -> Iterator[None]:
     try:
         yield
     except OSError as error:  # Its own message could show the query of a signed URL.
-        raise DataError(f"Cannot read {tables.job.binding.table.name}: {first_line(error)}.") from None
+        raise DataError(f"Cannot read {tables.predictions.table.name}: {first_line(error)}.") from None
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
         cause = first_line(error).partition("; valid columns")[0]
-        catalog = tables.job.threshold_metrics
+        catalog = threshold_metrics(tables.predictions, tables.policy)
         hints = [f" {hint}" for name, hint in catalog.hints.items() if f'"{name}"' in cause]
         listed = "; ".join(f"{name} ({listing(names, most=60)})" for name, names in tables.schemas().items())
         raise ArgumentError(

@@ -16,7 +16,7 @@ from cutline.expressions import column, is_pattern
 from cutline.expressions.polars_tree import is_row_by_row
 from cutline.expressions.query import names_in
 from cutline.expressions.syntax import VERBATIM, Node, parse_tree, polars_sql
-from cutline.inputs.job import Job
+from cutline.inputs.bound import BoundPredictions
 from cutline.sources.unstable import batches
 
 BATCH_ROWS = 1 << 17
@@ -26,7 +26,10 @@ _CLAUSES = {"with", "expressions", "from", "where", "qualify", "order", "limit",
 
 
 def streamed(
-    job: Job, text: str, values: Mapping[str, object], frames: Callable[..., dict[str, pl.LazyFrame]]
+    predictions: BoundPredictions,
+    text: str,
+    values: Mapping[str, object],
+    frames: Callable[..., dict[str, pl.LazyFrame]],
 ) -> pl.LazyFrame:
     """The query, planned to hold as little of `sweep` as it can. `frames` is `QueryTables.frames`."""
     tree, is_final = parse_tree(text), False
@@ -34,7 +37,7 @@ def streamed(
     def held(names: list[str]) -> list[str]:
         return _used_columns([tree], names) if is_final and not _only_aggregates(tree) else []
 
-    planner = _Planner(job, values, frames(held=held))
+    planner = _Planner(predictions, values, frames(held=held))
     if isinstance(tree, exp.Query) and all(each.parent is tree for each in tree.find_all(exp.With)):
         for place, part in enumerate([*tree.ctes, tree]):
             inside = part.walk(prune=lambda node: isinstance(node, exp.With))
@@ -46,7 +49,7 @@ def streamed(
 
 @dataclass(frozen=True)
 class _Planner:
-    job: Job
+    predictions: BoundPredictions
     values: Mapping[str, object]
     tables: Mapping[str, pl.LazyFrame]
     first_rows: dict[str, pl.LazyFrame] = field(default_factory=dict)
@@ -77,7 +80,9 @@ class _Planner:
         for batch in batches(rows, BATCH_ROWS):
             kept.append(self.plan(first, batch=batch.lazy()).collect())
             size += kept[-1].height * row_bytes(batch.schema)
-            check_room(self.job, 2 * size, "The rows that QUALIFY keeps", "Ask for fewer --thresholds.")
+            check_room(
+                self.predictions, 2 * size, "The rows that QUALIFY keeps", "Ask for fewer --thresholds."
+            )
         self.first_rows[name := f"first rows {len(self.first_rows)}"] = pl.concat(kept).lazy()
         source.replace(exp.table_(name, alias=alias, quoted=True))
         select.set("where", None)

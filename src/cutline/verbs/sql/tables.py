@@ -13,20 +13,23 @@ import polars as pl
 from cutline.engine.parallel import Result
 from cutline.engine.reading.class_decoding import CASES
 from cutline.errors import ArgumentError, CutlineError
-from cutline.evaluation import Evaluation
-from cutline.evaluation.lazy import conformed
+from cutline.evaluation.passes import Evaluation
 from cutline.evaluation.pieces import Sweep, counted_columns
+from cutline.evaluation.running import Holding, conformed
 from cutline.evaluation.schema import metric_columns, sweep_columns
+from cutline.evaluation.tables import metric_table, pair_table
 from cutline.expressions import Column, column
-from cutline.inputs.job import Job
+from cutline.inputs.bound import BoundPredictions
+from cutline.inputs.catalogs import all_metrics, threshold_metrics
 from cutline.metrics.catalog import Catalog
 from cutline.metrics.record import Metric, with_metrics
 from cutline.policies.grids import Thresholds, parse_grid
+from cutline.policies.policy import Policy
 from cutline.sources.parts import Part, Request, Role
 from cutline.sources.unstable import defer, scan_batches
 from cutline.stats.draws import USUAL_LEVEL, Level
 from cutline.verbs.calibration import Calibration
-from cutline.verbs.confusion import pair_columns, pairs_of
+from cutline.verbs.confusion import pair_columns
 from cutline.verbs.sweep import sweep_grid
 
 TABLES = ("predictions", "sweep", "summary", "calibration")
@@ -38,7 +41,8 @@ _Plan: TypeAlias = tuple[pl.Schema, Callable[[Evaluation], pl.DataFrame]]  # Col
 class QueryTables:
     """None of them reads a row until a query that uses it is collected."""
 
-    job: Job
+    predictions: BoundPredictions
+    curve_metrics: Catalog
     words: list[str]  # The names in the query.
     operands: set[str]  # Those that it does arithmetic on.
     thresholds: Thresholds | None
@@ -48,24 +52,35 @@ class QueryTables:
     per_class: bool = False  # For `summary`.
 
     def __post_init__(self) -> None:
-        catalogs = self.job.threshold_metrics, self._overall
+        catalogs = threshold_metrics(self.predictions, self.policy), self._overall
         for asked in self.metrics:
             if not any(_resolved(catalog, asked) for catalog in catalogs):
                 in_summary = "summary" in self.named and "sweep" not in self.named
                 catalogs[in_summary].resolve(asked)  # Raises, with the names that the table has.
 
     @property
+    def policy(self) -> Policy:
+        return self.predictions.default_policy
+
+    @property
+    def holdings(self) -> list[Holding]:
+        """The rows that `summary` will sort, which then serve the other tables too."""
+        if "summary" not in self.named or not any(m.needs_curve for m in self._wanted(self._overall)[0]):
+            return []
+        return [Holding(["unit", CASES] if self._is_over_classes else ["unit"], per_class=True)]
+
+    @property
     def _is_over_classes(self) -> bool:
-        return self.job.classes is not None and not self.per_class
+        return self.predictions.classes is not None and not self.per_class
 
     @property
     def _overall(self) -> Catalog:
         """The metrics of `summary`."""
-        job = self.job
+        predictions = self.predictions
         if not self._is_over_classes:
-            return job.curve_metrics
-        catalog = job.over_classes().all_metrics
-        if job.policy.is_top_class or job.binding.hard:
+            return self.curve_metrics
+        catalog = all_metrics(predictions.by_class(False), self.policy, self.curve_metrics)
+        if self.policy.is_top_class or predictions.hard:
             return catalog
         kept = catalog.keeping(lambda metric: not metric.needs_threshold)
         return replace(
@@ -74,7 +89,7 @@ class QueryTables:
 
     @property
     def _known(self) -> tuple[str, ...]:
-        return TABLES + CLASS_TABLES * self.job.policy.is_top_class
+        return TABLES + CLASS_TABLES * self.policy.is_top_class
 
     @property
     def named(self) -> list[str]:
@@ -104,17 +119,15 @@ class QueryTables:
             def computed() -> Result:
                 assert evaluation is not None
                 with lock:
-                    if "summary" in self.named and any(m.needs_curve for m in self._wanted(self._overall)[0]):
-                        evaluation.hold("unit", *[CASES] * self._is_over_classes)
                     return cached(evaluation)
 
             return computed
 
         def frame(name: str) -> pl.LazyFrame:
             if name == "predictions":
-                return self._predictions(evaluation.job if evaluation else self.job)
-            if not self.job.binding.has_label_column or self.job.binding.missing != "drop":
-                self.job.binding.needs_label_column()
+                return self._predictions(evaluation.predictions if evaluation else self.predictions)
+            if not self.predictions.has_label_column or self.predictions.missing != "drop":
+                self.predictions.needs_label_column()
             if name == "sweep":
                 return self._with_keys(self._sweep(once, held))
             plans = {"summary": self._summary, "matrix": self._matrix, "confusion": self._confusion}
@@ -132,13 +145,13 @@ class QueryTables:
                 found[name] = self.frames(None, [name])[name].collect_schema().names()
         return found
 
-    def _predictions(self, job: Job) -> pl.LazyFrame:
-        job.needs_rows("The table predictions")
-        if job.binding.prevalence is not None or job.recalibration:
-            job.observer.warn(
+    def _predictions(self, predictions: BoundPredictions) -> pl.LazyFrame:
+        predictions.needs_rows("The table predictions")
+        if predictions.prevalence is not None or predictions.recalibration:
+            predictions.observer.warn(
                 "predictions has the source's own rows, without --prevalence or --recalibration."
             )
-        binding = job.binding
+        binding = predictions
 
         def rows(part: Part) -> pl.LazyFrame:
             roles = {f"\0{k}": Role("--query", name, name, "value") for k, name in enumerate(part.schema)}
@@ -153,9 +166,15 @@ class QueryTables:
     def _sweep(
         self, once: Callable[..., Callable[[], Sweep]], held: Callable[[list[str]], list[str]]
     ) -> pl.LazyFrame:
-        job, (metrics, level) = self.job, self._wanted(self.job.threshold_metrics)
-        grid = sweep_grid(job, self.thresholds, metrics, level)
-        schema, counted = job.schema(sweep_columns(job, metrics, level)), counted_columns(job, metrics, level)
+        predictions, (metrics, level) = (
+            self.predictions,
+            self._wanted(threshold_metrics(self.predictions, self.policy)),
+        )
+        grid = sweep_grid(predictions, self.thresholds, metrics, level)
+        schema, counted = (
+            predictions.schema(sweep_columns(predictions, self.policy, metrics, level)),
+            counted_columns(predictions, self.policy, metrics, level),
+        )
         sweep = once(lambda evaluation: Sweep(evaluation, grid, metrics, level))
 
         def pieces(*_: object) -> Iterator[pl.DataFrame]:
@@ -163,34 +182,48 @@ class QueryTables:
             return (conformed(piece, counted) for piece in sweep().pieces(kept))
 
         # Mentions that shared one stream would have to hold it, so each gets its own.
-        counts = scan_batches(pieces, counted) if self.is_large and not job.totals else defer(pieces, counted)
+        counts = (
+            scan_batches(pieces, counted)
+            if self.is_large and not predictions.keys.totals
+            else defer(pieces, counted)
+        )
         return with_metrics(counts, metrics).select(map(column, schema))
 
     def _summary(self) -> _Plan:
-        job, (metrics, level) = self.job.over_classes(per_class=self.per_class), self._wanted(self._overall)
+        predictions, (metrics, level) = (
+            self.predictions.by_class(self.per_class),
+            self._wanted(self._overall),
+        )
 
         def compute(evaluation: Evaluation) -> pl.DataFrame:
-            return evaluation.at(per_class=job.per_class).with_totals(
-                lambda groups: groups.table(metrics, level)
+            return evaluation.by_class(predictions.keys.per_class).with_totals(
+                lambda groups: metric_table(groups, metrics, level)
             )
 
-        return job.schema(metric_columns(job, metrics, level)), compute
+        return predictions.schema(metric_columns(predictions, self.policy, metrics, level)), compute
 
     def _matrix(self) -> _Plan:
-        job, (metrics, level) = self.job, self._wanted(self.job.threshold_metrics)
-        return job.schema(sweep_columns(job, metrics, level)), lambda evaluation: evaluation.with_totals(
-            lambda groups: groups.table(metrics, level, policy=job.policy)
+        predictions, (metrics, level) = (
+            self.predictions,
+            self._wanted(threshold_metrics(self.predictions, self.policy)),
+        )
+        return predictions.schema(
+            sweep_columns(predictions, self.policy, metrics, level)
+        ), lambda evaluation: evaluation.with_totals(
+            lambda groups: metric_table(groups, metrics, level, policy=self.policy)
         )
 
     def _confusion(self) -> _Plan:
-        job = self.job.over_classes()
-        return job.schema(pair_columns(job)), lambda evaluation: evaluation.at(
-            per_class=job.per_class
-        ).with_totals(pairs_of)
+        predictions = self.predictions.by_class(False)
+        return predictions.schema(pair_columns(predictions, self.policy)), lambda evaluation: evaluation.at(
+            per_class=predictions.keys.per_class
+        ).with_totals(pair_table)
 
     def _calibration(self) -> _Plan:
-        plan = Calibration.of(self.job, self.bins, Level.usual(self.interval))
-        return self.job.schema(plan.columns(self.job)), lambda evaluation: evaluation.with_totals(plan.table)
+        plan = Calibration.of(self.predictions, self.bins, Level.usual(self.interval))
+        return self.predictions.schema(
+            plan.columns(self.predictions)
+        ), lambda evaluation: evaluation.with_totals(plan.table)
 
     def _wanted(self, catalog: Catalog) -> tuple[list[Metric], Level | None]:
         """The catalog's share of --metrics, or its defaults; then the metrics that the query names."""
@@ -199,7 +232,7 @@ class QueryTables:
         interval = self.interval
         for word in self.words:
             name = re.sub("_(low|high|min|max)$", "", word)
-            if word not in self.job.names and (metric := found.get(name) or catalog.find(name)):
+            if word not in self.predictions.keys.names and (metric := found.get(name) or catalog.find(name)):
                 found[name] = metric
                 interval = USUAL_LEVEL if interval is None and word.endswith(("_low", "_high")) else interval
         metrics = [metric for name, metric in found.items() if name not in catalog.columns]
@@ -207,13 +240,15 @@ class QueryTables:
 
     def _with_keys(self, table: pl.LazyFrame) -> pl.LazyFrame:
         """`model` and `period` for a query that names them, so that it serves any predictions."""
-        job, keys = self.job, {}
-        if job.model is None:
-            keys["model"] = pl.lit(job.binding.scores[0].name)
-        if job.period is not None:
-            keys["period"] = column(job.period.name)
+        predictions, keys = self.predictions, {}
+        if predictions.keys.model is None:
+            keys["model"] = pl.lit(predictions.scores[0].name)
+        if predictions.keys.period is not None:
+            keys["period"] = column(predictions.keys.period.name)
         added = [
-            key.alias(name) for name, key in keys.items() if name in self.words and name not in job.names
+            key.alias(name)
+            for name, key in keys.items()
+            if name in self.words and name not in predictions.keys.names
         ]
         return table.select(*added, pl.all())
 

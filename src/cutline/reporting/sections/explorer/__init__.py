@@ -26,7 +26,7 @@ def explorer(found: ReportData, page: PageBuilder) -> Content:
         n: texts.split(" ")[first["start"]] for n, texts in zip(data["columns"], first["texts"], strict=True)
     }
     page.explained |= {metric.name for metric in plan.metrics}
-    is_moved = not plan.job.binding.hard
+    is_moved = not plan.predictions.hard
     charts = plots(found, page, axis, data["plots"]) if is_moved else []
     return [
         tag("p.note", _introduction(found)),
@@ -45,9 +45,9 @@ def _introduction(found: ReportData) -> Content:
     which = "worst classes" if is_by_class else "worst and largest segments"
     return [
         "Every figure is counted from the rows, and none is interpolated.",
-        " Counts are weighted." * found.plan.job.weighted,
+        " Counts are weighted." * found.plan.predictions.weighted,
         " The explorer moves one threshold, with no review zone: every row below it passes."
-        * found.plan.job.has_review,
+        * found.plan.policy.has_review,
         " One class is set against the rest here." * is_by_class,
         f" The list has the {listed:,} {which}, and leaves out {sweeps.left_out:,}." * bool(sweeps.left_out),
     ]

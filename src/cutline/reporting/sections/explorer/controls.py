@@ -17,14 +17,14 @@ def controls(found: ReportData, page: PageBuilder, start: int) -> Html | None:
         parts.append(_pick("model", "Model", [pen.name for pen in page.pens], found.leaderboard.leader))
     if len(sweeps.labels) > 1:
         parts.append(_pick("segment", sweeps.picker.title(), list(sweeps.labels.values()), 0))
-    if not found.plan.job.binding.hard:
+    if not found.plan.predictions.hard:
         parts.append(_slider(found, start))
     return tag("div.controls", parts) if parts else None
 
 
 def status(found: ReportData, data: dict[str, Any]) -> Content:
     notice = tag("p", id="notice", role="status")
-    if found.plan.job.binding.hard:
+    if found.plan.predictions.hard:
         return notice
     copies = [
         tag("span", "Copy", aria_hidden="true"),
@@ -53,7 +53,7 @@ def status(found: ReportData, data: dict[str, Any]) -> Content:
 
 
 def price_controls(found: ReportData, data: dict[str, Any]) -> Html | None:
-    binding = found.plan.job.binding
+    binding = found.plan.predictions
     if not data["prices"]:
         fixed = "The prices cannot be changed here, since another figure or a condition rests on the cost."
         return tag("p.note", fixed) if binding.prices else None
@@ -84,7 +84,7 @@ def _pick(name: str, title: str, options: Sequence[str], first: int) -> Html:
 
 
 def _slider(found: ReportData, start: int) -> Html:
-    steps, sign = found.sweeps.steps, SIGNS[found.plan.job.binding.rule]
+    steps, sign = found.sweeps.steps, SIGNS[found.plan.predictions.rule]
     slider = tag(
         "input",
         id="threshold",
@@ -99,7 +99,7 @@ def _slider(found: ReportData, start: int) -> Html:
         "div.slide",
         tag(
             "div.typed",
-            tag("label", f"Flag if {found.plan.job.binding.score_words} {sign}", for_="cut"),
+            tag("label", f"Flag if {found.plan.predictions.score_words} {sign}", for_="cut"),
             _field("cut", exact(steps[start]) if start < len(steps) else ""),
         ),
         _button("lower", "−", aria_label="One step lower"),

@@ -35,7 +35,7 @@ def explorer_data(found: ReportData, page: PageBuilder, axis: Axis) -> dict[str,
     worded = [_by_group(table, _worded(table[name], counts if name in CELLS else None)) for name in columns]
     prices = open_prices(sweeps)
     # Costs at other prices are added up in the browser, which rounded counts would not serve.
-    unrounded = [*(prices if counts else ()), *[ROW_COST] * bool(prices and plan.job.binding.costs)]
+    unrounded = [*(prices if counts else ()), *[ROW_COST] * bool(prices and plan.predictions.costs)]
     parts = {name: _by_group(table, [f"{value:.10g}" for value in table[name]]) for name in unrounded}
     goals, undecided = _goals(found, table), len(sweeps.steps) if sweeps.decided is not None else 0
 
@@ -68,7 +68,7 @@ def explorer_data(found: ReportData, page: PageBuilder, axis: Axis) -> dict[str,
         "groups": [[group((model, k)) for k in sweeps.labels] for model in range(len(page.models))],
         "prices": prices,
         "cost": plan.metric("cost").name if prices else None,
-        "sign": SQL_SIGNS[plan.job.binding.rule],
+        "sign": SQL_SIGNS[plan.predictions.rule],
         "sql": sql_templates(found),
         "plots": {},
     }
@@ -96,7 +96,7 @@ def open_prices(sweeps: Sweeps) -> dict[str, float]:
     built = [*plan.metrics, *(condition.test for condition in plan.conditions)]
     is_used = any(used.canonical == "cost" for metric in built for used in metric.uses)
     is_repeated = sum(metric.canonical == "cost" for metric in plan.metrics) > 1
-    prices = {} if is_used or is_repeated or plan.job.binding.hard else plan.job.binding.prices
+    prices = {} if is_used or is_repeated or plan.predictions.hard else plan.predictions.prices
     return {cell: prices[cell] for cell in ("fn", "fp", "tp", "tn") if cell in prices}
 
 
@@ -143,7 +143,7 @@ def _origin(found: ReportData, group: Group) -> str:
         return "Top class"
     if leaderboard.policy.top:
         return f"Top {leaderboard.policy.top}"
-    if found.plan.job.has_review:
+    if found.plan.policy.has_review:
         return "Acting"
     if found.plan.goal is None:
         return "Default" if leaderboard.policy is DEFAULT_POLICY else "Given"

@@ -8,6 +8,7 @@ from cutline.charts.curves import against_threshold, precision_recall_lines, ran
 from cutline.charts.layout import Axis, Panels, strokes
 from cutline.charts.lines import Lines
 from cutline.charts.theme import GUIDE, INK, MUTED, Pen, metric_pens
+from cutline.inputs.catalogs import threshold_metrics
 from cutline.reporting.builder import PageBuilder, display_name
 from cutline.reporting.figures.gather import ReportData
 from cutline.reporting.figures.sweeps import PLOTTED
@@ -48,7 +49,7 @@ def plots(found: ReportData, page: PageBuilder, axis: Axis, drawn: dict[str, Any
         x=recall,
         y=precision,
     )
-    if plan.job.threshold_metrics.find("cost"):
+    if threshold_metrics(plan.predictions, plan.policy).find("cost"):
         lines = against_threshold(axis, Axis("Total cost", zero=True))
         add("cost", "Cost", lines, page.pens, y=plan.metric("cost").name)
     return figures

@@ -5,7 +5,7 @@ from typing import Any
 import polars as pl
 from sqlglot import exp
 
-from cutline.inputs.binding import Binding
+from cutline.inputs.bound import BoundPredictions
 from cutline.reporting.figures.gather import ReportData
 from cutline.sources.parts import Role
 
@@ -17,7 +17,7 @@ def sql_templates(found: ReportData) -> list[list[dict[str, Any] | None]]:
 
     None where the score cannot be written in SQL, as a Polars expression or a recalibrated one cannot.
     """
-    binding, picked = found.plan.job.binding, list(found.sweeps.labels)
+    binding, picked = found.plan.predictions, list(found.sweeps.labels)
     roles = {role.name: role for role in binding.scores}
     templates = []
     for name in found.leaderboard.names:
@@ -29,13 +29,13 @@ def sql_templates(found: ReportData) -> list[list[dict[str, Any] | None]]:
     return templates
 
 
-def _compared(binding: Binding, role: Role) -> list[Role]:
+def _compared(binding: BoundPredictions, role: Role) -> list[Role]:
     """The scores whose greatest meets the threshold."""
     is_top = binding.many is not None and binding.many.predicted is None
     return list(role.members) if is_top else [role]
 
 
-def _template(binding: Binding, roles: list[Role]) -> dict[str, Any] | None:
+def _template(binding: BoundPredictions, roles: list[Role]) -> dict[str, Any] | None:
     if binding.hard or binding.scale or not roles or not all(_is_written(binding, role) for role in roles):
         return None
     score = _sql(roles[0]) if len(roles) == 1 else f"greatest({', '.join(map(_sql, roles))})"
@@ -50,7 +50,7 @@ def _sql(role: Role) -> str:
     return exp.to_identifier(role.sql).sql("duckdb") if role.sql.isidentifier() else role.sql
 
 
-def _is_written(binding: Binding, role: Role) -> bool:
+def _is_written(binding: BoundPredictions, role: Role) -> bool:
     if isinstance(role.source, str):
         return binding.stored is None or role.name.isidentifier()  # Counts keep an expression as a name.
     return role.is_sql and binding.many is None  # The text of a class's expression is the pattern's.

@@ -1,7 +1,7 @@
 """The keys that split rows into segments: columns, periods of time, and bands of a number."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
@@ -14,6 +14,7 @@ from cutline.inputs.roles import bind_role
 from cutline.policies.grids import Quantiles, parse_grid
 from cutline.sources import cuts
 from cutline.sources.parts import Role, Table
+from cutline.spelling import spell
 from cutline.wording import exact
 
 MAX_BANDS = 1_000
@@ -29,6 +30,64 @@ class Key:
     quantiles: int | None = None  # Bands whose edges are not known until the rows are read.
     edges: tuple[float, ...] | None = None  # Where the values are bands.
     every: str | None = None  # Where the values are periods.
+
+
+@dataclass(frozen=True)
+class Keys:
+    """How rows are grouped: by model, then by the segments, then by class."""
+
+    model: Key | None = None
+    segments: tuple[Key, ...] = ()
+    class_key: Key | None = None  # Where each of many classes is set against the rest.
+    totals: bool = False  # Whether a result also has the totals over its segments.
+    hidden: tuple[Key, ...] = ()  # Those that the thresholds depend on, and that a result does not have.
+
+    def __iter__(self) -> Iterator[Key]:
+        return filter(None, (self.model, *self.segments, self.class_key))
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    @property
+    def names(self) -> list[str]:
+        return [key.name for key in self]
+
+    @property
+    def per_class(self) -> bool:
+        return self.class_key is not None
+
+    @property
+    def period(self) -> Key | None:
+        """The key of `--time`."""
+        return next((key for key in self.segments if key.every is not None), None)
+
+    @property
+    def model_names(self) -> list[str]:
+        """The name of the models' key, if there is one."""
+        return [self.model.name] if self.model else []
+
+    def by(self, names: Collection[str], *, totals: bool = False) -> "Keys":
+        """With only these of the segments. The model and the class stay."""
+        return replace(self, segments=tuple(key for key in self.segments if key.name in names), totals=totals)
+
+    @property
+    def groupings(self) -> list[list[str]]:
+        """The segment keys of each part of a result: all, and under `totals` each alone and then none."""
+        names = [key.name for key in self.segments]
+        if not self.totals:
+            return [names]
+        alone = [[name] for name in names] if len(names) > 1 else []
+        return [names, *alone, []]
+
+    def total_over(self, kept: Collection[str]) -> str | None:
+        """What marks the rows that have only these of the segment keys."""
+        return ", ".join(key.name for key in self.segments if key.name not in kept) or None
+
+    def needs_models(self, what: str) -> None:
+        if self.model is None:
+            raise ArgumentError(
+                f"{what} needs several models: name {spell('--model')}, or give {spell('--score')} for each."
+            )
 
 
 def bind_columns(table: Table, asked: Columns | None, option: str) -> list[Role]:

@@ -1,0 +1,183 @@
+"""Tests between models: the rows that they need, and each metric's difference from the baseline."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+
+from cutline.columns import ACTUAL, BIN, POSITIVE
+from cutline.engine.batches import IS_TOP, HashColumn
+from cutline.engine.codes import scramble
+from cutline.engine.counting.bins import bins_for
+from cutline.engine.counting.counter import count_batches
+from cutline.engine.curves.blocks import Curves
+from cutline.engine.curves.pairing import FLAGGED, PairedRows, bytes_to_compare, pairing_key, with_cases
+from cutline.engine.curves.rows import Rows
+from cutline.engine.positions import positions
+from cutline.engine.reading.class_decoding import CASES
+from cutline.engine.reading.scan import Extra
+from cutline.engine.sums import CountSpec
+from cutline.evaluation.over_classes import Need, OverClasses, Wanted, case_view, needs_of
+from cutline.evaluation.passes import Evaluation
+from cutline.evaluation.running import Holding
+from cutline.evaluation.schema import curve_specs, threshold_spec
+from cutline.evaluation.two_class import curve_table
+from cutline.inputs.bound import BoundPredictions
+from cutline.metrics.record import Array, Metric
+from cutline.policies.policy import Policy
+from cutline.stats.choice_intervals import ChosenMetric
+from cutline.stats.difference import Difference
+from cutline.stats.draws import Level
+from cutline.stats.paired_tests import at_a_threshold, from_draws, over_all_thresholds
+
+
+def all_hashes(predictions: BoundPredictions) -> list[HashColumn]:
+    """What rows must carry for any interval, and for tests between models."""
+    hashes: list[HashColumn] = ["unit"]
+    if predictions.keys.model and (pairing := pairing_key(predictions)):
+        hashes.append(pairing)
+    is_resampled_by_row = predictions.costs or (predictions.is_over_classes and not predictions.unit)
+    if is_resampled_by_row and not predictions.stored:
+        hashes.append("row")
+    return hashes
+
+
+def holding_to_compare(predictions: BoundPredictions, metrics: Sequence[Metric], policy: Policy) -> Holding:
+    """The rows that tests in these metrics need."""
+    extras: list[Extra] = list(all_hashes(predictions))
+    if not predictions.is_over_classes:
+        if policy.is_top_class and any(metric.needs_threshold for metric in metrics):
+            extras += [IS_TOP, CASES]
+        return Holding(extras, per_class=True, peak=bytes_to_compare)
+    by_score = [need for need in needs_of(metrics, policy) if need.is_by_score]
+    if not by_score:
+        return Holding(extras, per_class=False, peak=bytes_to_compare)
+    if any(need.rows == "balanced" for need in by_score):
+        extras.append(ACTUAL)
+    return Holding([*extras, CASES], per_class=True, peak=bytes_to_compare)
+
+
+def rows_to_compare(evaluation: Evaluation, policy: Policy | None) -> Rows:
+    """Rows of the caller's own, with each one's case where that is known, and its flag under a policy.
+
+    For a model of many classes as a whole, they are the cases.
+    """
+    if evaluation.predictions.is_over_classes:
+        evaluation = case_view(evaluation)
+        policy = None
+    predictions = evaluation.predictions
+    pairing = pairing_key(predictions)
+    hashes = all_hashes(predictions)
+    evaluation.rows(*hashes, peak=bytes_to_compare)
+    if policy is not None:
+        evaluation.sums(CountSpec(policy))  # Checks the policy.
+    has_its_keys = policy is None or set(policy.names) <= set(predictions.keys.names)
+    rows, source = evaluation.take_rows(hashes, may_be_sorted=has_its_keys and not pairing)
+    if policy is not None:
+        bins = bins_for(policy, predictions.rule)
+        flags = source.each(lambda batch: bins.of(batch, source), np.float64 if policy.top else np.int8)
+        rows.data = rows.data.with_extras(**{FLAGGED: flags})
+    return with_cases(rows, source, pairing) if pairing else rows
+
+
+def differences(
+    evaluation: Evaluation,
+    pairs: PairedRows,
+    metrics: Sequence[Metric],
+    policy: Policy,
+    level: Level,
+    kept: Array | None = None,
+) -> dict[str, Difference]:
+    """Each metric's difference from the baseline.
+
+    `kept` says which of the `rows_to_compare` are in `pairs`.
+    """
+    if evaluation.predictions.is_over_classes:
+        return _over_classes(evaluation, pairs, metrics, policy, level, kept)
+    predictions = evaluation.predictions
+    at_threshold = [metric for metric in metrics if metric.needs_threshold]
+    overall = [metric for metric in metrics if not metric.needs_threshold]
+    by_metric: dict[str, Difference] = {}
+    if at_threshold:
+        by_metric |= _at_threshold(predictions, pairs, at_threshold, policy, level)
+    if overall:
+        by_metric |= _over_all_thresholds(predictions, pairs, overall, level)
+    return by_metric
+
+
+def _at_threshold(
+    predictions: BoundPredictions, pairs: PairedRows, metrics: Sequence[Metric], policy: Policy, level: Level
+) -> dict[str, Difference]:
+    spec = threshold_spec(predictions, policy, metrics, level)
+    by_metric = at_a_threshold(pairs, predictions, metrics, spec, level)
+    for metric in metrics:
+        if metric.merit:  # The same rows chose its threshold, so each draw chooses again.
+            (sums,) = count_batches(pairs.rows, [CountSpec(policy)], predictions.rule)
+            flagged = sums.array("weight", BIN, POSITIVE)[:, 1].T
+            hashes = "unit" if predictions.unit else pairing_key(predictions)
+            chosen = ChosenMetric(Curves(pairs.rows), metric, flagged, hashes)
+            (by_metric[metric.name],) = from_draws(pairs, [by_metric[metric.name].value], chosen.deviations)
+    return by_metric
+
+
+def _over_all_thresholds(
+    predictions: BoundPredictions, pairs: PairedRows, metrics: Sequence[Metric], level: Level
+) -> dict[str, Difference]:
+    pairs.rows.data = pairs.rows.without([FLAGGED]).data  # The flags would only slow the sort.
+    specs = curve_specs(predictions, metrics, [])
+    sums = dict(zip(specs, count_batches(pairs.rows, list(specs.values()), predictions.rule), strict=True))
+    table = curve_table(predictions, metrics, sums, Curves(pairs.rows))
+    return over_all_thresholds(pairs, predictions, table, metrics, level)
+
+
+def _over_classes(
+    evaluation: Evaluation,
+    pairs: PairedRows,
+    metrics: Sequence[Metric],
+    policy: Policy,
+    level: Level,
+    kept: Array | None,
+) -> dict[str, Difference]:
+    predictions = case_view(evaluation).predictions
+    pairing = pairing_key(predictions)
+    if kept is not None and pairing is not None:
+        evaluation = _of_cases(evaluation, kept, pairing)
+    wanted = Wanted.of(evaluation, metrics, policy, level, metrics)
+    by_metric = {}
+    for metric in wanted.shares:
+        (statistic,) = metric.over_classes
+        cut = Need.of(statistic, policy).policy
+        assert cut is not None
+        flags = (pairs.rows.data.score > cut.table.item()).astype(np.int8)
+        flagged = replace(
+            pairs, rows=replace(pairs.rows, data=pairs.rows.data.with_extras(**{FLAGGED: flags}))
+        )
+        spec = threshold_spec(predictions, cut, [], level)
+        (by_metric[metric.name],) = at_a_threshold(
+            flagged, predictions, statistic.parts, spec, level
+        ).values()
+    if wanted.drawn:
+        hashes = "unit" if predictions.unit else pairing or "row"
+        figures = OverClasses(
+            evaluation, replace(wanted, metrics=wanted.drawn, estimated=wanted.drawn, hashes=hashes)
+        )
+        places = positions(figures.groups, pairs.rows.keys())
+        figures.warn()
+        for metric, drawn in figures.draws():
+            by_metric[metric.name] = drawn.at(places, pairs.rows.size()).difference(pairs.baseline_groups)
+    return by_metric
+
+
+def _of_cases(evaluation: Evaluation, kept: Array, pairing: HashColumn) -> Evaluation:
+    """Those of the held cases that this mask keeps. Within a group, the hash tells them apart."""
+    root = evaluation.root
+    cases = root.rows()
+    cases = replace(cases, data=cases.data[kept])
+    by_class = root.by_class(True).held_rows()
+    if by_class is not None:
+        classes = by_class.size() // cases.size()
+        kept_cases = pl.Series(cases.data.extras[pairing] + scramble(cases.data.group))
+        case_of_row = pl.Series(by_class.data.extras[pairing] + scramble(by_class.data.group // classes))
+        by_class = replace(by_class, data=by_class.data[case_of_row.is_in(kept_cases.implode()).to_numpy()])
+    return root.of_rows(cases, by_class, root.all_rows).by(evaluation.keys.names)

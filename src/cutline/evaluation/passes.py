@@ -1,0 +1,387 @@
+"""`Evaluation`: the sums, rows and curves of some predictions, each made only once."""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache, partial
+
+import polars as pl
+
+from cutline.columns import ACTUAL, BIN, PREDICTED
+from cutline.engine.batches import ANSWER, COSTS, IS_TOP, Batch, Batches, HashColumn
+from cutline.engine.cluster import Cluster
+from cutline.engine.counting.counter import ClassSpec, count_batches
+from cutline.engine.curves.blocks import Curves
+from cutline.engine.curves.corners import Corners, corners_of, corners_on_cluster
+from cutline.engine.curves.loading import Peak, load
+from cutline.engine.curves.rows import PRECISION, Rows
+from cutline.engine.groups import Groups
+from cutline.engine.reading.band_edges import with_edges
+from cutline.engine.reading.class_decoding import CASES
+from cutline.engine.reading.passes import Total, reduce_rows
+from cutline.engine.reading.scan import POSITION, Extra
+from cutline.engine.sums import CountSpec, Sums
+from cutline.errors import ArgumentError, DataError
+from cutline.evaluation import loads
+from cutline.evaluation.defaults import check_policy
+from cutline.evaluation.totals import with_total_marks
+from cutline.inputs.bound import BoundPredictions
+from cutline.inputs.keys import Keys
+from cutline.inputs.roles import all_of
+from cutline.metrics.record import Array
+from cutline.policies.policy import TOP_CLASS, Policy
+from cutline.sources.parts import Role
+from cutline.spelling import spell
+
+# The extras that rows carry only on request.
+_OPTIONAL = frozenset({"id", "row", "unit", POSITION, IS_TOP, ANSWER, ACTUAL})
+
+
+@dataclass
+class _Reduced:
+    """What has been made of one kind of rows so far."""
+
+    rows: Rows | None = None
+    sums: dict[CountSpec, Sums] = field(default_factory=dict)
+    sorted_rows: dict[frozenset[str], Rows] = field(default_factory=dict)  # By the extras that they lack.
+    is_whole: bool = True  # False for some of the rows, which were checked with the others.
+    all_rows: Callable[[], "Evaluation"] | None = None  # Gives at least the same groups, unlabelled rows too.
+
+    def forget_rows(self) -> None:
+        self.rows = None
+        self.sorted_rows = {}
+
+    def derive(self, spec: CountSpec) -> None:
+        """Spare a pass where the same sums were made with more summands, or where bins add up to them."""
+        for known, sums in list(self.sums.items()):
+            if spec in self.sums or not set(spec.summands) <= set(known.summands):
+                continue
+            narrowed = replace(known, summands=spec.summands)
+            if narrowed == spec:
+                self.sums[spec] = sums.only(spec.summands)
+            elif replace(narrowed, thresholds=()) == spec:
+                self.sums[spec] = sums.only(spec.summands).without_bins()
+
+
+class Evaluation:
+    """Lasts for one collect. Sums stream past unless the rows are held, which curves need.
+
+    Many classes give two kinds of rows from the same pass: the cases, and each class against the rest.
+    The keys say which kind this is, and `by_class` gives the other.
+    """
+
+    def __init__(self, predictions: BoundPredictions, policy: Policy | None = None) -> None:
+        segments = tuple(with_edges(key, predictions) for key in predictions.keys.segments)
+        predictions = predictions.with_keys(segments=segments)
+        self.predictions = replace(predictions, cluster=Cluster.of(predictions.cluster))
+        self.policy = policy or predictions.default_policy
+        self._source: Evaluation | None = (
+            None  # Where this is a view by fewer keys, which reads nothing itself.
+        )
+        self._kinds = {False: _Reduced(), True: _Reduced()}  # Under the value of `keys.per_class`.
+
+    @property
+    def keys(self) -> Keys:
+        return self.predictions.keys
+
+    @property
+    def root(self) -> "Evaluation":
+        """The one with all the keys, of which this may be a view."""
+        return self._source or self
+
+    @property
+    def _reduced(self) -> _Reduced:
+        return self._kinds[self.keys.per_class]
+
+    # Other groupings
+
+    def view(self, predictions: BoundPredictions) -> "Evaluation":
+        """The same rows from the same pass, by keys that are all among the root's."""
+        view = Evaluation(predictions, self.policy)
+        view._source = self.root
+        return view
+
+    def by(self, names: Collection[str], *, totals: bool = False) -> "Evaluation":
+        """By the model and only these segment keys."""
+        return self.view(self.predictions.by(names, totals=totals))
+
+    def by_class(self, per_class: bool) -> "Evaluation":
+        """The same models and segments, by class or as a whole.
+
+        Two classes have only the one kind of rows.
+        """
+        if self.predictions.classes is None:
+            return self
+        root = self.root
+        if root.keys.per_class != per_class:
+            root = root._sharing(root.predictions.by_class(per_class))
+        if self._source is None:
+            return root
+        return root.by(self.keys.names, totals=self.keys.totals)
+
+    def quietly(self) -> "Evaluation":
+        """The same rows, with no warnings."""
+        return self.root._sharing(self.predictions.quietly())
+
+    def _sharing(self, predictions: BoundPredictions) -> "Evaluation":
+        twin = Evaluation(predictions, self.policy)
+        twin._kinds = self._kinds
+        return twin
+
+    def with_totals(self, table: Callable[["Evaluation"], pl.DataFrame]) -> pl.DataFrame:
+        """The table of the segments and, under `totals`, that of each key alone and that of all rows."""
+        if not self.keys.totals:
+            return table(self)
+        # The totals come first, because the segments' table may sort the rows in place.
+        views = map(self.by, self.keys.groupings[1:])
+        totals = {tuple(view.keys.names): table(view) for view in views}
+        return with_total_marks(self.keys, {tuple(self.keys.names): table(self)} | totals)
+
+    # Other rows
+
+    def where(self, condition: Role) -> "Evaluation":
+        """The rows that also meet this condition, from a pass of their own. Bands keep their edges."""
+        conditions = [condition, self.predictions.where] if self.predictions.where else [condition]
+        return Evaluation(replace(self.predictions, where=all_of(conditions)), self.policy)
+
+    def of_rows(
+        self, rows: Rows, by_class: Rows | None = None, all_rows: Callable[[], "Evaluation"] | None = None
+    ) -> "Evaluation":
+        """An evaluation of these rows, which were made from the held ones.
+
+        Cases may bring those `by_class`.
+        """
+        derived = Evaluation(self.predictions, self.policy)
+        other_kind = None if all_rows is None else lambda: all_rows().by_class(not self.keys.per_class)
+        derived._kinds[self.keys.per_class] = _Reduced(rows, is_whole=False, all_rows=all_rows)
+        derived._kinds[not self.keys.per_class] = _Reduced(by_class, is_whole=False, all_rows=other_kind)
+        return derived
+
+    def only(self, groups: Array) -> "Evaluation":
+        """The rows of those of `groups()` that this mask keeps."""
+        root = self.root
+        rows = root.rows()
+        kept = groups[rows.groups().merged(self.keys.names)[1]]
+        if kept.all():
+            return self
+        by_class = None
+        if root.predictions.is_over_classes and (held := root.by_class(True).held_rows()) is not None:
+            by_class = held.only(kept.repeat(held.size() // rows.size()))
+        return root.of_rows(rows.only(kept), by_class, root.all_rows).by(self.keys.names)
+
+    def keeping(self, mask_of: Callable[["Evaluation"], Array]) -> "Evaluation":
+        """Those of the held rows that a mask keeps, in all the same groups."""
+        mask = mask_of(self)
+        rows = self.rows()
+        all_rows = cache(lambda: self.all_rows().keeping(mask_of))
+        return self.of_rows(replace(rows, data=rows.data[mask]), all_rows=all_rows)
+
+    def as_probabilities(self, convert: Callable[[Batch], Array]) -> "Evaluation":
+        """The held rows, with these probabilities for scores."""
+        rows = self.rows().without([PRECISION]).copy(lambda batch: replace(batch, score=convert(batch)))
+        return self.of_rows(replace(rows, known=rows.known.of_probabilities(), in_order=False))
+
+    def all_rows(self) -> "Evaluation":
+        """The same groups with their unlabelled rows too, for loads. They are held if these are."""
+        predictions = loads.keeping_unlabelled(self.predictions)
+        if self._source is not None:
+            return self._source.all_rows().view(predictions)
+        if self._reduced.all_rows is None:
+            self._reduced.all_rows = cache(partial(Evaluation, predictions, self.policy))
+        whole = self._reduced.all_rows()
+        if self._reduced.rows is not None:
+            whole.rows()
+        return whole
+
+    # Rows
+
+    def rows(self, *extras: Extra, peak: Peak | None = None) -> Rows:
+        """The root's rows with these extras, which are held from then on: in memory, or else on disk.
+
+        `peak` is for work that needs them in memory, and is refused if so many bytes for each do not fit.
+        By class, `CASES` among the extras holds the cases too.
+        """
+        if self._source is not None:
+            return self._source.rows(*extras, peak=peak)
+        bound = {"id": self.predictions.id, "unit": self.predictions.unit}
+        wanted = {extra for extra in extras if bound.get(extra, True)}
+        reduced = self._reduced
+        lacks_cases = (
+            self.keys.per_class and CASES in wanted and not _serves(self._kinds[False].rows, (), peak)
+        )
+        if lacks_cases or not _serves(reduced.rows, wanted & _OPTIONAL, peak):
+            assert reduced.is_whole
+            if reduced.rows is not None and not lacks_cases:
+                wanted |= _OPTIONAL & reduced.rows.data.extras.keys()
+            reduced.forget_rows()
+            self._load(wanted, peak)
+        assert reduced.rows is not None
+        return reduced.rows
+
+    def _load(self, extras: set[Extra], peak: Peak | None) -> None:
+        if self.predictions.is_over_classes:
+            extras = extras | {CASES}
+        self._reduced.rows, *cases = load(self.predictions, self.policy, sorted(extras), peak)
+        if cases:
+            self._kinds[False].forget_rows()
+            self._kinds[False].rows = cases[0]
+
+    def held_rows(self) -> Rows | None:
+        """The root's rows, if they have been read and kept."""
+        return self.root._reduced.rows
+
+    def take_rows(self, extras: Collection[HashColumn], *, may_be_sorted: bool) -> tuple[Rows, Rows]:
+        """Held rows by these keys, which the caller may reorder; and the same by all the keys, to look at.
+
+        Where nothing else will need them, the arrays are handed over and not copied.
+        """
+        source = self.rows(*extras)
+        ready = self._reduced.sorted_rows.get(_unwanted(source, extras))
+        if may_be_sorted and ready is not None and ready.in_order:
+            return replace(ready), ready
+        if self._source is None and not self.keys.totals:
+            self._reduced.forget_rows()
+            return replace(source), source
+        return source.view(self.keys.names).copy(), source
+
+    def groups(self) -> Groups:
+        """The groups that have rows, sorted. This holds the rows."""
+        return self.rows().groups().merged(self.keys.names)[0]
+
+    def reduce(self, work: Callable[[Batches], list[Total]], extras: Collection[Extra] = ()) -> list[Total]:
+        """One streaming pass, here or on the cluster, for results that add up."""
+        return reduce_rows(self.predictions, self.policy, extras, work)
+
+    # Sums
+
+    def sums(self, *specs: CountSpec) -> list[Sums]:
+        """Those that have not been made yet are made in one pass."""
+        root = self.root
+        from_cases = self.from_cases(specs) if root.keys.per_class else {}
+        sums = {}
+        if from_cases:
+            sums = dict(zip(from_cases, root.by_class(False).sums(*from_cases.values()), strict=True))
+            if self._source is not None:
+                sums = {spec: by_all_keys.by(self.keys.names) for spec, by_all_keys in sums.items()}
+        if rest := [spec for spec in specs if spec not in sums]:
+            sums |= zip(rest, self._sums_of_own_rows(rest), strict=True)
+        # Hard predictions are counted at the top class, whatever the thresholds.
+        return [replace(sums[spec], spec=spec) for spec in specs]
+
+    def class_spec(self, spec: CountSpec) -> ClassSpec:
+        """How to make these sums of each class from the cases."""
+        predictions = self.predictions
+        many = predictions.classes
+        assert many is not None
+        is_at_top = predictions.hard and not many.multilabel and spec.thresholds
+        class_spec = ClassSpec(
+            TOP_CLASS if is_at_top else spec.thresholds,
+            spec.summands,
+            spec.buckets,
+            key=many.key,
+            multilabel=many.multilabel,
+            grid=predictions.grid,
+        )
+        if class_spec.at_top_class and "tn" in predictions.costs and COSTS[0] in spec.summands:
+            raise ArgumentError(
+                f"At the top class, {spell('--cost-tn')} must be a number. A column needs "
+                f"{spell('--threshold')}."
+            )
+        return class_spec
+
+    def from_cases(self, specs: Sequence[CountSpec]) -> dict[CountSpec, ClassSpec]:
+        """Those of these sums by class that are made from the cases, and not from held rows by class."""
+        is_held = self.root._kinds[True].rows is not None
+        class_specs = {spec: self.class_spec(spec) for spec in specs}
+        return {
+            spec: by_class for spec, by_class in class_specs.items() if by_class.at_top_class or not is_held
+        }
+
+    def _sums_of_own_rows(self, specs: Sequence[CountSpec]) -> list[Sums]:
+        root = self.root
+        if self._source is not None:
+            policies = [spec.thresholds for spec in specs if isinstance(spec.thresholds, Policy)]
+            has_their_keys = all(set(policy.names) <= set(self.keys.names) for policy in policies)
+            if root.held_rows() is None or not has_their_keys:
+                return [sums.by(self.keys.names) for sums in root.sums(*specs)]
+        known = self._reduced.sums
+        for spec in specs:
+            self._reduced.derive(spec)
+        if new := [spec for spec in dict.fromkeys(specs) if spec not in known]:
+            known.update(zip(new, self._count(new), strict=True))
+        for spec in new:
+            if isinstance(spec.thresholds, Policy) and root._reduced.is_whole:
+                by_bin = known[spec].array("weight", BIN)
+                check_policy(
+                    self.predictions, spec.thresholds, known[spec].groups, by_bin[:, 0], by_bin[:, -1]
+                )
+        return [known[spec] for spec in specs]
+
+    def _count(self, specs: Sequence[CountSpec]) -> list[Sums]:
+        rule = self.predictions.rule
+        extras: list[Extra] = [spec.buckets for spec in specs if spec.buckets]
+        class_specs = [spec for spec in specs if isinstance(spec, ClassSpec)]
+        if self.held_rows() is not None and not any(spec.needs_scores for spec in class_specs):
+            rows = self.rows(*extras)
+            return count_batches(rows if self._source is None else rows.view(self.keys.names), specs, rule)
+        assert self._reduced.is_whole
+        if self.predictions.is_over_classes and len(class_specs) < len(specs):
+            extras.append(CASES)
+        if any(spec.at_top_class for spec in class_specs):
+            extras.append(PREDICTED)
+        return self.reduce(partial(count_batches, specs=specs, rule=rule), extras)
+
+    # Curves
+
+    def curves(
+        self,
+        summands: Sequence[str] = ("weight",),
+        *extras: HashColumn,
+        for_thresholds: bool = False,
+        with_loads: bool = False,
+    ) -> Curves:
+        """Each group's rows in order of score. `for_thresholds` makes mixed float types compare alike.
+
+        `with_loads` takes in any rows with no label, for the sums over all rows alone.
+        """
+        rows = self.rows(*extras)
+        if with_loads and loads.has_unlabelled(self.predictions, rows.groups()):
+            return self._curves_of_all_rows(summands)
+        unwanted = _unwanted(rows, extras)
+        sorted_rows = self._reduced.sorted_rows
+        if unwanted not in sorted_rows:
+            is_in_place = self._source is None and not unwanted
+            sorted_rows[unwanted] = (
+                rows if is_in_place else rows.view(self.keys.names).without(unwanted).copy()
+            )
+        rows = sorted_rows[unwanted]
+        return Curves(rows.comparable(self.predictions.rule) if for_thresholds else rows, summands)
+
+    def _curves_of_all_rows(self, summands: Sequence[str]) -> Curves:
+        whole = self.all_rows()
+        rows = whole.rows()
+        if loads.lacks_their_scores(whole.root.predictions):
+            raise DataError(f"{loads.unknown_loads(self.predictions)} Give the rows themselves.")
+        sizes = ["rows", "weight_squared"] if self.predictions.weighted else ["rows"]
+        kept = list(dict.fromkeys([*summands, *sizes]))
+        rows = rows.view(self.keys.names).copy(partial(loads.with_labelled_apart, kept))
+        rows = replace(rows, known=self.groups()).comparable(self.predictions.rule)
+        return Curves(rows, [*summands, *loads.sums_over_all(summands)])
+
+    def corners(self, groups: Groups) -> Corners | None:
+        """The curves' corners alone, or None where sorted rows are the better way."""
+        if self.predictions.cluster and self.held_rows() is None:
+            return corners_on_cluster(self.predictions, groups)
+        rows = self.rows()
+        if self._reduced.sorted_rows:
+            return None
+        return corners_of(rows if self._source is None else rows.view(self.keys.names))
+
+
+def _serves(rows: Rows | None, extras: Collection[Extra], peak: Peak | None) -> bool:
+    """Whether held rows have these extras, and are in memory if the work needs that."""
+    return rows is not None and rows.data.extras.keys() >= set(extras) and not (peak and rows.on_disk)
+
+
+def _unwanted(rows: Rows, wanted: Collection[HashColumn]) -> frozenset[str]:
+    """The other optional extras that the rows carry, which would only slow a sort."""
+    return frozenset((rows.data.extras.keys() & _OPTIONAL) - set(wanted))

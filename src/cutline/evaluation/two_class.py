@@ -1,0 +1,131 @@
+"""A row for each group with two-class metrics of either kind: at a threshold, and over all thresholds."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import polars as pl
+
+from cutline.columns import BIN, POSITIVE
+from cutline.engine.batches import HashColumn
+from cutline.engine.curves.blocks import Curves
+from cutline.engine.curves.corners import Corners
+from cutline.engine.curves.statistics import from_curves, from_sums, statistics_of
+from cutline.engine.reading.class_decoding import CASES
+from cutline.engine.reading.scan import Extra
+from cutline.engine.sums import BUCKET, Sums
+from cutline.evaluation.cautions import warn_of_no_interval, warn_of_thin
+from cutline.evaluation.passes import Evaluation
+from cutline.evaluation.schema import curve_specs, is_bounded, threshold_spec
+from cutline.evaluation.sweeps import sweep_table
+from cutline.inputs.bound import BoundPredictions
+from cutline.metrics.record import Metric, with_metrics
+from cutline.policies.policy import Policy
+from cutline.stats.bounds import bound_columns
+from cutline.stats.curve_draws import CurveDraws
+from cutline.stats.curve_intervals import delong_ends, drawn_ends
+from cutline.stats.draws import Level
+from cutline.stats.threshold_intervals import clipped_interval, positive_share_ends
+
+
+def two_class_table(
+    evaluation: Evaluation,
+    metrics: Sequence[Metric],
+    policy: Policy | None = None,
+    level: Level | None = None,
+    estimated: Sequence[Metric] = (),
+) -> pl.DataFrame:
+    """A `policy` brings the counts at its thresholds. The metrics that are `estimated` get intervals."""
+    predictions = evaluation.predictions
+    at_threshold = [metric for metric in metrics if metric.needs_threshold]
+    overall = [metric for metric in metrics if not metric.needs_threshold]
+    estimated_at_threshold = [metric for metric in at_threshold if metric in estimated]
+    estimated_overall = [metric for metric in overall if metric in estimated]
+    threshold_level = level if estimated_at_threshold else None
+
+    specs = curve_specs(predictions, overall, estimated_overall) if overall or policy is None else {}
+    policy_specs = []
+    if policy is not None:
+        policy_specs.append(threshold_spec(predictions, policy, estimated_at_threshold, threshold_level))
+
+    is_resampled = any(metric.interval != "wilson" for metric in estimated_overall)
+    needs_order = is_resampled or any(metric.needs_curve for metric in overall)
+    # Without intervals, a curve's corners are enough. Those can be counted where the rows are.
+    by_corners = needs_order and predictions.stored is None and not is_resampled
+    units: list[HashColumn] = ["unit"] if estimated_overall else []
+    if needs_order and not (by_corners and predictions.cluster):
+        extras: list[Extra] = [*units, *(spec.buckets for spec in policy_specs if spec.buckets)]
+        if policy is not None and policy.is_top_class and not predictions.cluster:
+            extras.append(CASES)  # The top class is counted from those.
+        evaluation.rows(*extras)
+    sums = dict(zip(specs, evaluation.sums(*specs.values(), *policy_specs), strict=False))
+
+    tables = []
+    if policy is not None:
+        cells = sweep_table(evaluation, policy, at_threshold, threshold_level, estimated_at_threshold)
+        tables.append(with_metrics(cells, at_threshold))
+    if specs:
+        finest = sums[max(sums)]
+        corners = evaluation.corners(finest.groups) if by_corners else None
+        curves = evaluation.curves(("weight",), *units) if needs_order and corners is None else None
+        table = curve_table(predictions, overall, sums, corners or curves)
+        if level is not None:
+            table = table.hstack(
+                _curve_intervals(predictions, table, estimated_overall, finest, curves, level)
+            )
+            warn_of_thin(predictions, table, [metric.name for metric in estimated_overall])
+        tables.append(table)
+    return tables[0].hstack(tables[-1].drop(tables[0].columns, strict=False).get_columns())
+
+
+def curve_table(
+    predictions: BoundPredictions,
+    metrics: Sequence[Metric],
+    sums: Mapping[int, Sums],
+    curves: Curves | Corners | None,
+) -> pl.DataFrame:
+    """The keys, the metrics with any bounds, and the statistics that they are computed from.
+
+    `sums` are those of `curve_specs`.
+    """
+    of_sums, of_curve = statistics_of(metrics)
+    arrays = {}
+    for bins, binned in sums.items():
+        arrays[bins] = {summand: binned.array(summand, BIN, POSITIVE) for summand in binned.spec.summands}
+    groups = sums[max(sums)].groups
+    columns = from_sums(of_sums, arrays)
+    if curves and of_curve:
+        columns |= from_curves(of_curve, curves, len(groups))
+    table = with_metrics(groups.described().hstack(pl.DataFrame(columns)), metrics)
+    bounded = [metric for metric in metrics if is_bounded(predictions, metric)]
+    if bounded and isinstance(curves, Curves):
+        return table.hstack(bound_columns(table, bounded, curves))
+    return table
+
+
+def _curve_intervals(
+    predictions: BoundPredictions,
+    table: pl.DataFrame,
+    metrics: Sequence[Metric],
+    sums: Sums,
+    curves: Curves | None,
+    level: Level,
+) -> list[pl.Series]:
+    """`NAME_low` and `NAME_high` for a `curve_table`, each by its metric's own method."""
+    clustered = predictions.unit is not None
+    unknown = np.full(table.height, np.nan)
+    ends = {metric.name: (unknown, unknown) for metric in metrics}
+    areas = [metric for metric in metrics if metric.interval == "delong"]
+    shares = [metric.name for metric in metrics if metric.interval == "wilson"]
+    drawn = [metric for metric in metrics if metric.interval not in ("delong", "wilson")]
+    if curves and areas:
+        ends |= delong_ends(table, areas, curves, level, clustered=clustered)
+    if shares:
+        by_class = {name: sums.array(name, POSITIVE, BUCKET).swapaxes(0, 1) for name in sums.spec.summands}
+        ends |= dict.fromkeys(shares, positive_share_ends(by_class, level, clustered=clustered))
+    warn_of_no_interval(predictions, drawn)
+    if curves and drawn and predictions.stored is None:
+        draws = CurveDraws(curves, drawn, predictions.rule, "unit" if clustered else None)
+        ends |= drawn_ends(table, draws, level)
+    return [
+        end for metric in metrics for end in clipped_interval(metric, table[metric.name], *ends[metric.name])
+    ]

@@ -1,0 +1,259 @@
+"""`BoundPredictions`: a table, the role of each of its columns, and the keys that group its rows."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeAlias
+
+import polars as pl
+
+from cutline.columns import CLASS, NO_LABEL_COLUMN, TOTAL_OVER, UNLABELLED, WORKING
+from cutline.errors import ArgumentError, listing
+from cutline.expressions import is_pattern
+from cutline.inputs.absent_labels import labelled_parts, why_absent
+from cutline.inputs.classes.binding import ManyClasses
+from cutline.inputs.keys import Key, Keys
+from cutline.inputs.options import Missing
+from cutline.inputs.stored_periods import check_whole_periods
+from cutline.observer import Observer, Quiet, current_observer
+from cutline.policies.grids import Rule
+from cutline.policies.policy import DEFAULT_POLICY, TOP_CLASS, TOP_SCORE, Policy
+from cutline.policies.recalibration import Recalibration
+from cutline.sources.classes import Classes
+from cutline.sources.parts import Role, Table, find_column
+from cutline.spelling import spell, spell_quoted
+from cutline.stored.format import Description
+
+Schema: TypeAlias = Mapping[str, pl.DataType | type[pl.DataType]]
+
+
+@dataclass(frozen=True)
+class BoundPredictions:
+    """All that a pass needs to make rows of keys, label, score and weight.
+
+    It knows no threshold or metric.
+    """
+
+    table: Table
+    label: Role
+    two_classes: Classes  # Which label is the positive one.
+    scores: tuple[Role, ...]
+    model_column: Role | None
+    weight: Role | None
+    id: Role | None
+    unit: Role | None
+    where: Role | None
+    rule: Rule
+    missing: Missing
+    prices: Mapping[str, float]  # By cell, where the cost is a number.
+    costs: Mapping[str, Role]  # By cell, where it is a column.
+    review_price: float | None = None
+    many: ManyClasses | None = None
+    stored: Description | None = None  # Where the table holds counts, not predictions.
+    shares_cases: bool = False  # Whether `--id` says that the models of stored counts have the same cases.
+    keys: Keys = field(default_factory=Keys)
+
+    # What happens to the rows as they are read.
+    keeps_unlabelled: bool = False  # Whether those with no label stay, marked as such.
+    dropped_by: str | None = None  # The option under which rows are left out, if not `--missing drop`.
+    prevalence: float | None = None
+    negative_weights: pl.DataFrame | None = None  # Each model's factor for that, once it has been counted.
+    recalibration: Recalibration | None = None
+    recalibration_keys: tuple[Key, ...] = ()
+    scale: str | None = None  # The fingerprint of that recalibration, or of the one in stored counts.
+
+    # Where they are read, and who hears of it.
+    cluster: Any = None  # As it was given, until an evaluation makes it a `Cluster`.
+    memory_limit: float | None = None  # In bytes.
+    observer: Observer = field(default_factory=current_observer)
+    reopen: Callable[[], "BoundPredictions"] | None = None  # Binds the same options to the files anew.
+
+    # The same rows, grouped or read in another way
+
+    def with_keys(self, **changes: Any) -> "BoundPredictions":
+        return replace(self, keys=replace(self.keys, **changes))
+
+    def by(self, names: Collection[str], *, totals: bool = False) -> "BoundPredictions":
+        """Grouped by the model and only these of the segment keys."""
+        return replace(self, keys=self.keys.by(names, totals=totals))
+
+    def by_class(self, per_class: bool) -> "BoundPredictions":
+        """With each of many classes against the rest, or with a model as a whole.
+
+        Two classes stay as they are.
+        """
+        return self.with_keys(class_key=self.classes.key if self.classes and per_class else None)
+
+    def with_segments(self, keys: Sequence[Key]) -> "BoundPredictions":
+        """With more segment keys. One that is there already is not added twice."""
+        known = {key.name: key for key in self.by_class(False).keys}
+        for key in keys:
+            if key.name == CLASS and self.classes:
+                raise ArgumentError(
+                    f'{spell("--classes")} makes a key "class". Rename yours, as in '
+                    f"{spell('--by', 'class AS kind')}."
+                )
+            if key.quantiles:
+                self.needs_rows(f"{spell('--bands')} at quantiles")
+            if key.role is not None:
+                self.check_stored(key.role, key.every)
+            first = known.setdefault(key.name, key)
+            if first is not key and _definition(first) != _definition(key):
+                raise ArgumentError(
+                    f'Two keys are named "{key.name}". Rename one, as in {spell("--by", "... AS other")}.'
+                )
+        return self.with_keys(segments=tuple(key for key in known.values() if key is not self.keys.model))
+
+    def quietly(self) -> "BoundPredictions":
+        """For a pass whose findings another pass reports."""
+        return replace(self, observer=Quiet(loud=self.observer))
+
+    # What the table holds
+
+    @property
+    def wide(self) -> bool:
+        """Whether each model has a column of its own."""
+        return len(self.scores) > 1
+
+    @property
+    def hard(self) -> bool:
+        """Whether the models give classes, not scores."""
+        return self.scores[0].kind == "class" or self.scores[0].option == "--predicted"
+
+    @property
+    def classes(self) -> ManyClasses | None:
+        """None for two classes, and under `--top-class`, which makes two of many."""
+        return None if self.is_top_class else self.many
+
+    @property
+    def is_top_class(self) -> bool:
+        """Under it, a case that is a positive for one model can be a negative for another."""
+        return self.many is not None and self.many.top_class
+
+    @property
+    def is_over_classes(self) -> bool:
+        """Whether a model of many classes is judged as a whole."""
+        return self.classes is not None and not self.keys.per_class
+
+    @property
+    def default_policy(self) -> Policy:
+        """How rows are flagged where the user has not said."""
+        return TOP_CLASS if self.classes and not self.classes.multilabel else DEFAULT_POLICY
+
+    @property
+    def weighted(self) -> bool:
+        return self.weight is not None or self.prevalence is not None
+
+    @property
+    def true_prevalence(self) -> float | None:
+        """The `--prevalence` that the weights give, be it asked for now or when the rows were counted."""
+        return self.prevalence or (self.stored.prevalence if self.stored else None)
+
+    @property
+    def may_lack_labels(self) -> bool:
+        """Whether rows with no label may count in loads. Under `--prevalence` they have no weight."""
+        return self.missing == "drop" and self.true_prevalence is None and not self.keeps_unlabelled
+
+    @property
+    def has_label_column(self) -> bool:
+        """Whether any file has one."""
+        return self.stored is not None or bool(labelled_parts(self.table, self.label).parts)
+
+    @property
+    def score_columns(self) -> list[Role]:
+        """Each column or expression that gives scores or hard predictions."""
+        return [member for role in self.scores for member in role.members or [role]]
+
+    @property
+    def score_name(self) -> str:
+        """What a saved table records of the first model's scores, before any recalibration."""
+        if self.many is not None and self.many.top_class and self.many.predicted is None:
+            return TOP_SCORE + self.scores[0].name
+        return self.scores[0].name
+
+    @property
+    def score_words(self) -> str:
+        """What a threshold is compared with, for a sentence."""
+        words = "top score" if self.is_top_class else "score"
+        return f"recalibrated {words}" if self.scale else words
+
+    @property
+    def grid(self) -> tuple[float, ...] | None:
+        """For stored counts, the only thresholds at which they are known."""
+        return None if self.stored is None else self.stored.grid
+
+    def schema(self, columns: Schema) -> pl.Schema:
+        """A result's columns: the keys, then these. Refuses a key that is named like one of them."""
+        keys = self.keys
+        if keys.totals and not keys.segments:
+            raise ArgumentError(
+                f"{spell('--totals')} needs segments to add up. "
+                f"Give {spell('--by')}, {spell('--time')} or {spell('--bands')}."
+            )
+        figures: dict[str, Any] = {TOTAL_OVER: pl.String} if keys.totals else {}
+        figures |= columns
+        if self.missing == "drop" and keys.segments:
+            figures[UNLABELLED] = pl.Float64
+        for name in keys.names:
+            if is_pattern(name):
+                raise ArgumentError(f'Polars takes the key "{name}" for a pattern. Rename it.')
+            if name in figures or name.startswith(WORKING):
+                raise ArgumentError(
+                    f'The key "{name}" is named like a result column. '
+                    f"Rename it, as in {spell_quoted('--by', f'{name} AS {name}_key')}."
+                )
+        key_types = {key.name: pl.String() if key is keys.class_key else key.dtype for key in keys}
+        return pl.Schema(key_types | figures)
+
+    # What it cannot give
+
+    def needs_scores(self, what: str) -> None:
+        """Refuse hard predictions."""
+        if self.hard:
+            raise ArgumentError(
+                f"{what} needs scores, and {spell('--predicted')} gives only classes. Use {spell('--score')}."
+            )
+
+    def needs_rows(self, what: str) -> None:
+        """Refuse stored counts."""
+        if self.stored is not None:
+            raise ArgumentError(f"{what} needs the rows, and {self.table.name} holds only counts.")
+
+    def needs_label_column(self) -> None:
+        """Refuse a table that has a file without one."""
+        if self.stored is None and (cause := why_absent(self.table, self.label)):
+            raise ArgumentError(cause)
+
+    def warn_of_no_label_column(self) -> None:
+        """Unless the user has said that there is none: it may only have another name."""
+        if not self.has_label_column and self.label.name != NO_LABEL_COLUMN:
+            self.observer.warn(
+                f"Every row is taken to be unlabelled. {why_absent(self.table, self.label)} "
+                f"If there is none yet, {spell('--label', '')} says so."
+            )
+
+    def check_stored(self, role: Role, every: str | None = None) -> None:
+        """Of stored counts, only the keys can be grouped by or filtered on. `every` is for periods."""
+        if (stored := self.stored) is None:
+            return
+        if not self.table.parts[0].is_row_by_row(role):
+            raise ArgumentError(f'{role.option} "{role.name}" needs the rows, not counts of them.')
+        for name in role.needs():
+            if (key := find_column(dict.fromkeys(stored.keys), name)) is None:
+                raise ArgumentError(
+                    f'The counts in {self.table.name} have no key "{name}" for {role.option}. '
+                    f"They were counted by: {listing(stored.keys) or 'nothing'}."
+                )
+            cut = stored.cuts.get(key, "")
+            if every is not None and not stored.nests(key, every):
+                raise ArgumentError(
+                    f"{self.table.name} was counted with --every {cut}, whose periods do not add up to those "
+                    f"of --every {every}. Give --every {cut}, or count by day."
+                )
+            if every is None and not isinstance(role.source, str) and cut[-1:].isalpha() and cut != "1d":
+                check_whole_periods(self.table, role, name, cut)
+
+
+def _definition(key: Key) -> str | None:
+    if key.role is None:
+        return None
+    return key.role.source if isinstance(key.role.source, str) else key.role.typed

@@ -1,5 +1,6 @@
 """The plain Polars route, held equal to the verbs and to scikit-learn, so that each checks the other."""
 
+import functools
 import io
 import pickle
 from datetime import date, timedelta
@@ -25,7 +26,8 @@ SMALL = pl.DataFrame({"label": [1, 1, 0, 0], "score": [0.9, 0.4, 0.6, 0.1], "w":
 def awkward(seed, rows=200):
     """Ties, scores on thresholds, weights of 0, a null key, and groups of one class or one row."""
     rng = np.random.default_rng(seed)
-    label, group = rng.random(rows) < 0.35, rng.zipf(1.5, rows).clip(max=30)
+    label = rng.random(rows) < 0.35
+    group = rng.zipf(1.5, rows).clip(max=30)
     score = (rng.random(rows) * 0.8 + 0.2 * label).round(1 + seed % 2)
     if seed % 5 == 4:
         score = rng.choice([-np.inf, -3, -0.0, 0, 0.7, 2, np.inf], rows)
@@ -51,8 +53,10 @@ def assert_same(got, want):
 
 @pytest.mark.parametrize("weight", [None, "w"])
 @pytest.mark.parametrize("seed", range(6))
+@pytest.mark.many
 def test_aggregations_equal_the_verbs(seed, weight):
-    rows, rule = awkward(seed), ["gt", "ge"][seed // 2 % 2]
+    rows = awkward(seed)
+    rule = ["gt", "ge"][seed // 2 % 2]
     names = [*THRESHOLD_METRICS.entries, "f2", "sensitivity"]
     # As models, whose scores are each judged to be probabilities or not.
     options = {"model": "g", "weight": weight, "rule": rule}
@@ -61,9 +65,9 @@ def test_aggregations_equal_the_verbs(seed, weight):
         .collect()
         .hstack(cl.matrix(rows, threshold=0.7, metrics=names, **options).select(names).collect())
     )
-    asked = [getattr(cl.agg, name)("label", "score", weight=weight) for name in CURVE]
-    asked += [getattr(cl.agg, name)("label", "score", 0.7, rule=rule, weight=weight) for name in names]
-    query = rows.lazy().group_by(model="g").agg(asked).sort("model", nulls_last=True)
+    aggregations = [getattr(cl.agg, name)("label", "score", weight=weight) for name in CURVE]
+    aggregations += [getattr(cl.agg, name)("label", "score", 0.7, rule=rule, weight=weight) for name in names]
+    query = rows.lazy().group_by(model="g").agg(aggregations).sort("model", nulls_last=True)
     for engine in ENGINES:
         assert_same(
             query.collect(engine=engine).join(want, "model", "semi", nulls_equal=True, maintain_order="left"),
@@ -74,7 +78,9 @@ def test_aggregations_equal_the_verbs(seed, weight):
 @pytest.mark.parametrize("weight", [None, "w"])
 def test_aggregations_equal_scikit_learn(weight):
     rows = awkward(1)
-    y, p, w = rows["label"], rows["score"], {"sample_weight": weight and rows[weight].to_numpy()}
+    y = rows["label"]
+    p = rows["score"]
+    w = {"sample_weight": weight and rows[weight].to_numpy()}
     fpr, tpr, _ = sk.roc_curve(y, p, **w)
     want = {
         "roc_auc": sk.roc_auc_score(y, p, **w),
@@ -90,25 +96,32 @@ def test_aggregations_equal_scikit_learn(weight):
     assert rows.select(*both_kinds(weight), *more)[list(want)].row(0, named=True) == pytest.approx(want)
 
 
-@pytest.mark.parametrize("engine", ENGINES)
 @pytest.mark.parametrize("weight", [None, "w"])
-def test_windows_equal_their_rows_taken_alone(weight, engine):
-    rows, asked = awkward(3, rows=50).with_row_index(), both_kinds(weight)
+def test_windows_equal_their_rows_taken_alone(weight):
+    rows = awkward(3, rows=50).with_row_index()
+    aggregations = both_kinds(weight)
     rows = rows.with_columns(score=pl.when(pl.col("index") != 20).then("score"))
-    lazy, members = rows.lazy(), pl.col("index").alias("members")
+    lazy = rows.lazy()
+    members = pl.col("index").alias("members")
     queries = [
-        lazy.group_by_dynamic("day", every="2d", period="5d").agg(members, *asked),
-        lazy.rolling("day", period="2d", closed="left").agg(members, *asked),  # Some are empty.
-        lazy.rolling("day", period="4d", group_by="g").agg(members, *asked),
-        lazy.select(members.implode().over("g"), *(each.over("g") for each in asked)),
-        lazy.select(members.rolling("day", period="3d"), *(e.rolling("day", period="3d") for e in asked)),
+        lazy.group_by_dynamic("day", every="2d", period="5d").agg(members, *aggregations),
+        lazy.rolling("day", period="2d", closed="left").agg(members, *aggregations),  # Some are empty.
+        lazy.rolling("day", period="4d", group_by="g").agg(members, *aggregations),
+        lazy.select(members.implode().over("g"), *(each.over("g") for each in aggregations)),
+        lazy.select(
+            members.rolling("day", period="3d"), *(e.rolling("day", period="3d") for e in aggregations)
+        ),
     ]
+
+    @functools.cache
+    def taken_alone(indices):
+        return rows.filter(pl.col("index").is_in(indices)).select(aggregations)
+
     for query in queries:
-        got = query.collect(engine=engine).unique("members", maintain_order=True)
-        want = pl.concat(
-            rows.filter(pl.col("index").is_in(k.implode())).select(asked) for k in got["members"]
-        )
-        assert_same(got[want.columns], want)
+        for engine in ENGINES:
+            got = query.collect(engine=engine).unique("members", maintain_order=True)
+            want = pl.concat(taken_alone(tuple(indices)) for indices in got["members"])
+            assert_same(got[want.columns], want)
 
 
 @pytest.mark.parametrize(
@@ -128,11 +141,12 @@ def test_a_bad_row_makes_its_group_null_unless_it_weighs_nothing(name, value):
         for k, parts in enumerate([[], [bad], [weightless]])
         for part in [sound, *parts]
     )
-    for weight in ["w", *[None] * (name != "w")]:
+    weights = ["w"] if name == "w" else ["w", None]
+    for weight in weights:
         counts = cl.confusion_counts("label", pl.col("score").fill_nan(None) > 0.5, weight)
-        asked = [*both_kinds(weight), cl.agg.flagged(weight=weight), *counts]
+        aggregations = [*both_kinds(weight), cl.agg.flagged(weight=weight), *counts]
         for got in (
-            rows.group_by("g").agg(asked).sort("g"),
+            rows.group_by("g").agg(aggregations).sort("g"),
             cl.confusion_frame(rows, by="g", thresholds=0.5, weight=weight).drop("threshold").collect(),
         ):
             first, second, third = got.drop("g").rows()
@@ -160,7 +174,8 @@ def test_no_rows_give_nulls(weight):
 )
 @pytest.mark.parametrize("weight", [None, "w"])
 def test_scores_of_other_types_agree_with_the_verbs(score, weight):
-    rows, grid = SMALL.with_columns(score=score), [-1, 0.4, 0.7, 1, 4, 300]
+    rows = SMALL.with_columns(score=score)
+    grid = [-1, 0.4, 0.7, 1, 4, 300]
     want = cl.summary(rows, metrics=CURVE, weight=weight).collect()
     assert_same(rows.select(both_kinds(weight))[CURVE], want)
     for rule in ("gt", "ge"):
@@ -174,9 +189,9 @@ def test_scores_of_other_types_agree_with_the_verbs(score, weight):
 
 @pytest.mark.parametrize("name", ["label", "score"])
 def test_text_is_never_taken_for_numbers(name):
-    for asked in both_kinds(None):
+    for aggregations in both_kinds(None):
         with pytest.raises(pl.exceptions.PolarsError):
-            SMALL.cast({name: pl.String}).select(asked)
+            SMALL.cast({name: pl.String}).select(aggregations)
 
 
 def test_products_of_counts_do_not_overflow():
@@ -194,7 +209,8 @@ def test_confusion_frame_equals_the_sweep(seed, weight):
     by = [["g"], [], ["f", (pl.col("g") > 3).alias("rare")]][seed % 3]
     for rule in ("gt", "ge"):
         options = {"by": by, "thresholds": grid, "weight": weight, "rule": rule}
-        want, query = cl.sweep(rows, metrics="f1", **options).collect(), cl.confusion_frame(rows, **options)
+        want = cl.sweep(rows, metrics="f1", **options).collect()
+        query = cl.confusion_frame(rows, **options)
         assert query.collect_schema() == want.drop("f1").schema
         for engine in ENGINES:
             assert_same(query.with_columns(cl.metrics.f1()).collect(engine=engine), want)
@@ -214,7 +230,8 @@ def test_plans_are_plain_and_take_pushdown(tmp_path):
 
 
 def test_charts_draw_a_confusion_frame():
-    rows, options = awkward(1), {"by": "g", "thresholds": "0:1:0.1"}
+    rows = awkward(1)
+    options = {"by": "g", "thresholds": "0:1:0.1"}
     for chart in (cl.charts.roc, cl.charts.sweep, cl.charts.distribution):
         assert chart(cl.confusion_frame(rows, **options)).data == chart(cl.sweep(rows, **options)).data
 

@@ -1,4 +1,5 @@
 import datetime as dt
+import functools
 import json
 import re
 import xml.etree.ElementTree as ET
@@ -14,7 +15,7 @@ import cutline as cl
 NAMES = ["</script>", 'it\'s "a\\b"', "模型", "constructor"]
 
 
-def table(rows=600, seed=0):
+def table(rows=150, seed=0):
     rng = np.random.default_rng(seed)
     label = rng.random(rows) < 0.3
     cases = pl.DataFrame(
@@ -57,10 +58,16 @@ RESULTS = {
 }
 
 
+@functools.cache
+def awkward_result(name):
+    """What a chart is drawn from, with awkward names for its models, its key and its segments."""
+    return RESULTS[name](table()).collect()
+
+
 @pytest.mark.parametrize("name", RESULTS)
 @pytest.mark.many
 def test_every_chart_shows_awkward_names_as_typed_and_saves(name, tmp_path):
-    chart = getattr(cl.charts, name)(RESULTS[name](table()))
+    chart = getattr(cl.charts, name)(awkward_result(name))
     assert isinstance(chart, alt.TopLevelMixin)
     shown = texts(chart, tmp_path / "chart.svg")
     assert {"a.b=x[0]", "a.b=(null)"} <= shown
@@ -72,13 +79,14 @@ def test_every_chart_shows_awkward_names_as_typed_and_saves(name, tmp_path):
 
 
 @pytest.mark.parametrize("name", sorted(RESULTS.keys() - {"trend"}))
+@pytest.mark.many
 def test_a_class_that_is_absent_draws_what_is_defined(name, tmp_path):
     chart = getattr(cl.charts, name)(RESULTS[name](table(60).with_columns(label=False)))
     assert "a.b=x[0]" in texts(chart, tmp_path / "chart.svg")
 
 
 def test_a_long_roc_curve_is_thinned_to_points_of_the_curve_with_the_same_area():
-    rows = table(60_000).filter(model=NAMES[0])
+    rows = table(20_000).filter(model=NAMES[0])
     drawn = points(cl.charts.roc(cl.sweep(rows, thresholds="all")))
     fpr, recall, _ = sk.roc_curve(rows["label"], rows["score"], drop_intermediate=False)
     assert len(drawn) < 2000
@@ -117,7 +125,8 @@ def test_the_matrix_has_predicted_across_actual_down_and_the_positive_first():
 
 
 def test_the_distribution_is_each_class_histogram():
-    rows, edges = table().filter(model=NAMES[0]), [0.2, 0.4, 0.6, 0.8]
+    rows = table().filter(model=NAMES[0])
+    edges = [0.2, 0.4, 0.6, 0.8]
     drawn = points(cl.charts.distribution(cl.sweep(rows, thresholds=edges)))
     for name, label in (("positive", True), ("negative", False)):
         counts, _ = np.histogram(rows.filter(label=label)["score"], [0, 0.4, 0.6, 1])
@@ -159,6 +168,19 @@ def test_thousands_of_segments_show_the_largest_and_say_so():
     assert "shop=77" in points(chart)["at"]
 
 
+@pytest.mark.parametrize("key", ["rows", "feasible", "f2"])
+def test_a_key_that_is_named_like_a_figure_still_makes_segments(key):
+    rows = pl.DataFrame({"label": 1, "score": 0.9, key: [1, 2]})
+    drawn = points(cl.charts.intervals(cl.matrix(rows, by=key, metrics="recall")))
+    assert drawn["at"].to_list() == [f"{key}=1", f"{key}=2"]
+
+
+def test_figures_ahead_of_the_threshold_make_no_segments():
+    rows = pl.DataFrame({"label": [1, 0, 1, 0], "score": [0.9, 0.1, 0.8, 0.2], "shop": [*"aabb"]})
+    drawn = points(cl.charts.intervals(cl.choose(rows, by="shop", maximize="f1"), "f1"))
+    assert drawn["at"].to_list() == ["shop=a", "shop=b"]
+
+
 def test_a_trend_keeps_the_clock_of_its_own_time_zone():
     at = pl.Series([dt.datetime(2025, 3, 3, 9, 30)]).dt.replace_time_zone("Asia/Tokyo")
     result = cl.matrix(pl.DataFrame({"label": 1, "score": 0.9, "at": at}), time="at", every="1h")
@@ -178,6 +200,8 @@ def test_a_trend_keeps_the_clock_of_its_own_time_zone():
         (lambda rows: cl.charts.decision_curve(cl.sweep(rows, score="score * 9")), "probabilities"),
         (lambda rows: cl.charts.intervals(cl.sweep(rows)), "one threshold"),
         (lambda rows: cl.charts.trend(cl.matrix(rows)), "key of dates"),
+        (lambda rows: cl.charts.monitor(cl.matrix(rows)), "result of monitor. The frame has no rows, score_"),
+        (lambda rows: cl.charts.confusion(cl.matrix(rows)), "has no actual, predicted, count"),
     ],
 )
 def test_the_wrong_frame_is_refused_with_the_way_out(draw, message):
@@ -188,10 +212,13 @@ def test_the_wrong_frame_is_refused_with_the_way_out(draw, message):
 @pytest.mark.parametrize(
     "name", ["sweep", "cost", "roc", "precision_recall", "gain", "lift", "reliability", "trend"]
 )
+@pytest.mark.many
 def test_an_overlay_has_one_panel_with_a_series_for_each_model_and_segment(name, tmp_path):
-    result = RESULTS[name](table()).collect()
+    result = awkward_result(name)
     options = {"metrics": "recall"} if name in ("sweep", "trend") else {}
-    apart, together = (getattr(cl.charts, name)(result, overlay=on, **options) for on in (False, True))
+    draw = getattr(cl.charts, name)
+    apart = draw(result, **options)
+    together = draw(result, overlay=True, **options)
     assert points(together)["panel"].unique().to_list() == [0]
     assert points(together)["name"].n_unique() == points(apart).n_unique(["name", "panel"])
     assert any(text.startswith("</script>, a.b=x[0]") for text in texts(together, tmp_path / "c.svg"))
@@ -203,7 +230,9 @@ def test_an_overlay_has_one_panel_with_a_series_for_each_model_and_segment(name,
 )
 def test_the_legend_gives_each_folds_auc_or_what_the_grid_leaves_open(thresholds, digits, form):
     rows = (
-        table().filter(model=NAMES[0]).select("label", pl.col("score").round(digits), fold=pl.col("id") % 3)
+        table(600)
+        .filter(model=NAMES[0])
+        .select("label", pl.col("score").round(digits), fold=pl.col("id") % 3)
     )
     chart = cl.charts.roc(cl.sweep(rows, by="fold", thresholds=thresholds), overlay=True)
     for name, (_, fold) in zip(
@@ -217,7 +246,7 @@ def test_the_legend_gives_each_folds_auc_or_what_the_grid_leaves_open(thresholds
 
 
 def test_a_weekly_trend_has_its_ticks_on_mondays_and_ends_a_rate_at_1(tmp_path):
-    weekly = cl.matrix(table(), threshold=0.1, metrics="recall", interval=0.9, time="day", every="1w")
+    weekly = cl.matrix(table(600), threshold=0.1, metrics="recall", interval=0.9, time="day", every="1w")
     shown = texts(cl.charts.trend(weekly), tmp_path / "trend.svg")
     assert {text for text in shown if text.endswith("Mar")} == {"3 Mar", "10 Mar", "17 Mar", "24 Mar"}
     assert max(float(text) for text in shown if re.fullmatch(r"[\d.]+", text)) == 1
@@ -229,7 +258,8 @@ def test_long_names_leave_a_chart_its_size_and_look_alike_ones_are_told_apart(na
         rows = (
             table().filter(model=NAMES[2]).with_columns(pl.col("a.b").replace({"x[0]": first, None: second}))
         )
-        shown = texts(getattr(cl.charts, name)(RESULTS[name](rows)), path := tmp_path / "chart.svg")
+        path = tmp_path / "chart.svg"
+        shown = texts(getattr(cl.charts, name)(RESULTS[name](rows)), path)
         return shown, float(ET.parse(path).getroot().get("width"))
 
     shown, width = drawn("web", "web ")

@@ -113,12 +113,12 @@ def test_aliases_are_functions_too():
 
 
 def test_own_expressions_serve_wherever_a_name_does():
-    own = [
+    expressions = [
         (pl.col("tp") * 5 - pl.col("fp")).alias("profit"),
         "greatest(recall, f0.5) AS best, tp / fp",
         "mcc",
     ]
-    result = cl.sweep(TABLE, thresholds=[0.3, 0.7], metrics=own).collect()
+    result = cl.sweep(TABLE, thresholds=[0.3, 0.7], metrics=expressions).collect()
     assert result.columns[5:] == ["profit", "best", "tp / fp", "mcc"]
     assert result[:, 5:8].rows() == [(9, 1, 2), (5, pytest.approx(5 / 6), None)]
 

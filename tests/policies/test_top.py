@@ -24,16 +24,18 @@ def expected_counts(table, top, per, by, weight):
     table = table.with_columns(w=pl.col(weight) if weight else pl.lit(1.0)).filter(pl.col("w") > 0)
     ranked = []
     for rows in table.with_columns(week=pl.col("day").dt.truncate("1w")).partition_by("model", *per):
-        score, w = rows["score"].to_numpy(), rows["w"].to_numpy()
+        score = rows["score"].to_numpy()
+        w = rows["w"].to_numpy()
         places = w.sum() * float(top[:-1]) / 100 if isinstance(top, str) else top
         chance = np.clip((places - (score > score[:, None]) @ w) / ((score == score[:, None]) @ w), 0, 1)
         ranked.append(rows.with_columns(chance=chance))
-    chance, label = pl.col("chance"), pl.col("label")
+    chance = pl.col("chance")
+    label = pl.col("label")
     sums = [
         (pl.col("w") * flag * truth).sum() for flag in (chance, 1 - chance) for truth in (label, 1 - label)
     ]
-    found = pl.concat(ranked).group_by("model", *by).agg(**dict(zip(CELLS, sums, strict=True)))
-    return found.sort("model", *by, nulls_last=True)[CELLS].to_numpy()
+    counts = pl.concat(ranked).group_by("model", *by).agg(**dict(zip(CELLS, sums, strict=True)))
+    return counts.sort("model", *by, nulls_last=True)[CELLS].to_numpy()
 
 
 @pytest.mark.parametrize("weight", [None, "weight"])
@@ -45,20 +47,20 @@ def expected_counts(table, top, per, by, weight):
 def test_the_top_flags_the_expected_counts(per, by, top, weight, small_chunks):
     for seed, dtype in enumerate([pl.Float32, pl.Float64]):
         table = dated(seed, decimals=1 + seed, dtype=dtype)
-        found = cl.matrix(
+        actual = cl.matrix(
             table, top=top, top_per=per, by=by, weight=weight, rule=["gt", "ge"][seed]
         ).collect()
-        assert found[CELLS].to_numpy() == pytest.approx(
+        assert actual[CELLS].to_numpy() == pytest.approx(
             expected_counts(table, top, per, by, weight), abs=1e-9
         )
 
 
 def test_the_top_can_be_taken_for_each_day_or_value_of_an_expression():
     table = dated(0, decimals=1)
-    found = cl.matrix(table, top=9, top_per="day", time="day", every="1w").collect()
-    assert found[CELLS].to_numpy() == pytest.approx(expected_counts(table, 9, ["day"], ["week"], None))
-    found = cl.matrix(table, top=9, top_per="day >= '2025-01-13'").collect()
-    assert found[CELLS].to_numpy() == pytest.approx(expected_counts(table, 9, ["week"], [], None))
+    actual = cl.matrix(table, top=9, top_per="day", time="day", every="1w").collect()
+    assert actual[CELLS].to_numpy() == pytest.approx(expected_counts(table, 9, ["day"], ["week"], None))
+    actual = cl.matrix(table, top=9, top_per="day >= '2025-01-13'").collect()
+    assert actual[CELLS].to_numpy() == pytest.approx(expected_counts(table, 9, ["week"], [], None))
 
 
 def test_every_verb_meets_the_same_top():
@@ -84,9 +86,9 @@ def test_slices_are_judged_under_one_ranking():
     label, weak = rng.random((2, 4000)) < 0.3
     table = pl.DataFrame({"model": "m", "day": date(2025, 1, 6), "label": label * 1, "weak": weak})
     table = table.with_columns(score=(rng.random(4000) + label * ~weak).round(1))
-    found = cl.slices(table, over="weak", top="25%", metrics="recall").collect()
+    actual = cl.slices(table, over="weak", top="25%", metrics="recall").collect()
     tp, _, fn, _ = expected_counts(table, "25%", [], ["weak"], None)[1]
-    assert found["recall"].to_list() == pytest.approx([tp / (tp + fn)])
+    assert actual["recall"].to_list() == pytest.approx([tp / (tp + fn)])
 
 
 @pytest.mark.parametrize(
@@ -119,13 +121,17 @@ def test_bad_options_are_refused(flags, cause, cli):
     ],
 )
 def test_prevalence_is_a_weight_on_each_models_negatives(verb, options, weight):
-    table, w, label = random_table(3), pl.col(weight) if weight else pl.lit(1.0), pl.col("label")
+    table = random_table(3)
+    w = pl.col(weight) if weight else pl.lit(1.0)
+    label = pl.col("label")
     factor = ((w * label).sum() / (w * (1 - label)).sum()).over("model") * 0.98 / 0.02
     weighted = table.with_columns(true=w * pl.when(label == 1).then(1).otherwise(factor))
     expected = getattr(cl, verb)(weighted, by="segment", weight="true", **options).collect()
-    found = getattr(cl, verb)(table, by="segment", weight=weight, prevalence=0.02, **options).collect()
+    actual = getattr(cl, verb)(table, by="segment", weight=weight, prevalence=0.02, **options).collect()
     numbers = pl.selectors.numeric()
-    assert found.select(numbers).to_numpy() == pytest.approx(expected.select(numbers).to_numpy(), nan_ok=True)
+    assert actual.select(numbers).to_numpy() == pytest.approx(
+        expected.select(numbers).to_numpy(), nan_ok=True
+    )
 
 
 def test_prevalence_applies_to_stored_counts_and_intervals_rest_on_the_sample():
@@ -159,10 +165,11 @@ def test_prevalence_reaches_a_query():
     ],
 )
 def test_a_typed_table_serves_as_threshold(text, tmp_path):
-    (path := tmp_path / "mine.csv").write_text(text, newline="")
+    path = tmp_path / "mine.csv"
+    path.write_text(text, newline="")
     table = pl.DataFrame({"shop": [*"aabb"], "label": [1, 0, 1, 0], "score": [0.6, 0.5, 0.6, 0.7]})
-    found = cl.matrix(table, threshold=path).collect()
-    assert list(map(cells, found.iter_rows(named=True))) == [(1, 0, 0, 1), (0, 1, 1, 0)]
+    actual = cl.matrix(table, threshold=path).collect()
+    assert list(map(cells, actual.iter_rows(named=True))) == [(1, 0, 0, 1), (0, 1, 1, 0)]
     assert table.select(cl.flag(path, rule="ge")).to_series().to_list() == [True, True, False, True]
     with pytest.raises(cl.DataError, match=r"no threshold for [Ss]hop=c"):
         cl.matrix(table.with_columns(shop=pl.lit("c")), threshold=path).collect()

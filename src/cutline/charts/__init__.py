@@ -9,11 +9,10 @@ keep them the same in charts of different frames, give each chart the same list 
 With `overlay=True`, the segments or folds share one panel.
 """
 
-from cutline.charts.classes import distribution, matrix, reliability
-from cutline.charts.curves import cost, decision_curve, gain, lift, precision_recall, roc, sweep
-from cutline.charts.estimates import differences, intervals, trend
-from cutline.charts.full_matrix import confusion
-from cutline.charts.monitoring import monitor
+from cutline.charts.curves import cost, decision_curve, distribution, gain, lift, precision_recall, roc, sweep
+from cutline.charts.estimates import differences, intervals, reliability
+from cutline.charts.matrices import confusion, matrix
+from cutline.charts.trends import monitor, trend
 
 __all__ = [
     "confusion",

@@ -1,4 +1,4 @@
-"""Charts of a sweep: metrics against the threshold, and against each other."""
+"""Charts of a sweep: metrics against the threshold or against each other, and the scores of each class."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -7,48 +7,35 @@ import altair as alt
 import polars as pl
 
 from cutline import metrics as formulas
-from cutline.charts.areas import roc_areas
-from cutline.charts.frames import SEGMENT, SERIES, Models, Table, exact_text
-from cutline.charts.layout import Axis, Chart, Panels, diagonal, level, metric_panels
-from cutline.charts.lines import Lines, threshold_axis
-from cutline.charts.theme import GUIDE, Pen, metric_pens
+from cutline.charts.frames import SEGMENT, SERIES, ChartData, Models, Result, drawable, exact_text
+from cutline.charts.layout import (
+    Axis,
+    Chart,
+    Lines,
+    Panels,
+    crossed,
+    diagonal,
+    horizontal,
+    inline,
+    metric_panels,
+    named,
+    strokes,
+    threshold_axis,
+    tips,
+)
+from cutline.charts.theme import GUIDE, Pen, class_pens, join_labels, metric_pens
 from cutline.columns import CELLS
 from cutline.errors import ArgumentError
 from cutline.expressions import Columns
-from cutline.metrics.record import Metric
-from cutline.metrics.threshold import THRESHOLD_METRICS
-from cutline.results.columns import Result
+from cutline.metrics.record import Metric, ratio
+from cutline.metrics.threshold import FN, FP, THRESHOLD_METRICS, TN, TP
 
 _UNIT = (0, 1)
 _THRESHOLD = pl.col("threshold").cast(pl.Float64)
-
-
-def against_threshold(x: Axis, y: Axis) -> Lines:
-    return Lines(x, y, {"at": "Threshold", "what": "Metric", "y": "Value"})
-
-
-def _pair(x: str, y: Axis, guides: list[alt.Chart]) -> Lines:
-    return Lines(Axis(x, _UNIT), y, {"at": "Threshold", "x": x, "y": y.title or ""}, guides)
-
-
-def roc_lines() -> Lines:
-    return _pair("False positive rate", Axis("Recall", _UNIT), [diagonal()])
-
-
-def precision_recall_lines() -> Lines:
-    # Steps, as average precision counts them: a straight line between two points would promise too much.
-    return replace(_pair("Recall", Axis("Precision", _UNIT), []), interpolate="step-before")
-
-
-def shared_range(names: list[str]) -> tuple[float, float] | None:
-    """As `range_of`, for the metrics of these names."""
-    return range_of([THRESHOLD_METRICS.find(name) for name in names])
-
-
-def range_of(metrics: Sequence[Metric | None]) -> tuple[float, float] | None:
-    """The range that holds all these metrics, if each has one."""
-    ranges = [metric.range for metric in metrics if metric and max(map(abs, metric.range)) <= 1]
-    return (min(0, *(low for low, _ in ranges)), 1) if len(ranges) == len(metrics) else None
+_CURVE = (SEGMENT, SERIES)
+_MOST_DOTTED = 12  # A sweep of up to this many thresholds shows each as a dot.
+_MOST_BARS = 150
+_THINNED_BARS = 50  # The number of bars for a sweep that has more thresholds than that.
 
 
 def sweep(
@@ -59,26 +46,41 @@ def sweep(
     Args:
         metrics: Columns of the result, or any metric of its counts. Default: those that it has.
     """
-    table, names = _swept(result, models, overlay=overlay).with_measures(metrics)
-    span = shared_range(names)
-    together = len(table.pens) == 1 and len(names) > 1 and span is not None
-    each = [
-        table.points(x=_THRESHOLD, **table.estimate(name), at=exact_text(_THRESHOLD), what=pl.lit(name))
-        .with_columns(panel=pl.col("segment") if together else pl.col("segment") * len(names) + k)
-        .with_columns(series=pl.lit(k, pl.Int64) if together else pl.col("series"))
-        for k, name in enumerate(names)
-    ]
+    data, names = _sweep_data(result, models, needs=(), overlay=overlay).with_measures(metrics)
+    span = range_of([THRESHOLD_METRICS.find(name) for name in names])
+    # One model's metrics share a panel if they can share a scale. Otherwise each has its own.
+    share_panel = len(data.pens) == 1 and len(names) > 1 and span is not None
+
+    curves = []
+    for number, name in enumerate(names):
+        points = data.points(
+            x=_THRESHOLD, **data.estimate(name), at=exact_text(_THRESHOLD), what=pl.lit(name)
+        )
+        if share_panel:
+            points = points.with_columns(panel="segment", series=pl.lit(number, pl.Int64))
+        else:
+            points = points.with_columns(panel=pl.col("segment") * len(names) + number)
+        curves.append(points)
+
     description = f"{', '.join(names)} against the threshold"
-    panels = metric_panels(table.segments, names[:1] if together else names, description, table.note)
-    panels = replace(panels, free="") if span else panels
+    if share_panel:
+        pens = metric_pens(names)
+        panels = Panels(data.segments, description, data.note)
+    else:
+        pens = data.pens
+        panels = metric_panels(data.segments, names, description, data.note)
+    if span:
+        panels = replace(panels, free="")
+
+    thresholds = data.frame["threshold"]
     y = Axis(names[0] if len(names) == 1 else "Value", span if span == _UNIT else None, zero=True)
-    lines = against_threshold(threshold_axis(table.frame["threshold"]), y)
-    lines = replace(lines, dots=table.frame["threshold"].n_unique() <= 12)
-    return lines.draw(pl.concat(each), metric_pens(names) if together else table.pens, panels)
+    lines = against_threshold(threshold_axis(thresholds), y)
+    lines = replace(lines, dots=thresholds.n_unique() <= _MOST_DOTTED)
+    return lines.draw(pl.concat(curves), pens, panels)
 
 
 def cost(result: Result, *, models: Models = None, overlay: bool = False) -> Chart:
-    """The total cost against the threshold, from a sweep with `cost_fp`, `cost_fn` or their kin."""
+    """The total cost against the threshold, from a sweep with `cost_fp`, `cost_fn` or another price."""
     return sweep(result, "cost", models=models, overlay=overlay)
 
 
@@ -87,84 +89,230 @@ def roc(result: Result, *, models: Models = None, overlay: bool = False) -> Char
 
     With `overlay`, the legend gives each curve's AUC.
     """
-    table = _swept(result, models, counted=True, overlay=overlay)
+    data = _sweep_data(result, models, overlay=overlay)
     if overlay:
-        areas = roc_areas(table.frame)
-        names = [": ".join(filter(None, [pen.name, areas.get(k)])) for k, pen in enumerate(table.pens)]
-        table = replace(table, pens=[p._replace(name=n) for p, n in zip(table.pens, names, strict=True)])
-    return _curve(table, formulas.fpr(), formulas.recall(), roc_lines(), "ROC curve", whole=True)
+        areas = _roc_area_texts(data.frame)
+        pens = []
+        for series, pen in enumerate(data.pens):
+            pens.append(pen._replace(name=join_labels(": ", pen.name, areas.get(series, ""))))
+        data = replace(data, pens=pens)
+    return _curve(data, formulas.fpr(), formulas.recall(), roc_lines(), "ROC curve", whole=True)
 
 
 def precision_recall(result: Result, *, models: Models = None, overlay: bool = False) -> Chart:
     """Precision against recall."""
-    table, lines = _swept(result, models, counted=True, overlay=overlay), precision_recall_lines()
-    return _curve(table, formulas.recall(), formulas.precision(), lines, "Precision-recall curve")
+    data = _sweep_data(result, models, overlay=overlay)
+    lines = precision_recall_lines()
+    return _curve(data, formulas.recall(), formulas.precision(), lines, "Precision-recall curve")
 
 
 def gain(result: Result, *, models: Models = None, overlay: bool = False) -> Chart:
     """The share of the positives that is caught against the share of rows that is flagged."""
-    table = _swept(result, models, counted=True, overlay=overlay)
-    lines = _pair("Share of rows flagged", Axis("Share of positives caught", _UNIT), [diagonal()])
-    return _curve(table, formulas.flag_rate(), formulas.recall(), lines, "Gain curve", whole=True)
+    data = _sweep_data(result, models, overlay=overlay)
+    lines = _against_rate("Share of rows flagged", Axis("Share of positives caught", _UNIT), [diagonal()])
+    return _curve(data, formulas.flag_rate(), formulas.recall(), lines, "Gain curve", whole=True)
 
 
 def lift(result: Result, *, models: Models = None, overlay: bool = False) -> Chart:
     """Lift against the share of rows that is flagged."""
-    table = _swept(result, models, counted=True, overlay=overlay)
-    lines = _pair("Share of rows flagged", Axis("Lift", zero=True), [level(y=1)])
-    return _curve(table, formulas.flag_rate(), formulas.lift(), lines, "Lift curve")
+    data = _sweep_data(result, models, overlay=overlay)
+    lines = _against_rate("Share of rows flagged", Axis("Lift", zero=True), [horizontal(1)])
+    return _curve(data, formulas.flag_rate(), formulas.lift(), lines, "Lift curve")
 
 
 def decision_curve(result: Result, *, models: Models = None) -> Chart:
     """Net benefit against the threshold, beside flagging everything and nothing. For probabilities."""
-    table = _swept(result, models, counted=True)
-    undefined = table.has("net_benefit") and table.frame["net_benefit"].is_null().all()
-    if undefined or table.frame.select((_THRESHOLD.is_finite() & ~_THRESHOLD.is_between(0, 1)).any()).item():
+    data = _sweep_data(result, models)
+    is_undefined = data.has("net_benefit") and data.frame["net_benefit"].is_null().all()
+    is_outside = _THRESHOLD.is_finite() & ~_THRESHOLD.is_between(0, 1)
+    if is_undefined or data.frame.select(is_outside.any()).item():
         raise ArgumentError("A decision curve needs scores and thresholds that are probabilities, 0 to 1.")
-    benefit = pl.col("net_benefit") if table.has("net_benefit") else formulas.net_benefit()
+
+    benefit = pl.col("net_benefit") if data.has("net_benefit") else formulas.net_benefit()
     fields = {"x": _THRESHOLD, "at": exact_text(_THRESHOLD), "panel": pl.col(SEGMENT)}
-    own = table.points(y=benefit, **fields)
-    first = table.frame.filter(pl.col(SERIES) == pl.col(SERIES).min().over(SEGMENT))
-    everything, nothing = (
-        replace(table, frame=_flagging(first, everything=all_rows))
-        .points(y=formulas.net_benefit(), **fields)
-        .with_columns(series=pl.lit(len(table.pens) + k, pl.Int64))
-        for k, all_rows in enumerate((True, False))
-    )
-    top = table.frame.select(formulas.prevalence().max()).item() or 1
-    y = Axis("Net benefit", (-top / 4, top * 1.05))
+    curves = [data.points(y=benefit, **fields)]
+    pens = [pen._replace(name=pen.name or "model") for pen in data.pens]
+
+    first_model = data.frame.filter(pl.col(SERIES) == pl.col(SERIES).min().over(SEGMENT))
+    baselines = [
+        (Pen("flag everything", GUIDE, (7, 3)), _flag_everything(first_model)),
+        (Pen("flag nothing", GUIDE, (2, 3)), _flag_nothing(first_model)),
+    ]
+    for pen, counts in baselines:
+        points = replace(data, frame=counts).points(y=formulas.net_benefit(), **fields)
+        curves.append(points.with_columns(series=pl.lit(len(pens), pl.Int64)))
+        pens.append(pen)
+
+    highest = data.frame.select(formulas.prevalence().max()).item() or 1
+    y = Axis("Net benefit", (-highest / 4, highest * 1.05))
     lines = Lines(Axis("Threshold"), y, {"at": "Threshold", "y": "Net benefit"})
-    pens = [pen._replace(name=pen.name or "model") for pen in table.pens]
-    pens += [Pen("flag everything", GUIDE, (7, 3)), Pen("flag nothing", GUIDE, (2, 3))]
-    panels = Panels(table.segments, "Decision curve", table.note)
-    return lines.draw(pl.concat([own, everything, nothing]), pens, panels)
+    return lines.draw(pl.concat(curves), pens, Panels(data.segments, "Decision curve", data.note))
 
 
-def _swept(result: Result, models: Models, *, counted: bool = False, overlay: bool = False) -> Table:
-    """A sweep, from the highest threshold down."""
-    table = Table.of(result, models, overlay=overlay)
-    table.needs(["threshold", *(CELLS if counted else ())], "the result of sweep")
-    # A total over several thresholds has none.
-    frame = table.frame.filter(_THRESHOLD.is_not_null()).sort(SEGMENT, SERIES, -_THRESHOLD)
+def distribution(
+    result: Result, *, positive: str = "positive", negative: str = "negative", models: Models = None
+) -> Chart:
+    """The share of each class whose scores lie between neighbouring thresholds of a sweep.
+
+    Scores beyond the first or last threshold are counted in the bar at that end.
+    """
+    data = ChartData.of(drawable(result, needs=("threshold", *CELLS), source="sweep"), models)
+    frame = data.frame.filter(_THRESHOLD.is_finite()).sort(*_CURVE, _THRESHOLD)
+    if frame["threshold"].n_unique() < 2:
+        raise ArgumentError("A distribution is drawn from a sweep of scores at several thresholds.")
+    x = threshold_axis(frame["threshold"], "Score")
+
+    edges = _bar_edges(frame, x)
+    negative_bars = _bars(edges, len(data.pens), series=1, above=pl.col("fp"), below=pl.col("tn"))
+    positive_bars = _bars(edges, len(data.pens), series=0, above=pl.col("tp"), below=pl.col("fn"))
+    points = pl.concat([negative_bars, positive_bars]).with_columns(
+        name=named([positive, negative], "series")
+    )
+
+    bars = alt.Chart().mark_rect(opacity=0.6)
+    bars = bars.encode(
+        x=alt.X("x", **x.settings()),
+        x2="end:Q",
+        y=alt.Y("y", **Axis("Share of the class", zero=True).settings()),
+        y2=alt.datum(0),
+        tooltip=tips(name="Class", at="Scores", y="Share of the class"),
+        **strokes(class_pens(positive, negative), symbol="square"),
+    )
+    panels = Panels(crossed(data.segments, data.series_names), "Scores by class", data.note)
+    if len(data.pens) > 1 and len(data.segments) > 1:
+        panels = panels.in_rows_of(len(data.pens))
+    return panels.draw([bars], inline(points))
+
+
+def _bar_edges(frame: pl.DataFrame, x: Axis) -> pl.DataFrame:
+    """The rows whose thresholds are the bars' edges. Of a long sweep, only evenly spaced ones are kept."""
+    if x.log and x.domain:
+        frame = frame.filter(x.domain[0] <= _THRESHOLD)
+    place = _THRESHOLD.log() if x.log else _THRESHOLD
+    bar = ((place - place.min()) / (place.max() - place.min()) * _THINNED_BARS).floor()
+    is_edge = (pl.len() <= _MOST_BARS) | bar.is_first_distinct() | (_THRESHOLD.max() == _THRESHOLD)
+    return frame.filter(is_edge.over(_CURVE))
+
+
+def _bars(
+    edges: pl.DataFrame, model_count: int, *, series: int, above: pl.Expr, below: pl.Expr
+) -> pl.DataFrame:
+    """One class's bars, from its counts above and below each edge."""
+    total = above + below
+    cumulative = (
+        pl.when(_THRESHOLD.min() == _THRESHOLD)
+        .then(0)
+        .when(_THRESHOLD.max() == _THRESHOLD)
+        .then(total)
+        .otherwise(below)
+    )
+    end = _THRESHOLD.shift(-1).over(_CURVE)
+    return edges.select(
+        panel=pl.col(SEGMENT) * model_count + pl.col(SERIES),
+        series=pl.lit(series),
+        x=_THRESHOLD,
+        end=end,
+        y=ratio((cumulative.shift(-1) - cumulative).over(_CURVE), total),
+        at=exact_text(_THRESHOLD) + " to " + exact_text(end),
+    ).drop_nulls()
+
+
+def against_threshold(x: Axis, y: Axis) -> Lines:
+    return Lines(x, y, {"at": "Threshold", "what": "Metric", "y": "Value"})
+
+
+def roc_lines() -> Lines:
+    return _against_rate("False positive rate", Axis("Recall", _UNIT), [diagonal()])
+
+
+def precision_recall_lines() -> Lines:
+    # Steps, as average precision counts them: a straight line between two points would promise too much.
+    return replace(_against_rate("Recall", Axis("Precision", _UNIT), []), interpolate="step-before")
+
+
+def _against_rate(x_title: str, y: Axis, guides: list[alt.Chart]) -> Lines:
+    return Lines(Axis(x_title, _UNIT), y, {"at": "Threshold", "x": x_title, "y": y.title or ""}, guides)
+
+
+def range_of(metrics: Sequence[Metric | None]) -> tuple[float, float] | None:
+    """The range that holds all these metrics, if each is known to lie between −1 and 1."""
+    lowest: float = 0
+    for metric in metrics:
+        if metric is None or metric.range[0] < -1 or metric.range[1] > 1:
+            return None
+        lowest = min(lowest, metric.range[0])
+    return lowest, 1
+
+
+def _sweep_data(
+    result: Result, models: Models, *, needs: Sequence[str] = CELLS, overlay: bool = False
+) -> ChartData:
+    """A sweep that has these columns, with each curve from its highest threshold down."""
+    frame = drawable(result, needs=("threshold", *needs), source="sweep")
+    data = ChartData.of(frame, models, overlay=overlay)
+    # A total over several thresholds has no threshold.
+    frame = data.frame.filter(_THRESHOLD.is_not_null()).sort(*_CURVE, -_THRESHOLD)
     if frame.is_empty():
         raise ArgumentError("This chart needs scores, and hard predictions have no threshold to move.")
-    return replace(table, frame=frame)
+    return replace(data, frame=frame)
 
 
-def _flagging(frame: pl.DataFrame, *, everything: bool) -> pl.DataFrame:
-    """The counts, had every row been flagged, or none."""
-    positives, negatives, none = pl.col("tp") + pl.col("fn"), pl.col("fp") + pl.col("tn"), pl.col("tp") * 0
-    cells = (positives, negatives, none, none) if everything else (none, none, positives, negatives)
-    return frame.with_columns(**dict(zip(CELLS, cells, strict=True)))
-
-
-def _curve(table: Table, x: pl.Expr, y: pl.Expr, lines: Lines, what: str, *, whole: bool = False) -> Chart:
-    """With `whole`, the curve runs from flagging nothing to flagging everything, whatever the grid."""
-    frame = table.frame.select(SEGMENT, SERIES, *CELLS, at=exact_text(_THRESHOLD))
+def _curve(
+    data: ChartData, x: pl.Expr, y: pl.Expr, lines: Lines, description: str, *, whole: bool = False
+) -> Chart:
+    """One metric against another. A `whole` curve runs from flagging nothing to flagging everything."""
+    frame = data.frame.select(*_CURVE, *CELLS, at=exact_text(_THRESHOLD))
     if whole:
-        one = frame.unique([SEGMENT, SERIES], maintain_order=True)
-        start = _flagging(one, everything=False).with_columns(at=pl.lit("flag nothing"))
-        end = _flagging(one, everything=True).with_columns(at=pl.lit("flag everything"))
+        first_rows = frame.unique(_CURVE, maintain_order=True)
+        start = _flag_nothing(first_rows).with_columns(at=pl.lit("flag nothing"))
+        end = _flag_everything(first_rows).with_columns(at=pl.lit("flag everything"))
         frame = pl.concat([start, frame, end], how="vertical_relaxed")
-    points = replace(table, frame=frame).points(x=x, y=y, at=pl.col("at"), panel=pl.col(SEGMENT))
-    return lines.draw(points, table.pens, Panels(table.segments, what, table.note))
+    points = replace(data, frame=frame).points(x=x, y=y, at=pl.col("at"), panel=pl.col(SEGMENT))
+    return lines.draw(points, data.pens, Panels(data.segments, description, data.note))
+
+
+def _flag_everything(counts: pl.DataFrame) -> pl.DataFrame:
+    zero = pl.col("tp") * 0  # In the counts' own type.
+    return counts.with_columns(
+        tp=pl.col("tp") + pl.col("fn"), fp=pl.col("fp") + pl.col("tn"), fn=zero, tn=zero
+    )
+
+
+def _flag_nothing(counts: pl.DataFrame) -> pl.DataFrame:
+    zero = pl.col("tp") * 0
+    return counts.with_columns(
+        tp=zero, fp=zero, fn=pl.col("tp") + pl.col("fn"), tn=pl.col("fp") + pl.col("tn")
+    )
+
+
+def _roc_area_texts(frame: pl.DataFrame) -> dict[int, str]:
+    """For each series, what a legend can say of the area under the curve that is drawn.
+
+    The rows between two thresholds can come in any order, which leaves some slack in the true area.
+    """
+    recall = (TP / (TP + FN)).append(pl.lit(1.0))
+    fpr = (FP / (FP + TN)).append(pl.lit(1.0))
+    rise = recall - recall.shift(fill_value=0)
+    run = fpr - fpr.shift(fill_value=0)
+    areas = frame.group_by(SERIES).agg(
+        area=(run * (recall - rise / 2)).sum(), slack=(run * rise / 2).sum(), is_exact=_has_every_score()
+    )
+    texts = {}
+    for series, area, slack, is_exact in areas.filter(pl.col("area").is_not_nan()).iter_rows():
+        if slack < 0.0005:  # It would not show in three decimals.
+            texts[series] = f"AUC {area:.3f}"
+        elif is_exact:  # The slack is then from tied scores, which count half, unless rows were filtered out.
+            texts[series] = f"AUC ≈ {area:.3f}"
+        else:
+            texts[series] = f"AUC {area:.3f} ± {slack:.3f} on this grid"
+    return texts
+
+
+def _has_every_score() -> pl.Expr:
+    """Whether a curve is like one of `thresholds="all"`.
+
+    That has one infinite threshold, and flags more rows at each step from none to all.
+    """
+    flagged = TP + FP
+    is_rising = (flagged.first() == 0) & (flagged.diff().drop_nulls() > 0).all()
+    return is_rising & (pl.col("threshold").is_infinite().sum() == 1) & ((FN + TN).last() == 0)

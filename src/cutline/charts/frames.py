@@ -1,4 +1,4 @@
-"""A verb's result, made ready to draw. Charts see only fields of our own naming, never the user's."""
+"""A result, made ready to draw. The charts' fields have names of our own, and never a user's."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -6,146 +6,239 @@ from typing import TypeAlias
 
 import polars as pl
 
-from cutline.charts.labels import group_label, legible
-from cutline.charts.theme import Pen, model_pens, overlaid_pens
-from cutline.columns import CELLS, TOTAL_OVER
+from cutline.charts.theme import Pen, group_label, legible, model_pens, overlaid_pens
+from cutline.columns import CELLS, ENDS, TOTAL_OVER, UNLABELLED
 from cutline.errors import ArgumentError, listing, suggestion
-from cutline.expressions import Columns, as_list, column, split_commas
+from cutline.expressions import Column, Columns, as_list, column, split_commas
+from cutline.metrics.classes import class_catalog
+from cutline.metrics.curve import curve_catalog
 from cutline.metrics.record import Metric, with_metrics
 from cutline.metrics.threshold import THRESHOLD_METRICS, priced_catalog
-from cutline.results.columns import Result, collected, keys_of
 from cutline.wording import key_text
 
+Result: TypeAlias = pl.DataFrame | pl.LazyFrame
 Models: TypeAlias = Sequence[object] | None
 
 MOST_SEGMENTS = 60
-SERIES, SEGMENT = "\0series", "\0segment"
+SERIES = "\0series"  # The number of each row's pen.
+SEGMENT = "\0segment"  # The number of its segment.
+_SIZE = "\0size"
+
+
+def drawable(result: Result, *, needs: Sequence[str] = (), source: str = "") -> pl.DataFrame:
+    """The collected result. It must have rows, and the columns that the chart `needs` from its `source`."""
+    if not isinstance(result, pl.DataFrame | pl.LazyFrame):
+        raise ArgumentError(f"A chart takes the table that a verb gives, not {type(result).__name__}.")
+    frame = result.lazy().collect()
+    if frame.is_empty():
+        raise ArgumentError("The frame has no rows to draw.")
+    absent = [name for name in needs if name not in frame.columns]
+    if absent:
+        raise ArgumentError(
+            f"This chart is drawn from the result of {source}. The frame has no {listing(absent)}."
+        )
+    return frame
+
+
+def key_columns(frame: pl.DataFrame, first_figure: str = "tp") -> list[str]:
+    """The model and segment columns. They come before the threshold and the figures.
+
+    Args:
+        first_figure: The column with which the chart's figures begin. In a frame that lacks it, they begin
+            with the first metric.
+    """
+    keys = _before(frame.columns, first_figure) if first_figure in frame.columns else _before_metrics(frame)
+    keys = _before(keys, "threshold")
+    # These two figures can stand ahead of the threshold, but a user's key can have the same name.
+    for name in ("feasible", "rows"):
+        if name in keys and _tell_rows_apart(frame, _before(keys, name)):
+            keys = _before(keys, name)
+    return keys
+
+
+def _before(columns: list[str], end: str | None) -> list[str]:
+    """The columns before `end`, or all if it is not among them. `TOTAL_OVER` is never a key."""
+    if end is not None and end in columns:
+        columns = columns[: columns.index(end)]
+    return [name for name in columns if name != TOTAL_OVER]
+
+
+def _before_metrics(frame: pl.DataFrame) -> list[str]:
+    catalog = curve_catalog({}).joined(THRESHOLD_METRICS)
+    for multilabel in (False, True):
+        catalog = catalog.joined(class_catalog(catalog, multilabel=multilabel))
+    numeric = [name for name, dtype in frame.schema.items() if dtype.is_numeric()]
+    first_metric = next((name for name in numeric if catalog.find(name.partition("(")[0])), None)
+
+    keys = _before(frame.columns, first_metric)
+    # A float column at their end is a user's own metric, unless it is needed to tell the rows apart.
+    while keys and frame.schema[keys[-1]].is_float():
+        if first_metric and not _tell_rows_apart(frame, keys[:-1]):
+            break
+        keys.pop()
+    return keys
+
+
+def _tell_rows_apart(frame: pl.DataFrame, keys: Sequence[str]) -> bool:
+    """Whether no two rows have the same keys and threshold."""
+    names = [name for name in frame.columns if name in (*keys, TOTAL_OVER, "threshold")]
+    if not names:
+        return frame.height == 1
+    return not frame[names].is_duplicated().any()
 
 
 @dataclass(frozen=True)
-class Table:
-    """A result whose rows carry the number of their model's pen, and of their segment."""
+class ChartData:
+    """A result with the columns `SERIES` and `SEGMENT`, and what their numbers stand for."""
 
     frame: pl.DataFrame
     keys: list[str]
-    pens: list[Pen]  # One with no name, where the result has no models.
+    pens: list[Pen]  # One with no name, if the result has no models.
     segments: list[str]  # Likewise.
-    note: str = ""
+    note: str = ""  # Says so, if some segments are left out.
 
     @classmethod
     def of(
-        cls, result: Result, models: Models, along: str | None = None, *, overlay: bool = False
-    ) -> "Table":
-        """`along` is a key that runs along an axis, and so makes no segments."""
-        frame = drawable(result)
-        keys = keys_of(frame)
-        series, pens = _models(frame, keys, models)
-        names = [name for name in keys if name not in ("model", along)]
-        table = cls(frame.with_columns(series.alias(SERIES)), keys, pens, [""])._segmented(names)
-        return table._overlaid() if overlay and names else table
+        cls,
+        frame: pl.DataFrame,
+        models: Models,
+        *,
+        first_figure: str = "tp",
+        along: str | None = None,
+        size: pl.Expr | None = None,
+        overlay: bool = False,
+    ) -> "ChartData":
+        """Number a frame's models and segments.
 
-    def _overlaid(self) -> "Table":
-        """Each model's segment becomes a series of one panel."""
+        Args:
+            first_figure: As for `key_columns`.
+            along: A key that runs along an axis, and so makes no segments.
+            size: Each row's weight, by which the largest segments are picked. Default: its counts or `rows`.
+            overlay: Draw the segments as series of one panel.
+        """
+        keys = key_columns(frame, first_figure)
+        series, pens = _number_models(frame, keys, models)
+        frame = frame.with_columns(series.alias(SERIES))
+        segment_keys = [name for name in keys if name not in ("model", along)]
+        if not segment_keys:
+            return cls(frame.with_columns(pl.lit(0).alias(SEGMENT)), keys, pens, [""])
+
+        frame, segments, note = _number_segments(frame, segment_keys, size)
+        data = cls(frame, keys, pens, segments, note)
+        return data._overlaid() if overlay else data
+
+    def _overlaid(self) -> "ChartData":
+        """Each pair of a model and a segment becomes a series of one panel."""
         pair = pl.col(SERIES) * len(self.segments) + pl.col(SEGMENT)
-        drawn = self.frame.select(pair.unique().sort()).to_series().to_list()
-        every = overlaid_pens(self.pens, self.segments)
-        series = pair.replace_strict(drawn, range(len(drawn)), return_dtype=pl.Int64)
+        pairs = self.frame.select(pair.unique().sort()).to_series().to_list()
+        pens = overlaid_pens(self.pens, self.segments)
+        series = pair.replace_strict(pairs, range(len(pairs)), return_dtype=pl.Int64)
         frame = self.frame.with_columns(series.alias(SERIES), pl.lit(0).alias(SEGMENT))
-        return replace(self, frame=frame, pens=[every[number] for number in drawn], segments=[""])
+        return replace(self, frame=frame, pens=[pens[number] for number in pairs], segments=[""])
 
-    def _segmented(self, names: list[str]) -> "Table":
-        if not names:
-            return replace(self, frame=self.frame.with_columns(pl.lit(0).alias(SEGMENT)))
-        parts = [*names, *([TOTAL_OVER] if TOTAL_OVER in self.frame.columns else [])]
-        size = pl.sum_horizontal(CELLS) if self.has(*CELLS) else pl.col("rows") if self.has("rows") else None
-        found = self.frame.group_by(map(column, parts), maintain_order=True).agg(
-            (pl.len() if size is None else size.sum()).alias(SEGMENT)
-        )
-        shown = found.filter(pl.col(SEGMENT).rank("ordinal", descending=True) <= MOST_SEGMENTS)
-        numbered = shown.drop(SEGMENT).with_row_index(SEGMENT)
-        cut = len(shown) < len(found)
-        return replace(
-            self,
-            frame=self.frame.join(
-                numbered, list(map(column, parts)), nulls_equal=True, maintain_order="left"
-            ),
-            segments=[group_label(row, names) for row in shown.iter_rows(named=True)],
-            note=f"The largest {len(shown)} of {len(found):,} segments" if cut else "",
-        )
+    @property
+    def series_names(self) -> list[str]:
+        return [pen.name for pen in self.pens]
 
     def has(self, *names: str) -> bool:
         return set(names) <= set(self.frame.columns)
 
-    def needs(self, names: Sequence[str], source: str) -> None:
-        if absent := [name for name in names if not self.has(name)]:
-            raise ArgumentError(f"This chart is drawn from {source}. The frame has no {listing(absent)}.")
+    def has_duplicates(self, *others: pl.Expr) -> bool:
+        """Whether two rows have the same model and segment, and the same values of these expressions."""
+        return self.frame.select(pl.struct(SERIES, SEGMENT, *others).is_duplicated().any()).item()
 
     def measures(self) -> list[str]:
-        """The columns of figures that are neither keys, counts nor the ends of intervals."""
-        others = {*self.keys, *CELLS, "threshold", "rows", "positives", "unlabelled", SERIES, SEGMENT}
-        others |= {f"{name}_{end}" for name in self.frame.columns for end in ("low", "high")}
+        """The numeric columns that are neither keys, counts nor the ends of intervals."""
+        others = {*self.keys, *CELLS, "threshold", "rows", "positives", UNLABELLED, SERIES, SEGMENT}
+        others |= {name + end for name in self.frame.columns for end in ENDS}
         return [
             name for name, dtype in self.frame.schema.items() if dtype.is_numeric() and name not in others
         ]
 
-    def with_measures(self, asked: Columns | None) -> tuple["Table", list[str]]:
-        """The table with these metrics, and their names. Those that it lacks are computed from its counts."""
-        pieces = [
-            piece
-            for item in as_list(self.measures() or None if asked is None else asked)
-            for piece in (split_commas(item) if isinstance(item, str) and not self.has(item) else [item])
-        ]
+    def with_measures(self, metrics: Columns | None) -> tuple["ChartData", list[str]]:
+        """The data with these metrics, and their names. Those that it lacks are computed from its counts."""
+        pieces: list[Column] = []
+        for given in self.measures() if metrics is None else as_list(metrics):
+            if isinstance(given, str) and not self.has(given):
+                pieces += split_commas(given)
+            else:
+                pieces.append(given)
+
         names: list[str] = []
         computed: list[Metric] = []
         for piece in pieces or THRESHOLD_METRICS.defaults:
             if isinstance(piece, str) and self.has(piece):
                 names.append(piece)
-                continue
-            found = priced_catalog({}, by_row=False).resolve(piece) if self.has(*CELLS) else []
-            if not found or not all(self.has(*metric.reads()) for metric in found):
-                raise ArgumentError(
-                    f'The frame has no "{piece}".{suggestion(str(piece), self.measures())} '
-                    f"Ask the verb for it with `metrics`. It has: {listing(self.measures()) or 'no metrics'}."
-                )
-            computed += found
-            names += [metric.name for metric in found]
+            else:
+                from_counts = self._from_counts(piece)
+                computed += from_counts
+                names += [metric.name for metric in from_counts]
         return replace(self, frame=with_metrics(self.frame, computed)), list(dict.fromkeys(names))
 
+    def _from_counts(self, piece: Column) -> list[Metric]:
+        if self.has(*CELLS):
+            metrics = priced_catalog({}, by_row=False).resolve(piece)
+            if metrics and all(self.has(*metric.reads()) for metric in metrics):
+                return metrics
+        measures = self.measures()
+        raise ArgumentError(
+            f'The frame has no "{piece}".{suggestion(str(piece), measures)} '
+            f"Ask the verb for it with `metrics`. It has: {listing(measures) or 'no metrics'}."
+        )
+
     def points(self, **fields: pl.Expr) -> pl.DataFrame:
-        """The series, the segment and these fields."""
+        """The fields `series` and `segment`, and these."""
         return self.frame.select(series=pl.col(SERIES), segment=pl.col(SEGMENT).cast(pl.Int64), **fields)
 
     def estimate(self, name: str) -> dict[str, pl.Expr]:
-        """The fields of a figure and its interval."""
-        sources = {"y": name, "low": f"{name}_low", "high": f"{name}_high"}
-        return {
-            field: (column(source) if self.has(source) else pl.lit(None)).cast(pl.Float64)
-            for field, source in sources.items()
-        }
+        """The fields `y`, `low` and `high` of a figure and its interval. Those that it lacks are null."""
+        fields = {}
+        for field, source in (("y", name), ("low", f"{name}_low"), ("high", f"{name}_high")):
+            value = column(source) if self.has(source) else pl.lit(None)
+            fields[field] = value.cast(pl.Float64)
+        return fields
 
 
-def drawable(result: Result) -> pl.DataFrame:
-    if (frame := collected(result, "A chart")).is_empty():
-        raise ArgumentError("The frame has no rows to draw.")
-    return frame
-
-
-def _models(frame: pl.DataFrame, keys: list[str], models: Models) -> tuple[pl.Series, list[Pen]]:
+def _number_models(frame: pl.DataFrame, keys: list[str], models: Models) -> tuple[pl.Series, list[Pen]]:
+    """The number of each row's pen, and the pens. Colours go first to `models`, and then by sorted name."""
     if "model" not in keys:
         return pl.zeros(len(frame), pl.Int64, eager=True), model_pens([""])
-    present = frame["model"].unique().to_list()
-    # A baseline has no rows of its own in a comparison, but keeps its colour.
-    baselines = frame["baseline"].unique().to_list() if "baseline" in set(frame.columns) - set(keys) else []
-    names = sorted({key_text(model) for model in present + baselines})
-    given = list(dict.fromkeys(map(key_text, models or ())))
-    order = given + [name for name in names if name not in given]
-    drawn = {key_text(model) for model in present}
-    pens = [pen for pen in model_pens(order) if pen.name in drawn]
+    values = frame["model"].unique().to_list()
+    names = [key_text(value) for value in values]
+
+    coloured = set(names)
+    if "baseline" in frame.columns and "baseline" not in keys:
+        # A baseline has no rows of its own in a comparison, but keeps its colour.
+        coloured.update(key_text(value) for value in frame["baseline"].unique())
+    order = dict.fromkeys([*map(key_text, models or ()), *sorted(coloured)])
+    drawn = set(names)
+    pens = [pen for pen in model_pens(list(order)) if pen.name in drawn]
+
     numbers = {pen.name: number for number, pen in enumerate(pens)}
-    series = frame["model"].replace_strict(
-        present, [numbers[key_text(model)] for model in present], return_dtype=pl.Int64
-    )
+    series = frame["model"].replace_strict(values, [numbers[name] for name in names], return_dtype=pl.Int64)
     return series, [pen._replace(name=legible(pen.name)) for pen in pens]
+
+
+def _number_segments(
+    frame: pl.DataFrame, keys: list[str], size: pl.Expr | None
+) -> tuple[pl.DataFrame, list[str], str]:
+    """The rows of the largest segments with their numbers, those segments' labels, and any note."""
+    if size is not None:
+        total = size.sum()
+    elif set(CELLS) <= set(frame.columns):
+        total = pl.sum_horizontal(CELLS).sum()
+    elif "rows" in frame.columns:
+        total = pl.col("rows").sum()
+    else:
+        total = pl.len()
+
+    by = [column(name) for name in (*keys, TOTAL_OVER) if name in frame.columns]
+    segments = frame.group_by(by, maintain_order=True).agg(total.alias(_SIZE))
+    shown = segments.filter(pl.col(_SIZE).rank("ordinal", descending=True) <= MOST_SEGMENTS).drop(_SIZE)
+    frame = frame.join(shown.with_row_index(SEGMENT), by, nulls_equal=True, maintain_order="left")
+    labels = [group_label(row, keys) for row in shown.iter_rows(named=True)]
+    note = f"The largest {len(shown)} of {len(segments):,} segments" if len(shown) < len(segments) else ""
+    return frame, labels, note
 
 
 def exact_text(threshold: pl.Expr) -> pl.Expr:

@@ -1,39 +1,51 @@
-"""What all charts share: data that is safe in a page, axes, legends and panels."""
+"""The parts from which charts are built: data that is safe in a page, axes, legends, panels and lines.
+
+Charts name their fields alike. `x` and `y` are a point, and `low` and `high` its interval. `panel` and
+`series` are numbers, and `name` is the series' name. `what`, `at` and `says` are texts for a tooltip.
+"""
 
 import json
 import math
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, TypeAlias
+from dataclasses import dataclass, replace
+from typing import Any, Literal, TypeAlias
 
 import altair as alt
+import numpy as np
 import polars as pl
 
-from cutline.charts.labels import wrapped
-from cutline.charts.theme import AXIS, GUIDE, HEADER, LEGEND, TITLE, Pen
+from cutline.charts.theme import AXIS, GUIDE, HEADER, LEGEND, MUTED, TITLE, Pen, join_labels, wrapped
 
 Chart: TypeAlias = alt.LayerChart | alt.FacetChart
 
-FIGURE = ",.8~r"
-SIZE, PANEL_SIZE = (440, 290), (220, 160)
-_MOST_COLUMNS, _SPACING = 4, 26
-LETTER_WIDTH = 7  # In pixels, for a label of average letters.
-_NARROWEST_TITLE = 44  # Letters.
-_DATES = {"hours": "%H:%M", "minutes": "%H:%M", "date": "%-d %b", "week": "%-d %b", "month": "%b %Y"}
+INTERVAL_TIPS = {"low": "Interval from", "high": "Interval to"}
+
+# In pixels.
+LETTER_WIDTH = 7  # For a label of average letters.
+_SIZE = (440, 290)
+_PANEL_SIZE = (220, 160)
+_SPACING = 26
+
+_TITLE_LETTERS = 44  # In a line of a title that must be wrapped.
+_MOST_COLUMNS = 6
+_TEXT_FIELDS = ("name", "what", "at", "says")
+_CURVE = ("panel", "series")
+_FIGURE_FORMAT = ",.8~r"
+_DATE_FORMATS = {"hours": "%H:%M", "minutes": "%H:%M", "date": "%-d %b", "week": "%-d %b", "month": "%b %Y"}
 
 
-def script_safe(json_text: str) -> str:
+def _script_safe(json_text: str) -> str:
     """JSON that cannot end the script element that holds it."""
     return json_text.replace("<", "\\u003c")
 
 
 def inline(points: pl.DataFrame) -> alt.InlineData:
     """Rows as one JSON text. Altair neither limits nor validates that row by row, and it can be escaped."""
-    return alt.InlineData(values=script_safe(points.write_json()), format={"type": "json"})
+    return alt.InlineData(values=_script_safe(points.write_json()), format={"type": "json"})
 
 
-def title_text(text: str) -> str:
+def _title_text(text: str) -> str:
     """Altair writes titles into pages as they are. An invisible joiner keeps `</script>` a text."""
     return re.sub(r"<(?=[/!])", "<\u2060", text)
 
@@ -47,10 +59,11 @@ def _literal(value: object) -> str:
     if isinstance(value, Sequence) and not isinstance(value, str):
         return f"[{', '.join(map(_literal, value))}]"
     # Vega's parser takes the bare texts "if" and "constructor" for identifiers.
-    return f"slice({script_safe(json.dumps(f' {value}'))}, 1)"
+    return f"slice({_script_safe(json.dumps(f' {value}'))}, 1)"
 
 
 def named(texts: Sequence[str], index: str) -> pl.Expr:
+    """The text for each number in the column `index`."""
     return pl.col(index).replace_strict(dict(enumerate(texts)), return_dtype=pl.String)
 
 
@@ -67,72 +80,92 @@ class Axis:
 
     def settings(self) -> dict[str, Any]:
         """The arguments of `alt.X` or `alt.Y`."""
-        scale: dict[str, Any] = {"domain": list(self.domain), "nice": False} if self.domain else {}
-        axis: dict[str, Any] = {
-            "title": self.title and title_text(self.title),
-            "tickCount": 5,
-            "grid": True,
-            **AXIS,
-        }
+        title = self.title and _title_text(self.title)
+        axis: dict[str, Any] = {"title": title, "tickCount": 5, "grid": True, **AXIS}
         if self.time:
-            axis |= {"grid": False, "ticks": True, "tickColor": GUIDE, "tickCount": 8, "format": _DATES}
-            axis |= {"values": list(self.ticks)} if self.ticks else {}
+            axis.update(grid=False, ticks=True, tickColor=GUIDE, tickCount=8, format=_DATE_FORMATS)
+            if self.ticks:
+                axis["values"] = list(self.ticks)
             return {"type": "temporal", "scale": {"type": "utc"}, "axis": axis}
+
+        scale: dict[str, Any]
         if self.log and self.domain:
-            low, high = (math.log10(end) for end in self.domain)
-            powers = range(math.floor(high), math.ceil(low) - 1, -math.ceil((high - low) / 5))
-            scale["type"] = "log"
-            axis["values"] = [10.0**power for power in powers]
+            scale = {"type": "log"}
+            axis["values"] = _powers_of_ten(*self.domain)
             axis["labelExpr"] = "format(datum.value, datum.value < 1e-4 ? '~e' : ',~r')"
         else:
-            scale = {"zero": self.zero, "nice": axis["tickCount"], **scale}
+            scale = {"zero": self.zero, "nice": axis["tickCount"]}
             axis["labelExpr"] = "abs(datum.value) >= 1e4 ? format(datum.value, '~s') : datum.label"
+        if self.domain:
+            scale.update(domain=list(self.domain), nice=False)
         return {"type": "quantitative", "scale": scale, "axis": axis}
 
 
-def by_name(pens: Sequence[Pen], values: Sequence[object]) -> alt.Scale:
-    """A scale from the series' names. Where one could end a script, they are spelled as an expression."""
-    names = [pen.name for pen in pens]
+def _powers_of_ten(low: float, high: float) -> list[float]:
+    """About five of those between two numbers, from the highest down."""
+    lowest_power = math.log10(low)
+    highest_power = math.log10(high)
+    step = math.ceil((highest_power - lowest_power) / 5)
+    return [10.0**power for power in range(math.floor(highest_power), math.ceil(lowest_power) - 1, -step)]
+
+
+def threshold_axis(thresholds: pl.Series, title: str = "Threshold") -> Axis:
+    """It is logarithmic where a good part of the thresholds would crowd against zero, as for rare events."""
+    values = thresholds.filter(thresholds.is_finite()).unique().to_numpy()
+    if len(values) < 2:
+        return Axis(title)
+    positive = values[values > 0]
+    if len(positive) > 10 and values.min() >= 0 and np.mean(positive < positive.max() / 50) > 1 / 4:
+        # A few vanishing scores would stretch the axis over hundreds of decades.
+        low = max(positive.min(), np.quantile(positive, 0.25) / 1e4)
+        high = 1 if 0.5 < positive.max() < 1 else positive.max()
+        return Axis(f"{title} (log scale)", (float(low), float(high)), log=True)
+    return Axis(title, (float(values.min()), float(values.max())))
+
+
+def _scale_by_name(names: list[str], values: Sequence[object]) -> alt.Scale:
+    """A scale from the series' names. If one could end a script, they are written as an expression."""
     domain = {"expr": _literal(names)} if any("<" in name for name in names) else names
     return alt.Scale(domain=domain, range=list(values))  # type: ignore[arg-type]
 
 
 def strokes(pens: Sequence[Pen], *, legend: bool = True, symbol: str = "stroke") -> dict[str, Any]:
     """The channels that tell series apart, by the field `name`."""
-    shown = alt.Legend(title=None, symbolType=symbol, **LEGEND) if legend and pens[0].name else None
-    colours = by_name(pens, [pen.colour for pen in pens])
-    channels: dict[str, Any] = {"color": alt.Color("name:N", scale=colours, legend=shown)}
+    names = [pen.name for pen in pens]
+    shared_legend = alt.Legend(title=None, symbolType=symbol, **LEGEND) if legend and names[0] else None
+    colours = _scale_by_name(names, [pen.colour for pen in pens])
+    channels: dict[str, Any] = {"color": alt.Color("name:N", scale=colours, legend=shared_legend)}
     if symbol == "stroke" and len({pen.dash for pen in pens}) > 1:
-        dashes = by_name(pens, [list(pen.dash) for pen in pens])
-        channels["strokeDash"] = alt.StrokeDash("name:N", scale=dashes, legend=shown)
+        dashes = _scale_by_name(names, [list(pen.dash) for pen in pens])
+        channels["strokeDash"] = alt.StrokeDash("name:N", scale=dashes, legend=shared_legend)
     return channels
 
 
 def tips(**titles: str) -> list[alt.Tooltip]:
-    """A tooltip of these fields, which are texts or figures."""
-    return [
-        alt.Tooltip(f"{field}:N", title=title)
-        if field in ("name", "what", "at", "says")
-        else alt.Tooltip(f"{field}:Q", title=title, format=FIGURE)
-        for field, title in titles.items()
-    ]
+    """A tooltip of these fields, under these titles."""
+    lines = []
+    for field, title in titles.items():
+        if field in _TEXT_FIELDS:
+            lines.append(alt.Tooltip(f"{field}:N", title=title))
+        else:
+            lines.append(alt.Tooltip(f"{field}:Q", title=title, format=_FIGURE_FORMAT))
+    return lines
 
 
-def once(chart: alt.Chart) -> alt.Chart:
+def _once() -> alt.Chart:
     """A layer that is drawn once in a panel, and not once for each row."""
-    return chart.transform_aggregate(rows="count()")
+    return alt.Chart().transform_aggregate(rows="count()")
 
 
-def diagonal(top: float = 1) -> alt.Chart:
-    rule = once(alt.Chart()).mark_rule(color=GUIDE, strokeDash=[4, 4], clip=True)
-    return rule.encode(x=alt.XDatum(0), y=alt.YDatum(0), x2=alt.X2Datum(top), y2=alt.Y2Datum(top))
+def diagonal(end: float = 1) -> alt.Chart:
+    """A guide from the origin to (end, end)."""
+    rule = _once().mark_rule(color=GUIDE, strokeDash=[4, 4], clip=True)
+    return rule.encode(x=alt.XDatum(0), y=alt.YDatum(0), x2=alt.X2Datum(end), y2=alt.Y2Datum(end))
 
 
-def level(**place: float) -> alt.Chart:
-    """A guide across the panel, at an `x` or a `y`."""
-    rule = once(alt.Chart()).mark_rule(color=GUIDE, strokeDash=[4, 4])
-    channels: dict[str, Any] = {side: alt.datum(value) for side, value in place.items()}
-    return rule.encode(**channels)
+def horizontal(y: float) -> alt.Chart:
+    """A guide across the panel."""
+    return _once().mark_rule(color=GUIDE, strokeDash=[4, 4]).encode(y=alt.datum(y))
 
 
 @dataclass(frozen=True)
@@ -142,58 +175,161 @@ class Panels:
     titles: Sequence[str]
     description: str
     note: str = ""
-    columns: int = _MOST_COLUMNS
+    columns: int = 4
     free: str = ""  # The side, x or y, on which each panel has a scale of its own.
 
     @property
     def size(self) -> tuple[int, int]:
-        return SIZE if len(self.titles) == 1 else PANEL_SIZE
+        return _SIZE if len(self.titles) == 1 else _PANEL_SIZE
 
-    def draw(
-        self, layers: Sequence[alt.Chart], data: Any, size: tuple[int, int | alt.Step] | None = None
-    ) -> Chart:
+    def in_rows_of(self, count: int) -> "Panels":
+        """With this many panels side by side, as far as they fit."""
+        return replace(self, columns=min(count, _MOST_COLUMNS))
+
+    def draw(self, layers: Sequence[alt.Chart], data: Any, size: tuple[int, int] | None = None) -> Chart:
+        """The chart with these layers in each panel."""
         width, height = size or self.size
-        whole: dict[str, Any] = {"description": title_text(self.description)}
-        frame: dict[str, Any] = {"layer": layers, "width": width, "height": height, "view": {"stroke": None}}
+        panel: dict[str, Any] = {"layer": layers, "width": width, "height": height, "view": {"stroke": None}}
+        whole: dict[str, Any] = {"data": data, "description": _title_text(self.description)}
+        if title := self._title(width):
+            whole["title"] = title
         if len(self.titles) == 1:
-            if title := title_text(self.titles[0].replace("\n", ", ")):
-                parts = [title] if len(title) * LETTER_WIDTH <= width else wrapped(title, _NARROWEST_TITLE)
-                text = parts if len(parts) > 1 else title
-                whole["title"] = alt.Title(text, subtitle=self.note or alt.Undefined, **TITLE)
-            elif self.note:
-                whole["title"] = alt.Title(self.note, fontWeight="normal", **TITLE)
-            return alt.LayerChart(data=data, **frame, **whole)
-        if self.note:
-            whole["title"] = alt.Title(self.note, fontWeight="normal", **TITLE)
-        lines = [wrapped(title, max(width, PANEL_SIZE[0]) // LETTER_WIDTH) for title in self.titles]
-        tallest = max(map(len, lines))
-        header = alt.Header(
-            title=None,
-            labelExpr=lookup([[""] * (tallest - len(parts)) + parts for parts in lines]),
-            labelAnchor="start",
-            labelLineHeight=14,
-            labelLimit=max(width, PANEL_SIZE[0]) + _SPACING,
-            **HEADER,
-        )
+            return alt.LayerChart(**panel, **whole)
+
         scales = {self.free: "independent"} if self.free else {}
         return alt.FacetChart(
-            data=data,
-            spec=alt.LayerChart(**frame),
-            facet=alt.Facet("panel:O", header=header),
+            spec=alt.LayerChart(**panel),
+            facet=alt.Facet("panel:O", header=self._header(width)),
             columns=min(self.columns, len(self.titles)),
             spacing=_SPACING,
             resolve=alt.Resolve(scale=scales, axis={"x": "independent"}),
             **whole,
         )
 
+    def _title(self, width: int) -> alt.Title | None:
+        """What stands above the whole chart: a single panel's title, and any note."""
+        if len(self.titles) == 1 and self.titles[0]:
+            text = _title_text(self.titles[0].replace("\n", ", "))
+            lines = [text] if len(text) * LETTER_WIDTH <= width else wrapped(text, _TITLE_LETTERS)
+            return alt.Title(lines if len(lines) > 1 else text, subtitle=self.note or alt.Undefined, **TITLE)
+        if self.note:
+            return alt.Title(self.note, fontWeight="normal", **TITLE)
+        return None
+
+    def _header(self, width: int) -> alt.Header:
+        """The panels' titles, padded above to the same number of lines."""
+        width = max(width, _PANEL_SIZE[0])
+        titles = [wrapped(title, width // LETTER_WIDTH) for title in self.titles]
+        most_lines = max(map(len, titles))
+        return alt.Header(
+            title=None,
+            labelExpr=lookup([[""] * (most_lines - len(lines)) + lines for lines in titles]),
+            labelAnchor="start",
+            labelLineHeight=14,
+            labelLimit=width + _SPACING,
+            **HEADER,
+        )
+
 
 def crossed(segments: Sequence[str], names: Sequence[str]) -> list[str]:
     """The titles of a panel for each segment and name. Panel numbers are `segment * len(names) + name`."""
-    return ["\n".join(filter(None, [segment, name])) for segment in segments for name in names]
+    return [join_labels("\n", segment, name) for segment in segments for name in names]
 
 
 def metric_panels(segments: Sequence[str], names: Sequence[str], description: str, note: str) -> Panels:
     """A panel for each segment. With several metrics, a row for each segment and a column for each metric."""
     if len(names) == 1:
         return Panels(segments, description, note)
-    return Panels(crossed(segments, names), description, note, columns=min(len(names), 6), free="y")
+    return Panels(crossed(segments, names), description, note, free="y").in_rows_of(len(names))
+
+
+@dataclass(frozen=True)
+class Lines:
+    """How one kind of curve is drawn: `x` and `y` in the order of `step`, and any band of intervals."""
+
+    x: Axis
+    y: Axis
+    tooltip: dict[str, str]
+    guides: Sequence[alt.Chart] = ()
+    interpolate: Literal["linear", "step-before", "step-after"] = "linear"
+    dots: bool = False
+
+    def place(self) -> dict[str, Any]:
+        """The channels x and y."""
+        return {"x": alt.X("x", **self.x.settings()), "y": alt.Y("y", **self.y.settings())}
+
+    def layers(self, pens: Sequence[Pen], *, banded: bool = False) -> list[alt.Chart]:
+        """The guides, any bands, the lines, and last the points that carry the tooltips."""
+        place = self.place()
+        # Fills get a domain of their own, or Vega-Lite would merge the lines' legend into their absent one.
+        filled = alt.Chart().transform_calculate(shade="' ' + datum.name")
+        shades = _scale_by_name([f" {pen.name}" for pen in pens], [pen.colour for pen in pens])
+        fill = alt.Fill("shade:N", scale=shades, legend=None)
+        # A curve that runs along the edge of its scale would lose half its width to clipping.
+        clip = self.y.domain is not None and self.y.domain[0] < 0
+
+        layers = list(self.guides)
+        titles = {"name": "Series", **self.tooltip} if pens[0].name else dict(self.tooltip)
+        if banded:
+            titles |= INTERVAL_TIPS
+            band = filled.mark_area(opacity=0.14 if len(pens) < 5 else 0.08, clip=True)
+            low = alt.Y("low", **self.y.settings())
+            layers.append(band.encode(x=place["x"], y=low, y2=alt.Y2("high:Q"), fill=fill))
+
+        line = alt.Chart().mark_line(interpolate=self.interpolate, clip=clip)
+        layers.append(line.encode(**place, **strokes(pens), order=alt.Order("step:Q")))
+        if self.dots:
+            point = filled.mark_circle(size=26, opacity=1, clip=clip, aria=False)
+        else:  # Invisible, and large enough to hover over.
+            point = filled.mark_circle(size=110, opacity=0, clip=clip, aria=False)
+        layers.append(point.encode(**place, fill=fill, tooltip=tips(**titles)))
+        return layers
+
+    def draw(self, points: pl.DataFrame, pens: Sequence[Pen], panels: Panels) -> Chart:
+        """The chart of points that are in order along each curve."""
+        points = points.drop("segment", strict=False).filter(pl.col("x").is_finite())
+        if self.x.log and self.x.domain:
+            points = points.filter(pl.col("x") >= self.x.domain[0])
+        if not self.x.time:  # In a trend, a period with no value is a gap.
+            points = _thinned(points.filter(pl.col("y").is_finite()), self.x, panels.size[0])
+        names = [pen.name for pen in pens]
+        points = points.with_columns(step=pl.int_range(pl.len()), name=named(names, "series"))
+
+        banded = "low" in points.columns and points["low"].is_not_null().any()
+        if not banded:
+            points = points.drop("low", "high", strict=False)
+        layers = self.layers(pens, banded=banded)
+
+        blank_panels = sorted(set(range(len(panels.titles))) - set(points.drop_nulls("y")["panel"]))
+        if blank_panels:
+            blanks = pl.DataFrame({"panel": blank_panels, "blank": True})
+            points = pl.concat([points, blanks], how="diagonal_relaxed")
+            notice = alt.Chart().transform_filter("datum.blank")
+            layers.append(notice.mark_text(text="undefined here", color=MUTED, fontStyle="italic"))
+        return panels.draw(layers, inline(points))
+
+
+def _thinned(points: pl.DataFrame, x: Axis, width: int) -> pl.DataFrame:
+    """All that a line shows: in each column of pixels, the first, last, lowest and highest point."""
+    place = pl.col("x").log() if x.log else pl.col("x")
+    start = place.min().over(_CURVE)
+    end = place.max().over(_CURVE)
+    numbered = points.with_row_index("row").with_columns(
+        pixel=((place - start) / (end - start) * width).floor()
+    )
+
+    row = pl.col("row")
+    picks = {
+        "first": row.first(),
+        "last": row.last(),
+        "lowest": row.get(pl.col("y").arg_min()),
+        "highest": row.get(pl.col("y").arg_max()),
+    }
+    if "low" in points.columns:
+        picks["band_lowest"] = row.get(pl.col("low").arg_min())
+        picks["band_highest"] = row.get(pl.col("high").arg_max())
+    picked = numbered.group_by(*_CURVE, "pixel").agg(**picks)
+    kept_rows = pl.concat(picked[name] for name in picks).drop_nulls()
+
+    is_short_curve = pl.len().over(_CURVE) <= width
+    return numbered.filter(row.is_in(kept_rows.implode()) | is_short_curve).drop("row", "pixel")

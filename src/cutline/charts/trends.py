@@ -1,0 +1,256 @@
+"""Charts over time: metrics by period, and `monitor`'s values beside their reference, with the alerts."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import altair as alt
+import polars as pl
+
+from cutline.charts.estimates import with_estimates
+from cutline.charts.frames import ChartData, Models, Result, drawable, key_columns
+from cutline.charts.layout import INTERVAL_TIPS, Axis, Chart, Lines, Panels, inline, metric_panels, tips
+from cutline.charts.theme import ALERT_COLOUR, LEGEND, MUTED, join_labels
+from cutline.columns import ESTIMATED, REFERENCE, SCORE_SHIFT
+from cutline.errors import ArgumentError, listing, suggestion
+from cutline.expressions import Columns, column, pieces_of
+from cutline.results.monitoring import watched_metrics
+
+# The three kinds of value in `monitor`: how each is drawn, and the prefix of its columns.
+DASHES = {"measured": [1, 0], "estimated": [5, 3], "reference": [1, 3]}
+_PREFIXES = {"measured": "", "estimated": ESTIMATED, "reference": REFERENCE}
+
+_DISTANCES = ("psi", SCORE_SHIFT)
+_SHORTEST_DISTANCE_AXIS = 0.1  # On a shorter axis, noise would look like drift.
+_SCORE_COLUMNS = ("flag_rate", "mean_score", *_DISTANCES)
+_MOST_DOTTED = 40  # Up to this many periods get a dot of the usual size.
+_WEEK = 7 * 86_400_000  # In milliseconds.
+_LEGEND_BELOW: dict[str, Any] = {"title": None, "orient": "bottom", "offset": 10, "clipHeight": 12, **LEGEND}
+
+
+def trend(
+    result: Result,
+    metrics: Columns | None = None,
+    *,
+    time: str | None = None,
+    models: Models = None,
+    overlay: bool = False,
+) -> Chart:
+    """Metrics over time, with their intervals as bands. From `matrix` or `summary` with `time`.
+
+    Args:
+        metrics: As for `intervals`.
+        time: The key that holds the periods. Default: the last key of dates or datetimes.
+    """
+    frame = drawable(result)
+    date_keys = _date_keys(frame, key_columns(frame))
+    if not date_keys or time not in (None, *date_keys):
+        raise ArgumentError("A trend needs a key of dates. Give the verb `time` and `every`.")
+    time = time or date_keys[-1]
+    data = ChartData.of(_with_period(frame, time), models, along=time, overlay=overlay)
+    data, names = with_estimates(data, metrics)
+    if data.has_duplicates(column(time)):
+        raise ArgumentError("A trend takes one row for each model, segment and period. Keep one threshold.")
+
+    curves = []
+    for number, name in enumerate(names):
+        curve = data.points(**_period_fields(frame, time), **data.estimate(name), what=pl.lit(name))
+        curves.append(curve.with_columns(panel=pl.col("segment") * len(names) + number))
+    points = pl.concat(curves).sort("x")
+
+    panels = metric_panels(data.segments, names, f"{', '.join(names)} over time", data.note)
+    lines = Lines(
+        Axis(time, time=True, ticks=_period_ticks(points["x"], most=8)),
+        Axis(names[0], _rate_range(points)) if len(names) == 1 else Axis("Value"),
+        {"at": "Period from", "what": "Metric", "y": "Value"},
+        dots=points["x"].n_unique() <= _MOST_DOTTED,
+    )
+    return lines.draw(points, data.pens, panels)
+
+
+def _date_keys(frame: pl.DataFrame, keys: Sequence[str]) -> list[str]:
+    return [name for name in keys if frame.schema[name] in (pl.Date, pl.Datetime)]
+
+
+def _with_period(frame: pl.DataFrame, time: str) -> pl.DataFrame:
+    """The rows that have a period. Totals over time have none."""
+    return drawable(frame.filter(column(time).is_not_null()))
+
+
+def _period_fields(frame: pl.DataFrame, time: str) -> dict[str, pl.Expr]:
+    """Each period's place on the axis, and its text."""
+    period = column(time)
+    if frame.schema[time] == pl.Date:
+        return {"x": period.cast(pl.Datetime).dt.epoch("ms"), "at": period.dt.to_string("%F")}
+    # Local time is drawn as if it were UTC, so that the reader's own time zone moves nothing.
+    return {"x": period.dt.replace_time_zone(None).dt.epoch("ms"), "at": period.dt.to_string("%F %R")}
+
+
+def _period_ticks(starts: pl.Series, most: int) -> tuple[float, ...]:
+    """Ticks for weeks and longer periods. Vega's own would fall on Sundays, and within quarters."""
+    starts = starts.unique().sort()
+    if len(starts) < 2 or (starts.diff() < _WEEK).any():
+        return ()
+    return tuple(starts.gather_every(math.ceil(len(starts) / most)))
+
+
+def _rate_range(points: pl.DataFrame) -> tuple[float, float] | None:
+    """A range that ends at 1, for figures that come near it. One bit over 1 would take Vega's axis to 1.1."""
+    values = pl.concat(points["y", "low", "high"]).drop_nulls().to_numpy()
+    if len(values) == 0:
+        return None
+    lowest = values.min()
+    if lowest < 0 or not 0.8 < values.max() <= 1 + 1e-9:
+        return None
+    spread = 1 - lowest if lowest < 1 - 1e-9 else 0.1
+    step = 10.0 ** math.floor(math.log10(spread))
+    start = min(math.floor(lowest / step) * step, 1 - step)
+    return round(start, 12), 1
+
+
+def monitor(result: Result, metrics: Columns | None = None, *, models: Models = None) -> Chart:
+    """Measured and estimated values over time, with the reference and the alerts. From `monitor`.
+
+    There is a row of panels for each model and segment. With `interval`, the reference and the estimate are
+    bands.
+
+    Args:
+        metrics: Those of the result, or flag_rate, mean_score, psi or score_shift. Default: the metrics and
+            score_shift; or without labels, what there is of the scores.
+    """
+    frame = drawable(result, needs=("rows", SCORE_SHIFT, "alert"), source="monitor")
+    date_keys = _date_keys(frame, key_columns(frame, "rows"))
+    if not date_keys:
+        raise ArgumentError("This chart is drawn from the result of monitor. The frame has no key of dates.")
+    time = date_keys[-1]
+    data = ChartData.of(_with_period(frame, time), models, first_figure="rows", along=time)
+    names = _monitored_names(frame, metrics)
+
+    curves = []
+    for number, name in enumerate(names):
+        for kind, prefix in _PREFIXES.items():
+            fields = _period_fields(frame, time) | data.estimate(prefix + name)
+            curves.append(
+                data.points(**fields, what=pl.lit(kind), says=pl.col("alert"), metric=pl.lit(number))
+            )
+    points = pl.concat(curves)
+    panel_rows = points.select("segment", "series").unique().sort("segment", "series").with_row_index("row")
+    points = points.join(panel_rows, ["segment", "series"]).sort("x", "row", "metric", "what")
+    points = points.select(
+        "x",
+        "at",
+        "y",
+        "low",
+        "high",
+        "what",
+        "says",
+        **_axis_ends(names),
+        panel=pl.col("row") * len(names) + pl.col("metric"),
+        colour=pl.col("series").replace_strict(dict(enumerate(pen.colour for pen in data.pens))),
+    )
+
+    titles = []
+    for _, segment, series in panel_rows.iter_rows():
+        group = join_labels(", ", data.pens[series].name, data.segments[segment])
+        titles += [join_labels("\n", group, name) for name in names]
+    panels = Panels(titles, f"{', '.join(names)} over time, beside the reference", data.note, free="y")
+    if len(names) > 1 and len(panel_rows) > 1:
+        panels = panels.in_rows_of(len(names))
+    return panels.draw(_monitor_layers(points), inline(points))
+
+
+def _monitored_names(frame: pl.DataFrame, metrics: Columns | None) -> list[str]:
+    """The figures to draw."""
+    watched = [name for name in watched_metrics(frame) if name in frame.columns]
+    of_scores = [name for name in _SCORE_COLUMNS if name in frame.columns]
+    if metrics is None:
+        defined = [name for name in watched if frame[name].count() or frame[ESTIMATED + name].count()]
+        return [*defined, SCORE_SHIFT] if defined else of_scores
+
+    available = watched + of_scores
+    names = [str(piece) for piece in pieces_of(metrics)]
+    absent = [name for name in names if name not in available]
+    if absent:
+        raise ArgumentError(
+            f'The frame has no "{absent[0]}".{suggestion(absent[0], available)} It has: {listing(available)}.'
+        )
+    return names
+
+
+def _axis_ends(names: list[str]) -> dict[str, pl.Expr]:
+    """The fields `least` and `most`. Models share them, so that they can be compared."""
+    is_distance = pl.col("metric").is_in([number for number, name in enumerate(names) if name in _DISTANCES])
+    lowest = pl.min_horizontal("y", "low").min()
+    highest = pl.max_horizontal("y", "high", pl.when(is_distance).then(_SHORTEST_DISTANCE_AXIS)).max()
+    return {
+        "least": pl.when(is_distance).then(0).otherwise(lowest.over("segment", "metric")),
+        "most": highest.over("segment", "metric"),
+    }
+
+
+def _monitor_layers(points: pl.DataFrame) -> list[alt.Chart]:
+    """From the back: the alerts, the bands, the lines, and the points that carry the tooltips."""
+    x_settings = Axis(None, time=True, ticks=_period_ticks(points["x"], most=4)).settings()
+    x_settings["scale"] |= {"padding": 8}
+    x_settings["axis"] |= {"tickCount": 4}
+    y_settings = Axis(None).settings()
+    x = alt.X("x", **x_settings)
+    y = alt.Y("y", **y_settings)
+    colour = alt.Color("ink:N", scale=None)
+    periods = points["x"].n_unique()
+
+    # An invisible rule stretches each panel's axis to its ends.
+    stretch = alt.Chart().mark_rule(opacity=0, aria=False)
+    layers = [stretch.encode(x=x, y=alt.Y("least", **y_settings), y2="most:Q")]
+    if points["says"].count():
+        layers += _alert_layers(x)
+
+    titles = {"at": "Period from", "what": "Value", "y": "Is"}
+    if points["low"].count():
+        titles |= INTERVAL_TIPS
+        for kind, opacity, width in (("reference", 0.18, 40), ("estimated", 0.14, 16)):
+            if periods == 1:  # An area would have no width.
+                band = _of_kind(kind).mark_rule(opacity=opacity, strokeWidth=width)
+            else:
+                band = _of_kind(kind).mark_area(opacity=opacity)
+            layers.append(band.encode(x=x, y=alt.Y("low", **y_settings), y2="high:Q", color=colour))
+
+    kinds = [kind for kind in DASHES if points.filter(what=kind)["y"].count()]
+    dashes = alt.StrokeDash(
+        "what:N",
+        scale=alt.Scale(domain=kinds, range=[DASHES[kind] for kind in kinds]),
+        legend=alt.Legend(symbolType="stroke", symbolStrokeColor=MUTED, symbolSize=400, **_LEGEND_BELOW),
+    )
+    layers.append(_inked().mark_line(strokeWidth=1.6).encode(x=x, y=y, color=colour, strokeDash=dashes))
+
+    size = 26 if periods <= _MOST_DOTTED else 10
+    marks = [
+        _of_kind("reference").mark_point(
+            shape="stroke", size=size * 4, strokeWidth=1, opacity=1 if periods == 1 else 0, aria=False
+        ),
+        _of_kind("estimated").mark_point(size=size * 0.7, strokeWidth=1, opacity=1, aria=False),
+        _of_kind("measured").mark_circle(size=size, opacity=1, aria=False),
+    ]
+    return layers + [mark.encode(x=x, y=y, color=colour, tooltip=tips(**titles)) for mark in marks]
+
+
+def _alert_layers(x: alt.X) -> list[alt.Chart]:
+    """A line through each period that has an alert, with a triangle at its top."""
+    alerts = _of_kind("measured").transform_filter("isValid(datum.says)").transform_calculate(mark="'alert'")
+    alerts = alerts.encode(x=x, tooltip=tips(at="Period from", says="Alert"))
+    fill = alt.Fill(
+        "mark:N",
+        scale=alt.Scale(domain=["alert"], range=[ALERT_COLOUR]),
+        legend=alt.Legend(symbolType="triangle-down", **_LEGEND_BELOW),
+    )
+    triangles = alerts.mark_point(shape="triangle-down", size=60, stroke=None, opacity=1)
+    return [alerts.mark_rule(color=ALERT_COLOUR, opacity=0.25), triangles.encode(y=alt.value(0), fill=fill)]
+
+
+def _inked() -> alt.Chart:
+    """A layer with the field `ink`: grey for the reference, and otherwise the model's colour."""
+    return alt.Chart().transform_calculate(ink=f"datum.what == 'reference' ? '{MUTED}' : datum.colour")
+
+
+def _of_kind(kind: str) -> alt.Chart:
+    return _inked().transform_filter(f"datum.what == '{kind}'")

@@ -89,3 +89,10 @@ def _page(found: ReportData, page: PageBuilder, sections: dict[str, tuple[str, C
         vega=vega_script().result(),
         script="\n".join(map(asset, _SCRIPTS)),
     )
+
+
+def notebook_frame(html: str) -> str:
+    """The page in a frame of its own, which keeps its script and styles out of the notebook."""
+    style = "width: 100%; height: 80vh; min-height: 640px; border: 0"
+    allowed = "allow-scripts allow-downloads"
+    return tag("iframe", srcdoc=html, sandbox=allowed, title="Cutline report", style=style)

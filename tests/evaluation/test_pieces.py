@@ -20,13 +20,13 @@ MANY = random_table(1, 20_000, decimals=9)  # Its sweep of every threshold takes
 def small_pieces(monkeypatch, small_chunks):
     monkeypatch.setattr("cutline.evaluation.pieces.PIECE_ROWS", 16)
     monkeypatch.setattr("cutline.cli.output._PIECE_ROWS", 25)
-    monkeypatch.setattr("cutline.verbs.sql.streaming.BATCH_ROWS", 23)
+    monkeypatch.setattr("cutline.verbs.sql.BATCH_ROWS", 23)
 
 
 @pytest.fixture(autouse=True)
 def several_pieces(monkeypatch):
     monkeypatch.setattr("cutline.evaluation.pieces.PIECE_ROWS", 3000)
-    monkeypatch.setattr("cutline.verbs.sql.streaming.BATCH_ROWS", 3000)
+    monkeypatch.setattr("cutline.verbs.sql.BATCH_ROWS", 3000)
 
 
 @pytest.fixture

@@ -15,7 +15,8 @@ import polars as pl
 
 from cutline.columns import MARKER
 from cutline.errors import DataError, first_line, listing
-from cutline.sources.parts import Part, Request, Role, Table
+from cutline.sources.parts import Part, Request, Table
+from cutline.sources.roles import Role
 from cutline.spelling import spell, spell_quoted
 from cutline.stored import CLASS_FORMAT, FORMAT, STORED, Description, Origin
 

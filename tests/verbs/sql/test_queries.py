@@ -52,7 +52,8 @@ def curve(rows):
     for threshold in [-math.inf, *sorted(set(rows["score"]))]:
         tp, fp, fn, tn = direct_counts(rows, threshold)
         precision = Fraction(tp, tp + fp) if tp + fp else None
-        recall, flag_rate = Fraction(tp, tp + fn), Fraction(tp + fp, rows.height)
+        recall = Fraction(tp, tp + fn)
+        flag_rate = Fraction(tp + fp, rows.height)
         yield (
             threshold,
             precision,
@@ -70,10 +71,10 @@ def auc(rows):
     return roc_auc_score(rows["label"], rows["score"])
 
 
-def assert_rows(found, expected):
+def assert_rows(table, expected):
     assert expected
     expected = [[float(v) if isinstance(v, Fraction) else v for v in row] for row in expected]
-    assert_frame_equal(found, pl.DataFrame(expected, found.schema, orient="row"), rel_tol=1e-9, abs_tol=1e-12)
+    assert_frame_equal(table, pl.DataFrame(expected, table.schema, orient="row"), rel_tol=1e-9, abs_tol=1e-12)
 
 
 def test_every_query_is_tested_and_documented():
@@ -147,11 +148,13 @@ def test_champion_vs_challenger():
 
 
 def test_week_on_week():
-    mondays, expected = [date(2025, 1, 6) + timedelta(weeks=week) for week in (0, 1, 3, 4)], []
+    mondays = [date(2025, 1, 6) + timedelta(weeks=week) for week in (0, 1, 3, 4)]
+    expected = []
     for name, rows in MODELS.items():
         weeks = {day: rows.filter(pl.col("day").is_between(day, day + timedelta(6))) for day in mondays}
         for before, day in pairwise(mondays):
-            old, new = auc(weeks[before]), auc(weeks[day])
+            old = auc(weeks[before])
+            new = auc(weeks[day])
             if new < old:
                 expected.append((name, day, weeks[day].height, new, before, old, old - new))
     assert_rows(answer("week_on_week").drop("beyond_noise"), expected)
@@ -167,9 +170,9 @@ def test_week_on_week_tells_a_real_drop_from_noise():
         )
         for day, n in ahead.items()
     )
-    found = answer("week_on_week", rows)
-    assert found["roc_auc_drop"].to_list() == pytest.approx([0.02, 0.035])
-    assert found["beyond_noise"].to_list() == [False, True]
+    table = answer("week_on_week", rows)
+    assert table["roc_auc_drop"].to_list() == pytest.approx([0.02, 0.035])
+    assert table["beyond_noise"].to_list() == [False, True]
 
 
 def test_worst_segments():
@@ -188,9 +191,11 @@ def test_miscalibrated_bins():
     expected = []
     for name, rows in MODELS.items():
         for segment in ("x", "y", None):
-            own = rows.filter(pl.col("segment").eq_missing(segment))
+            members = rows.filter(pl.col("segment").eq_missing(segment))
             for k in range(10):
-                part = own.filter(pl.col("score").is_between(k / 10, (k + 1) / 10, "right" if k else "both"))
+                part = members.filter(
+                    pl.col("score").is_between(k / 10, (k + 1) / 10, "right" if k else "both")
+                )
                 if part.height >= 30:
                     low, high = binomtest(part["label"].sum(), part.height).proportion_ci(method="wilson")
                     if not low <= (mean := part["score"].mean()) <= high:
@@ -216,9 +221,12 @@ def test_segments_that_would_mix_a_querys_rows_are_ignored_with_a_warning():
 @pytest.mark.many
 def test_duckdb_gives_the_same_rows_over_exported_parquet(name, weight, tmp_path):
     rows = ROWS.with_columns(pl.col("model").replace("a", None))
-    query, options = Query.of(name), {**OPTIONS[name], "weight": weight}
-    param, thresholds = options.pop("param", None), options.pop("thresholds", "all")
-    options |= {"time": "day AS period", "every": "1w"} if "time" in options else {}
+    query = Query.of(name)
+    options = {**OPTIONS[name], "weight": weight}
+    param = options.pop("param", None)
+    thresholds = options.pop("thresholds", "all")
+    if "time" in options:
+        options |= {"time": "day AS period", "every": "1w"}
     unpriced = {option: value for option, value in options.items() if not option.startswith("cost_")}
     exports = {
         "sweep": cl.sweep(rows, thresholds=thresholds, metrics="all", **options),
@@ -227,8 +235,9 @@ def test_duckdb_gives_the_same_rows_over_exported_parquet(name, weight, tmp_path
     }
     with duckdb.connect() as database:
         for table, result in exports.items():
-            result.collect().write_parquet(path := tmp_path / f"{table}.parquet")
+            path = tmp_path / f"{table}.parquet"
+            result.collect().write_parquet(path)
             database.read_parquet(str(path)).create_view(table)
-        theirs = database.sql(query.text, params=query.values(param)).pl()
-    assert theirs.height
-    assert_frame_equal(answer(name, rows, weight=weight), theirs, check_dtypes=False)
+        expected = database.sql(query.text, params=query.values(param)).pl()
+    assert expected.height
+    assert_frame_equal(answer(name, rows, weight=weight), expected, check_dtypes=False)

@@ -20,9 +20,15 @@ def query(text, rows=ROWS, **options):
 @pytest.fixture
 def passes(monkeypatch):
     """The passes that were made over the rows."""
-    made, original = [], Scan.map
-    monkeypatch.setattr(Scan, "map", lambda self, work: made.append(self) or original(self, work))
-    return made
+    scans = []
+    original = Scan.map
+
+    def recorded(scan, work):
+        scans.append(scan)
+        return original(scan, work)
+
+    monkeypatch.setattr(Scan, "map", recorded)
+    return scans
 
 
 @pytest.mark.parametrize(
@@ -91,8 +97,8 @@ def test_a_table_without_models_has_one_named_for_its_score():
 def test_a_parameter_stays_a_value(value):
     rows = ROWS.with_columns(pl.col("segment").replace("y", value))
     for param in ({"name": value}, [f"name={value}"]):
-        found = query("SELECT count(*) FROM predictions WHERE segment = $name", rows, param=param)
-        assert found.item() == (ROWS["segment"] == "y").sum()
+        count = query("SELECT count(*) FROM predictions WHERE segment = $name", rows, param=param)
+        assert count.item() == (ROWS["segment"] == "y").sum()
 
 
 @pytest.mark.parametrize(
@@ -100,8 +106,8 @@ def test_a_parameter_stays_a_value(value):
     [("3", 3), ("-0.5", -0.5), ("1e-3", 0.001), ("TRUE", True), ("007", "007"), ("'3'", "3"), ("nan", "nan")],
 )
 def test_typed_parameters_get_the_type_that_they_look_like(typed, value):
-    found = query("SELECT $v AS v, '$no' AS w /* $none */, 1::INT AS x", param=f"v={typed}")["v"][0]
-    assert (found, type(found)) == (value, type(value))
+    parsed = query("SELECT $v AS v, '$no' AS w /* $none */, 1::INT AS x", param=f"v={typed}")["v"][0]
+    assert (parsed, type(parsed)) == (value, type(value))
 
 
 @pytest.mark.parametrize(
@@ -122,6 +128,21 @@ def test_typed_parameters_get_the_type_that_they_look_like(typed, value):
 def test_a_query_that_cannot_run_says_why(text, param, words):
     with pytest.raises(cl.ArgumentError, match=words):
         cl.sql(ROWS, text, param=param)
+
+
+def test_a_column_that_is_named_like_a_metric_gets_no_hint():
+    with pytest.raises(cl.ArgumentError, match=r'"absent"\. The tables'):
+        cl.sql(ROWS.with_columns(cost=1), "SELECT cost, absent FROM predictions")
+
+
+@pytest.mark.parametrize("parameter", ["$n", ":n"])
+def test_a_ranking_streams_when_its_limit_is_a_parameter(parameter, monkeypatch):
+    monkeypatch.setattr("cutline.evaluation.pieces.PIECE_ROWS", 3000)
+    monkeypatch.setattr("cutline.verbs.sql.BATCH_ROWS", 3000)
+    rows = random_table(1, 20_000, decimals=9)  # Its sweep of every threshold takes about 2 MB.
+    text = f"SELECT * FROM sweep QUALIFY row_number() OVER (ORDER BY f1 DESC, threshold) <= {parameter}"
+    best = query(text, rows, param={"n": 2}, thresholds="all", memory_limit="1MB")
+    assert sorted(best["f1"]) == sorted(cl.sweep(rows, thresholds="all").collect()["f1"])[-2:]
 
 
 def test_a_metric_that_no_table_has_is_refused():

@@ -1,32 +1,35 @@
 """`sql`: a question of the user's own, or a shipped one, over the predictions and their results."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
 from typing import Annotated, Unpack
 
 import polars as pl
 
 from cutline.columns import CELLS, CLASS
+from cutline.engine.memory import check_room
 from cutline.errors import ArgumentError, DataError, first_line, listing
 from cutline.evaluation.passes import Evaluation
+from cutline.evaluation.pieces import row_bytes
 from cutline.evaluation.running import deferred
-from cutline.expressions import pieces_of
-from cutline.expressions.query import conventional_query
-from cutline.expressions.syntax import SqlSyntaxError, with_calls_quoted
+from cutline.expressions import column, pieces_of
+from cutline.expressions.queries import QueryTree, Ranking, names_in, with_calls_quoted
+from cutline.expressions.sql import SqlSyntaxError, query_for_polars
 from cutline.inputs.bound import BoundPredictions
-from cutline.inputs.catalogs import threshold_metrics
 from cutline.inputs.opening import Input, bind, check_per_class
 from cutline.inputs.options import OptionsWithCurves
 from cutline.metrics.curve import curve_catalog
 from cutline.options import Option, verb
+from cutline.sources.unstable import batches
+from cutline.spelling import spell
 from cutline.verbs.calibration import are_quantiles
 from cutline.verbs.options import Interval, ManyThresholds, Metrics, PerClass
 from cutline.verbs.sql.queries import Parameters, Query
-from cutline.verbs.sql.streaming import streamed
 from cutline.verbs.sql.tables import QueryTables
+
+BATCH_ROWS = 1 << 17
 
 
 @verb
@@ -57,104 +60,211 @@ def sql(
     >>> cl.sql(rows, query, param={"floor": 1}).collect().item()
     0.39
     """
-    asked = Query.of(query)
-    values, defaults = asked.values(param), asked.options
-    if "every" in defaults and options.get("time") is not None and options.get("every") is None:
-        options["every"] = defaults["every"]
+    statement = Query.of(query)
+    values = statement.values(param)
+    if "every" in statement.options and options.get("time") is not None and options.get("every") is None:
+        options["every"] = statement.options["every"]
     bins = options.get("bins") or 10
-    common = {**options, "bins": None} if are_quantiles(bins) else options
-    bound = _fitted(bind(predictions, common, needs_labels=False), asked)
+    # Only the table `calibration` takes bins at quantiles.
+    common_options = {**options, "bins": None} if are_quantiles(bins) else options
+    bound = bind(predictions, common_options, needs_labels=False)
+    _check_needs(statement, bound)
+    bound = _with_declared_keys(statement, bound)
     if thresholds is None and not bound.hard:
-        thresholds = defaults.get("thresholds")
-    curve_metrics = curve_catalog(common)
-    asked = replace(asked, text=with_calls_quoted(asked.text, curve_metrics.functions))
-    text, operands, doubt = asked.text, set[str](), None
+        thresholds = statement.options.get("thresholds")
+
+    curve_metrics = curve_catalog(common_options)
+    statement = replace(statement, text=with_calls_quoted(statement.text, curve_metrics.functions))
+    syntax_error = None
     try:
-        text, operands = conventional_query(asked.text)
-    except SqlSyntaxError as error:
-        doubt = error  # Polars says what is wrong, unless it knows a form that the parser does not.
-    # A query that says which keys its tables have knows nothing of classes, so it runs once for each.
-    classes = bound.classes.known.names if bound.classes and asked.grouping else ()
+        text, operands = query_for_polars(statement.text)
+    except (
+        SqlSyntaxError
+    ) as error:  # Polars says what is wrong, unless it knows a form that sqlglot does not.
+        syntax_error = error
+        text = statement.text
+        operands = set()
+
     check_per_class(bound, per_class)
-    per_class = per_class or bool(classes)
+    # A query that says which keys its tables have knows nothing of classes, so it runs once for each.
+    classes = bound.classes.known.names if bound.classes and statement.grouping else ()
     tables = QueryTables(
-        bound, curve_metrics, asked.words, operands, thresholds, pieces_of(metrics), interval, bins, per_class
+        predictions=bound,
+        curve_metrics=curve_metrics,
+        words=statement.words,
+        operands=operands,
+        thresholds=thresholds,
+        metrics=pieces_of(metrics),
+        interval=interval,
+        bins=bins,
+        per_class=per_class or bool(classes),
     )
+    tables.check_metrics()
 
-    def executed(frames: Mapping[str, pl.LazyFrame]) -> pl.LazyFrame:
-        return pl.SQLContext(frames).execute(text, params=values, eager=False)
-
-    def planned(evaluation: Evaluation | None) -> pl.LazyFrame:
-        frames = tables.frames(evaluation)
-        if not classes:
-            return executed(frames)
-        rows = {
-            name: frame.collect() if evaluation else frame.clear().collect() for name, frame in frames.items()
-        }
-        split = {name: own.partition_by(CLASS, as_dict=True) for name, own in rows.items() if CLASS in own}
-        return pl.concat(
-            executed(
-                {
-                    name: (split[name].get((each,), own.clear()).drop(CLASS) if name in split else own).lazy()
-                    for name, own in rows.items()
-                }
-            ).select(pl.lit(each).alias(CLASS), pl.all())
-            for each in (classes if evaluation else classes[:1])
+    with _errors_explained(statement, tables):
+        frames = tables.frames(None)
+        if classes:
+            empty_frames = {name: frame.clear() for name, frame in frames.items()}
+            schema = _for_each_class(text, values, empty_frames, classes[:1]).collect_schema()
+        else:
+            schema = _execute(text, values, frames).collect_schema()
+    if syntax_error is not None:
+        bound.observer.warn(
+            f"{statement.name} runs by Polars' own rules for chains and division, since {syntax_error}."
         )
+    if not schema:
+        raise ArgumentError(f"{statement.name} gives no columns. Write a SELECT.")
 
     def run(evaluation: Evaluation) -> pl.DataFrame:
-        with _explained(asked, tables):
-            if tables.is_large and doubt is None and not classes:
-                return streamed(bound, text, values, partial(tables.frames, evaluation)).collect()
-            return planned(evaluation).collect()
+        with _errors_explained(statement, tables):
+            if classes:
+                return _for_each_class(text, values, tables.frames(evaluation), classes).collect()
+            if tables.has_large_sweep and syntax_error is None:
+                return _streamed(text, values, tables, evaluation).collect()
+            return _execute(text, values, tables.frames(evaluation)).collect()
 
-    with _explained(asked, tables):
-        schema = planned(None).collect_schema()
-    if doubt is not None:
-        bound.observer.warn(f"{asked.name} runs by Polars' own rules for chains and division, since {doubt}.")
-    if not schema:
-        raise ArgumentError(f"{asked.name} gives no columns. Write a SELECT.")
     return deferred(bound, run, schema, holdings=tables.holdings)
 
 
-def _fitted(predictions: BoundPredictions, query: Query) -> BoundPredictions:
-    """The job with only the keys that the query allows for. Any other would mix its rows up."""
-    binding, segments = predictions, predictions.keys.segments
-    periods = (predictions.keys.period,) if predictions.keys.period else ()
-    given = {
-        "--time": bool(periods),
-        "--by": any(key.role and key.role.kind == "key" for key in segments),
-        "--bands": any(key.role and key.role.kind == "number" for key in segments),
+def _check_needs(query: Query, predictions: BoundPredictions) -> None:
+    """Refuse to run a query without an option that it says it needs."""
+    kinds_of_keys = {key.role.kind for key in predictions.keys.segments if key.role}
+    is_given = {
+        "--time": predictions.keys.period is not None,
+        "--by": "key" in kinds_of_keys,
+        "--bands": "number" in kinds_of_keys,
         "--weight": predictions.weighted,
-        **{f"--cost-{cell}": cell in binding.prices or cell in binding.costs for cell in CELLS},
     }
-    for choices in query.needs:
-        if not any(given.get(option, True) for option in choices):
-            raise ArgumentError(f"{query.name} needs {' or '.join(choices)}.")
+    for cell in CELLS:
+        is_given[f"--cost-{cell}"] = cell in predictions.prices or cell in predictions.costs
+    for alternatives in query.needs:
+        if not any(is_given.get(option, True) for option in alternatives):
+            raise ArgumentError(f"{query.name} needs {' or '.join(map(spell, alternatives))}.")
+
+
+def _with_declared_keys(query: Query, predictions: BoundPredictions) -> BoundPredictions:
+    """The predictions with only the keys that the query allows for. Any other would mix its rows up."""
     if query.grouping is None:
         return predictions
-    kept = {"model": (), "model and period": periods, "model and segment": segments}[query.grouping]
-    unused = [f'"{key.name}"' for key in segments if key not in kept] + ["--totals"] * predictions.keys.totals
-    if unused:
+    keys = predictions.keys
+    if query.grouping == "model and segment":
+        segments = keys.segments
+    elif query.grouping == "model and period" and keys.period is not None:
+        segments = (keys.period,)
+    else:
+        segments = ()
+    ignored = [f'"{key.name}"' for key in keys.segments if key not in segments]
+    if keys.totals:
+        ignored.append(spell("--totals"))
+    if ignored:
         predictions.observer.warn(
-            f"{query.name} answers per {query.grouping}, and ignores {', '.join(unused)}."
+            f"{query.name} answers per {query.grouping}, and ignores {', '.join(ignored)}."
         )
-    return predictions.with_keys(segments=kept, totals=False)
+    return predictions.with_keys(segments=segments, totals=False)
 
 
 @contextmanager
-def _explained(query: Query, tables: QueryTables) -> Iterator[None]:
-    """Turn the engine's complaint into an error that says what there is to query."""
+def _errors_explained(query: Query, tables: QueryTables) -> Iterator[None]:
+    """Turn an error from Polars into one that says what there is to query."""
     try:
         yield
     except OSError as error:  # Its own message could show the query of a signed URL.
         raise DataError(f"Cannot read {tables.predictions.table.name}: {first_line(error)}.") from None
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
-        cause = first_line(error).partition("; valid columns")[0]
-        catalog = threshold_metrics(tables.predictions, tables.policy)
-        hints = [f" {hint}" for name, hint in catalog.hints.items() if f'"{name}"' in cause]
-        listed = "; ".join(f"{name} ({listing(names, most=60)})" for name, names in tables.schemas().items())
-        raise ArgumentError(
-            f"{query.name} failed: {cause}.{''.join(hints)} The tables and their columns are: {listed}. "
-            "sweep and summary also have any other metric of theirs that a query names."
-        ) from None
+        cause = first_line(error).partition("; valid columns")[0]  # They are listed below, for every table.
+        schemas = tables.schemas()
+        columns = "; ".join(f"{table} ({listing(names, most=60)})" for table, names in schemas.items())
+        sentences = [
+            f"{query.name} failed: {cause}.",
+            *tables.hints(schemas),
+            f"The tables and their columns are: {columns}.",
+            "sweep and summary also have any other metric of theirs that a query names.",
+        ]
+        raise ArgumentError(" ".join(sentences)) from None
+
+
+# Ways to run a query
+
+
+def _execute(text: str, values: Mapping[str, object], frames: Mapping[str, pl.LazyFrame]) -> pl.LazyFrame:
+    parameters, _ = names_in(text)
+    # Polars refuses a value that the text does not use.
+    used_values = {name: value for name, value in values.items() if name in parameters}
+    return pl.SQLContext(frames).execute(text, params=used_values, eager=False)
+
+
+def _for_each_class(
+    text: str, values: Mapping[str, object], frames: Mapping[str, pl.LazyFrame], classes: Sequence[str]
+) -> pl.LazyFrame:
+    """The query's answers on each class's rows of the tables, one below the other."""
+    tables = {name: frame.collect() for name, frame in frames.items()}
+    partitions = {
+        name: table.partition_by(CLASS, as_dict=True) for name, table in tables.items() if CLASS in table
+    }
+    answers = []
+    for class_name in classes:
+        class_frames = {}
+        for name, table in tables.items():
+            if name in partitions:
+                class_frames[name] = partitions[name].get((class_name,), table.clear()).drop(CLASS).lazy()
+            else:
+                class_frames[name] = table.lazy()
+        answer = _execute(text, values, class_frames)
+        answers.append(answer.select(pl.lit(class_name).alias(CLASS), pl.all()))
+    return pl.concat(answers)
+
+
+def _streamed(
+    text: str, values: Mapping[str, object], tables: QueryTables, evaluation: Evaluation
+) -> pl.LazyFrame:
+    """The query, planned to keep as little of a large sweep in memory as it can.
+
+    Each SELECT that needs only the first rows of some ranking gets them now, while the sweep streams past.
+    """
+    tree = QueryTree(text)
+    is_finding_first_rows = True
+
+    def columns_in_memory(names: list[str]) -> list[str]:
+        return [] if is_finding_first_rows else tree.columns_in_memory("sweep", names)
+
+    frames = tables.frames(evaluation, columns_in_memory)
+    for number, ranking in enumerate(tree.rankings()):
+        rows = _first_rows(ranking, values, frames, tables.predictions)
+        if rows is not None:
+            name = f"first rows {number}"
+            frames[name] = rows.lazy()
+            ranking.read_from(name)
+            text = tree.sql()
+    is_finding_first_rows = False
+    return _execute(text, values, frames)
+
+
+def _first_rows(
+    ranking: Ranking,
+    values: Mapping[str, object],
+    frames: Mapping[str, pl.LazyFrame],
+    predictions: BoundPredictions,
+) -> pl.DataFrame | None:
+    """The rows that come first in their own batch, or None if the SELECT looks at other rows too."""
+    batch_query = ranking.first_rows_sql("batch")
+
+    def first_of(batch: pl.LazyFrame) -> pl.DataFrame:
+        return _execute(batch_query, values, {**frames, "batch": batch}).collect()
+
+    try:
+        candidates = _execute(ranking.candidates_sql(), values, frames)
+        schema = candidates.collect_schema()
+        if not ranking.is_row_by_row(schema):
+            return None
+        candidates = candidates.select(map(column, ranking.used_columns(schema.names())))
+        pieces = [first_of(candidates.clear())]
+    except pl.exceptions.PolarsError:  # These parts make no sense without the rest of the query.
+        return None
+
+    size = 0
+    for batch in batches(candidates, BATCH_ROWS):
+        pieces.append(first_of(batch.lazy()))
+        size += pieces[-1].height * row_bytes(batch.schema)
+        remedy = f"Ask for fewer {spell('--thresholds')}."
+        check_room(predictions, 2 * size, "The rows that QUALIFY keeps", remedy)
+    return pl.concat(pieces)

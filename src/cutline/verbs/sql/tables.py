@@ -2,15 +2,14 @@
 
 import re
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cache
-from typing import TypeAlias
+from functools import cache, cached_property
+from typing import TypeAlias, TypeVar
 
 import polars as pl
 
-from cutline.engine.parallel import Result
 from cutline.engine.reading.class_decoding import CASES
 from cutline.errors import ArgumentError, CutlineError
 from cutline.evaluation.passes import Evaluation
@@ -25,8 +24,10 @@ from cutline.metrics.catalog import Catalog
 from cutline.metrics.record import Metric, with_metrics
 from cutline.policies.grids import Thresholds, parse_grid
 from cutline.policies.policy import Policy
-from cutline.sources.parts import Part, Request, Role
+from cutline.sources.parts import Request
+from cutline.sources.roles import Role
 from cutline.sources.unstable import defer, scan_batches
+from cutline.spelling import spell
 from cutline.stats.draws import USUAL_LEVEL, Level
 from cutline.verbs.calibration import Calibration
 from cutline.verbs.confusion import pair_columns
@@ -34,227 +35,278 @@ from cutline.verbs.sweep import sweep_grid
 
 TABLES = ("predictions", "sweep", "summary", "calibration")
 CLASS_TABLES = ("matrix", "confusion")  # Only for many classes, where they need no threshold.
-_Plan: TypeAlias = tuple[pl.Schema, Callable[[Evaluation], pl.DataFrame]]  # Columns, and how to compute them.
+_SMALL_INTEGERS = (pl.Int8, pl.Int16, pl.Int32, pl.UInt8, pl.UInt16, pl.UInt32)
+
+_Value = TypeVar("_Value")
+_ColumnFilter: TypeAlias = Callable[[list[str]], list[str]]
+
+
+@dataclass(frozen=True)
+class _Plan:
+    """A table's columns, and how to compute it."""
+
+    schema: pl.Schema
+    compute: Callable[[Evaluation], pl.DataFrame]
+
+
+class _SharedEvaluation:
+    """The evaluation that the tables of one query share. Polars asks for each table in a thread."""
+
+    def __init__(self, evaluation: Evaluation | None) -> None:
+        self._evaluation = evaluation
+        self._lock = threading.Lock()
+
+    def once(self, compute: Callable[[Evaluation], _Value]) -> Callable[[], _Value]:
+        """A function that computes the value on its first call, while no other is being computed."""
+        cached = cache(compute)
+
+        def value() -> _Value:
+            assert self._evaluation is not None
+            with self._lock:
+                return cached(self._evaluation)
+
+        return value
 
 
 @dataclass(frozen=True)
 class QueryTables:
-    """None of them reads a row until a query that uses it is collected."""
+    """The tables of one query. None of them reads a row until the query is collected."""
 
     predictions: BoundPredictions
     curve_metrics: Catalog
     words: list[str]  # The names in the query.
-    operands: set[str]  # Those that it does arithmetic on.
+    operands: set[str]  # The columns that it does arithmetic on.
     thresholds: Thresholds | None
     metrics: list[Column]
     interval: float | None
     bins: int | str
-    per_class: bool = False  # For `summary`.
+    per_class: bool  # For `summary`.
 
-    def __post_init__(self) -> None:
-        catalogs = threshold_metrics(self.predictions, self.policy), self._overall
-        for asked in self.metrics:
-            if not any(_resolved(catalog, asked) for catalog in catalogs):
-                in_summary = "summary" in self.named and "sweep" not in self.named
-                catalogs[in_summary].resolve(asked)  # Raises, with the names that the table has.
+    # What the query names
 
     @property
-    def policy(self) -> Policy:
+    def _policy(self) -> Policy:
         return self.predictions.default_policy
+
+    @property
+    def _available(self) -> tuple[str, ...]:
+        return TABLES + CLASS_TABLES if self._policy.is_top_class else TABLES
+
+    @cached_property
+    def _named(self) -> list[str]:
+        words = {word.lower() for word in self.words}
+        return [name for name in self._available if name in words]
+
+    @property
+    def has_large_sweep(self) -> bool:
+        """Whether the query reads a sweep of every threshold."""
+        return "sweep" in self._named and self.thresholds is not None and parse_grid(self.thresholds) == "all"
 
     @property
     def holdings(self) -> list[Holding]:
         """The rows that `summary` will sort, which then serve the other tables too."""
-        if "summary" not in self.named or not any(m.needs_curve for m in self._wanted(self._overall)[0]):
+        if "summary" not in self._named:
+            return []
+        metrics, _ = self._metrics_from(self._summary_catalog)
+        if not any(metric.needs_curve for metric in metrics):
             return []
         return [Holding(["unit", CASES] if self._is_over_classes else ["unit"], per_class=True)]
+
+    # The metrics
 
     @property
     def _is_over_classes(self) -> bool:
         return self.predictions.classes is not None and not self.per_class
 
-    @property
-    def _overall(self) -> Catalog:
-        """The metrics of `summary`."""
-        predictions = self.predictions
+    @cached_property
+    def _threshold_catalog(self) -> Catalog:
+        """The metrics of `sweep` and `matrix`."""
+        return threshold_metrics(self.predictions, self._policy)
+
+    @cached_property
+    def _summary_catalog(self) -> Catalog:
         if not self._is_over_classes:
             return self.curve_metrics
-        catalog = all_metrics(predictions.by_class(False), self.policy, self.curve_metrics)
-        if self.policy.is_top_class or predictions.hard:
+        catalog = all_metrics(self.predictions.by_class(False), self._policy, self.curve_metrics)
+        if self._policy.is_top_class or self.predictions.hard:
             return catalog
-        kept = catalog.keeping(lambda metric: not metric.needs_threshold)
-        return replace(
-            kept, families=[lambda name: m if (m := catalog.find(name)) and not m.needs_threshold else None]
-        )
 
-    @property
-    def _known(self) -> tuple[str, ...]:
-        return TABLES + CLASS_TABLES * self.policy.is_top_class
+        def find_without_threshold(name: str) -> Metric | None:
+            metric = catalog.find(name)
+            return None if metric is None or metric.needs_threshold else metric
 
-    @property
-    def named(self) -> list[str]:
-        words = {word.lower() for word in self.words}
-        return [name for name in self._known if name in words]
+        without_threshold = catalog.keeping(lambda metric: not metric.needs_threshold)
+        return replace(without_threshold, families=[find_without_threshold])
 
-    @property
-    def is_large(self) -> bool:
-        """Whether the query reads a sweep of every threshold."""
-        return "sweep" in self.named and self.thresholds is not None and parse_grid(self.thresholds) == "all"
+    def check_metrics(self) -> None:
+        """Refuse any of `metrics` that no table has, with the names that the query's table does have."""
+        catalogs = [self._threshold_catalog, self._summary_catalog]
+        reads_only_summary = "summary" in self._named and "sweep" not in self._named
+        nearest_catalog = self._summary_catalog if reads_only_summary else self._threshold_catalog
+        for metric in self.metrics:
+            if not any(_resolve_if_known(catalog, metric) for catalog in catalogs):
+                nearest_catalog.resolve(metric)
 
-    def frames(
-        self,
-        evaluation: Evaluation | None,
-        names: Sequence[str] = (),
-        held: Callable[[list[str]], list[str]] = list,
-    ) -> dict[str, pl.LazyFrame]:
-        """The named tables. With no evaluation, they can be planned with but not collected.
+    def _metrics_from(self, catalog: Catalog) -> tuple[list[Metric], Level | None]:
+        """A table's metrics, and the level of their intervals.
 
-        Each time that `sweep` is read, `held` says which of its columns the query may keep for every row.
+        They are those of `metrics` that the catalog has, or else its defaults, and then any that the query
+        names. A name such as `recall_low` asks for intervals.
         """
-        lock = threading.Lock()  # Polars asks for each table in a thread.
+        given = [metric for name in self.metrics for metric in _resolve_if_known(catalog, name)]
+        by_name = {metric.name: metric for metric in given or catalog.resolve(None)}
+        interval = self.interval
+        for word in self.words:
+            if word in self.predictions.keys.names:
+                continue
+            name = re.sub("_(low|high|min|max)$", "", word)
+            metric = by_name.get(name) or catalog.find(name)
+            if metric is None:
+                continue
+            by_name[name] = metric
+            if interval is None and word.endswith(("_low", "_high")):
+                interval = USUAL_LEVEL
+        metrics = [metric for name, metric in by_name.items() if name not in catalog.columns]
+        return metrics, Level.of(interval)
 
-        def once(compute: Callable[[Evaluation], Result]) -> Callable[[], Result]:
-            cached = cache(compute)
-
-            def computed() -> Result:
-                assert evaluation is not None
-                with lock:
-                    return cached(evaluation)
-
-            return computed
-
-        def frame(name: str) -> pl.LazyFrame:
-            if name == "predictions":
-                return self._predictions(evaluation.predictions if evaluation else self.predictions)
-            if not self.predictions.has_label_column or self.predictions.missing != "drop":
-                self.predictions.needs_label_column()
-            if name == "sweep":
-                return self._with_keys(self._sweep(once, held))
-            plans = {"summary": self._summary, "matrix": self._matrix, "confusion": self._confusion}
-            schema, compute = plans.get(name, self._calibration)()
-            table = once(compute)
-            return self._with_keys(defer(lambda: [conformed(table(), schema)], schema))
-
-        return {name: frame(name) for name in names or self.named}
+    # For error messages
 
     def schemas(self) -> dict[str, list[str]]:
         """The columns of each table that these predictions can give."""
-        found = {}
-        for name in self._known:
+        schemas = {}
+        for name in self._available:
             with suppress(CutlineError):
-                found[name] = self.frames(None, [name])[name].collect_schema().names()
-        return found
+                frame = self._frame(name, self.predictions, _SharedEvaluation(None), list)
+                schemas[name] = frame.collect_schema().names()
+        return schemas
 
-    def _predictions(self, predictions: BoundPredictions) -> pl.LazyFrame:
-        predictions.needs_rows("The table predictions")
-        if predictions.prevalence is not None or predictions.recalibration:
-            predictions.observer.warn(
-                "predictions has the source's own rows, without --prevalence or --recalibration."
-            )
-        binding = predictions
+    def hints(self, schemas: Mapping[str, list[str]]) -> list[str]:
+        """What to do about each metric that the query names, but that needs an option first."""
+        columns = {name for table in self._named for name in schemas.get(table, [])}
+        hints = self._threshold_catalog.hints
+        return [hints[word] for word in self.words if word in hints and word not in columns]
 
-        def rows(part: Part) -> pl.LazyFrame:
-            roles = {f"\0{k}": Role("--query", name, name, "value") for k, name in enumerate(part.schema)}
-            return part.select(Request(roles, binding.where)).rename({k: r.name for k, r in roles.items()})
+    # The tables
 
-        parts = binding.table.parts_for(Request({}, binding.where))
-        small = pl.selectors.by_dtype(pl.Int8, pl.Int16, pl.Int32, pl.UInt8, pl.UInt16, pl.UInt32)
-        small &= pl.selectors.by_name(self.operands, require_all=False)
-        table = pl.concat(map(rows, parts), how="diagonal_relaxed")
-        return table.with_columns(small.cast(pl.Int64), pl.selectors.float().fill_nan(None))
+    def frames(
+        self, evaluation: Evaluation | None, columns_in_memory: _ColumnFilter = list
+    ) -> dict[str, pl.LazyFrame]:
+        """The tables that the query names. With no evaluation, they can be planned with but not collected.
 
-    def _sweep(
-        self, once: Callable[..., Callable[[], Sweep]], held: Callable[[list[str]], list[str]]
+        Each time that `sweep` is read, `columns_in_memory` says which of its columns the query may keep for
+        every row.
+        """
+        predictions = self.predictions if evaluation is None else evaluation.predictions
+        shared = _SharedEvaluation(evaluation)
+        return {name: self._frame(name, predictions, shared, columns_in_memory) for name in self._named}
+
+    def _frame(
+        self,
+        name: str,
+        predictions: BoundPredictions,
+        shared: _SharedEvaluation,
+        columns_in_memory: _ColumnFilter,
     ) -> pl.LazyFrame:
-        predictions, (metrics, level) = (
-            self.predictions,
-            self._wanted(threshold_metrics(self.predictions, self.policy)),
-        )
-        grid = sweep_grid(predictions, self.thresholds, metrics, level)
-        schema, counted = (
-            predictions.schema(sweep_columns(predictions, self.policy, metrics, level)),
-            counted_columns(predictions, self.policy, metrics, level),
-        )
-        sweep = once(lambda evaluation: Sweep(evaluation, grid, metrics, level))
+        if name == "predictions":
+            return _source_rows(predictions, self.operands)
+        if not self.predictions.has_label_column or self.predictions.missing != "drop":
+            self.predictions.needs_label_column()
+        if name == "sweep":
+            return self._with_standard_keys(self._sweep(shared, columns_in_memory))
+        planners = {
+            "summary": self._summary,
+            "calibration": self._calibration,
+            "matrix": self._matrix,
+            "confusion": self._confusion,
+        }
+        plan = planners[name]()
+        table = shared.once(plan.compute)
+        return self._with_standard_keys(defer(lambda: [conformed(table(), plan.schema)], plan.schema))
+
+    def _sweep(self, shared: _SharedEvaluation, columns_in_memory: _ColumnFilter) -> pl.LazyFrame:
+        metrics, level = self._metrics_from(self._threshold_catalog)
+        grid = sweep_grid(self.predictions, self.thresholds, metrics, level)
+        schema = self.predictions.schema(sweep_columns(self.predictions, self._policy, metrics, level))
+        counts_schema = counted_columns(self.predictions, self._policy, metrics, level)
+        sweep = shared.once(lambda evaluation: Sweep(evaluation, grid, metrics, level))
 
         def pieces(*_: object) -> Iterator[pl.DataFrame]:
-            kept = {name: schema[name] for name in held(schema.names())}
-            return (conformed(piece, counted) for piece in sweep().pieces(kept))
+            kept_schema = {name: schema[name] for name in columns_in_memory(schema.names())}
+            return (conformed(piece, counts_schema) for piece in sweep().pieces(kept_schema))
 
-        # Mentions that shared one stream would have to hold it, so each gets its own.
-        counts = (
-            scan_batches(pieces, counted)
-            if self.is_large and not predictions.keys.totals
-            else defer(pieces, counted)
-        )
+        if self.has_large_sweep and not self.predictions.keys.totals:
+            # Mentions that shared one stream would have to keep it in memory, so each gets its own.
+            counts = scan_batches(pieces, counts_schema)
+        else:
+            counts = defer(pieces, counts_schema)
         return with_metrics(counts, metrics).select(map(column, schema))
 
     def _summary(self) -> _Plan:
-        predictions, (metrics, level) = (
-            self.predictions.by_class(self.per_class),
-            self._wanted(self._overall),
-        )
+        predictions = self.predictions.by_class(self.per_class)
+        metrics, level = self._metrics_from(self._summary_catalog)
 
         def compute(evaluation: Evaluation) -> pl.DataFrame:
-            return evaluation.by_class(predictions.keys.per_class).with_totals(
-                lambda groups: metric_table(groups, metrics, level)
-            )
+            view = evaluation.by_class(predictions.keys.per_class)
+            return view.with_totals(lambda groups: metric_table(groups, metrics, level))
 
-        return predictions.schema(metric_columns(predictions, self.policy, metrics, level)), compute
+        return _Plan(predictions.schema(metric_columns(predictions, self._policy, metrics, level)), compute)
+
+    def _calibration(self) -> _Plan:
+        calibration = Calibration.of(self.predictions, self.bins, Level.usual(self.interval))
+        schema = self.predictions.schema(calibration.columns(self.predictions))
+        return _Plan(schema, lambda evaluation: evaluation.with_totals(calibration.table))
 
     def _matrix(self) -> _Plan:
-        predictions, (metrics, level) = (
-            self.predictions,
-            self._wanted(threshold_metrics(self.predictions, self.policy)),
-        )
-        return predictions.schema(
-            sweep_columns(predictions, self.policy, metrics, level)
-        ), lambda evaluation: evaluation.with_totals(
-            lambda groups: metric_table(groups, metrics, level, policy=self.policy)
-        )
+        metrics, level = self._metrics_from(self._threshold_catalog)
+        schema = self.predictions.schema(sweep_columns(self.predictions, self._policy, metrics, level))
+
+        def compute(evaluation: Evaluation) -> pl.DataFrame:
+            return evaluation.with_totals(
+                lambda groups: metric_table(groups, metrics, level, policy=self._policy)
+            )
+
+        return _Plan(schema, compute)
 
     def _confusion(self) -> _Plan:
         predictions = self.predictions.by_class(False)
-        return predictions.schema(pair_columns(predictions, self.policy)), lambda evaluation: evaluation.at(
-            per_class=predictions.keys.per_class
-        ).with_totals(pair_table)
+        schema = predictions.schema(pair_columns(predictions, self._policy))
+        return _Plan(schema, lambda evaluation: evaluation.by_class(False).with_totals(pair_table))
 
-    def _calibration(self) -> _Plan:
-        plan = Calibration.of(self.predictions, self.bins, Level.usual(self.interval))
-        return self.predictions.schema(
-            plan.columns(self.predictions)
-        ), lambda evaluation: evaluation.with_totals(plan.table)
-
-    def _wanted(self, catalog: Catalog) -> tuple[list[Metric], Level | None]:
-        """The catalog's share of --metrics, or its defaults; then the metrics that the query names."""
-        given = [metric for asked in self.metrics for metric in _resolved(catalog, asked)]
-        found = {metric.name: metric for metric in given or catalog.resolve(None)}
-        interval = self.interval
-        for word in self.words:
-            name = re.sub("_(low|high|min|max)$", "", word)
-            if word not in self.predictions.keys.names and (metric := found.get(name) or catalog.find(name)):
-                found[name] = metric
-                interval = USUAL_LEVEL if interval is None and word.endswith(("_low", "_high")) else interval
-        metrics = [metric for name, metric in found.items() if name not in catalog.columns]
-        return metrics, Level.of(interval)
-
-    def _with_keys(self, table: pl.LazyFrame) -> pl.LazyFrame:
-        """`model` and `period` for a query that names them, so that it serves any predictions."""
-        predictions, keys = self.predictions, {}
-        if predictions.keys.model is None:
-            keys["model"] = pl.lit(predictions.scores[0].name)
-        if predictions.keys.period is not None:
-            keys["period"] = column(predictions.keys.period.name)
-        added = [
-            key.alias(name)
-            for name, key in keys.items()
-            if name in self.words and name not in predictions.keys.names
-        ]
+    def _with_standard_keys(self, table: pl.LazyFrame) -> pl.LazyFrame:
+        """The table with `model` and `period` if the query names them, so that it serves any predictions."""
+        keys = self.predictions.keys
+        lacking = {name for name in self.words if name not in keys.names}
+        added = []
+        if "model" in lacking and keys.model is None:
+            added.append(pl.lit(self.predictions.scores[0].name).alias("model"))
+        if "period" in lacking and keys.period is not None:
+            added.append(column(keys.period.name).alias("period"))
         return table.select(*added, pl.all())
 
 
-def _resolved(catalog: Catalog, asked: Column) -> list[Metric]:
+def _resolve_if_known(catalog: Catalog, metric: Column) -> list[Metric]:
     try:
-        return catalog.resolve(asked)
+        return catalog.resolve(metric)
     except ArgumentError:
         return []
+
+
+def _source_rows(predictions: BoundPredictions, operands: set[str]) -> pl.LazyFrame:
+    """The table `predictions`, with NaN as null. Integers in arithmetic are widened, so as not to wrap."""
+    predictions.needs_rows("The table predictions")
+    if predictions.prevalence is not None or predictions.recalibration:
+        predictions.observer.warn(
+            f"predictions has the source's own rows, without {spell('--prevalence')} or "
+            f"{spell('--recalibration')}."
+        )
+    frames = []
+    for part in predictions.table.parts_for(Request({}, predictions.where)):
+        # Under working names, since Polars would take a name such as `*` for a pattern.
+        names = {f"\0{number}": name for number, name in enumerate(part.schema)}
+        roles = {alias: Role("--query", name, name, "value") for alias, name in names.items()}
+        frames.append(part.select(Request(roles, predictions.where)).rename(names))
+    small_operands = pl.selectors.by_dtype(*_SMALL_INTEGERS) & pl.selectors.by_name(
+        operands, require_all=False
+    )
+    rows = pl.concat(frames, how="diagonal_relaxed")
+    return rows.with_columns(small_operands.cast(pl.Int64), pl.selectors.float().fill_nan(None))

@@ -27,7 +27,17 @@ class ArgumentError(CutlineError, ValueError):
 class DataError(CutlineError, ValueError):
     """The rows cannot be read, or break a convention."""
 
-    parts: tuple[str, ...] = ()  # The names of the table's parts that are at fault, where known.
+    def __init__(self, message: str = "", *, parts: tuple[str, ...] = ()) -> None:
+        super().__init__(message)
+        self.parts = parts  # The names of the table's parts that are at fault, where known.
+
+
+class NoRowsError(DataError):
+    """No row is left to evaluate."""
+
+    def __init__(self, message: str = "", *, option: str | None = None) -> None:
+        super().__init__(message)
+        self.option = option  # That of the condition, if no row met it.
 
 
 class CutlineWarning(UserWarning):

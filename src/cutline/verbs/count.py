@@ -23,10 +23,11 @@ from cutline.evaluation.running import deferred
 from cutline.inputs.bound import BoundPredictions
 from cutline.inputs.opening import Input, bind
 from cutline.inputs.options import Options
-from cutline.options import Option, verb
+from cutline.options import Option, verb_without
 from cutline.policies.grids import Thresholds
 from cutline.policies.policy import DEFAULT_THRESHOLD
 from cutline.sources.parts import Role
+from cutline.spelling import spell
 from cutline.stored.format import (
     LEFT_OUT,
     NO_SCORE_PROBLEM,
@@ -42,7 +43,7 @@ _GROUP = working("group")
 _SAMPLED_BYTES = 1 << 16
 
 
-@verb
+@verb_without(totals="Give `totals=` to the verb that reads the counts.")
 def count(
     predictions: Input,
     *,
@@ -68,10 +69,8 @@ def count(
         bound.needs_label_column()
     else:
         bound = replace(bound, keeps_unlabelled=True)
-    if bound.keys.totals or bound.unit:
-        raise ArgumentError(
-            "Stored counts keep no units and no totals. Give --totals to the verb that reads them."
-        )
+    if bound.unit:
+        raise ArgumentError(f"Stored counts keep no units. Leave {spell('--unit')} out.")
     if bound.classes and bound.costs:
         raise ArgumentError("Stored counts of many classes keep no costs from columns. Give them as numbers.")
     bound = bound.by_class(False)

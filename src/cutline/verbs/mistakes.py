@@ -29,7 +29,7 @@ from cutline.inputs.bound import BoundPredictions
 from cutline.inputs.opening import Input, bind
 from cutline.inputs.options import Options
 from cutline.inputs.threshold import at_threshold
-from cutline.options import Option, verb
+from cutline.options import Option, verb_without
 from cutline.policies.policy import DEFAULT_POLICY, Policy
 from cutline.verbs.options import Baseline, OneThreshold, Top, TopPer
 
@@ -37,7 +37,7 @@ MOST_MISTAKES = 100_000
 _SOURCE = "source_"
 
 
-@verb
+@verb_without(totals="For the worst of all rows, leave `by=` out.")
 def mistakes(
     predictions: Input,
     *,
@@ -83,8 +83,6 @@ class MistakeList:
             raise ArgumentError(
                 f"The number of mistakes is a whole one from 1 to {MOST_MISTAKES:,}, not {limit}."
             )
-        if predictions.keys.totals:
-            raise ArgumentError("mistakes has no totals. For the worst of all rows, leave --by out.")
         if baseline is not None:
             predictions.keys.needs_models("--baseline")
             if pairing_key(predictions) is None:

@@ -23,7 +23,7 @@ from cutline.inputs.opening import MOVING_BANDS, Input, bind
 from cutline.inputs.options import Options
 from cutline.inputs.saved import made_for
 from cutline.metrics.record import Array
-from cutline.options import Option, verb
+from cutline.options import Option, verb_without
 from cutline.policies.policy import with_scale
 from cutline.policies.recalibration import (
     FORMAT,
@@ -48,7 +48,10 @@ _JUDGED_BY, _TIMES = ("brier", "ece"), ("_before", "_after")
 FIGURES = ("rows", *(name + time for name in _JUDGED_BY for time in _TIMES))
 
 
-@verb
+@verb_without(
+    totals="For one function over all segments, leave `by=` out.",
+    recalibration="It starts from the model's own scores.",
+)
 def recalibrate(
     predictions: Input,
     *,
@@ -80,7 +83,6 @@ def recalibrate(
         f'--method is one of {listing(METHODS)}, not "{method}".': method not in METHODS,
         f"recalibrate is for one score. {bound.classes and bound.classes.to_one_score}": bound.classes,
         "recalibrate starts from the model's own scores. Leave --recalibration out.": bound.recalibration,
-        "recalibrate has no totals. For one function over all segments, leave --by out.": bound.keys.totals,
         "--method prior needs the true share of positives: give --prevalence, or the rows' --weight.": (
             method == "prior" and not bound.weighted
         ),

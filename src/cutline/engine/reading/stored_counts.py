@@ -72,7 +72,8 @@ class StoredDecoder(Decoder):
         batch = self._on_grid(every[good], bins[good])
         if (batch.positive != positive[good]).any():
             raise DataError(
-                f"{self.place} marks other labels as positive than --positive names. Count it again."
+                f"{self.place} marks other labels as positive than --positive names. Count it again.",
+                parts=(self.place,),
             )
         self.validation.rows += int(batch.extras[STORED + "rows"].sum())
         if len(good):
@@ -115,7 +116,7 @@ class StoredDecoder(Decoder):
         stored = self.predictions.stored
         assert stored is not None
         if stored.thresholds is None and rows.extras[STORED + "improbable"].any():
-            raise DataError(f"{self.place}: {NEEDS_THRESHOLDS}")
+            raise DataError(f"{self.place}: {NEEDS_THRESHOLDS}", parts=(self.place,))
         self._check_whole(rows, edges := bins - (self.predictions.rule == "ge"), len(stored.grid))
         return replace(rows, score=np.take(stored.grid, edges.astype(np.intp)), grid=stored.grid)
 
@@ -124,7 +125,8 @@ class StoredDecoder(Decoder):
         is_filled = (rows.extras[STORED + "rows"] > 0) & (bins >= 0) & (bins < size)
         if not (whole and is_known and is_filled.all()):
             raise DataError(
-                f"The counts in {self.place} are damaged: a bin or a sum is missing or out of range."
+                f"The counts in {self.place} are damaged: a bin or a sum is missing or out of range.",
+                parts=(self.place,),
             )
 
     def _numbers(self, name: str) -> Array:
@@ -135,6 +137,9 @@ class StoredDecoder(Decoder):
         for problem in problems.drop_nulls().unique(maintain_order=True):
             kind, _, role = problem.partition(" ")
             if kind not in FAULTS:
-                raise DataError(f'The counts in {self.place} are damaged: "{problem}" is no known problem.')
+                raise DataError(
+                    f'The counts in {self.place} are damaged: "{problem}" is no known problem.',
+                    parts=(self.place,),
+                )
             found = problems.eq_missing(problem).to_numpy()
             self.validation.note(Fault(kind, role, role), int(rows[found].sum()), self.place)

@@ -7,7 +7,7 @@ from itertools import product
 from typing import NamedTuple
 
 from cutline.columns import VAST
-from cutline.errors import DataError, listing, plural, shortened
+from cutline.errors import DataError, NoRowsError, listing, plural, shortened
 from cutline.inputs.bound import BoundPredictions
 from cutline.inputs.classes.advice import call_for
 from cutline.inputs.classes.columns import PLACE
@@ -115,7 +115,7 @@ class Validation:
         """Refuse the rows if they have a fault that `--missing drop` does not settle."""
         drops = predictions.missing == "drop"
         if refused := [fault for fault in self.faults if fault.kind != "missing" or not drops]:
-            places = listing(dict.fromkeys(place for fault in refused for place in self.places[fault]), 3)
+            parts = tuple(dict.fromkeys(place for fault in refused for place in self.places[fault]))
             found = "; ".join(fault.describe(self.faults[fault]) for fault in refused[:_MOST_FAULTS])
             found += f"; and {len(refused) - _MOST_FAULTS:,} more such faults" * (len(refused) > _MOST_FAULTS)
             remedies = " ".join(dict.fromkeys(FAULTS[fault.kind] for fault in refused))
@@ -124,7 +124,7 @@ class Validation:
                 remedies += _split_advice(predictions, refused)
             if predictions.classes and any(fault[:2] == ("missing", "label") for fault in refused):
                 remedies += _unless_meant(predictions.label, multilabel=predictions.classes.multilabel)
-            raise DataError(f"In {places}, {found}. {remedies}")
+            raise DataError(f"In {listing(parts, 3)}, {found}. {remedies}", parts=parts)
 
     def _one_against_rest(self, predictions: BoundPredictions) -> str:
         """The flags that would set the first class against all others."""
@@ -145,7 +145,8 @@ class Validation:
         if not self.rows:
             cause = f": {reasons}" if reasons else ": every weight is 0" if self.weightless else ""
             passing = f" that meet {binding.where.option}" if binding.where else ""
-            raise DataError(f"{binding.table.name} has no rows{passing} to evaluate{cause}.")
+            option = binding.where.option if binding.where and not cause else None
+            raise NoRowsError(f"{binding.table.name} has no rows{passing} to evaluate{cause}.", option=option)
         if 0 < self.heaviest < 1 / VAST:
             raise DataError(f"Every weight is below {1 / VAST:g}. Multiply them all by a constant.")
         for doubt in binding.stored.doubts if binding.stored else ():

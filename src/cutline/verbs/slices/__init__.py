@@ -4,13 +4,12 @@ from typing import Unpack
 
 import polars as pl
 
-from cutline.errors import ArgumentError
 from cutline.evaluation.running import deferred
 from cutline.inputs.bound import BoundPredictions
 from cutline.inputs.opening import Input, bind
 from cutline.inputs.options import Options
 from cutline.inputs.threshold import at_threshold
-from cutline.options import verb
+from cutline.options import verb_without
 from cutline.stats.draws import USUAL_LEVEL, Level
 from cutline.verbs.options import (
     Alpha,
@@ -29,7 +28,7 @@ from cutline.verbs.slices.classes import ClassSliceSearch
 from cutline.verbs.slices.search import ALPHA, DEPTH, MIN_ROWS, SliceSearch
 
 
-@verb
+@verb_without(totals="For the search over all rows, leave `by=` out.")
 def slices(
     predictions: Input,
     *,
@@ -59,8 +58,6 @@ def slices(
     bound = bind(predictions, options, per_class=bool(per_class))
     search = search_for(bound).of(bound, over, metrics, Level.usual(interval), depth, min_rows, alpha)
     refuse_unused_costs(bound, options, search.metrics, "ask for the metric cost")
-    if bound.keys.totals:
-        raise ArgumentError("slices has no totals. For the search over all rows, leave --by out.")
     within = bound.by([key.name for key in bound.keys.segments if key not in search.over])
     counted, policy = at_threshold(bound, threshold, top, top_per)
     schema = within.schema(search.columns(counted, policy))

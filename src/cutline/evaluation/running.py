@@ -94,7 +94,7 @@ def evaluate(
         try:
             return run(predictions)
         except DataError as error:
-            if (table := predictions.table.unbundled(str(error))) is None:
+            if (table := predictions.table.taken_apart(error.parts)) is None:
                 raise
         # Read one by one, small files show which of them is at fault.
         return run(replace(predictions, table=table))

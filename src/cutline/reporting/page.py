@@ -4,13 +4,11 @@ import base64
 import gzip
 import json
 from collections.abc import Mapping
-from functools import partial
 from string import Template
 from typing import Any
 
 from cutline.charts.labels import without_isolates
 from cutline.errors import plural
-from cutline.evaluation.running import evaluate
 from cutline.inputs.opening import Input
 from cutline.reporting.assets import asset, vega_script
 from cutline.reporting.builder import PageBuilder
@@ -40,7 +38,7 @@ _SCRIPTS = ("browser.js", "tables.js", "charts.js", "sweeps.js", "readout.js", "
 def render(plan: ReportPlan, predictions: Input, options: Mapping[str, Any]) -> tuple[str, str, bool]:
     """The page, its opening sentences, and whether the models passed."""
     vega_script()
-    found = evaluate(plan.predictions, partial(gather, plan), plan.policy)
+    found = gather(plan)
     sentences, page = decision(found) | alert_sentences(found), PageBuilder(found.leaderboard.names)
     sections = _sections(found, page, sentences, command_of(predictions, options))
     text = "\n".join(f"{topic}: {' '.join(said)}" for topic, said in sentences.items())

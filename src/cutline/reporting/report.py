@@ -11,7 +11,6 @@ from cutline.metrics.curve import curve_catalog
 from cutline.options import Option, verb
 from cutline.reporting.figures.monitoring import MonitoringPlan, on_labelled_rows
 from cutline.reporting.figures.plan import ReportPlan
-from cutline.reporting.markup import tag
 from cutline.saving import replacing
 from cutline.verbs.calibration import are_quantiles
 from cutline.verbs.monitor import ReferenceOption, ToleranceOption
@@ -52,9 +51,9 @@ class Report:
             file.write(self.html.encode(errors="replace"))
 
     def _repr_html_(self) -> str:
-        style = "width: 100%; height: 80vh; min-height: 640px; border: 0"
-        allowed = "allow-scripts allow-downloads"
-        return tag("iframe", srcdoc=self.html, sandbox=allowed, title="Cutline report", style=style)
+        from cutline.reporting.page import notebook_frame
+
+        return notebook_frame(self.html)
 
 
 @verb

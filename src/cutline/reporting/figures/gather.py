@@ -11,6 +11,7 @@ from cutline.engine.reading.stored_counts import onto_grid
 from cutline.evaluation.comparing import all_hashes
 from cutline.evaluation.loads import has_unlabelled
 from cutline.evaluation.passes import Evaluation
+from cutline.evaluation.running import evaluate
 from cutline.evaluation.sweeps import sweep_table
 from cutline.observer import Reading
 from cutline.reporting.figures.checks import checks_of, fairness_of
@@ -68,7 +69,11 @@ class ReportData:
         return is_met and (self.checks is None or bool(self.checks["passed"].all()))
 
 
-def gather(plan: ReportPlan, whole: Evaluation) -> ReportData:
+def gather(plan: ReportPlan) -> ReportData:
+    return evaluate(plan.predictions, lambda whole: _gather(plan, whole), plan.policy)
+
+
+def _gather(plan: ReportPlan, whole: Evaluation) -> ReportData:
     if whole.predictions.classes:
         return _gather_classes(plan, whole)
     plan = replace(plan, policy=whole.policy)  # `--top` has its cuts by now.

@@ -10,37 +10,43 @@ import numpy as np
 import polars as pl
 
 from cutline.columns import BOUNDS
-from cutline.engine.curves.blocks import Curves, PointSums, run_starts
+from cutline.engine.curves.blocks import CurveBlock, Curves, PointSums, run_starts
 from cutline.engine.curves.statistics import Partial, block_statistics, merge_blocks, statistics_of
 from cutline.metrics.record import Array, Metric, with_metrics
 
 
 def bound_columns(table: pl.DataFrame, metrics: Sequence[Metric], curves: Curves) -> list[pl.Series]:
     """`NAME_min` and `NAME_max`, given the table of values in which each bin's rows tie."""
-    statistics = statistics_of(metrics)[1]
+    _, statistics = statistics_of(metrics)
 
-    def extremes(points: PointSums, group: Array) -> list[Partial]:
-        best, worst = (block_statistics(statistics, *_arranged(points, group, top)) for top in (1, 0))
-        return [best, worst | {each: (group, each.least(points)) for each in statistics if each.least}]
+    def extremes(block: CurveBlock) -> tuple[Partial, Partial]:
+        points = block.sums("weight")
+        best = block_statistics(statistics, *_untied(points, block.group, upper_label=1))
+        worst = block_statistics(statistics, *_untied(points, block.group, upper_label=0))
+        for statistic in statistics:
+            if statistic.least is not None:
+                worst[statistic] = block.group, statistic.least(points)
+        return best, worst
 
-    sides = (
-        merge_blocks(side, curves.rows.size())
-        for side in zip(*curves.map(lambda block: extremes(block.sums("weight"), block.group)), strict=True)
-    )
-    tables = [table, *(with_metrics(table.with_columns(**side), metrics) for side in sides)]
-    return [
-        pl.Series(
-            metric.name + end, pick([t[metric.name].to_numpy() for t in tables], axis=0), nan_to_null=True
-        )
-        for metric in metrics
-        for end, pick in zip(BOUNDS, (np.min, np.max), strict=True)
-    ]
+    tables = [table]
+    for blocks in zip(*curves.map(extremes), strict=True):
+        extreme = merge_blocks(blocks, curves.rows.size())
+        tables.append(with_metrics(table.with_columns(**extreme), metrics))
+
+    columns = []
+    for metric in metrics:
+        values = np.array([version[metric.name].to_numpy() for version in tables])
+        columns.append(pl.Series(metric.name + BOUNDS[0], values.min(axis=0), nan_to_null=True))
+        columns.append(pl.Series(metric.name + BOUNDS[1], values.max(axis=0), nan_to_null=True))
+    return columns
 
 
-def _arranged(points: PointSums, group: Array, top: int) -> tuple[PointSums, Array]:
-    """Each point as two, with the class `top` above the other."""
-    at = np.zeros((2, 2 * len(group)), points.at.dtype)
-    at[1 - top, 0::2], at[top, 1::2] = points.at[1 - top], points.at[top]
-    kept = np.flatnonzero(at.sum(axis=0))
-    group = np.repeat(group, 2)[kept]
-    return PointSums(at[:, kept], run_starts(group), points.beyond), group
+def _untied(points: PointSums, group: Array, upper_label: int) -> tuple[PointSums, Array]:
+    """Each point as two, with one class above the other, and the group of each new point."""
+    lower_label = 1 - upper_label
+    weights = np.zeros((2, 2 * len(group)), points.at.dtype)
+    weights[lower_label, 0::2] = points.at[lower_label]
+    weights[upper_label, 1::2] = points.at[upper_label]
+    filled = np.flatnonzero(weights.sum(axis=0))
+    group = np.repeat(group, 2)[filled]
+    return PointSums(weights[:, filled], run_starts(group), points.beyond), group

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,39 +13,46 @@ from cutline.metrics.curve import isotonic_blocks
 from cutline.metrics.record import Array
 from cutline.policies.recalibration import Sigmoid, Steps, log_odds
 
-_MOST_STEPS, _SETTLED = 100, 1e-10
+_MOST_STEPS = 100  # Of Newton's method.
+_SETTLED = 1e-10  # A step this small ends it.
+
+
+class _Pools(NamedTuple):
+    """Runs of neighbouring scores, in the order of the rows."""
+
+    group: Array
+    weights: Array  # As classes × pools.
+    lowest: Array  # Each pool's lowest score.
+    highest: Array
+
+    def merged(self) -> "_Pools":
+        """With neighbours merged until the share of positives rises within each group."""
+        firsts = isotonic_blocks(self.group, self.weights)
+        lasts = np.append(firsts[1:], len(self.group)) - 1
+        weights = np.add.reduceat(self.weights, firsts, axis=1)
+        return _Pools(self.group[firsts], weights, self.lowest[firsts], self.highest[lasts])
 
 
 def fit_isotonic(curves: Curves) -> list[Steps]:
     """The rising function that is nearest to the labels. Each level keeps its lowest and highest score."""
 
-    def pooled(group: Array, classes: Array, ends: Array) -> tuple[Array, Array, Array]:
-        firsts = isotonic_blocks(group, classes)
-        lasts = np.append(firsts[1:], len(group)) - 1
-        return (
-            group[firsts],
-            np.add.reduceat(classes, firsts, axis=1),
-            np.array([ends[0, firsts], ends[1, lasts]]),
-        )
+    def pools_of(block: CurveBlock) -> _Pools:
+        return _Pools(block.group, block.sums("weight").at, block.score, block.score).merged()
 
-    def local(block: CurveBlock) -> tuple[Array, Array, Array]:
-        return pooled(
-            block.group, block.sums("weight").at, np.broadcast_to(block.score, (2, len(block.score)))
-        )
-
-    group, classes, ends = pooled(
-        *(np.concatenate(own, axis=-1) for own in zip(*curves.map(local), strict=True))
-    )
-    scores, levels = np.nan_to_num(ends.T.astype(np.float64)), classes[1] / classes.sum(axis=0)
-    found = []
-    for first, end in pairwise(np.searchsorted(group, np.arange(curves.rows.size() + 1)).tolist()):
-        score, places = np.unique(scores[first:end], return_index=True)
-        found.append(Steps(score, levels[first:end][places // 2]))
-    return found
+    fields = [np.concatenate(blocks, axis=-1) for blocks in zip(*curves.map(pools_of), strict=True)]
+    pools = _Pools(*fields).merged()
+    score_ranges = np.nan_to_num(np.column_stack([pools.lowest, pools.highest]).astype(np.float64))
+    levels = pools.weights[1] / pools.weights.sum(axis=0)
+    offsets = np.searchsorted(pools.group, np.arange(curves.rows.size() + 1))
+    functions = []
+    for first, end in pairwise(offsets.tolist()):
+        scores, places = np.unique(score_ranges[first:end], return_index=True)
+        functions.append(Steps(scores, levels[first:end][places // 2]))
+    return functions
 
 
 def fit_sigmoid(rows: Rows, probabilities: Array, sizes: Array) -> list[Sigmoid]:
-    """Platt's scaling, by Newton's method. `probabilities` says which groups' scores are such.
+    """Platt's scaling. `probabilities` says which groups' scores are such, and are taken as log odds.
 
     His targets stop short of 0 and 1, which keeps the slope finite where the classes do not overlap.
     They depend on the size of the sample, so the weights are scaled by `sizes`, the rows as groups × classes,
@@ -52,56 +60,74 @@ def fit_sigmoid(rows: Rows, probabilities: Array, sizes: Array) -> list[Sigmoid]
     """
     from scipy.special import expit
 
-    def summed(terms: Callable[[Batch, Array], list[Array]]) -> Array:
-        def work(batch: Batch) -> Array:
-            score, weight = batch.score.astype(np.float64), 1 if batch.weight is None else batch.weight
-            scaled = np.where(probabilities[batch.group], log_odds(score), score)
+    def sum_by_group(terms: Callable[[Batch, Array], list[Array]]) -> Array:
+        """One pass over the rows. `terms` takes a batch and its scores on the scale of the fit."""
+
+        def of_batch(batch: Batch) -> Array:
+            score = batch.score.astype(np.float64)
+            x = np.where(probabilities[batch.group], log_odds(score), score)
+            weight = 1 if batch.weight is None else batch.weight
             return np.array(
-                [np.bincount(batch.group, weight * own, rows.size()) for own in terms(batch, scaled)]
+                [np.bincount(batch.group, weight * term, rows.size()) for term in terms(batch, x)]
             )
 
-        return np.sum(list(rows.map(work)), axis=0)
+        return np.sum(list(rows.map(of_batch)), axis=0)
 
-    negatives, positives, total = summed(lambda batch, x: [~batch.positive, batch.positive, x])
+    negatives, positives, sum_of_x = sum_by_group(lambda batch, x: [~batch.positive, batch.positive, x])
+    total = negatives + positives
+    mean = sum_of_x / total
+    (sum_of_squares,) = sum_by_group(lambda batch, x: [np.square(x - mean[batch.group])])
+    spread = np.sqrt(sum_of_squares / total)
+    spread = np.where(spread > 1e-12 * np.abs(mean), spread, np.inf)  # A single score gives no slope.
+
     with np.errstate(invalid="ignore"):
-        lighter = np.fmin(negatives / sizes[:, 0], positives / sizes[:, 1])
-    weight = negatives + positives
-    negatives, positives = negatives / lighter, positives / lighter
-    mean = total / weight
-    spread = np.sqrt(summed(lambda batch, x: [np.square(x - mean[batch.group])])[0] / weight)
-    spread = np.where(spread > 1e-12 * np.abs(mean), spread, np.inf)  # One score gives no slope.
+        lighter_row = np.fmin(negatives / sizes[:, 0], positives / sizes[:, 1])
+    negatives = negatives / lighter_row
+    positives = positives / lighter_row
     targets = np.array([1 / (negatives + 2), (positives + 1) / (positives + 2)])
 
-    def loss_and_slopes(batch: Batch, x: Array) -> list[Array]:
-        x = (x - mean[batch.group]) / spread[batch.group]
-        odds, target = (
-            line[0, batch.group] * x + line[1, batch.group],
-            targets[batch.positive * 1, batch.group],
-        )
-        chance = expit(odds)
-        error, curvature = chance - target, chance * (1 - chance)
-        return [
-            np.logaddexp(0, odds) - target * odds,
-            error * x,
-            error,
-            curvature * x * x,
-            curvature * x,
-            curvature,
-        ]
+    def loss_and_derivatives(line: Array) -> Array:
+        def terms(batch: Batch, x: Array) -> list[Array]:
+            x = (x - mean[batch.group]) / spread[batch.group]
+            logit = line[0, batch.group] * x + line[1, batch.group]
+            target = targets[batch.positive.astype(np.intp), batch.group]
+            probability = expit(logit)
+            loss = np.logaddexp(0, logit) - target * logit
+            error = probability - target
+            curvature = probability * (1 - probability)
+            return [loss, error * x, error, curvature * x * x, curvature * x, curvature]
 
-    best = np.array([np.zeros(len(mean)), np.log((positives + 1) / (negatives + 1))])
-    step, lowest = np.zeros_like(best), np.full(len(mean), np.inf)
+        return sum_by_group(terms) / total
+
+    flat_line = np.array([np.zeros(len(mean)), np.log((positives + 1) / (negatives + 1))])
+    standardised_slope, intercept = _best_lines(loss_and_derivatives, flat_line)
+    slope = standardised_slope / spread
+    intercept = intercept - slope * mean
+    return list(map(Sigmoid, slope.tolist(), intercept.tolist(), probabilities.tolist()))
+
+
+def _best_lines(loss_and_derivatives: Callable[[Array], Array], start: Array) -> Array:
+    """The slopes and intercepts of least loss, as 2 × groups, by Newton's method.
+
+    All groups take each step in one pass over the rows, which SciPy's optimizers cannot do.
+    """
+    best = start
+    step = np.zeros_like(best)
+    least_loss = np.full(best.shape[1], np.inf)
     for _ in range(_MOST_STEPS):
         line = best + step
-        loss, by_slope, by_intercept, xx, x1, ones = summed(loss_and_slopes) / weight
-        is_lower, xx = loss <= lowest * (1 + 1e-13), xx + 1e-14 * ones
-        newton = np.array([x1 * by_intercept - ones * by_slope, x1 * by_slope - xx * by_intercept])
-        best, lowest = np.where(is_lower, line, best), np.where(is_lower, loss, lowest)
-        step = np.where(is_lower, newton / np.maximum(xx * ones - x1 * x1, 1e-300), step / 2)
+        # The gradient, and the three entries of the Hessian: a is the slope and b the intercept.
+        loss, d_a, d_b, d_aa, d_ab, d_bb = loss_and_derivatives(line)
+        d_aa = d_aa + 1e-14 * d_bb  # Keeps the Hessian invertible where all scores are equal.
+        determinant = np.maximum(d_aa * d_bb - d_ab * d_ab, 1e-300)
+        newton_step = np.array([d_ab * d_b - d_bb * d_a, d_ab * d_a - d_aa * d_b]) / determinant
+        is_better = loss <= least_loss * (1 + 1e-13)
+        best = np.where(is_better, line, best)
+        least_loss = np.where(is_better, loss, least_loss)
+        step = np.where(is_better, newton_step, step / 2)
         if np.abs(step).max() < _SETTLED:
             break
-    slope = best[0] / spread
-    return list(map(Sigmoid, slope.tolist(), (best[1] - slope * mean).tolist(), probabilities.tolist()))
+    return best
 
 
 def fit_prior(sampled: Array, true: Array) -> list[Sigmoid]:

@@ -34,6 +34,7 @@ def test_equal_models_seldom_get_a_verdict(name):
 
 
 @pytest.mark.parametrize("name", ORDINARY)
+@pytest.mark.many
 def test_ordinary_intervals_are_not_too_cautious(name):
     covered = simulations.coverage(ORDINARY[name], 200, 3, FEW, population=100_000)
     assert 0.93 <= sum(covered.values()) / len(covered) <= 0.97

@@ -1,14 +1,16 @@
+"""Each method for an interval, against an outside reference."""
+
 import numpy as np
 import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
-from reference import delong_variance, placements, random_table, rows_of
+from reference import cells, delong_variance, placements, random_table, rows_of
 from scipy import stats
 
 import cutline as cl
 from cutline.metrics.curve import curve_catalog
 from cutline.metrics.threshold import THRESHOLD_METRICS
-from cutline.stats.draws import balanced_draws
+from cutline.stats.resampling import resample
 
 Z = stats.norm.ppf(0.975)
 
@@ -26,12 +28,9 @@ def test_proportions_get_wilsons_interval():
         random_table(0), thresholds=[0, 0.4], metrics="recall,fdr,accuracy", interval=0.9
     ).collect()
     for row in result.iter_rows(named=True):
-        tp, fp, fn, tn = row["tp"], row["fp"], row["fn"], row["tn"]
-        for name, (hits, misses) in {
-            "recall": (tp, fn),
-            "fdr": (fp, tp),
-            "accuracy": (tp + tn, fp + fn),
-        }.items():
+        tp, fp, fn, tn = cells(row)
+        proportions = {"recall": (tp, fn), "fdr": (fp, tp), "accuracy": (tp + tn, fp + fn)}
+        for name, (hits, misses) in proportions.items():
             expected = stats.binomtest(hits, hits + misses).proportion_ci(0.9, "wilson")
             assert ends(row, name) == pytest.approx(tuple(expected))
 
@@ -74,12 +73,13 @@ def test_the_brier_scores_interval_is_as_wide_as_that_of_a_mean():
 def test_every_metric_has_an_interval_around_it_and_within_its_range(options):
     options = {"metrics": "all", "interval": 0.95, "by": "segment", **options}
     swept = cl.sweep(random_table(6), thresholds="0:1:0.25", **options).collect()
-    for result, catalog in (
-        (swept, THRESHOLD_METRICS),
-        (cl.summary(random_table(6), **options).collect(), curve_catalog({})),
-    ):
-        for metric in (metric for metric in catalog if metric.interval):
-            value, low, high = (result[metric.name + end] for end in ("", "_low", "_high"))
+    summary = cl.summary(random_table(6), **options).collect()
+    for result, catalog in ((swept, THRESHOLD_METRICS), (summary, curve_catalog({}))):
+        for metric in catalog:
+            if not metric.interval:
+                continue
+            value = result[metric.name]
+            low, high = ends(result, metric.name)
             is_ample = result["segment"].is_not_null()  # Only a few rows have no segment.
             assert low.filter(is_ample).count() >= 0.8 * value.filter(is_ample).count() > 0, metric.name
             assert (value.is_not_null() | low.is_null()).all(), metric.name
@@ -93,13 +93,19 @@ def test_every_metric_has_an_interval_around_it_and_within_its_range(options):
 def test_scaling_the_weights_changes_no_interval(verb, unit):
     table = random_table(7).drop("model").with_columns(other=pl.col("score") * (pl.col("amount") % 1))
     options = {"interval": 0.95, "unit": unit, "score": ["score", "other"]}
-    options |= {"baseline": "score"} if verb is cl.compare else {}
-    options |= {} if verb is cl.calibration else {"metrics": "all"}
-    first, second = (verb(table, weight=w, **options).collect() for w in ("weight", "weight * 100"))
     if verb is cl.compare:
-        first, second = (t.filter(pl.col("metric") != "flagged") for t in (first, second))
-    chosen = pl.selectors.matches("_(low|high)$|^p_") - pl.selectors.starts_with("flagged")
-    assert_frame_equal(first.select(chosen), second.select(chosen), rel_tol=1e-7, abs_tol=1e-9)
+        options["baseline"] = "score"
+    if verb is not cl.calibration:
+        options["metrics"] = "all"
+
+    def intervals(weight):
+        """Without those of `flagged`, which is a total and so scales with the weights."""
+        result = verb(table, weight=weight, **options).collect()
+        if verb is cl.compare:
+            result = result.filter(pl.col("metric") != "flagged")
+        return result.select(pl.selectors.matches("_(low|high)$|^p_") - pl.selectors.starts_with("flagged"))
+
+    assert_frame_equal(intervals("weight"), intervals("weight * 100"), rel_tol=1e-7, abs_tol=1e-9)
 
 
 @pytest.mark.parametrize(
@@ -108,16 +114,48 @@ def test_scaling_the_weights_changes_no_interval(verb, unit):
 )
 def test_repeating_each_unit_adds_no_certainty(verb, name):
     table = random_table(8, 1500).drop("model").with_row_index("customer")
-    once, repeated, naive = (
-        width(verb(rows, metrics=name, interval=0.95, unit=unit).collect(), name)
-        for rows, unit in (
-            (table, None),
-            (pl.concat([table] * 9), "customer"),
-            (pl.concat([table] * 9), None),
-        )
-    )
-    assert repeated == pytest.approx(once, rel=0.15)
-    assert naive == pytest.approx(once / 3, rel=0.15)
+    copies = pl.concat([table] * 9)
+    options = {"metrics": name, "interval": 0.95}
+    once = width(verb(table, **options).collect(), name)
+    assert width(verb(copies, unit="customer", **options).collect(), name) == pytest.approx(once, rel=0.15)
+    assert width(verb(copies, **options).collect(), name) == pytest.approx(once / 3, rel=0.15)
+
+
+def test_intervals_at_a_review_zone_rest_on_the_units_and_not_the_rows():
+    """Each customer has nine equal rows, so each metric is a mean over some of the customers."""
+    customers = random_table(10, 3000).drop("model").with_row_index("customer")
+    is_positive = customers["label"].to_numpy() == 1
+    is_flagged = customers["score"].to_numpy() > 0.6
+    is_passed = customers["score"].to_numpy() <= 0.25
+    is_reviewed = ~is_flagged & ~is_passed
+    missed_amount = (is_passed & is_positive) * customers["amount"].to_numpy()
+    observations = {
+        "precision": is_positive[is_flagged],
+        "review_rate": is_reviewed,
+        "overall_recall": ~is_passed[is_positive],
+        "cost": 9 * len(customers) * (missed_amount + 2 * (is_flagged & ~is_positive) + is_reviewed),
+    }
+    result = cl.matrix(
+        pl.concat([customers] * 9),
+        threshold=pl.DataFrame({"threshold": [0.6], "review_threshold": [0.25]}),
+        metrics=list(observations),
+        cost_fn="amount",
+        cost_fp=2,
+        cost_review=1,
+        unit="customer",
+        interval=0.95,
+    ).collect()
+    for name, values in observations.items():
+        assert result[name].item() == pytest.approx(values.mean())
+        assert width(result, name) == pytest.approx(2 * Z * stats.sem(values.astype(float)), rel=0.15), name
+
+
+def test_a_review_zone_of_one_unit_gets_no_interval():
+    table = random_table(0).with_columns(customer=1)
+    zone = pl.DataFrame({"threshold": [0.6], "review_threshold": [0.25]})
+    with pytest.warns(cl.CutlineWarning, match="effective sample"):
+        result = cl.matrix(table, threshold=zone, unit="customer", interval=0.9).collect()
+    assert result["review_rate_low"].null_count() == result["precision_low"].null_count() == len(result)
 
 
 def test_one_unit_gives_no_interval():
@@ -131,10 +169,11 @@ def test_one_unit_gives_no_interval():
 def test_a_cost_column_widens_the_interval_by_its_own_spread():
     table = random_table(9, 4000).drop("model")
     result = cl.matrix(table, cost_fn="amount", cost_fp=2, interval=0.95).collect()
-    flagged, positive = pl.col("score") > 0.5, pl.col("label") == 1
-    each = table.select((positive & ~flagged) * pl.col("amount") + 2 * (~positive & flagged)).to_series()
-    assert result["cost"].item() == pytest.approx(each.sum())
-    assert width(result, "cost") == pytest.approx(2 * Z * stats.sem(each) * len(each), rel=0.15)
+    flagged = pl.col("score") > 0.5
+    positive = pl.col("label") == 1
+    costs = table.select((positive & ~flagged) * pl.col("amount") + 2 * (~positive & flagged)).to_series()
+    assert result["cost"].item() == pytest.approx(costs.sum())
+    assert width(result, "cost") == pytest.approx(2 * Z * stats.sem(costs) * len(costs), rel=0.15)
 
 
 def test_an_interval_depends_on_its_own_counts_alone():
@@ -150,7 +189,7 @@ def test_an_interval_depends_on_its_own_counts_alone():
 def test_balanced_draws_give_a_sum_its_variance():
     sums = np.random.default_rng(0).standard_t(3, (50, 256))
     sums -= sums.mean(axis=1, keepdims=True)
-    drawn = balanced_draws(sums + 5)
-    assert drawn[:, 0] == pytest.approx(np.full(50, 5 * 256))
-    assert drawn[:, 1:].var(axis=1) == pytest.approx(np.square(sums).sum(axis=1), rel=0.03)
-    assert (balanced_draws(np.eye(256)) > 0).all()
+    drawn = resample(sums + 5, balanced=True)
+    assert drawn.mean(axis=1) == pytest.approx(np.full(50, 5 * 256))
+    assert drawn.var(axis=1) == pytest.approx(np.square(sums).sum(axis=1), rel=0.03)
+    assert (resample(np.eye(256), balanced=True) > 0).all()

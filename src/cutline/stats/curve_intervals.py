@@ -73,13 +73,6 @@ def _unseen_sums(steps: int, places: Array, values: Array | float) -> Array:
     return sums
 
 
-def _with_end_steps(table: Array, unseen_weights: Array) -> tuple[Array, Array]:
-    """The table with an empty step at each end, and the `_unseen_sums` of rows that lie in those two."""
-    padded = np.zeros((len(table) + 2, *table.shape[1:]))
-    padded[1:-1] = table
-    return padded, _unseen_sums(len(padded), _END_STEPS, unseen_weights[UNSEEN_LABELS])
-
-
 # Metrics over all thresholds
 
 
@@ -115,14 +108,14 @@ class CurveDraws:
         binned = {}
         for size, names in self._summands.items():
             binned[size] = {name: np.zeros((size, 2, BUCKETS)) for name in names}
-        curve = np.zeros((3 * _GRID + 1, 2, BUCKETS))
+        curve = np.zeros((3 * _GRID + 3, 2, BUCKETS))  # Its first and last steps are for unseen rows.
         evidence_sums = EvidenceSums(clustered=self._hashes == "unit")
         for at, rows, cells in _bucketed_rows(self._curves, group, self._hashes):
             evidence_sums.add(rows, cells)
             for size, tables in binned.items():
                 _add_rows(tables, rows, self._bins[size].place(rows.score) if size > 1 else 0, cells)
             if self._steps is not None:
-                _add_rows({"weight": curve}, rows, self._steps[at], cells)
+                _add_rows({"weight": curve[1:-1]}, rows, self._steps[at], cells)
         evidence, unseen_weights = evidence_sums.judge(binned[max(binned)]["weight"].sum(axis=0))
 
         columns = self._of_sums(binned, self._unseen_rows(group, unseen_weights))
@@ -158,21 +151,23 @@ class CurveDraws:
 
     def _of_curve(self, table: Array, unseen_weights: Array) -> dict[str, Array]:
         """Each version of the curve is taken as a group, so that the code for the exact metrics serves."""
+        # Most steps hold one class or none, and only the filled cells are drawn.
         is_filled = table.sum(axis=2) > 0
-        is_point = is_filled.any(axis=1)
-        if not is_point.any():
+        if not is_filled.any():
             return {statistic.column: np.zeros(VERSIONS) for statistic in self._curve_statistics}
-        table, unseen = _with_end_steps(table[is_point], unseen_weights)
-        # Most points hold one class, and drawing only the filled cells halves the work.
-        points, labels = np.nonzero(np.pad(is_filled[is_point], [(1, 1), (0, 0)], constant_values=True))
-        drawn = np.zeros((2, VERSIONS, len(table)))
-        drawn[labels, :, points] = resample_with_unseen(table[points, labels], unseen[points, labels])
+        is_filled[[0, -1]] = True
+        steps, labels = np.nonzero(is_filled)
+        points = np.cumsum(is_filled.any(axis=1))[steps] - 1
+        length = points[-1] + 1
+        unseen = _unseen_sums(len(table), _END_STEPS, unseen_weights[UNSEEN_LABELS])
+        drawn = np.zeros((2, VERSIONS, length))
+        drawn[labels, :, points] = resample_with_unseen(table[steps, labels], unseen[steps, labels])
         # No point may be empty, as the two for unseen rows are in most versions.
         trace = 1e-12 * unseen_weights[:, np.newaxis, np.newaxis]
         drawn[:, :, [0, -1]] = np.maximum(drawn[:, :, [0, -1]], trace)
         versions = np.arange(VERSIONS)
-        curve = PointSums(drawn.reshape(2, -1), versions * len(table))
-        statistics = block_statistics(self._curve_statistics, curve, versions.repeat(len(table)))
+        curve = PointSums(drawn.reshape(2, -1), versions * length)
+        statistics = block_statistics(self._curve_statistics, curve, versions.repeat(length))
         return merge_blocks([statistics], VERSIONS)
 
 
@@ -332,8 +327,11 @@ def _resampled_steps(tables: Mapping[str, Array], unseen_weights: Array) -> dict
     """Each table as steps × classes × `VERSIONS`, with a step for unseen rows at each end."""
     drawn = {}
     for name, table in tables.items():
+        padded = np.zeros((len(table) + 2, 2, BUCKETS))
+        padded[1:-1] = table
         # Unseen rows have a weight, and no cost.
-        padded, unseen = _with_end_steps(table, unseen_weights if name == "weight" else np.zeros(2))
+        values = unseen_weights[UNSEEN_LABELS] if name == "weight" else 0
+        unseen = _unseen_sums(len(padded), _END_STEPS, values)
         drawn[name] = resample_with_unseen(padded, unseen)
     # One unseen row may not move a threshold where two would, so every draw has a share of each kind too.
     made_up = LooseRows(unseen_weights[UNSEEN_LABELS], JEFFREYS, stream=_KINDS)

@@ -63,9 +63,8 @@ def over_all_thresholds(
     if areas:
         differences |= delong_differences(table, areas, pairs, curves, clustered=clustered)
     if others:
-        draws = CurveDraws(
-            curves, others, predictions.rule, "unit" if clustered else pairing_key(predictions)
-        )
+        hashes = "unit" if clustered else pairing_key(predictions)
+        draws = CurveDraws(curves, others, predictions.rule, hashes)
         drawn = from_draws(pairs, list(metric_values(table, others)), draws.deviations)
         for metric, difference in zip(others, drawn, strict=True):
             differences[metric.name] = difference.of_maxima() if metric.is_raised_by_noise else difference

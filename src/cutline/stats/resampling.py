@@ -71,25 +71,29 @@ def resample(sums: Array, made_up: LooseRows | None = None, *, balanced: bool = 
     There are 1,024 random draws, which is enough for percentiles. Or there are 256 `balanced` ones, in which
     no two buckets' multipliers are correlated. Those give a spread as well as thousands of random ones.
     """
-    if balanced:
-        # Each draw rotates one set of multipliers by a further bucket, so all draws are one convolution.
-        spectra = np.fft.rfft(sums)
-        spectra *= _balanced_spectrum()
-        totals = np.fft.irfft(spectra)
-    else:
-        totals = sums @ _random_multipliers()
+    totals = _balanced_totals(sums) if balanced else sums @ _random_multipliers()
     if made_up is not None:
         totals += made_up.drawn(balanced=balanced)
     return totals
 
 
 def resample_with_unseen(sums: Array, unseen: Array) -> Array:
-    """From sums as … × buckets to their totals as … × `VERSIONS`, for `Deviations.of`.
+    """From sums as … × buckets to their totals as … × `VERSIONS`, with balanced draws.
 
     `unseen` has what each kind of unseen row adds to the sums, as … × kinds.
     """
-    sample = sums.sum(axis=-1, keepdims=True)
-    return np.concatenate([sample, resample(sums, balanced=True), sample + unseen], axis=-1)
+    versions = np.empty((*sums.shape[:-1], VERSIONS))
+    versions[..., 0] = sums.sum(axis=-1)
+    _balanced_totals(sums, out=versions[..., DRAWN])  # In place, since this runs for every group.
+    versions[..., DRAWN.stop :] = versions[..., :1] + unseen
+    return versions
+
+
+def _balanced_totals(sums: Array, out: Array | None = None) -> Array:
+    """Each draw rotates one set of multipliers by a further bucket, so all draws are one convolution."""
+    spectra = np.fft.rfft(sums)
+    spectra *= _balanced_spectrum()
+    return np.fft.irfft(spectra, out=out)
 
 
 def _exponential_quantiles(size: int) -> Array:

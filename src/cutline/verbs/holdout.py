@@ -11,26 +11,33 @@ from cutline.expressions.arithmetic import iso_time
 from cutline.expressions.terms import CONSTANT, Term, placeholder
 from cutline.inputs.bound import BoundPredictions
 from cutline.inputs.roles import bind_condition
-from cutline.sources.parts import Role
+from cutline.sources.roles import Role
+from cutline.spelling import spell
 
 
 def bind_holdout(predictions: BoundPredictions, holdout: Column | None) -> Role | None:
-    if (role := bind_condition(predictions.table, holdout, "--holdout")) is not None:
-        predictions.check_stored(role)
-    return role
+    """The condition that the held-out rows meet, checked against the table."""
+    condition = bind_condition(predictions.table, holdout, "--holdout")
+    if condition is not None:
+        predictions.check_stored(condition)
+    return condition
 
 
 def is_by_date(holdout: Role) -> bool:
+    """Whether the condition mentions a date or a time."""
     assert isinstance(holdout.source, Term)
-    constants = (term.value for term in holdout.source.walk() if term.operator == CONSTANT)
-    return any(isinstance(value, date) or iso_time(value) for values in constants for value in values or ())
+    constants = []
+    for term in holdout.source.walk():
+        if term.operator == CONSTANT and term.value:
+            constants.extend(term.value)
+    return any(isinstance(value, date) or iso_time(value) for value in constants)
 
 
 def holdout_sides(evaluation: Evaluation, holdout: Role | None) -> tuple[Evaluation, Evaluation | None]:
-    """The rows that do not meet the condition, and those that do."""
+    """The rows that do not meet the condition, and those that do. Where it is null, a row does not."""
     if holdout is None:
         return evaluation, None
     assert isinstance(holdout.source, Term)
-    rest = Term("call", (holdout.source,), template=~pl.col(placeholder(0)).fill_null(False))
-    opposite = replace(holdout, option="the opposite of --holdout", source=rest)
+    negation = Term("call", (holdout.source,), template=~pl.col(placeholder(0)).fill_null(False))
+    opposite = replace(holdout, option=f"the opposite of {spell('--holdout')}", source=negation)
     return evaluation.where(opposite), evaluation.where(holdout)

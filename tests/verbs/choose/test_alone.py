@@ -313,3 +313,10 @@ def test_a_choice_does_not_serve_keys_that_are_made_otherwise():
         cl.matrix(table, time="day", every="1q", threshold=cl.choose(table, time="day", maximize="accuracy"))
     with pytest.raises(cl.DataError, match="here that key is Int64"):
         table.cast({"size": int}).select(cl.flag(cl.choose(table, by="size", maximize="accuracy")))
+
+
+def test_a_column_of_folds_may_be_named_like_a_held_out_figure():
+    table = random_table(4).drop("model").with_columns(part=pl.int_range(pl.len()) % 3)
+    usual = cl.choose(table, maximize="f1", folds="part").collect()
+    renamed = cl.choose(table.rename({"part": "holdout_set"}), maximize="f1", folds="holdout_set").collect()
+    assert renamed.rename({"holdout_set": "part"}).equals(usual)

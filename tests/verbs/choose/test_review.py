@@ -55,7 +55,7 @@ def every_pair(table, weight):
 def test_the_pair_is_the_one_that_brute_force_finds(
     aim, sign, floors, ceilings, weight, small_chunks, monkeypatch
 ):
-    monkeypatch.setattr("cutline.verbs.choose.pairs._AT_ONCE", 3)
+    monkeypatch.setattr("cutline.verbs.choose.zones._AT_ONCE", 3)
     require = [
         f"{name} {test} {bound}"
         for test, own in ((">=", floors), ("<=", ceilings))

@@ -1,19 +1,26 @@
-"""`choose`: the threshold that best meets a goal, exactly, for each model and segment."""
+"""`choose`: the threshold that best meets a goal, exactly, for each model and segment.
 
+`goal` and `plan` check the options. `tables` then makes the result from one of three searches: `alone`,
+`together` (which calls `knapsack` or `parity`) or `zones`. `held_out` tries the thresholds on other rows.
+"""
+
+from functools import partial
 from typing import Annotated, Unpack
 
 import polars as pl
 
-from cutline.evaluation.running import deferred
-from cutline.expressions import Column
+from cutline.columns import working
+from cutline.evaluation.running import conformed, deferred, evaluate
+from cutline.expressions import Column, Columns
 from cutline.inputs.key_terms import JobKeys
 from cutline.inputs.opening import Input, bind
 from cutline.inputs.options import Options
 from cutline.inputs.threshold import policy_to_choose
 from cutline.options import Option, verb
-from cutline.stats.draws import Level
-from cutline.verbs.choose.chooser import Chooser
-from cutline.verbs.choose.goal import Goal
+from cutline.stats.inference import Level
+from cutline.verbs.choose.goal import ALTERNATIVES, Goal, meets
+from cutline.verbs.choose.plan import ChoicePlan
+from cutline.verbs.choose.tables import choice_table
 from cutline.verbs.options import (
     Confidence,
     Holdout,
@@ -67,8 +74,52 @@ def choose(
     >>> choice.select("threshold", "fp").row(0)
     (0.3, 1)
     """
+    plan = plan_choice(
+        predictions,
+        maximize=maximize,
+        minimize=minimize,
+        require=require,
+        require_total=require_total,
+        review=review,
+        holdout=holdout,
+        confidence=confidence,
+        jointly=jointly,
+        folds=folds,
+        metrics=metrics,
+        interval=interval,
+        **options,
+    )
+    return deferred(plan.to_read, partial(choice_table, plan=plan), plan.schema())
+
+
+def plan_choice(
+    predictions: Input,
+    *,
+    maximize: Column | None = None,
+    minimize: Column | None = None,
+    require: Columns | None = None,
+    require_total: Columns | None = None,
+    review: bool = False,
+    holdout: Column | None = None,
+    confidence: float | None = None,
+    jointly: bool = False,
+    folds: Column | int | None = None,
+    metrics: Columns | None = None,
+    interval: float | None = None,
+    **options: Unpack[Options],
+) -> ChoicePlan:
+    """What `choose` would do with these arguments. No row is read."""
     bound = bind(predictions, options)
     policy = policy_to_choose(bound, review=review)
     goal = Goal.of(bound, policy, maximize, minimize, require, confidence, jointly, JobKeys(bound))
-    plan = Chooser.of(bound, goal, metrics, holdout, folds, Level.of(interval), require_total)
-    return deferred(plan.predictions, plan.table, bound.schema(plan.columns(bound)))
+    return ChoicePlan.of(bound, goal, metrics, holdout, folds, Level.of(interval), require_total)
+
+
+def choose_with_alternatives(plan: ChoicePlan) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """The result of `choose`, and from the same pass, the `Goal.alternatives` of each of its rows.
+
+    The plan is one in which each group chooses alone, with no folds.
+    """
+    schema = plan.schema()
+    table = evaluate(plan.to_read, partial(choice_table, plan=plan, alternatives=True))
+    return conformed(table, schema), table.select(*map(working, ALTERNATIVES), *map(meets, ALTERNATIVES))

@@ -8,126 +8,136 @@ import numpy as np
 import polars as pl
 
 from cutline.columns import FOLD, working
-from cutline.engine.batches import COSTS, IS_UNLABELLED, Batch
+from cutline.engine.batches import COSTS, IS_UNLABELLED, Batch, HashColumn
 from cutline.engine.codes import scramble
 from cutline.engine.curves.rows import Rows
 from cutline.engine.curves.sorting import bytes_to_sort
-from cutline.engine.reading.scan import HashColumn
 from cutline.errors import ArgumentError, DataError
 from cutline.evaluation.comparing import all_hashes
 from cutline.evaluation.passes import Evaluation
 from cutline.expressions import Column
-from cutline.inputs.bound import BoundPredictions, Schema
-from cutline.inputs.keys import plain_key
+from cutline.inputs.bound import BoundPredictions
+from cutline.inputs.keys import Key, plain_key
 from cutline.inputs.roles import bind_role
 from cutline.metrics.record import Array
+from cutline.spelling import spell
 
 MOST_FOLDS = 100
+
 _ROW = working("row")
 _UNLABELLED_BIT = np.uint64(1 << 63)
 
 
 @dataclass(frozen=True)
 class Folds:
-    """A key that holds the folds, or else how many to make."""
+    """The folds of a cross-validation: those of a column, or else so many that are made at random."""
 
-    name: str
-    dtype: pl.DataType
-    number: int | None = None
+    key: Key
+    count: int | None = None  # Where no column holds them.
 
     @classmethod
-    def of(cls, predictions: BoundPredictions, asked: Column | int) -> tuple[BoundPredictions, "Folds"]:
-        """With the job that reads them."""
+    def of(cls, predictions: BoundPredictions, folds: Column | int) -> "Folds":
+        option = spell("--folds")
         table = predictions.table
-        if isinstance(asked, int) or (isinstance(asked, str) and asked.isdecimal() and not table.has(asked)):
-            predictions.needs_rows("A number of --folds")
-            if not 2 <= int(asked) <= MOST_FOLDS:
-                raise ArgumentError(f"--folds is a column, or a number from 2 to {MOST_FOLDS}, not {asked}.")
-            return predictions, cls(FOLD, pl.Int64(), int(asked))
-        key = plain_key(table, bind_role(table, asked, "--folds", "key"))
+        if isinstance(folds, int) or (isinstance(folds, str) and folds.isdecimal() and not table.has(folds)):
+            predictions.needs_rows(f"A number of {option}")
+            if not 2 <= int(folds) <= MOST_FOLDS:
+                raise ArgumentError(f"{option} is a column, or a number from 2 to {MOST_FOLDS}, not {folds}.")
+            return cls(Key(FOLD, pl.Int64(), None), int(folds))
+        key = plain_key(table, bind_role(table, folds, "--folds", "key"))
         if key.name in predictions.keys.names:
-            raise ArgumentError(f'"{key.name}" is both a key and --folds. Keep one of the two.')
-        return predictions.with_segments([key]), cls(key.name, key.dtype)
+            raise ArgumentError(f'"{key.name}" is both a key and {option}. Keep one of the two.')
+        return cls(key)
 
-    @property
-    def columns(self) -> Schema:
-        return {self.name: self.dtype}
+    def to_read(self, predictions: BoundPredictions) -> BoundPredictions:
+        """The predictions with any column of folds as one more key."""
+        return predictions if self.count else predictions.with_segments([self.key])
 
     def table(
-        self,
-        whole: Evaluation,
-        predictions: BoundPredictions,
-        choose: Callable[[Evaluation, Evaluation], pl.DataFrame],
+        self, evaluation: Evaluation, choose: Callable[[Evaluation, Evaluation], pl.DataFrame]
     ) -> pl.DataFrame:
-        """For each of the job's groups, a row for each fold. `choose` gets the other folds, and that one."""
-        values = self._values(whole)
-        fold_of = cache(self._fold_of)
+        """For each group, a row for each fold. `choose` is given the other folds, and then that one."""
+        names = [name for name in evaluation.keys.names if name != self.key.name]
+        values = self._values(evaluation)
+        fold_numbers = cache(self._fold_numbers)
 
-        def side(fold: int, *, is_held: bool) -> Evaluation:
-            rows = whole.keeping(lambda evaluation: (fold_of(evaluation) == fold) == is_held)
-            return rows.by(predictions.keys.names, totals=predictions.keys.totals)
+        def side(fold: int, *, is_held_out: bool) -> Evaluation:
+            rows = evaluation.keeping(lambda whole: (fold_numbers(whole) == fold) == is_held_out)
+            return rows.by(names, totals=evaluation.keys.totals)
 
         tables = []
         for fold in range(len(values)):
-            table = choose(side(fold, is_held=False), side(fold, is_held=True))
+            table = choose(side(fold, is_held_out=False), side(fold, is_held_out=True))
             value = pl.lit(values.slice(fold, 1)).first()
-            tables.append(table.with_columns(value.alias(self.name)).with_row_index(_ROW))
+            tables.append(table.with_columns(value.alias(self.key.name)).with_row_index(_ROW))
         return pl.concat(tables, how="diagonal_relaxed").sort(_ROW, maintain_order=True)
 
-    def _held(self, evaluation: Evaluation) -> tuple[Rows, HashColumn]:
-        """With the hash that keeps rows together: those of a unit, or the models' rows of one case."""
-        binding = evaluation.predictions
-        hashes: HashColumn = "unit" if binding.unit else "id" if binding.id else "row"
-        return evaluation.rows(
-            *all_hashes(evaluation.predictions), *[hashes] * bool(self.number), peak=_peak
-        ), hashes
+    def _values(self, evaluation: Evaluation) -> pl.Series:
+        """What each fold is called."""
+        if self.count:
+            return pl.int_range(1, self.count + 1, eager=True)
+        folds, _ = self._rows(evaluation).groups().merged([self.key.name])
+        if not 2 <= len(folds) <= MOST_FOLDS:
+            raise DataError(
+                f'{spell("--folds")} takes 2 to {MOST_FOLDS} folds, and "{self.key.name}" has {len(folds):,}.'
+            )
+        return folds.keys.to_series()
 
-    def _values(self, whole: Evaluation) -> pl.Series:
-        if self.number:
-            return pl.int_range(1, self.number + 1, eager=True)
-        values = self._held(whole)[0].groups().merged([self.name])[0].keys.to_series()
-        if not 2 <= len(values) <= MOST_FOLDS:
-            raise DataError(f'--folds takes 2 to {MOST_FOLDS} folds, and "{self.name}" has {len(values):,}.')
-        return values
+    def _fold_numbers(self, evaluation: Evaluation) -> Array:
+        """For each row, the position of its fold among the `_values`."""
+        rows = self._rows(evaluation)
+        if not self.count:
+            _, fold_of_group = rows.groups().merged([self.key.name])
+            return np.asarray(fold_of_group.astype(np.uint8)[rows.data.group])
+        kept_together = _kept_together(evaluation.predictions)
+        if kept_together == "row":
+            return _dealt_out(rows, self.count, is_wide=evaluation.predictions.wide)
+        return (scramble(rows.data.extras[kept_together]) % np.uint64(self.count)).astype(np.uint8)
 
-    def _fold_of(self, evaluation: Evaluation) -> Array:
-        """For each held row, the place of its fold among the `_values`."""
-        rows, hashes = self._held(evaluation)
-        if not self.number:
-            return np.asarray(rows.groups().merged([self.name])[1].astype(np.uint8)[rows.data.group])
-        if hashes == "row":
-            return _dealt(rows, self.number, is_wide=evaluation.predictions.wide)
-        return (scramble(rows.data.extras[hashes]) % np.uint64(self.number)).astype(np.uint8)
+    def _rows(self, evaluation: Evaluation) -> Rows:
+        hashes = list(all_hashes(evaluation.predictions))
+        if self.count:
+            hashes.append(_kept_together(evaluation.predictions))
+        return evaluation.rows(*hashes, peak=_peak_bytes_per_row)
 
 
-def _dealt(rows: Rows, folds: int, *, is_wide: bool) -> Array:
-    """Deal out the cases in the order of a hash of what they hold, so that the table's order does not matter.
+def _kept_together(predictions: BoundPredictions) -> HashColumn:
+    """The hash of the rows that must share a fold: those of a unit, or the models' rows of one case."""
+    if predictions.unit:
+        return "unit"
+    return "id" if predictions.id else "row"
+
+
+def _dealt_out(rows: Rows, fold_count: int, *, is_wide: bool) -> Array:
+    """Deal out the cases in the order of a hash of their content, so that the table's order does not matter.
 
     Unlabelled cases come last, and so the others get the same folds with them or without.
     """
-    groups = rows.groups().merged(rows.groups().names)[1]
-    content = np.concatenate(list(rows.map(partial(_content, groups))))
-    case: Array | slice = slice(None)
-    if is_wide:  # A case has a row for each model.
-        cases, case = np.unique(rows.data.extras["row"], return_inverse=True)
+    _, sorted_group = rows.groups().merged(rows.groups().names)
+    hashes = np.concatenate(list(rows.map(partial(_content_hashes, sorted_group))))
+    case_of_row: Array | slice = slice(None)
+    if is_wide:  # A case has a row for each model, and its hash is made of all of theirs.
+        cases, case_of_row = np.unique(rows.data.extras["row"], return_inverse=True)
         sums, highest = np.zeros((2, len(cases)), np.uint64)
-        np.add.at(sums, case, content)
-        np.maximum.at(highest, case, content)
-        content = (sums & ~_UNLABELLED_BIT) | (highest & _UNLABELLED_BIT)
-    fold = np.empty(len(content), np.uint8)
-    fold[np.argsort(content)] = np.tile(np.arange(folds, dtype=np.uint8), len(fold) // folds + 1)[: len(fold)]
-    return fold[case]
+        np.add.at(sums, case_of_row, hashes)
+        np.maximum.at(highest, case_of_row, hashes)
+        hashes = (sums & ~_UNLABELLED_BIT) | (highest & _UNLABELLED_BIT)
+    in_turn = np.tile(np.arange(fold_count, dtype=np.uint8), len(hashes) // fold_count + 1)
+    fold_of_case = np.empty(len(hashes), np.uint8)
+    fold_of_case[np.argsort(hashes)] = in_turn[: len(hashes)]
+    return fold_of_case[case_of_row]
 
 
-def _content(groups: Array, rows: Batch) -> Array:
+def _content_hashes(sorted_group: Array, rows: Batch) -> Array:
     """A hash of each row, with the `_UNLABELLED_BIT` set if it has no label."""
-    content = scramble(2 * groups[rows.group].astype(np.int64) + rows.positive)
+    hashes = scramble(2 * sorted_group[rows.group].astype(np.int64) + rows.positive)
     for values in (rows.score, rows.weight, *map(rows.extras.get, COSTS)):
         if values is not None:
-            content = scramble(content ^ (values.astype(np.float64) + 0.0).view(np.uint64))
+            # Adding 0 turns −0 into 0, whose bits differ.
+            hashes = scramble(hashes ^ (values.astype(np.float64) + 0.0).view(np.uint64))
     is_unlabelled = rows.extras.get(IS_UNLABELLED, False)
-    return np.where(is_unlabelled, content | _UNLABELLED_BIT, content & ~_UNLABELLED_BIT)
+    return np.where(is_unlabelled, hashes | _UNLABELLED_BIT, hashes & ~_UNLABELLED_BIT)
 
 
-def _peak(batch: Batch) -> float:
+def _peak_bytes_per_row(batch: Batch) -> float:
     return 2 * batch.bytes_per_row + bytes_to_sort(batch)

@@ -1,5 +1,10 @@
-"""The thresholds of all of a model's segments, chosen together for a `TotalCondition`."""
+"""`--require-total`: the thresholds of all of a model's segments, chosen together.
 
+The objective is a linear form, so each cut of a segment adds a known amount to its model's total. This
+module lists each segment's cuts with those amounts, and hands them to the solver for a budget or for parity.
+"""
+
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from itertools import groupby
 from typing import NamedTuple
@@ -7,204 +12,286 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from cutline.columns import CELLS, GAP, LOADS, ROW_COST, UNCONSTRAINED
+from cutline.columns import CELLS, GAP, LOADS, ROW_COST
 from cutline.engine.counting.confusion import Confusion
 from cutline.engine.curves.blocks import run_starts
-from cutline.engine.curves.search import Cuts, Search
+from cutline.engine.curves.search import Cuts
+from cutline.engine.groups import Groups
 from cutline.engine.parallel import in_threads
 from cutline.evaluation.passes import Evaluation
 from cutline.inputs.bound import BoundPredictions
 from cutline.metrics.conditions import all_hold
 from cutline.metrics.linear import LOAD, UPPER, VARIABLES, Forms
 from cutline.metrics.record import Array, Metric, with_metrics
-from cutline.verbs.choose.knapsack import efficient, solve_knapsack
-from cutline.verbs.choose.parity import Window, solve_parity
-from cutline.verbs.choose.shortfalls import explain
-from cutline.verbs.choose.solving import forms_of, rounding_of, search_of
-from cutline.verbs.choose.total_condition import TotalCondition, by_model
+from cutline.verbs.choose.alone import group_forms, relative_rounding, start_search, why_infeasible
+from cutline.verbs.choose.goal import TotalCondition
+from cutline.verbs.choose.knapsack import efficient_cuts, solve_knapsack
+from cutline.verbs.choose.parity import solve_parity
 from cutline.verbs.fairness import LACKS, compared_within
 from cutline.wording import group_text, number
 
-_FEWEST_FLAGGED = 1e-11  # So small a share of the objective is paid to flag less, which breaks ties.
+_TIE_BREAK = 1e-11  # So small a share of the objective is paid to flag fewer rows, which breaks ties.
 
 
-class _Found(NamedTuple):
-    """For one model."""
+class _Outcome(NamedTuple):
+    """What a solver found for one model."""
 
-    picks: Sequence[int]  # Empty if there is no choice.
+    picks: Sequence[int] = ()  # The position of each segment's cut. Empty if there is no choice.
     gap: float = np.nan
     why_not: str = ""
 
 
 def choose_together(evaluation: Evaluation, in_total: TotalCondition) -> pl.DataFrame:
-    """A row for each group: its threshold or why the goal is `unmet`, and its model's last two `columns`."""
-    predictions, goal = evaluation.predictions, in_total.goal
-    search = search_of(
-        evaluation, goal.reads(), with_loads=in_total.reads_load, holds_cuts=in_total.window is not None
-    )
-    each = forms_of(evaluation, search, has_review=False)
-    models, model = search.curves.rows.groups().merged(by_model(predictions).keys.names)
-    totals = np.array([np.bincount(model, own) for own in each.totals.T]).T
-    forms = Forms(
-        models.described(), totals, loads=None if each.loads is None else np.bincount(model, each.loads)
-    )
-    solver = _Solver(in_total, predictions, search, forms, model, each.groups)
-    threshold, gap, free = np.full((3, len(model)), np.nan)
-    unmet = list[str | None]([None]) * len(model)
-    for own_model, found in groupby(
-        in_threads(solver.candidates, search.by_group(solver.kept)), lambda c: int(model[c.group])
-    ):
-        cuts, own = list(found), model == own_model
-        lacking = np.setdiff1d(np.flatnonzero(own & each.totals.any(axis=1)), [c.group for c in cuts])
-        picks, gap[own], why_not = solver.solve(own_model, cuts) if not len(lacking) else _Found(())
-        for candidates, pick in zip(cuts, picks, strict=False):
-            threshold[candidates.group] = candidates.threshold[pick]
-        free[own] = np.nan if len(lacking) else solver.unconstrained(own_model, cuts)
-        for candidates in cuts if not len(picks) else ():
-            unmet[candidates.group] = why_not or "another segment has no threshold that is allowed"
-    failed = np.isnan(threshold) & np.array([reason is None for reason in unmet])
-    unmet = [first or second for first, second in zip(unmet, explain(search, failed, goal, []), strict=True)]
-    for group in np.flatnonzero(failed & each.totals.any(axis=1)).tolist():
-        unmet[group] = (
-            f"{unmet[group]}, in {group_text(each.groups.row(group, named=True), predictions.keys.names)}"
-        )
-    columns = {"threshold": search.rounded(np.arange(len(model)), threshold), GAP: gap}
-    columns[UNCONSTRAINED + goal.objective.name] = free
-    return pl.DataFrame(columns, nan_to_null=True).with_columns(unmet=pl.Series(unmet, dtype=pl.String))
+    """A row for each group: its threshold or why the goal is `unmet`.
+
+    Each row also has its model's optimality gap, and its model's objective without the total condition.
+    """
+    predictions = evaluation.predictions
+    goal = in_total.goal
+    is_parity = in_total.window is not None
+    search = start_search(evaluation, goal.reads(), with_loads=in_total.reads_load, holds_cuts=is_parity)
+    forms = group_forms(evaluation, search, has_review=False)
+    solver_type = _ParitySolver if is_parity else _BudgetSolver
+    solver = solver_type(in_total, predictions, search.curves.rows.groups(), forms)
+
+    group_count = len(forms.totals)
+    has_rows = np.asarray(forms.totals.any(axis=1))
+    thresholds, gaps, unconstrained = np.full((3, group_count), np.nan)
+    reasons: dict[int, str | None] = {}
+    candidates = in_threads(solver.candidates, search.by_group(solver.allowed_cuts))
+    for model, model_candidates in groupby(candidates, solver.model_of):
+        segments = list(model_candidates)
+        in_model = solver.model_of_group == model
+        groups = [cuts.group for cuts in segments]
+        if len(np.setdiff1d(np.flatnonzero(in_model & has_rows), groups)):
+            reasons |= dict.fromkeys(groups, "another segment has no threshold that is allowed")
+            continue
+        outcome = solver.solve(model, segments)
+        gaps[in_model] = outcome.gap
+        unconstrained[in_model] = solver.unconstrained(model, segments)
+        if outcome.picks:
+            thresholds[groups] = [
+                cuts.threshold[at] for cuts, at in zip(segments, outcome.picks, strict=True)
+            ]
+        else:
+            reasons |= dict.fromkeys(groups, outcome.why_not)
+
+    # The remaining groups with no threshold have no cut that meets their own conditions.
+    fails_alone = np.isnan(thresholds)
+    fails_alone[list(reasons)] = False
+    reasons_alone = why_infeasible(search, fails_alone, goal)
+    for group in np.flatnonzero(fails_alone).tolist():
+        reasons[group] = reasons_alone[group]
+        if has_rows[group]:
+            reasons[group] = f"{reasons_alone[group]}, in {solver.group_name(group)}"
+
+    columns = {
+        "threshold": search.rounded(np.arange(group_count), thresholds),
+        GAP: gaps,
+        in_total.unconstrained: unconstrained,
+        "unmet": pl.Series([reasons.get(group) for group in range(group_count)], dtype=pl.String),
+    }
+    return pl.DataFrame(columns, nan_to_null=True)
 
 
-class _Solver:
-    """A cut's values are the variables of the forms, then any rates."""
+class _Solver(ABC):
+    """What the two solvers share. The `values` of a cut are the variables of the forms, then any rates."""
 
     def __init__(
-        self,
-        in_total: TotalCondition,
-        predictions: BoundPredictions,
-        search: Search,
-        forms: Forms,
-        model: Array,
-        groups: pl.DataFrame,
+        self, in_total: TotalCondition, predictions: BoundPredictions, groups: Groups, forms: Forms
     ) -> None:
-        self.in_total, self.predictions, self.forms, self.model, self.groups = (
-            in_total,
-            predictions,
-            forms,
-            model,
-            groups,
-        )
-        self.rates = in_total.rates
-        self.width = len(VARIABLES) if forms.loads is not None else 4 if predictions.costs else 2
-        self.aim = in_total.goal.sign * forms.of(in_total.goal.objective).top
-        self.dust = rounding_of(predictions)
-        if in_total.window is None:
-            ((limit, self.allows_zero),) = forms.limits(in_total.condition)
-            self.limit = limit.top
-        else:
-            self.place = search.curves.rows.groups().merged(compared_within(predictions).keys.names)[1]
+        """`forms` are those of the groups, which are added up here into those of the models."""
+        self.in_total = in_total
+        self.rounding = relative_rounding(predictions)
+        self._group_keys = forms.groups
+        self._key_names = predictions.keys.names
 
-    def kept(self, confusion: Confusion, frame: pl.DataFrame) -> tuple[Array | slice, list[Array]]:
-        rates, conditions = with_metrics(frame, self.rates), self.in_total.goal.conditions
-        values = [*confusion.variables(), *(rates[rate.name].to_numpy() for rate in self.rates)]
-        rows: Array | slice = np.flatnonzero(all_hold(conditions, frame)) if conditions else slice(None)
-        if len(self.rates) == 1 and len(group := confusion.group[rows]):
-            # Of neighbours with the same rate, such as the recall between two positives, the best will do.
-            starts = run_starts(group, values[-1][rows])
-            if 2 * len(starts) < len(group):
-                aim = np.nan_to_num(self.aim[:, UPPER])[self.model]
-                value = sum(aim[:, k][group] * own[rows] for k, own in enumerate(values[: self.width]))
-                best = np.maximum.reduceat(value, starts).repeat(np.diff(starts, append=len(group)))
-                rows = np.arange(len(confusion))[rows][value >= best - self.dust * np.abs(best)]
-        return rows, values
+        models, self.model_of_group = groups.merged(predictions.keys.model_names)
+        totals = np.array([np.bincount(self.model_of_group, weights) for weights in forms.totals.T]).T
+        loads = None if forms.loads is None else np.bincount(self.model_of_group, forms.loads)
+        self.forms = Forms(models.described(), totals, loads=loads)
+        self.objective = in_total.goal.sign * self.forms.of(in_total.goal.objective).top
+
+        if loads is not None:
+            self.variable_count = len(VARIABLES)
+        elif predictions.costs:
+            self.variable_count = 4  # tp, fp and the two costs.
+        else:
+            self.variable_count = 2
+
+    def model_of(self, cuts: Cuts) -> int:
+        return int(self.model_of_group[cuts.group])
+
+    def group_name(self, group: int) -> str:
+        return group_text(self._group_keys.row(group, named=True), self._key_names)
+
+    def allowed_cuts(self, confusion: Confusion, frame: pl.DataFrame) -> tuple[Array | slice, list[Array]]:
+        """The rows of a block of cuts that meet each segment's own conditions, and the values of all rows."""
+        conditions = self.in_total.goal.conditions
+        rows = np.flatnonzero(all_hold(conditions, frame)) if conditions else slice(None)
+        return rows, confusion.variables()
+
+    @abstractmethod
+    def candidates(self, cuts: Cuts) -> Cuts:
+        """Those of a segment's cuts that can be part of the best choice, in the order that `solve` needs."""
+
+    def solve(self, model: int, segments: Sequence[Cuts]) -> _Outcome:
+        if np.isnan(self.objective[model]).any():
+            return _Outcome(
+                why_not=f"{self.in_total.goal.objective.name} is undefined on the rows as a whole"
+            )
+        return self._solve(model, segments)
+
+    @abstractmethod
+    def _solve(self, model: int, segments: Sequence[Cuts]) -> _Outcome:
+        """As `solve`, where the objective is defined."""
+
+    def unconstrained(self, model: int, segments: Sequence[Cuts]) -> float:
+        """The objective where each segment has its best cut."""
+        picks = [int(np.argmax(self._contributions(self.objective, cuts))) for cuts in segments]
+        return self._total(self.in_total.goal.objective, model, segments, picks)
+
+    def _contributions(self, form: Array, cuts: Cuts) -> Array:
+        """What each cut adds to its model's form."""
+        coefficients = np.nan_to_num(form[self.model_of(cuts), UPPER][: self.variable_count])
+        return np.asarray(np.einsum("v,vc->c", coefficients, cuts.values[: self.variable_count]))
+
+    def _total(self, metric: Metric, model: int, segments: Sequence[Cuts], picks: Iterable[int]) -> float:
+        """A metric of the model's segments together, each at its pick."""
+        picked = [cuts.values[: self.variable_count, at] for cuts, at in zip(segments, picks, strict=True)]
+        variables = np.sum(picked, axis=0)
+        flagged = variables[:2]
+        passed = np.maximum(self.forms.totals[model, ::-1] - flagged, 0)
+        columns = dict(zip(CELLS, (*flagged, *passed), strict=True))
+        columns[ROW_COST] = variables[2:LOAD].sum()
+        if self.forms.loads is not None:
+            loads = (variables[LOAD], 0.0, self.forms.loads[model] - variables[LOAD])
+            columns |= zip(LOADS, loads, strict=True)
+        frame = with_metrics(self.forms.groups[model].with_columns(**columns), [metric])
+        return float(frame[metric.name].cast(pl.Float64).to_numpy()[0])
+
+
+class _BudgetSolver(_Solver):
+    """For a condition that adds up over the segments. Its `margin` is a form that must stay above 0."""
+
+    def __init__(
+        self, in_total: TotalCondition, predictions: BoundPredictions, groups: Groups, forms: Forms
+    ) -> None:
+        super().__init__(in_total, predictions, groups, forms)
+        ((margin, self._allows_zero),) = self.forms.limits(in_total.condition)
+        self._margin = margin.top
 
     def candidates(self, cuts: Cuts) -> Cuts:
-        """Those that can be part of the best choice, in the order that its solver needs."""
-        if self.in_total.window is None:
-            value = self._of(self.aim, cuts)
-            order = efficient(-self._of(self.limit, cuts), value, self.dust * np.abs(value).max())
-        else:
-            rates = cuts.values[self.width :, ::-1]
-            if (rates[:, 1:] >= rates[:, :-1]).all():
-                return Cuts(cuts.group, cuts.threshold[::-1], cuts.values[:, ::-1])
-            # Undefined rates come last.
-            order = rates.shape[1] - 1 - np.argsort(rates.sum(axis=0), kind="stable")
-        # Unlike indexing, `take` keeps each quantity contiguous, which every later pass reads faster.
-        return Cuts(cuts.group, cuts.threshold[order], cuts.values.take(order, axis=1))
+        value = self._contributions(self.objective, cuts)
+        cost = -self._contributions(self._margin, cuts)
+        return _reordered(cuts, efficient_cuts(cost, value, self.rounding * np.abs(value).max()))
 
-    def solve(self, model: int, cuts: Sequence[Cuts]) -> _Found:
-        if np.isnan(self.aim[model]).any():
-            return _Found(
-                (), why_not=f"{self.in_total.goal.objective.name} is undefined on the rows as a whole"
-            )
-        return (
-            self._at_parity(cuts, self.in_total.window)
-            if self.in_total.window
-            else self._within_budget(model, cuts)
-        )
+    def _solve(self, model: int, segments: Sequence[Cuts]) -> _Outcome:
+        costs = [-self._contributions(self._margin, cuts) for cuts in segments]
+        values = [self._contributions(self.objective, cuts) for cuts in segments]
 
-    def unconstrained(self, model: int, cuts: Sequence[Cuts]) -> float:
-        """The objective where each group has its best cut."""
-        return self._value(
-            self.in_total.goal.objective,
-            model,
-            cuts,
-            [int(np.argmax(self._of(self.aim, own))) for own in cuts],
-        )
+        # Rounding must neither break a budget that is exactly met, nor let a strict one be reached.
+        budget = self._margin[model, 0]
+        leeway = self.rounding * (abs(budget) + sum(abs(cost[0]) for cost in costs))
+        leeway = leeway or np.finfo(np.float64).tiny
+        budget += leeway if self._allows_zero else -leeway
 
-    def _within_budget(self, model: int, cuts: Sequence[Cuts]) -> _Found:
-        spent, value = (
-            [sign * self._of(form, own) for own in cuts] for sign, form in ((-1, self.limit), (1, self.aim))
-        )
-        budget = self.limit[model, 0]
-        rounding = self.dust * (abs(budget) + sum(abs(own[0]) for own in spent)) or np.finfo(np.float64).tiny
-        budget += rounding if self.allows_zero else -rounding
-        found = None if np.isnan(budget) else solve_knapsack(spent, value, budget, self.dust * _size(value))
-        if found is not None:
-            return _Found(found.picks.tolist(), found.gap)
-        nearest = self._value(self.in_total.subject, model, cuts, [0] * len(cuts))
+        if not np.isnan(budget):
+            solution = solve_knapsack(costs, values, budget, self.rounding * _largest_total(values))
+            if solution is not None:
+                return _Outcome(solution.picks.tolist(), solution.gap)
+        cheapest = [0] * len(segments)
+        nearest = self._total(self.in_total.subject, model, segments, cheapest)
         reach = "it is undefined" if np.isnan(nearest) else f"the best within reach is {number(nearest)}"
-        return _Found((), why_not=f"{self.in_total.condition.text} cannot be met in total: {reach}")
+        return _Outcome(why_not=f"{self.in_total.condition.text} cannot be met in total: {reach}")
 
-    def _at_parity(self, cuts: Sequence[Cuts], window: Window) -> _Found:
-        """Periods and classes do not bear on each other, so each is solved alone."""
-        picks, gap, text = np.zeros(len(cuts), np.intp), 0.0, self.in_total.condition.text
-        value = [self._of(self.aim, own) for own in cuts]
-        price = _FEWEST_FLAGGED * (_size(value) or 1) / self.forms.totals[self.model[cuts[0].group]].sum()
-        rates = [own.values[self.width :] for own in cuts]
-        known = [np.count_nonzero(~np.isnan(own).any(axis=0)) for own in rates]
-        for lacking in (k for k, size in enumerate(known) if not size):
-            rate = self.rates[int(np.isnan(rates[lacking][:, 0]).argmax())].name
-            where = group_text(self.groups.row(cuts[lacking].group, named=True), self.predictions.keys.names)
-            return _Found((), why_not=f"{text} is undefined, since there are {LACKS[rate]} in {where}")
-        place = self.place[[own.group for own in cuts]]
-        for members in np.split(
-            order := np.argsort(place, kind="stable"), np.flatnonzero(np.diff(place[order])) + 1
-        ):
-            merits = [(value[k] - price * cuts[k].values[:2].sum(axis=0))[: known[k]] for k in members]
-            found = solve_parity([rates[k][:, : known[k]] for k in members], merits, window)
-            if found is None or not len(found.picks):
-                verdict = (
-                    "cannot be met" if found is None else "was not met by any thresholds that were tried"
-                )
-                return _Found((), why_not=f"{text} {verdict}")
-            picks[members], gap = found.picks, gap + found.gap
-        return _Found(picks.tolist(), gap)
 
-    def _of(self, forms: Array, cuts: Cuts) -> Array:
-        """What each cut adds to its model's form."""
-        form = np.nan_to_num(forms[self.model[cuts.group], UPPER][: self.width])
-        return np.asarray(np.einsum("v,vc->c", form, cuts.values[: self.width]))
+class _ParitySolver(_Solver):
+    """For a condition that keeps the segments' rates close together."""
 
-    def _value(self, metric: Metric, model: int, cuts: Sequence[Cuts], picks: Iterable[int]) -> float:
-        sums = np.sum([own.values[: self.width, pick] for own, pick in zip(cuts, picks, strict=True)], axis=0)
-        cells = (*sums[:2], *np.maximum(self.forms.totals[model, ::-1] - sums[:2], 0))
-        frame = self.forms.groups[model].with_columns(
-            **dict(zip(CELLS, cells, strict=True)), **{ROW_COST: sums[2:LOAD].sum()}
+    def __init__(
+        self, in_total: TotalCondition, predictions: BoundPredictions, groups: Groups, forms: Forms
+    ) -> None:
+        super().__init__(in_total, predictions, groups, forms)
+        assert in_total.window is not None
+        self._window = in_total.window
+        self._rates = in_total.rates
+        # Segments are compared only within one period and class, so each such comparison is solved alone.
+        _, self._comparison_of_group = groups.merged(compared_within(predictions).keys.names)
+
+    def allowed_cuts(self, confusion: Confusion, frame: pl.DataFrame) -> tuple[Array | slice, list[Array]]:
+        rows, variables = super().allowed_cuts(confusion, frame)
+        with_rates = with_metrics(frame, self._rates)
+        rates = [with_rates[rate.name].to_numpy() for rate in self._rates]
+        if len(rates) == 1:
+            rows = self._best_at_each_rate(confusion, rows, variables, rates[0])
+        return rows, [*variables, *rates]
+
+    def _best_at_each_rate(
+        self, confusion: Confusion, rows: Array | slice, variables: Sequence[Array], rate: Array
+    ) -> Array | slice:
+        """Of neighbouring cuts with the same rate, such as the recall between two positives, the best."""
+        group = confusion.group[rows]
+        if not len(group):
+            return rows
+        starts = run_starts(group, rate[rows])
+        if 2 * len(starts) >= len(group):  # Too few would be dropped to pay for the work.
+            return rows
+        coefficients = np.nan_to_num(self.objective[:, UPPER])[self.model_of_group]
+        value = sum(
+            coefficients[:, position][group] * variable[rows]
+            for position, variable in enumerate(variables[: self.variable_count])
         )
-        if self.forms.loads is not None:
-            loads = sums[LOAD], 0.0, self.forms.loads[model] - sums[LOAD]
-            frame = frame.with_columns(**dict(zip(LOADS, loads, strict=True)))
-        return float(with_metrics(frame, [metric])[metric.name].cast(pl.Float64).to_numpy()[0])
+        best = np.maximum.reduceat(value, starts).repeat(np.diff(starts, append=len(group)))
+        return np.arange(len(confusion))[rows][value >= best - self.rounding * np.abs(best)]
+
+    def candidates(self, cuts: Cuts) -> Cuts:
+        """All of them, by rising rates. Cuts with an undefined rate come last."""
+        rates = cuts.values[self.variable_count :, ::-1]
+        if (rates[:, 1:] >= rates[:, :-1]).all():
+            return Cuts(cuts.group, cuts.threshold[::-1], cuts.values[:, ::-1])
+        return _reordered(cuts, rates.shape[1] - 1 - np.argsort(rates.sum(axis=0), kind="stable"))
+
+    def _solve(self, model: int, segments: Sequence[Cuts]) -> _Outcome:
+        text = self.in_total.condition.text
+        values = [self._contributions(self.objective, cuts) for cuts in segments]
+        price_of_flagging = _TIE_BREAK * (_largest_total(values) or 1) / self.forms.totals[model].sum()
+
+        rates = []
+        merits = []
+        for cuts, value in zip(segments, values, strict=True):
+            segment_rates = cuts.values[self.variable_count :]
+            defined = np.count_nonzero(~np.isnan(segment_rates).any(axis=0))
+            if not defined:
+                lack = LACKS[self._rates[int(np.isnan(segment_rates[:, 0]).argmax())].name]
+                where = self.group_name(cuts.group)
+                return _Outcome(why_not=f"{text} is undefined, since there are {lack} in {where}")
+            flagged = cuts.values[:2].sum(axis=0)
+            rates.append(segment_rates[:, :defined])
+            merits.append((value - price_of_flagging * flagged)[:defined])
+
+        comparison = self._comparison_of_group[[cuts.group for cuts in segments]]
+        order = np.argsort(comparison, kind="stable")
+        picks = np.zeros(len(segments), np.intp)
+        gap = 0.0
+        for members in np.split(order, run_starts(comparison[order])[1:]):
+            solution = solve_parity(
+                [rates[at] for at in members], [merits[at] for at in members], self._window
+            )
+            if solution is None:
+                return _Outcome(why_not=f"{text} cannot be met")
+            if not len(solution.picks):
+                return _Outcome(why_not=f"{text} was not met by any thresholds that were tried")
+            picks[members] = solution.picks
+            gap += solution.gap
+        return _Outcome(picks.tolist(), gap)
 
 
-def _size(values: Sequence[Array]) -> float:
-    return float(sum(np.abs(own).max() for own in values))
+def _reordered(cuts: Cuts, order: Array) -> Cuts:
+    # Unlike indexing, `take` keeps each quantity contiguous, which every later pass reads faster.
+    return Cuts(cuts.group, cuts.threshold[order], cuts.values.take(order, axis=1))
+
+
+def _largest_total(values: Sequence[Array]) -> float:
+    """The largest size that a sum of one value from each segment can have."""
+    return float(sum(np.abs(value).max() for value in values))

@@ -1,23 +1,5 @@
 """The names of the columns that several layers share."""
 
-CELLS = ("tp", "fp", "fn", "tn")
-BIN = "bin"  # Of a score: the number of thresholds at which it is flagged.
-POSITIVE = "positive"  # Of a row of sums: whether its cases are of the positive class.
-CLASS = "class"  # The key of each class against the rest.
-FOLD = "fold"  # The key of the folds that `choose` makes itself.
-ACTUAL, PREDICTED = "actual", "predicted"  # The two classes of a cell of the full matrix.
-DISTANCE = "distance"  # Between those two, in the order of the classes.
-TOTAL_OVER, UNLABELLED = "total_over", "unlabelled"
-ENDS, BOUNDS = ("_low", "_high"), ("_min", "_max")  # After a metric's name: its interval, and its bounds.
-HOLDOUT = "holdout_"  # Before a figure's name: its value on the held-out rows.
-# Under --require-total: a figure of all of a model's segments, the same without it, and the bound.
-TOTAL, UNCONSTRAINED, GAP = "total_", "unconstrained_", "optimality_gap"
-ESTIMATED, REFERENCE = "estimated_", "reference_"  # Likewise, in `monitor`.
-SCORE_SHIFT = "score_shift"
-REVIEW_THRESHOLD = "review_threshold"  # The lower end of a review zone.
-NO_LABEL_COLUMN = ""  # As `--label`: the rows have none yet.
-MARKER = "cutline_counts"  # Holds the description of stored counts, and marks a table as such.
-VAST = 1e140  # The largest weight or cost. The square of a sum of such still fits Float64.
 WORKING = "\x1f"  # No key may start with this control character.
 
 
@@ -26,9 +8,45 @@ def working(name: str) -> str:
     return WORKING + name
 
 
-PROBABILITIES = working("probabilities")  # Whether the model's scores can be read as such.
-ROW_COST = working("row cost")  # The part of the cost that comes from columns.
+# Keys
+CLASS = "class"  # Of each class against the rest.
+FOLD = "fold"  # Of the folds that `choose` makes itself.
+ACTUAL = "actual"  # With the next, the two classes of a cell of the full matrix.
+PREDICTED = "predicted"
+TOTAL_OVER = "total_over"  # Names the keys that a row adds up.
+
+# Sums
+BIN = "bin"  # Of a score: the number of thresholds at which it is flagged.
+POSITIVE = "positive"  # Whether the cases are of the positive class.
+DISTANCE = "distance"  # Between the actual and the predicted class, in the order of the classes.
+MARKER = "cutline_counts"  # Holds the description of stored counts, and marks a table as such.
+
+# What metrics are computed from
+CELLS = ("tp", "fp", "fn", "tn")
+REVIEWED = (working("reviewed positives"), working("reviewed negatives"))  # The cells of a review zone.
 # The rows that are flagged, reviewed and passed, with a label or not. A frame needs them if some have none.
 LOADS = (working("all flagged"), working("all reviewed"), working("all passed"))
+ROW_COST = working("row cost")  # The part of the cost that comes from columns.
+PROBABILITIES = working("probabilities")  # Whether the model's scores can be read as such.
 UNSCORED = working("unscored")  # The share of a group's cases that have no score, as the gate works it out.
-REVIEWED = (working("reviewed positives"), working("reviewed negatives"))  # The cells of a review zone.
+
+# Figures
+UNLABELLED = "unlabelled"
+REVIEW_THRESHOLD = "review_threshold"  # The lower end of a review zone.
+GAP = "optimality_gap"  # Under --require-total, by how much another choice could be better.
+SCORE_SHIFT = "score_shift"
+
+# After a metric's name
+ENDS = ("_low", "_high")  # Of its interval.
+BOUNDS = ("_min", "_max")  # Between which stored counts place it.
+
+# Before a metric's name
+HOLDOUT = "holdout_"  # On the held-out rows.
+TOTAL = "total_"  # Under --require-total, on all of a model's segments.
+UNCONSTRAINED = "unconstrained_"  # The same, without that condition.
+ESTIMATED = "estimated_"  # In `monitor`, with no labels.
+REFERENCE = "reference_"  # In `monitor`, on the reference.
+
+# Values
+NO_LABEL_COLUMN = ""  # As `--label`: the rows have none yet.
+VAST = 1e140  # The largest weight or cost. The square of a sum of such still fits Float64.

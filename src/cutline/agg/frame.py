@@ -51,8 +51,10 @@ def confusion_frame(
             f'thresholds="{thresholds}" depends on the scores, which confusion_frame does not read first. '
             'Give numbers or a range such as "0:1:0.01", or use cl.sweep.'
         )
-    query, rows = frame.lazy(), Rows.of(label, score, weight)
-    keys, dtype = _keys(query, by), _score_type(query, rows)
+    query = frame.lazy()
+    rows = Rows.of(label, score, weight)
+    keys = _keys(query, by)
+    dtype = _score_type(query, rows)
     # Thresholds that differ can be one number in a narrow type.
     rounded = in_precision(grid, np.dtype(_NARROW.get(dtype, "float64")))
     edges, place = np.unique(rounded, return_inverse=True)
@@ -106,11 +108,12 @@ def _keys(query: pl.LazyFrame, by: Columns | None) -> dict[str, pl.Expr]:
     """By name. A NaN key is null."""
     keys = {}
     for given in as_list(by):
-        for name, dtype in _schema(query, "by", key := expression(given, "by")).items():
+        key = expression(given, "by")
+        for name, dtype in _schema(query, "by", key).items():
             if name in ("threshold", *CELLS):
                 raise ArgumentError(f'The key "{name}" is named like a result column. Rename it with alias.')
-            own = column(name) if key.meta.is_column_selection() else key
-            keys[name] = own.fill_nan(None) if dtype.is_float() else own
+            values = column(name) if key.meta.is_column_selection() else key
+            keys[name] = values.fill_nan(None) if dtype.is_float() else values
     return keys
 
 

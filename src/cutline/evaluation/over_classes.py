@@ -1,8 +1,9 @@
 """Metrics of a model of many classes as a whole, from tables of its classes."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -35,22 +36,24 @@ _DRAWN_TOGETHER = 512  # Classes, of as many groups as that makes.
 
 
 @cache
-def within_top(classes: int) -> Policy:
+def _within_top(classes: int) -> Policy:
     """Flags the cases whose true class is among so many. A case's score is minus the classes above it."""
     return Policy.fixed(0.5 - classes)
 
 
 class Need(NamedTuple):
-    """What a statistic's parts are taken on."""
+    """What the two-class parts of a statistic are taken on."""
 
-    rows: str
+    rows: str  # As `ClassStatistic` names them.
     policy: Policy | None  # None for parts over all thresholds.
 
     @classmethod
     def of(cls, statistic: ClassStatistic, policy: Policy) -> "Need":
-        if statistic.top is not None:
-            return cls(statistic.rows, within_top(statistic.top) if statistic.rows == "cases" else TOP_CLASS)
-        return cls(statistic.rows, policy if statistic.needs_threshold else None)
+        if statistic.top is None:
+            return cls(statistic.rows, policy if statistic.needs_threshold else None)
+        if statistic.rows == "cases":
+            return cls(statistic.rows, _within_top(statistic.top))
+        return cls(statistic.rows, TOP_CLASS)
 
     @property
     def is_by_score(self) -> bool:
@@ -59,11 +62,13 @@ class Need(NamedTuple):
 
 
 def needs_of(metrics: Iterable[Metric], policy: Policy) -> dict[Need, list[Metric]]:
-    """The parts that these metrics are made from."""
-    found: dict[Need, list[Metric]] = {}
-    for statistic in (statistic for metric in metrics for statistic in metric.over_classes):
-        found.setdefault(Need.of(statistic, policy), []).extend(statistic.parts)
-    return {need: distinct(parts) for need, parts in found.items()}
+    """The two-class parts that these metrics are made from."""
+
+    parts_by_need: defaultdict[Need, list[Metric]] = defaultdict(list)
+    for metric in metrics:
+        for statistic in metric.over_classes:
+            parts_by_need[Need.of(statistic, policy)] += statistic.parts
+    return {need: distinct(parts) for need, parts in parts_by_need.items()}
 
 
 @dataclass(frozen=True)
@@ -100,30 +105,37 @@ class Wanted:
 
     @property
     def shares(self) -> list[Metric]:
-        """Those that are shares of the cases, for which the two-class methods are exact."""
+        """The estimated metrics that are shares of the cases, for which the two-class methods are exact."""
         return [metric for metric in self.estimated if metric.interval == "wilson"]
 
     @cached_property
     def drawn(self) -> list[Metric]:
-        """Stored counts keep how the cases differ in their true class, top class and rank, and in no more."""
-        others = [metric for metric in self.estimated if metric.interval != "wilson"]
+        """The estimated metrics that are resampled."""
+        metrics = [metric for metric in self.estimated if metric.interval != "wilson"]
         if self.predictions.stored is None:
-            return others
-        kept = [m for m in others if all(n.policy and not n.is_by_score for n in needs_of([m], self.policy))]
-        warn_of_no_interval(self.predictions, [metric for metric in others if metric not in kept])
-        return kept
+            return metrics
+        # Stored counts keep how the cases differ in their true class, top class and rank, and in no more.
+        resampled = []
+        for metric in metrics:
+            if all(need.policy and not need.is_by_score for need in needs_of([metric], self.policy)):
+                resampled.append(metric)
+        warn_of_no_interval(self.predictions, [metric for metric in metrics if metric not in resampled])
+        return resampled
 
     def bucketed(self, view: Evaluation, policy: Policy) -> CountSpec:
+        """What to count for resampling."""
         return replace(threshold_spec(view.predictions, policy, [], self.level), buckets=self.hashes)
 
     def specs(self, need: Need, view: Evaluation) -> list[CountSpec]:
         """All that will be counted on this view."""
         if need.policy is None:
             return list(curve_specs(view.predictions, self.needs[need], []).values())
-        found = [threshold_spec(view.predictions, need.policy, [], None)]
+        specs = [threshold_spec(view.predictions, need.policy, [], None)]
         if need in needs_of(self.shares, self.policy):
-            found.append(threshold_spec(view.predictions, need.policy, [], self.level))
-        return found + [self.bucketed(view, need.policy)] * (need in needs_of(self.drawn, self.policy))
+            specs.append(threshold_spec(view.predictions, need.policy, [], self.level))
+        if need in needs_of(self.drawn, self.policy):
+            specs.append(self.bucketed(view, need.policy))
+        return specs
 
 
 def case_view(evaluation: Evaluation) -> Evaluation:
@@ -209,11 +221,12 @@ class OverClasses:
             need: two_class_table(self._views[need.rows], parts, need.policy)
             for need, parts in wanted.needs.items()
         }
-        need, first = next(iter(self._tables.items()))
+        need, table = next(iter(self._tables.items()))
         described = map(column, [*self.predictions.keys.names, UNLABELLED, PROBABILITIES])
-        self.groups = first.gather_every(self._width(need)).select(described)
+        self.groups = table.gather_every(self._width(need)).select(described)
 
     def _width(self, need: Need) -> int:
+        """How many rows each group has in the table of these parts."""
         assert self.predictions.classes is not None
         return len(self.predictions.classes.known) if need.rows in ("classes", "balanced") else 1
 
@@ -222,110 +235,138 @@ class OverClasses:
         return self._tables[need][name].cast(pl.Float64).to_numpy().reshape(-1, self._width(need))
 
     def _statistics(self, metrics: Iterable[Metric]) -> dict[ClassStatistic, Need]:
-        return {each: Need.of(each, self.wanted.policy) for metric in metrics for each in metric.over_classes}
+        statistics = (statistic for metric in metrics for statistic in metric.over_classes)
+        return {statistic: Need.of(statistic, self.wanted.policy) for statistic in statistics}
 
-    def _computed(self, metrics: Sequence[Metric], end: str = "") -> pl.DataFrame:
-        """With an `end`, from that bound of the parts that have one. Averages rise with their parts."""
+    def _computed(self, metrics: Sequence[Metric], bound: str = "") -> pl.DataFrame:
+        """With a `bound`, from that bound of the parts that have one. Averages rise with their parts."""
         columns = {}
-        for each, need in self._statistics(metrics).items():
-            names = (part.name + end * is_bounded(self.predictions, part) for part in each.parts)
-            columns[each.column] = each.of(*(self._values(need, name) for name in names))
+        for statistic, need in self._statistics(metrics).items():
+            parts = []
+            for part in statistic.parts:
+                name = part.name + bound if is_bounded(self.predictions, part) else part.name
+                parts.append(self._values(need, name))
+            columns[statistic.column] = statistic.of(*parts)
         return with_metrics(pl.DataFrame(columns, nan_to_null=True), metrics)
 
     def table(self, *, with_threshold: bool) -> pl.DataFrame:
-        """As `Evaluation.table`, with no counts. The threshold is null unless all classes share it."""
-        wanted, predictions, level = self.wanted, self.predictions, self.wanted.level
+        """As `metric_table`. The threshold is null unless all classes share it."""
+        wanted = self.wanted
         table = self.groups.hstack(self._computed(wanted.metrics))
         self.warn()
-        for end in BOUNDS:
-            if bounded := [metric for metric in wanted.metrics if is_bounded(predictions, metric)]:
-                found = self._computed(bounded, end)
-                table = table.with_columns(found[m.name].alias(m.name + end) for m in bounded)
+        if bounded := [metric for metric in wanted.metrics if is_bounded(self.predictions, metric)]:
+            for bound in BOUNDS:
+                bounds = self._computed(bounded, bound)
+                table = table.with_columns(
+                    bounds[metric.name].alias(metric.name + bound) for metric in bounded
+                )
         if with_threshold:
-            thresholds = thresholds_of(wanted.policy, table)[:, 0] * (np.nan if predictions.hard else 1)
+            thresholds = thresholds_of(wanted.policy, table)[:, 0]
+            if self.predictions.hard:
+                thresholds = np.full(len(table), np.nan)
             table = table.with_columns(threshold=pl.Series(thresholds, nan_to_null=True))
-        if level is None:
-            return table
-        ends = {metric.name: drawn.ends(metric, level) for metric, drawn in self.draws()}
-        for metric in wanted.shares:
-            ((each, need),) = self._statistics([metric]).items()
-            own = two_class_table(self._views[need.rows], each.parts, need.policy, level, each.parts)
-            low, high = (own[each.parts[0].name + end].to_numpy() for end in ENDS)
+        return table if wanted.level is None else self._with_intervals(table, wanted.level)
+
+    def _with_intervals(self, table: pl.DataFrame, level: Level) -> pl.DataFrame:
+        unknown = np.full(len(table), np.nan)
+        ends = {metric.name: (unknown, unknown) for metric in self.wanted.estimated}
+        for metric, draws in self.draws():
+            ends[metric.name] = draws.ends(metric, level)
+        for metric in self.wanted.shares:
+            ((statistic, need),) = self._statistics([metric]).items()
+            shares = two_class_table(
+                self._views[need.rows], statistic.parts, need.policy, level, statistic.parts
+            )
+            low, high = (shares[statistic.parts[0].name + end].to_numpy() for end in ENDS)
             ends[metric.name] = low, high
-        unknown = (np.full(len(table), np.nan),) * 2
-        table = table.with_columns(
-            end
-            for metric in wanted.estimated
-            for end in clipped_interval(metric, table[metric.name], *ends.get(metric.name, unknown))
-        )
-        warn_of_thin(predictions, table, [metric.name for metric in wanted.drawn])
+        for metric in self.wanted.estimated:
+            table = table.with_columns(clipped_interval(metric, table[metric.name], *ends[metric.name]))
+        warn_of_thin(self.predictions, table, [metric.name for metric in self.wanted.drawn])
         return table
 
     def warn(self) -> None:
         """Of the classes that an average leaves out, and of a threshold that is only the default."""
-        predictions, names = self.predictions, [*self.predictions.keys.names, CLASS]
         is_flagged = any(metric.needs_threshold for metric in self.wanted.metrics)
-        predictions.observer.used_default |= (
-            is_flagged and self.wanted.policy is DEFAULT_POLICY and not predictions.hard
-        )
-        for metric in (own for asked in self.wanted.metrics for own in asked.uses or [asked]):
-            for each, need in self._statistics([metric]).items():
-                undefined = np.isnan(self._values(need, each.parts[0].name))
-                undefined &= ~undefined.all(axis=1, keepdims=True)
-                for sizes in each.parts[1:]:
-                    undefined &= self._values(need, sizes.name) > 0
-                if each.is_average and undefined.any():
-                    where = groups_text(self._tables[need].filter(undefined.ravel()), names)
-                    predictions.observer.warn(
-                        f"{metric.name} leaves out where {each.parts[0].name} is undefined: {where}."
-                    )
+        if is_flagged and self.wanted.policy is DEFAULT_POLICY and not self.predictions.hard:
+            self.predictions.observer.used_default = True
+        for expression in self.wanted.metrics:
+            for metric in expression.uses or [expression]:
+                self._warn_of_left_out(metric)
+
+    def _warn_of_left_out(self, metric: Metric) -> None:
+        for statistic, need in self._statistics([metric]).items():
+            averaged, *weights = statistic.parts
+            is_left_out = np.isnan(self._values(need, averaged.name))
+            is_left_out &= ~is_left_out.all(axis=1, keepdims=True)
+            for weight in weights:
+                is_left_out &= self._values(need, weight.name) > 0
+            if statistic.is_average and is_left_out.any():
+                classes = self._tables[need].filter(is_left_out.ravel())
+                where = groups_text(classes, [*self.predictions.keys.names, CLASS])
+                self.predictions.observer.warn(
+                    f"{metric.name} leaves out where {averaged.name} is undefined: {where}."
+                )
 
     def draws(self) -> Iterator[tuple[Metric, Drawn]]:
         """For each metric that is resampled."""
-        if not (metrics := self.wanted.drawn):
+        metrics = self.wanted.drawn
+        if not metrics:
             return
-        statistics, values = self._statistics(metrics), self._computed(metrics)
+        values = self._computed(metrics)
         needs = needs_of(metrics, self.wanted.policy)
         sources = {need: self._source(need, parts) for need, parts in needs.items()}
-
-        def block(at: slice) -> tuple[Array, Array]:
-            columns, buckets, found = {}, {}, {}
-            for each, need in statistics.items():
-                made_up = made_up_rows(each, self._width(need))
-                if (key := (need, made_up if need.policy else 0)) not in found:
-                    found[key] = self._drawn_parts(need, needs[need], sources[need], at, made_up)
-                parts, buckets[each] = found[key]
-                columns[each.column] = each.of(*(parts[part.name] for part in each.parts)).ravel()
-            frame = with_metrics(pl.DataFrame(columns, nan_to_null=True), metrics)
-            drawn = frame[[metric.name for metric in metrics]].cast(pl.Float64).to_numpy().T
-            used = [np.min([buckets[each] for each in metric.over_classes], axis=0) for metric in metrics]
-            return drawn.reshape(len(metrics), 2, at.stop - at.start, -1), np.array(used)
-
         step = max(_DRAWN_TOGETHER // max(map(self._width, sources)), 1)
-        blocks, buckets = zip(*in_threads(block, slices(len(self.groups), step)), strict=True)
-        drawn, used = np.concatenate(blocks, axis=2), np.concatenate(buckets, axis=1)
-        for metric, (plain, padded), own in zip(metrics, drawn, used, strict=True):
-            yield metric, Drawn(values[metric.name].cast(pl.Float64).to_numpy(), plain, padded, own)
+        blocks = list(in_threads(partial(self._drawn_block, needs, sources), slices(len(self.groups), step)))
+        draws = np.concatenate([block_draws for block_draws, _ in blocks], axis=2)
+        buckets = np.concatenate([block_buckets for _, block_buckets in blocks], axis=1)
+        for metric, (plain, padded), buckets_used in zip(metrics, draws, buckets, strict=True):
+            yield metric, Drawn(values[metric.name].cast(pl.Float64).to_numpy(), plain, padded, buckets_used)
 
     def _source(self, need: Need, parts: Sequence[Metric]) -> Sums | CurveDraws:
-        view, hashes = self._views[need.rows], self.wanted.hashes
+        """What these parts are resampled from."""
+        view = self._views[need.rows]
+        hashes = self.wanted.hashes
         if need.policy is None:
             return CurveDraws(view.curves(("weight",), hashes), parts, self.predictions.rule, hashes)
         return view.sums(self.wanted.bucketed(view, need.policy))[0]
 
+    def _drawn_block(
+        self, needs: Mapping[Need, Sequence[Metric]], sources: Mapping[Need, Sums | CurveDraws], groups: slice
+    ) -> tuple[Array, Array]:
+        """Draws as metrics × 2 × groups × draws, without and with the made-up rows; and the buckets in use."""
+        metrics = self.wanted.drawn
+        columns = {}
+        buckets = {}
+        drawn_parts = {}
+        for statistic, need in self._statistics(metrics).items():
+            made_up = made_up_rows(statistic, self._width(need))
+            key = (need, made_up if need.policy else 0)
+            if key not in drawn_parts:
+                drawn_parts[key] = self._drawn_parts(need, needs[need], sources[need], groups, made_up)
+            parts, buckets[statistic] = drawn_parts[key]
+            columns[statistic.column] = statistic.of(*(parts[part.name] for part in statistic.parts)).ravel()
+        frame = with_metrics(pl.DataFrame(columns, nan_to_null=True), metrics)
+        draws = frame[[metric.name for metric in metrics]].cast(pl.Float64).to_numpy().T
+        fewest = [
+            np.min([buckets[statistic] for statistic in metric.over_classes], axis=0) for metric in metrics
+        ]
+        return draws.reshape(len(metrics), 2, groups.stop - groups.start, -1), np.array(fewest)
+
     def _drawn_parts(
-        self, need: Need, parts: Sequence[Metric], source: Sums | CurveDraws, at: slice, made_up: float
+        self, need: Need, parts: Sequence[Metric], source: Sums | CurveDraws, groups: slice, made_up: float
     ) -> tuple[dict[str, Array], Array]:
         """For some groups: each part as 2 × groups × draws × classes, and the buckets in use."""
         width = self._width(need)
-        rows = slice(at.start * width, at.stop * width)
+        rows = slice(groups.start * width, groups.stop * width)
         if isinstance(source, Sums):
             confusion = confusion_of(source.of_groups(rows))
             return drawn_at_threshold(confusion, self._tables[need][rows], parts, width, made_up)
-        pieces = (range(rows.stop)[rows][own] for own in slices(rows.stop - rows.start, GROUPS_AT_ONCE))
-        moved = Deviations.joined(map(source.deviations, pieces))
-        found = drawn_on_curves(moved, [self._values(need, part.name)[at].ravel() for part in parts], width)
+        numbers = range(rows.start, rows.stop)
+        pieces = [numbers[piece] for piece in slices(len(numbers), GROUPS_AT_ONCE)]
+        deviations = Deviations.joined(map(source.deviations, pieces))
+        values = [self._values(need, part.name)[groups].ravel() for part in parts]
+        draws = dict(
+            zip((part.name for part in parts), drawn_on_curves(deviations, values, width), strict=True)
+        )
         # Each class's unseen row allows for a scarce class, so Student's t goes by the largest.
-        return dict(zip((part.name for part in parts), found, strict=True)), moved.evidence.buckets.reshape(
-            -1, width
-        ).max(axis=1)
+        return draws, deviations.evidence.buckets.reshape(-1, width).max(axis=1)

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import dataclass
 from functools import partial
 
 import polars as pl
@@ -23,15 +24,15 @@ from cutline.evaluation.sweeps import (
     resolved_grid,
     sweep_table,
 )
+from cutline.evaluation.totals import with_total_marks
 from cutline.inputs.bound import BoundPredictions, Schema
 from cutline.metrics.record import Metric
 from cutline.policies.grids import Grid
 from cutline.policies.policy import Policy
+from cutline.spelling import spell
 from cutline.stats.draws import Level
 
 PIECE_ROWS = 1 << 15  # Polars keeps some tens of pieces in its queues.
-_FEWER = "Or ask for fewer --thresholds, such as quantiles:200, or fewer --metrics or groups."
-_TO_A_FILE = " `cutline sweep -o FILE.parquet` writes a piece at a time, and needs no such room."
 _IS_WRITTEN = ContextVar("is_written", default=False)
 
 
@@ -50,8 +51,17 @@ def to_hold(columns: Schema) -> Schema:
     return {} if _IS_WRITTEN.get() else columns
 
 
+@dataclass(frozen=True)
+class _Grouping:
+    """The part of a sweep that has one set of keys."""
+
+    pieces: Callable[[], Iterator[pl.DataFrame]]
+    rows: int
+    busy_bytes: int = 0  # What its pieces are made from.
+
+
 class Sweep:
-    """The rows of `Evaluation.sweep`, with any totals. The predictions are read here, and not again."""
+    """The rows of `sweep_table`, with any totals. The predictions are read here, and not again."""
 
     def __init__(
         self,
@@ -60,85 +70,96 @@ class Sweep:
         metrics: Sequence[Metric],
         level: Level | None,
     ) -> None:
-        self._predictions, self._rows, self._busy = evaluation.predictions, 0, 0
-        self._metrics, self._level = metrics, level
-        is_fixed = isinstance(thresholds, Policy) or thresholds == "all"
-        spec = threshold_spec(self._predictions, (), metrics, level)
-        fixed = thresholds if is_fixed else resolved_grid(evaluation, thresholds, spec)  # type: ignore[arg-type]
-        if not self._predictions.keys.totals:
-            self._pieces = self._of(evaluation, fixed)
-            return
-        views = {}
+        self._predictions = evaluation.predictions
+        self._metrics = metrics
+        self._level = level
+        if not isinstance(thresholds, Policy) and thresholds != "all":
+            spec = threshold_spec(self._predictions, (), metrics, level)
+            thresholds = resolved_grid(evaluation, thresholds, spec)
+        keys = evaluation.keys
+        # The totals come first, because the segments' sweep may sort the rows in place.
+        totals = [evaluation.by(names) for names in keys.groupings[1:]]
+        of_totals = {tuple(view.keys.names): self._grouping(view, thresholds) for view in totals}
+        groupings = {tuple(keys.names): self._grouping(evaluation, thresholds)} | of_totals
+        self._rows = sum(grouping.rows for grouping in groupings.values())
+        self._busy_bytes = sum(grouping.busy_bytes for grouping in groupings.values())
+        self._pieces = groupings[tuple(keys.names)].pieces
+        if keys.totals:
+            # Totals are put in among the segments, so all the rows are held. Sorting by model copies them.
+            copies = 2 if keys.model else 1
+            self._check_room(
+                copies * row_bytes(counted_columns(self._predictions, evaluation.policy, metrics, level))
+            )
+            tables = {names: pl.concat(grouping.pieces()) for names, grouping in groupings.items()}
+            whole = with_total_marks(keys, tables)
+            self._pieces = lambda: iter([whole])
 
-        def planned(view: Evaluation) -> pl.DataFrame:
-            views[tuple(view.predictions.keys.names)] = self._of(view, fixed)
-            return pl.DataFrame(schema=counted_columns(view.predictions, view.policy, metrics, level))
-
-        # Totals are put in among the segments, so all the rows are held. Sorting by model copies them.
-        evaluation.with_totals(planned)
-        self._check_room(
-            row_bytes(counted_columns(self._predictions, evaluation.policy, metrics, level))
-            * (2 if self._predictions.keys.model else 1)
-        )
-        whole = evaluation.with_totals(
-            lambda view: pl.concat(views.pop(tuple(view.predictions.keys.names))())
-        )
-        self._pieces = lambda: iter([whole])
-
-    def pieces(self, held: Schema) -> Iterator[pl.DataFrame]:
-        """Refuses first if the columns that the caller will hold, of all the rows, would not fit."""
-        if held:
-            self._check_room(row_bytes(held))
+    def pieces(self, kept_columns: Schema) -> Iterator[pl.DataFrame]:
+        """Refuses first if the columns that the caller will keep, of all the rows, would not fit."""
+        if kept_columns:
+            self._check_room(row_bytes(kept_columns))
         return (rows for piece in self._pieces() for rows in piece.iter_slices(PIECE_ROWS))
 
-    def _of(self, view: Evaluation, fixed: Grid | Policy) -> Callable[[], Iterator[pl.DataFrame]]:
-        """How to make the pieces for one grouping. Their rows and memory are added to the sweep's."""
-        predictions, metrics, level = view.predictions, self._metrics, self._level
+    def _grouping(self, view: Evaluation, thresholds: Grid | Policy) -> _Grouping:
+        if isinstance(thresholds, tuple):
+            return self._on_grid(view, thresholds)
+        if thresholds == "all":
+            return self._at_every_score(view)
+        table = self._with_loads(sweep_table(view, thresholds, self._metrics, self._level))
+        return _Grouping(lambda: iter([table]), len(table))  # A policy gives one row for each group.
 
-        def complete(frame: pl.DataFrame) -> pl.DataFrame:
-            return with_loads(frame) if _has_loads(predictions, metrics) else frame
+    def _on_grid(self, view: Evaluation, grid: tuple[float, ...]) -> _Grouping:
+        groups, confusion = confusion_at(view, grid, self._metrics, self._level)
+        described = groups.described()
 
-        def table(confusion: Confusion, groups: pl.DataFrame) -> pl.DataFrame:
-            return complete(confusion_table(predictions, confusion, groups, metrics, level))
+        def pieces() -> Iterator[pl.DataFrame]:
+            for some in slices(len(groups), max(PIECE_ROWS // len(grid), 1)):
+                yield self._table(view, described[some], confusion(some))
 
-        if isinstance(fixed, tuple):
-            groups, confusion = confusion_at(view, fixed, metrics, level)
-            described, step = groups.described(), max(PIECE_ROWS // len(fixed), 1)
-            spec = threshold_spec(predictions, fixed, metrics, level)
-            self._rows += len(described) * len(fixed)
-            self._busy += 8 * len(groups) * len(spec.summands) * math.prod(spec.shape.values())
-            return lambda: (table(confusion(at), described[at]) for at in slices(len(described), step))
-        if fixed == "all":
-            curves = curves_to_sweep(view, metrics, level)
-            described = curves.rows.groups().described()
-            self._rows += count_points(curves) + len(described)
-            self._busy += 0 if curves.rows.on_disk else len(curves.rows) * curves.rows.data.bytes_per_row
-            return lambda: every_score(curves, predictions.rule, partial(table, groups=described))
-        whole = complete(sweep_table(view, fixed, metrics, level))  # A policy gives one row for each group.
-        self._rows += len(whole)
-        return lambda: iter([whole])
+        spec = threshold_spec(view.predictions, grid, self._metrics, self._level)
+        cells = len(groups) * math.prod(spec.shape.values())
+        return _Grouping(pieces, len(groups) * len(grid), 8 * cells * len(spec.summands))
 
-    def _check_room(self, each: int) -> None:
+    def _at_every_score(self, view: Evaluation) -> _Grouping:
+        curves = curves_to_sweep(view, self._metrics, self._level)
+        described = curves.rows.groups().described()
+        pieces = partial(every_score, curves, view.predictions.rule, partial(self._table, view, described))
+        busy_bytes = 0 if curves.rows.on_disk else len(curves.rows) * curves.rows.data.bytes_per_row
+        return _Grouping(pieces, count_points(curves) + len(described), busy_bytes)
+
+    def _table(self, view: Evaluation, groups: pl.DataFrame, confusion: Confusion) -> pl.DataFrame:
+        return self._with_loads(
+            confusion_table(view.predictions, confusion, groups, self._metrics, self._level)
+        )
+
+    def _with_loads(self, frame: pl.DataFrame) -> pl.DataFrame:
+        return with_loads(frame) if _has_loads(self._predictions, self._metrics) else frame
+
+    def _check_room(self, bytes_per_row: int) -> None:
         if self._rows <= PIECE_ROWS:  # One piece is held in any case.
             return
-        needed, what = self._busy + self._rows * each, f"A sweep of {self._rows:,} rows"
-        check_room(
-            self._predictions, needed, what, _FEWER + ("" if self._predictions.keys.totals else _TO_A_FILE)
+        remedy = (
+            f"Or ask for fewer {spell('--thresholds')}, such as quantiles:200, "
+            f"or fewer {spell('--metrics')} or groups."
         )
+        if not self._predictions.keys.totals:
+            remedy += " `cutline sweep -o FILE.parquet` writes a piece at a time, and needs no such room."
+        needed = self._busy_bytes + self._rows * bytes_per_row
+        check_room(self._predictions, needed, f"A sweep of {self._rows:,} rows", remedy)
 
 
 def counted_columns(
     predictions: BoundPredictions, policy: Policy, metrics: Sequence[Metric], level: Level | None
 ) -> pl.Schema:
     """The columns of a sweep's pieces: all but the metrics, and what those are computed from."""
+    columns = dict(confusion_columns(predictions, policy))
+    if _has_loads(predictions, metrics):
+        columns |= dict.fromkeys(LOADS, count_type(predictions, policy))
     names = [metric.name for metric in metrics]
-    rest = {
-        name: dtype
-        for name, dtype in sweep_columns(predictions, policy, metrics, level).items()
-        if name not in names
-    }
-    loads = dict.fromkeys(LOADS, count_type(predictions, policy)) if _has_loads(predictions, metrics) else {}
-    return predictions.schema({**confusion_columns(predictions, policy), **loads, **rest})
+    for name, dtype in sweep_columns(predictions, policy, metrics, level).items():
+        if name not in names:
+            columns[name] = dtype
+    return predictions.schema(columns)
 
 
 def _has_loads(predictions: BoundPredictions, metrics: Sequence[Metric]) -> bool:

@@ -26,13 +26,18 @@ def check_policy(
     if policy is not DEFAULT_POLICY or predictions.hard:
         return
     predictions.observer.used_default = True
-    if findings := odd_defaults(groups, passed, flagged):
+    if findings := odd_defaults(groups, passed, flagged, spell("--threshold")):
         finding = next(iter(findings.values()))
         (warn or predictions.observer.warn)(f"{finding[0].upper()}{finding[1:]}.")
 
 
-def odd_defaults(groups: Groups, passed: Array, flagged: Array) -> dict[str, str]:
-    """By model, a sentence where the default threshold means nothing, as on a scale of 0 to 100."""
+def odd_defaults(
+    groups: Groups, passed: Array, flagged: Array, option: str = "--threshold"
+) -> dict[str, str]:
+    """By model, a sentence where the default threshold means nothing, as on a scale of 0 to 100.
+
+    In a result it names the `option` by its flag, so that the result is the same for every caller.
+    """
     models, model_of_group = groups.merged(["model"] if groups.modelled else [])
     weights = np.maximum(np.bincount(model_of_group, flagged + passed), 1e-300)
     shares = np.bincount(model_of_group, flagged) / weights
@@ -44,6 +49,6 @@ def odd_defaults(groups: Groups, passed: Array, flagged: Array) -> dict[str, str
         whose = f' of "{name}"' if groups.modelled else ""
         findings[name] = (
             f"the scores{whose} are not probabilities, and the default threshold of 0.5 flags {rows}. "
-            f"Give {spell('--threshold')}"
+            f"Give {option}"
         )
     return findings

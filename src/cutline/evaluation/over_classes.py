@@ -333,7 +333,7 @@ class OverClasses:
     def _drawn_block(
         self, needs: Mapping[Need, Sequence[Metric]], sources: Mapping[Need, Sums | CurveDraws], groups: slice
     ) -> tuple[Array, Array]:
-        """Draws as metrics × 2 × groups × draws, without and with the made-up rows; and the buckets in use."""
+        """Draws as metrics × (plain, with made-up rows) × groups × draws; and the buckets in use."""
         metrics = self.wanted.drawn
         columns = {}
         buckets = {}

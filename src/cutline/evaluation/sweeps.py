@@ -26,7 +26,6 @@ from cutline.metrics.record import Metric, with_metrics
 from cutline.policies.grids import Grid, Quantiles
 from cutline.policies.policy import DEFAULT_THRESHOLD, Policy
 from cutline.stats.draws import Level
-from cutline.stats.review_intervals import review_intervals
 from cutline.stats.threshold_intervals import interval_columns
 
 
@@ -133,8 +132,7 @@ def confusion_table(
     if level is None or not metrics:
         return frame
     warn_of_no_interval(predictions, [metric for metric in metrics if ROW_COST in metric.reads()])
-    intervals = interval_columns if confusion.review_threshold is None else review_intervals
-    ends = partial(intervals, level=level, clustered=predictions.unit is not None)
+    ends = partial(interval_columns, level=level, clustered=predictions.unit is not None)
     of_labelled = list(metrics)
     if (all_rows := confusion.all_rows) is not None:
         of_labelled = [metric for metric in metrics if not metric.reads_load]

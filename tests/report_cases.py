@@ -122,7 +122,7 @@ def near(*values):
 def section(report, name):
     """A section's text, with a space for each run of tags."""
     found = re.search(f'<section id="{name}".*?</section>', report.html.replace("<wbr>", ""), re.DOTALL)
-    return found and html.unescape(re.sub("(<[^>]*>)+", " ", found[0]))
+    return found and html.unescape(re.sub(r"(<[^>]*>|\s)+", " ", found[0]))
 
 
 def saved(report, name):

@@ -204,4 +204,4 @@ def test_the_page_carries_the_notices_of_the_script_that_it_embeds():
     packages = {name for line in re.findall("^==== (.*)", notices, re.MULTILINE) for name in line.split(", ")}
     assert packages >= {"vega", "vega-lite", "vega-embed", "vega-tooltip", "d3-scale"}
     assert "Redistributions in binary form must reproduce" in notices
-    assert notices in section(report_of("one model"), "read")
+    assert " ".join(notices.split()) in section(report_of("one model"), "read")

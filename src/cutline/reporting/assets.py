@@ -1,4 +1,4 @@
-"""The files that go into every page: its own, and Vega's script."""
+"""What goes into every page unchanged: its style sheet, its script, and Vega's script."""
 
 import hashlib
 import os
@@ -14,24 +14,59 @@ from pathlib import Path
 import altair as alt
 import vl_convert
 
+from cutline.charts import theme
 from cutline.errors import ArgumentError
 from cutline.saving import replacing
 
-_BUNDLE = (
+_STYLES = ("page.css", "tables.css", "charts.css", "explorer.css")
+# They are joined into one module, which the last one starts.
+_SCRIPTS = ("browser.js", "tables.js", "charts.js", "sweeps.js", "readout.js", "explorer.js", "page.js")
+_COLOUR_NAMES = {theme.INK: "ink", theme.MUTED: "muted", theme.GUIDE: "guide", theme.GRID: "grid"}
+
+_BUNDLER = (
     "import sys, vl_convert as v; sys.stdout.buffer.write(v.javascript_bundle(None, sys.argv[1]).encode())"
 )
-_NO_CACHE = OSError, RuntimeError, ArgumentError  # A user with no home folder gives RuntimeError.
+_CACHE_ERRORS = (OSError, RuntimeError, ArgumentError)  # A user with no home folder gives RuntimeError.
 
 
 def asset(name: str) -> str:
     return files("cutline.reporting").joinpath("static", name).read_text(encoding="utf-8")
 
 
+def page_script() -> str:
+    return "\n".join(asset(name) for name in _SCRIPTS)
+
+
+def style_sheet() -> str:
+    return "\n".join([_colour_rules(), *(asset(name) for name in _STYLES)])
+
+
+def themed(colour: str) -> str:
+    """One of the charts' colours, as a CSS value that turns dark with the page."""
+    return f"var({_css_variable(colour)})"
+
+
+def _css_variable(colour: str) -> str:
+    return "--" + _COLOUR_NAMES.get(colour, f"colour-{colour.removeprefix('#')}")
+
+
+def _colour_rules() -> str:
+    """A style sheet overrides the attributes by which Vega paints, so no chart has to be drawn again."""
+    variables = []
+    rules = []
+    for light, dark in theme.ON_DARK.items():
+        variables.append(f"{_css_variable(light)}: light-dark({light}, {dark});")
+        for paint in ("fill", "stroke"):
+            rules.append(f'.chart [{paint}="{light}"] {{ {paint}: {themed(light)}; }}')
+    return "\n".join([f":root {{ --font: {theme.FONT}; {' '.join(variables)} }}", *rules])
+
+
 @cache
 def vega_script() -> Future[str]:
     """Starts to fetch Vega's script, once, so that the rows can be counted meanwhile."""
+    version = alt.SCHEMA_VERSION.rpartition(".")[0]
     pool = ThreadPoolExecutor(1)
-    script = pool.submit(_cached_bundle, alt.SCHEMA_VERSION.rpartition(".")[0])
+    script = pool.submit(_cached_bundle, version)
     pool.shutdown(wait=False)
     return script
 
@@ -39,36 +74,51 @@ def vega_script() -> Future[str]:
 def _cached_bundle(version: str) -> str:
     """The script from the user's cache, if that holds it whole. Otherwise it is bundled, and kept there."""
     name = f"vega-lite-{version}-vl-convert-{metadata.version('vl-convert-python')}.js"
-
-    def checksum(script: bytes) -> bytes:
-        return b"// " + hashlib.sha256(name.encode() + script).hexdigest().encode()
-
-    with suppress(*_NO_CACHE):
-        path = _cache_folder() / name
-        # Another user's file could put any script into the page.
-        if path.is_file() and (not hasattr(os, "getuid") or path.stat().st_uid == os.getuid()):
-            first, _, script = path.read_bytes().partition(b"\n")
-            if first == checksum(script):
-                return script.decode()
-    script = _bundle(version).encode()
-    with suppress(*_NO_CACHE):
-        (folder := _cache_folder()).mkdir(0o700, parents=True, exist_ok=True)
-        (folder / name).unlink(missing_ok=True)  # A link must not be written through.
-        with replacing(folder / name) as file:
-            file.write(checksum(script) + b"\n" + script)
+    script = read_cached(name)
+    if script is None:
+        script = _bundle(version).encode()
+        write_cached(name, script)
     return script.decode()
 
 
-def _cache_folder() -> Path:
-    given = Path(os.environ.get("XDG_CACHE_HOME") or os.environ.get("LOCALAPPDATA", ""))
-    return (given if given.is_absolute() else Path.home() / ".cache") / "cutline"
-
-
 def _bundle(version: str) -> str:
-    """In another process where one can be started, since the bundler holds Python's lock for seconds."""
-    command = [str(sys.executable), "-P", "-c", _BUNDLE, version]
+    """Bundles in another process where one can be started, as the bundler holds Python's lock for seconds."""
+    command = [str(sys.executable), "-P", "-c", _BUNDLER, version]
     with suppress(OSError, subprocess.CalledProcessError):
         script = subprocess.run(command, input=b"", capture_output=True, check=True).stdout.decode()
         if "vegaEmbed" in script:  # Where Python is embedded, `sys.executable` is another program.
             return script
     return vl_convert.javascript_bundle(vl_version=version)  # type: ignore[call-arg]
+
+
+def read_cached(name: str) -> bytes | None:
+    """A file of the user's cache. None if it is missing or damaged, or belongs to another user."""
+    with suppress(*_CACHE_ERRORS):
+        path = _cache_folder() / name
+        # Another user's file could put any script into the page.
+        if path.is_file() and (not hasattr(os, "getuid") or path.stat().st_uid == os.getuid()):
+            first_line, _, content = path.read_bytes().partition(b"\n")
+            if first_line == _checksum(name, content):
+                return content
+    return None
+
+
+def write_cached(name: str, content: bytes) -> None:
+    """Keep a file in the user's cache, if that can be written."""
+    with suppress(*_CACHE_ERRORS):
+        folder = _cache_folder()
+        folder.mkdir(0o700, parents=True, exist_ok=True)
+        (folder / name).unlink(missing_ok=True)  # A link must not be written through.
+        with replacing(folder / name) as file:
+            file.write(_checksum(name, content) + b"\n" + content)
+
+
+def _checksum(name: str, content: bytes) -> bytes:
+    return b"// " + hashlib.sha256(name.encode() + content).hexdigest().encode()
+
+
+def _cache_folder() -> Path:
+    parent = Path(os.environ.get("XDG_CACHE_HOME") or os.environ.get("LOCALAPPDATA", ""))
+    if not parent.is_absolute():
+        parent = Path.home() / ".cache"
+    return parent / "cutline"

@@ -1,111 +1,200 @@
-"""The page while it is written: its charts and tables, and the metrics that have been explained so far."""
+"""What the sections share while a page is made: the templates, and the page's charts and tables."""
 
+import html
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, TypeAlias
 
+import jinja2
 import polars as pl
+from markupsafe import Markup
 
-from cutline.charts.labels import legible
 from cutline.charts.layout import Chart
-from cutline.charts.theme import Pen, model_pens
+from cutline.charts.theme import Pen, legible, model_pens
+from cutline.errors import listing, plural
+from cutline.inputs.bound import BoundPredictions
 from cutline.metrics.record import Metric
-from cutline.reporting.colours import themed
-from cutline.reporting.columns import Column, texts
-from cutline.reporting.markup import Content, Html, breakable, tag
-from cutline.reporting.tables import FIRST_ROWS, table
+from cutline.policies.grids import SIGNS
+from cutline.policies.policy import DEFAULT_THRESHOLD
+from cutline.reporting.assets import themed
+from cutline.reporting.figures.gather import ReportData
+from cutline.reporting.figures.plan import ReportPlan
+from cutline.reporting.tables import FIRST_ROWS, Cell, Column, Table, texts
+from cutline.wording import exact, joined, number
 
-_TONES = {"better": "span.good", "passed": "span.good", "worse": "span.bad", "failed": "span.bad"}
+Values: TypeAlias = dict[str, Any]  # For a template, or for one part of it.
+
+PRICED_CELLS = ("fn", "fp", "tp", "tn")  # In the order in which the page names their prices.
+
+TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader("cutline.reporting"),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    auto_reload=False,
+)
+TEMPLATES.filters.update(
+    exact=exact, joined=joined, listing=listing, number=number, plural=plural, themed=themed
+)
 
 
-@dataclass
+@dataclass(frozen=True)
+class Figure:
+    """The place of a chart on the page. The script draws it there."""
+
+    id: str
+    description: str
+    pens: Sequence[Pen]  # For its legend.
+    is_fixed: bool  # Whether it keeps its size, and scrolls where it must.
+
+
+@dataclass(frozen=True)
+class Definition:
+    """A metric's line in a glossary."""
+
+    name: str
+    description: str | None  # None for a user's own expression.
+
+    @classmethod
+    def of(cls, metric: Metric) -> "Definition":
+        return cls(display_name(metric), metric.description or None)
+
+
 class PageBuilder:
-    models: list[str]  # As the leaderboard names them.
-    charts: dict[str, Any] = field(default_factory=dict)
-    tables: dict[str, Any] = field(default_factory=dict)
-    explorer: dict[str, Any] = field(default_factory=dict)
-    explained: set[str] = field(default_factory=set)
+    """Renders the sections of one report, and collects the data that the page's script needs."""
 
-    @property
-    def pens(self) -> list[Pen]:
-        """The models'."""
-        return model_pens([name and legible(name) for name in self.models])
+    def __init__(self, report: ReportData) -> None:
+        self.models = report.leaderboard.names
+        self.pens = model_pens([legible(name) if name else name for name in self.models])
+        self.charts: dict[str, Any] = {}
+        self.tables: dict[str, Any] = {}
+        self.explorer: dict[str, Any] = {}
+        self._explained: set[str] = set()
+        self._common_values = _common_values(report)
+
+    def render(self, template: str, **values: Any) -> Markup:
+        """A template with these values, and with those of `_common_values`."""
+        return Markup(TEMPLATES.get_template(template).render(self._common_values | values))
+
+    def table(self, title: str, columns: Sequence[Column], first: int = FIRST_ROWS) -> Table:
+        """A table for a template. The script gets all of its rows."""
+        table = Table(title, columns, first)
+        assert table.id not in self.tables
+        row = TEMPLATES.get_template("tables.html").module.row  # type: ignore[attr-defined]
+        rows = [[row(block.columns, index) for index in range(table.size)] for block in table.blocks]
+        self.tables[table.id] = {"rows": rows, "ranks": table.ranks, "first": first, "csv": table.csv()}
+        return table
+
+    def figure(self, name: str, chart: Chart, pens: Sequence[Pen] = (), *, is_fixed: bool = False) -> Figure:
+        """A figure for a template. The script gets its chart."""
+        specification = chart.to_dict(validate=False)
+        if is_fixed:
+            specification["usermeta"] = {"fixed": True}
+        self.charts[name] = specification
+        return Figure(name, specification["description"], pens, is_fixed)
+
+    def explain(self, metrics: Iterable[Metric]) -> list[Definition]:
+        """The definitions of those of these metrics that the page has not yet explained."""
+        new_metrics = {metric.name: metric for metric in metrics if metric.name not in self._explained}
+        self._explained.update(new_metrics)
+        return [Definition.of(metric) for metric in new_metrics.values()]
 
     def model_column(self, names: Iterable[str]) -> Column:
         """Models' names, each after its colour."""
-        shown = {
-            name: tag(
-                "span.model",
-                tag("span.swatch", style=f"background: {themed(pen.colour)}"),
-                breakable(pen.name or "The model"),
-            )
-            for name, pen in zip(self.models, self.pens, strict=True)
-        }
+        cells = {}
+        for name, pen in zip(self.models, self.pens, strict=True):
+            cells[name] = Cell(pen.name or "The model", swatch=pen.colour)
         values = pl.Series("model", list(names), pl.String)
-        return texts("Model", values, [shown[name] for name in values])
-
-    def table(self, title: str, columns: Iterable[Column | None], first: int = FIRST_ROWS) -> Html:
-        """A table of these columns, of which the first names the rows. The title also names its CSV file."""
-        name = "table-" + "-".join(re.findall("[a-z0-9]+", title.lower()))
-        assert name not in self.tables
-        shown, self.tables[name] = table(name, title, list(filter(None, columns)), first)
-        return shown
-
-    def figure(
-        self,
-        name: str,
-        chart: Chart,
-        pens: Sequence[Pen] = (),
-        title: str | None = None,
-        note: Content = None,
-        *,
-        fixed: bool = False,
-    ) -> Html:
-        """A chart, which stays with its title and note in print. Its legend is HTML, which can wrap.
-
-        A `fixed` one keeps its size, and scrolls where it must.
-        """
-        spec = chart.to_dict(validate=False) | ({"usermeta": {"fixed": True}} if fixed else {})
-        self.charts[name] = spec
-        drawing = tag("div.chart" + ".fixed" * fixed, id=name, role="img", aria_label=spec["description"])
-        return tag("figure", title and tag("h3", title), note and tag("p.note", note), key(pens), drawing)
-
-    def explain(self, metrics: Iterable[Metric]) -> Html | None:
-        """A line for each of these metrics that has had none yet."""
-        new = {metric.name: metric for metric in metrics if metric.name not in self.explained}
-        self.explained |= new.keys()
-        lines = [
-            tag("li", tag("b", display_name(metric)), " ", description(metric)) for metric in new.values()
-        ]
-        return tag("ul.terms", lines) if lines else None
+        return texts("Model", values, [cells[name] for name in values])
 
 
-def key(pens: Sequence[Pen]) -> Html | None:
-    def stroke(pen: Pen) -> Html:
-        dash = " ".join(map(str, pen.dash))
-        line = tag("path", d="M0 5H22", stroke_width=3, stroke_dasharray=dash)
-        return tag("svg", line, style=f"stroke: {themed(pen.colour)}", aria_hidden="true")
+def _common_values(report: ReportData) -> Values:
+    """What every template may use."""
+    plan = report.plan
+    predictions = plan.predictions
+    leaderboard = report.leaderboard
+    return {
+        # The input
+        "model_count": len(leaderboard.names),
+        "has_model_names": any(leaderboard.names),
+        "has_classes": report.classes is not None,
+        "is_top_class": predictions.is_top_class,  # Many classes, judged by whether the top one is right.
+        "is_hard": predictions.hard,
+        "is_stored": predictions.stored is not None,
+        "is_weighted": predictions.weighted,
+        "is_recalibrated": bool(predictions.scale),
+        "prevalence": predictions.true_prevalence,
+        "prices": _prices(predictions),
+        # How rows are flagged
+        "score": predictions.score_words,
+        "sign": SIGNS[predictions.rule],
+        "default_threshold": DEFAULT_THRESHOLD,
+        "top": leaderboard.policy.top,
+        "gives_top_class": leaderboard.policy.is_top_class,  # Each case gets one class, with no threshold.
+        "has_review": plan.policy.has_review,
+        "goal": _goal(plan),
+        "has_holdout": plan.has_holdout,
+        "is_scaled": leaderboard.scale is not None,  # The held-out counts, to as many rows as chose.
+        # The figures
+        "leader": leaderboard.label(),
+        "level": plan.level_text,
+    }
 
-    return tag("ul.key", (tag("li", stroke(pen), pen.name) for pen in pens)) if len(pens) > 1 else None
+
+def _prices(predictions: BoundPredictions) -> dict[str, str]:
+    """The number or the column that gives each outcome's price."""
+    prices = {}
+    for cell in PRICED_CELLS:
+        if cell in predictions.costs:
+            prices[cell] = f"“{predictions.costs[cell].name}”"
+        elif cell in predictions.prices:
+            prices[cell] = exact(predictions.prices[cell])
+    if predictions.review_price is not None:
+        prices["review"] = exact(predictions.review_price)
+    return prices
 
 
-def verdict(word: str | None) -> Html:
-    """A test's or a check's, in its colour."""
-    return tag(_TONES.get(word or "", "span"), word or "untested")
+def _goal(plan: ReportPlan) -> Values | None:
+    """Each condition comes with the rows that it is put to, where that needs saying."""
+    if plan.goal is None:
+        return None
+    scope = "segment" if plan.in_total else None
+    conditions = [(condition.text, scope) for condition in plan.goal.conditions]
+    if plan.in_total:
+        scope = "total" if plan.in_total.window is None else None
+        conditions.append((plan.in_total.condition.text, scope))
+    return {
+        "objective": display_name(plan.goal.objective),
+        "is_maximum": plan.goal.sign > 0,
+        "conditions": conditions,
+    }
+
+
+def one_line(text: str) -> str:
+    """Rendered sentences, without the line breaks and the indentation of their template."""
+    lines = [line.strip(" ") for line in text.split("\n")]
+    return " ".join(line for line in lines if line)
+
+
+def plain_text(sentences: Markup) -> str:
+    """Rendered sentences as one line of text. `Markup.striptags` would change the spaces in users' text."""
+    return html.unescape(one_line(re.sub("<[^>]*>", "", sentences)))
 
 
 def display_name(metric: Metric) -> str:
     """A metric's name in a sentence. A user's own expression stays as typed."""
-    title = metric.title if metric.name == metric.canonical else None
-    return title or (metric.name.replace("_", " ") if metric.canonical else metric.name)
+    if not metric.canonical:
+        return metric.name
+    if metric.title and metric.name == metric.canonical:
+        return metric.title
+    return metric.name.replace("_", " ")
 
 
-def description(metric: Metric) -> str:
-    return metric.description or "An expression given with the report's options."
-
-
-def renamed(frame: pl.DataFrame, keys: Sequence[str], metrics: Sequence[Metric]) -> pl.DataFrame:
-    """These keys, and these metrics and their intervals under their display names, as a chart takes them."""
-    names = {m.name + end: display_name(m) + end for m in metrics for end in ("", "_low", "_high")}
-    return frame[[name for name in (*keys, *names) if name in frame.columns]].rename(names, strict=False)
+def for_chart(frame: pl.DataFrame, keys: Sequence[str], metrics: Sequence[Metric]) -> pl.DataFrame:
+    """These keys, and these metrics with their intervals under their display names."""
+    new_names = {}
+    for metric in metrics:
+        for end in ("", "_low", "_high"):
+            new_names[metric.name + end] = display_name(metric) + end
+    kept = [name for name in (*keys, *new_names) if name in frame.columns]
+    return frame[kept].rename(new_names, strict=False)

@@ -1,124 +1,285 @@
-"""The page's one kind of table. It can be searched, sorted and saved, and wraps where it is too wide."""
+"""The page's tables as plain values: their cells, their columns, and how they are split to fit the page.
+
+`templates/tables.html` has their markup, and `static/tables.js` searches, sorts and saves them.
+"""
 
 import re
 from collections.abc import Sequence
-from html import unescape
-from typing import Any
+from dataclasses import dataclass
+from functools import cached_property
 
 import polars as pl
 
-from cutline.reporting.columns import Column
-from cutline.reporting.markup import LONGEST_WORD, Content, Html, markup, tag
+from cutline.charts.theme import legible
+from cutline.columns import ENDS
+from cutline.reporting.numbers import interval_text
 from cutline.sources.results import guarded
-from cutline.wording import key_text
+from cutline.wording import decimals_for, exact, key_text, number
 
 MOST_ROWS = 5_000  # For the tables that could have any number. Their notes say when it is reached.
 FIRST_ROWS = 25  # These show at first, and without JavaScript.
-_SEARCHED_FROM, _STACKED_FROM = 11, 4  # Rows that bring a search; columns that may not fit a phone.
-_WIDTH, _MARGINS = 130, 3  # In letters: of the page, also on paper, and around a cell.
-_SMALL = 12 / 14  # The size of an interval's letters, beside those of its figure.
+
+_FEWEST_ROWS_TO_SEARCH = 11
+_FEWEST_COLUMNS_TO_STACK = 4  # So many may not fit a phone.
+
+# Widths are in letters.
+_PAGE_WIDTH = 130  # On paper too.
+_CELL_MARGINS = 3
+_LONGEST_WORD = 22  # A column makes room for words up to this length.
+_SMALL_LETTER = 12 / 14  # That of a cell's later lines, such as an interval.
+
+_TONES = {"better": "good", "passed": "good", "worse": "bad", "failed": "bad"}
 
 
-def table(name: str, title: str, columns: Sequence[Column], first: int) -> tuple[Html, dict[str, Any]]:
-    """The markup of the first rows, and the data from which the script shows and saves all of them."""
-    size, ranks = len(columns[0].cells), [column.ranks() for column in columns]
-    blocks = _blocks(columns)
-    rows = [[_row([columns[k] for k in block], row) for row in range(size)] for block in blocks]
+@dataclass(frozen=True)
+class Verdict:
+    """The verdict of a test or a check."""
 
-    def head(k: int) -> Html:
-        column, sorts = columns[k], ranks[k] is not None and size > 2
-        text = tag("button", column.title, type="button", data_sorts=k) if sorts else column.title
-        if not column.is_text:
-            return tag("th.figure", text, scope="col")
-        return tag("th", text, scope="col", style=f"--word: {_longest_word(column)}ch")
+    word: str
+    tone: str | None  # The CSS class that colours the word.
+    detail: str = ""
 
-    drawn = [
-        tag(
-            "table" + ".stacked" * (len(block) >= _STACKED_FROM),
-            tag("thead", tag("tr", map(head, block))),
-            tag("tbody", own[:first]),
-            aria_label=title + ", continued" * bool(number),
+    @classmethod
+    def of(cls, word: str | None, detail: str = "") -> "Verdict":
+        word = word or "untested"
+        return cls(word, _TONES.get(word), detail)
+
+
+@dataclass(frozen=True)
+class Bar:
+    """A value and its interval, drawn beside an upright line. Places are percentages of the width."""
+
+    colour: str
+    line: float | None
+    value: float | None
+    left: float | None  # The room to the left of the interval.
+    right: float | None
+
+
+@dataclass(frozen=True)
+class Cell:
+    text: str = ""
+    verdict: Verdict | None = None  # In place of a text, or on a line below a figure.
+
+    # In a column of text.
+    is_code: bool = False
+    swatch: str | None = None  # A model's colour, before its name.
+    badge: str | None = None  # After a name.
+
+    # In a column of figures.
+    note: str | None = None  # On a line below, such as an interval.
+    warning: str | None = None  # On a line below, in red.
+    bar: Bar | None = None
+
+    @property
+    def pieces(self) -> list[str]:
+        """The text, cut where a line may break. Long words may at their underscores and signs."""
+        if all(len(word) <= _LONGEST_WORD for word in self.text.split()):
+            return [self.text]
+        return re.split("(?<=[_=/])", self.text)
+
+    def lines(self) -> list[str]:
+        """The text that a reader sees."""
+        lines = [
+            f"{self.text} {self.badge}" if self.badge else self.text,
+            self.note,
+            self.warning,
+            self.verdict.word + self.verdict.detail if self.verdict else None,
+        ]
+        return [line for line in lines if line]
+
+
+@dataclass(frozen=True)
+class Column:
+    title: str
+    cells: Sequence[Cell]
+    saved: Sequence[pl.Series] = ()  # Its columns in the CSV file, unrounded.
+    order: pl.Series | None = None  # What it sorts by. Default: the first that it saves.
+    is_text: bool = False  # Text is searched, and wraps. Figures are aligned on the right.
+
+    def ranks(self) -> list[int | None] | None:
+        """Each row's place when sorted. None for a column that does not sort."""
+        order = self.order
+        if order is None and self.saved:
+            order = self.saved[0]
+        if order is None or order.dtype == pl.Null:
+            return None
+        if order.dtype.is_float():
+            order = order.fill_nan(None)
+        return order.rank("dense").to_list()
+
+    @property
+    def width(self) -> float:
+        """The letters that it needs, going by its first rows."""
+        widest_line = 0.0
+        for cell in self.cells[:FIRST_ROWS]:
+            for place, line in enumerate(cell.lines()):
+                letter = 1 if place == 0 else _SMALL_LETTER
+                widest_line = max(widest_line, len(line) * letter)
+        if widest_line == 0:  # It holds drawings.
+            return _LONGEST_WORD
+        heading = max(map(len, self.title.split()), default=0)
+        if self.is_text:
+            return min(max(widest_line, heading), _LONGEST_WORD)
+        return max(widest_line, min(heading, _LONGEST_WORD))
+
+    @property
+    def longest_word(self) -> int:
+        """The letters for which a column of text keeps room, so that only longer words are broken."""
+        words = []
+        for cell in self.cells[:FIRST_ROWS]:
+            words += " ".join(cell.lines()).split()
+        return min(max(map(len, words), default=0), _LONGEST_WORD)
+
+
+def texts(title: str, values: pl.Series, cells: Sequence[Cell] | None = None) -> Column:
+    """A column of names or other text. `cells` are for showing the values in another way."""
+    if cells is None:
+        cells = [Cell(legible(value)) for value in values]
+    return Column(title, cells, [values], is_text=True)
+
+
+def code(title: str, values: pl.Series) -> Column:
+    """A column of conditions."""
+    return texts(title, values, [Cell(value, is_code=True) for value in values])
+
+
+def groups(title: str, labels: Sequence[str], keys: pl.DataFrame, order: pl.Series | None = None) -> Column:
+    """A column that shows each group by one label, and saves its keys. By default it sorts by the labels."""
+    if order is None:
+        order = pl.Series(labels)
+    return Column(title, [Cell(label) for label in labels], keys.get_columns(), order, is_text=True)
+
+
+def numbers(title: str, values: pl.Series, decimals: int | None = None) -> Column:
+    if decimals is None:
+        decimals = decimals_for(values)
+    return Column(title, [Cell(number(value, decimals)) for value in values], [values])
+
+
+def thresholds(values: pl.Series) -> Column:
+    title = values.name.replace("_", " ").capitalize()
+    return Column(title, [Cell(exact(value)) for value in values], [values])
+
+
+def estimates(title: str, frame: pl.DataFrame, name: str) -> Column:
+    """A column of figures, each above its interval where the frame has `NAME_low` and `NAME_high`."""
+    figures = frame[[name + end for end in ("", *ENDS) if name + end in frame.columns]]
+    decimals = decimals_for(figures[name])
+    cells = [
+        Cell(number(row[name], decimals), note=interval_text(row, name, decimals))
+        for row in figures.iter_rows(named=True)
+    ]
+    return Column(title, cells, figures.get_columns())
+
+
+def bars(frame: pl.DataFrame, name: str, colour: str, line: float | None = None) -> Column:
+    """Each row's value and interval, drawn on a scale that all the rows share, with an upright `line`."""
+    rows = frame[[name + end for end in ("", *ENDS)]].rows()
+    drawn = [] if line is None else [line]
+    for row in rows:
+        drawn += [figure for figure in row if figure is not None]
+    least = min(drawn, default=0)
+    most = max(drawn, default=0)
+
+    def place(figure: float) -> float:
+        return round(100 * (figure - least) / (most - least), 1) if most > least else 50
+
+    line_place = None if line is None else place(line)
+    cells = []
+    for value, low, high in rows:
+        has_interval = low is not None and high is not None
+        bar = Bar(
+            colour,
+            line_place,
+            value=None if value is None else place(value),
+            left=place(low) if has_interval else None,
+            right=round(100.0 - place(high), 1) if has_interval else None,
         )
-        for number, (block, own) in enumerate(zip(blocks, rows, strict=True))
-    ]
-    search = tag(
-        "input", type="search", placeholder="Search", aria_label=f"Search {title}", autocomplete="off"
-    )
-    csv = _csv([series for column in columns for series in column.saved])
-    foot = [
-        tag("span", f"The first {first:,} of {size:,} rows." * (size > first), role="status"),
-        tag("button.all", "Show all", type="button", hidden=""),
-        tag("button.save", "Save as CSV", type="button", aria_label=f"Save {title} as CSV") if csv else None,
-    ]
-    whole = tag(
-        "div.table" + ".short" * (size < _SEARCHED_FROM),
-        search if size >= _SEARCHED_FROM else None,
-        tag("div.scroll", drawn),
-        tag("p.foot", foot),
-        id=name,
-    )
-    return whole, {"rows": rows, "ranks": ranks, "first": first, "csv": csv}
+        cells.append(Cell(bar=bar))
+    return Column("Interval", cells)
 
 
-def _row(columns: Sequence[Column], row: int) -> Html:
-    first, *others = columns
-    cells = (tag("td" if c.is_text else "td.figure", c.cells[row], data_label=c.title) for c in others)
-    return tag("tr", tag("th", first.cells[row], scope="row"), cells)
+@dataclass(frozen=True)
+class Block:
+    """As many of a table's columns as fit the page. Its first column leads each block."""
+
+    columns: list[Column]
+    sort_keys: list[int | None]  # Each one's number in the whole table, or None if it does not sort.
+
+    @property
+    def is_stacked(self) -> bool:
+        return len(self.columns) >= _FEWEST_COLUMNS_TO_STACK
 
 
-def _blocks(columns: Sequence[Column]) -> list[list[int]]:
-    """The columns' numbers, in even runs that fit the page. The first column leads each of them."""
-    widths = [_width(column) + _MARGINS for column in columns]
+@dataclass(frozen=True)
+class Table:
+    title: str  # It also names the CSV file.
+    columns: Sequence[Column]  # The first names the rows.
+    first: int  # How many rows show until the reader asks for all.
 
-    def within(room: int) -> list[list[int]]:
-        blocks = [[0]]
-        for k in range(1, len(columns)):
-            if len(blocks[-1]) > 1 and sum(widths[j] for j in (*blocks[-1], k)) > room:
-                blocks.append([0])
-            blocks[-1].append(k)
+    @property
+    def id(self) -> str:
+        return "table-" + "-".join(re.findall("[a-z0-9]+", self.title.lower()))
+
+    @property
+    def size(self) -> int:
+        return len(self.columns[0].cells)
+
+    @property
+    def first_rows(self) -> range:
+        return range(min(self.first, self.size))
+
+    @property
+    def has_search(self) -> bool:
+        return self.size >= _FEWEST_ROWS_TO_SEARCH
+
+    @cached_property
+    def ranks(self) -> list[list[int | None] | None]:
+        return [column.ranks() for column in self.columns]
+
+    @cached_property
+    def blocks(self) -> list[Block]:
+        """The fewest blocks that fit the page, made as even as they can be."""
+        widths = [column.width + _CELL_MARGINS for column in self.columns]
+        fewest = len(_split(widths, _PAGE_WIDTH))
+        room = 0
+        while len(_split(widths, room)) > fewest:
+            room += 1
+
+        blocks = []
+        for places in _split(widths, room):
+            sort_keys = [place if self.size > 2 and self.ranks[place] else None for place in places]
+            blocks.append(Block([self.columns[place] for place in places], sort_keys))
         return blocks
 
-    fewest = len(within(_WIDTH))
-    return next(blocks for blocks in map(within, range(_WIDTH + 1)) if len(blocks) == fewest)
+    def csv(self) -> str:
+        """The heading is written as a row of text, since two columns may share a name."""
+        saved = [series for column in self.columns for series in column.saved]
+        heading = pl.DataFrame({str(place): [series.name] for place, series in enumerate(saved)})
+        body = pl.DataFrame({str(place): _numbers_or_text(series) for place, series in enumerate(saved)})
+        return _guarded_csv(heading) + _guarded_csv(body)
 
 
-def _width(column: Column) -> float:
-    """A cell's later lines are in smaller letters."""
-    lines = (enumerate(_lines(cell)) for cell in column.cells[:FIRST_ROWS])
-    longest = max((len(line) * (_SMALL if k else 1) for own in lines for k, line in own), default=0)
-    heading = max(map(len, column.title.split()), default=0)
-    if not longest:  # A drawing.
-        return LONGEST_WORD
-    if column.is_text:
-        return min(max(longest, heading), LONGEST_WORD)
-    return max(longest, min(heading, LONGEST_WORD))
+def _split(widths: Sequence[float], room: int) -> list[list[int]]:
+    """The columns' numbers, in runs that fit the room. Each has the first column and at least one more."""
+    runs = [[0]]
+    for place in range(1, len(widths)):
+        run_width = sum(widths[other] for other in [*runs[-1], place])
+        if len(runs[-1]) > 1 and run_width > room:
+            runs.append([0])
+        runs[-1].append(place)
+    return runs
 
 
-def _longest_word(column: Column) -> int:
-    """The letters for which a column of text keeps room, so that only longer words are broken."""
-    words = (word for cell in column.cells[:FIRST_ROWS] for line in _lines(cell) for word in line.split())
-    return min(max(map(len, words), default=0), LONGEST_WORD)
-
-
-def _lines(cell: Content) -> list[str]:
-    return [unescape(re.sub("<[^>]*>", "", line)) for line in re.split("(?=<small)", markup(cell))]
-
-
-def _csv(saved: Sequence[pl.Series]) -> str:
-    """Text that a spreadsheet would run is guarded, in the heading too. Two columns may share a name."""
-    if not saved:
-        return ""
-    heading = pl.DataFrame({str(k): [series.name] for k, series in enumerate(saved)})
-    body = pl.DataFrame({str(k): _plain(series) for k, series in enumerate(saved)})
-    return "".join(
-        part.with_columns(
-            guarded(pl.col(name)).alias(name) for name, dtype in part.schema.items() if dtype == pl.String
-        ).write_csv(include_header=False)
-        for part in (heading, body)
-    )
-
-
-def _plain(series: pl.Series) -> pl.Series:
+def _numbers_or_text(series: pl.Series) -> pl.Series:
     if series.dtype.is_numeric() or series.dtype == pl.String:
         return series
     return pl.Series([None if value is None else key_text(value) for value in series], dtype=pl.String)
+
+
+def _guarded_csv(frame: pl.DataFrame) -> str:
+    """The rows, with a guard on any text that a spreadsheet would run."""
+    text_columns = [name for name, dtype in frame.schema.items() if dtype == pl.String]
+    frame = frame.with_columns(guarded(pl.col(name)).alias(name) for name in text_columns)
+    return frame.write_csv(include_header=False)

@@ -1,1 +1,1 @@
-"""The page's sections, in words, tables and charts."""
+"""The values, tables and charts that each section's template is given."""

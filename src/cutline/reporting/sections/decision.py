@@ -1,372 +1,580 @@
-"""The decision, in plain sentences made from the figures."""
+"""The decision in sentences. Each topic has a function here, and a template in `templates/decision`."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import polars as pl
+from markupsafe import Markup
 
-from cutline.charts.labels import legible
-from cutline.columns import BOUNDS, CELLS, HOLDOUT, LOADS, working
-from cutline.errors import listing, plural
+from cutline.charts.theme import group_label, legible
+from cutline.columns import (
+    ACTUAL,
+    BOUNDS,
+    CELLS,
+    CLASS,
+    HOLDOUT,
+    LOADS,
+    PREDICTED,
+    REVIEW_THRESHOLD,
+    REVIEWED,
+    working,
+)
+from cutline.expressions import column
+from cutline.metrics.conditions import is_total
 from cutline.metrics.record import Metric
 from cutline.metrics.threshold import COIN_TOSS_ACCURACY
-from cutline.metrics.totals import is_total
-from cutline.policies.grids import SIGNS
-from cutline.policies.policy import DEFAULT_POLICY, DEFAULT_THRESHOLD
-from cutline.reporting.builder import display_name
+from cutline.policies.policy import DEFAULT_POLICY
+from cutline.reporting.builder import PageBuilder, Values, display_name
+from cutline.reporting.figures.classes import Classes
 from cutline.reporting.figures.gather import ReportData
-from cutline.reporting.figures.models import Standing, same_size
-from cutline.reporting.figures.segments import Segments
-from cutline.reporting.numbers import decimals_against, interval_text
-from cutline.reporting.sections import classes
-from cutline.reporting.sections.checks import check_sentences
-from cutline.reporting.sections.fairness import widest_gap
-from cutline.reporting.sections.operations import operating_rule, review_outcome
-from cutline.reporting.sections.terms import aim_text, prices_text, rule_text
-from cutline.reporting.sides import sides
+from cutline.reporting.figures.models import Standing, same_size, standing_of
+from cutline.reporting.figures.segments import SMALL_CLASS, Segments
+from cutline.reporting.numbers import decimals_against, interval_text, sides
+from cutline.reporting.sections.groups import measure_name
+from cutline.reporting.sections.models import flags_all_or_none
+from cutline.reporting.sections.operations import newest_alerts, period_name
+from cutline.results.blocks import never_checked, wants_of_evidence
+from cutline.results.class_baselines import baselines_of
+from cutline.results.confusions import most_confused
 from cutline.sources.classes import canonical
 from cutline.verbs.choose.held_out import NO_HELD_OUT_ROWS
 from cutline.verbs.compare import UNDECIDED
-from cutline.wording import against, are_equal, decimals_for, exact, joined, number, told_apart
+from cutline.wording import against, are_equal, decimals_for, number, told_apart
 
-_MOST_NAMED, _MANY_SEGMENTS = 3, 20
+_MOST_NAMED = 3  # Models, classes or failures in a sentence. The others are only counted.
+_MANY_SEGMENTS = 20  # The worst of so many owes some of its gap to chance.
 
 
-def decision(found: ReportData) -> dict[str, list[str]]:
+def decision(report: ReportData, page: PageBuilder) -> dict[str, Markup]:
     """The sentences under their topics. A topic with nothing to say is left out."""
-    topics = {
-        "Goal": _missed_goal,
-        "Holdout": _untried,
-        "Model": _model,
-        "Threshold": _threshold,
-        "Outcome": _outcome,
-        "Baselines": _baselines,
-        "Weakest": _weakest,
-        "Fairness": widest_gap,
-        "Checks": check_sentences,
-        "Source": _source,
-    }
-    if found.classes is not None:
+    if report.classes is None:
         topics = {
-            "Goal": classes.missed_class_goals,
-            "Holdout": _untried,
-            "Classes": classes.worst_classes,
-            "Confused": classes.confused_pairs,
-            "Model": _model,
-            "Threshold": classes.class_rule,
-            "Baselines": classes.class_baselines,
-        } | {topic: topics[topic] for topic in ("Weakest", "Fairness", "Checks", "Source")}
-    return {topic: sentences for topic, say in topics.items() if (sentences := list(say(found)))}
-
-
-def decision_metrics(found: ReportData) -> list[Metric]:
-    """The metrics that the sentences name."""
-    plan, goal = found.plan, found.plan.goal
-    named = [found.leaderboard.headline]
-    named += goal.metrics if goal else []
-    if found.classes is not None:
-        return [*found.classes.metrics[:1], *(m for m in named if m.name not in ("threshold", *CELLS))]
-    names = [*plan.outcome_names, *["cost"] * (found.leaderboard.trivial is not None)]
-    named += map(plan.metric, names if plan.predictions.is_top_class else [*names, "accuracy"])
-    named += [found.segments.ranked_by] if found.segments else []
-    return [metric for metric in named if metric.name not in ("threshold", *CELLS)]
+            "Goal": _missed_goal(report, page),
+            "Holdout": _untried(report, page),
+            "Model": _model(report, page),
+            "Threshold": _threshold(report, page),
+            "Outcome": _outcome(report, page),
+            "Baselines": _baselines(report, page),
+        }
+    else:
+        topics = {
+            "Goal": _missed_class_goals(report, report.classes, page),
+            "Holdout": _untried(report, page),
+            "Classes": _worst_classes(report.classes, page),
+            "Confused": _confused(report.classes, page),
+            "Model": _model(report, page),
+            "Threshold": _class_threshold(report, page),
+            "Baselines": _class_baselines(report, report.classes, page),
+        }
+    topics |= {
+        "Weakest": _weakest(report, page),
+        "Fairness": _widest_gap(report, page),
+        "Checks": _checks(report, page),
+        "Source": _source(report, page),
+        "Alerts": _alerts(report, page),
+    }
+    return {topic: sentences for topic, sentences in topics.items() if sentences and sentences.strip()}
 
 
 def _decimals(value: float | None, metric: Metric) -> int:
     """A cost of 0 or 1 is a whole amount, where a rate of 0 or 1 keeps its decimals."""
-    return 0 if is_total(metric) and value in (0, 1) else decimals_for([value])
+    if is_total(metric) and value in (0, 1):
+        return 0
+    return decimals_for([value])
 
 
-def _stated(row: dict[str, Any], metric: Metric, found: ReportData) -> str:
+def _estimate(row: Mapping[str, Any], metric: Metric, level: str) -> Values:
+    """A row's figure and its interval, for the macro `stated`."""
     decimals = _decimals(row[metric.name], metric)
-    ends = interval_text(row, metric.name, decimals)
-    within = f" ({found.plan.level_text} interval {ends})" if ends else ""
-    return f"{display_name(metric)} {number(row[metric.name], decimals)}{within}"
-
-
-def _model(found: ReportData) -> Iterator[str]:
-    leaderboard, headline = found.leaderboard, found.leaderboard.headline
-    name, row = leaderboard.label(), leaderboard.row()
-    stated = _stated(row | dict(leaderboard.picked), headline, found)
-    stated += " on the held-out rows" * found.plan.has_holdout
-    if len(leaderboard.names) == 1:
-        yield f"{name if any(leaderboard.names) else 'The model'} has {stated}."
-        return
-    best = min(leaderboard.standing)
-    rivals = [model for model in leaderboard.ranking[1:] if leaderboard.standing[model] == best]
-    can = "kept the goal on the held-out rows" if found.plan.has_holdout and not best else "can meet the goal"
-    values = {leaderboard.label(model): leaderboard.row(model)[headline.name] for model in rivals}
-    tied = [other for other, value in values.items() if are_equal(value, row[headline.name])]
-    among = "" if len(rivals) == len(leaderboard.names) - 1 else f", among the models that {can},"
-    if not rivals:
-        yield f"{name} leads, as the only model that {can}. It has {stated}."
-    elif tied:
-        yield f"{joined([name, *tied])} tie for the lead{among} with {stated}."
-        yield f"What follows is about {name}."
-    else:
-        yield f"{name} leads{among} with {stated}."
-    if others := [other for other in values if other not in tied]:
-        yield from _verdicts(found.comparisons.get(leaderboard.names[leaderboard.leader]), headline, others)
-    if any(end != row[name] for name, end in leaderboard.picked.items()):
-        yield f"The interval allows for its being picked as the best of {leaderboard.contenders} models."
-    if not same_size(leaderboard.figures) and (found.plan.goal or leaderboard.trivial is not None):
-        yield "The models scored different numbers of rows, so their totals cannot be compared."
-
-
-def _verdicts(tests: pl.DataFrame | None, metric: Metric, others: list[str]) -> Iterator[str]:
-    """How the leader stands to the others, from their comparison with it as the baseline."""
-    rows = [] if tests is None else tests.filter(metric=metric.name).to_dicts()
-    verdicts = {legible(row["model"]): row["verdict"] for row in rows}
-    clauses = {
-        UNDECIDED: "It cannot be told apart from {}: the gap may be chance.",
-        "better": "On the cases that both scored, it does worse than {}.",
-        "worse": "It is distinguishably better than {}.",
-        None: "Its lead over {} could not be tested.",
+    return {
+        "name": display_name(metric),
+        "value": number(row[metric.name], decimals),
+        "interval": interval_text(row, metric.name, decimals),
+        "level": level,
     }
-    for verdict, clause in clauses.items():
-        if names := [other for other in others if verdicts.get(other) == verdict]:
-            many = (
-                [f"{len(names)} other models"]
-                if verdict == "worse"
-                else [*names[:2], f"{len(names) - 2} more"]
-            )
-            yield clause.format(
-                joined(names if len(names) <= _MOST_NAMED else many, "or" if verdict == UNDECIDED else "and")
-            )
-    if rows and not rows[0]["paired"]:
-        yield "The test is unpaired, since no id ties the models' rows together."
 
 
-def flags_all_or_none(row: Mapping[str, Any]) -> str | None:
-    """`nothing` or `everything`, where that is what a row of counts flags."""
-    return "nothing" if not row["tp"] + row["fp"] else None if row["fn"] + row["tn"] else "everything"
+def _leaders_figure(report: ReportData, name: str) -> Values:
+    return _estimate(report.leaderboard.row(), report.plan.metric(name), report.plan.level_text)
 
 
-def _threshold(found: ReportData) -> Iterator[str]:
-    plan, leaderboard = found.plan, found.leaderboard
-    if plan.predictions.hard:
-        yield "The predictions are classes, so there is no threshold to choose."
-        return
-    if leaderboard.policy.top or plan.in_total or plan.policy.has_review:
-        yield from operating_rule(found)
-        return
-    if leaderboard.by_segment:
-        yield "Each segment is flagged at its own threshold, as given. They are listed under Segments."
-        return
-    row = leaderboard.row()
-    cut = f"{SIGNS[plan.predictions.rule]} {exact(row['threshold'])}"
-    rule = rule_text(plan.predictions, cut)
-    if leaderboard.choice is None or (goal := plan.goal) is None:
-        default = "This is only the default: no goal was given, so nothing says that it suits these scores."
-        yield f"{rule}, as given." if leaderboard.policy is not DEFAULT_POLICY else f"{rule}. {default}"
-        return
-    choice = leaderboard.choice.row(leaderboard.leader, named=True)
-    if not choice["feasible"]:
-        yield f"The figures are at {exact(DEFAULT_THRESHOLD)}, which is only the default."
-        return
-    if extreme := flags_all_or_none(row):
-        which = "no" if extreme == "nothing" else "every"
-        rule = f"Flag {extreme}: {which} {plan.predictions.score_words} is {cut}"
-    that = "On the rows that chose it, that" if plan.has_holdout else "That"
-    confidence = None if leaderboard.standing[leaderboard.leader] else plan.options["confidence"]
-    sure = f", with {confidence * 100:g}% confidence on new data" if confidence else ""
-    yield f"{rule}. {that} gives {aim_text(goal)}{sure}."
-    if not plan.has_holdout:
-        yield "It was chosen on these same rows, so new ones may do worse."
-        if leaderboard.headline.merit is not None:
-            yield f"The interval of {display_name(goal.objective)}, and any test of it, allow for that."
-        return
-    own, held = (choice.get(side + goal.objective.name, choice["threshold"]) for side in ("", HOLDOUT))
-    own_rows, held_rows = (number(sum(choice[side + cell] for cell in CELLS)) for side in ("", HOLDOUT))
-    rows = "weighted rows" if plan.predictions.weighted else "rows"
-    yield (
-        f"Its {display_name(goal.objective)} is {number(own)} on the {own_rows} {rows} that chose it, and "
-        f"{number(held)} on the {held_rows} held out. The page's other figures are of the held-out rows."
-    )
+# The goal
 
 
-def _missed_goal(found: ReportData) -> Iterator[str]:
-    """For each model that no threshold suits, or whose threshold fails on the held-out rows."""
-    leaderboard, goal = found.leaderboard, found.plan.goal
-    missed = [model for model in leaderboard.ranking if leaderboard.standing[model]]
-    if goal is None or leaderboard.choice is None:
-        return
-    for model in missed[:_MOST_NAMED]:
-        whose = f" for {leaderboard.label(model)}" if len(leaderboard.names) > 1 else ""
+def _missed_goal(report: ReportData, page: PageBuilder) -> Markup | None:
+    """The models that no threshold suits, or whose threshold fails on the held-out rows."""
+    leaderboard = report.leaderboard
+    models = [model for model in leaderboard.ranking if leaderboard.standing[model] != Standing.MET]
+    if not models or leaderboard.choice is None:
+        return None
+    misses = []
+    for model in models[:_MOST_NAMED]:
+        choice = leaderboard.choice.row(model, named=True)
+        miss: Values = {"model": leaderboard.label(model)}
         if leaderboard.standing[model] == Standing.INFEASIBLE:
-            yield f"No threshold meets the goal{whose}: {leaderboard.choice['unmet'][model]}."
-            continue
-        row = leaderboard.as_judged(leaderboard.figures[model])
-        broken = (c for c in found.plan.conditions if not c.holds(row).item())
-        failures = [f"{c.text} does not hold, at {sides(c, row)[0]}" for c in broken]
-        aim = leaderboard.choice[HOLDOUT + "unmet"][model] or NO_HELD_OUT_ROWS
-        scaled = " Counts are scaled to as many rows as chose." * (leaderboard.scale is not None)
-        yield f"The goal fails on the held-out rows{whose}: {'; '.join(failures) or aim}.{scaled}"
-    if len(missed) > _MOST_NAMED:
-        yield f"It is also missed by {plural(len(missed) - _MOST_NAMED, 'more model')}."
+            miss.update(is_feasible=False, reason=choice["unmet"])
+        else:
+            figures = leaderboard.as_judged(leaderboard.figures[model])
+            broken = [
+                (condition.text, sides(condition, figures)[0])
+                for condition in report.plan.conditions
+                if not condition.holds(figures).item()
+            ]
+            miss.update(is_feasible=True, broken=broken, reason=choice[HOLDOUT + "unmet"] or NO_HELD_OUT_ROWS)
+        misses.append(miss)
+    return page.render("decision/goal.html", misses=misses, unnamed_count=len(models) - len(misses))
 
 
-def _untried(found: ReportData) -> Iterator[str]:
-    if found.untried:
-        models = listing(map(legible, found.untried), 5)
-        yield f"Failed: there are no held-out rows on which to judge {models}."
-
-
-def _flags(found: ReportData) -> Iterator[str]:
-    row = found.leaderboard.row()
-    decimals, reading, metric = decimals_for(row[cell] for cell in CELLS), found.reading, found.plan.metric
-
-    def counted(count: float, noun: str, name: str = "1") -> str:
-        called = (
-            ""
-            if canonical(name.removeprefix("not ")) in ("1", "0", "-1", "positive")
-            else f" ({legible(name)})"
-        )
-        return f"{number(count, decimals)} {noun}{'' if count == 1 else 's'}{called}"
-
-    tp, fp, fn, tn = (row[cell] for cell in CELLS)
-    recall, precision = (
-        f"{display_name(metric(name))} {number(row[metric(name).name])}" for name in ("recall", "precision")
+def _missed_class_goals(report: ReportData, classes: Classes, page: PageBuilder) -> Markup | None:
+    if classes.choice is None:
+        return None
+    missed = classes.choice.filter(standing_of(classes.choice) > 0)
+    keys = [*report.plan.models, CLASS]
+    misses = [
+        {"group": group_label(row, keys), "is_feasible": row["feasible"], "reason": row["unmet"]}
+        for row in missed.head(_MOST_NAMED).iter_rows(named=True)
+    ]
+    return page.render(
+        "decision/class_goal.html",
+        misses=misses,
+        unnamed_count=len(missed) - len(misses),
+        any_infeasible=not classes.choice["feasible"].all(),
     )
-    if tp + fn:
-        positives = counted(tp + fn, "positive", reading.positive)
-        yield f"It catches {number(tp, decimals)} of {positives} and misses {number(fn, decimals)}: {recall}."
-    else:
-        yield "There are no positives to catch."
-    if not fp + tn:
-        yield "There are no negatives, so no false alarms."
-    elif tp + fp:
-        negatives = counted(fp + tn, "negative", reading.negative)
-        yield f"It raises {counted(fp, 'false alarm')} among {negatives}: {precision}."
-    else:
-        yield "It flags nothing, so it raises no false alarms."
-    flagged, _, passed = (row[name] for name in LOADS)
-    if flagged is None:
-        return
-    if not are_equal(flagged + passed, tp + fp + fn + tn):
-        load = f"{number(flagged, decimals)} of {counted(flagged + passed, 'row')}"
-        yield f"With the rows that have no label yet, it flags {load}."
-    elif tp and fp:
-        yield f"In all it flags {number(tp + fp, decimals)} of {counted(tp + fp + fn + tn, 'row')}."
 
 
-def _answers(found: ReportData) -> Iterator[str]:
-    """Under `--top-class`."""
-    row = found.leaderboard.row()
-    tp, fp, fn, tn = cells = [row[cell] for cell in CELLS]
-    coverage, accuracy = (number(row[found.plan.metric(name).name], 4) for name in found.plan.outcome_names)
-    answered, _, passed = (row[name] for name in LOADS)
-    whole = None if answered is None else answered + passed
-    given, right, held, lost, cases = (
-        number(size, decimals_for(cells)) for size in (answered, tp, fn + tn, fn, whole)
-    )
-    yield f"It answers {given} of {cases} cases: coverage {coverage}."
-    if not are_equal(whole, sum(cells)):
-        yield f"{number(tp + fp, decimals_for(cells))} of the answers have a label."
-    if tp + fp:
-        yield f"It is right in {right} of those: selective accuracy {accuracy}."
-    if fn + tn:
-        yield f"It holds back {held}, and would have been right in {lost} of them."
+def _untried(report: ReportData, page: PageBuilder) -> Markup | None:
+    if not report.untried:
+        return None
+    return page.render("decision/holdout.html", models=[legible(name) for name in report.untried])
 
 
-def _outcome(found: ReportData) -> Iterator[str]:
-    row, metric = found.leaderboard.row(), found.plan.metric
-    predictions = found.plan.predictions
-    yield from (
-        review_outcome if found.plan.policy.has_review else _answers if predictions.is_top_class else _flags
-    )(found)
-    if found.leaderboard.trivial is not None:
-        cost, prices = row[metric("cost").name], prices_text(found.plan.predictions)
-        yield f"The total cost is {number(cost, _decimals(cost, metric('cost')))}, at {prices}."
-    if share := predictions.true_prevalence:
-        yield f"Counts are weighted, so that the prevalence is {exact(share)}."
-    elif predictions.weighted:
-        yield "Counts are weighted."
+# The leader
 
 
-def _baselines(found: ReportData) -> Iterator[str]:
-    leaderboard, metric = found.leaderboard, found.plan.metric
+def _model(report: ReportData, page: PageBuilder) -> Markup:
+    """Which model leads, and how it stands to its rivals: the models that fare as well with the goal."""
+    leaderboard = report.leaderboard
+    headline = leaderboard.headline
     row = leaderboard.row()
+    best_standing = min(leaderboard.standing)
+    rivals = [model for model in leaderboard.ranking[1:] if leaderboard.standing[model] == best_standing]
+
+    comparison = report.comparisons.get(leaderboard.names[leaderboard.leader])
+    tests = [] if comparison is None else comparison.filter(metric=headline.name).to_dicts()
+    verdicts = {legible(test["model"]): test["verdict"] for test in tests}
+    tied = []
+    by_verdict: dict[str | None, list[str]] = {UNDECIDED: [], "better": [], "worse": [], None: []}
+    for model in rivals:
+        name = leaderboard.label(model)
+        if are_equal(leaderboard.row(model)[headline.name], row[headline.name]):
+            tied.append(name)
+        else:
+            by_verdict[verdicts.get(name)].append(name)
+
+    compares_totals = report.plan.goal is not None or leaderboard.trivial is not None
+    return page.render(
+        "decision/model.html",
+        headline=_estimate({**row, **leaderboard.picked}, headline, report.plan.level_text),
+        meets_goal=best_standing == Standing.MET,
+        has_rivals=bool(rivals),
+        all_are_rivals=len(rivals) == len(leaderboard.names) - 1,
+        tied=[leaderboard.label(), *tied] if tied else [],
+        undecided=by_verdict[UNDECIDED],
+        better=by_verdict["better"],
+        worse=by_verdict["worse"],
+        untested=by_verdict[None],
+        most_named=_MOST_NAMED,
+        is_unpaired=len(tied) < len(rivals) and bool(tests) and not tests[0]["paired"],
+        allows_for_pick=any(end != row[name] for name, end in leaderboard.picked.items()),
+        contenders=leaderboard.contenders,
+        totals_differ=compares_totals and not same_size(leaderboard.figures),
+    )
+
+
+def _threshold(report: ReportData, page: PageBuilder) -> Markup:
+    plan = report.plan
+    leaderboard = report.leaderboard
+    row = leaderboard.row()
+    standing = leaderboard.standing[leaderboard.leader]
+
+    confidence = None
+    if plan.options["confidence"] and standing == Standing.MET:
+        confidence = f"{plan.options['confidence'] * 100:g}%"
+
+    choosing = held_out = None
+    if plan.has_holdout and plan.goal is not None and leaderboard.choice is not None:
+        choice = leaderboard.choice.row(leaderboard.leader, named=True)
+        choosing = _side_of_holdout(choice, plan.goal.objective, "")
+        held_out = _side_of_holdout(choice, plan.goal.objective, HOLDOUT)
+
+    return page.render(
+        "decision/threshold.html",
+        threshold=row["threshold"],
+        review_threshold=row.get(REVIEW_THRESHOLD),
+        extreme=flags_all_or_none(row),
+        is_infeasible=standing == Standing.INFEASIBLE,
+        is_default=leaderboard.policy is DEFAULT_POLICY,
+        is_by_segment=leaderboard.by_segment,
+        has_budget=plan.in_total is not None,
+        confidence=confidence,
+        allows_for_choice=leaderboard.headline.merit is not None,
+        choosing=choosing,
+        held_out=held_out,
+    )
+
+
+def _side_of_holdout(choice: Mapping[str, Any], objective: Metric, prefix: str) -> Values:
+    """The objective on the rows that chose or on those held out, and the number of those rows."""
+    counts = [choice[prefix + cell] for cell in CELLS]
+    return {
+        "value": choice.get(prefix + objective.name, choice["threshold"]),
+        "rows": None if None in counts else sum(counts),
+    }
+
+
+def _class_threshold(report: ReportData, page: PageBuilder) -> Markup:
+    return page.render(
+        "decision/class_threshold.html",
+        threshold=report.leaderboard.row()["threshold"],
+        is_default=report.leaderboard.policy is DEFAULT_POLICY,
+    )
+
+
+def _outcome(report: ReportData, page: PageBuilder) -> Markup:
+    """What the leader's threshold does. The values named `all_…` count the rows with no label too."""
+    row = report.leaderboard.row()
+    if report.plan.policy.has_review:
+        values = _review_counts(row)
+        values["recall"] = _leaders_figure(report, "overall_recall")
+    elif report.plan.predictions.is_top_class:
+        values = _flag_counts(row)
+        values["coverage"] = row[report.plan.metric("coverage").name]
+        values["selective_accuracy"] = row[report.plan.metric("selective_accuracy").name]
+    else:
+        values = _flag_counts(row)
+        values["recall"] = _leaders_figure(report, "recall")
+        values["precision"] = _leaders_figure(report, "precision")
+        values["positive_name"] = _telling_name(report.reading.positive)
+        values["negative_name"] = _telling_name(report.reading.negative)
+    cost = None if report.leaderboard.trivial is None else _leaders_figure(report, "cost")
+    cells = {cell: row[cell] for cell in CELLS}
+    return page.render("decision/outcome.html", cost=cost, **cells, **values)
+
+
+def _flag_counts(row: Mapping[str, Any]) -> Values:
+    cells = [row[cell] for cell in CELLS]
+    tp, fp, fn, tn = cells
+    rows = tp + fp + fn + tn
+    all_flagged, _, all_passed = [row[name] for name in LOADS]
+    all_rows = None if all_flagged is None else all_flagged + all_passed
+    return {
+        "decimals": decimals_for(cells),
+        "positives": tp + fn,
+        "negatives": fp + tn,
+        "flagged": tp + fp,
+        "passed": fn + tn,
+        "rows": rows,
+        "all_flagged": all_flagged,
+        "all_rows": all_rows,
+        "has_unlabelled": not are_equal(all_rows, rows),
+    }
+
+
+def _review_counts(row: Mapping[str, Any]) -> Values:
+    reviewed_positives, reviewed_negatives = [row[cell] for cell in REVIEWED]
+    reviews = reviewed_positives + reviewed_negatives
+    _, all_reviews, _ = [row[name] for name in LOADS]
+    return {
+        "decimals": decimals_for(row[cell] for cell in (*CELLS, *REVIEWED)),
+        "reviewed_positives": reviewed_positives,
+        "reviews": reviews,
+        "all_reviews": all_reviews,
+        "has_unlabelled": all_reviews is not None and not are_equal(all_reviews, reviews),
+    }
+
+
+def _telling_name(class_name: str) -> str | None:
+    """A class's name, unless it says no more than "positive" or "negative" does."""
+    if canonical(class_name.removeprefix("not ")) in ("1", "0", "-1", "positive"):
+        return None
+    return legible(class_name)
+
+
+def _baselines(report: ReportData, page: PageBuilder) -> Markup:
+    plan = report.plan
+    leaderboard = report.leaderboard
+    row = leaderboard.row()
+    on_cost = accuracy_of_all_answers = comparison = None
+
     if leaderboard.trivial is not None:
-        costs = leaderboard.trivial.row(leaderboard.leader, named=True)
-        others = {f"flagging {what}": costs[working(f"flag {what}")] for what in ("nothing", "everything")}
-        yield f"On cost it {_against(row[metric('cost').name], others, metric('cost'))}."
-    if found.plan.policy.has_review:  # Accuracy leaves the reviewed rows out.
-        return
-    if found.plan.predictions.is_top_class:
-        yield f"Answering every case gives an accuracy of {number(row[metric('accuracy').name], 4)}."
-        return
-    positives, negatives = row["tp"] + row["fn"], row["fp"] + row["tn"]
-    larger = found.reading.positive if positives > negatives else found.reading.negative
-    accuracy, majority = (row[metric(name).name] for name in ("accuracy", "majority_accuracy"))
-    others = {"a coin toss": COIN_TOSS_ACCURACY, f"always answering “{legible(larger)}”": majority}
-    shown = number(accuracy, decimals_against(accuracy, others))
-    yield f"On accuracy, at {shown}, it {_against(accuracy, others, metric('accuracy'))}."
+        cost = plan.metric("cost")
+        trivial = leaderboard.trivial.row(leaderboard.leader, named=True)
+        baselines = {
+            "flagging nothing": trivial[working("flag nothing")],
+            "flagging everything": trivial[working("flag everything")],
+        }
+        on_cost = _against(row[cost.name], baselines, cost)
+
+    if plan.policy.has_review:
+        pass  # Accuracy leaves the reviewed rows out, so it has no baseline.
+    elif plan.predictions.is_top_class:
+        accuracy_of_all_answers = number(row[plan.metric("accuracy").name], 4)
+    else:
+        comparison = _accuracy_against_baselines(report)
+
+    return page.render(
+        "decision/baselines.html",
+        on_cost=on_cost,
+        accuracy_of_all_answers=accuracy_of_all_answers,
+        comparison=comparison,
+    )
 
 
-def _against(value: float, others: dict[str, float], metric: Metric) -> str:
-    def shown(other: float) -> str:
-        return number(other, decimals_against(value, {"": other}, _decimals(other, metric)))
+def _accuracy_against_baselines(report: ReportData) -> Values:
+    row = report.leaderboard.row()
+    metric = report.plan.metric("accuracy")
+    accuracy = row[metric.name]
+    is_mostly_positive = row["tp"] + row["fn"] > row["fp"] + row["tn"]
+    majority = report.reading.positive if is_mostly_positive else report.reading.negative
+    baselines = {
+        "a coin toss": COIN_TOSS_ACCURACY,
+        f"always answering “{legible(majority)}”": row[report.plan.metric("majority_accuracy").name],
+    }
+    return {
+        "metric": "accuracy",
+        "value": number(accuracy, decimals_against(accuracy, baselines.values())),
+        "outcome": _against(accuracy, baselines, metric),
+    }
 
-    return against(value, others, higher_is_better=metric.best == "high", shown=shown)
+
+def _against(value: float, baselines: Mapping[str, float], metric: Metric) -> str:
+    """Each baseline gets the decimals that tell it from the value."""
+
+    def baseline_text(baseline: float) -> str:
+        return number(baseline, decimals_against(value, [baseline], _decimals(baseline, metric)))
+
+    return against(value, baselines, higher_is_better=metric.best == "high", shown=baseline_text)
 
 
-def _weakest(found: ReportData) -> Iterator[str]:
-    segments, named = found.segments, None
+def _class_baselines(report: ReportData, classes: Classes, page: PageBuilder) -> Markup:
+    many_classes = report.plan.predictions.classes
+    name, baselines = baselines_of(classes.table, multilabel=bool(many_classes and many_classes.multilabel))
+    metric = report.plan.metric(name)
+    value = report.leaderboard.row()[metric.name]
+    decimals = decimals_against(value, baselines.values())
+    outcome = against(
+        value,
+        baselines,
+        higher_is_better=metric.best == "high",
+        shown=lambda baseline: number(baseline, decimals),
+    )
+    comparison = {"metric": display_name(metric), "value": number(value, decimals), "outcome": outcome}
+    return page.render(
+        "decision/baselines.html", on_cost=None, accuracy_of_all_answers=None, comparison=comparison
+    )
+
+
+# Where the leader is weak
+
+
+def _worst_classes(classes: Classes, page: PageBuilder) -> Markup:
+    ranked = classes.ranked()
+    metric = classes.metrics[0]
+
+    def class_figure(row: Mapping[str, Any]) -> Values:
+        return {
+            "name": legible(row[CLASS]),
+            "value": number(row[metric.name]),
+            "interval": interval_text(row, metric.name),
+        }
+
+    below_best = ranked.filter(pl.col("_merit") < pl.col("_merit").max())
+    worst = below_best.head(min(_MOST_NAMED, len(ranked) // 2))
+    are_alike = ranked["_merit"].n_unique() == 1
+    leaves_small_out = len(ranked) > 0 and ranked["_small"].count() == 0
+    return page.render(
+        "decision/worst_classes.html",
+        metric=display_name(metric),
+        class_count=len(classes.table),
+        ranked_count=len(ranked),
+        are_alike=are_alike,
+        worst=[class_figure(row) for row in worst.iter_rows(named=True)],
+        best=class_figure(ranked.row(-1, named=True)) if len(ranked) else None,
+        unjudged_count=classes.table["_small"].count() if leaves_small_out else 0,
+        fewest_cases=SMALL_CLASS,
+    )
+
+
+def _confused(classes: Classes, page: PageBuilder) -> Markup | None:
+    if classes.pairs is None:
+        return None
+    decimals = decimals_for(classes.pairs["count"])
+    pairs = [
+        {
+            "actual": legible(row[ACTUAL]),
+            "predicted": legible(row[PREDICTED]),
+            "count": number(row["count"], decimals),
+            "share": f"{row['share']:.1%}",
+        }
+        for row in most_confused(classes.pairs).head(_MOST_NAMED).iter_rows(named=True)
+    ]
+    return page.render("decision/confused.html", pairs=pairs)
+
+
+def _weakest(report: ReportData, page: PageBuilder) -> Markup | None:
+    """The weakest segment, and the slice that adds the most errors unless it is that same segment."""
+    segments = report.segments
+    if segments is None and report.slices is None:
+        return None
+    overview = weakest = small = None
+    weakest_row = None
     if segments is not None and segments.total > 1:
         defined = segments.table.filter(pl.col("_merit").is_not_nan())
-        judged, name = defined.filter(pl.col("_small").is_null()), display_name(segments.ranked_by)
+        judged = defined.filter(pl.col("_small").is_null())
+        overview = {
+            "metric": display_name(segments.ranked_by),
+            "judged": segments.judged,
+            "all_are_judged": segments.judged == segments.total,
+            "are_many": segments.judged >= _MANY_SEGMENTS,
+            "worst_value": judged[segments.ranked_by.name].first(),
+        }
         if segments.judged > 1 and not segments.alike:
-            named = judged.row(0, named=True)
-            yield from _weakest_segment(
-                found, segments, named, tied=judged["_merit"][1:].eq(named["_merit"]).any()
-            )
-        else:
-            value = number(next(iter(judged[segments.ranked_by.name]), None))
-            among = "" if segments.judged == segments.total else " that are large enough to judge"
-            few = f"Too few segments have enough rows to be compared by {name}."
-            yield few if segments.judged < 2 else f"All segments{among} have {name} {value}."
-            if segments.judged and (lowest := defined.row(0, named=True))["_merit"] < judged["_merit"][0]:
-                label = segments.labels[lowest["_number"]]
-                stated = _stated(lowest, segments.ranked_by, found)
-                yield f"The small segment {label}, with {lowest['_small']}, has {stated}."
-    if found.slices is not None and len(found.slices):
-        row = found.slices.row(0, named=True)
-        name = row["metric"]
-        if named is None or (named["_rows"], number(named.get(name))) != (row["rows"], number(row[name])):
-            yield (
-                f"The slice that adds the most errors is {row['slice']}, with "
-                f"{display_name(found.plan.metric(name))} {number(row[name])} against "
-                f"{number(row[name + '_rest'])} on the other rows."
-            )
-
-
-def _weakest_segment(
-    found: ReportData, segments: Segments, row: dict[str, Any], *, tied: bool
-) -> Iterator[str]:
-    metric = segments.ranked_by
-    overall, low, high = (
-        found.leaderboard.row()[metric.name],
-        row[f"{metric.name}_low"],
-        row[f"{metric.name}_high"],
+            weakest_row = judged.row(0, named=True)
+            weakest = _segment(report, segments, weakest_row)
+            weakest["is_tied"] = judged["_merit"][1:].eq(weakest_row["_merit"]).any()
+        elif segments.judged and defined["_merit"][0] < judged["_merit"][0]:
+            small = _segment(report, segments, defined.row(0, named=True))
+    return page.render(
+        "decision/weakest.html",
+        segments=overview,
+        weakest=weakest,
+        small=small,
+        slice=_worst_slice(report, weakest_row),
     )
-    one = "One of the weakest segments" if tied else "The weakest segment"
-    among = "" if segments.judged == segments.total else " of those large enough to judge"
-    label = segments.labels[row["_number"]]
-    yield f"{one}{among} is {label}, with {_stated(row, metric, found)} against {number(overall)} overall."
-    if low is not None and high is not None and low <= overall <= high:
-        yield "That gap may be chance."
-    elif segments.judged >= _MANY_SEGMENTS:
-        yield f"As the worst of {segments.judged:,}, it owes some of that gap to chance."
 
 
-def _source(found: ReportData) -> Iterator[str]:
-    if found.plan.predictions.stored is None:
-        return
-    yield "The page is made from stored counts, which allow no test between models and no search for slices."
-    row = found.leaderboard.row()
-    bounded = [metric for metric in found.plan.curve_metrics if row.get(f"{metric.name}_min") is not None]
-    ends = {display_name(m): told_apart(*(row[m.name + end] for end in BOUNDS)) for m in bounded}
-    ranges = [f"{name} from {least} to {most}" for name, (least, most) in ends.items()]
-    if ranges:
-        yield f"They give curve measures within bounds: {joined(ranges)}."
+def _segment(report: ReportData, segments: Segments, row: Mapping[str, Any]) -> Values:
+    metric = segments.ranked_by
+    overall = report.leaderboard.row()[metric.name]
+    low = row[f"{metric.name}_low"]
+    high = row[f"{metric.name}_high"]
+    return {
+        "label": segments.labels[row["_number"]],
+        "lack": row["_small"],
+        "estimate": _estimate(row, metric, report.plan.level_text),
+        "overall": overall,
+        "may_be_chance": low is not None and high is not None and low <= overall <= high,
+    }
+
+
+def _worst_slice(report: ReportData, named_segment: Mapping[str, Any] | None) -> Values | None:
+    """None if it has the same size and value as the segment that is already named."""
+    if report.slices is None or report.slices.is_empty():
+        return None
+    row = report.slices.row(0, named=True)
+    name = row["metric"]
+    if named_segment is not None:
+        has_same_value = number(named_segment.get(name)) == number(row[name])
+        if has_same_value and named_segment["_rows"] == row["rows"]:
+            return None
+    return {
+        "condition": row["slice"],
+        "metric": display_name(report.plan.metric(name)),
+        "value": row[name],
+        "rest": row[f"{name}_rest"],
+    }
+
+
+def _widest_gap(report: ReportData, page: PageBuilder) -> Markup | None:
+    if report.fairness is None:
+        return None
+    gaps = report.fairness.filter(model=report.leaderboard.leader)
+    defined = gaps.filter(pl.col("difference").is_not_null(), pl.col("groups") > 1)
+    widest = None
+    if not defined.is_empty():
+        row = defined.sort("difference", descending=True, maintain_order=True).row(0, named=True)
+        widest = {
+            "measure": measure_name(row["measure"]),
+            "class_name": legible(row[CLASS]) if CLASS in row else None,
+            "difference": row["difference"],
+            "interval": interval_text(row, "difference"),
+            "lowest": legible(row["lowest"]),
+            "highest": legible(row["highest"]),
+            "may_be_chance": row["difference_low"] == 0,
+        }
+    return page.render(
+        "decision/fairness.html",
+        widest=widest,
+        gap_count=len(gaps),
+        defined_count=len(defined),
+        undefined_count=len(gaps) - len(defined),
+    )
+
+
+# Checks, stored counts and alerts
+
+
+def _checks(report: ReportData, page: PageBuilder) -> Markup | None:
+    checks = report.checks
+    if checks is None:
+        return None
+    made = checks.filter(pl.col("status") != "skipped")
+    failed = checks.filter(status="failed")
+
+    unchecked = None
+    never_made = checks.filter(status="skipped", passed=False)
+    if not never_made.is_empty():
+        models = [legible(name) for name in never_made["model"].unique(maintain_order=True)]
+        unchecked = {"reason": never_checked(checks), "models": models}
+
+    # A reason that many groups share is told once.
+    is_new = pl.col("why_failed").is_null() | pl.struct("model", "why_failed").is_first_distinct()
+    failures = failed.filter(is_new).head(_MOST_NAMED).to_dicts()
+    leaders_checks = made.filter(model=report.leaderboard.names[report.leaderboard.leader])
+
+    wanting = failed.with_columns(model="group").drop_nulls("rows_needed").head(1)
+    wanting_keys = ["model"] if any(wanting["group"]) else []
+    return page.render(
+        "decision/checks.html",
+        unchecked=unchecked,
+        made_count=len(made),
+        skipped_count=len(checks) - len(made),
+        failed_count=len(failed),
+        failures=failures,
+        unnamed_count=len(failed) - len(failures),
+        leader_count=len(leaders_checks),
+        leader_failed_count=len(leaders_checks.filter(status="failed")),
+        wants_of_evidence=wants_of_evidence(wanting, wanting_keys),
+    )
+
+
+def _source(report: ReportData, page: PageBuilder) -> Markup | None:
+    if report.plan.predictions.stored is None:
+        return None
+    row = report.leaderboard.row()
+    bounds = {}
+    for metric in report.plan.curve_metrics:
+        least, most = [row.get(metric.name + end) for end in BOUNDS]
+        if least is not None:
+            bounds[display_name(metric)] = told_apart(least, most)
+    return page.render("decision/source.html", bounds=bounds)
+
+
+def _alerts(report: ReportData, page: PageBuilder) -> Markup | None:
+    monitored = report.monitored
+    if monitored is None:
+        return None
+    period = column(period_name(report))
+    alerts = newest_alerts(report)
+    in_latest_period = alerts.filter(period.eq_missing(period.first()))
+    latest = [
+        (group_label(row, monitored.keys), row["alert"])
+        for row in in_latest_period.head(_MOST_NAMED).iter_rows(named=True)
+    ]
+    return page.render(
+        "decision/alerts.html",
+        periods=monitored.trend.select(period.n_unique()).item(),
+        alerted_periods=alerts.select(period.n_unique()).item(),
+        latest=latest,
+        unnamed_count=len(in_latest_period) - len(latest),
+    )

@@ -1,139 +1,124 @@
-"""The page's first section: the figures at a glance, the goal and the prices, and then the sentences."""
+"""The page's first section: the figures at a glance, the goal and the prices, and then the decision."""
 
-from collections.abc import Iterator
+from collections.abc import Mapping
+from typing import Any
 
-from cutline.charts.labels import elided, legible
+from markupsafe import Markup
+
+from cutline.charts.theme import elided, legible
 from cutline.columns import CELLS, CLASS, LOADS, REVIEW_THRESHOLD
-from cutline.errors import plural
 from cutline.metrics.record import Metric, distinct
-from cutline.policies.grids import SIGNS
 from cutline.policies.policy import DEFAULT_POLICY
-from cutline.reporting.builder import PageBuilder, display_name
+from cutline.reporting.builder import PageBuilder, Values, display_name, one_line
 from cutline.reporting.figures.gather import ReportData
 from cutline.reporting.figures.models import Standing
-from cutline.reporting.glance import Glance, at_a_glance
-from cutline.reporting.markup import Content, facts, tag
-from cutline.reporting.sections.decision import decision_metrics, flags_all_or_none
-from cutline.reporting.sections.terms import aim_text, prices_text
-from cutline.wording import decimals_for, exact, number
+from cutline.reporting.numbers import warranted
+from cutline.reporting.sections.models import flags_all_or_none
+from cutline.wording import decimals_for, number
 
-_LONGEST_CLASS = 24
+_LONGEST_CLASS_NAME = 24
 
 
-def opening(found: ReportData, page: PageBuilder, sentences: dict[str, list[str]]) -> Content:
-    topics: dict[str, Content] = {topic: " ".join(said) for topic, said in sentences.items()}
-    if "Goal" in sentences:
-        topics["Goal"] = [tag("strong.bad", sentences["Goal"][0]), " ", " ".join(sentences["Goal"][1:])]
-    if found.checks is not None and not found.checks["passed"].all():
-        verdict, _, cases = " ".join(sentences["Checks"]).partition(":")
-        topics["Checks"] = [tag("span.bad", verdict, ":"), cases]
-    said, lead = found.plan.predictions.observer.said, _verdict(found)
-    return [
-        lead and tag("p.verdict.bad" if min(found.leaderboard.standing) else "p.verdict", lead),
-        at_a_glance(figure for part in (_threshold, _metrics, _flagged, _checks) for figure in part(found)),
-        tag("p.premises", _premises(found)),
-        facts(topics),
-        [tag("p.warning", text) for text, kind in said.items() if kind == "warning"],
-        page.explain([*decision_metrics(found), *_shown_metrics(found)]),
-    ]
-
-
-def _verdict(found: ReportData) -> str | None:
-    """Whose figures these are, after any goal that is missed."""
-    leaderboard = found.leaderboard
-    missed = sum(map(bool, leaderboard.standing))
-    if len(leaderboard.names) == 1:
-        return "The goal is not met." if missed else None
-    if missed == len(leaderboard.names):
-        return f"No model meets the goal. These are the figures of {leaderboard.label()}."
-    close = leaderboard.contenders > 1 and leaderboard.standing.count(min(leaderboard.standing)) > 1
-    lead = f"{leaderboard.label()} comes first{', with no proven lead' * close}. These are its figures."
-    return (
-        f"{plural(missed, 'model')} {'misses' if missed == 1 else 'miss'} the goal. {lead}"
-        if missed
-        else lead
+def opening(report: ReportData, page: PageBuilder, topics: Mapping[str, Markup]) -> Markup:
+    leaderboard = report.leaderboard
+    standings = leaderboard.standing
+    row = leaderboard.row()
+    metrics = _glanced_metrics(report)
+    is_two_class = report.classes is None
+    is_infeasible = is_two_class and standings[leaderboard.leader] == Standing.INFEASIBLE
+    messages = report.plan.predictions.observer.said
+    return page.render(
+        "sections/opening.html",
+        missed_count=len(standings) - standings.count(Standing.MET),
+        is_close=leaderboard.contenders > 1 and standings.count(min(standings)) > 1,
+        threshold=row["threshold"],
+        review_threshold=row.get(REVIEW_THRESHOLD),
+        is_default=leaderboard.policy is DEFAULT_POLICY or is_infeasible,
+        extreme=flags_all_or_none(row) if is_two_class else None,
+        estimates=[_rounded({**row, **leaderboard.picked}, metric) for metric in metrics],
+        has_intervals=any(row.get(f"{metric.name}_low") is not None for metric in metrics),
+        worst_class=_worst_class(report),
+        load=_load(report),
+        checks=_checks(report),
+        decision={topic: Markup(one_line(sentences)) for topic, sentences in topics.items()},
+        warnings=[message for message, kind in messages.items() if kind == "warning"],
+        definitions=page.explain([*_metrics_in_sentences(report), *metrics]),
     )
 
 
-def _threshold(found: ReportData) -> Iterator[Glance]:
-    plan, leaderboard, row = found.plan, found.leaderboard, found.leaderboard.row()
-    if plan.predictions.hard or leaderboard.policy.is_top_class:
-        return
-    is_default = leaderboard.policy is DEFAULT_POLICY or (
-        found.classes is None and leaderboard.standing[leaderboard.leader] == Standing.INFEASIBLE
-    )
-    origin = "only the default" if is_default else "as given" if plan.goal is None else "recommended"
-    if (top := leaderboard.policy.top) is not None:
-        yield Glance("budget", f"Top {top}", top.each.strip() or origin)
-    elif row["threshold"] is None:
-        yield Glance("threshold", f"By {'class' if found.classes else 'segment'}", origin)
-    elif plan.policy.has_review and not is_default:
-        for label, name in (("act", "threshold"), ("review", REVIEW_THRESHOLD)):
-            yield Glance(label, f"{SIGNS[plan.predictions.rule]} {exact(row[name])}", origin)
-    elif found.classes is None and not is_default and plan.goal and (extreme := flags_all_or_none(row)):
-        yield Glance("threshold", f"Flag {extreme}", origin)
-    else:
-        yield Glance("threshold", f"{SIGNS[plan.predictions.rule]} {exact(row['threshold'])}", origin)
-
-
-def _shown_metrics(found: ReportData) -> list[Metric]:
-    row, many = found.leaderboard.row(), found.classes is not None
-    usual = map(found.plan.metric, ["accuracy", "f1"] if many else found.plan.outcome_names)
-    cost = [metric for metric in found.plan.metrics if metric.canonical in ("cost", "micro_cost")]
-    metrics = distinct([found.leaderboard.headline, *cost, *usual])
+def _glanced_metrics(report: ReportData) -> list[Metric]:
+    """The metrics that get a tile."""
+    plan = report.plan
+    usual_names = plan.outcome_names if report.classes is None else ["accuracy", "f1"]
+    costs = [metric for metric in plan.metrics if metric.canonical in ("cost", "micro_cost")]
+    metrics = distinct([report.leaderboard.headline, *costs, *map(plan.metric, usual_names)])
+    row = report.leaderboard.row()
     return [metric for metric in metrics if row[metric.name] is not None]
 
 
-def _metrics(found: ReportData) -> Iterator[Glance]:
-    row = found.leaderboard.row() | dict(found.leaderboard.picked)
-    for metric in _shown_metrics(found):
-        yield Glance.estimate(display_name(metric), row, metric.name)
-    if found.classes is not None:
-        first = found.classes.metrics[0]
-        for worst in found.classes.ranked().head(1).iter_rows(named=True):
-            label = f"worst {display_name(first)}: {elided(legible(worst[CLASS]), _LONGEST_CLASS)}"
-            yield Glance.estimate(label, worst, first.name)
-
-
-def _flagged(found: ReportData) -> Iterator[Glance]:
-    if found.classes is None and found.leaderboard.headline.canonical != "flagged":
-        row = found.leaderboard.row()
-        decimals = min(decimals_for(row[cell] for cell in CELLS), 0 if row["tp"] + row["fp"] >= 100 else 2)
-        flagged = "answered" if found.plan.predictions.is_top_class else "flagged"
-        label, own = ("reviewed", LOADS[1]) if found.plan.policy.has_review else (flagged, LOADS[0])
-        if row[own] is not None:
-            rows = number(sum(row[name] for name in LOADS), decimals)
-            yield Glance(
-                label,
-                number(row[own], decimals),
-                f"of {rows} {'weighted ' * found.plan.predictions.weighted}rows",
-            )
-
-
-def _checks(found: ReportData) -> Iterator[Glance]:
-    if (checks := found.checks) is None:
-        return
-    failed, skipped = (len(checks.filter(status=status)) for status in ("failed", "skipped"))
-    made = f"of {len(checks) - skipped:,}" + f", with {skipped:,} skipped" * bool(skipped)
-    label = "checks, all models" if checks["model"].n_unique() > 1 else "checks"
-    if not checks["model"].eq(found.leaderboard.names[found.leaderboard.leader]).any():
-        label = "checks, other models"
-    if failed:
-        yield Glance(label, f"{failed:,} failed", made, "bad")
-    elif checks["passed"].all():
-        yield Glance(label, "Passed", f"all {made.removeprefix('of ')}", "good")
+def _metrics_in_sentences(report: ReportData) -> list[Metric]:
+    plan = report.plan
+    metrics = [report.leaderboard.headline]
+    if plan.goal is not None:
+        metrics += plan.goal.metrics
+    if report.classes is not None:
+        metrics.insert(0, report.classes.metrics[0])
     else:
-        yield Glance(label, "Failed", "a model had too few rows", "bad")
+        metrics += [plan.metric(name) for name in plan.outcome_names]
+        if report.leaderboard.trivial is not None:
+            metrics.append(plan.metric("cost"))
+        if not plan.predictions.is_top_class:
+            metrics.append(plan.metric("accuracy"))
+        if report.segments is not None:
+            metrics.append(report.segments.ranked_by)
+    return [metric for metric in metrics if metric.name not in ("threshold", *CELLS)]
 
 
-def _premises(found: ReportData) -> Content:
-    plan, row = found.plan, found.leaderboard.row()
-    has_ends = any(row.get(f"{metric.name}_low") is not None for metric in _shown_metrics(found))
-    listed = {
-        "Goal": plan.goal and aim_text(plan.goal, plan.in_total) + ", for each class" * bool(found.classes),
-        "Prices": prices_text(plan.predictions),
-        "Scores": "recalibrated, and so are the thresholds" * bool(plan.predictions.scale),
-        "Prevalence": (share := plan.predictions.true_prevalence) and f"taken to be {exact(share)}",
-        "Ranges": f"{plan.level_text} intervals{', on the held-out rows' * plan.has_holdout}" * has_ends,
+def _rounded(row: Mapping[str, Any], metric: Metric) -> Values:
+    """A row's figure and its interval, both rounded as the interval warrants."""
+    value, interval = warranted(
+        row[metric.name], row.get(f"{metric.name}_low"), row.get(f"{metric.name}_high")
+    )
+    return {"name": display_name(metric), "value": value, "interval": interval}
+
+
+def _worst_class(report: ReportData) -> Values | None:
+    if report.classes is None:
+        return None
+    ranked = report.classes.ranked()
+    if ranked.is_empty():
+        return None
+    row = ranked.row(0, named=True)
+    return _rounded(row, report.classes.metrics[0]) | {
+        "class_name": elided(legible(row[CLASS]), _LONGEST_CLASS_NAME)
     }
-    return [tag("span", tag("b", name), " ", text) for name, text in listed.items() if text]
+
+
+def _load(report: ReportData) -> Values | None:
+    """How many rows are flagged or reviewed, unless the headline already says so."""
+    if report.classes is not None or report.leaderboard.headline.canonical == "flagged":
+        return None
+    row = report.leaderboard.row()
+    flagged, reviewed, passed = [row[name] for name in LOADS]
+    count = reviewed if report.plan.policy.has_review else flagged
+    if count is None:
+        return None
+    most_decimals = 0 if row["tp"] + row["fp"] >= 100 else 2
+    decimals = min(decimals_for(row[cell] for cell in CELLS), most_decimals)
+    return {"count": number(count, decimals), "rows": number(flagged + reviewed + passed, decimals)}
+
+
+def _checks(report: ReportData) -> Values | None:
+    checks = report.checks
+    if checks is None:
+        return None
+    skipped = len(checks.filter(status="skipped"))
+    leader = report.leaderboard.names[report.leaderboard.leader]
+    return {
+        "made": len(checks) - skipped,
+        "skipped": skipped,
+        "failed": len(checks.filter(status="failed")),
+        "passed": checks["passed"].all(),
+        "model_count": checks["model"].n_unique(),
+        "has_leader": checks["model"].eq(leader).any(),
+    }

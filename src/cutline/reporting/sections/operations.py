@@ -1,131 +1,253 @@
-"""Budgets and review zones: their sentences in the decision, and their sections."""
+"""The sections on running a model: its budget, its review zone, its release checks and its trend."""
 
-from collections.abc import Iterator
+from collections.abc import Sequence
 
 import polars as pl
+from markupsafe import Markup
 
-from cutline.charts.labels import group_label
-from cutline.columns import CELLS, GAP, HOLDOUT, LOADS, REVIEW_THRESHOLD, REVIEWED, TOTAL, UNCONSTRAINED
-from cutline.metrics.record import distinct
-from cutline.policies.grids import SIGNS
-from cutline.policies.policy import DEFAULT_THRESHOLD
-from cutline.reporting.builder import PageBuilder, display_name
-from cutline.reporting.columns import Column, numbers, texts, thresholds
+from cutline import charts
+from cutline.charts.theme import MUTED, Pen, group_label, legible
+from cutline.charts.trends import DASHES
+from cutline.columns import GAP, HOLDOUT, REVIEWED, TOTAL, TOTAL_OVER, UNCONSTRAINED
+from cutline.expressions import column
+from cutline.metrics.record import Metric, distinct
+from cutline.reporting import tables
+from cutline.reporting.builder import Figure, PageBuilder, Values, display_name, for_chart
 from cutline.reporting.figures.gather import ReportData
-from cutline.reporting.figures.models import Standing
-from cutline.reporting.markup import Content, breakable, tag
-from cutline.reporting.sections.terms import aim_text, rule_text
-from cutline.reporting.tables import MOST_ROWS
-from cutline.wording import are_equal, decimals_for, exact, number
+from cutline.reporting.figures.plan import ReportPlan
+from cutline.reporting.figures.segments import MOST_PERIODS
+from cutline.reporting.tables import FIRST_ROWS, MOST_ROWS, Cell, Column, Table, Verdict
+from cutline.wording import TOTAL_TEXT, decimals_for, key_text
+
+_MOST_OPEN_FAILURES = 100  # Failed checks that show before the reader asks for all rows.
+_MOST_MONITORED = 6  # Models that get a chart against the reference.
 
 
-def operating_rule(found: ReportData) -> Iterator[str]:
-    """Under `--top`, `--require-total` or a review zone."""
-    plan, leaderboard, row = found.plan, found.leaderboard, found.leaderboard.row()
-    sign, is_single = SIGNS[plan.predictions.rule], row["threshold"] is not None
-    if leaderboard.standing[leaderboard.leader] == Standing.INFEASIBLE:
-        yield f"The figures are at {exact(DEFAULT_THRESHOLD)}, which is only the default."
-        return
-    if top := leaderboard.policy.top:
-        yield f"Flag the top {top}{top.each}, by score."
-        yield from [
-            f"Here that ends at a {plan.predictions.score_words} of {exact(row['threshold'])}."
-        ] * is_single
-    elif plan.policy.has_review and is_single:
-        yield f"Act on a row when its {plan.predictions.score_words} is {sign} {exact(row['threshold'])}."
-        yield f"Review the rest when it is {sign} {exact(row[REVIEW_THRESHOLD])}."
-    elif is_single:
-        yield rule_text(plan.predictions, f"{sign} {exact(row['threshold'])}.")
-    else:
-        own = "pair of thresholds" if plan.policy.has_review else "threshold"
-        yield f"Each segment has its own {own}, listed under {'Budget' if plan.in_total else 'Segments'}."
-    if plan.goal is not None:
-        that = "On the rows that chose, that" if plan.has_holdout else "That"
-        yield f"{that} gives {aim_text(plan.goal, plan.in_total)}."
-        yield (
-            "The page's other figures are of the held-out rows."
-            if plan.has_holdout
-            else "It was chosen on these same rows, so new ones may do worse. --holdout shows by how much."
-        )
-
-
-def review_outcome(found: ReportData) -> Iterator[str]:
-    row = found.leaderboard.row()
-    decimals, recall = decimals_for(row[c] for c in (*CELLS, *REVIEWED)), found.plan.metric("overall_recall")
-    tp, fp, fn, _, by_review, _ = (number(row[cell], decimals) for cell in (*CELLS, *REVIEWED))
-    yield f"Acting at once catches {tp} of the positives, and is wrong in {fp} of the negatives."
-    yield f"Reviews, {number(sum(row[cell] for cell in REVIEWED), decimals)} in all, find {by_review} more."
-    if row[LOADS[1]] is not None and not are_equal(row[LOADS[1]], sum(row[cell] for cell in REVIEWED)):
-        yield f"With the rows that have no label yet, there are {number(row[LOADS[1]], decimals)} reviews."
-    yield f"That leaves {fn} missed: {display_name(recall)} {number(row[recall.name])}."
-
-
-def review_zone(found: ReportData, page: PageBuilder) -> Content:
-    if not found.plan.policy.has_review:
-        return None
-    row = found.leaderboard.row()
-    positives, negatives = (
-        pl.Series(name, [row[cell] for cell in cells], pl.Float64)
-        for name, cells in (
-            ("positives", ("tp", REVIEWED[0], "fn")),
-            ("negatives", ("fp", REVIEWED[1], "tn")),
-        )
-    )
-    rows = (positives + negatives).alias("rows")
-    decimals = decimals_for([*positives, *negatives])
-    columns = [
-        texts("Decision", pl.Series("decision", ["act", "review", "pass"])),
-        *(numbers(counts.name.capitalize(), counts, decimals) for counts in (rows, positives, negatives)),
-        numbers("Share of all rows", (rows / rows.sum()).alias("share")),
-        numbers("Share that is positive", (positives / rows).fill_nan(None).alias("prevalence")),
-    ]
-    note = (
-        f"Where {found.leaderboard.label()} sends the rows. A reviewer is taken to be right. Precision, "
-        "recall and accuracy judge only the automatic decisions. Overall recall counts what reviews find too."
-    )
-    return [tag("p.note", note), page.table("Review zone", columns)]
-
-
-def budget(found: ReportData, page: PageBuilder) -> Content:
+def budget(report: ReportData, page: PageBuilder) -> Markup | None:
     """How the leader's segments share the condition on all its rows."""
-    plan, leaderboard = found.plan, found.leaderboard
-    if (in_total := plan.in_total) is None or leaderboard.choice is None:
+    plan = report.plan
+    leaderboard = report.leaderboard
+    in_total = plan.in_total
+    if in_total is None or leaderboard.choice is None:
         return None
     choice = leaderboard.choice.row(leaderboard.leader, named=True)
     if not choice["feasible"]:
         return None
-    aim, sides = in_total.goal.objective, {"": "", HOLDOUT: ", held out"} if plan.has_holdout else {"": ""}
-    reached = {side: choice[side + TOTAL + in_total.subject.name] for side in sides}
-    note = [
-        f"The thresholds of {leaderboard.label()} were chosen together, so that {in_total.condition.text}. ",
-        f"That comes to {number(reached[''])}, with {display_name(aim)} {number(choice[TOTAL + aim.name])}. ",
-        f"Without the condition it could be {number(choice[UNCONSTRAINED + aim.name])}. ",
-        f"Other thresholds may be better by up to {number(choice[GAP])}."
-        if choice[GAP]
-        else "No thresholds that meet it do better.",
-        f" On the held-out rows it comes to {number(reached[HOLDOUT])}." if plan.has_holdout else "",
-        " Periods have no thresholds of their own here." * bool(plan.predictions.keys.period),
-    ]
-    if (shares := leaderboard.shares) is None:
-        return tag("p.note", note)
-    own = shares.filter(pl.col("model").eq_missing(choice["model"])) if plan.models else shares
-    shown = own.head(MOST_ROWS)
-    labels = [group_label(row, plan.segments) for row in shown.iter_rows(named=True)]
+
+    table = None
+    shares = leaderboard.shares
+    if shares is not None:
+        if plan.models:
+            shares = shares.filter(pl.col("model").eq_missing(choice["model"]))
+        table = _shares_table(plan, shares, [*in_total.metrics, *in_total.goal.metrics], page)
+
+    objective = in_total.goal.objective
+    return page.render(
+        "sections/budget.html",
+        condition=in_total.condition.text,
+        reached=choice[TOTAL + in_total.subject.name],
+        reached_on_holdout=choice.get(HOLDOUT + TOTAL + in_total.subject.name),
+        objective=display_name(objective),
+        objective_value=choice[TOTAL + objective.name],
+        unconstrained=choice[UNCONSTRAINED + objective.name],
+        gap=choice[GAP],
+        has_periods=plan.predictions.keys.period is not None,
+        shares=table,
+        segment_count=None if shares is None else len(shares),
+    )
+
+
+def _shares_table(
+    plan: ReportPlan, shares: pl.DataFrame, metrics: Sequence[Metric], page: PageBuilder
+) -> Table:
+    shares = shares.head(MOST_ROWS)
+    labels = [group_label(row, plan.segments) for row in shares.iter_rows(named=True)]
     columns = [
-        Column(
-            "Segment",
-            list(map(breakable, labels)),
-            shown[plan.segments].get_columns(),
-            pl.Series(labels),
-            True,
-        ),
-        thresholds(shown["threshold"]),
-        *(
-            numbers(display_name(metric) + words, shown[side + metric.name])
-            for metric in distinct([*in_total.metrics, *in_total.goal.metrics])
-            for side, words in sides.items()
-            if metric.name != "threshold"
-        ),
+        tables.groups("Segment", labels, shares[plan.segments]),
+        tables.thresholds(shares["threshold"]),
     ]
-    more = f" These are the first {len(shown):,} of {len(own):,} segments." * (len(shown) < len(own))
-    return [tag("p.note", note, more), page.table("Budget", columns)]
+    for metric in distinct(metrics):
+        if metric.name == "threshold":
+            continue
+        name = display_name(metric)
+        columns.append(tables.numbers(name, shares[metric.name]))
+        if plan.has_holdout:
+            columns.append(tables.numbers(f"{name}, held out", shares[HOLDOUT + metric.name]))
+    return page.table("Budget", columns)
+
+
+def review_zone(report: ReportData, page: PageBuilder) -> Markup | None:
+    """The leader's counts, laid out by where it sends the rows."""
+    if not report.plan.policy.has_review:
+        return None
+    row = report.leaderboard.row()
+    reviewed_positives, reviewed_negatives = [row[cell] for cell in REVIEWED]
+    positives = pl.Series("positives", [row["tp"], reviewed_positives, row["fn"]], pl.Float64)
+    negatives = pl.Series("negatives", [row["fp"], reviewed_negatives, row["tn"]], pl.Float64)
+    rows = (positives + negatives).alias("rows")
+    decimals = decimals_for([*positives, *negatives])
+    columns = [
+        tables.texts("Decision", pl.Series("decision", ["act", "review", "pass"])),
+        tables.numbers("Rows", rows, decimals),
+        tables.numbers("Positives", positives, decimals),
+        tables.numbers("Negatives", negatives, decimals),
+        tables.numbers("Share of all rows", (rows / rows.sum()).alias("share")),
+        tables.numbers("Share that is positive", (positives / rows).fill_nan(None).alias("prevalence")),
+    ]
+    return page.render("sections/review.html", zones=page.table("Review zone", columns))
+
+
+def checks(report: ReportData, page: PageBuilder) -> Markup | None:
+    """The table has every failure, however many there are."""
+    gate = report.plan.gate
+    if report.checks is None or gate is None:
+        return None
+    failed_count = len(report.checks.filter(status="failed"))
+    table = report.checks.head(max(failed_count, MOST_ROWS))
+    has_several_models = len(page.models) > 1
+
+    columns = []
+    if any(table["segment"]) or not has_several_models:
+        segments = [Cell(label or "All rows") for label in table["segment"]]
+        columns.append(tables.texts("Segment", table["segment"], segments))
+    if has_several_models:
+        columns.append(page.model_column(table["model"]))
+    verdicts = [Cell(verdict=Verdict.of(status)) for status in table["status"]]
+    saved_sides = [table["value"], table["compared_with"], table["sides"].alias("found")]
+    columns += [
+        tables.texts("Result", table["status"], verdicts),
+        tables.code("Condition", table["condition"]),
+        Column("Found", [Cell(text) for text in table["sides"]], saved_sides, is_text=True),
+        tables.numbers("Rows", table["rows"]),
+    ]
+    if table["rows_needed"].count():
+        columns.append(tables.numbers("Rows needed", table["rows_needed"]))
+
+    metrics = [figure.metric for figures in gate.figures for figure in figures.named.values()]
+    first_rows = max(FIRST_ROWS, min(failed_count, _MOST_OPEN_FAILURES))
+    return page.render(
+        "sections/checks.html",
+        checks=page.table("Checks", columns, first_rows),
+        left_out_count=len(report.checks) - len(table),
+        definitions=page.explain(metrics),
+    )
+
+
+# Over time
+
+
+def period_name(report: ReportData) -> str:
+    """The key of the periods, in a report that has a trend."""
+    period = report.plan.predictions.keys.period
+    assert period is not None
+    return period.name
+
+
+def newest_alerts(report: ReportData) -> pl.DataFrame:
+    """The alerts of a report that has a reference, from the latest period back."""
+    assert report.monitored is not None
+    period = column(period_name(report))
+    return report.monitored.alerts.sort(period, descending=True, nulls_last=True, maintain_order=True)
+
+
+def trend(report: ReportData, page: PageBuilder) -> Markup | None:
+    """The metrics that are monitored against a reference, and a plain trend of any others."""
+    if report.trend is None and report.monitored is None:
+        return None
+    monitored = alerts = None
+    watched: Sequence[Metric] = []
+    if report.monitored is not None and report.plan.monitoring is not None:
+        watched = report.plan.monitoring.monitor.watch.metrics
+        monitored = _monitored(report, report.monitored.trend, watched, page)
+        alerts = _alerts(report, report.monitored.keys, page)
+    return page.render(
+        "sections/trend.html",
+        monitored=monitored,
+        alerts=alerts,
+        measured=_measured(report, watched, page),
+        most_periods=MOST_PERIODS,
+    )
+
+
+def _monitored(
+    report: ReportData, table: pl.DataFrame, metrics: Sequence[Metric], page: PageBuilder
+) -> Values:
+    period = column(period_name(report))
+    starts = table.select(period.drop_nulls().unique().sort()).to_series()
+    figures = []
+    if not starts.is_empty():
+        latest = table.filter(period >= starts.tail(MOST_PERIODS)[0])
+        figures = _monitor_charts(latest, report.leaderboard.ranking[:_MOST_MONITORED], page)
+    return {
+        "charts": figures,
+        "period_count": len(starts),
+        "most_models": _MOST_MONITORED,
+        "definitions": page.explain(metrics),
+    }
+
+
+def _monitor_charts(table: pl.DataFrame, models: Sequence[int], page: PageBuilder) -> list[Figure]:
+    """A chart for each of these models that has rows in the table."""
+    figures = []
+    for model in models:
+        model_rows = table
+        if page.models[model]:
+            names = pl.Series([key_text(name) for name in table["model"]])
+            model_rows = table.filter(names == page.models[model])
+        if model_rows.is_empty():
+            continue
+        pens = []
+        for line, dash in DASHES.items():
+            colour = MUTED if line == "reference" else page.pens[model].colour
+            pens.append(Pen(line, colour, tuple(dash)))
+        figures.append(page.figure(f"monitor-{model}", charts.monitor(model_rows, models=page.models), pens))
+    return figures
+
+
+def _alerts(report: ReportData, keys: Sequence[str], page: PageBuilder) -> Values | None:
+    alerts = newest_alerts(report)
+    if alerts.is_empty():
+        return None
+    table = alerts.head(MOST_ROWS)
+    period = period_name(report)
+    columns = [_key_column("Period", table, period)]
+    for name in keys:
+        if name != period:
+            columns.append(_key_column("Model" if name == "model" else legible(name), table, name))
+    columns.append(tables.numbers("Rows", table["rows"]))
+    columns.append(tables.texts("What moved", table["alert"]))
+    return {"table": page.table("Alerts", columns), "count": len(alerts)}
+
+
+def _key_column(title: str, alerts: pl.DataFrame, name: str) -> Column:
+    """An alert on all rows together has no segment."""
+    totalled = alerts.get_column(TOTAL_OVER, default=pl.Series([None] * len(alerts)))
+    cells = []
+    for value, totalled_keys in zip(alerts[name], totalled, strict=True):
+        is_total = totalled_keys and name in totalled_keys.split(", ")
+        cells.append(Cell(TOTAL_TEXT if is_total else legible(value)))
+    return tables.texts(title, alerts[name], cells)
+
+
+def _measured(report: ReportData, watched: Sequence[Metric], page: PageBuilder) -> Values | None:
+    """A chart for each metric of the trend that is not watched against a reference."""
+    if report.trend is None:
+        return None
+    watched_names = {metric.canonical or metric.name for metric in watched}
+    metrics = [
+        metric for metric in report.trend.metrics if (metric.canonical or metric.name) not in watched_names
+    ]
+    if watched and not metrics:
+        return None
+    period = period_name(report)
+    figures = []
+    for place, metric in enumerate(metrics):
+        table = for_chart(report.trend.table, [*report.plan.models, period, "tp"], [metric])
+        chart = charts.trend(table, [display_name(metric)], time=period, models=page.models)
+        figures.append(page.figure(f"trend-{place}", chart))
+    return {
+        "charts": figures,
+        "pens": page.pens,
+        "period_count": report.trend.periods,
+        "definitions": page.explain(metrics),
+    }

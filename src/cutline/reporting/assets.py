@@ -1,4 +1,4 @@
-"""What goes into every page unchanged: its style sheet, its script, and Vega's script."""
+"""What every page has: its style sheet, its script and Vega's. What is slow to make is kept in a cache."""
 
 import hashlib
 import os
@@ -12,7 +12,9 @@ from importlib.resources import files
 from pathlib import Path
 
 import altair as alt
+import jinja2
 import vl_convert
+from jinja2.bccache import Bucket
 
 from cutline.charts import theme
 from cutline.errors import ArgumentError
@@ -74,10 +76,10 @@ def vega_script() -> Future[str]:
 def _cached_bundle(version: str) -> str:
     """The script from the user's cache, if that holds it whole. Otherwise it is bundled, and kept there."""
     name = f"vega-lite-{version}-vl-convert-{metadata.version('vl-convert-python')}.js"
-    script = read_cached(name)
+    script = _read_cached(name)
     if script is None:
         script = _bundle(version).encode()
-        write_cached(name, script)
+        _write_cached(name, script)
     return script.decode()
 
 
@@ -91,19 +93,44 @@ def _bundle(version: str) -> str:
     return vl_convert.javascript_bundle(vl_version=version)  # type: ignore[call-arg]
 
 
-def read_cached(name: str) -> bytes | None:
+class CompiledTemplates(jinja2.BytecodeCache):
+    """Keeps the templates' code in the user's cache, since compiling it would slow each small report.
+
+    Jinja compiles a template again if its text or Python's version has changed.
+    """
+
+    def __init__(self) -> None:
+        self._versions = f"cutline-{metadata.version('cutline')}-jinja-{metadata.version('jinja2')}"
+
+    def load_bytecode(self, bucket: Bucket) -> None:
+        code = _read_cached(self._file_name(bucket))
+        if code is not None:
+            bucket.bytecode_from_string(code)
+
+    def dump_bytecode(self, bucket: Bucket) -> None:
+        _write_cached(self._file_name(bucket), bucket.bytecode_to_string())
+
+    def _file_name(self, bucket: Bucket) -> str:
+        return f"template-{bucket.key}-{self._versions}"
+
+
+def _read_cached(name: str) -> bytes | None:
     """A file of the user's cache. None if it is missing or damaged, or belongs to another user."""
     with suppress(*_CACHE_ERRORS):
         path = _cache_folder() / name
-        # Another user's file could put any script into the page.
-        if path.is_file() and (not hasattr(os, "getuid") or path.stat().st_uid == os.getuid()):
-            first_line, _, content = path.read_bytes().partition(b"\n")
-            if first_line == _checksum(name, content):
-                return content
+        if not path.is_file():
+            return None
+        with path.open("rb") as file:
+            # Another user's file could hold any code.
+            if hasattr(os, "getuid") and os.fstat(file.fileno()).st_uid != os.getuid():
+                return None
+            first_line, _, content = file.read().partition(b"\n")
+        if first_line == _checksum(name, content):
+            return content
     return None
 
 
-def write_cached(name: str, content: bytes) -> None:
+def _write_cached(name: str, content: bytes) -> None:
     """Keep a file in the user's cache, if that can be written."""
     with suppress(*_CACHE_ERRORS):
         folder = _cache_folder()

@@ -17,7 +17,7 @@ from cutline.inputs.bound import BoundPredictions
 from cutline.metrics.record import Metric
 from cutline.policies.grids import SIGNS
 from cutline.policies.policy import DEFAULT_THRESHOLD
-from cutline.reporting.assets import themed
+from cutline.reporting.assets import CompiledTemplates, themed
 from cutline.reporting.figures.gather import ReportData
 from cutline.reporting.figures.plan import ReportPlan
 from cutline.reporting.tables import FIRST_ROWS, Cell, Column, Table, texts
@@ -31,7 +31,7 @@ TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("cutline.reporting"),
     autoescape=True,
     undefined=jinja2.StrictUndefined,
-    auto_reload=False,
+    bytecode_cache=CompiledTemplates(),
 )
 TEMPLATES.filters.update(
     exact=exact, joined=joined, listing=listing, number=number, plural=plural, themed=themed

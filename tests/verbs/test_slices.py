@@ -13,8 +13,8 @@ import cutline as cl
 from cutline.engine.reading.band_edges import with_edges
 from cutline.inputs.opening import bind
 from cutline.metrics.threshold import THRESHOLD_METRICS
-from cutline.verbs.slices.predicates import Conditions
-from cutline.verbs.slices.slice_test import SliceCounts, SliceMetric
+from cutline.verbs.slices.candidates import Conditions
+from cutline.verbs.slices.significance import SliceCounts, TwoClassMeasure
 
 PLANTED = (pl.col("b") == "3") & (pl.col("d") == "5")
 
@@ -38,8 +38,8 @@ def search(rows, **options):
 def p_values(name, inside, outside):
     """Of unweighted cells, as sets × cells."""
     sets = (SliceCounts(*[np.array(side).T[:, :, np.newaxis]] * 3) for side in (inside, outside))
-    scorer = SliceMetric(THRESHOLD_METRICS.find(name), pl.DataFrame({"threshold": [0.5] * len(inside)}))
-    return stats.norm.sf(scorer.z_scores(*sets))
+    measure = TwoClassMeasure(THRESHOLD_METRICS.find(name), pl.DataFrame({"threshold": [0.5]}))
+    return stats.norm.sf(measure.z_scores(*sets))
 
 
 @pytest.mark.parametrize("metric", ["recall", "fnr", "accuracy", "f1", "mcc", "npv", "balanced_accuracy"])
@@ -180,8 +180,8 @@ def test_p_values_hold_for_small_slices_that_miss_the_heavy_rows():
         inside = cell == np.arange(4)[:, np.newaxis, np.newaxis]
         return SliceCounts(*((inside * weight**power).sum(axis=2, keepdims=True) for power in range(3)))
 
-    scorer = SliceMetric(THRESHOLD_METRICS.find("recall"), pl.DataFrame({"threshold": [0.5] * runs}))
-    found = stats.norm.sf(scorer.z_scores(drawn(runs, 40), drawn(50, 5000)[np.arange(runs) % 50]))
+    measure = TwoClassMeasure(THRESHOLD_METRICS.find("recall"), pl.DataFrame({"threshold": [0.5]}))
+    found = stats.norm.sf(measure.z_scores(drawn(runs, 40), drawn(50, 5000)[np.arange(runs) % 50]))
     assert np.mean(found <= 0.002) < 0.002
 
 
@@ -297,8 +297,10 @@ def test_a_condition_selects_exactly_the_rows_of_its_value(values, cut, tmp_path
         {"time": "k", **cut} if "every" in cut else {"bands": {"k": cut["bands"]}} if cut else {"by": "k"}
     )
     counted = cl.matrix(path, weight="w", **options).collect()
-    job = bind(path, options)
-    conditions = Conditions(job, with_edges(job.keys.segments[0], job), counted["k"])
+    bound = bind(path, options)
+    conditions = Conditions(
+        with_edges(bound.keys.segments[0], bound), counted["k"], bound.table, bound.observer
+    )
     selected = [
         cl.matrix(path, weight="w", where=conditions[k]).collect()["tp"][0] for k in range(len(counted))
     ]

@@ -1,12 +1,17 @@
-"""The options that several verbs have, but not all."""
+"""The options that several verbs have but not all, and the refusal of costs that a verb would ignore."""
 
-from collections.abc import Sequence
-from typing import Annotated, TypeAlias
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Annotated, Any, TypeAlias
 
+from cutline.errors import ArgumentError
 from cutline.expressions import Column, Columns
+from cutline.inputs.bound import BoundPredictions
+from cutline.inputs.options import COST_OPTIONS
+from cutline.metrics.record import Metric
 from cutline.options import Option
 from cutline.policies.grids import Thresholds
 from cutline.policies.parsing import Threshold
+from cutline.spelling import spell
 
 Metrics: TypeAlias = Annotated[
     Columns | None, Option("A,B", "Names, aliases, expressions, or all.", repeats=True)
@@ -80,3 +85,31 @@ Alpha: TypeAlias = Annotated[
 PerClass: TypeAlias = Annotated[
     bool, Option("", "With many classes: each against the rest, and not the model as a whole.", bool)
 ]
+
+
+def refuse_unused_costs(
+    predictions: BoundPredictions, options: Mapping[str, Any], metrics: Iterable[Metric] = (), way: str = ""
+) -> None:
+    """Refuse a cost that was given to the verb itself, and that none of these metrics uses.
+
+    This is for verbs that have no review zone. Costs in a recipe or in `Predictions` are for every verb, and
+    are not refused. `way` says how the verb could use a cost.
+    """
+    unused = [name for name in COST_OPTIONS if options.get(name) is not None]
+    stored = predictions.stored
+    if stored is not None:  # The options of counting may be given again.
+        counted_with = {*stored.columns, *(f"cost_{cell}" for cell in stored.prices)}
+        unused = [name for name in unused if name not in counted_with]
+    has_cost_metric = any(map(_uses_costs, metrics))
+    if has_cost_metric:
+        unused = [name for name in unused if name == "cost_review"]
+    if not unused:
+        return
+    flag = "--" + unused[0].replace("_", "-")
+    advice = f"Leave it out, or {way}." if way and not has_cost_metric else "Leave it out."
+    raise ArgumentError(f"No figure here uses {spell(flag)}. {advice}")
+
+
+def _uses_costs(metric: Metric) -> bool:
+    parts = [part for statistic in metric.over_classes for part in statistic.parts]
+    return metric.canonical == "cost" or any(map(_uses_costs, (*metric.uses, *parts)))

@@ -16,6 +16,7 @@ from cutline.engine.groups import Groups
 from cutline.engine.numbering import Numbering
 from cutline.engine.reading.stored_counts import check_on_grid
 from cutline.engine.sums import (
+    BUCKET,
     MAX_RESULT_ROWS,
     UNLABELLED_ROWS,
     CountSpec,
@@ -127,13 +128,7 @@ class _Counter:
             if IS_UNLABELLED in batch.extras and batch.extras[IS_UNLABELLED].any():
                 cells += batch.extras[IS_UNLABELLED] * np.int8(UNLABELLED_ROWS)
             return batch, self.occurring.numbers(batch.group, cells)
-        slot = batch.group
-        if self.spec.buckets:
-            slot = slot * BUCKETS + bucket_of(batch.extras[self.spec.buckets])
-        cells += slot * self.spec.bins
-        cells += cells
-        cells += batch.positive
-        return batch, cells
+        return batch, cell_numbers(batch, cells, self.spec)
 
     def add(self, addends: Sequence[_Addend]) -> None:
         for summand, cells, values in addends:
@@ -237,11 +232,8 @@ class _ClassCounter(_Counter):
         if self.spec.needs_scores or self.spec.pairs:
             return totals
         for summand in totals.keys() - set(COSTS):
-            # Groups × classes × buckets × bins × the negatives and the positives.
             buckets = BUCKETS if self.spec.buckets else 1
-            cells = totals[summand].reshape(-1, self.batches.classes, buckets, self.spec.bins, 2)
-            all_cases = cells[..., 1].sum(axis=(1, 3))[:, np.newaxis]
-            cells[..., 0, 0] = true_negatives(all_cases, cells.sum(axis=(3, 4)))
+            fill_true_negatives(totals[summand].reshape(-1, self.batches.classes, buckets, self.spec.bins, 2))
         return totals
 
 
@@ -260,12 +252,16 @@ def _class_rows(cases: Batch, classes: int, side: str, bins: Array | int) -> Bat
     return Batch(group, positive, cases.score, cases.weight, extras)
 
 
-def true_negatives(all_cases: Array, counted: Array) -> Array:
-    """What is left of all the cases. Weights leave rounding error where 0 belongs."""
-    rest = all_cases - counted
-    if rest.dtype.kind == "i":
-        return rest
-    return np.where(rest > _DUST * all_cases, rest, 0)
+def fill_true_negatives(cells: Array) -> None:
+    """Complete the sums of `rows_at_top_class`: a class's true negatives are the rest of the cases.
+
+    The cells are groups × classes × buckets × bins × the negatives and the positives.
+    """
+    all_cases = cells[..., 1].sum(axis=(1, 3))[:, np.newaxis]
+    rest = all_cases - cells.sum(axis=(3, 4))
+    if rest.dtype.kind != "i":  # Weights leave rounding error where 0 belongs.
+        rest = np.where(rest > _DUST * all_cases, rest, 0)
+    cells[..., 0, 0] = rest
 
 
 class _OccurringCells:
@@ -302,8 +298,21 @@ class _OccurringCells:
         return cells.take(numbers), numbers
 
 
-def bucket_of(hashes: Array) -> Array:
-    return (hashes % np.uint64(BUCKETS)).astype(np.int32)
+def cell_numbers(batch: Batch, bins: Array, spec: CountSpec) -> Array:
+    """Each row's cell, by group, bucket, bin and class. The bins are overwritten: this is the hot loop."""
+    slot = batch.group
+    if spec.buckets:
+        buckets = spec.shape[BUCKET]
+        slot = slot * buckets + bucket_of(batch.extras[spec.buckets], buckets)
+    cells = bins
+    cells += slot * spec.bins
+    cells += cells
+    cells += batch.positive
+    return cells
+
+
+def bucket_of(hashes: Array, buckets: int = BUCKETS) -> Array:
+    return (hashes % np.uint64(buckets)).astype(np.int32)
 
 
 def grown(total: Array, size: int) -> Array:

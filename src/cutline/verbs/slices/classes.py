@@ -2,196 +2,215 @@
 
 A share of the cases, such as accuracy, gets the two-class test. An average over the classes is biased in a
 small slice, so its gap is not tested as it stands. Each case is scored by how far it moves the average of
-all the rows, and the slice's mean of that is set against the others'.
+all the rows, and the slice's mean of that is set against the other rows' mean.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
-from cutline.columns import CELLS, ENDS, PROBABILITIES
+from cutline.columns import CELLS, ENDS
 from cutline.engine.batches import BUCKETS
-from cutline.engine.counting.case_cells import CaseCells
+from cutline.engine.counting.by_slice import ClassMatrices
 from cutline.engine.counting.confusion import Confusion
-from cutline.engine.counting.crossings import Crossings
-from cutline.evaluation.over_classes import Need, needs_of
-from cutline.evaluation.passes import Evaluation
-from cutline.inputs.bound import BoundPredictions
+from cutline.evaluation.over_classes import Need
+from cutline.inputs.classes.binding import ManyClasses
 from cutline.metrics.record import Array, ClassStatistic, Metric, with_metrics
 from cutline.policies.policy import Policy
-from cutline.stats.class_draws import Drawn, drawn_at_threshold, made_up_rows
-from cutline.stats.draws import Level
-from cutline.stats.threshold_intervals import NUDGE, clipped_interval, interval_columns
-from cutline.verbs.slices.candidates import Candidates
-from cutline.verbs.slices.search import SliceSearch, crossings_of
-from cutline.verbs.slices.slice_test import SliceCounts, SliceMetric, least_share
+from cutline.stats.class_draws import drawn_at_threshold, made_up_rows
+from cutline.stats.inference import Level, clipped_interval
+from cutline.stats.resampling import Draws
+from cutline.stats.threshold_intervals import NUDGE, interval_columns
+from cutline.verbs.slices.significance import SliceCounts, TwoClassMeasure, least_share
+
+
+def policy_of(metric: Metric, policy: Policy) -> Policy:
+    """The policy under which a metric is counted. Some, such as accuracy, ignore the given one."""
+    counted_under = Need.of(metric.over_classes[0], policy).policy
+    assert counted_under is not None
+    return counted_under
+
+
+def matrices_for(classes: ManyClasses, metrics: Sequence[Metric], policy: Policy) -> ClassMatrices:
+    """The matrices that these metrics are made from."""
+    case_policies: list[Policy] = []
+    class_policies: list[Policy] = []
+    for metric in metrics:
+        policies = case_policies if metric.over_classes[0].rows == "cases" else class_policies
+        counted_under = policy_of(metric, policy)
+        if counted_under not in policies:
+            policies.append(counted_under)
+    return ClassMatrices(classes, case_policies, class_policies)
+
+
+class _Effects(NamedTuple):
+    """How much the cases of each set worsen the metric of all the rows."""
+
+    mean: Array
+    variance: Array  # Of that mean.
+    cases: Array  # Their effective number.
+    buckets: Array  # How many have a case.
 
 
 @dataclass(frozen=True)
 class ClassMeasure:
-    """As `SliceMetric`, for sets with the cells of several matrices."""
+    """The `Measure` for a metric over many classes. Its arrays of `cells` are classes × 4 × sets."""
 
     metric: Metric
-    matrices: slice  # Those that it is made from.
-    whole: SliceCounts
-    fixed: pl.DataFrame  # One row.
+    matrices: slice  # Those that the metric is made from.
+    whole: SliceCounts  # One set: all the rows.
+    constants: pl.DataFrame  # As in `TwoClassMeasure`.
+    at_top_class: bool
     clustered: bool
-
-    def __getitem__(self, sets: slice | Array) -> "ClassMeasure":
-        return self
 
     @property
     def statistic(self) -> ClassStatistic:
         return self.metric.over_classes[0]
 
-    def _own(self, sums: Array) -> Array:
-        """Sums as cells × … become classes × 4 × …."""
-        own = sums.reshape(len(sums) // 4, 4, *sums.shape[1:])[self.matrices]
-        return own.sum(axis=0, keepdims=True) if self.statistic.rows == "pooled" else own
+    @property
+    def is_share_of_cases(self) -> bool:
+        return self.metric.interval == "wilson"
 
-    def _as_two_class(self, *sets: SliceCounts) -> tuple[SliceMetric, list[SliceCounts]]:
-        """For a share of the cases. Independent ones need no buckets."""
+    def z_scores(self, sets: SliceCounts, others: SliceCounts) -> Array:
+        from scipy.special import ndtri, stdtr
 
-        def own(sums: Array) -> Array:
-            return self._own(sums)[0] if self.clustered else self._own(sums)[0].sum(axis=2, keepdims=True)
+        if self.is_share_of_cases:
+            return self._share_measure.z_scores(self._share_counts(sets), self._share_counts(others))
+        whole = self._effects(self.whole)
+        inside = self._effects(sets)
+        outside = self._effects(others)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            # A small set that happens to be alike must not look certain, so it varies at least as all do.
+            variance_of_case = whole.variance * whole.cases
+            variance = np.maximum(inside.variance, variance_of_case / inside.cases)
+            variance += np.maximum(outside.variance, variance_of_case / outside.cases)
+            t = (inside.mean - outside.mean) / np.sqrt(variance)
+            degrees_of_freedom = np.minimum(inside.buckets, outside.buckets) - 1
+            z_scores = -ndtri(stdtr(degrees_of_freedom, -t))
+        gap = self._badness(self._cells(sets)) - self._badness(self._cells(others))
+        return np.select([np.isnan(gap), gap > 0], [np.nan, z_scores], -np.inf)
 
-        measure = SliceMetric(self.statistic.parts[0], self.fixed[np.zeros(len(sets[0]), np.uint32)])
-        return measure, [SliceCounts(own(s.rows), own(s.weight), own(s.weight_squared)) for s in sets]
+    def added_errors(self, sets: SliceCounts, others: SliceCounts) -> Array:
+        if self.is_share_of_cases:
+            return self._share_measure.added_errors(self._share_counts(sets), self._share_counts(others))
+        cells = self._cells(sets).astype(np.float64)
+        target = self._badness(self._cells(others))
+        _, fp, fn, _ = cells.swapaxes(0, 1)
+        correction = np.stack([fn, -fp, -fn, fp], axis=1)
+        share = least_share(lambda share: self._badness(cells + share * correction) > target, len(sets))
+        errors = share * (fp + fn).sum(axis=0)
+        # At the top class, a wrong case is one error, though it is both a miss and a false alarm.
+        return errors / 2 if self.at_top_class else errors
 
-    def _parts(self, own: Array) -> pl.DataFrame:
-        """From classes × 4 × sets, a row for each set and class."""
-        frame = pl.DataFrame({cell: own[:, k].T.ravel() for k, cell in enumerate(CELLS)})
-        return with_metrics(frame.join(self.fixed, how="cross"), self.statistic.parts)
+    def figures(self, sets: SliceCounts, rests: SliceCounts, level: Level) -> list[pl.Series]:
+        """The value, its interval, and the value on the rest at the slice's size."""
+        cells = self._cells(sets)
+        rest_cells = self._cells(rests)
+        rest_cells = rest_cells * (cells[0].sum(axis=0) / rest_cells[0].sum(axis=0))
+        value = pl.Series(self.metric.name, self._value(cells), nan_to_null=True)
+        rest_value = pl.Series(f"{self.metric.name}_rest", self._value(rest_cells), nan_to_null=True)
+        ends = self._wilson_ends(sets, level) if self.is_share_of_cases else self._resampled_ends(sets, level)
+        return [value, *clipped_interval(self.metric, value, *ends), rest_value]
 
-    def _value(self, own: Array) -> Array:
-        frame, parts = self._parts(own), self.statistic.parts
-        values = (frame[part.name].cast(pl.Float64).to_numpy().reshape(-1, len(own)) for part in parts)
-        return np.clip(self.statistic.of(*values), *self.metric.range)
+    # The metric's value
 
-    def _badness(self, own: Array) -> Array:
-        """Per row, so that a total such as cost compares across sizes."""
+    def _by_class(self, sums: Array) -> Array:
+        """From the cells of all matrices × …, the metric's own classes × 4 × …."""
+        by_class = sums.reshape(len(sums) // len(CELLS), len(CELLS), *sums.shape[1:])[self.matrices]
+        if self.statistic.rows == "pooled":
+            return by_class.sum(axis=0, keepdims=True)
+        return by_class
+
+    def _cells(self, sets: SliceCounts) -> Array:
+        return self._by_class(sets.cells())
+
+    def _parts(self, cells: Array) -> pl.DataFrame:
+        """The two-class metrics that this one is made from, with a row for each set and class."""
+        counts = pl.DataFrame({name: cells[:, place].T.ravel() for place, name in enumerate(CELLS)})
+        return with_metrics(counts.join(self.constants, how="cross"), self.statistic.parts)
+
+    def _value(self, cells: Array) -> Array:
+        frame = self._parts(cells)
+        parts = []
+        for part in self.statistic.parts:
+            parts.append(frame[part.name].cast(pl.Float64).to_numpy().reshape(-1, len(cells)))
+        return np.clip(self.statistic.of(*parts), *self.metric.range)
+
+    def _badness(self, cells: Array) -> Array:
+        """Higher is worse. It is taken per row, so that a total such as cost compares across sizes."""
         with np.errstate(invalid="ignore"):
-            return self._value(own / own.sum(axis=1).mean(axis=0)) * (1 if self.metric.best == "low" else -1)
+            value = self._value(cells / cells.sum(axis=1).mean(axis=0))
+        return value if self.metric.best == "low" else -value
+
+    # A share of the cases
+
+    @property
+    def _share_measure(self) -> TwoClassMeasure:
+        return TwoClassMeasure(self.statistic.parts[0], self.constants)
+
+    def _share_counts(self, sets: SliceCounts) -> SliceCounts:
+        """The one matrix of the cases. Independent cases need no buckets."""
+        counts = sets.map(lambda sums: self._by_class(sums)[0])
+        if self.clustered:
+            return counts
+        return counts.map(lambda sums: sums.sum(axis=2, keepdims=True))
+
+    def _wilson_ends(self, sets: SliceCounts, level: Level) -> Sequence[Array]:
+        frame = self._parts(self._cells(sets))
+        part = self.statistic.parts[0]
+        confusion = _confusion(self._share_counts(sets).by_summand())
+        ends = interval_columns(confusion, frame, [part], level, clustered=self.clustered)
+        return [ends[part.name + end].to_numpy() for end in ENDS]
+
+    # Any other metric
 
     @cached_property
     def _slopes(self) -> Array:
         """By how much a unit of weight in each class's cell makes all the rows worse, as classes × 4."""
-        own = self._own(self.whole.cells()).astype(np.float64)
-        nudged = own * (1 + NUDGE * np.eye(own.size).reshape(*own.shape[:2], -1))
+        cells = self._cells(self.whole).astype(np.float64)
+        # A set for each cell, in which just that cell is nudged.
+        nudged = cells * (1 + NUDGE * np.eye(cells.size).reshape(len(cells), len(CELLS), -1))
+        changes = (self._badness(nudged) - self._badness(cells)).reshape(-1, len(CELLS))
         with np.errstate(divide="ignore", invalid="ignore"):
-            return np.nan_to_num(
-                (self._badness(nudged) - self._badness(own)).reshape(-1, 4) / own[..., 0] / NUDGE
-            )
+            return np.nan_to_num(changes / cells[..., 0] / NUDGE)
 
-    def _harm(self, sets: SliceCounts) -> tuple[Array, Array, Array, Array]:
-        """The mean of the cases' effects; its variance; their effective number; and the buckets in use."""
-        own = self._own(sets.weight)
-        effects, sizes = np.einsum("kc,kcsb->sb", self._slopes, own), own[0].sum(axis=0)
-        total, used = sizes.sum(axis=1), np.count_nonzero(sizes, axis=1)
+    def _effects(self, sets: SliceCounts) -> _Effects:
+        weights = self._by_class(sets.weight)
+        effect_by_bucket = np.einsum("kc,kcsb->sb", self._slopes, weights)
+        # Every class has all the cases, so the first one tells their weight.
+        weight_by_bucket = weights[0].sum(axis=0)
+        squared_weights = self._by_class(sets.weight_squared)[0].sum(axis=(0, 2))
+        total = weight_by_bucket.sum(axis=1)
+        buckets = np.count_nonzero(weight_by_bucket, axis=1)
         with np.errstate(divide="ignore", invalid="ignore"):
-            mean = effects.sum(axis=1) / total
-            spread = np.square(effects - mean[:, np.newaxis] * sizes).sum(axis=1) * used / (used - 1)
-            return (
-                mean,
-                spread / total**2,
-                total**2 / self._own(sets.weight_squared)[0].sum(axis=(0, 2)),
-                used,
-            )
+            mean = effect_by_bucket.sum(axis=1) / total
+            residuals = effect_by_bucket - mean[:, np.newaxis] * weight_by_bucket
+            variance = np.square(residuals).sum(axis=1) * buckets / (buckets - 1) / total**2
+            return _Effects(mean, variance, total**2 / squared_weights, buckets)
 
-    def z_scores(self, sets: SliceCounts, others: SliceCounts) -> Array:
-        if self.metric.interval == "wilson":
-            measure, own = self._as_two_class(sets, others)
-            return measure.z_scores(*own)
-        from scipy.special import ndtri, stdtr
+    def _resampled_ends(self, sets: SliceCounts, level: Level) -> Sequence[Array]:
+        cells = self._cells(sets)
+        frame = self._parts(cells)
+        parts = self.statistic.parts
 
-        (_, usual, size, _), sides = self._harm(self.whole), [self._harm(sets), self._harm(others)]
-        # A small set that happens to be alike must not look certain, so it varies at least as all rows do.
-        error = np.sqrt(sum(np.maximum(own, usual * size / cases) for _, own, cases, _ in sides))
-        with np.errstate(divide="ignore", invalid="ignore"):
-            t = (sides[0][0] - sides[1][0]) / error
-            deviates = -ndtri(stdtr(np.minimum(sides[0][3], sides[1][3]) - 1, -t))
-        gap = self._badness(self._own(sets.cells())) - self._badness(self._own(others.cells()))
-        return np.where(np.isnan(gap), np.nan, np.where(gap > 0, deviates, -np.inf))
+        def by_set_and_class(sums: Array) -> Array:
+            """As cells × the rows of `frame` × the usual number of buckets, which resampling needs."""
+            sums = self._by_class(sums).transpose(1, 2, 0, 3).reshape(len(CELLS), len(frame), -1)
+            return np.pad(sums, [(0, 0), (0, 0), (0, BUCKETS - sums.shape[2])])
 
-    def added_errors(self, sets: SliceCounts, others: SliceCounts) -> Array:
-        """At the top class, a wrong case is one error, though it is both a miss and a false alarm."""
-        if self.metric.interval == "wilson":
-            measure, sides = self._as_two_class(sets, others)
-            return measure.added_errors(*sides)
-        own, target = self._own(sets.cells()).astype(np.float64), self._badness(self._own(others.cells()))
-        fp, fn = own[:, 1], own[:, 2]
-        fix = np.stack([fn, -fp, -fn, fp], axis=1)
-        share = least_share(lambda share: self._badness(own + share * fix) > target, len(sets))
-        return share * (fp + fn).sum(axis=0) / (2 if self.fixed["top"].item() else 1)
-
-    def figures(self, sets: SliceCounts, rests: SliceCounts, level: Level) -> list[pl.Series]:
-        """The value, its interval, and the value on the rest at the slice's size."""
-        own, rest, name = self._own(sets.cells()), self._own(rests.cells()), self.metric.name
-        value = pl.Series(name, self._value(own), nan_to_null=True)
-        on_rest = pl.Series(
-            f"{name}_rest", self._value(rest * (own[0].sum(0) / rest[0].sum(0))), nan_to_null=True
-        )
-        return [value, *clipped_interval(self.metric, value, *self._ends(sets, own, level)), on_rest]
-
-    def _ends(self, sets: SliceCounts, own: Array, level: Level) -> Sequence[Array]:
-        frame, parts, classes = self._parts(own), self.statistic.parts, len(own)
-        none = np.zeros(len(frame), np.uint32)
-        if self.metric.interval == "wilson":
-            confusion = Confusion(none, none, self._as_two_class(sets)[1][0].sums())
-            ends = interval_columns(confusion, frame, parts, level, clustered=self.clustered)
-            return [ends[parts[0].name + end].to_numpy() for end in ENDS]
-
-        def by_class(sums: Array) -> list[Array]:
-            rows = self._own(sums).transpose(1, 2, 0, 3).reshape(4, len(frame), -1)
-            return list(np.pad(rows, [(0, 0), (0, 0), (0, BUCKETS - rows.shape[2])]))
-
-        sums = {"weight": by_class(sets.weight), "weight_squared": by_class(sets.weight_squared)}
-        made_up = made_up_rows(self.statistic, classes)
-        drawn, used = drawn_at_threshold(Confusion(none, none, sums), frame, parts, classes, made_up)
-        plain, padded = self.statistic.of(*(drawn[part.name] for part in parts))
-        return Drawn(self._value(own), plain, padded, used).ends(self.metric, level)
+        sums = sets.map(by_set_and_class).by_summand()
+        confusion = _confusion({name: sums[name] for name in ("weight", "weight_squared")})
+        made_up = made_up_rows(self.statistic, len(cells))
+        draws, buckets = drawn_at_threshold(confusion, frame, parts, len(cells), made_up)
+        plain, padded = self.statistic.of(*(draws[part.name] for part in parts))
+        return Draws(self._value(cells), plain, padded, buckets).ends(self.metric, level)
 
 
-@dataclass(frozen=True)
-class ClassSliceSearch(SliceSearch):
-    """Its result has no counts, since each class has its own."""
-
-    def _counts(self, predictions: BoundPredictions, policy: Policy) -> dict[str, pl.DataType]:
-        return {}
-
-    def _cells(self, predictions: BoundPredictions, policy: Policy) -> CaseCells:
-        assert predictions.classes is not None
-        needs = [need for need in needs_of(self.metrics, policy) if need.policy]
-        cuts, policies = (
-            list(dict.fromkeys(n.policy for n in needs if n.policy and (n.rows == "cases") == side))
-            for side in (True, False)
-        )
-        return CaseCells(predictions.classes, cuts, policies)
-
-    def _crossings(self, evaluation: Evaluation, policy: Policy) -> Crossings:
-        return crossings_of(
-            evaluation, self.over, self.depth, policy, self._cells(evaluation.predictions, policy)
-        )
-
-    def _measures(
-        self, predictions: BoundPredictions, policy: Policy, keys: pl.DataFrame, every: Candidates
-    ) -> list[ClassMeasure]:
-        cells, found = self._cells(predictions, policy), []
-        for metric in self.metrics:
-            own = Need.of(metric.over_classes[0], policy).policy
-            assert own is not None
-            fixed = keys["threshold", PROBABILITIES].with_columns(top=own.is_top_class)
-            found.append(ClassMeasure(metric, cells.places(own), every.whole, fixed, bool(predictions.unit)))
-        return found
-
-    def _figures(
-        self, predictions: BoundPredictions, policy: Policy, keys: pl.DataFrame, found: Candidates
-    ) -> pl.DataFrame:
-        measures = self._measures(predictions, policy, keys, found)
-        figures = [
-            own for measure in measures for own in measure.figures(found.sets, found.rests(), self.level)
-        ]
-        return keys[np.zeros(len(found.codes), np.uint32)].hstack(figures)
+def _confusion(sums: dict[str, list[Array]]) -> Confusion:
+    """For intervals, which read neither its groups nor its thresholds."""
+    unused = np.zeros(len(sums["weight"][0]), np.uint32)
+    return Confusion(unused, unused, sums)

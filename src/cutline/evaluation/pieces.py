@@ -60,6 +60,49 @@ class _Grouping:
     busy_bytes: int = 0  # What its pieces are made from.
 
 
+@dataclass(frozen=True)
+class _Contents:
+    """What a sweep's rows hold. Pieces refer to this, since a cycle with the `Sweep` would keep its rows."""
+
+    metrics: Sequence[Metric]
+    level: Level | None
+
+    def grouping(self, view: Evaluation, thresholds: Grid | Policy) -> _Grouping:
+        if isinstance(thresholds, tuple):
+            return self._on_grid(view, thresholds)
+        if thresholds == "all":
+            return self._at_every_score(view)
+        table = self._with_loads(view, sweep_table(view, thresholds, self.metrics, self.level))
+        return _Grouping(lambda: iter([table]), len(table))  # A policy gives one row for each group.
+
+    def _on_grid(self, view: Evaluation, grid: tuple[float, ...]) -> _Grouping:
+        groups, confusion = confusion_at(view, grid, self.metrics, self.level)
+        described = groups.described()
+
+        def pieces() -> Iterator[pl.DataFrame]:
+            for some in slices(len(groups), max(PIECE_ROWS // len(grid), 1)):
+                yield self._table(view, described[some], confusion(some))
+
+        spec = threshold_spec(view.predictions, grid, self.metrics, self.level)
+        cells = len(groups) * math.prod(spec.shape.values())
+        return _Grouping(pieces, len(groups) * len(grid), 8 * cells * len(spec.summands))
+
+    def _at_every_score(self, view: Evaluation) -> _Grouping:
+        curves = curves_to_sweep(view, self.metrics, self.level)
+        described = curves.rows.groups().described()
+        pieces = partial(every_score, curves, view.predictions.rule, partial(self._table, view, described))
+        busy_bytes = 0 if curves.rows.on_disk else len(curves.rows) * curves.rows.data.bytes_per_row
+        return _Grouping(pieces, count_points(curves) + len(described), busy_bytes)
+
+    def _table(self, view: Evaluation, groups: pl.DataFrame, confusion: Confusion) -> pl.DataFrame:
+        return self._with_loads(
+            view, confusion_table(view.predictions, confusion, groups, self.metrics, self.level)
+        )
+
+    def _with_loads(self, view: Evaluation, frame: pl.DataFrame) -> pl.DataFrame:
+        return with_loads(frame) if _has_loads(view.predictions, self.metrics) else frame
+
+
 class Sweep:
     """The rows of `sweep_table`, with any totals. The predictions are read here, and not again."""
 
@@ -71,16 +114,15 @@ class Sweep:
         level: Level | None,
     ) -> None:
         self._predictions = evaluation.predictions
-        self._metrics = metrics
-        self._level = level
+        contents = _Contents(metrics, level)
         if not isinstance(thresholds, Policy) and thresholds != "all":
             spec = threshold_spec(self._predictions, (), metrics, level)
             thresholds = resolved_grid(evaluation, thresholds, spec)
         keys = evaluation.keys
         # The totals come first, because the segments' sweep may sort the rows in place.
         totals = [evaluation.by(names) for names in keys.groupings[1:]]
-        of_totals = {tuple(view.keys.names): self._grouping(view, thresholds) for view in totals}
-        groupings = {tuple(keys.names): self._grouping(evaluation, thresholds)} | of_totals
+        of_totals = {tuple(view.keys.names): contents.grouping(view, thresholds) for view in totals}
+        groupings = {tuple(keys.names): contents.grouping(evaluation, thresholds)} | of_totals
         self._rows = sum(grouping.rows for grouping in groupings.values())
         self._busy_bytes = sum(grouping.busy_bytes for grouping in groupings.values())
         self._pieces = groupings[tuple(keys.names)].pieces
@@ -99,41 +141,6 @@ class Sweep:
         if kept_columns:
             self._check_room(row_bytes(kept_columns))
         return (rows for piece in self._pieces() for rows in piece.iter_slices(PIECE_ROWS))
-
-    def _grouping(self, view: Evaluation, thresholds: Grid | Policy) -> _Grouping:
-        if isinstance(thresholds, tuple):
-            return self._on_grid(view, thresholds)
-        if thresholds == "all":
-            return self._at_every_score(view)
-        table = self._with_loads(sweep_table(view, thresholds, self._metrics, self._level))
-        return _Grouping(lambda: iter([table]), len(table))  # A policy gives one row for each group.
-
-    def _on_grid(self, view: Evaluation, grid: tuple[float, ...]) -> _Grouping:
-        groups, confusion = confusion_at(view, grid, self._metrics, self._level)
-        described = groups.described()
-
-        def pieces() -> Iterator[pl.DataFrame]:
-            for some in slices(len(groups), max(PIECE_ROWS // len(grid), 1)):
-                yield self._table(view, described[some], confusion(some))
-
-        spec = threshold_spec(view.predictions, grid, self._metrics, self._level)
-        cells = len(groups) * math.prod(spec.shape.values())
-        return _Grouping(pieces, len(groups) * len(grid), 8 * cells * len(spec.summands))
-
-    def _at_every_score(self, view: Evaluation) -> _Grouping:
-        curves = curves_to_sweep(view, self._metrics, self._level)
-        described = curves.rows.groups().described()
-        pieces = partial(every_score, curves, view.predictions.rule, partial(self._table, view, described))
-        busy_bytes = 0 if curves.rows.on_disk else len(curves.rows) * curves.rows.data.bytes_per_row
-        return _Grouping(pieces, count_points(curves) + len(described), busy_bytes)
-
-    def _table(self, view: Evaluation, groups: pl.DataFrame, confusion: Confusion) -> pl.DataFrame:
-        return self._with_loads(
-            confusion_table(view.predictions, confusion, groups, self._metrics, self._level)
-        )
-
-    def _with_loads(self, frame: pl.DataFrame) -> pl.DataFrame:
-        return with_loads(frame) if _has_loads(self._predictions, self._metrics) else frame
 
     def _check_room(self, bytes_per_row: int) -> None:
         if self._rows <= PIECE_ROWS:  # One piece is held in any case.

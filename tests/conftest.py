@@ -59,7 +59,7 @@ def small_chunks(monkeypatch):
     for module in (
         "sources.parts",
         "sources.parquet",
-        "engine.reading.class_decoding",
+        "engine.reading.many_classes",
         "engine.curves.rows",
         "engine.curves.sorting",
         "engine.curves.blocks",

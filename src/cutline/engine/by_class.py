@@ -23,7 +23,8 @@ def classes_of(key: Key) -> pl.Series:
 
 def with_classes(frame: pl.DataFrame, key: Key, groups: int) -> pl.DataFrame:
     """Each of so many groups once for each class, so that its number is group × classes + class."""
-    group, place = np.divmod(np.arange(groups * len(classes := classes_of(key))), len(classes))
+    classes = classes_of(key)
+    group, place = np.divmod(np.arange(groups * len(classes)), len(classes))
     return pl.DataFrame([*(values[group] for values in frame), classes[place]])
 
 
@@ -33,11 +34,12 @@ def class_groups(groups: Groups, key: Key) -> Groups:
 
 def priced(extras: Mapping[str, Array], positive: Array) -> dict[str, Array]:
     """The extras with the `COSTS` of rows that are so labelled, in place of each cell's own cost."""
-    kept = {name: values for name, values in extras.items() if name not in CELLS}
-    if len(kept) < len(extras):
-        tp, fp, fn, tn = (extras.get(cell, 0.0) for cell in CELLS)
-        kept |= zip(COSTS, (np.where(positive, tp, fp), np.where(positive, fn, tn)), strict=True)
-    return kept
+    others = {name: values for name, values in extras.items() if name not in CELLS}
+    if not any(cell in extras for cell in CELLS):
+        return others
+    if_flagged = np.where(positive, extras.get("tp", 0.0), extras.get("fp", 0.0))
+    if_passed = np.where(positive, extras.get("fn", 0.0), extras.get("tn", 0.0))
+    return others | dict(zip(COSTS, (if_flagged, if_passed), strict=True))
 
 
 @dataclass(frozen=True)
@@ -66,7 +68,9 @@ class ByClass:
     def map(self, work: Callable[[Batch], Result]) -> Iterator[Result]:
         def run(cases: Batch) -> tuple[Batch | None, list[Result]]:
             rows = self.rows(cases)
-            return cases[:] if self.beside else None, [work(rows)] if len(rows) else []
+            results = [work(rows)] if len(rows) else []
+            # A slice has no `by_class`, and so lets go of the rows of each class.
+            return cases[:] if self.beside else None, results
 
         for cases, results in self.cases.map(run):
             if self.beside and cases:

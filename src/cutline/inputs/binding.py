@@ -1,4 +1,4 @@
-"""Binding: the options of `Predictions` checked against one table, each column bound to its role."""
+"""The options of `Predictions` are checked against one table, and each column is bound to its role."""
 
 import math
 from collections.abc import Mapping
@@ -11,189 +11,259 @@ import polars as pl
 from cutline.columns import CELLS, MARKER
 from cutline.errors import ArgumentError, listing
 from cutline.expressions import Column, as_list
-from cutline.inputs.absent_labels import bind_label
 from cutline.inputs.bound import BoundPredictions
-from cutline.inputs.classes.advice import advising_on_classes
-from cutline.inputs.classes.binding import bind_classes, stored_classes
+from cutline.inputs.class_binding import advising_on_classes, bind_classes, stored_classes
 from cutline.inputs.options import TableOptions
-from cutline.inputs.roles import bind_condition, bind_role, parse_role
+from cutline.inputs.roles import bind_condition, bind_label, bind_role, parse_role
 from cutline.observer import current_observer
 from cutline.options import options_in
 from cutline.policies.recalibration import read_recalibration
 from cutline.sources.classes import Classes, canonical
 from cutline.sources.labels import late_columns
-from cutline.sources.parts import Kind, Role, Table, find_column
-from cutline.stored.format import Description, describe
+from cutline.sources.parts import Table
+from cutline.sources.results import Saved
+from cutline.sources.roles import Kind, Role, find_column
+from cutline.spelling import spell, spell_quoted
+from cutline.stored import Description
+from cutline.stored.merging import describe
 
 
-def bind_table(table: Table, given: Mapping[str, Any]) -> BoundPredictions:
-    """Check the options against the table."""
-    binding, saved = _bind(table, given), given["recalibration"]
-    prevalence, price = (_number(given, name) for name in ("prevalence", "cost_review"))
-    if prevalence is not None and not 0 < prevalence < 1:
-        raise ArgumentError(f"--prevalence is a share between 0 and 1, such as 0.002, not {prevalence:g}.")
-    if prevalence is not None and binding.many:
-        raise ArgumentError("--prevalence is for two classes. For many, give each row its --weight.")
-    if saved is not None and binding.many and not binding.many.top_class:
-        raise ArgumentError(f"--recalibration is for one score. {binding.many.to_one_score}")
-    recalibration = None if saved is None else read_recalibration(saved)
-    if (stored := binding.stored) is not None:
-        price = stored.review_price if price is None else price
-        if recalibration is not None and stored.recalibration is not None:
-            if recalibration.fingerprint != stored.recalibration:
-                raise ArgumentError(
-                    f"{table.name} was counted with another --recalibration. Changing that needs the rows."
-                )
-            recalibration = None  # It is in the counts already.
-    scale = None if recalibration is None else recalibration.fingerprint
-    return replace(
-        binding,
-        review_price=price,
-        prevalence=prevalence,
-        recalibration=recalibration,
-        scale=scale if stored is None else stored.recalibration,
-    )
+def bind_table(table: Table, options: Mapping[str, Any]) -> BoundPredictions:
+    """Check the options against the table, which holds either predictions or stored counts."""
+    _check_values(options)
+    predictions = _bind_counts(table, options) if table.has(MARKER) else _bind_rows(table, options)
+    review_price = _finite_number(options, "cost_review")
+    if review_price is not None:
+        predictions = replace(predictions, review_price=review_price)
+    prevalence = _finite_number(options, "prevalence")
+    if prevalence is not None:
+        predictions = _with_prevalence(predictions, prevalence)
+    if options["recalibration"] is not None:
+        predictions = _with_recalibration(predictions, options["recalibration"])
+    return predictions
 
 
-def _number(given: Mapping[str, Any], name: str) -> float | None:
-    if (asked := given[name]) is None or (isinstance(asked, Real) and math.isfinite(asked)):
-        return None if asked is None else float(asked)
-    raise ArgumentError(f"--{name.replace('_', '-')} is a finite number, not {asked!r}.")
+def _flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
 
 
-def _bind(table: Table, given: Mapping[str, Any]) -> BoundPredictions:
-    def optional(name: str, kind: Kind) -> Role | None:
-        asked = given[name]
-        return None if asked is None else bind_role(table, asked, "--" + name.replace("_", "-"), kind)
-
+def _check_values(options: Mapping[str, Any]) -> None:
     for name, option in options_in(TableOptions).items():
-        if option.choices and given[name] not in (None, *option.choices):
-            raise ArgumentError(f'--{name} is {" or ".join(option.choices)}, not "{given[name]}".')
-    if given["positive"] is not None and canonical(given["positive"]) is None:
-        raise ArgumentError("--positive is empty. Give the label value of the positive class.")
-    if table.has(MARKER):
-        return _bind_stored(table, given, describe(table))
-    where, many = bind_condition(table, given["where"], "--where"), None
-    if given["classes"] is not None:
-        many, label, scores = bind_classes(table, given, where)
-    elif given["top_class"]:
-        raise ArgumentError("--top-class needs --classes, such as --classes all.")
-    else:
-        with advising_on_classes(table, given):
-            label = bind_label(table, given["label"])
-            scores = _bind_scores(table, given)
-    names = [role.name for role in scores]
-    if twice := [name for name in names if names.count(name) > 1]:
-        raise ArgumentError(f'Two models are named "{twice[0]}". Give each once, or rename one with AS.')
-    for role in scores:
-        if late := [name for name in role.needs() if find_column(late_columns(table), name)]:
-            own = listing(name for name in table.parts[0].schema if name not in late_columns(table))
+        if option.choices and options[name] not in (None, *option.choices):
             raise ArgumentError(
-                f'{role.option} names "{late[0]}", which is the label in --labels. Name a column of the '
-                f"predictions: {own}."
+                f'{spell(_flag(name))} is {" or ".join(option.choices)}, not "{options[name]}".'
             )
-        if role.source == label.source:
-            current_observer().warn(
-                f'"{role.name}" is both --label and {role.option}, so it cannot be wrong.'
-            )
+    if options["positive"] is not None and canonical(options["positive"]) is None:
+        raise ArgumentError(f"{spell('--positive')} is empty. Give the label value of the positive class.")
+
+
+def _finite_number(options: Mapping[str, Any], name: str) -> float | None:
+    value = options[name]
+    if value is None:
+        return None
+    if not isinstance(value, Real) or not math.isfinite(value):
+        raise ArgumentError(f"{spell(_flag(name))} is a finite number, not {value!r}.")
+    return float(value)
+
+
+def _with_prevalence(predictions: BoundPredictions, prevalence: float) -> BoundPredictions:
+    option = spell("--prevalence")
+    if not 0 < prevalence < 1:
+        raise ArgumentError(f"{option} is a share between 0 and 1, such as 0.002, not {prevalence:g}.")
+    if predictions.many is not None:
+        raise ArgumentError(f"{option} is for two classes. For many, give each row its {spell('--weight')}.")
+    return replace(predictions, prevalence=prevalence)
+
+
+def _with_recalibration(predictions: BoundPredictions, saved: Saved) -> BoundPredictions:
+    option = spell("--recalibration")
+    if predictions.classes is not None:
+        raise ArgumentError(f"{option} is for one score. {predictions.classes.to_one_score}")
+    recalibration = read_recalibration(saved)
+    if predictions.scale is None:
+        return replace(predictions, recalibration=recalibration, scale=recalibration.fingerprint)
+    # Stored counts have one in them already.
+    if recalibration.fingerprint != predictions.scale:
+        raise ArgumentError(
+            f"{predictions.table.name} was counted with another {option}. Changing that needs the rows."
+        )
+    return predictions
+
+
+def _bind_model(table: Table, column: Column | None, *, wide: bool) -> Role | None:
+    if column is None:
+        column = "model" if table.has("model") else ""
+    if isinstance(column, str) and not column:
+        return None
+    role = bind_role(table, column, "--model", "key")
+    if wide:
+        as_segment = spell_quoted("--by", f"{role.name} AS version")
+        raise ArgumentError(
+            f'Models are told apart both by several score columns and by the column "{role.name}". '
+            f"Add {spell('--model', '')} to ignore it, and {as_segment} to keep its rows apart."
+        )
+    return role
+
+
+def _prices(table: Table, options: Mapping[str, Any]) -> dict[str, float]:
+    """The costs that are numbers and not columns, by cell."""
+    prices = {}
+    for cell in CELLS:
+        cost = options[f"cost_{cell}"]
+        if cost is None or isinstance(cost, pl.Expr) or (isinstance(cost, str) and table.has(cost)):
+            continue
+        try:
+            prices[cell] = float(cost)
+        except ValueError:
+            continue  # It is an expression.
+        if not math.isfinite(prices[cell]):
+            raise ArgumentError(f"{spell(f'--cost-{cell}')} must be finite, not {cost}.")
+    return prices
+
+
+# A table of predictions
+
+
+def _bind_rows(table: Table, options: Mapping[str, Any]) -> BoundPredictions:
+    def optional(name: str, kind: Kind) -> Role | None:
+        return None if options[name] is None else bind_role(table, options[name], _flag(name), kind)
+
+    where = bind_condition(table, options["where"], "--where")
+    many = None
+    if options["classes"] is not None:
+        many, label, scores = bind_classes(table, options, where)
+    elif options["top_class"]:
+        raise ArgumentError(
+            f"{spell('--top-class')} needs {spell('--classes')}, such as {spell('--classes', 'all')}."
+        )
+    else:
+        with advising_on_classes(table, options):
+            label = bind_label(table, options["label"])
+            scores = _bind_scores(table, options)
+    _check_models(table, label, scores)
+
+    prices = _prices(table, options)
+    costs = {}
+    for cell in CELLS:
+        if cell not in prices and (role := optional(f"cost_{cell}", "number")):
+            costs[cell] = role
     # A class that is named "model" has its scores in that column.
-    is_class = many is not None and given["model"] is None and _reads_model(label, *scores)
-    prices = {cell: _price(table, given[f"cost_{cell}"], cell) for cell in CELLS}
-    costs = {cell: optional(f"cost_{cell}", "number") for cell in CELLS if prices[cell] is None}
+    model_is_a_class = many is not None and options["model"] is None and _reads_model(label, *scores)
     return BoundPredictions(
         table=table,
         label=label,
-        two_classes=Classes(given["positive"]),
+        two_classes=Classes(options["positive"]),
         scores=scores,
-        model_column=None if is_class else _bind_model(table, given["model"], wide=len(scores) > 1),
+        model_column=None if model_is_a_class else _bind_model(table, options["model"], wide=len(scores) > 1),
         weight=optional("weight", "number"),
         id=optional("id", "key"),
         unit=optional("unit", "key"),
         where=where,
         many=many,
-        rule=given["rule"] or "gt",
-        missing=given["missing"] or "error",
-        prices={cell: price for cell, price in prices.items() if price is not None},
-        costs={cell: role for cell, role in costs.items() if role is not None},
+        rule=options["rule"] or "gt",
+        missing=options["missing"] or "error",
+        prices=prices,
+        costs=costs,
     )
 
 
-def _bind_scores(table: Table, given: Mapping[str, Any]) -> tuple[Role, ...]:
-    scores, predicted = as_list(given["score"]), as_list(given["predicted"])
+def _bind_scores(table: Table, options: Mapping[str, Any]) -> tuple[Role, ...]:
+    scores = as_list(options["score"])
+    predicted = as_list(options["predicted"])
     if scores and predicted:
-        raise ArgumentError("Give --score or --predicted, not both.")
-    roles = [bind_role(table, asked, "--predicted", "class") for asked in predicted]
-    return tuple(roles or [bind_role(table, asked, "--score", "number") for asked in scores or ["score"]])
+        raise ArgumentError(f"Give {spell('--score')} or {spell('--predicted')}, not both.")
+    if predicted:
+        return tuple(bind_role(table, column, "--predicted", "class") for column in predicted)
+    return tuple(bind_role(table, column, "--score", "number") for column in scores or ["score"])
+
+
+def _check_models(table: Table, label: Role, scores: tuple[Role, ...]) -> None:
+    """Each model needs a name of its own, and must not be the label."""
+    names = [role.name for role in scores]
+    repeated = [name for name in names if names.count(name) > 1]
+    if repeated:
+        raise ArgumentError(f'Two models are named "{repeated[0]}". Give each once, or rename one with AS.')
+    label_columns = late_columns(table)
+    for role in scores:
+        leaked = [name for name in role.needs() if find_column(label_columns, name)]
+        if leaked:
+            columns = listing(name for name in table.parts[0].schema if name not in label_columns)
+            raise ArgumentError(
+                f'{spell(role.option)} names "{leaked[0]}", which is the label in {spell("--labels")}. '
+                f"Name a column of the predictions: {columns}."
+            )
+        if role.source == label.source:
+            current_observer().warn(
+                f'"{role.name}" is both {spell("--label")} and {spell(role.option)}, so it cannot be wrong.'
+            )
 
 
 def _reads_model(*roles: Role) -> bool:
     return any(name.strip().casefold() == "model" for role in roles for name in role.needs())
 
 
-def _bind_model(table: Table, asked: Column | None, *, wide: bool) -> Role | None:
-    if (isinstance(asked, str) and not asked) or (asked is None and not table.has("model")):
-        return None
-    role = bind_role(table, "model" if asked is None else asked, "--model", "key")
-    if wide:
-        raise ArgumentError(
-            f'Models are told apart both by several score columns and by the column "{role.name}". '
-            f"Add --model '' to ignore it, and --by \"{role.name} AS version\" to keep its rows apart."
-        )
-    return role
+# Stored counts
 
 
-def _price(table: Table, asked: float | Column | None, cell: str) -> float | None:
-    """The cost as a number, or None if it is absent or a column."""
-    if asked is None or isinstance(asked, pl.Expr) or (isinstance(asked, str) and table.has(asked)):
-        return None
-    try:
-        price = float(asked)
-    except ValueError:
-        return None
-    if not math.isfinite(price):
-        raise ArgumentError(f"--cost-{cell} must be finite, not {asked}.")
-    return price
+def _bind_counts(table: Table, options: Mapping[str, Any]) -> BoundPredictions:
+    stored = describe(table)
+    prices = _prices(table, options)
+    _check_unchanged(table, options, stored, prices)
 
+    def counted(name: str, kind: Kind) -> Role:
+        """A role that only names what was counted. Weights alone can lack a column."""
+        columns = stored.columns.get(name) or [f"those of {spell('--prevalence')}"]
+        return Role("SOURCE", listing(columns), columns[0], kind)
 
-def _bind_stored(table: Table, given: Mapping[str, Any], stored: Description) -> BoundPredictions:
-    """Stored counts fix the label, score and rule. Options may repeat those, but not change them."""
-    prices = {cell: _price(table, given[f"cost_{cell}"], cell) for cell in CELLS}
-    for name in ("label", "score", "predicted", "weight", "unit", *(f"cost_{cell}" for cell in CELLS)):
-        asked, counted = given[name], stored.columns.get(name, [])
-        option, is_price = "--" + name.replace("_", "-"), prices.get(name.removeprefix("cost_")) is not None
-        named = [] if is_price else [parse_role(table, item, option, "key").name for item in as_list(asked)]
-        if (is_price and counted) or named not in ([], ["label"], counted):
-            was = f"with {option} {listing(counted)}" if counted else f"without {option}"
-            raise ArgumentError(f"{table.name} was counted {was}. Changing that needs the rows.")
-    if given["rule"] not in (None, stored.rule):
-        raise ArgumentError(f"{table.name} was counted with --rule {stored.rule}. Another needs the rows.")
-    classes = Classes(stored.positive)
-    if given["positive"] is not None and Classes(given["positive"]).positive != classes.positive:
-        raise ArgumentError(f'{table.name} was counted with --positive "{stored.positive or 1}".')
-
-    def role(name: str, kind: Kind) -> Role:
-        named = stored.columns.get(name) or ["those of --prevalence"]  # Only weights can lack a column.
-        return Role("SOURCE", listing(named), named[0], kind)
-
-    model = _bind_model(table, given["model"], wide=False)
-    binding = BoundPredictions(
+    predictions = BoundPredictions(
         table=table,
-        label=role("label", "class"),
-        two_classes=classes,
-        scores=(role("predicted", "class") if "predicted" in stored.columns else role("score", "number"),),
-        model_column=model,
-        weight=role("weight", "number") if stored.is_weighted else None,
+        label=counted("label", "class"),
+        two_classes=Classes(stored.positive),
+        scores=(
+            counted("predicted", "class") if "predicted" in stored.columns else counted("score", "number"),
+        ),
+        model_column=_bind_model(table, options["model"], wide=False),
+        weight=counted("weight", "number") if stored.is_weighted else None,
         id=None,
         unit=None,
-        where=bind_condition(table, given["where"], "--where"),
+        where=bind_condition(table, options["where"], "--where"),
         rule=stored.rule,
-        missing=given["missing"] or stored.missing,
-        prices=stored.prices | {cell: price for cell, price in prices.items() if price is not None},
-        costs={cell: role(f"cost_{cell}", "number") for cell in CELLS if f"cost_{cell}" in stored.columns},
-        many=stored_classes(table, given, stored),
+        missing=options["missing"] or stored.missing,
+        prices=stored.prices | prices,
+        costs={cell: counted(f"cost_{cell}", "number") for cell in CELLS if f"cost_{cell}" in stored.columns},
+        review_price=stored.review_price,
+        many=stored_classes(table, options, stored),
         stored=stored,
-        shares_cases=given["id"] is not None,
+        shares_cases=options["id"] is not None,
+        scale=stored.recalibration,
     )
-    for bound in filter(None, (binding.model_column, binding.where)):
-        binding.check_stored(bound)
-    return binding
+    for role in (predictions.model_column, predictions.where):
+        if role is not None:
+            predictions.check_stored(role)
+    return predictions
+
+
+def _check_unchanged(
+    table: Table, options: Mapping[str, Any], stored: Description, prices: Mapping[str, float]
+) -> None:
+    """Stored counts fix the label, score and rule. Options may repeat those, but not change them."""
+    for name in ("label", "score", "predicted", "weight", "unit", *(f"cost_{cell}" for cell in CELLS)):
+        flag = _flag(name)
+        counted = stored.columns.get(name, [])
+        if name.removeprefix("cost_") in prices:
+            is_changed = bool(counted)
+        else:
+            columns = [parse_role(table, column, flag, "key").name for column in as_list(options[name])]
+            is_changed = columns not in ([], ["label"], counted)  # `label` is that option's default.
+        if is_changed:
+            how = f"with {spell(flag)} {listing(counted)}" if counted else f"without {spell(flag)}"
+            raise ArgumentError(f"{table.name} was counted {how}. Changing that needs the rows.")
+    if options["rule"] not in (None, stored.rule):
+        raise ArgumentError(
+            f"{table.name} was counted with {spell('--rule', stored.rule)}. Another needs the rows."
+        )
+    positive = options["positive"]
+    if positive is not None and Classes(positive).positive != Classes(stored.positive).positive:
+        raise ArgumentError(
+            f"{table.name} was counted with {spell_quoted('--positive', str(stored.positive or 1))}."
+        )

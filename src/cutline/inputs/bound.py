@@ -9,19 +9,19 @@ import polars as pl
 from cutline.columns import CLASS, NO_LABEL_COLUMN, TOTAL_OVER, UNLABELLED, WORKING
 from cutline.errors import ArgumentError, listing
 from cutline.expressions import is_pattern
-from cutline.inputs.absent_labels import labelled_parts, why_absent
-from cutline.inputs.classes.binding import ManyClasses
-from cutline.inputs.keys import Key, Keys
+from cutline.inputs.class_binding import ManyClasses
+from cutline.inputs.keys import Key, Keys, check_whole_periods
 from cutline.inputs.options import Missing
-from cutline.inputs.stored_periods import check_whole_periods
+from cutline.inputs.roles import labelled_parts, why_absent
 from cutline.observer import Observer, Quiet, current_observer
 from cutline.policies.grids import Rule
 from cutline.policies.policy import DEFAULT_POLICY, TOP_CLASS, TOP_SCORE, Policy
 from cutline.policies.recalibration import Recalibration
 from cutline.sources.classes import Classes
-from cutline.sources.parts import Role, Table, find_column
+from cutline.sources.parts import Table
+from cutline.sources.roles import Role, find_column
 from cutline.spelling import spell, spell_quoted
-from cutline.stored.format import Description
+from cutline.stored import Description
 
 Schema: TypeAlias = Mapping[str, pl.DataType | type[pl.DataType]]
 
@@ -233,23 +233,27 @@ class BoundPredictions:
 
     def check_stored(self, role: Role, every: str | None = None) -> None:
         """Of stored counts, only the keys can be grouped by or filtered on. `every` is for periods."""
-        if (stored := self.stored) is None:
+        stored = self.stored
+        if stored is None:
             return
         if not self.table.parts[0].is_row_by_row(role):
-            raise ArgumentError(f'{role.option} "{role.name}" needs the rows, not counts of them.')
+            raise ArgumentError(f"{spell_quoted(role.option, role.name)} needs the rows, not counts of them.")
         for name in role.needs():
-            if (key := find_column(dict.fromkeys(stored.keys), name)) is None:
+            key = find_column(dict.fromkeys(stored.keys), name)
+            if key is None:
                 raise ArgumentError(
-                    f'The counts in {self.table.name} have no key "{name}" for {role.option}. '
+                    f'The counts in {self.table.name} have no key "{name}" for {spell(role.option)}. '
                     f"They were counted by: {listing(stored.keys) or 'nothing'}."
                 )
             cut = stored.cuts.get(key, "")
             if every is not None and not stored.nests(key, every):
+                counted = spell("--every", cut)
                 raise ArgumentError(
-                    f"{self.table.name} was counted with --every {cut}, whose periods do not add up to those "
-                    f"of --every {every}. Give --every {cut}, or count by day."
+                    f"{self.table.name} was counted with {counted}, whose periods do not add up to those "
+                    f"of {spell('--every', every)}. Give {counted}, or count by day."
                 )
-            if every is None and not isinstance(role.source, str) and cut[-1:].isalpha() and cut != "1d":
+            is_period = cut[-1:].isalpha()  # Such as 1w. Bands end in a number.
+            if every is None and not isinstance(role.source, str) and is_period and cut != "1d":
                 check_whole_periods(self.table, role, name, cut)
 
 

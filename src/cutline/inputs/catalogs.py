@@ -1,8 +1,17 @@
-"""The metrics that some predictions can give, which depend on their shape, their costs and the policy."""
+"""What a result or a condition can name: the metrics that some predictions give, and their keys.
 
-from dataclasses import replace
+The metrics depend on the shape of the predictions, on their costs and on the policy.
+"""
+
+from dataclasses import dataclass, replace
 from functools import cache
 
+import polars as pl
+
+from cutline.errors import ArgumentError, first_line, listing
+from cutline.expressions import column
+from cutline.expressions.arithmetic import on_rows
+from cutline.expressions.terms import Term, filled, is_row_by_row, placeholder
 from cutline.inputs.bound import BoundPredictions
 from cutline.metrics.catalog import Catalog
 from cutline.metrics.classes import class_catalog
@@ -11,6 +20,7 @@ from cutline.metrics.record import Metric
 from cutline.metrics.review import review_catalog
 from cutline.metrics.threshold import answering_catalog, priced_catalog
 from cutline.policies.policy import Policy
+from cutline.sources.roles import Read, find_column, with_reads
 from cutline.spelling import spell
 
 
@@ -68,3 +78,63 @@ def lack_for(predictions: BoundPredictions, metric: Metric) -> str | None:
         if is_by_case and predictions.stored:
             return "rows"
     return None
+
+
+@dataclass(frozen=True)
+class ConditionKeys:
+    """Keys in conditions, as in `recall >= CASE WHEN shop = 'a' THEN 0.75 ELSE 0.9 END`.
+
+    They mean what the same columns would in `--where`.
+    """
+
+    predictions: BoundPredictions
+
+    @property
+    def types(self) -> dict[str, pl.DataType]:
+        return {key.name: key.dtype for key in self.predictions.keys}
+
+    def has(self, name: str) -> bool:
+        return find_column(self.types, name) is not None
+
+    def hint(self, name: str, option: str) -> str | None:
+        if self.has(name) or not self.predictions.table.has(name):
+            return None
+        return (
+            f'{spell(option)} names "{name}", which is a column, and neither a metric nor a key of what is '
+            f"judged. In choose and check, {spell('--by', name)} makes it a key. "
+            f"A report's goal and {spell('--require-total')} are of whole models."
+        )
+
+    def expression(self, term: Term, option: str) -> pl.Expr:
+        keys = self.predictions.keys
+        subject = f"{spell(option)} names the key {listing(term.columns)}"
+        if keys.totals and any(find_column(self.types, name) != "model" for name in term.columns):
+            raise ArgumentError(f"{subject}, which a total does not have. Leave {spell('--totals')} out.")
+        over_reads, reads = with_reads(term, is_label=False)
+        placeholders = {read.alias: placeholder(number) for number, read in enumerate(reads)}
+        values = [self._read(read) for read in reads]
+        named_values = [value.alias(name) for value, name in zip(values, placeholders.values(), strict=True)]
+        empty = pl.LazyFrame(schema=self.types)
+        try:
+            types = empty.select(named_values).collect_schema()
+            expr = filled(on_rows(over_reads.renamed(lambda alias: placeholders[alias]), types), values)
+            dtype = empty.select(expr).collect().dtypes[0]
+        except pl.exceptions.PolarsError as error:
+            message = f"{subject}, and cannot be computed: {first_line(error)}."
+            if any(key.edges or key.quantiles for key in keys if key.name in term.columns):
+                message += " A band is text, such as '1: <50'."
+            raise ArgumentError(message) from None
+        if not (dtype.is_numeric() or dtype == pl.Boolean) or not is_row_by_row(expr, self.types):
+            raise ArgumentError(f"{subject}, but makes no number or condition of it for each segment.")
+        return expr
+
+    def _read(self, read: Read) -> pl.Expr:
+        """A text file's keys are text, and are converted as its columns are."""
+        name = find_column(self.types, read.name)
+        key = next(key for key in self.predictions.keys if key.name == name)
+        if key.dtype == pl.Enum:
+            return column(key.name).cast(pl.String)
+        if key.dtype != pl.String or key.role is None or not isinstance(key.role.source, str):
+            return column(key.name)
+        part = self.predictions.table.parts[0]
+        return part.convert(column(key.name), part.actual(key.role.source, key.role), read.kind)

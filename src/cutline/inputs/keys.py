@@ -3,18 +3,23 @@
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from datetime import timedelta
 from itertools import pairwise
 
 import polars as pl
 
 from cutline.errors import ArgumentError
-from cutline.expressions import Column, Columns, as_list, split_commas
+from cutline.expressions import Column, Columns
+from cutline.expressions.arithmetic import on_rows
+from cutline.expressions.terms import Term
 from cutline.inputs.options import Bands
-from cutline.inputs.roles import bind_role
+from cutline.inputs.roles import bind_role, split_columns
 from cutline.policies.grids import Quantiles, parse_grid
-from cutline.sources import cuts
-from cutline.sources.parts import Role, Table
-from cutline.spelling import spell
+from cutline.sources.arrays import Bands as BandCut
+from cutline.sources.arrays import Periods
+from cutline.sources.parts import Table, chunks_of
+from cutline.sources.roles import Role
+from cutline.spelling import spell, spell_quoted
 from cutline.wording import exact
 
 MAX_BANDS = 1_000
@@ -90,69 +95,57 @@ class Keys:
             )
 
 
-def bind_columns(table: Table, asked: Columns | None, option: str) -> list[Role]:
+def bind_columns(table: Table, columns: Columns | None, option: str) -> list[Role]:
     """Keys given one by one or with commas between them."""
-    pieces = (
-        piece
-        for item in as_list(asked)
-        for piece in (split_commas(item) if isinstance(item, str) and not table.has(item) else [item])
-    )
-    return [bind_role(table, piece, option, "key") for piece in pieces]
+    return [bind_role(table, column, option, "key") for column in split_columns(table, columns)]
 
 
 def plain_key(table: Table, role: Role, name: str | None = None) -> Key:
     """A key in a type that holds the values of every part."""
     dtypes = list(dict.fromkeys(part.dtype(role) for part in table.one_per_schema))
-    dtypes = [dtype for dtype in dtypes if dtype != pl.Null] or [pl.String()]
+    dtypes = [dtype for dtype in dtypes if dtype != pl.Null]
     if len(dtypes) > 1 and all(dtype.is_numeric() for dtype in dtypes):
         empty = [pl.DataFrame(schema={"key": dtype}) for dtype in dtypes]
         dtypes = pl.concat(empty, how="vertical_relaxed").dtypes
-    same = len(dtypes) == 1 and dtypes[0] != pl.Categorical
-    return Key(name or role.name, dtypes[0] if same else pl.String(), role)
+    has_one_type = len(dtypes) == 1 and dtypes[0] != pl.Categorical
+    return Key(name or role.name, dtypes[0] if has_one_type else pl.String(), role)
 
 
-def period_key(table: Table, time: Column, every: str) -> Key:
-    """The start of each row's period."""
-    if not re.fullmatch(r"[1-9]\d{0,3}(m|h|d|w|mo|q|y)", every):
-        raise ArgumentError(f'--every is a length of time such as 1h, 1d, 1w, 1mo, 1q or 1y, not "{every}".')
-    role = bind_role(table, time, "--time", "time")
-    dtypes = {part.dtype(role) for part in table.one_per_schema}
-    zones = {getattr(dtype, "time_zone", None) for dtype in dtypes}
-    if not all(dtype in (pl.Date, pl.Datetime) for dtype in dtypes) or len(zones) > 1:
-        raise ArgumentError(
-            f'--time "{role.name}" must hold dates, or datetimes of one time zone, but is '
-            f'{" and ".join(sorted(map(str, dtypes)))}. Convert it, as in --time "CAST({role.name} AS DATE)".'
-        )
-    within_day = every[-1] in "mh"
-    if within_day and pl.Date() in dtypes:
-        raise ArgumentError(
-            f'--time "{role.name}" holds dates, which --every {every} cannot split. A month is 1mo.'
-        )
-    dtype = pl.Datetime("us", zones.pop()) if within_day else pl.Date()
-    return Key(role.name, dtype, replace(role, then=cuts.Periods(every, dtype)), every=every)
+# Bands
 
 
 def band_keys(table: Table, bands: Bands) -> list[Key]:
     """Numeric columns cut at `quantiles:N` or at given edges."""
-    if not isinstance(bands, Mapping):
-        pairs = [text.rpartition("=") for text in ([bands] if isinstance(bands, str) else bands)]
-        if not all(name for name, _, _ in pairs):
-            raise ArgumentError("--bands takes COLUMN=EDGES, as in amount=10,100 or amount=quantiles:4.")
-        bands = {name.strip(): spec for name, _, spec in pairs}
-        if len(bands) < len(pairs):
-            raise ArgumentError("--bands cuts one column twice. Give all its edges at once: amount=10,100.")
+    option = spell("--bands")
     keys = []
-    for name, spec in bands.items():
-        role, edges = bind_role(table, name, "--bands", "number"), parse_grid(spec, "--bands")
+    for name, spec in _bands_by_column(bands).items():
+        role = bind_role(table, name, "--bands", "number")
+        edges = parse_grid(spec, "--bands")
         if isinstance(edges, str):
-            raise ArgumentError(f'--bands takes edges or quantiles:N for "{name}", not "{spec}".')
-        if (edges.count if isinstance(edges, Quantiles) else len(edges) - 1) > MAX_BANDS:
-            raise ArgumentError(f'--bands cuts "{name}" into more than the limit of {MAX_BANDS:,} bands.')
+            raise ArgumentError(f'{option} takes edges or quantiles:N for "{name}", not "{spec}".')
+        band_count = edges.count if isinstance(edges, Quantiles) else len(edges) - 1
+        if band_count > MAX_BANDS:
+            raise ArgumentError(f'{option} cuts "{name}" into more than the limit of {MAX_BANDS:,} bands.')
         if isinstance(edges, Quantiles):
             keys.append(Key(role.name, pl.String(), role, edges.count))
         else:
             keys.append(banded(role, edges))
     return keys
+
+
+def _bands_by_column(bands: Bands) -> Mapping[str, str | Sequence[float]]:
+    if isinstance(bands, Mapping):
+        return bands
+    option = spell("--bands")
+    by_column = {}
+    for text in [bands] if isinstance(bands, str) else bands:
+        name, _, spec = text.rpartition("=")
+        if not name:
+            raise ArgumentError(f"{option} takes COLUMN=EDGES, as in amount=10,100 or amount=quantiles:4.")
+        if name.strip() in by_column:
+            raise ArgumentError(f"{option} cuts one column twice. Give all its edges at once: amount=10,100.")
+        by_column[name.strip()] = spec
+    return by_column
 
 
 def band_names(edges: Sequence[float]) -> list[str]:
@@ -166,5 +159,81 @@ def band_names(edges: Sequence[float]) -> list[str]:
 
 def banded(role: Role, edges: tuple[float, ...]) -> Key:
     """A number cut at these edges. A band holds its lower one."""
-    cut = cuts.Bands(edges, tuple(band_names(edges)))
+    cut = BandCut(edges, tuple(band_names(edges)))
     return Key(role.name, cut.dtype, replace(role, then=cut), edges=edges)
+
+
+# Periods
+
+
+def period_key(table: Table, time: Column, every: str) -> Key:
+    """The start of each row's period."""
+    if not re.fullmatch(r"[1-9]\d{0,3}(m|h|d|w|mo|q|y)", every):
+        raise ArgumentError(
+            f'{spell("--every")} is a length of time such as 1h, 1d, 1w, 1mo, 1q or 1y, not "{every}".'
+        )
+    role = bind_role(table, time, "--time", "time")
+    option = spell_quoted("--time", role.name)
+    dtypes = {part.dtype(role) for part in table.one_per_schema}
+    zones = {getattr(dtype, "time_zone", None) for dtype in dtypes}
+    if not all(dtype in (pl.Date, pl.Datetime) for dtype in dtypes) or len(zones) > 1:
+        types = " and ".join(sorted(map(str, dtypes)))
+        raise ArgumentError(
+            f"{option} must hold dates, or datetimes of one time zone, but is {types}. "
+            f"Convert it, as in {spell_quoted('--time', f'CAST({role.name} AS DATE)')}."
+        )
+    if is_within_day(every) and pl.Date() in dtypes:
+        raise ArgumentError(
+            f"{option} holds dates, which {spell('--every', every)} cannot split. A month is 1mo."
+        )
+    dtype = pl.Datetime("us", zones.pop()) if is_within_day(every) else pl.Date()
+    return Key(role.name, dtype, replace(role, then=Periods(every, dtype)), every=every)
+
+
+def is_within_day(every: str) -> bool:
+    """Whether a period is given in minutes or hours."""
+    return every[-1] in "mh"
+
+
+def check_whole_periods(table: Table, role: Role, name: str, every: str) -> None:
+    """Stored counts know a period only by its start, so an expression must not tell the times in it apart.
+
+    `role` is an expression that reads the key `name`, whose periods are so long.
+    """
+    assert isinstance(role.source, Term)
+    key = Role(role.option, name, name, "time")
+    starts = [chunk[name].drop_nulls().unique() for chunk in chunks_of(table, {name: key}, None)]
+    if not starts:
+        return
+    times = _times_within(pl.concat(starts).unique().sort(), every)
+    for term in _terms_of_one_column(role.source, name):
+        value = on_rows(term.renamed(lambda _: "time"), times.schema)
+        split = times.filter(value.n_unique().over("start") > 1)
+        if not split.is_empty():
+            raise ArgumentError(
+                f"{spell_quoted(role.option, role.name)} splits the period that starts at "
+                f"{split['start'][0]}, "
+                f"which {table.name} counted as a whole with {spell('--every', every)}. Compare with "
+                "the start "
+                "of a period by >= or <, or count by shorter periods."
+            )
+
+
+def _times_within(starts: pl.Series, every: str) -> pl.DataFrame:
+    """Each `start` with every day of its period as `time`, or with its first and last moments."""
+    start = pl.col("start")
+    end = start.dt.offset_by(every)
+    if is_within_day(every):
+        times = pl.concat_list(start, end - timedelta(microseconds=1))
+    else:
+        times = pl.date_ranges(start.dt.date(), end.dt.date(), closed="left")
+    return starts.to_frame("start").with_columns(time=times).explode("time")
+
+
+def _terms_of_one_column(term: Term, name: str) -> Iterator[Term]:
+    """The largest parts of the term that read this column and no other."""
+    if term.columns == [name]:
+        yield term
+    elif name in term.columns:
+        for operand in term.operands:
+            yield from _terms_of_one_column(operand, name)

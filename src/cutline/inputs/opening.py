@@ -11,10 +11,10 @@ from cutline.errors import ArgumentError, DataError
 from cutline.inputs.bound import BoundPredictions
 from cutline.inputs.keys import Key, Keys, band_keys, bind_columns, period_key, plain_key
 from cutline.inputs.predictions import Predictions, binding_of
-from cutline.inputs.saved import fitted
+from cutline.inputs.threshold import fitted
 from cutline.observer import current_observer
+from cutline.sources.opening import Source
 from cutline.sources.parts import Table
-from cutline.sources.sources import Source
 from cutline.spelling import spell, spell_quoted
 
 Input: TypeAlias = Predictions | Source

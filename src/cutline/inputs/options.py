@@ -8,9 +8,9 @@ from cutline.expressions import Column, Columns
 from cutline.metrics.curve import CurveOptions
 from cutline.options import Option
 from cutline.policies.grids import Rule
-from cutline.sources.files.urls import StorageOptions
+from cutline.sources.opening import Source
 from cutline.sources.results import Saved
-from cutline.sources.sources import Source
+from cutline.sources.storage import StorageOptions
 
 Missing: TypeAlias = Literal["error", "drop"]
 Bands: TypeAlias = Mapping[str, str | Sequence[float]] | str | Sequence[str]
@@ -108,7 +108,10 @@ class TableOptions(TypedDict, total=False):
     ]
 
 
-COST_OPTIONS = ("cost_fp", "cost_fn", "cost_tp", "cost_tn", "cost_review")
+_CELL_COSTS = ("cost_fp", "cost_fn", "cost_tp", "cost_tn")
+COST_OPTIONS = (*_CELL_COSTS, "cost_review")
+# Those that can name a column.
+COLUMN_OPTIONS = ("label", "score", "predicted", "model", "weight", "id", "unit", *_CELL_COSTS)
 
 
 class _SegmentOptions(TypedDict, total=False):

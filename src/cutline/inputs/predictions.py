@@ -17,32 +17,32 @@ from cutline.forks import refuse_forked
 from cutline.inputs.arrays import frame_of, in_class_order, is_array
 from cutline.inputs.binding import bind_table
 from cutline.inputs.bound import BoundPredictions
-from cutline.inputs.classes.columns import Pattern, is_class_pattern
-from cutline.inputs.classes.names import named_classes
-from cutline.inputs.options import TableOptions
+from cutline.inputs.class_columns import Pattern, is_class_pattern, named_classes
+from cutline.inputs.options import COLUMN_OPTIONS, TableOptions
 from cutline.inputs.roles import bind_condition, bind_role, parse_role
 from cutline.options import described, options_in
 from cutline.sources.labels import with_labels
+from cutline.sources.notation import Notation
+from cutline.sources.opening import Opening, Source, open_table
 from cutline.sources.parts import Part, Table
-from cutline.sources.sources import Opening, Source, open_table
-from cutline.sources.text.convert import Notation
+from cutline.spelling import spell
 
 Class = TypeVar("Class")
 
 _OPTIONS = options_in(TableOptions)
-_OPENING = {"encoding", "decimal", "date_format", "storage_options"}
-_JOINING = {"label", "id", "classes"}
-_ROLES = [name for name, option in _OPTIONS.items() if option.metavar.endswith("COL")]
-_OR_COLUMNS = ("classes", "top_class", "prevalence", "cost_review")  # As arrays, these are plain columns.
+_NOT_IN_REPR = ("labels", "recalibration", "storage_options")  # Whole tables; and secret keys.
+_OPENING = {"encoding", "decimal", "date_format", "storage_options", "labels"}  # The files depend on these.
+_JOINING = {"label", "id", "classes"}  # The join with `labels` depends on these.
+# In `from_arrays`, an array under one of these names is a plain column, and no option.
+_PLAIN_AS_ARRAYS = ("classes", "top_class", "prevalence", "cost_review")
 _WEIGHTS = ("sample_weight", "weights")  # Other libraries' names. Left unused, they would go unnoticed.
 
 
 def _with_options(cls: type[Class]) -> type[Class]:
     """Make the class a frozen dataclass that also has a field for each of the `TableOptions`."""
+    cls.__annotations__.update(get_type_hints(TableOptions))
     for name, option in _OPTIONS.items():
-        cls.__annotations__[name] = get_type_hints(TableOptions)[name]
-        shown = name not in ("labels", "recalibration", "storage_options")  # Whole tables; and secret keys.
-        setattr(cls, name, field(default=option.default, kw_only=True, repr=shown))
+        setattr(cls, name, field(default=option.default, kw_only=True, repr=name not in _NOT_IN_REPR))
     cls.__doc__ = inspect.cleandoc(cls.__doc__ or "") + described(_OPTIONS)
     return dataclass(frozen=True, eq=False)(cls)
 
@@ -68,16 +68,17 @@ class Predictions:
 
     def __post_init__(self) -> None:
         refuse_forked()
-        _check_names(given := given_to(self))
-        opening, needed = _opening(given), partial(_files_needed, self.where)
+        options = _options_of(self)
+        _check_names(options)
+        opening = _opening(options)
         # A label whose case is in a file that was never opened would seem to have no prediction.
-        is_pruned = self.where is not None and self.labels is None
-        table = _open(self.source, given, replace(opening, needed=needed) if is_pruned else opening)
+        if self.where is not None and self.labels is None:
+            opening = replace(opening, needed=partial(_files_needed, self.where))
+        table = _open(self.source, options, opening)
         labels = None if self.labels is None else _open(self.labels, {}, opening)
+        joined = table if labels is None else _join(table, labels, options)
         object.__setattr__(self, "_tables", (table, labels))
-        object.__setattr__(
-            self, "_binding", bind_table(table if labels is None else _join(table, labels, self), given)
-        )
+        object.__setattr__(self, "_binding", bind_table(joined, options))
 
 
 def from_arrays(label: Any, score: Any = None, classes: Any = None, **columns: Any) -> Predictions:
@@ -95,66 +96,90 @@ def from_arrays(label: Any, score: Any = None, classes: Any = None, **columns: A
     >>> cl.summary(predictions, metrics="roc_auc").collect().rows()
     [('new', 1.0), ('old', 0.75)]
     """
-    if "weight" not in columns and (alias := next((name for name in _WEIGHTS if name in columns), None)):
-        columns["weight"] = columns.pop(alias)
-    if (score is None) == (columns.get("predicted") is None):
+    for alias in _WEIGHTS:
+        if alias in columns and "weight" not in columns:
+            columns["weight"] = columns.pop(alias)
+    predicted = columns.pop("predicted", None)
+    if (score is None) == (predicted is None):
         raise ArgumentError("from_arrays takes either scores, or hard predictions as predicted.")
-    role, models = ("predicted", columns["predicted"]) if score is None else ("score", score)
-    named = (
-        {str(n): values for n, values in models.items()} if isinstance(models, Mapping) else {role: models}
-    )
-    if is_array(classes) and is_array(label) and _is_column(classes, label):
-        classes, columns["classes"] = None, classes
-    classes, label, named = in_class_order(label, named, classes)
-    arrays, options = {"label": label}, dict[str, Any](classes=classes)
-    for name, value in columns.items():
-        if name == "predicted" or value is None:
-            continue
-        if name in _OPTIONS and not (name in (*_ROLES, *_OR_COLUMNS) and is_array(value)):
-            options[name] = value
-        elif is_array(value):
-            arrays[name] = value
-            options |= {name: name} if name in _ROLES else {}
-        else:
-            raise ArgumentError(
-                f'"{name}" is neither an array nor an option of Predictions.{suggestion(name, _OPTIONS)}'
-            )
-    if not named or (isinstance(models, Mapping) and "model" in arrays):
+    role = "predicted" if score is None else "score"
+    answers = predicted if score is None else score
+    has_model_names = isinstance(answers, Mapping)
+    models = {str(name): values for name, values in answers.items()} if has_model_names else {role: answers}
+    if _is_column(classes, label):
+        columns["classes"] = classes
+        classes = None
+    classes, label, models = in_class_order(label, models, classes)
+
+    arrays, options = _arrays_and_options(columns)
+    arrays = {"label": label} | arrays
+    if not models or (has_model_names and "model" in arrays):
         raise ArgumentError("A dict of models needs at least one, and no array named model beside it.")
-    for name in named.keys() & {*arrays, "model"}:
-        raise ArgumentError(f'A model cannot be named "{name}", which is the name of a column. Rename it.')
-    if isinstance(models, Mapping) and len(named) == 1 and is_array(label):
-        arrays["model"] = pl.repeat(next(iter(named)), len(label), eager=True)
-    options[role] = list(named)
-    return Predictions(arrays | named, **options)
+    taken = [name for name in models if name in arrays or name == "model"]
+    if taken:
+        raise ArgumentError(
+            f'A model cannot be named "{taken[0]}", which is the name of a column. Rename it.'
+        )
+    if has_model_names and len(models) == 1 and is_array(label):
+        arrays["model"] = pl.repeat(next(iter(models)), len(label), eager=True)
+    options = {"classes": classes, **options, role: list(models)}
+    return Predictions(arrays | models, **options)
 
 
 def _is_column(classes: Any, label: Any) -> bool:
     """An array named `classes` is one more column where it has a value for each row, and some repeat."""
-    return len(classes) == len(label) and len(set(np.asarray(classes).tolist())) < len(classes)
+    if not is_array(classes) or not is_array(label) or len(classes) != len(label):
+        return False
+    return len(set(np.asarray(classes).tolist())) < len(classes)
 
 
-def opened(source: Any, given: Mapping[str, Any]) -> Table:
+def _arrays_and_options(keywords: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The further keywords of `from_arrays`, as columns and as the options of `Predictions`."""
+    arrays = {}
+    options = {}
+    for name, value in keywords.items():
+        if value is None:
+            continue
+        if is_array(value) and name in COLUMN_OPTIONS:
+            arrays[name] = value
+            options[name] = name
+        elif is_array(value) and (name in _PLAIN_AS_ARRAYS or name not in _OPTIONS):
+            arrays[name] = value
+        elif name in _OPTIONS:
+            options[name] = value
+        else:
+            raise ArgumentError(
+                f'"{name}" is neither an array nor an option of Predictions.{suggestion(name, _OPTIONS)}'
+            )
+    return arrays, options
+
+
+# Opening the source
+
+
+def opened(source: Any, options: Mapping[str, Any]) -> Table:
     """A source's files and columns, before any role is bound."""
-    return _open(source, given, _opening(given))
+    return _open(source, options, _opening(options))
 
 
-def _opening(given: Mapping[str, Any]) -> Opening:
-    get = given.get
-    asked = [get("label", "label"), get("id"), "score", *as_list(get("score")), *as_list(get("predicted"))]
-    notation = Notation(get("encoding"), get("decimal"), get("date_format"))
-    return Opening(notation, get("storage_options"), [name for name in asked if isinstance(name, str)])
+def _opening(options: Mapping[str, Any]) -> Opening:
+    notation = Notation(options.get("encoding"), options.get("decimal"), options.get("date_format"))
+    columns = [options.get("label", "label"), options.get("id"), "score"]
+    columns += as_list(options.get("score")) + as_list(options.get("predicted"))
+    return Opening(
+        notation, options.get("storage_options"), [name for name in columns if isinstance(name, str)]
+    )
 
 
-def _open(source: Any, given: Mapping[str, Any], opening: Opening) -> Table:
+def _open(source: Any, options: Mapping[str, Any], opening: Opening) -> Table:
     if isinstance(source, Mapping):
-        return open_table(frame_of(source, given), opening)
-    if not hasattr(type(source), "columns") and _holds_values(source, str, os.PathLike):
+        return open_table(frame_of(source, options), opening)
+    if not hasattr(type(source), "columns") and _holds_values(source, (str, os.PathLike)):
         raise ArgumentError(f"The source must be a path, a list of paths, or one frame. {FOR_ARRAYS}")
     return open_table(source, opening)
 
 
-def _files_needed(where: Columns | None, part: Part) -> pl.Series | None:
+def _files_needed(where: Columns, part: Part) -> pl.Series | None:
     """The files whose hive keys do not rule out every row. A faulty condition is refused later on."""
     with suppress(CutlineError, pl.exceptions.PolarsError):
         condition = bind_condition(Table(part.name, (part,)), where, "--where")
@@ -165,17 +190,42 @@ def _files_needed(where: Columns | None, part: Part) -> pl.Series | None:
 
 
 def _check_names(options: Mapping[str, Any]) -> None:
-    for name in (name for name in _ROLES if _holds_values(options.get(name), str, pl.Expr)):
-        raise ArgumentError(f"{name} takes a column's name, not its values. {FOR_ARRAYS}")
+    for name in COLUMN_OPTIONS:
+        if _holds_values(options.get(name), (str, pl.Expr)):
+            raise ArgumentError(f"{name} takes a column's name, not its values. {FOR_ARRAYS}")
 
 
-def _holds_values(given: Any, *names: type) -> bool:
+def _holds_values(argument: Any, name_types: tuple[type, ...]) -> bool:
     """Whether it is an array of something other than names."""
-    return is_array(given) and not (isinstance(given, Iterable) and all(isinstance(v, names) for v in given))
+    if not is_array(argument):
+        return False
+    return not (isinstance(argument, Iterable) and all(isinstance(value, name_types) for value in argument))
 
 
-def given_to(predictions: Predictions) -> dict[str, Any]:
-    """Its options."""
+def _join(table: Table, labels: Table, options: Mapping[str, Any]) -> Table:
+    """The predictions with the label's columns from another table."""
+    if options["id"] is None:
+        raise ArgumentError(
+            f"{spell('--labels')} needs {spell('--id')}, the column that names a case in both tables."
+        )
+    id = bind_role(table, options["id"], "--id", "key")
+    bind_role(labels, options["id"], "--id", "key")
+    if options["classes"] is not None and is_class_pattern(options["label"]):
+        pattern = Pattern.of(labels, options["label"], "--label")
+        label = pattern.role(named_classes(options["classes"]) or pattern.classes(), "class")
+    else:
+        label = parse_role(labels, options["label"], "--label", "class")
+    label_columns = [name for name in label.needs() if labels.has(name)] or label.needs()
+    for part in labels.one_per_schema:
+        for name in label_columns:
+            part.actual(name, label)  # Raises if the part lacks it.
+    return with_labels(table, labels, id, label_columns)
+
+
+# A verb's options on top of those of `Predictions`
+
+
+def _options_of(predictions: Predictions) -> dict[str, Any]:
     return {name: getattr(predictions, name) for name in _OPTIONS}
 
 
@@ -183,46 +233,46 @@ def options_with(source: Any, options: Mapping[str, Any]) -> dict[str, Any]:
     """A verb's options, over those of any `Predictions`. Filters add up, unless the verb's is None."""
     if not isinstance(source, Predictions):
         return dict(options)
-    merged = given_to(source) | dict(options)
+    merged = _options_of(source) | dict(options)
     if options.get("where") is not None:
         merged["where"] = [*as_list(source.where), *as_list(options["where"])] or None
     return merged
 
 
 def binding_of(source: Predictions | Source, options: Mapping[str, Any]) -> BoundPredictions:
-    """The binding of a verb's first argument, under `options_with`."""
+    """A verb's first argument under `options_with`. Only what those options change is done again."""
     refuse_forked()
-    options = {name: value for name, value in options.items() if name in _OPTIONS}
+    changes = {name: value for name, value in options.items() if name in _OPTIONS}
     if not isinstance(source, Predictions):
-        source, options = Predictions(source, **options), {}
-    given, binding = options_with(source, options), source._binding
-    # Which of a matrix's two columns holds the scores depends on the classes.
-    picking = {"label", "positive", "classes"} if isinstance(source.source, Mapping) else set()
-    # Which files are opened depends on the filter, where their folders have keys.
-    pruning = {"where"} if any("=" in path for path in binding.table.files) else set()
-    if not options.keys().isdisjoint({*_OPENING, "labels", *picking, *pruning}):
-        binding = Predictions(source.source, **given)._binding
-    elif not options.keys().isdisjoint(_JOINING):
-        opened: dict[str, Any] = dict(zip(("source", "labels"), source._tables, strict=True))
-        binding = Predictions(**given | opened)._binding
-    elif options:
-        _check_names(options)
-        binding = bind_table(binding.table, given)
-    return replace(binding, reopen=lambda: Predictions(source.source, **given)._binding)
+        source = Predictions(source, **changes)
+        changes = {}
+    merged = options_with(source, changes)
 
+    def reopen() -> BoundPredictions:
+        return Predictions(source.source, **merged)._binding
 
-def _join(table: Table, labels: Table, given: Predictions) -> Table:
-    if given.id is None:
-        raise ArgumentError("--labels needs --id, the column that names a case in both tables.")
-    id = bind_role(table, given.id, "--id", "key")
-    bind_role(labels, given.id, "--id", "key")
-    if given.classes is not None and is_class_pattern(given.label):
-        pattern = Pattern.of(labels, str(given.label), "--label")
-        label = pattern.role(named_classes(given.classes) or pattern.fitting(labels), "class")
+    if changes.keys() & _options_that_reopen(source):
+        predictions = reopen()
+    elif changes.keys() & _JOINING:
+        table, labels = source._tables
+        with_tables: dict[str, Any] = merged | {"source": table, "labels": labels}
+        predictions = Predictions(**with_tables)._binding
+    elif changes:
+        _check_names(changes)
+        predictions = bind_table(source._binding.table, merged)
     else:
-        label = parse_role(labels, given.label, "--label", "class")
-    late = [name for name in label.needs() if labels.has(name)] or label.needs()
-    for part in labels.one_per_schema:
-        for name in late:
-            part.actual(name, label)
-    return with_labels(table, labels, id, late)
+        predictions = source._binding
+    return replace(predictions, reopen=reopen)
+
+
+def _options_that_reopen(predictions: Predictions) -> set[str]:
+    names = set(_OPENING)
+    if isinstance(predictions.source, Mapping):
+        names |= {
+            "label",
+            "positive",
+            "classes",
+        }  # They tell which of a matrix's two columns holds the scores.
+    if any("=" in path for path in predictions._binding.table.files):
+        names.add("where")  # Where folders have keys, it tells which files are opened.
+    return names

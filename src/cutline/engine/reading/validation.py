@@ -1,24 +1,61 @@
-"""What a pass finds wrong with its rows. It is tallied along the way, and judged at the end."""
+"""The checks on rows, which are made in the pass that counts them.
+
+An adapter reads each chunk through `ChunkRows`, which tallies what is wrong in a `Validation`. The tallies
+of all chunks are added up, and `judge` refuses the table or says what was read.
+"""
 
 from collections import Counter
-from dataclasses import dataclass, field
-from functools import partial
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import product
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
 
 from cutline.columns import VAST
+from cutline.engine.batches import IS_UNLABELLED
+from cutline.engine.codes import Coded, encode, encode_key, to_numpy
+from cutline.engine.groups import NO_LABEL, NO_SCORE, SEEN, GroupIndex
+from cutline.engine.reading.wrong_columns import RowSample
 from cutline.errors import DataError, NoRowsError, listing, plural, shortened
 from cutline.inputs.bound import BoundPredictions
-from cutline.inputs.classes.advice import call_for
-from cutline.inputs.classes.columns import PLACE
-from cutline.inputs.classes.names import in_order
+from cutline.inputs.class_binding import ManyClasses, options_for_classes
+from cutline.inputs.class_columns import PLACE, in_order
+from cutline.inputs.roles import has_label
+from cutline.metrics.record import Array
 from cutline.observer import Reading
-from cutline.sources.parts import Role
-from cutline.spelling import spell
-from cutline.wording import shell_text, sql_constant
+from cutline.sources.arrays import filtered
+from cutline.sources.classes import canonical
+from cutline.sources.parts import Part
+from cutline.sources.roles import Role
+from cutline.spelling import spell, spell_quoted
+from cutline.wording import sql_constant
 
-RIGHT, WRONG = "right", "wrong"  # The two classes under `--top-class`.
-_MOST_FAULTS = 10
+# Marks some of a chunk's rows. None marks no row, so that a sound chunk needs no array.
+Mask: TypeAlias = Array | None
+
+RIGHT = "right"  # The positive class under `--top-class`.
+WRONG = "wrong"
+# Through text, so that an identifier is the same whichever integer type a file gives it.
+HASH = pl.when(pl.col("_").is_not_null()).then(pl.col("_").cast(pl.String).hash(seed=0))
+
+_CASE_ID = "case id"  # The column of a chunk in which repeated ids are looked for.
+_MOST_VALUES = 50  # Reading stops here: the column is no label, and its values need not all be kept.
+_MOST_FAULTS = 10  # In one message.
+
+# Tallies
+
+FAULTS = {  # Each kind, and what a row with it has.
+    "missing": "no {role}",
+    "negative": "a negative {role}",
+    "infinite": "an infinite {role}",
+    "huge": "a {role} beyond 2^53",
+    "vast": f"a {{role}} beyond {VAST:g}",
+    "unknown": 'the {role} "{value}"',
+    "length": "a list of {value}",
+}
 
 
 class Fault(NamedTuple):
@@ -27,36 +64,30 @@ class Fault(NamedTuple):
     kind: str  # One of the `FAULTS`.
     role: str  # Such as `score`.
     column: str
-    found: str = ""  # What is there instead.
+    value: str = ""  # What is there instead.
 
     def describe(self, rows: int) -> str:
-        what = {
-            "missing": f"no {self.role}",
-            "negative": f"a negative {self.role}",
-            "infinite": f"an infinite {self.role}",
-            "huge": f"a {self.role} beyond 2^53",
-            "vast": f"a {self.role} beyond {VAST:g}",
-            "unknown": f'the {self.role} "{shortened(self.found, 40)}"',
-            "length": f"a list of {self.found}",
-        }[self.kind]
+        what = FAULTS[self.kind].format(role=self.role, value=shortened(self.value, 40))
         where = "" if self.column == self.role else f' (column "{self.column}")'
         return f"{plural(rows, 'row')} {'has' if rows == 1 else 'have'} {what}{where}"
 
-
-FAULTS = {  # Each with its remedy.
-    "missing": "Leave such rows out with --missing drop.",
-    "negative": "Weights must be finite and not negative. Mend them, or leave those rows out with --where.",
-    "infinite": "Mend them, or leave those rows out with --where.",
-    "vast": "Products of their sums would overflow. Divide them all by a constant.",
-    "huge": "Float64 cannot tell such integers apart. Subtract a constant in the expression.",
-    "unknown": "That is not one of --classes. Add it there, or leave those rows out with --where.",
-    "length": "Each list needs one value for each of --classes, in that order.",
-}
+    def remedy(self) -> str:
+        leave_out = f"leave those rows out with {spell('--where')}"
+        remedies = {
+            "missing": f"Leave such rows out with {spell('--missing', 'drop')}.",
+            "negative": f"Weights must be finite and not negative. Mend them, or {leave_out}.",
+            "infinite": f"Mend them, or {leave_out}.",
+            "huge": "Float64 cannot tell such integers apart. Subtract a constant in the expression.",
+            "vast": "Products of their sums would overflow. Divide them all by a constant.",
+            "unknown": f"That is not one of {spell('--classes')}. Add it there, or {leave_out}.",
+            "length": f"Each list needs one value for each of {spell('--classes')}, in that order.",
+        }
+        return remedies[self.kind]
 
 
 @dataclass
 class Validation:
-    """Adds up over chunks, files and machines."""
+    """What was seen in some rows. It adds up over chunks, files and machines."""
 
     rows: int = 0  # Those that are counted, once for each model of a wide table.
     weightless: int = 0
@@ -64,14 +95,14 @@ class Validation:
     has_outside: bool = False  # Whether a score of one of many classes lies outside [0, 1].
     not_adding_up: int = 0  # Cases whose scores lie within, and do not add up to 1.
     faults: Counter[Fault] = field(default_factory=Counter)
-    places: dict[Fault, dict[str, None]] = field(default_factory=dict)  # The parts in which each was seen.
-    classes: dict[str, str] = field(default_factory=dict)  # Canonical value to the user's spelling.
+    parts: dict[Fault, dict[str, None]] = field(default_factory=dict)  # Those in which each fault was seen.
+    labels: dict[str, str] = field(default_factory=dict)  # Canonical value to the user's spelling.
     predicted: dict[str, str] = field(default_factory=dict)  # The same, for hard predictions.
 
-    def note(self, fault: Fault, rows: int, place: str) -> None:
-        if rows:
-            self.faults[fault] += rows
-            self.places.setdefault(fault, {})[place] = None
+    @property
+    def classes(self) -> dict[str, str]:
+        """The values of labels and hard predictions together."""
+        return self.predicted | self.labels
 
     def add(self, other: "Validation") -> None:
         self.rows += other.rows
@@ -79,122 +110,355 @@ class Validation:
         self.heaviest = max(self.heaviest, other.heaviest)
         self.has_outside |= other.has_outside
         self.not_adding_up += other.not_adding_up
-        self.predicted |= other.predicted
         self.faults.update(other.faults)
-        for fault, places in other.places.items():
-            self.places.setdefault(fault, {}).update(places)
-        self.classes = other.classes | self.classes
+        for fault, parts in other.parts.items():
+            self.parts.setdefault(fault, {}).update(parts)
+        self.labels = other.labels | self.labels
+        self.predicted |= other.predicted
 
-    def check_classes(self, predictions: BoundPredictions) -> None:
-        binding = predictions
-        subject = f'The label column "{binding.label.name}" of {binding.table.name}'
-        if binding.hard:
-            subject += f", with the predictions in {listing(role.name for role in binding.scores)},"
-        binding.two_classes.check(
-            self.predicted | self.classes, subject, partial(self._for_many, predictions)
+
+# One chunk
+
+
+def row_roles(
+    predictions: BoundPredictions, parts: Sequence[Part], wanted: Collection[str]
+) -> dict[str, Role]:
+    """The columns of a table of predictions, under the names by which `ChunkRows` reads them."""
+    roles = {}
+    if all(has_label(part, predictions.label) for part in parts):
+        roles["label"] = predictions.label
+    if predictions.weight is not None:
+        roles["weight"] = predictions.weight
+    for number, role in enumerate(predictions.scores):
+        roles[f"score{number}"] = role
+    for name, role in _identifiers(predictions, wanted).items():
+        roles[name] = replace(role, then=HASH)
+    roles |= predictions.costs
+    if predictions.id is not None and predictions.unit is None and predictions.observer.checks_columns:
+        roles[_CASE_ID] = predictions.id
+    return roles
+
+
+def _identifiers(predictions: BoundPredictions, wanted: Collection[str]) -> dict[str, Role]:
+    roles = {"id": predictions.id, "unit": predictions.unit}
+    return {name: role for name, role in roles.items() if role is not None and name in wanted}
+
+
+def any_of(masks: Iterable[Mask]) -> Mask:
+    """The rows that any of the masks marks."""
+    arrays = [mask for mask in masks if mask is not None]
+    return np.logical_or.reduce(arrays) if arrays else None
+
+
+@dataclass
+class ChunkRows:
+    """One chunk's columns, and what has been found in them. Each `read_` method checks what it reads."""
+
+    predictions: BoundPredictions
+    index: GroupIndex
+    part_name: str
+    columns: dict[str, pa.Array]
+    extras: dict[str, Array]  # What the batches will carry along.
+    sample: RowSample
+    validation: Validation = field(default_factory=Validation)
+    row_counts: list[tuple[str, Array]] = field(default_factory=list)  # Some of the `ROW_COUNTS`, by group.
+
+    def __len__(self) -> int:
+        return len(next(iter(self.columns.values()), ()))
+
+    def keep(self, is_kept: Array) -> None:
+        """Remove all other rows."""
+        mask = pl.Series(is_kept)
+        self.columns = {name: filtered(values, mask) for name, values in self.columns.items()}
+        self.extras = {name: values[is_kept] for name, values in self.extras.items()}
+
+    def numbers(self, name: str) -> Array:
+        """A column as Float64, with NaN for null."""
+        return pl.Series(self.columns[name]).cast(pl.Float64).to_numpy()
+
+    def tally(self, fault: Fault, rows: int) -> None:
+        if rows:
+            self.validation.faults[fault] += rows
+            self.validation.parts.setdefault(fault, {})[self.part_name] = None
+
+    def mark(self, fault: Fault, is_bad: Array) -> Mask:
+        """Tally the bad rows, and give them back."""
+        rows = int(np.count_nonzero(is_bad))
+        self.tally(fault, rows)
+        return is_bad if rows else None
+
+    def count(self, name: str, group: Array, rows: Array | None = None) -> None:
+        """Add to one of the groups' `ROW_COUNTS`. Each entry of `group` is one row, or so many `rows`."""
+        self.row_counts.append((name, np.bincount(group, rows).astype(np.int64, copy=False)))
+
+    def count_left_out(self, group: Array, no_label: Mask, gaps: list[Mask]) -> None:
+        """A row with no weight, cost or id goes unjudged as one with no score does, and counts as such."""
+        if self.predictions.missing != "drop":
+            return
+        no_score = any_of(gaps)
+        if self.predictions.keeps_unlabelled and no_label is not None:
+            no_label = None if no_score is None else no_label & no_score
+        self.count(SEEN, group)
+        if no_label is not None:
+            self.count(NO_LABEL, group[no_label])
+        if no_score is not None:
+            self.count(NO_SCORE, group[no_score])
+
+    def read_weights(self) -> tuple[Array | None, list[Mask]]:
+        """The weights, and the rows with a bad one.
+
+        It removes the rows of weight 0, so call it before anything else can object to them.
+        """
+        role = self.predictions.weight
+        if role is None:
+            return None, []
+        weight = to_numpy(self.columns["weight"]).astype(np.float64, copy=False)
+        self.validation.heaviest = float(np.fmax.reduce(weight, initial=0))
+        if weight.min() > 0 and self.validation.heaviest <= VAST:
+            return weight, []
+        is_kept = weight != 0
+        self.validation.weightless += len(is_kept) - int(np.count_nonzero(is_kept))
+        self.keep(is_kept)
+        weight = weight[is_kept]
+        return weight, [
+            self.mark(Fault("missing", "weight", role.name), np.isnan(weight)),
+            self.mark(Fault("negative", "weight", role.name), weight < 0),
+            self.mark(Fault("infinite", "weight", role.name), weight == np.inf),
+            self.mark(Fault("vast", "weight", role.name), (weight > VAST) & (weight < np.inf)),
+        ]
+
+    def read_two_classes(self, name: str, what: str) -> tuple[Array, Mask]:
+        """Which rows are positive, and which have no value. `what` is `label` or `prediction`."""
+        codes, values = encode(self.columns[name])
+        if len(values) == 2:
+            is_second = codes != 0
+            used_codes = np.flatnonzero([not is_second.all(), is_second.any()])
+        else:
+            used_codes = np.flatnonzero(np.bincount(codes.astype(np.intp)))[: 2 * _MOST_VALUES]
+        spellings = self.validation.labels if what == "label" else self.validation.predicted
+        is_positive = np.zeros(len(values), bool)
+        is_missing = np.zeros(len(values), bool)
+        for code in used_codes.tolist():
+            value = values[code].as_py()
+            key = canonical(value)
+            is_positive[code] = key == self.predictions.two_classes.positive
+            is_missing[code] = key is None
+            if key is not None:
+                spellings.setdefault(key, str(value).strip())
+        if len(values) == 2 and is_positive[0] != is_positive[1]:
+            positive = is_second if is_positive[1] else ~is_second
+        else:
+            positive = is_positive[codes]
+        return positive, is_missing[codes] if is_missing.any() else None
+
+    def read_indicator(self, name: str, role: Role, what: str) -> tuple[Array, Mask]:
+        """As `read_two_classes`, where a missing value is a fault."""
+        positive, missing = self.read_two_classes(name, what)
+        if missing is not None:
+            missing = self.mark(Fault("missing", what, role.name), missing)
+        return positive, missing
+
+    def read_scores(self, name: str, role: Role) -> tuple[Array, Mask, bool]:
+        """The scores, the rows that have none, and whether all are sure to lie in [0, 1]."""
+        if pa.types.is_floating(self.columns[name].type):
+            score = to_numpy(self.columns[name])
+        else:
+            # Polars, too, compares an integer with a decimal threshold in Float64.
+            score = self.numbers(name)
+            self.mark(Fault("huge", "score", role.name), np.abs(score) >= 2.0**53)
+        low = score.min()
+        missing = self.mark(Fault("missing", "score", role.name), np.isnan(score)) if np.isnan(low) else None
+        return score, missing, bool(low >= 0 and score.max() <= 1)
+
+    def read_identifiers(self, wanted: Collection[str]) -> list[Mask]:
+        """Put the hashes of ids and units among the extras. Gives the rows that have none."""
+        gaps = []
+        for name, role in _identifiers(self.predictions, wanted).items():
+            hashes = pl.Series(self.columns[name])
+            self.extras[name] = hashes.fill_null(0).to_numpy()
+            gaps.append(self.mark(Fault("missing", name, role.name), hashes.is_null().to_numpy()))
+        return gaps
+
+    def check_cost(self, role: Role, cost: Array) -> list[Mask]:
+        """The rows with a bad cost."""
+        return [
+            self.mark(Fault("missing", "cost", role.name), np.isnan(cost)),
+            self.mark(Fault("infinite", "cost", role.name), np.isinf(cost)),
+            self.mark(Fault("vast", "cost", role.name), (np.abs(cost) > VAST) & np.isfinite(cost)),
+        ]
+
+    def check_labelled(self, no_label: Mask) -> Mask:
+        """The rows to leave out for having no label.
+
+        Where such rows are kept, an extra marks them instead.
+        """
+        if self.predictions.keeps_unlabelled:
+            self.extras[IS_UNLABELLED] = np.zeros(len(self), bool) if no_label is None else no_label
+            return None
+        if no_label is None:
+            return None
+        return self.mark(Fault("missing", "label", self.predictions.label.name), no_label)
+
+    def read_keys(self) -> list[Coded]:
+        keys = enumerate(self.predictions.keys)
+        return [encode_key(self.columns[f"key{number}"]) for number, key in keys if key.role]
+
+    def assign_groups(self, model: int, keys: list[Coded], rows: int) -> Array:
+        """Each row's group, for the score column of this number."""
+        if self.predictions.wide:
+            name = pl.Series([self.predictions.scores[model].name]).to_arrow()
+            keys = [Coded(np.zeros(rows, np.uint8), name), *keys]
+        group = self.index.assign(keys, rows)
+        if model == 0 and _CASE_ID in self.columns:
+            self.sample.note_ids(self.columns[_CASE_ID], group)
+        return group
+
+
+# The verdict
+
+
+def refuse_early(validation: Validation, predictions: BoundPredictions) -> None:
+    """Stop a pass that has met so many strange values that it reads the wrong column."""
+    if len(validation.classes) > _MOST_VALUES:
+        _refuse_other_classes(validation, predictions)
+    if sum(fault.kind == "unknown" for fault in validation.faults) > _MOST_VALUES:
+        _refuse_faults(validation, predictions)
+
+
+def judge(validation: Validation, predictions: BoundPredictions) -> Reading:
+    """Refuse the rows, or say what was read and warn of what was left out."""
+    _refuse_faults(validation, predictions)
+    _refuse_other_classes(validation, predictions)
+    dropped = validation.faults  # Any other fault has been refused.
+    reasons = "; ".join(fault.describe(rows) for fault, rows in dropped.items())
+    if not validation.rows:
+        raise _no_rows(predictions, reasons or ("every weight is 0" if validation.weightless else ""))
+    if 0 < validation.heaviest < 1 / VAST:
+        raise DataError(f"Every weight is below {1 / VAST:g}. Multiply them all by a constant.")
+
+    observer = predictions.observer
+    for doubt in predictions.stored.doubts if predictions.stored else ():
+        observer.warn(doubt)
+    if reasons:
+        observer.warn(f"Left out under {predictions.dropped_by or spell('--missing', 'drop')}: {reasons}.")
+    two_classes = predictions.two_classes
+    positive, negative = two_classes.names(validation.classes)
+    if (
+        two_classes.named is not None
+        and validation.classes
+        and two_classes.positive not in validation.classes
+    ):
+        observer.warn(f'No row has the positive label "{positive}". All are "{negative}".')
+    if predictions.many is not None:
+        _check_probabilities(validation, predictions, predictions.many)
+        positive, negative = (RIGHT, WRONG) if predictions.many.top_class else ("the class", "the rest")
+
+    left_out = {f'no {fault.role} in "{fault.column}"': rows for fault, rows in dropped.items()}
+    if validation.weightless:
+        left_out["weight 0"] = validation.weightless
+    unlabelled = sum(rows for fault, rows in dropped.items() if fault.role == "label")
+    return Reading(validation.rows, left_out, positive, negative, unlabelled)
+
+
+def _no_rows(predictions: BoundPredictions, cause: str) -> NoRowsError:
+    where = predictions.where
+    message = f"{predictions.table.name} has no rows"
+    if where is not None:
+        message += f" that meet {spell(where.option)}"
+    if cause:
+        return NoRowsError(f"{message} to evaluate: {cause}.")
+    return NoRowsError(f"{message} to evaluate.", option=where.option if where else None)
+
+
+def _check_probabilities(validation: Validation, predictions: BoundPredictions, many: ManyClasses) -> None:
+    """Scores that are no probabilities of these classes may mean that a class was left out."""
+    if many.unlisted and (validation.not_adding_up or validation.has_outside):
+        raise DataError(
+            f"{predictions.table.name} also has scores in {listing(many.unlisted, 5)}, which "
+            f"{spell('--classes')} leaves out. Without them another class would seem to be the top one. "
+            f"Name every class. If those are no classes, list each class's own column in {spell('--score')}."
+        )
+    if validation.not_adding_up and not validation.has_outside:
+        predictions.observer.warn(
+            f"In {plural(validation.not_adding_up, 'row')} the scores do not add up to 1, so that model's "
+            "measures that need probabilities, such as log_loss, are null. Scores are never rescaled. "
+            f"Is a class missing from {spell('--classes')}?"
         )
 
-    def _for_many(self, predictions: BoundPredictions) -> str:
-        """The ways to read a third value."""
-        binding = predictions
-        if binding.many:
-            return "With a column for each class, each must hold 0 and 1, or true and false."
-        if len(self.classes) <= 2 and not isinstance(binding.label.source, str):  # The label is set already.
-            return (
-                f"Set the same class against the rest there too, as in {self._one_against_rest(predictions)}."
-            )
-        values, hard = in_order((self.predicted | self.classes).values()), binding.scores * binding.hard
-        call = None if binding.stored else call_for(binding.table, binding.label, values, hard)
-        call = call or f'--classes all, with a score for each as in --score "p_{PLACE}"'
-        return (
-            f"For many classes, give {call}. Or leave rows out with --where, or set one class against the "
-            f"rest, as in {self._one_against_rest(predictions)}."
-        )
 
-    def check_faults(self, predictions: BoundPredictions) -> None:
-        """Refuse the rows if they have a fault that `--missing drop` does not settle."""
-        drops = predictions.missing == "drop"
-        if refused := [fault for fault in self.faults if fault.kind != "missing" or not drops]:
-            parts = tuple(dict.fromkeys(place for fault in refused for place in self.places[fault]))
-            found = "; ".join(fault.describe(self.faults[fault]) for fault in refused[:_MOST_FAULTS])
-            found += f"; and {len(refused) - _MOST_FAULTS:,} more such faults" * (len(refused) > _MOST_FAULTS)
-            remedies = " ".join(dict.fromkeys(FAULTS[fault.kind] for fault in refused))
-            if predictions.many and any(fault.kind == "unknown" for fault in refused):
-                remedies += f" The classes are: {listing(predictions.many.known.names)}."
-                remedies += _split_advice(predictions, refused)
-            if predictions.classes and any(fault[:2] == ("missing", "label") for fault in refused):
-                remedies += _unless_meant(predictions.label, multilabel=predictions.classes.multilabel)
-            raise DataError(f"In {listing(parts, 3)}, {found}. {remedies}", parts=parts)
-
-    def _one_against_rest(self, predictions: BoundPredictions) -> str:
-        """The flags that would set the first class against all others."""
-        binding, found = predictions, self.predicted | self.classes
-        value = sql_constant(found.get(binding.two_classes.positive or "") or min(found.values(), default=""))
-        roles = [binding.label, *(binding.scores if binding.hard else ())]
-        if len(self.classes) <= 2 < len(self.predicted) and not isinstance(binding.label.source, str):
-            roles, value = roles[1:], binding.label.typed.rpartition("=")[2].strip()
-        return " ".join(f"{role.option} {shell_text(f'{role.sql} = {value}')}" for role in roles)
-
-    def judge(self, predictions: BoundPredictions) -> Reading:
-        """Refuse the rows, or say what was read and warn of what was left out."""
-        binding = predictions
-        dropped = {f: n for f, n in self.faults.items() if f.kind == "missing" and binding.missing == "drop"}
-        self.check_faults(predictions)
-        self.check_classes(predictions)
-        reasons = "; ".join(fault.describe(rows) for fault, rows in dropped.items())
-        if not self.rows:
-            cause = f": {reasons}" if reasons else ": every weight is 0" if self.weightless else ""
-            passing = f" that meet {binding.where.option}" if binding.where else ""
-            option = binding.where.option if binding.where and not cause else None
-            raise NoRowsError(f"{binding.table.name} has no rows{passing} to evaluate{cause}.", option=option)
-        if 0 < self.heaviest < 1 / VAST:
-            raise DataError(f"Every weight is below {1 / VAST:g}. Multiply them all by a constant.")
-        for doubt in binding.stored.doubts if binding.stored else ():
-            predictions.observer.warn(doubt)
-        if reasons:
-            predictions.observer.warn(
-                f"Left out under {predictions.dropped_by or spell('--missing', 'drop')}: {reasons}."
-            )
-        positive, negative = binding.two_classes.names(self.predicted | self.classes)
-        if (
-            binding.two_classes.named is not None
-            and self.predicted | self.classes
-            and binding.two_classes.positive not in self.predicted | self.classes
-        ):
-            predictions.observer.warn(f'No row has the positive label "{positive}". All are "{negative}".')
-        if binding.many and binding.many.unlisted and (self.not_adding_up or self.has_outside):
-            raise DataError(
-                f"{binding.table.name} also has scores in {listing(binding.many.unlisted, 5)}, which "
-                "--classes leaves out. Without them another class would seem to be the top one. Name every "
-                "class. If those are no classes, list each class's own column in --score."
-            )
-        if self.not_adding_up and not self.has_outside:
-            predictions.observer.warn(
-                f"In {plural(self.not_adding_up, 'row')} the scores do not add up to 1, so that model's "
-                "measures that need probabilities, such as log_loss, are null. Scores are never rescaled. "
-                "Is a class missing from --classes?"
-            )
-        if binding.many:
-            positive, negative = (RIGHT, WRONG) if binding.many.top_class else ("the class", "the rest")
-        left_out = {f'no {fault.role} in "{fault.column}"': rows for fault, rows in dropped.items()}
-        left_out |= {"weight 0": self.weightless} if self.weightless else {}
-        unlabelled = sum(rows for fault, rows in dropped.items() if fault.role == "label")
-        return Reading(self.rows, left_out, positive, negative, unlabelled)
+def _refuse_faults(validation: Validation, predictions: BoundPredictions) -> None:
+    """Refuse the rows if they have a fault that `--missing drop` does not settle."""
+    drops = predictions.missing == "drop"
+    faults = [fault for fault in validation.faults if fault.kind != "missing" or not drops]
+    if not faults:
+        return
+    parts = tuple(dict.fromkeys(part for fault in faults for part in validation.parts[fault]))
+    descriptions = [fault.describe(validation.faults[fault]) for fault in faults[:_MOST_FAULTS]]
+    if len(faults) > _MOST_FAULTS:
+        descriptions.append(f"and {len(faults) - _MOST_FAULTS:,} more such faults")
+    remedies = list(dict.fromkeys(fault.remedy() for fault in faults))
+    if predictions.many is not None:
+        remedies += _remedies_for_many(faults, predictions.label, predictions.many)
+    raise DataError(f"In {listing(parts, 3)}, {'; '.join(descriptions)}. {' '.join(remedies)}", parts=parts)
 
 
-def _unless_meant(label: Role, *, multilabel: bool) -> str:
-    """For labels that only look missing."""
-    if not multilabel:
-        return " But if a word such as NA is a class, name it in --classes."
-    filled = shell_text(f"coalesce({label.sql}, [])")
-    return "" if label.members else f" But if they have no tag, give --label {filled}."
+def _remedies_for_many(faults: list[Fault], label: Role, many: ManyClasses) -> list[str]:
+    """For labels that only look unknown, such as `spam;scam`, or only look missing."""
+    remedies = []
+    label_faults = [fault for fault in faults if fault.role == "label"]
+    if any(fault.kind == "unknown" for fault in faults):
+        remedies.append(f"The classes are: {listing(many.known.names)}.")
+        for fault, separator in product(label_faults, ";,|+ "):
+            if all(many.known.place(tag) >= 0 for tag in fault.value.split(separator)):
+                split = f"string_to_array(coalesce({label.sql}, ''), '{separator}')"
+                remedies.append(f"If a case can have several, give {spell_quoted('--label', split)}.")
+                break
+    if not many.top_class and any(fault.kind == "missing" for fault in label_faults):
+        if not many.multilabel:
+            remedies.append(f"But if a word such as NA is a class, name it in {spell('--classes')}.")
+        elif not label.members:
+            filled = f"coalesce({label.sql}, [])"
+            remedies.append(f"But if they have no tag, give {spell_quoted('--label', filled)}.")
+    return remedies
 
 
-def _split_advice(predictions: BoundPredictions, faults: list[Fault]) -> str:
-    """For labels such as `spam;scam`."""
-    label, many = predictions.label, predictions.many
-    for fault, sign in product(faults, ";,|+ "):
-        if many and fault.role == "label" and min(map(many.known.place, fault.found.split(sign))) >= 0:
-            split = f"string_to_array(coalesce({label.sql}, ''), '{sign}')"
-            return f" If a case can have several, give --label {shell_text(split)}."
-    return ""
+def _refuse_other_classes(validation: Validation, predictions: BoundPredictions) -> None:
+    """Refuse labels and hard predictions that are not two classes with a known positive one."""
+    predicted = predictions.scores if predictions.hard else ()
+    subject = f'The label column "{predictions.label.name}" of {predictions.table.name}'
+    if predicted:
+        subject += f", with the predictions in {listing(role.name for role in predicted)},"
+    predictions.two_classes.check(
+        validation.classes, subject, lambda: _remedy_for_third_class(validation, predictions, predicted)
+    )
+
+
+def _remedy_for_third_class(
+    validation: Validation, predictions: BoundPredictions, predicted: Sequence[Role]
+) -> str:
+    if predictions.many is not None:
+        return "With a column for each class, each must hold 0 and 1, or true and false."
+    label = predictions.label
+    spellings = validation.classes
+    value = sql_constant(spellings.get(predictions.two_classes.positive or "") or min(spellings.values()))
+    roles = [label, *predicted]
+    if len(validation.labels) <= 2 and not isinstance(label.source, str):
+        # The label sets one class against the rest already, as in `label = 3`.
+        if len(validation.predicted) > 2:
+            roles = list(predicted)
+            value = label.typed.rpartition("=")[2].strip()
+        return f"Set the same class against the rest there too, as in {_against_rest(roles, value)}."
+    options = None
+    if predictions.stored is None:
+        options = options_for_classes(predictions.table, label, in_order(spellings.values()), predicted)
+    if options is None:
+        pattern = spell_quoted("--score", f"p_{PLACE}")
+        options = f"{spell('--classes', 'all')}, with a score for each as in {pattern}"
+    return (
+        f"For many classes, give {options}. Or leave rows out with {spell('--where')}, or set one class "
+        f"against the rest, as in {_against_rest(roles, value)}."
+    )
+
+
+def _against_rest(roles: Sequence[Role], value: str) -> str:
+    return " ".join(spell_quoted(role.option, f"{role.sql} = {value}") for role in roles)

@@ -1,6 +1,6 @@
 """Signs that a wrong column was named, from samples of the rows that a pass takes along the way."""
 
-from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import TypeAlias
@@ -13,33 +13,40 @@ from cutline.engine.batches import IS_UNLABELLED, Batch
 from cutline.engine.codes import scramble
 from cutline.errors import plural, shortened
 from cutline.inputs.bound import BoundPredictions
-from cutline.inputs.classes.advice import PREDICTED_NAMES
-from cutline.inputs.classes.names import flag_for
+from cutline.inputs.class_binding import PREDICTED_NAMES
+from cutline.inputs.class_columns import flag_for
 from cutline.metrics.record import Array
-from cutline.observer import Reading
+from cutline.observer import Observer, Reading
 from cutline.sources.arrays import decoded
-from cutline.sources.parts import Role, find_column
-from cutline.wording import key_text, shell_text, sql_constant
+from cutline.sources.roles import Role, find_column
+from cutline.spelling import spell, spell_quoted
+from cutline.wording import key_text, sql_constant
 
-CASE_ID = "case id"  # The column of a chunk that holds the ids.
-LOW_AUC, FEWEST_ROWS = 0.4, 8
-_OF_A_BATCH, _OF_A_PASS, _IDS = 1 << 8, 1 << 13, 1 << 19  # Rows of each class that are kept; and ids.
+LOW_AUC = 0.4
+FEWEST_ROWS = 8
+_OF_A_BATCH = 1 << 8  # Rows of each class that are kept.
+_OF_A_PASS = 1 << 13
+_IDS = 1 << 19  # About how many ids are kept.
 _ALL_IDS = 2**64 - 1
 _MOST_REORDERED = 100  # Classes.
-
 
 Sample: TypeAlias = dict[str, Array]  # Columns of equal length.
 
 
 @dataclass
 class RowSample:
-    """Adds up over chunks and machines. Small tables are kept whole."""
+    """Adds up over chunks and machines. Small tables are kept whole.
+
+    An adapter notes only what has a meaning for its shape of input, and `warn` looks at whatever was noted.
+    """
 
     scores: list[Sample] = field(default_factory=list)
     ids: list[Sample] = field(default_factory=list)
     id_cutoff: int = _ALL_IDS  # Ids are sampled by their hashes, so that a repeat is kept with the first.
     answers: Array | int = 0  # Of many classes: some cases, as true class × top class.
-    _sizes: Counter[str] = field(default_factory=Counter)
+    class_names: Sequence[str] = ()
+    _score_count: int = 0
+    _id_count: int = 0
 
     def note_scores(self, batch: Batch) -> None:
         if IS_UNLABELLED in batch.extras and batch.extras[IS_UNLABELLED].any():
@@ -47,15 +54,18 @@ class RowSample:
         if not len(batch):
             return
         rows = {"group": batch.group, "positive": batch.positive, "score": batch.score}
-        self.scores.append(
-            _thinned(rows | ({} if batch.weight is None else {"weight": batch.weight}), _OF_A_BATCH)
-        )
+        if batch.weight is not None:
+            rows["weight"] = batch.weight
+        self.scores.append(_thinned(rows, _OF_A_BATCH))
 
-    def note_answers(self, actual: Array, predicted: Array, classes: int) -> None:
-        if classes <= _MOST_REORDERED:
-            some = _drawn(len(actual), _OF_A_PASS) if len(actual) > _OF_A_PASS else slice(None)
-            pairs = np.bincount(actual[some] * classes + predicted[some], minlength=classes**2)
-            self.answers = self.answers + pairs.reshape(classes, classes)
+    def note_answers(self, actual: Array, predicted: Array, class_names: Sequence[str]) -> None:
+        classes = len(class_names)
+        if classes > _MOST_REORDERED:
+            return
+        drawn = _drawn(len(actual), _OF_A_PASS) if len(actual) > _OF_A_PASS else slice(None)
+        pairs = np.bincount(actual[drawn] * classes + predicted[drawn], minlength=classes**2)
+        self.answers = self.answers + pairs.reshape(classes, classes)
+        self.class_names = class_names
 
     def note_ids(self, values: pa.Array, group: Array) -> None:
         ids = decoded(values)
@@ -64,109 +74,72 @@ class RowSample:
         self.ids.append({"id": hashes[kept], "group": group[kept]})
 
     def add(self, other: "RowSample") -> None:
-        self.scores += other.scores
-        self.ids += other.ids
         self.answers = self.answers + other.answers
-        self.id_cutoff = min(self.id_cutoff, other.id_cutoff)
-        self._sizes.update(
-            scores=sum(len(s["group"]) for s in other.scores), ids=sum(len(s["id"]) for s in other.ids)
-        )
-        if self._sizes["scores"] > 9 * _OF_A_PASS:
-            self.scores, self._sizes["scores"] = [_thinned(_joined(self.scores), _OF_A_PASS)], 2 * _OF_A_PASS
-        while self._sizes["ids"] > 2 * _IDS and self.id_cutoff:
-            self.id_cutoff, ids = self.id_cutoff // 2, _joined(self.ids)
-            self.ids = [{name: values[ids["id"] <= self.id_cutoff] for name, values in ids.items()}]
-            self._sizes["ids"] = len(self.ids[0]["id"])
+        self.class_names = self.class_names or other.class_names
 
-    def name_groups(self, keys: pl.DataFrame, predictions: BoundPredictions) -> None:
+        self.scores += other.scores
+        self._score_count += sum(len(rows["score"]) for rows in other.scores)
+        if self._score_count > 9 * _OF_A_PASS:
+            self.scores = [_thinned(_joined(self.scores), _OF_A_PASS)]
+            self._score_count = 2 * _OF_A_PASS
+
+        self.ids += other.ids
+        self.id_cutoff = min(self.id_cutoff, other.id_cutoff)
+        self._id_count += sum(len(rows["id"]) for rows in other.ids)
+        while self._id_count > 2 * _IDS and self.id_cutoff:
+            self.id_cutoff //= 2
+            ids = _joined(self.ids)
+            self.ids = [_rows_of(ids, ids["id"] <= self.id_cutoff)]
+            self._id_count = len(self.ids[0]["id"])
+
+    def name_groups(self, keys: pl.DataFrame, *, has_models: bool) -> None:
         """Replace the numbers of groups, which hold within one scan only, by what their keys say."""
-        if (scores := _joined(self.scores)) and predictions.keys.model:
-            groups, places = np.unique(scores["group"], return_inverse=True)
+        if self.scores and has_models:
+            rows = _joined(self.scores)
+            groups, places = np.unique(rows["group"], return_inverse=True)
             names = np.array([shortened(key_text(name)) for name in keys["model"].gather(groups)])
-            self.scores = [scores | {"model": names[places]}]
-        self.ids = [_joined(self.ids)] if self.ids else []
-        if self.ids and predictions.keys:
-            self.ids[0]["group"] = keys.hash_rows().to_numpy()[self.ids[0]["group"]]
+            self.scores = [rows | {"model": names[places]}]
+        if self.ids and keys.width:
+            ids = _joined(self.ids)
+            self.ids = [ids | {"group": keys.hash_rows().to_numpy()[ids["group"]]}]
 
     def warn(self, predictions: BoundPredictions, reading: Reading) -> None:
         if self.ids and predictions.id is not None:
             self._warn_of_repeats(predictions, predictions.id)
         if isinstance(self.answers, np.ndarray):
-            _warn_of_order(predictions, self.answers)
-        if self.scores and not predictions.hard and not predictions.many:
+            _warn_of_order(predictions.observer, self.answers, self.class_names)
+        if self.scores:
             rows = _joined(self.scores)
-            names, model = np.unique(rows.pop("model", np.full(len(rows["score"]), "")), return_inverse=True)
+            models = rows.pop("model", np.full(len(rows["score"]), ""))
+            names, model = np.unique(models, return_inverse=True)
             for number in np.flatnonzero(np.bincount(model) >= FEWEST_ROWS):
-                own = np.flatnonzero(model == number)
-                _warn_of_scores(
-                    predictions, reading, names[number], {name: values[own] for name, values in rows.items()}
-                )
+                _warn_of_scores(predictions, reading, names[number], _rows_of(rows, model == number))
 
     def _warn_of_repeats(self, predictions: BoundPredictions, id: Role) -> None:
         ids = _joined(self.ids)
         is_first = pl.Series(ids["id"] + scramble(ids["group"])).is_first_distinct()
-        if len(repeats := np.flatnonzero(~is_first.to_numpy())):
-            size = plural(len(repeats), "row") if self.id_cutoff == _ALL_IDS else "some rows"
-            size += " of one model" * bool(predictions.model_column)
-            predictions.observer.warn(
-                f'--id "{id.name}" repeats in {size}, and every one of them counts. Keep one row for each '
-                f"case or, if that is meant, give --unit {shell_text(id.name)}."
-            )
-
-
-def _warn_of_scores(predictions: BoundPredictions, reading: Reading, model: str, rows: Sample) -> None:
-    binding, low, high = predictions, rows["score"].min(), rows["score"].max()
-    if rows["positive"].all() or not rows["positive"].any():
-        return
-    role = next((role for role in binding.scores if role.name == model), binding.scores[0])
-    whose = f'The scores in "{role.name}"' + f' of "{model}"' * bool(binding.model_column)
-    is_filtered = binding.where is not None and set(binding.where.needs()) & set(role.needs())
-    auc, error = _rough_auc(rows)
-    if 0.5 <= low < high <= 1 and not is_filtered and not binding.stored:
-        predictions.observer.warn(f"{whose} all lie from 0.5 to 1. {_unfolding(predictions, role, reading)}")
-    elif auc + 2 * error < LOW_AUC:
-        flipped, verb = (
-            f"{int(low >= 0 and high <= 1)} - {role.sql}",
-            "count with" if binding.stored else "give",
-        )
+        repeats = int(np.count_nonzero(~is_first.to_numpy()))
+        if not repeats:
+            return
+        extent = plural(repeats, "row") if self.id_cutoff == _ALL_IDS else "some rows"
+        if predictions.model_column is not None:
+            extent += " of one model"
         predictions.observer.warn(
-            f"{whose} rank the classes backwards, with a ROC AUC of about {auc:.2f}. If they are for "
-            f'"{reading.negative}" and not "{reading.positive}", {verb} --score {shell_text(flipped)}.'
+            f"{spell_quoted('--id', id.name)} repeats in {extent}, and every one of them counts. Keep "
+            "one row "
+            f"for each case or, if that is meant, give {spell_quoted('--unit', id.name)}."
         )
 
 
-def _warn_of_order(predictions: BoundPredictions, answers: Array) -> None:
-    """Whether the scores would be right far more often under another order of the classes."""
-    cases, now = answers.sum(), np.trace(answers)
-    margin = 0.2 * cases + np.sqrt(len(answers) * cases)  # The best of all orders gains that much by chance.
-    if answers.max(axis=0).sum() - now < margin or predictions.many is None:
-        return
-    from scipy.optimize import linear_sum_assignment
-
-    places, order = linear_sum_assignment(answers.T + np.eye(len(answers)) / 2, maximize=True)
-    if (best := answers[order, places].sum()) - now >= margin:
-        predictions.observer.warn(
-            f"The top class is right in about {now / cases:.0%} of the cases. If the scores are in the order "
-            f"of {flag_for([predictions.many.known.names[k] for k in order])}, that is {best / cases:.0%}."
-        )
-
-
-def _rough_auc(rows: Sample) -> tuple[float, float]:
-    """The sample's ROC AUC, and the most that its standard error can be as an estimate of the table's."""
-    weight, point = (
-        rows["stands_for"] * rows.get("weight", 1),
-        np.unique(rows["score"], return_inverse=True)[1],
-    )
-    down, up = shares = [weight * side / weight[side].sum() for side in (~rows["positive"], rows["positive"])]
-    at = np.bincount(point, down)
-    error = 0.5 * np.sqrt(max(np.square(share).sum() for share in shares)) * (rows["stands_for"].max() > 1)
-    return float((up * (np.cumsum(at) - at / 2)[point]).sum()), float(error)
+# Sampling
 
 
 def _joined(samples: list[Sample]) -> Sample:
-    return {
-        name: np.concatenate([rows[name] for rows in samples]) for name in (samples[0] if samples else ())
-    }
+    return {name: np.concatenate([rows[name] for rows in samples]) for name in samples[0]}
+
+
+def _rows_of(sample: Sample, picked: Array) -> Sample:
+    return {name: values[picked] for name, values in sample.items()}
 
 
 @lru_cache(8)
@@ -179,31 +152,101 @@ def _thinned(rows: Sample, most: int) -> Sample:
     positive = rows["positive"]
     if len(positive) <= 8 * most:
         return {"stands_for": np.ones(len(positive))} | {name: values.copy() for name, values in rows.items()}
-    drawn, found = _drawn(len(positive), 8 * most), np.count_nonzero(positive)
-    is_positive, sizes = positive[drawn], np.array([len(positive) - found, found])
-    sides = [drawn[~is_positive][:most], drawn[is_positive][:most]]
-    for label in (
-        label for label, side in enumerate(sides) if len(side) < most // 4
-    ):  # A rare class takes a search.
-        sides[label] = np.random.default_rng(0).permutation(np.flatnonzero(positive == bool(label)))[:most]
-    picked, lengths = np.concatenate(sides), list(map(len, sides))
-    share = np.repeat(sizes / np.maximum(lengths, 1), lengths)
-    kept = {name: values[picked] for name, values in rows.items()}
-    return kept | {"stands_for": kept.get("stands_for", 1) * share}
+    drawn = _drawn(len(positive), 8 * most)
+    by_class = []
+    for label in (False, True):
+        picked = drawn[positive[drawn] == label][:most]
+        if len(picked) < most // 4:  # A rare class takes a search.
+            picked = np.random.default_rng(0).permutation(np.flatnonzero(positive == label))[:most]
+        by_class.append(picked)
+    positives = np.count_nonzero(positive)
+    class_sizes = np.array([len(positive) - positives, positives])
+    sample_sizes = [len(picked) for picked in by_class]
+    stands_for = np.repeat(class_sizes / np.maximum(sample_sizes, 1), sample_sizes)
+    kept = _rows_of(rows, np.concatenate(by_class))
+    return kept | {"stands_for": kept.get("stands_for", 1) * stands_for}
 
 
-def _unfolding(predictions: BoundPredictions, score: Role, reading: Reading) -> str:
+# Warnings
+
+
+def _warn_of_scores(predictions: BoundPredictions, reading: Reading, model: str, rows: Sample) -> None:
+    """For the confidence of the predicted class, and for the scores of the other class."""
+    if rows["positive"].all() or not rows["positive"].any():
+        return
+    role = next((role for role in predictions.scores if role.name == model), predictions.scores[0])
+    subject = f'The scores in "{role.name}"'
+    if predictions.model_column is not None:
+        subject += f' of "{model}"'
+    low = rows["score"].min()
+    high = rows["score"].max()
+    is_stored = predictions.stored is not None
+    is_filtered = predictions.where is not None and not set(predictions.where.needs()).isdisjoint(
+        role.needs()
+    )
+    if 0.5 <= low < high <= 1 and not is_filtered and not is_stored:
+        advice = _advice_for_confidence(predictions, role, reading)
+        predictions.observer.warn(f"{subject} all lie from 0.5 to 1. {advice}")
+        return
+    auc, error = _rough_auc(rows)
+    if auc + 2 * error < LOW_AUC:
+        flipped = f"1 - {role.sql}" if low >= 0 and high <= 1 else f"0 - {role.sql}"
+        action = "count with" if is_stored else "give"
+        predictions.observer.warn(
+            f"{subject} rank the classes backwards, with a ROC AUC of about {auc:.2f}. If they are for "
+            f'"{reading.negative}" and not "{reading.positive}", {action} {spell_quoted("--score", flipped)}.'
+        )
+
+
+def _rough_auc(rows: Sample) -> tuple[float, float]:
+    """The sample's ROC AUC, and the most that its standard error can be as an estimate of the table's."""
+    weight = rows["stands_for"] * rows.get("weight", 1)
+    positive = rows["positive"]
+    negative_share = weight * ~positive / weight[~positive].sum()
+    positive_share = weight * positive / weight[positive].sum()
+    point = np.unique(rows["score"], return_inverse=True)[1]
+    negatives_at = np.bincount(point, negative_share)
+    negatives_below = np.cumsum(negatives_at) - negatives_at / 2  # Ties count by half.
+    auc = float((positive_share * negatives_below[point]).sum())
+    if rows["stands_for"].max() <= 1:  # The sample is the whole table.
+        return auc, 0.0
+    return auc, float(0.5 * np.sqrt(max(np.square(negative_share).sum(), np.square(positive_share).sum())))
+
+
+def _advice_for_confidence(predictions: BoundPredictions, score: Role, reading: Reading) -> str:
     """How to turn the confidence of the predicted class into the probability of the positive one."""
-    from cutline.expressions.syntax import identifier
+    from cutline.expressions.queries import identifier
 
-    schema, label = predictions.table.parts[0].schema, predictions.label
-    found = [name for name in (find_column(schema, guess) for guess in PREDICTED_NAMES) if name]
-    truth = find_column(schema, label.needs()[0]) if label.needs() else None
-    predicted = next((name for name in found if name != truth), found[0] if found else None)
+    schema = predictions.table.parts[0].schema
+    label_columns = predictions.label.needs()
+    truth = find_column(schema, label_columns[0]) if label_columns else None
+    candidates = [column for name in PREDICTED_NAMES if (column := find_column(schema, name))]
+    candidates.sort(key=lambda column: column == truth)  # The label's own column is the last resort.
+    predicted = candidates[0] if candidates else None
     test = f"{identifier(predicted) if predicted else 'PREDICTED_CLASS'} = {sql_constant(reading.positive)}"
-    mended = shell_text(f"CASE WHEN {test} THEN {score.sql} ELSE 1 - {score.sql} END")
-    other = f', and name the truth with --label, which is now "{truth}"' if predicted == truth else ""
+    remedy = spell_quoted("--score", f"CASE WHEN {test} THEN {score.sql} ELSE 1 - {score.sql} END")
+    if predicted == truth:
+        remedy += f', and name the truth with {spell("--label")}, which is now "{truth}"'
     return (
         "If they are the confidence of the predicted class, as PyCaret, Weka and Hugging Face write it, "
-        f"give --score {mended}{other}."
+        f"give {remedy}."
     )
+
+
+def _warn_of_order(observer: Observer, answers: Array, class_names: Sequence[str]) -> None:
+    """Warn if the scores would be right far more often under another order of the classes."""
+    cases = answers.sum()
+    right = np.trace(answers)
+    margin = 0.2 * cases + np.sqrt(len(answers) * cases)  # The best of all orders gains that much by chance.
+    if answers.max(axis=0).sum() - right < margin:
+        return
+    from scipy.optimize import linear_sum_assignment
+
+    places, order = linear_sum_assignment(answers.T + np.eye(len(answers)) / 2, maximize=True)
+    best = answers[order, places].sum()
+    if best - right >= margin:
+        observer.warn(
+            f"The top class is right in about {right / cases:.0%} of the cases. If the scores are in "
+            "the order "
+            f"of {flag_for([class_names[place] for place in order])}, that is {best / cases:.0%}."
+        )

@@ -1,0 +1,495 @@
+"""The adapter for many classes. Labels, tags and scores are held as arrays of classes × cases."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache, partial
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+
+from cutline.columns import ACTUAL, DISTANCE, PREDICTED
+from cutline.engine.batches import ANSWER, IS_TOP, Batch
+from cutline.engine.by_class import priced, with_classes
+from cutline.engine.codes import encode, scramble, to_numpy
+from cutline.engine.groups import NOT_ADDING_UP, OUTSIDE_0_1
+from cutline.engine.parallel import slices
+from cutline.engine.reading.validation import ChunkRows, Fault, Mask, any_of, row_roles
+from cutline.errors import DataError, listing, plural
+from cutline.inputs.bound import BoundPredictions
+from cutline.inputs.class_binding import ManyClasses
+from cutline.inputs.class_columns import as_pairs, is_spark_vector, sum_tolerance
+from cutline.metrics.record import Array
+from cutline.policies.grids import FLAGS, as_printed, in_precision
+from cutline.policies.policy import Policy
+from cutline.sources.arrays import decoded
+from cutline.sources.classes import NO_CLASS, OUTSIDE, ClassList, canonical, class_name
+from cutline.sources.parts import CHUNK_ROWS, Part
+from cutline.sources.roles import Role
+from cutline.spelling import spell, spell_quoted
+from cutline.stored import STORED
+
+CASES = "cases"  # Asks a pass for each case's rank and losses. Without it, only its classes are read.
+_NAMED_COLUMNS = 3  # With missing scores in more than these, a message names their pattern.
+
+
+class _Labels(NamedTuple):
+    """True or predicted classes."""
+
+    values: Array  # Each case's class. With many labels, whether it has each class.
+    missing: Mask
+    unknown: Mask = None
+
+
+class _Answers(NamedTuple):
+    """What one model says of each case."""
+
+    scores: Array | None  # None for a predicted class alone. One row if that comes with its confidence.
+    predicted: Array | None  # The class, where it is given.
+    missing: Mask
+    unknown: Mask = None
+
+
+@dataclass(frozen=True)
+class ManyClassAdapter:
+    """A batch has a row for each case, and its `by_class` gives a row for each case and class.
+
+    Under `--top-class` a case is positive if its top class is right, and has that class's score. Otherwise
+    every case is positive, and its score is minus the number of classes that rank above the true one. So
+    two-class accuracy at a threshold is top-k accuracy. With many labels, that number is 1 if any is wrong.
+    """
+
+    predictions: BoundPredictions
+    many: ManyClasses
+    policy: Policy  # With many labels, a case is right if all of them are at these thresholds.
+    wanted: frozenset[str]
+
+    grid = None
+
+    @property
+    def width(self) -> int:
+        if self.predictions.hard and not self.many.multilabel:
+            return 1
+        return len(self.many.known) * len(self.predictions.scores)
+
+    def roles(self, parts: Sequence[Part]) -> dict[str, Role]:
+        """Where each class has a column, those of `label` come as `label:0`, `label:1` and so on."""
+        roles = row_roles(self.predictions, parts, self.wanted)
+        if self.many.predicted is not None:
+            roles[PREDICTED] = self.many.predicted
+        columns: dict[str, Role] = {}
+        for name, role in roles.items():
+            if role.members:
+                columns.update(zip(_member_names(name, role), role.members, strict=True))
+            else:
+                columns[name] = role
+        return columns
+
+    def batches(self, chunk: ChunkRows) -> Iterator[Batch]:
+        weight, gaps = chunk.read_weights()
+        rows = len(chunk)
+        if not rows:
+            return
+        truth, no_label, unknown_label = self._read_truth(chunk)
+        gaps.append(unknown_label)
+        gaps += self._read_costs(chunk, no_label)
+        gaps += chunk.read_identifiers(self.wanted)
+        unlabelled = no_label
+        if self.predictions.keeps_unlabelled:
+            unlabelled = chunk.check_labelled(no_label)
+            if not self.many.top_class and not self.many.multilabel:
+                truth = truth.clip(0)  # Such cases are kept for their load, in which any true class will do.
+        keys = chunk.read_keys()
+
+        for model, role in enumerate(self.predictions.scores):
+            group = chunk.assign_groups(model, keys, rows)
+            scores, predicted, no_answer, unknown_answer = self._read_answers(chunk, f"score{model}", role)
+            model_gaps = [*gaps, no_answer, unknown_answer]
+            chunk.count_left_out(group, no_label, model_gaps)
+            is_left_out = any_of([*model_gaps, unlabelled])
+            kept = None if is_left_out is None else np.flatnonzero(~is_left_out)
+            size = rows if kept is None else len(kept)
+            chunk.validation.rows += size
+
+            cases = Batch(group, np.ones(rows, bool), np.zeros(rows, np.float32), weight, chunk.extras)
+            if predicted is not None:
+                cases = cases.with_extras(**{PREDICTED: predicted})
+            width = 1 if scores is None else len(scores)
+            for piece in slices(size, max(2 * CHUNK_ROWS // width, 1)):
+                picked = piece if kept is None else kept[piece]
+                picked_scores = None if scores is None else np.ascontiguousarray(scores[:, picked])
+                yield self._batch(chunk, cases[picked], truth[..., picked], picked_scores)
+
+    # Reading the columns
+
+    def _read_truth(self, chunk: ChunkRows) -> _Labels:
+        """A file may have no label column at all."""
+        label = self.predictions.label
+        if label.members or "label" in chunk.columns:
+            return self._read_labels(chunk, "label", label, "label")
+        no_label = self._check_missing(chunk, label, "label", np.ones(len(chunk), bool))
+        return _Labels(np.full(len(chunk), NO_CLASS), no_label)
+
+    def _read_labels(self, chunk: ChunkRows, name: str, role: Role, what: str) -> _Labels:
+        """`what` is `label` or `prediction`."""
+        if role.members:
+            members = zip(_member_names(name, role), role.members, strict=True)
+            indicators = [chunk.read_indicator(column, member, what) for column, member in members]
+            values = np.stack([is_set for is_set, _ in indicators])
+            return _Labels(values, any_of(missing for _, missing in indicators))
+        column = ClassColumn(self.many.known, role)
+        unknown = None
+        if self.many.multilabel:
+            values, missing = column.tags(chunk.columns[name])
+        else:
+            values = column.places(chunk.columns[name])
+            missing = values == NO_CLASS
+            if column.unknown:
+                unknown = values == OUTSIDE
+        _tally_faults(chunk, column, what)
+        return _Labels(values, self._check_missing(chunk, role, what, missing), unknown)
+
+    def _check_missing(self, chunk: ChunkRows, role: Role, what: str, is_missing: Array) -> Mask:
+        """Such cases are a fault, unless they only lack a label and are kept."""
+        if what == "label" and self.predictions.keeps_unlabelled:
+            return is_missing if is_missing.any() else None
+        return chunk.mark(Fault("missing", what, role.name), is_missing)
+
+    def _read_answers(self, chunk: ChunkRows, name: str, role: Role) -> _Answers:
+        if self.many.predicted is not None:
+            predicted = self._read_labels(chunk, PREDICTED, self.many.predicted, "prediction")
+            confidence, no_score, _ = chunk.read_scores(name, role)
+            missing = any_of([predicted.missing, no_score])
+            return _Answers(confidence[np.newaxis], predicted.values, missing, predicted.unknown)
+        if self.predictions.hard:
+            predicted = self._read_labels(chunk, name, role, "prediction")
+            if self.many.multilabel:
+                return _Answers(predicted.values.astype(np.float32), None, predicted.missing)
+            return _Answers(None, predicted.values, predicted.missing, predicted.unknown)
+        # The columns are popped, so that the scores are not held twice.
+        if role.members:
+            scores = _stacked([chunk.columns.pop(member) for member in _member_names(name, role)])
+        else:
+            column = ClassColumn(self.many.known, role)
+            scores = column.scores(chunk.columns.pop(name))
+            _tally_faults(chunk, column, "score")
+        return _Answers(scores, None, _check_scored(chunk, scores, role))
+
+    def _read_costs(self, chunk: ChunkRows, no_label: Mask) -> list[Mask]:
+        """Every case with a label can incur every cost, in one class or another. Gives the bad rows."""
+        gaps = []
+        for cell, role in self.predictions.costs.items():
+            cost = chunk.numbers(cell)
+            if no_label is not None:
+                cost = np.where(no_label, 0, cost)
+            chunk.extras[cell] = cost
+            gaps += chunk.check_cost(role, cost)
+        return gaps
+
+    # Making a batch
+
+    def _batch(self, chunk: ChunkRows, cases: Batch, truth: Array, scores: Array | None) -> Batch:
+        many = self.many
+        if scores is not None and not self.predictions.hard:
+            self._count_improbable(chunk, cases.group, scores)
+        if scores is not None and self._needs_top_class and PREDICTED not in cases.extras:
+            cases = cases.with_extras(**{PREDICTED: _top_class(scores)})
+        if many.is_by_position and not many.multilabel and self.predictions.observer.checks_columns:
+            labelled = np.flatnonzero(truth != NO_CLASS) if self.predictions.keeps_unlabelled else slice(None)
+            chunk.sample.note_answers(truth[labelled], cases.extras[PREDICTED][labelled], many.known.names)
+        if many.top_class:
+            assert scores is not None
+            return self._right_or_wrong(cases, truth, scores)
+
+        by_class = cache(partial(_by_class, cases, truth, scores, len(many.known), self.wanted))
+        if not many.multilabel:
+            cases = cases.with_extras(**{ACTUAL: truth})
+        cases = replace(cases, by_class=by_class)
+        if CASES not in self.wanted:
+            return cases
+        if many.multilabel:
+            assert scores is not None
+            return _judged_on_all_labels(cases, truth, self._flags(chunk, cases.group, scores))
+        return _ranked(cases, truth, scores)
+
+    @property
+    def _needs_top_class(self) -> bool:
+        if self.many.multilabel:
+            return False
+        is_wanted = not self.wanted.isdisjoint([CASES, PREDICTED, IS_TOP, ANSWER])
+        return is_wanted or self.many.top_class or self.many.is_by_position
+
+    def _count_improbable(self, chunk: ChunkRows, group: Array, scores: Array) -> None:
+        """Count the cases whose scores are no probabilities."""
+        if scores.min() < 0 or scores.max() > 1:
+            chunk.count(OUTSIDE_0_1, group[((scores < 0) | (scores > 1)).any(axis=0)])
+            chunk.validation.has_outside = True
+        elif not self.many.multilabel and len(scores) > 1:
+            total = scores.sum(axis=0, dtype=np.promote_types(scores.dtype, np.float32))
+            rows = np.flatnonzero(np.abs(total - 1) > sum_tolerance(len(scores)))
+            if len(rows):
+                chunk.count(NOT_ADDING_UP, group[rows])
+                chunk.validation.not_adding_up += len(rows)
+
+    def _right_or_wrong(self, cases: Batch, truth: Array, scores: Array) -> Batch:
+        """The two-class rows of `--top-class`."""
+        extras = dict(cases.extras)
+        is_right = extras.pop(PREDICTED) == truth
+        if "id" in self.wanted or "row" in self.wanted:
+            extras[ACTUAL] = truth  # Paired rows must agree in it.
+        return Batch(cases.group, is_right, scores.max(axis=0), cases.weight, priced(extras, is_right))
+
+    def _flags(self, chunk: ChunkRows, group: Array, scores: Array) -> Array:
+        """Whether the policy flags each case for each class."""
+        keys = chunk.index.keys()
+        present, position = np.unique(group, return_inverse=True)
+        class_keys = with_classes(keys[present] if keys.width else keys, self.many.key, len(present))
+        thresholds = in_precision(self.policy.lookup(class_keys), scores.dtype).reshape(len(present), -1).T
+        if len(present) > 1:
+            thresholds = thresholds[:, position]
+        return FLAGS[self.predictions.rule](scores, thresholds)
+
+
+def _member_names(name: str, role: Role) -> list[str]:
+    return [f"{name}:{place}" for place in range(len(role.members))]
+
+
+def _tally_faults(chunk: ChunkRows, column: "ClassColumn", what: str) -> None:
+    for value, rows in column.unknown.items():
+        chunk.tally(Fault("unknown", what, column.role.name, value), rows)
+    for length, rows in column.lengths.items():
+        value = f"{plural(length, what)} for {len(column.classes):,} classes"
+        chunk.tally(Fault("length", what, column.role.name, value), rows)
+
+
+def _check_scored(chunk: ChunkRows, scores: Array, role: Role) -> Mask:
+    """The cases that lack a score for any class."""
+    if not np.isnan(scores.min()):
+        return None
+    is_missing = np.isnan(scores)
+    lacks_any = np.asarray(is_missing.any(axis=0))
+    places = np.flatnonzero(is_missing.any(axis=1))
+    by_column = {role.name: lacks_any}
+    if role.members and len(places) <= _NAMED_COLUMNS:
+        by_column = {role.members[place].name: is_missing[place] for place in places}
+    for name, rows in by_column.items():
+        chunk.mark(Fault("missing", "score", name), rows)
+    return lacks_any
+
+
+def _ranked(cases: Batch, truth: Array, scores: Array | None) -> Batch:
+    """The cases with their losses, and with minus the rank of the true class as their score."""
+    predicted = cases.extras[PREDICTED]
+    cases = cases.with_extras(**{DISTANCE: np.abs(predicted - truth)})
+    if scores is None:
+        return replace(cases, score=-(predicted != truth).astype(np.float32))
+    true_score = scores[truth, np.arange(len(truth))]
+    losses = {
+        STORED + "squared_error": _summed_over_classes(cases, "squared_error"),
+        STORED + "log_error": np.asarray(replace(cases, score=true_score).summand("log_error")),
+    }
+    return replace(cases, score=-_rank(scores, true_score, truth).astype(np.float32)).with_extras(**losses)
+
+
+def _judged_on_all_labels(cases: Batch, truth: Array, flags: Array) -> Batch:
+    """The cases with their losses, and with a score of −1 if any label is wrong."""
+    is_wrong = (flags != truth).any(axis=0)
+    extras = {
+        STORED + "squared_error": _summed_over_classes(cases, "squared_error"),
+        STORED + "log_error": _summed_over_classes(cases, "log_error"),
+        ACTUAL: np.asarray(scramble(np.arange(len(truth))) @ truth),  # One number for each set of labels.
+    }
+    return replace(cases, score=-is_wrong.astype(np.float32)).with_extras(**extras)
+
+
+def _summed_over_classes(cases: Batch, summand: str) -> Array:
+    assert cases.by_class is not None
+    values = np.asarray(cases.by_class().summand(summand))
+    return np.asarray(values.reshape(-1, len(cases)).sum(axis=0))
+
+
+def _top_class(scores: Array) -> Array:
+    """The first of the highest. Down the rows of a matrix, numpy's argmax is several times slower."""
+    countdown = np.arange(len(scores), 0, -1, dtype=np.min_scalar_type(len(scores)))[:, np.newaxis]
+    return (len(scores) - ((scores == scores.max(axis=0)) * countdown).max(axis=0)).astype(np.int16)
+
+
+def _rank(scores: Array, true_score: Array, truth: Array) -> Array:
+    """How many classes come before the true one: those with a higher score, and earlier ones that tie."""
+    rank = (scores > true_score).sum(axis=0, dtype=np.int16)
+    tied = np.flatnonzero((scores == true_score).sum(axis=0, dtype=np.int16) > 1)
+    is_earlier = np.arange(len(scores))[:, np.newaxis] < truth[tied]
+    rank[tied] += ((scores[:, tied] == true_score[tied]) & is_earlier).sum(axis=0, dtype=np.int16)
+    return np.asarray(rank)
+
+
+def _by_class(
+    cases: Batch, truth: Array, scores: Array | None, classes: int, wanted: frozenset[str]
+) -> Batch:
+    """A row for each case and class, one class after the other."""
+    place = np.arange(classes, dtype=np.int16)[:, np.newaxis]
+    positive = (truth if truth.ndim == 2 else place == truth).ravel()
+    extras = {name: np.tile(values, classes) for name, values in cases.extras.items() if name != PREDICTED}
+    if IS_TOP in wanted:
+        extras[IS_TOP] = (place == cases.extras[PREDICTED]).ravel()
+    if ANSWER in wanted:
+        extras[ANSWER] = np.tile(cases.extras[PREDICTED], classes)
+    if ACTUAL in wanted:
+        extras[ACTUAL] = np.tile(truth, classes)
+    score = (place == cases.extras[PREDICTED]).astype(np.float32) if scores is None else scores
+    weight = None if cases.weight is None else np.tile(cases.weight, classes)
+    group = (cases.group * np.int32(classes) + place).ravel()
+    return Batch(group, positive, score.ravel(), weight, priced(extras, positive))
+
+
+# One column that holds a class, or a value for each class
+
+
+@dataclass
+class ClassColumn:
+    """Reads one role's values, and keeps what is wrong with them."""
+
+    classes: ClassList
+    role: Role
+    unknown: Counter[str] = field(default_factory=Counter)  # Rows, by a value that is no class.
+    lengths: Counter[int] = field(default_factory=Counter)  # Rows, by a list's wrong length.
+
+    def places(self, array: pa.Array) -> Array:
+        """Each value's class, or else `NO_CLASS` or `OUTSIDE`."""
+        if not len(array):
+            return np.zeros(0, np.int16)
+        codes, dictionary = encode(array)
+        values = dictionary.to_pylist()
+        places = np.fromiter(map(self.classes.place, values), np.int16, len(values))
+        if (places == OUTSIDE).any():
+            rows = np.bincount(codes.astype(np.intp), minlength=len(places))
+            for code in np.flatnonzero((places == OUTSIDE) & (rows > 0)).tolist():
+                self.unknown[class_name(values[code])] += int(rows[code])
+        return places.take(codes, mode="wrap")
+
+    def tags(self, array: pa.Array) -> tuple[Array, Array]:
+        """Which classes each case has, and the cases with no list. A list may also hold 0 or 1 for each."""
+        sizes, items = self._flattened(decoded(array))
+        distinct = {canonical(value) for value in pl.Series(items).unique()} - {None}
+        is_binary = distinct <= {"0", "1"}
+        names_a_class = self.classes.place("0") >= 0 or self.classes.place("1") >= 0
+        if pa.types.is_boolean(items.type) or (distinct and is_binary and not names_a_class):
+            is_set = pl.Series(items).cast(pl.String).str.contains(r"(?i)^\s*(1|t|y)").cast(pl.Float32)
+            indicators = self._matrix(is_set.to_arrow(), sizes)
+            return indicators == 1, np.asarray(np.isnan(indicators).any(axis=0))
+        place = self.places(items)
+        is_known = place >= 0
+        has_tag = np.zeros((len(self.classes), len(sizes)), bool)
+        has_tag[place[is_known], _case_of_items(sizes)[is_known]] = True
+        if is_binary and np.count_nonzero(has_tag) < np.count_nonzero(is_known):
+            raise DataError(
+                f'The lists in "{self.role.name}" repeat the tags 0 and 1. If they hold a 0 or 1 for each '
+                f"class, give {spell('--classes')} names that are no numbers."
+            )
+        return has_tag, sizes < 0
+
+    def scores(self, array: pa.Array) -> Array:
+        """From lists in the classes' order, lists of pairs, structs or Spark's vectors. NaN for no score."""
+        values = as_pairs(decoded(array))
+        if is_spark_vector(values.dtype):
+            return self._from_vectors(values.struct.unnest())
+        if values.dtype == pl.Struct:
+            return self._from_fields(values.struct.unnest())
+        sizes, items = self._flattened(values)
+        if pa.types.is_struct(items.type):
+            return self._from_pairs(pl.Series(items).struct.unnest(), sizes)
+        return self._matrix(self._numbers(pl.Series(items)), sizes)
+
+    def _flattened(self, lists: pl.Series) -> tuple[Array, pa.Array]:
+        """The size of each list, and all their items."""
+        if lists.dtype not in (pl.List, pl.Array):
+            raise DataError(
+                f"{spell_quoted(self.role.option, self.role.name)} is {lists.dtype}, but must be a list."
+            )
+        return _sizes(lists), lists.to_arrow().flatten()
+
+    def _numbers(self, values: pl.Series) -> pa.Array:
+        if not (values.dtype.is_numeric() or values.dtype in (pl.Boolean, pl.Null)):
+            raise DataError(f'The scores in "{self.role.name}" are {values.dtype}, but must be numbers.')
+        return (values if values.dtype.is_float() else values.cast(pl.Float64)).to_arrow()
+
+    def _check_sizes(self, sizes: Array) -> Array:
+        """Whether each case's list has a value for each class."""
+        fits = sizes == len(self.classes)
+        wrong_sizes, rows = np.unique(sizes[~fits & (sizes >= 0)], return_counts=True)
+        self.lengths.update(dict(zip(wrong_sizes.tolist(), rows.tolist(), strict=True)))
+        return fits
+
+    def _matrix(self, items: pa.Array, sizes: Array) -> Array:
+        """A list of the wrong length gives zeros, so that it is not counted as missing too."""
+        values = to_numpy(items)
+        fits = self._check_sizes(sizes)
+        if fits.all():
+            return values.reshape(len(sizes), -1).T
+        matrix = np.zeros((len(sizes), len(self.classes)), values.dtype)
+        matrix[fits] = values[np.repeat(fits, sizes.clip(0))].reshape(-1, len(self.classes))
+        matrix[sizes < 0] = np.nan
+        return matrix.T
+
+    def _from_fields(self, fields: pl.DataFrame) -> Array:
+        """A struct with a field for each class."""
+        by_place = {self.classes.place(values.name): values for values in fields}
+        absent = [name for place, name in enumerate(self.classes.names) if place not in by_place]
+        if absent:
+            raise DataError(
+                f'"{self.role.name}" has no score for {listing(absent, 5)}. Its fields are: '
+                f"{listing(fields.columns)}."
+            )
+        return _stacked([self._numbers(by_place[place]) for place in range(len(self.classes))])
+
+    def _from_vectors(self, fields: pl.DataFrame) -> Array:
+        """Spark writes a dense vector as the type 1, and a sparse one as 0, with its size and indices."""
+        dense = fields.select(pl.when(pl.col("type") == 1).then("values")).to_series()
+        scores = self._matrix(self._numbers(pl.Series(dense.to_arrow().flatten())), _sizes(dense))
+        sparse = np.flatnonzero(fields["type"].eq_missing(0).to_numpy())
+        if len(sparse):
+            scores[:, sparse] = 0
+            sparse = sparse[self._check_sizes(fields["size"].fill_null(0).to_numpy()[sparse])]
+            place = to_numpy(fields["indices"][sparse].to_arrow().flatten())
+            lists = fields["values"][sparse]
+            scores[place, np.repeat(sparse, _sizes(lists))] = to_numpy(lists.to_arrow().flatten())
+        return scores
+
+    def _from_pairs(self, fields: pl.DataFrame, sizes: Array) -> Array:
+        """Lists of a class and its score, as Hugging Face and BigQuery ML write them."""
+        if sorted(dtype.is_float() for dtype in fields.dtypes) != [False, True]:
+            raise DataError(
+                f'The items of "{self.role.name}" must be a class and its score, but have: '
+                f"{listing(fields.columns)}."
+            )
+        names, numbers = sorted(fields, key=lambda values: values.dtype.is_float())
+        place = self.places(names.to_arrow())
+        is_known = place >= 0
+        values = numbers.to_numpy()
+        self._check_sizes(sizes)
+        scores = np.full((len(self.classes), len(sizes)), np.nan, values.dtype)
+        scores[place[is_known], _case_of_items(sizes)[is_known]] = values[is_known]
+        return scores
+
+
+def _sizes(lists: pl.Series) -> Array:
+    """Each list's length, or −1 where there is none."""
+    lengths = lists.arr.len() if lists.dtype == pl.Array else lists.list.len()
+    return np.where(lists.is_null().to_numpy(), -1, lengths.cast(pl.Int64).fill_null(0).to_numpy())
+
+
+def _case_of_items(sizes: Array) -> Array:
+    return np.repeat(np.arange(len(sizes)), sizes.clip(0))
+
+
+def _stacked(columns: Sequence[pa.Array]) -> Array:
+    """Where types are mixed, each narrow score becomes the decimal that it prints as."""
+    arrays = [
+        to_numpy(column) if pa.types.is_floating(column.type) else pl.Series(column).to_numpy()
+        for column in columns
+    ]
+    if len({array.dtype for array in arrays}) > 1 or arrays[0].dtype.kind != "f":
+        arrays = [as_printed(array) for array in arrays]
+    return np.stack(arrays)

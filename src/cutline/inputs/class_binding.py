@@ -1,0 +1,462 @@
+"""`--classes` with its label and scores, bound to one table; and advice on the options that would fit."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, TypeAlias
+
+import polars as pl
+
+from cutline.columns import CLASS
+from cutline.errors import ArgumentError, CutlineError, listing
+from cutline.expressions import Column, as_list
+from cutline.inputs.class_columns import (
+    PLACE,
+    Pattern,
+    are_numbers,
+    as_lists,
+    check_class_count,
+    checked_members,
+    classes_in_lists,
+    classes_in_rows,
+    flag_for,
+    in_order,
+    is_class_pattern,
+    is_positional,
+    list_role,
+    named_classes,
+    together,
+    unlisted_classes,
+    values_in,
+)
+from cutline.inputs.keys import Key
+from cutline.inputs.roles import (
+    bind_role,
+    checked_role,
+    from_labels,
+    holds_floats,
+    label_role,
+    labelled_parts,
+    parse_role,
+    split_columns,
+)
+from cutline.sources.classes import ClassList, canonical
+from cutline.sources.notation import MISSING
+from cutline.sources.parts import Table
+from cutline.sources.roles import Role, find_column
+from cutline.spelling import spell, spell_quoted
+from cutline.stored import Description
+
+# One value of `--score` or `--predicted`: a pattern, a column of lists, or a plain column.
+_Form: TypeAlias = Pattern | Role
+
+PREDICTED_NAMES = ("prediction_label", "predicted_label", "predicted", "prediction", "pred", "label")
+_MORE_PREDICTED_NAMES = ("predict", ".pred_class", "y_pred")
+_MOST_SPELLED = 12  # Advice names this many classes, and otherwise says `all`.
+_CHUNKS_FOR_ADVICE = 4
+
+
+@dataclass(frozen=True)
+class ManyClasses:
+    """The classes, and what kind of problem they make."""
+
+    known: ClassList
+    multilabel: bool  # Whether a case can have any number of them.
+    top_class: bool = False
+    predicted: Role | None = None  # Under `top_class`: the class, where the score is only its confidence.
+    is_by_position: bool = False  # Whether only the order of the names ties them to the scores.
+    is_named: bool = False  # Whether the user listed the classes.
+    # Columns or fields that look like the scores of further classes. A pass refuses them if they can be.
+    unlisted: tuple[str, ...] = ()
+
+    @property
+    def is_ordered(self) -> bool:
+        """Whether the order of the classes means anything."""
+        return self.is_named or are_numbers(self.known.names)
+
+    @property
+    def to_one_score(self) -> str:
+        """The way out, for what takes one score."""
+        one_class = (
+            f"set one class against the rest with {spell('--label')} and {spell('--score')}, "
+            f"and leave {spell('--classes')} out."
+        )
+        if self.multilabel:
+            return f"With many labels, {one_class}"
+        return f"With many classes, add {spell('--top-class')}. Or {one_class}"
+
+    @cached_property
+    def key(self) -> Key:
+        """An enum, so that results keep the order of the classes."""
+        return Key(CLASS, pl.Enum(self.known.names), None)
+
+
+def bind_classes(
+    table: Table, options: Mapping[str, Any], where: Role | None
+) -> tuple[ManyClasses, Role, tuple[Role, ...]]:
+    """The classes, the label, and each model's scores or hard predictions."""
+    names = named_classes(options["classes"])
+    is_named = names is not None
+    top_class = bool(options["top_class"])
+    scores = split_columns(table, options["score"])
+    predicted = split_columns(table, options["predicted"])
+
+    if is_class_pattern(options["label"]):
+        names = names or _classes_of_label_pattern(table, options["label"], [*scores, *predicted])
+        label = _bind_label_pattern(table, options["label"], names)
+    else:
+        label = _bind_label_column(table, options["label"], may_be_absent=top_class)
+    multilabel = _is_multilabel(label)
+    _check_options(options, scores, predicted, multilabel=multilabel)
+
+    if predicted:
+        forms = [_form(table, column, "--predicted") for column in predicted]
+    else:
+        forms = [_form(table, column, "--score") for column in scores or [_usual_scores(table)]]
+    is_by_position = not predicted and any(_is_by_position(table, form) for form in forms)
+    if names is None:
+        names = _all_classes(table, label, forms, where, is_by_position=is_by_position)
+    models = _bind_models(table, forms, names, label)
+
+    unlisted = () if multilabel else _unlisted_columns(table, forms, names, [label, *models], where)
+    if not multilabel and any(name.lower() in MISSING for name in names):  # Such as NA, for North America.
+        label = _with_every_word(label)
+        models = [_with_every_word(role) for role in models]
+    many = ManyClasses(
+        ClassList(tuple(names)),
+        multilabel,
+        top_class,
+        is_by_position=is_by_position,
+        is_named=is_named,
+        unlisted=unlisted,
+    )
+    if scores and predicted:
+        confidence = bind_role(table, scores[0], "--score", "number")
+        return replace(many, predicted=models[0]), label, (confidence,)
+    return many, label, tuple(models)
+
+
+def _check_options(
+    options: Mapping[str, Any], scores: list[Column], predicted: list[Column], *, multilabel: bool
+) -> None:
+    top_class = spell("--top-class")
+    if options["top_class"] and multilabel:
+        raise ArgumentError(f"{top_class} needs one true class for each case, and these labels have several.")
+    if options["positive"] is not None and not is_class_pattern(options["label"]):
+        raise ArgumentError(
+            f"With {spell('--classes')}, each class is the positive one in turn. Leave "
+            f"{spell('--positive')} out."
+        )
+    if options["top_class"] and predicted and (len(predicted) != 1 or len(scores) != 1):
+        raise ArgumentError(
+            f"{top_class} needs scores. Beside one {spell('--predicted')}, give its confidence as "
+            f"{spell('--score')}."
+        )
+    if scores and predicted and not options["top_class"]:
+        raise ArgumentError(
+            f"Give {spell('--score')} or {spell('--predicted')}, not both. Only {top_class} takes the two."
+        )
+
+
+def _with_every_word(role: Role) -> Role:
+    """The role, with no word read as a missing value."""
+    return replace(role, kind="key") if role.kind == "class" else role
+
+
+# The label
+
+
+def _is_multilabel(label: Role) -> bool:
+    return bool(label.members) or label.kind in ("natural", "text")
+
+
+def _bind_label_column(table: Table, column: Column, *, may_be_absent: bool) -> Role:
+    """One column, which holds a class or a list of tags."""
+    label = label_role(table, column)
+    if may_be_absent:
+        table = labelled_parts(table, label)
+        if not table.parts:
+            return label
+    return as_lists(table, label) or checked_role(table, label)
+
+
+def _bind_label_pattern(table: Table, text: str, names: list[str]) -> Role:
+    label = Pattern.of(table, text, "--label").role(names, "class")
+    members = [from_labels(table, member) for member in label.members]
+    return checked_members(table, together(label.name, members))
+
+
+def _classes_of_label_pattern(table: Table, text: str, scores: list[Column]) -> list[str]:
+    """Those that have a label column, in the table's order. `y_{class}` must not take in `y_hat_{class}`."""
+    pattern = Pattern.of(table, text, "--label")
+    score_patterns = [Pattern.of(table, str(score), "--score") for score in scores if is_class_pattern(score)]
+    names = pattern.classes()
+    score_columns = {score.column_of(name) for score in score_patterns for name in names}
+    names = [name for name in names if pattern.column_of(name) not in score_columns]
+    if pattern.fits_any_column:  # Then only the scores tell.
+        if not score_patterns:
+            raise ArgumentError(
+                f"With {spell_quoted('--label', PLACE)}, name the classes in {spell('--classes')}."
+            )
+        names = [name for name in names if score_patterns[0].column_of(name)]
+    check_class_count(len(names), f"{spell_quoted('--label', text)} has")
+    return names
+
+
+# The models
+
+
+def _usual_scores(table: Table) -> str:
+    """A list in the column `score`, or else the columns that are named as the classes."""
+    return "score" if table.has("score") and list_role(table, "score", "--score") else PLACE
+
+
+def _form(table: Table, column: Column, option: str) -> _Form:
+    lists = list_role(table, column, option)
+    if lists is not None:
+        return lists
+    if is_class_pattern(column):
+        return Pattern.of(table, str(column), option)
+    return bind_role(table, column, option, "class" if option == "--predicted" else "number")
+
+
+def _is_by_position(table: Table, form: _Form) -> bool:
+    return isinstance(form, Role) and is_positional(table.parts[0].dtype(form))
+
+
+def _all_classes(
+    table: Table, label: Role, forms: Sequence[_Form], where: Role | None, *, is_by_position: bool
+) -> list[str]:
+    """The label's own values, and any other class that the models know."""
+    labelled = labelled_parts(table, label)
+    if not labelled.parts:
+        raise ArgumentError(
+            f"{table.name} has no labels to take {spell('--classes', 'all')} from. Name the classes."
+        )
+    first = forms[0]
+    predicted = [form for form in forms if isinstance(form, Role) and form.option == "--predicted"]
+    names = classes_in_rows(
+        labelled, [label, *predicted], where, first if isinstance(first, Pattern) else None
+    )
+    if _is_multilabel(label) and {canonical(name) for name in names} <= {"0", "1"}:
+        raise ArgumentError(
+            f'The lists in "{label.name}" hold only 0 and 1. If that is one for each class, name the classes '
+            f"in their order, as in {spell('--classes', 'a,b,c')}."
+        )
+    if predicted or isinstance(first, Pattern):
+        return names
+
+    if first.kind == "number":  # A plain column for each class.
+        scored = ClassList(tuple(str(place) for place in range(len(forms))))
+    else:
+        scored = ClassList(tuple(classes_in_lists(table, first, where)))
+    if not is_by_position:
+        return in_order([*scored.names, *(name for name in names if scored.place(name) < 0)])
+    # Numbers from 0 are positions, as Spark's StringIndexer and any argmax give them.
+    if min(scored.place(name) for name in names) != 0:
+        raise ArgumentError(
+            f'Only its order tells which class each score in "{first.name}" belongs to, so '
+            f"{spell('--classes', 'all')} will not do. Name the classes in that order. There are "
+            f"{len(scored):,} scores, and the labels have: {listing(names)}."
+        )
+    check_class_count(len(scored), f"{spell_quoted('--score', first.name)} has")
+    return list(scored.names)
+
+
+def _bind_models(table: Table, forms: Sequence[_Form], names: list[str], label: Role) -> list[Role]:
+    """A role for each model. Plain columns of scores make one model, with a column for each class."""
+    plain = [form for form in forms if isinstance(form, Role) and form.kind in ("number", "class")]
+    if plain and (_is_multilabel(label) or plain[0].kind == "number"):
+        if len(plain) != len(forms) or len(plain) != len(names):
+            raise ArgumentError(
+                f"{spell_quoted(plain[0].option, plain[0].name)} is one value for each row, and "
+                f"{len(names):,} classes need one each. {_advice_on_scores(table, names, label)}"
+            )
+        return [together(listing((role.name for role in plain), 3), plain)]
+    return [form if isinstance(form, Role) else _bind_pattern(table, form, names, label) for form in forms]
+
+
+def _bind_pattern(table: Table, pattern: Pattern, names: list[str], label: Role) -> Role:
+    is_hard = pattern.template.option == "--predicted"
+    if is_hard and not _is_multilabel(label):
+        raise ArgumentError(
+            f"Where a case has one true class, {spell('--predicted')} is the one column of its class."
+        )
+    absent = [name for name in names if pattern.column_of(name) is None]
+    if not absent:
+        return checked_members(table, pattern.role(names, "class" if is_hard else "number"))
+    if len(absent) == len(names):
+        advice = _advice_on_scores(table, names, label)
+    else:
+        advice = (
+            f"If that is no class, name the others in {spell('--classes')} and leave its rows out with "
+            f"{spell('--where')}."
+        )
+    columns = listing((f'"{pattern.column.replace(PLACE, name)}"' for name in absent), 5)
+    raise ArgumentError(
+        f"{table.name} has no column {columns}, for the scores of {listing(absent, 5)}. "
+        f"It has: {listing(table.parts[0].schema, most=40)}. {advice}"
+    )
+
+
+def _unlisted_columns(
+    table: Table, forms: Sequence[_Form], names: list[str], roles: list[Role], where: Role | None
+) -> tuple[str, ...]:
+    """The columns that fit a pattern of scores, or the fields of a struct of them, and are not in use."""
+    part = table.parts[0]
+    used_columns = {find_column(part.schema, name) for role in roles for name in role.needs()}
+    known = ClassList(tuple(names))
+    unlisted = []
+    for form in forms:
+        if isinstance(form, Pattern):
+            columns = [form.column_of(name) for name in unlisted_classes(form, table, names, where)]
+            unlisted += [column for column in columns if column and column not in used_columns]
+            continue
+        dtype = part.dtype(form)
+        if isinstance(dtype, pl.Struct) and not is_positional(dtype):
+            fields = [field.name for field in dtype.fields if field.dtype.is_float()]
+            unlisted += [f"{form.name}.{field}" for field in fields if known.place(field) < 0]
+    return tuple(unlisted)
+
+
+# Stored counts
+
+
+def stored_classes(table: Table, options: Mapping[str, Any], stored: Description) -> ManyClasses | None:
+    """Stored counts fix the classes. `--classes` may repeat them, in any order."""
+    top_class = spell("--top-class")
+    if options["top_class"] and not stored.top_class:
+        raise ArgumentError(f"{table.name} was counted without {top_class}. Changing that needs the rows.")
+    if stored.top_class:
+        if options["classes"] is not None and not options["top_class"]:
+            raise ArgumentError(
+                f"{table.name} was counted with {top_class}, and holds only whether that class was right. "
+                f"Add {top_class}, or give the rows."
+            )
+        return ManyClasses(ClassList(()), multilabel=False, top_class=True)
+    if stored.classes is None:
+        if options["classes"] is not None:
+            raise ArgumentError(
+                f"{table.name} was counted without {spell('--classes')}. Changing that needs the rows."
+            )
+        return None
+    counted = ClassList(tuple(stored.classes))
+    names = None if options["classes"] is None else named_classes(options["classes"])
+    places = [counted.place(name) for name in names or counted.names]
+    if sorted(places) != list(range(len(counted))):
+        raise ArgumentError(f"{table.name} was counted with {flag_for(counted.names)}. Others need the rows.")
+    # The counts do not record how their classes were given, but `all` would have sorted them.
+    is_named = names is not None or list(counted.names) != in_order(counted.names)
+    known = ClassList(tuple(counted.names[place] for place in places))
+    return ManyClasses(known, stored.multilabel, is_named=is_named)
+
+
+# Advice, for messages
+
+
+@contextmanager
+def advising_on_classes(table: Table, options: Mapping[str, Any]) -> Iterator[None]:
+    """Where two-class options do not fit because there are many classes, the error says what would."""
+    try:
+        yield
+    except ArgumentError as error:
+        columns = [options["label"], *as_list(options["score"]), *as_list(options["predicted"])]
+        if any(is_class_pattern(column) for column in columns):
+            raise ArgumentError(
+                f"A pattern with {PLACE} needs {spell('--classes')}, such as {spell('--classes', 'all')}."
+            ) from None
+        advice = _options_if_many(table, options["label"])
+        if advice is None:
+            raise
+        raise ArgumentError(f"{error} The label has many classes, so give {advice}.") from None
+
+
+def _options_if_many(table: Table, column: Column) -> str | None:
+    """As `options_for_classes`, if the first rows of this label have tags or more than two values."""
+    try:
+        label = from_labels(table, parse_role(table, column, "--label", "class"))
+        tags = as_lists(table, label)
+        values = values_in(table, [tags or label], None, _CHUNKS_FOR_ADVICE)
+        has_many = bool(values) if tags else len(values) > 2
+        return options_for_classes(table, label, values) if has_many else None
+    except CutlineError:
+        return None
+
+
+def options_for_classes(
+    table: Table, label: Role, values: Sequence[str], predicted: Sequence[Role] = ()
+) -> str | None:
+    """The options that read a label with these values as many classes. None if the table shows no way."""
+    all_classes = spell("--classes", "all")
+    options = [] if label.name == "label" else [spell_quoted("--label", label.typed or label.name)]
+    if predicted:
+        options += [spell_quoted("--predicted", role.typed or role.name) for role in predicted]
+        options.append(all_classes)
+    elif pattern := _likely_pattern(table, values, label.needs()):
+        if not pattern.fits_any_column:
+            options += [all_classes, spell_quoted("--score", pattern.column)]
+        elif len(values) > _MOST_SPELLED:
+            options.append(all_classes)
+        else:
+            columns = list(table.parts[0].schema)
+            options.append(
+                flag_for(sorted(values, key=lambda name: columns.index(pattern.column_of(name) or "")))
+            )
+    elif lists := _likely_lists(table, label.needs()):
+        options.append(spell_quoted("--score", lists.name))
+        if is_positional(table.parts[0].dtype(lists)) and canonical(values[0]) != "0":
+            options += [flag_for(values), "(the classes in the order of the list)"]
+        else:
+            options.append(all_classes)
+    elif column := _likely_predicted(table, label.needs()):
+        options += [spell_quoted("--predicted", column), all_classes]
+    else:
+        return None
+    return " ".join(options)
+
+
+def _advice_on_scores(table: Table, names: Sequence[str], label: Role) -> str:
+    """A sentence on where this table has its scores, or else on where it could have them."""
+    if pattern := _likely_pattern(table, names, ()):
+        if pattern.fits_any_column:
+            return f"Leave {spell('--score')} out."
+        return f"Give {spell_quoted('--score', pattern.column)}."
+    if lists := _likely_lists(table, label.needs()):
+        return f"Give {spell_quoted('--score', lists.name)}."
+    return (
+        f"Give a pattern such as {spell_quoted('--score', f'p_{PLACE}')}, a column of lists, or hard "
+        f"predictions as {spell_quoted('--predicted', _likely_predicted(table, ()) or 'predicted')}."
+    )
+
+
+def _likely_pattern(table: Table, names: Sequence[str], besides: Sequence[str]) -> Pattern | None:
+    """The one by which every class has a column of numbers."""
+    last_class = names[-1].casefold()
+    for column, dtype in table.parts[0].schema.items():
+        start = column.casefold().rfind(last_class)
+        if start >= 0 and dtype.is_numeric() and column not in besides:
+            text = column[:start] + PLACE + column[start + len(last_class) :]
+            pattern = Pattern(Role("--score", text, text, "number"), table)
+            if all(pattern.column_of(name) for name in names):
+                return pattern
+    return None
+
+
+def _likely_lists(table: Table, besides: Sequence[str]) -> Role | None:
+    """The column of lists that most likely holds the scores. Spark writes the probabilities last."""
+    part = table.parts[0]
+    for column in reversed(list(part.schema)):
+        if column not in besides and not part.schema[column].is_numeric():
+            lists = as_lists(table, Role("--score", column, column, "number"))
+            if lists is not None and holds_floats(part.dtype(lists)):
+                return lists
+    return None
+
+
+def _likely_predicted(table: Table, besides: Sequence[str]) -> str | None:
+    for name in (*PREDICTED_NAMES, *_MORE_PREDICTED_NAMES):
+        column = find_column(table.parts[0].schema, name)
+        if column and column not in besides and column != "label":
+            return column
+    return None

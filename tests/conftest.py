@@ -64,8 +64,6 @@ def small_chunks(monkeypatch):
         "engine.curves.sorting",
         "engine.curves.blocks",
         "engine.curves.corners",
-        "engine.curves.loading",
-        "engine.curves.quantile_bins",
     ):
         monkeypatch.setattr(f"cutline.{module}.CHUNK_ROWS", 37)
     monkeypatch.setattr("cutline.engine.counting.bins._WORTH_A_TABLE", 0)

@@ -165,7 +165,7 @@ def test_an_unreachable_scheduler_is_an_error(folder):
 
 
 def test_a_cluster_without_workers_is_an_error(folder, monkeypatch):
-    monkeypatch.setattr("cutline.engine.cluster.WAIT_SECONDS", 1)
+    monkeypatch.setattr("cutline.engine.parallel.WAIT_SECONDS", 1)
     with dask(0) as cluster, pytest.raises(cl.ArgumentError, match="has no workers"):
         cl.matrix(folder, cluster=cluster.scheduler_address).collect()
 
@@ -178,7 +178,7 @@ def test_a_forking_pool_is_refused_before_it_can_hang(folder):
 
 @pytest.mark.usefixtures("task_for_each_file")
 def test_losing_the_last_worker_is_an_error(folder, monkeypatch):
-    monkeypatch.setattr("cutline.engine.cluster.WAIT_SECONDS", 1)
+    monkeypatch.setattr("cutline.engine.parallel.WAIT_SECONDS", 1)
     with dask(0) as cluster, Client(cluster, set_as_default=False) as client:
         line = [sys.executable, "-m", "distributed.cli.dask_worker", cluster.scheduler_address, "--no-nanny"]
         line += ["--host", "127.0.0.1", "--nthreads", "1", "--dashboard-address", "127.0.0.1:0"]

@@ -14,8 +14,8 @@ from sklearn import metrics as sk
 
 import cutline as cl
 from cutline.engine import memory
-from cutline.engine.curves import corners, keys
-from cutline.engine.curves.lookup import ScoreLookup
+from cutline.engine.curves import corners, sorting
+from cutline.engine.curves.corners import ScoreLookup
 from cutline.inputs.opening import bind
 
 TABLE = long_table({"old": 1, "new": 2})
@@ -152,10 +152,10 @@ def test_counting_between_the_positives_is_exact(tmp_path, monkeypatch, small_ch
     files, counted, finish = awkward_files(tmp_path, seed, 0.1), [], corners._Grid.corners
     monkeypatch.setattr(corners._Grid, "corners", lambda *given: counted.append(1) or finish(*given))
     monkeypatch.setattr(corners, "numpy_sorts_faster", lambda: seed % 2)
-    monkeypatch.setattr(keys, "_WORTH_TIMING", 0)
-    monkeypatch.setattr(keys, "numpy_sorts_faster", lambda: seed % 2)
+    monkeypatch.setattr(sorting, "_WORTH_TIMING", 0)
+    monkeypatch.setattr(sorting, "numpy_sorts_faster", lambda: seed % 2)
     if where == "disk":
-        monkeypatch.setattr("cutline.engine.curves.loading.bytes_to_sort", lambda _: 1e12)
+        monkeypatch.setattr("cutline.engine.curves.rows.bytes_to_sort", lambda _: 1e12)
     with ThreadPoolExecutor(2) as pool:
         options = {"weight": weight, "cluster": pool if where == "cluster" else None}
         found = cl.summary(files, by="g", metrics="roc_auc,average_precision", **options).collect()

@@ -14,19 +14,18 @@ from cutline.engine.groups import Groups
 from cutline.engine.parallel import Result
 from cutline.errors import DataError
 from cutline.metrics.record import EPSILON, Array
-from cutline.stored.format import STORED
+from cutline.stored import STORED
 
-# What a row costs if it is flagged, and if it is not, where costs are columns.
-COSTS = ("cost_flagged", "cost_passed")
-# Hashes that a batch can carry: of the `id` and `unit` columns, and of the row's position in the table.
-HashColumn: TypeAlias = Literal["id", "unit", "row"]
-# The extra `BIN` gives the rows' bins, where their scores alone do not.
-IS_TOP = "top"  # An extra of a class's rows: whether it is the case's predicted class.
-ANSWER = "answer"  # Another: the number of the predicted class.
-IS_UNLABELLED = "unlabelled"  # An extra, where such rows are kept. None of them is marked positive.
-ALL_ROWS = "all "  # Before the name of a summand: the same over the rows with no label too.
-PORTION = "portion"  # An extra: how much of its row each one stands for, where rows are split between bins.
-BUCKETS = 256  # Units are hashed into this many, so that sums by cluster stay small and add up.
+# The names of a batch's extras. `BIN` is one too, for rows whose scores alone do not give their bins.
+COSTS = ("cost_flagged", "cost_passed")  # What a row costs if it is flagged, and if it is not.
+HashColumn: TypeAlias = Literal["id", "unit", "row"]  # Hashes of two columns, and of the row's position.
+IS_TOP = "top"  # In the rows of a class: whether it is the case's predicted class.
+ANSWER = "answer"  # In the rows of a class: the number of the predicted class.
+IS_UNLABELLED = "unlabelled"  # Where rows with no label are kept. None of them is marked positive.
+PORTION = "portion"  # Where rows are split between bins: the share of the row that each piece stands for.
+
+ALL_ROWS = "all "  # A prefix for the name of a summand, which then includes the rows with no label.
+BUCKETS = 256  # Units are hashed into this many, so that sums by unit stay small and add up.
 
 
 @dataclass(frozen=True)
@@ -38,8 +37,8 @@ class Batch:
     score: Array
     weight: Array | None
     extras: Mapping[str, Array] = field(default_factory=dict)
-    grid: tuple[float, ...] | None = field(default=None, repr=False)  # Where the rows are stored counts.
-    # Where they are cases of many classes, fresh from the table: gives a row for each case and class.
+    grid: tuple[float, ...] | None = field(default=None, repr=False)  # Set if the rows are stored counts.
+    # Set if the rows are freshly read cases of many classes. It gives a row for each case and class.
     by_class: Callable[[], "Batch"] | None = field(default=None, repr=False)
 
     def __len__(self) -> int:
@@ -48,109 +47,70 @@ class Batch:
     def __getitem__(self, rows: slice | Array) -> "Batch":
         weight = None if self.weight is None else self.weight[rows]
         extras = {name: values[rows] for name, values in self.extras.items()}
-        return replace(
-            self, group=self.group[rows], positive=self.positive[rows], score=self.score[rows],
-            weight=weight, extras=extras, by_class=None,
-        )  # fmt: skip
+        return Batch(self.group[rows], self.positive[rows], self.score[rows], weight, extras, self.grid)
 
     def arrays(self) -> dict[str, Array]:
-        weight = {} if self.weight is None else {"weight": self.weight}
-        return {"group": self.group, "positive": self.positive, "score": self.score, **weight, **self.extras}
+        """Every array by name, the extras included."""
+        arrays = {"group": self.group, "positive": self.positive, "score": self.score}
+        if self.weight is not None:
+            arrays["weight"] = self.weight
+        arrays.update(self.extras)
+        return arrays
 
     def with_arrays(self, arrays: Mapping[str, Array]) -> "Batch":
-        """With these in place of all its `arrays`."""
-        rest = dict(arrays)
-        own = rest.pop("group"), rest.pop("positive"), rest.pop("score"), rest.pop("weight", None)
-        return Batch(*own, rest, self.grid)
+        """A batch with these in place of all its `arrays`."""
+        extras = dict(arrays)
+        group = extras.pop("group")
+        positive = extras.pop("positive")
+        score = extras.pop("score")
+        weight = extras.pop("weight", None)
+        return Batch(group, positive, score, weight, extras, self.grid)
+
+    def with_extras(self, **more: Array) -> "Batch":
+        return replace(self, extras={**self.extras, **more})
 
     @staticmethod
     def joined(parts: Sequence["Batch"]) -> "Batch":
-        """Several, end to end, with the widest type of score."""
+        """Concatenate batches. The scores get the widest of their types."""
         arrays = [part.arrays() for part in parts]
-        return parts[0].with_arrays({name: np.concatenate([a[name] for a in arrays]) for name in arrays[0]})
+        joined = {name: np.concatenate([part[name] for part in arrays]) for name in arrays[0]}
+        return parts[0].with_arrays(joined)
 
     @property
     def bytes_per_row(self) -> int:
         return sum(values.itemsize for values in self.arrays().values())
 
-    def put(self, at: slice, rows: "Batch") -> None:
+    def put(self, span: slice, rows: "Batch") -> None:
         """Overwrite some rows."""
-        given = rows.arrays()
+        new_arrays = rows.arrays()
         for name, values in self.arrays().items():
-            values[at] = given[name]
-
-    def with_extras(self, **more: Array) -> "Batch":
-        return replace(self, extras={**self.extras, **more})
+            values[span] = new_arrays[name]
 
     def split(self, *flagged: Array) -> "Batch":
-        """With a `BIN` that has a bit for each of these shares of a row that is flagged.
+        """Give each row a `BIN` with one bit for each array, which holds the flagged share of each row.
 
         A row that is flagged in part becomes several, each with its `PORTION`. Two shares overlap as far as
         they can, as if one lottery broke the ties of both.
         """
         shares = np.array(flagged)
         partial = np.flatnonzero(((shares > 0) & (shares < 1)).any(axis=0))
-        bins = sum((own > 0).astype(np.int32) << bit for bit, own in enumerate(shares))
         edges = np.vstack([np.sort(shares[:, partial], axis=0), np.ones(len(partial))])
         portion = np.ones(len(self))
         portion[partial] = edges[0]
-        pieces = [self.with_extras(**{BIN: np.asarray(bins), PORTION: portion})]
-        for low, high in pairwise(edges) if len(partial) else ():
-            bins = sum((own > low).astype(np.int32) << bit for bit, own in enumerate(shares[:, partial]))
-            pieces.append(self[partial].with_extras(**{BIN: np.asarray(bins), PORTION: high - low}))
-        return Batch.joined(pieces) if len(partial) else pieces[0]
+        pieces = [self.with_extras(**{BIN: _bits_above(shares, 0), PORTION: portion})]
+        if not len(partial):
+            return pieces[0]
+        for low, high in pairwise(edges):
+            bins = _bits_above(shares[:, partial], low)
+            pieces.append(self[partial].with_extras(**{BIN: bins, PORTION: high - low}))
+        return Batch.joined(pieces)
 
     def summand(self, name: str) -> Array | None:
         """What each row adds to the sum of this name. None stands for 1, whose sums are integers."""
-        values = self._whole_summand(name)
+        values = _whole_summand(self, name)
         if PORTION not in self.extras:
             return values
         return self.extras[PORTION] if values is None else values * self.extras[PORTION]
-
-    def _whole_summand(self, name: str) -> Array | None:
-        if STORED + name in self.extras:
-            return self.extras[STORED + name]
-        if name == "improbable":
-            return ((self.score < 0) | (self.score > 1)).astype(np.int64)
-        if name == "unclipped_score":
-            return self.score.astype(np.float64) * (1 if self.weight is None else self.weight)
-        if name == "rows":
-            return None
-        if name == "weight":
-            return self.weight
-        if name == "weight_squared":
-            return None if self.weight is None else np.square(self.weight)
-        if name in _PER_ROW:
-            values, weight = _PER_ROW[name](self._probability(), self.positive), self.weight
-        elif name.startswith(DISTANCE):  # With its power. A made-up row has none.
-            distance = self.extras.get(DISTANCE, np.zeros(len(self))).astype(np.float64)
-            values, weight = distance ** int(name.partition("^")[2]), self.weight
-        elif name in self.extras:
-            values, weight = self.extras[name], self.weight
-        else:
-            values, weight = (
-                np.square(self.extras[name.removesuffix("_squared")]),
-                self._whole_summand("weight_squared"),
-            )
-        return values if weight is None else values * weight
-
-    def _probability(self) -> Array:
-        # Other scores give null measures, so clipping them only keeps the arithmetic finite.
-        probability = self.score.astype(np.float64)
-        return np.clip(probability, 0, 1, out=probability)
-
-
-def _log_error(probability: Array, positive: Array) -> Array:
-    truth = probability - ~positive
-    np.clip(np.abs(truth, out=truth), EPSILON, 1 - EPSILON, out=truth)
-    return np.negative(np.log(truth, out=truth), out=truth)
-
-
-_PER_ROW: dict[str, Callable[[Array, Array], Array]] = {
-    "score": lambda probability, _: probability,
-    "squared_error": lambda probability, positive: np.square(probability - positive),
-    "log_error": _log_error,
-}
 
 
 class Batches(Protocol):
@@ -174,3 +134,69 @@ class Batches(Protocol):
 
     def too_many(self, what: str, remedy: str = "") -> DataError:
         """The error for a result that would be too large."""
+
+
+def _bits_above(shares: Array, level: Array | float) -> Array:
+    """For each column of the shares, a number whose bit k says whether share k is above the level."""
+    return np.asarray(sum((share > level).astype(np.int32) << bit for bit, share in enumerate(shares)))
+
+
+def _whole_summand(rows: Batch, name: str) -> Array | None:
+    """A summand before any `PORTION` is applied.
+
+    It is a sum that stored counts bring along, one of `_SUMMANDS`, or else an extra times the weight.
+    """
+    if STORED + name in rows.extras:
+        return rows.extras[STORED + name]
+    if name in _SUMMANDS:
+        return _SUMMANDS[name](rows)
+    return _times(rows.extras[name], rows.weight)
+
+
+def _times(values: Array, weight: Array | None) -> Array:
+    return values if weight is None else values * weight
+
+
+def _probability(rows: Batch) -> Array:
+    # Scores outside [0, 1] give null measures, so clipping them only keeps the arithmetic finite.
+    probability = rows.score.astype(np.float64)
+    return np.clip(probability, 0, 1, out=probability)
+
+
+def _squared_error(rows: Batch) -> Array:
+    return np.square(_probability(rows) - rows.positive)
+
+
+def _log_error(rows: Batch) -> Array:
+    """Minus the log of the probability of the true class, computed in one array."""
+    error = _probability(rows) - ~rows.positive
+    np.abs(error, out=error)
+    np.clip(error, EPSILON, 1 - EPSILON, out=error)
+    np.log(error, out=error)
+    return np.negative(error, out=error)
+
+
+def _distance(rows: Batch) -> Array:
+    """Between the actual and the predicted class. It is 0 for the made-up rows of an interval."""
+    if DISTANCE not in rows.extras:
+        return np.zeros(len(rows))
+    return rows.extras[DISTANCE].astype(np.float64)
+
+
+def _influence_squared(rows: Batch) -> Array:
+    return _times(np.square(rows.extras["influence"]), _whole_summand(rows, "weight_squared"))
+
+
+_SUMMANDS: dict[str, Callable[[Batch], Array | None]] = {
+    "rows": lambda rows: None,
+    "weight": lambda rows: rows.weight,
+    "weight_squared": lambda rows: None if rows.weight is None else np.square(rows.weight),
+    "improbable": lambda rows: ((rows.score < 0) | (rows.score > 1)).astype(np.int64),
+    "score": lambda rows: _times(_probability(rows), rows.weight),
+    "unclipped_score": lambda rows: _times(rows.score.astype(np.float64), rows.weight),
+    "squared_error": lambda rows: _times(_squared_error(rows), rows.weight),
+    "log_error": lambda rows: _times(_log_error(rows), rows.weight),
+    f"{DISTANCE}^1": lambda rows: _times(_distance(rows), rows.weight),
+    f"{DISTANCE}^2": lambda rows: _times(_distance(rows) ** 2, rows.weight),
+    "influence_squared": _influence_squared,  # For DeLong's variance.
+}

@@ -1,23 +1,68 @@
-"""How much memory a job may take, and the refusal of what would not fit."""
+"""How much memory a verb may take. What would not fit is kept on disk, or else refused."""
 
-from collections.abc import Iterator
-from contextlib import suppress
+import tempfile
+import threading
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path, PurePosixPath
+from typing import Any, NamedTuple, cast
 
+import numpy as np
 import polars as pl
 import psutil
+from numpy.typing import DTypeLike
 
 from cutline.errors import DataError
 from cutline.inputs.bound import BoundPredictions
+from cutline.metrics.record import Array
+from cutline.spelling import spell
 
-_OWN_CGROUPS, _CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
-# For cgroup v2 and v1: the folder, the files of the limit and the usage, and the prefix in `memory.stat`.
-_LAYOUTS = {
-    "": ("", "memory.max", "memory.current", ""),
-    "memory": ("memory", "memory.limit_in_bytes", "memory.usage_in_bytes", "total_"),
-}
 _SHARE_OF_FREE = 0.8
-_PROGRAM, _THREAD = 220e6, 60e6  # Bytes for Python with the libraries, and for each thread's chunks.
+_PROGRAM_BYTES = 220e6  # For Python with the libraries.
+_THREAD_BYTES = 60e6  # For each thread's chunks.
+
+_OWN_CGROUPS = Path("/proc/self/cgroup")
+_CGROUPS = Path("/sys/fs/cgroup")
+
+
+class _CgroupFiles(NamedTuple):
+    limit: str
+    usage: str
+    stat_prefix: str  # Of the entries in `memory.stat`.
+
+
+# By the name of the controller, which is also that of its folder. It is empty in version 2 of cgroups.
+_CGROUP_FILES = {
+    "": _CgroupFiles("memory.max", "memory.current", ""),
+    "memory": _CgroupFiles("memory.limit_in_bytes", "memory.usage_in_bytes", "total_"),
+}
+
+
+def room_for(predictions: BoundPredictions) -> float:
+    """Bytes for rows and results. Under a limit it is at least a quarter of that, however small."""
+    free = _SHARE_OF_FREE * available_memory()
+    limit = predictions.memory_limit
+    if limit is None:
+        return free
+    return min(free, max(limit - _overhead(), limit / 4))
+
+
+def check_room(
+    predictions: BoundPredictions, needed: float, what: str, remedy: str, room: float | None = None
+) -> None:
+    """Refuse to hold so many more bytes, unless they fit. `what` is the subject of the error's sentence."""
+    if room is None:
+        room = room_for(predictions)
+    if needed <= room:
+        return
+    limit = predictions.memory_limit
+    if limit is not None and needed <= _SHARE_OF_FREE * available_memory():
+        obstacle = f"{spell('--memory-limit')} is {_size_text(limit)}. Raise it."
+    else:
+        obstacle = f"{_size_text(room + _overhead())} can be had."
+    total = _size_text(needed + _overhead())
+    raise DataError(f"{what} would take about {total} of memory, and {obstacle} {remedy}")
 
 
 def available_memory() -> int:
@@ -26,49 +71,96 @@ def available_memory() -> int:
 
 
 def _free_in_cgroups() -> Iterator[int]:
-    """For the process's own cgroup and each one above it. Cached files make way, so they count as free."""
-    for line in _OWN_CGROUPS.read_text().splitlines() if _OWN_CGROUPS.exists() else ():
-        _, controllers, own = line.split(":", 2)
-        for controller in _LAYOUTS.keys() & controllers.split(","):
-            root, limit, usage, prefix = _LAYOUTS[controller]
-            for path in (PurePosixPath(own), *PurePosixPath(own).parents):
-                folder = _CGROUPS / root / path.relative_to("/")
-                with suppress(OSError, ValueError):  # Not mounted here, or a limit of "max".
-                    stat = dict(map(str.split, (folder / "memory.stat").read_text().splitlines()))
-                    cached = sum(int(stat.get(f"{prefix}{use}_file", 0)) for use in ("active", "inactive"))
-                    most, used = (int((folder / name).read_text()) for name in (limit, usage))
-                    yield max(most - used + cached, 0)
-
-
-def _fixed() -> float:
-    return _PROGRAM + _THREAD * pl.thread_pool_size()
-
-
-def room_for(predictions: BoundPredictions) -> float:
-    """Bytes for rows and results: at least a quarter of the limit, however small that is."""
-    free = _SHARE_OF_FREE * available_memory()
-    if predictions.memory_limit is None:
-        return free
-    return min(free, max(predictions.memory_limit - _fixed(), predictions.memory_limit / 4))
-
-
-def check_room(
-    predictions: BoundPredictions, needed: float, what: str, remedy: str, room: float | None = None
-) -> None:
-    """Refuse to hold so many more bytes, unless they fit. `what` is the subject of the sentence."""
-    if needed <= (room := room_for(predictions) if room is None else room):
+    """The free bytes of the process's cgroup, and of each one above it."""
+    if not _OWN_CGROUPS.exists():
         return
-    if predictions.memory_limit is not None and needed <= _SHARE_OF_FREE * available_memory():
-        there = f"--memory-limit is {_size(predictions.memory_limit)}. Raise it."
-    else:
-        there = f"{_size(room + _fixed())} can be had."
-    raise DataError(f"{what} would take about {_size(needed + _fixed())} of memory, and {there} {remedy}")
+    for line in _OWN_CGROUPS.read_text().splitlines():
+        _, controllers, location = line.split(":", 2)
+        cgroup = PurePosixPath(location)
+        for controller in _CGROUP_FILES.keys() & controllers.split(","):
+            for path in (cgroup, *cgroup.parents):
+                folder = _CGROUPS / controller / path.relative_to("/")
+                with suppress(OSError, ValueError):  # It is not mounted here, or its limit is "max".
+                    yield _free_in_cgroup(folder, _CGROUP_FILES[controller])
 
 
-def _size(count: float) -> str:
+def _free_in_cgroup(folder: Path, files: _CgroupFiles) -> int:
+    stat = dict(line.split() for line in (folder / "memory.stat").read_text().splitlines())
+    # Cached files make way when memory is needed, so they count as free.
+    cached = sum(int(stat.get(files.stat_prefix + name, 0)) for name in ("active_file", "inactive_file"))
+    limit = int((folder / files.limit).read_text())
+    usage = int((folder / files.usage).read_text())
+    return max(limit - usage + cached, 0)
+
+
+def _overhead() -> float:
+    return _PROGRAM_BYTES + _THREAD_BYTES * pl.thread_pool_size()
+
+
+def _size_text(size: float) -> str:
     """Bytes, for a message.
 
-    >>> _size(2e6), _size(1.08e9)
+    >>> _size_text(2e6), _size_text(1.08e9)
     ('2 MB', '1.08 GB')
     """
-    return f"{count / 1e6:.0f} MB" if count < 1e9 else f"{count / 1e9:,.2f} GB"
+    return f"{size / 1e6:.0f} MB" if size < 1e9 else f"{size / 1e9:,.2f} GB"
+
+
+def new_array(length: int, dtype: DTypeLike, *, on_disk: bool) -> Array:
+    """An array that is yet to be filled. One on disk can only be sliced, or asked for one value."""
+    if on_disk:
+        return cast(Array, DiskArray(length, dtype))
+    return np.empty(length, dtype)
+
+
+class DiskArray:
+    """An array in a temporary file. The file has no name, so the system frees it however the process ends.
+
+    A memory map would not do: its pages count as the process's memory, and it crashes on a full disk.
+    """
+
+    def __init__(self, length: int, dtype: DTypeLike) -> None:
+        self.length = length
+        self.dtype = np.dtype(dtype)
+        self.itemsize = self.dtype.itemsize
+        self._lock = threading.Lock()
+        with _explaining_disk_errors():
+            self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
+
+    def __len__(self) -> int:
+        return self.length
+
+    def __getitem__(self, index: slice | int) -> Any:
+        if not isinstance(index, slice):
+            return self[index : index + 1][0]
+        first, end, _ = index.indices(self.length)
+        values = np.empty(end - first, self.dtype)
+        self._transfer(self._file.readinto, first, values)
+        return values
+
+    def __setitem__(self, span: slice, values: Array) -> None:
+        self._transfer(self._file.write, span.start, np.ascontiguousarray(values, self.dtype))
+
+    def _transfer(self, move: Callable[[Any], int | None], first: int, values: Array) -> None:
+        """Read or write all the values. One call to an unbuffered file may move only some of them."""
+        remaining = values.view(np.uint8)
+        with self._lock, _explaining_disk_errors():
+            self._file.seek(first * self.itemsize)
+            while len(remaining):
+                moved = move(remaining)
+                if not moved:
+                    raise OSError("a temporary file ended early")
+                remaining = remaining[moved:]
+
+
+@contextmanager
+def _explaining_disk_errors() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        folder = tempfile.tempdir or "a temporary folder"
+        raise DataError(
+            f"The rows do not fit in memory, and cannot be kept in {folder}: {error.strerror or error}. "
+            f"Make room there, set TMPDIR to another folder, or raise {spell('--memory-limit')}."
+        ) from None

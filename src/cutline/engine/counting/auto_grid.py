@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import chain, product
-from typing import Protocol, TypeAlias
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import polars as pl
@@ -18,15 +18,16 @@ from cutline.engine.sums import Sums
 from cutline.inputs.bound import BoundPredictions
 from cutline.metrics.record import Array
 from cutline.policies.grids import Quantiles, Rule, as_printed, round_grid
-from cutline.stored.format import default_grid
+from cutline.stored import default_grid
 
-_SKETCH = 1 << 13  # Scores kept of each batch: quantiles are off by at most one part in this many rows.
-_KEPT, _SAMPLE = 1 << 20, 200_000
-_MOST_FOOTERS = 50  # Columns of scores. A footer grows with them, and is read for each.
+_MOST_FOOTERS = 50  # Columns of scores. A footer grows with their number, and is read for each of them.
 _WORTH_A_FOOTER = 50_000  # Rows in a file. Fewer are read as quickly as its statistics.
-_STEPS_OF_PROBABILITIES = 11  # Scores that fill so many of these span 0.1, and would get the same grid.
+_STEPS_OF_PROBABILITIES = 11  # Scores that fill so many steps span 0.1, and alone would get the same grid.
 
-Span: TypeAlias = tuple[float, float, bool]  # The lowest and highest finite score, and whether all are whole.
+_SKETCH_SIZE = 1 << 13  # Scores kept of each batch. A quantile is off by at most one part in so many.
+_MOST_SKETCHED = 1 << 21  # Scores of all the sketches. Any more are merged into one sketch.
+_MERGED_SKETCH_SIZE = 1 << 17
+_CLASS_SAMPLE = 200_000
 
 
 class Scores(Protocol):
@@ -38,82 +39,128 @@ class Scores(Protocol):
     def map(self, work: Callable[[Batch], Result]) -> Iterator[Result]: ...
 
 
+class _Span(NamedTuple):
+    """The range of some finite scores."""
+
+    low: float
+    high: float
+    is_whole: bool  # Whether all of them are whole numbers.
+
+
+class _Sketch(NamedTuple):
+    """A few weighted scores that stand for many."""
+
+    score: Array
+    weight: Array
+
+
 def auto_grid(batches: Scores) -> tuple[float, ...]:
     """About 100 round numbers that span the finite scores. Of stored counts, only those on their grid."""
-    if batches.grid is not None and batches.grid[1:-1] != default_grid():
+    if batches.grid is not None and _is_chosen_by_user(batches.grid):
         return batches.grid[1:-1] or batches.grid
     spans = _recorded_spans(batches.predictions) if isinstance(batches, ScorePass) else None
-    spans = spans or [found for found in batches.map(_batch_span) if found]
-    return _spanning(spans or [(0.0, 0.0, True)], batches.grid)
-
-
-def _spanning(spans: Sequence[Span], stored: tuple[float, ...] | None) -> tuple[float, ...]:
-    lows, highs, wholes = zip(*spans, strict=True)
-    grid = round_grid(min(lows), max(highs), whole=all(wholes))
-    return grid if stored is None else tuple(np.intersect1d(grid, stored).tolist()) or (min(lows),)
+    if not spans:
+        spans = [span for span in batches.map(_batch_span) if span is not None]
+    return _spanning_grid(spans or [_Span(0.0, 0.0, is_whole=True)], batches.grid)
 
 
 def serves_each_model(shared: tuple[float, ...], counts: Sums) -> bool:
-    """Whether the counts on a grid show that no model would get a much finer one by itself."""
-    steps = counts.by(["model"]).array("weight", BIN)[:, 1:-1]  # Infinite scores lie beyond them.
-    least = _STEPS_OF_PROBABILITIES if shared == round_grid(0, 1, whole=False) else steps.shape[1] / 2
-    filled = (np.flatnonzero(model) for model in steps)
-    return len(steps) == 1 or all(len(places) and places[-1] - places[0] >= least for places in filled)
+    """Whether the counts on a shared grid show that no model would get a much finer one by itself."""
+    weights = counts.by(["model"]).array("weight", BIN)[:, 1:-1]  # The outer bins hold infinite scores.
+    if len(weights) == 1:
+        return True
+    is_for_probabilities = shared == round_grid(0, 1, whole=False)
+    fewest_steps = _STEPS_OF_PROBABILITIES if is_for_probabilities else weights.shape[1] / 2
+    for model_weights in weights:
+        filled = np.flatnonzero(model_weights)
+        if not len(filled) or filled[-1] - filled[0] < fewest_steps:
+            return False
+    return True
 
 
 def with_own_grids(shared: tuple[float, ...], models: Rows | ScorePass) -> tuple[float, ...]:
-    """The grid of all the scores, with that of each model whose scores lie within half of it."""
-    if models.grid is not None and models.grid[1:-1] != default_grid():
+    """The shared grid, together with the grid of each model whose scores span less than half of it."""
+    if models.grid is not None and _is_chosen_by_user(models.grid):
         return shared
-    pieces = (
-        [_model_spans(models.view(["model"]))] if isinstance(models, Rows) else models.pieces(_model_spans)
-    )
-    spans: dict[object, list[Span]] = {}
+    if isinstance(models, Rows):
+        pieces = [_model_spans(models.view(["model"]))]
+    else:
+        pieces = models.pieces(_model_spans)
+    spans_by_model: dict[object, list[_Span]] = {}
     for model, span in chain.from_iterable(pieces):
-        spans.setdefault(model, []).append(span)
-    grids = [_spanning(found, models.grid) for found in spans.values()]
-    finer = [grid for grid in grids if grid[-1] - grid[0] < (shared[-1] - shared[0]) / 2]
-    return tuple(sorted(set(shared).union(*finer)))
+        spans_by_model.setdefault(model, []).append(span)
+
+    thresholds = set(shared)
+    for spans in spans_by_model.values():
+        grid = _spanning_grid(spans, models.grid)
+        if grid[-1] - grid[0] < (shared[-1] - shared[0]) / 2:
+            thresholds.update(grid)
+    return tuple(sorted(thresholds))
 
 
-def _model_spans(batches: Batches) -> list[tuple[object, Span]]:
-    def by_group(batch: Batch) -> list[tuple[int, Span | None]]:
-        rows = pl.DataFrame({"group": batch.group, "score": batch.score}).partition_by("group")
-        return [(part["group"][0], _span(part["score"].to_numpy())) for part in rows]
+def _is_chosen_by_user(stored_grid: tuple[float, ...]) -> bool:
+    return stored_grid[1:-1] != default_grid()
 
-    found = list(chain.from_iterable(batches.map(by_group)))
+
+def _spanning_grid(spans: Sequence[_Span], stored_grid: tuple[float, ...] | None) -> tuple[float, ...]:
+    low = min(span.low for span in spans)
+    high = max(span.high for span in spans)
+    grid = round_grid(low, high, whole=all(span.is_whole for span in spans))
+    if stored_grid is None:
+        return grid
+    return tuple(np.intersect1d(grid, stored_grid).tolist()) or (low,)
+
+
+def _model_spans(batches: Batches) -> list[tuple[object, _Span]]:
+    """A span for each batch and each model in it. The batches are grouped by model alone."""
+
+    def spans_by_group(batch: Batch) -> list[tuple[int, _Span | None]]:
+        parts = pl.DataFrame({"group": batch.group, "score": batch.score}).partition_by("group")
+        return [(part["group"][0], _span(part["score"].to_numpy())) for part in parts]
+
+    spans = list(chain.from_iterable(batches.map(spans_by_group)))
     models = batches.keys()["model"]
-    return [(models[group], span) for group, span in found if span]
+    return [(models[group], span) for group, span in spans if span is not None]
 
 
-def _recorded_spans(binding: BoundPredictions) -> list[Span] | None:
-    """The spans from the files' own statistics, where all rows count and those settle the grid."""
-    parts = binding.table.parts
-    is_small = sum(part.rows or 0 for part in parts) < _WORTH_A_FOOTER * len(parts)
-    if binding.where or binding.weight or binding.stored or binding.missing == "drop" or is_small:
+def _recorded_spans(predictions: BoundPredictions) -> list[_Span] | None:
+    """The spans from the files' statistics. None if those cannot settle the grid."""
+    if not _can_use_statistics(predictions):
         return None
-    if binding.recalibration is not None:
-        return None
-    if binding.many and (binding.many.top_class or not 0 < len(binding.scores[0].members) <= _MOST_FOOTERS):
-        return None
-    spans, is_settled = [], True
-    for part, role in product(parts, binding.score_columns):
-        if (bounds := part.bounds(role)) is None:
+    spans = []
+    are_integers = True
+    for part, role in product(predictions.table.parts, predictions.score_columns):
+        bounds = part.bounds(role)
+        if bounds is None:
             return None
         ends = as_printed(pl.concat(bounds).to_numpy())
         if not np.isfinite(ends).all():
             return None
-        spans.append((float(ends.min()), float(ends.max()), bool((ends == np.floor(ends)).all())))
-        is_settled &= bounds[0].dtype.is_integer()
-    # Floats between whole ends may or may not be whole.
-    return spans if is_settled or not all(whole for _, _, whole in spans) else None
+        spans.append(_Span(float(ends.min()), float(ends.max()), _are_whole(ends)))
+        are_integers &= bounds[0].dtype.is_integer()
+    if not are_integers and all(span.is_whole for span in spans):
+        return None  # Floats between whole ends may or may not be whole.
+    return spans
 
 
-def _batch_span(batch: Batch) -> Span | None:
+def _can_use_statistics(predictions: BoundPredictions) -> bool:
+    """Whether every row counts with its score as it is stored, and the footers are the quicker to read."""
+    if predictions.where or predictions.weight or predictions.missing == "drop":
+        return False
+    if predictions.stored or predictions.recalibration is not None:
+        return False
+    many = predictions.many
+    if many and (many.top_class or not 0 < len(predictions.scores[0].members) <= _MOST_FOOTERS):
+        return False
+    parts = predictions.table.parts
+    return sum(part.rows or 0 for part in parts) >= _WORTH_A_FOOTER * len(parts)
+
+
+def _batch_span(batch: Batch) -> _Span | None:
     return _span(batch.score)
 
 
-def _span(score: Array) -> Span | None:
+def _span(score: Array) -> _Span | None:
     ends = np.array([score.min(), score.max()])
     if not np.isfinite(ends).all():
         score = score[np.isfinite(score)]
@@ -121,51 +168,67 @@ def _span(score: Array) -> Span | None:
             return None
         ends = np.array([score.min(), score.max()])
     low, high = as_printed(ends).tolist()
-    return low, high, low.is_integer() and high.is_integer() and bool((score == np.floor(score)).all())
+    return _Span(low, high, low.is_integer() and high.is_integer() and _are_whole(score))
+
+
+def _are_whole(numbers: Array) -> bool:
+    return bool((numbers == np.floor(numbers)).all())
 
 
 def quantile_grid(batches: Scores, quantiles: Quantiles, rule: Rule) -> tuple[float, ...]:
     """Scores at which the flagged share of all rows falls in equal steps. Ties merge steps."""
     # Under `ge` a score flags itself, so the steps are counted from the top.
     sign = 1 if rule == "gt" else -1
-    kept: list[tuple[Array, Array]] = []
-    for piece in batches.map(partial(_sketch, sign)):
-        kept.append(piece)
-        if len(kept) * _SKETCH > 2 * _KEPT:
-            kept = [_merged(kept, _KEPT // 8)]
-    return tuple(np.unique(sign * _merged(kept, quantiles.count, always=True)[0] + 0.0).tolist())
+    sketches: list[_Sketch] = []
+    for sketch in batches.map(partial(_batch_sketch, sign)):
+        sketches.append(sketch)
+        if len(sketches) * _SKETCH_SIZE > _MOST_SKETCHED:
+            sketches = [_sketch(*_joined(sketches), _MERGED_SKETCH_SIZE)]
+    steps = _at_even_steps(*_joined(sketches), quantiles.count)
+    return tuple(np.unique(sign * steps.score + 0.0).tolist())  # Adding 0 turns −0 into 0.
 
 
 def class_quantiles(rows: Rows, quantiles: Quantiles, rule: Rule) -> Iterator[tuple[float, ...]]:
-    """The `quantile_grid` of each class that has rows, from a sample of them."""
-    for members in (rows.data.positive, ~rows.data.positive):
-        stride = 1 + np.count_nonzero(members) // _SAMPLE
-        # At random, since rows often take turns by model.
-        picks = np.random.default_rng(0).integers(0, len(members), len(members) // stride)
-        picks = np.flatnonzero(members) if stride == 1 else picks[members[picks]]
-        if len(picks):
-            yield quantile_grid(replace(rows, data=rows.data[picks]), quantiles, rule)
+    """The `quantile_grid` of the positives and of the negatives, from a sample of each that has rows."""
+    for is_member in (rows.data.positive, ~rows.data.positive):
+        thinning = 1 + np.count_nonzero(is_member) // _CLASS_SAMPLE
+        if thinning == 1:
+            sample = np.flatnonzero(is_member)
+        else:
+            # At random and not at even steps, since rows often take turns by model.
+            draws = np.random.default_rng(0).integers(0, len(rows), len(rows) // thinning)
+            sample = draws[is_member[draws]]
+        if len(sample):
+            yield quantile_grid(replace(rows, data=rows.data[sample]), quantiles, rule)
 
 
-def _sketch(sign: int, batch: Batch) -> tuple[Array, Array]:
-    score, weight = _thinned(sign * batch.score, batch.weight, _SKETCH)
-    return as_printed(score), weight
+def _batch_sketch(sign: int, batch: Batch) -> _Sketch:
+    sketch = _sketch(sign * batch.score, batch.weight, _SKETCH_SIZE)
+    return _Sketch(as_printed(sketch.score), sketch.weight)
 
 
-def _merged(pieces: list[tuple[Array, Array]], size: int, *, always: bool = False) -> tuple[Array, Array]:
-    scores, weights = zip(*pieces, strict=True)
-    return _thinned(np.concatenate(scores), np.concatenate(weights), size, always=always)
+def _joined(sketches: Sequence[_Sketch]) -> _Sketch:
+    scores, weights = zip(*sketches, strict=True)
+    return _Sketch(np.concatenate(scores), np.concatenate(weights))
 
 
-def _thinned(score: Array, weight: Array | None, size: int, *, always: bool = False) -> tuple[Array, Array]:
-    """The scores at `size` even steps of weight, each with the weight since the one before."""
-    if len(score) <= size and not always:
-        return score, np.ones(len(score)) if weight is None else weight
+def _sketch(score: Array, weight: Array | None, size: int) -> _Sketch:
+    """At most so many scores that stand for these."""
+    if len(score) > size:
+        return _at_even_steps(score, weight, size)
+    return _Sketch(score, np.ones(len(score)) if weight is None else weight)
+
+
+def _at_even_steps(score: Array, weight: Array | None, size: int) -> _Sketch:
+    """The scores at so many even steps of weight, each with the weight since the one before."""
     if weight is None:
-        score, below = np.sort(score), np.arange(1.0, len(score) + 1)
+        score = np.sort(score)
+        cumulative = np.arange(1.0, len(score) + 1)
     else:
         order = np.argsort(score)
-        score, below = score[order], np.cumsum(weight[order])
-    steps = np.arange(1, size + 1) * below[-1] / size
-    picks = np.unique(np.searchsorted(below, steps * (1 - 1e-12)))
-    return score[picks], np.diff(below[picks], prepend=0)
+        score = score[order]
+        cumulative = np.cumsum(weight[order])
+    steps = np.arange(1, size + 1) * cumulative[-1] / size
+    # A step that rounding has put just above a score's cumulative weight still picks that score.
+    picks = np.unique(np.searchsorted(cumulative, steps * (1 - 1e-12)))
+    return _Sketch(score[picks], np.diff(cumulative[picks], prepend=0))

@@ -1,48 +1,58 @@
-"""Which bin between thresholds a score falls in, exactly as a direct comparison would have it."""
+"""Which bin between thresholds a score falls in, exactly as a direct comparison would have it.
 
-from functools import reduce
-from typing import Any, TypeAlias
+A row's bin is the number of thresholds at which it is flagged.
+"""
+
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 import polars as pl
 
-from cutline.engine.batches import BIN, IS_TOP, Batch, Batches
+from cutline.columns import BIN
+from cutline.engine.batches import IS_TOP, Batch, Batches
 from cutline.metrics.record import Array
 from cutline.policies.grids import FLAGS, Rule, in_precision, ordered_bits
 from cutline.policies.policy import TIED_SCORE, TIED_SHARE, Policy
 
 Fixed: TypeAlias = tuple[float, ...] | Policy  # Thresholds that are known before the rows are counted.
 
+_WORTH_A_TABLE = 20_000  # Fewer scores are searched in less time than it takes to build a `_BinTable`.
 _SHIFT = 12  # Keeps eleven bits of a Float32's fraction, so that cells near 1 are 1/4096 wide.
-_CROWDED = -(1 << 30)  # Marks a cell with several thresholds. One with the threshold k alone is marked ~k.
-_WORTH_A_TABLE = 20_000
+_CROWDED = -(1 << 30)  # Marks a cell with several thresholds. A cell with only threshold k is marked ~k.
 
 
-def bins_for(thresholds: Fixed, rule: Rule) -> "GridBins | PolicyBins | TopClassBins":
-    """What finds each row's bin, which is the number of thresholds at which it is flagged."""
-    if isinstance(thresholds, Policy) and thresholds.is_top_class:
-        return TopClassBins()
-    if isinstance(thresholds, Policy) and (thresholds.names or thresholds.has_review or thresholds.top):
-        return PolicyBins(thresholds, rule)
-    return GridBins(tuple(thresholds_of(thresholds, pl.DataFrame(height=1))[0].tolist()), rule)
+class Bins(Protocol):
+    def of(self, batch: Batch, batches: Batches) -> Array:
+        """A new array with each row's bin. Under `--top` it holds floats: the flagged share of each row."""
+
+
+def bins_for(thresholds: Fixed, rule: Rule) -> Bins:
+    """The quickest way to find the bins of these thresholds."""
+    if isinstance(thresholds, Policy):
+        if thresholds.is_top_class:
+            return _TopClassBins()
+        if thresholds.names or thresholds.has_review or thresholds.top:
+            return _PolicyBins(thresholds, rule)
+    grid = thresholds_of(thresholds, pl.DataFrame(height=1))[0]
+    return GridBins(tuple(grid.tolist()), rule)
 
 
 def thresholds_of(thresholds: Fixed, keys: pl.DataFrame) -> Array:
-    """As groups × thresholds. NaN for a total over groups whose thresholds differ."""
+    """The thresholds as groups × thresholds. They are NaN for a total over groups whose thresholds differ."""
     if not isinstance(thresholds, Policy):
         return np.broadcast_to(np.array(thresholds, np.float64), (keys.height, len(thresholds)))
-    known, names = set(thresholds.names) <= set(keys.columns), thresholds.cuts
-    return np.array([thresholds.lookup(keys, n) if known else np.full(keys.height, np.nan) for n in names]).T
+    if not set(thresholds.names) <= set(keys.columns):
+        return np.full((keys.height, len(thresholds.cuts)), np.nan)
+    return np.array([thresholds.lookup(keys, name) for name in thresholds.cuts]).T
 
 
-def binned(
-    bins: "GridBins | PolicyBins | TopClassBins", batch: Batch, batches: Batches
-) -> tuple[Batch, Array]:
+def binned(bins: Bins, batch: Batch, batches: Batches) -> tuple[Batch, Array]:
     """The rows and a new array of their bins. Under `--top`, a row that is flagged in part comes twice."""
     if BIN not in batch.extras:
-        if (found := bins.of(batch, batches)).dtype.kind != "f":
-            return batch, found
-        batch = batch.split(found)
+        bins_or_shares = bins.of(batch, batches)
+        if bins_or_shares.dtype.kind != "f":
+            return batch, bins_or_shares
+        batch = batch.split(bins_or_shares)
     return batch, batch.extras[BIN].astype(np.int32)
 
 
@@ -50,49 +60,70 @@ class GridBins:
     """The same rising thresholds for every group."""
 
     def __init__(self, grid: tuple[float, ...], rule: Rule) -> None:
-        self.grid, self.rule, self.size = grid, rule, len(grid)
-        self._lookups: dict[np.dtype[Any], _Lookup] = {}
+        self._grid = grid
+        self._rule = rule
+        self._tables: dict[np.dtype[Any], _BinTable] = {}  # For each type of score.
 
     def of(self, batch: Batch, batches: Batches) -> Array:
         return self.place(batch.score)
 
     def place(self, score: Array) -> Array:
         """A new array with each score's bin."""
-        if self.size == 0:
+        if not self._grid:
             return np.zeros(len(score), np.int32)
-        if self.size == 1:
-            return FLAGS[self.rule](score, in_precision(self.grid, score.dtype)[0]).astype(np.int32)
-        if score.dtype not in self._lookups:
-            edges = in_precision(self.grid, score.dtype)
+        if len(self._grid) == 1:
+            return FLAGS[self._rule](score, in_precision(self._grid, score.dtype)[0]).astype(np.int32)
+        if score.dtype not in self._tables:
+            edges = in_precision(self._grid, score.dtype)
             if len(score) < _WORTH_A_TABLE:
-                return _search(edges, score, self.rule)
-            self._lookups[score.dtype] = _Lookup(edges, self.rule)
-        return self._lookups[score.dtype].place(score)
+                return _search(edges, score, self._rule)
+            self._tables[score.dtype] = _BinTable(edges, self._rule)
+        return self._tables[score.dtype].place(score)
 
 
-class PolicyBins:
+class _PolicyBins:
     """One threshold or a pair for each group, looked up from its keys as groups appear."""
 
     def __init__(self, policy: Policy, rule: Rule) -> None:
-        self._policy, self._rule, self._known = policy, rule, np.empty((1, 0))
+        self._policy = policy
+        self._rule = rule
+        self._by_group = np.empty((1, 0))
 
     def of(self, batch: Batch, batches: Batches) -> Array:
-        """Under `--top`, the share of each row that is flagged."""
-        policy, known = self._policy, self._known  # Taken once, since other threads may replace it.
-        if known.shape[1] < batches.size():
-            keys, names = batches.keys(), (TIED_SCORE, TIED_SHARE) if policy.top else policy.cuts
-            known = np.array([policy.lookup(keys, name) for name in names])
-            known = self._known = np.broadcast_to(known, (len(names), max(keys.height, 1)))
-        if policy.top:
-            tied = known[0][batch.group]
-            flagged, rows = (batch.score > tied).astype(np.float64), np.flatnonzero(batch.score == tied)
-            flagged[rows] = known[1][batch.group[rows]]
-            return flagged
-        cuts = (in_precision(own, batch.score.dtype)[batch.group] for own in known)
-        return reduce(np.add, (FLAGS[self._rule](batch.score, cut).astype(np.int32) for cut in cuts))
+        by_group = self._columns(batches)
+        if self._policy.top:
+            return _flagged_shares(batch, *by_group)
+        bins = self._is_flagged(batch, by_group[0])
+        for thresholds in by_group[1:]:
+            bins += self._is_flagged(batch, thresholds)
+        return bins
+
+    def _columns(self, batches: Batches) -> Array:
+        """The policy's columns, as columns × the groups so far."""
+        by_group = self._by_group  # Read once, since other threads may replace it.
+        if by_group.shape[1] < batches.size():
+            keys = batches.keys()
+            names = (TIED_SCORE, TIED_SHARE) if self._policy.top else self._policy.cuts
+            columns = np.array([self._policy.lookup(keys, name) for name in names])
+            by_group = np.broadcast_to(columns, (len(names), max(keys.height, 1)))
+            self._by_group = by_group
+        return by_group
+
+    def _is_flagged(self, batch: Batch, thresholds: Array) -> Array:
+        row_thresholds = in_precision(thresholds, batch.score.dtype)[batch.group]
+        return FLAGS[self._rule](batch.score, row_thresholds).astype(np.int32)
 
 
-class TopClassBins:
+def _flagged_shares(batch: Batch, tied_scores: Array, tied_shares: Array) -> Array:
+    """1 above the score at which the group's ranking is cut, 0 below it, and the group's share at it."""
+    tied_score = tied_scores[batch.group]
+    shares = (batch.score > tied_score).astype(np.float64)
+    tied = np.flatnonzero(batch.score == tied_score)
+    shares[tied] = tied_shares[batch.group[tied]]
+    return shares
+
+
+class _TopClassBins:
     """A class is flagged where it is the predicted one."""
 
     def of(self, batch: Batch, batches: Batches) -> Array:
@@ -103,27 +134,28 @@ def _search(edges: Array, score: Array, rule: Rule) -> Array:
     return np.searchsorted(edges, score, side="left" if rule == "gt" else "right")
 
 
-class _Lookup:
-    """A binary search mispredicts at every step. This takes one table lookup for nearly every score.
+class _BinTable:
+    """Finds nearly every score's bin by one table lookup, where a binary search mispredicts at every step.
 
     The top bits of a score, as a Float32, name a narrow cell of the number line. A cell with no threshold
-    in it has one bin. For the others the table holds a negative mark, and a comparison settles it.
+    in it has one bin. For the others the table holds a negative mark, and a comparison settles the bin.
     """
 
     def __init__(self, edges: Array, rule: Rule) -> None:
-        self._edges, self._rule = edges, rule
-        with np.errstate(over="ignore"):
-            narrow = edges.astype(np.float32)
-            # One step to each side, for both zeros and for Float64 scores that round past a threshold.
-            ends = [np.nextafter(narrow, np.float32(end)) for end in (-np.inf, np.inf)]
-        low, high = ((ordered_bits(end) >> _SHIFT).astype(np.intp) for end in ends)
+        self._edges = edges
+        self._rule = rule
+        # A threshold also claims the next Float32 on each side. That covers both zeros, and the Float64
+        # scores that round past it.
+        low = _cells_beside(edges, -np.inf)
+        high = _cells_beside(edges, np.inf)
         cells = 1 << (32 - _SHIFT)
-        table = np.repeat(
-            np.arange(len(edges) + 1, dtype=np.int32), np.diff(high + 1, prepend=0, append=cells)
-        )
-        near = np.unique([low, high])
-        first, last = np.searchsorted(high, near), np.searchsorted(low, near, side="right")
-        table[near] = np.where(last - first == 1, ~first, _CROWDED)
+        cells_per_bin = np.diff(high + 1, prepend=0, append=cells)
+        table = np.repeat(np.arange(len(edges) + 1, dtype=np.int32), cells_per_bin)
+
+        claimed = np.unique([low, high])
+        first_edge = np.searchsorted(high, claimed)
+        end_edge = np.searchsorted(low, claimed, side="right")
+        table[claimed] = np.where(end_edge - first_edge == 1, ~first_edge, _CROWDED)
         # From the order of the number line to the order of the raw bits, in which the sign comes first.
         self._table = np.concatenate([table[cells // 2 :], table[: cells // 2][::-1]])
 
@@ -131,10 +163,20 @@ class _Lookup:
         with np.errstate(over="ignore"):
             bits = score.astype(np.float32, copy=False).view(np.uint32)
         bins: Array = self._table.take(bits >> _SHIFT, mode="wrap")
-        rows = np.flatnonzero(bins < 0)
-        marks, near = bins[rows], score[rows]
-        found = ~marks + FLAGS[self._rule](near, self._edges.take(~marks, mode="clip"))
+
+        marked = np.flatnonzero(bins < 0)
+        marks = bins[marked]
+        marked_scores = score[marked]
+        edge_numbers = ~marks
+        settled = edge_numbers + FLAGS[self._rule](marked_scores, self._edges.take(edge_numbers, mode="clip"))
         crowded = np.flatnonzero(marks == _CROWDED)
-        found[crowded] = _search(self._edges, near[crowded], self._rule)
-        bins[rows] = found
+        settled[crowded] = _search(self._edges, marked_scores[crowded], self._rule)
+        bins[marked] = settled
         return bins
+
+
+def _cells_beside(edges: Array, direction: float) -> Array:
+    """The cell of the next Float32 after each edge. Cells are numbered along the number line."""
+    with np.errstate(over="ignore"):
+        neighbours = np.nextafter(edges.astype(np.float32), np.float32(direction))
+    return (ordered_bits(neighbours) >> _SHIFT).astype(np.intp)

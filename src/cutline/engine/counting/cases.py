@@ -1,4 +1,4 @@
-"""What stored counts keep of many classes: the bins of each, and the cases by class, top class and rank."""
+"""What stored counts keep of many classes: each class's bins, and the cases by class, top class and rank."""
 
 import numpy as np
 import polars as pl
@@ -9,18 +9,19 @@ from cutline.engine.by_class import ByClass
 from cutline.engine.counting.counter import count_batches
 from cutline.engine.sums import GROUP, CountSpec, Sums, check_fine_size
 from cutline.inputs.classes.binding import ManyClasses
-from cutline.stored.format import MEASURED, STORED, Description
+from cutline.stored import MEASURED, STORED, Description
 
 CASE_CELL = (GROUP, ACTUAL, PREDICTED, BIN)  # The bin is the rank. The two classes are null for many labels.
-_LOOSE_ROWS = 1 << 20  # Cases that wait to be added up.
+_LOOSE_ROWS = 1 << 20  # Cases that may wait to be added up.
 
 
 def count_classes(cases: Batches, many: ManyClasses, description: Description) -> list[Sums]:
-    """The sums by `CASE_CELL` and, unless those say it all, the sums of each class.
+    """The sums by `CASE_CELL` and, unless only the matrix is stored, the sums of each class.
 
     Both come from one pass.
     """
     spec = CountSpec(description.grid, tuple(description.sums), is_fine=True)
+    # The totals so far, followed by the cases that are not yet in them.
     frames = [pl.DataFrame(schema=dict.fromkeys([*CASE_CELL, *spec.summands], pl.Int32))]
 
     def add(batch: Batch) -> None:
@@ -39,12 +40,13 @@ def count_classes(cases: Batches, many: ManyClasses, description: Description) -
 
 
 def _case_rows(cases: Batch, spec: CountSpec, *, multilabel: bool) -> pl.DataFrame:
+    """A row for each case, with its `CASE_CELL` and its summands."""
     columns: dict[str, object] = {GROUP: cases.group}
     if multilabel:
         no_class = pl.repeat(None, len(cases), eager=True)
         columns |= {ACTUAL: no_class, PREDICTED: no_class, BIN: np.zeros(len(cases), np.int32)}
     else:
-        rank = (-cases.score).astype(np.int32)
+        rank = (-cases.score).astype(np.int32)  # A case's score is minus the rank of its true class.
         columns |= {ACTUAL: cases.extras[ACTUAL], PREDICTED: cases.extras[PREDICTED], BIN: rank}
     for summand in spec.summands:
         # A case has no one score, and hard predictions have no losses.

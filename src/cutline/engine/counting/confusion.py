@@ -1,4 +1,4 @@
-"""Counts become confusion frames: tp, fp, fn and tn for each group and threshold."""
+"""Confusion counts as arrays: tp, fp, fn and tn for each group and threshold, still split by bucket."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -22,26 +22,26 @@ class Confusion:
     group: Array
     threshold: Array
     cells: Mapping[str, Sequence[Array]]  # Four arrays of rows × buckets, in the order of `CELLS`.
-    review_threshold: Array | None = None  # With it, the two `REVIEWED` cells follow those four.
-    # The same cuts of all rows, where some have no label. Which class its rows are in means nothing.
+    review_threshold: Array | None = None  # If set, the two `REVIEWED` cells follow those four.
+    # If some rows have no label: the same thresholds on all rows. Only its `loads` have a meaning.
     all_rows: "Confusion | None" = None
 
     def __len__(self) -> int:
         return len(self.group)
 
     def __getitem__(self, rows: slice | Array) -> "Confusion":
-        cells = {name: [cell[rows] for cell in four] for name, four in self.cells.items()}
-        lower = None if self.review_threshold is None else self.review_threshold[rows]
+        cells = {name: [cell[rows] for cell in cells] for name, cells in self.cells.items()}
+        review_threshold = None if self.review_threshold is None else self.review_threshold[rows]
         all_rows = None if self.all_rows is None else self.all_rows[rows]
-        return Confusion(self.group[rows], self.threshold[rows], cells, lower, all_rows)
+        return Confusion(self.group[rows], self.threshold[rows], cells, review_threshold, all_rows)
 
     @classmethod
     def of_zone(cls, lower: "Confusion", upper: "Confusion") -> "Confusion":
-        """From the same groups at their review thresholds and at their thresholds."""
+        """A review zone, from the same groups at their review thresholds and at their thresholds."""
         cells = {}
         for name, (tp, fp, _, _) in upper.cells.items():
-            sent_tp, sent_fp, fn, tn = lower.cells[name]
-            cells[name] = [tp, fp, fn, tn, sent_tp - tp, sent_fp - fp]
+            lower_tp, lower_fp, fn, tn = lower.cells[name]
+            cells[name] = [tp, fp, fn, tn, lower_tp - tp, lower_fp - fp]
         all_rows = None
         if lower.all_rows is not None and upper.all_rows is not None:
             all_rows = cls.of_zone(lower.all_rows, upper.all_rows)
@@ -51,43 +51,51 @@ class Confusion:
         """The four cells once a person has decided each reviewed row rightly."""
         if self.review_threshold is None:
             return self
-        cells = {
-            n: [tp + found, fp, fn, tn + cleared]
-            for n, (tp, fp, fn, tn, found, cleared) in self.cells.items()
-        }
+        cells = {}
+        for name, (tp, fp, fn, tn, reviewed_positives, reviewed_negatives) in self.cells.items():
+            cells[name] = [tp + reviewed_positives, fp, fn, tn + reviewed_negatives]
         return Confusion(self.group, self.threshold, cells)
 
     @classmethod
     def joined(cls, parts: Sequence["Confusion"]) -> "Confusion":
-        """Several, end to end."""
-        cells = {
-            name: [np.concatenate([part.cells[name][k] for part in parts]) for k in range(4)]
-            for name in parts[0].cells
-        }
+        """Concatenate parts that have no review zone."""
+        cells = {}
+        for name in parts[0].cells:
+            by_cell = zip(*(part.cells[name] for part in parts), strict=True)
+            cells[name] = [np.concatenate(pieces) for pieces in by_cell]
         group = np.concatenate([part.group for part in parts])
         threshold = np.concatenate([part.threshold for part in parts])
-        whole = [part.all_rows for part in parts if part.all_rows is not None]
-        return cls(group, threshold, cells, all_rows=cls.joined(whole) if whole else None)
+        all_rows = [part.all_rows for part in parts if part.all_rows is not None]
+        return cls(group, threshold, cells, all_rows=cls.joined(all_rows) if all_rows else None)
 
     def columns(self) -> dict[str, Array]:
         """The counts, and the cost from columns, still by bucket."""
         columns = dict(zip((*CELLS, *REVIEWED), self.cells["weight"], strict=False))
         if COSTS[0] in self.cells:
-            flagged, passed = (self.after_review().cells[name] for name in COSTS)
-            columns[ROW_COST] = flagged[0] + flagged[1] + passed[2] + passed[3]
+            tp, fp, fn, tn = self.after_review()._costs()
+            columns[ROW_COST] = tp + fp + fn + tn
         return columns
 
     def variables(self) -> list[Array]:
-        """Those of linear forms, up to the last that these rows have."""
-        found = list(self.cells["weight"][:2])
+        """The variables of a linear form, up to the last that these rows have.
+
+        They are tp, fp, the costs of the positives and of the negatives, and all the flagged rows.
+        """
+        variables = list(self.cells["weight"][:2])
         if COSTS[0] in self.cells:
-            flagged, passed = (self.cells[name] for name in COSTS)
-            found += [flagged[0] + passed[2], flagged[1] + passed[3]]
+            tp, fp, fn, tn = self._costs()
+            variables += [tp + fn, fp + tn]
         elif self.all_rows is not None:
-            found += [np.zeros_like(found[0])] * 2
+            no_cost = np.zeros_like(variables[0])
+            variables += [no_cost, no_cost]
         if self.all_rows is not None:
-            found.append(self.all_rows.loads()[LOADS[0]][:, np.newaxis])
-        return list(map(over_buckets, found))
+            variables.append(self.all_rows.loads()[LOADS[0]][:, np.newaxis])
+        return [over_buckets(variable) for variable in variables]
+
+    def _costs(self) -> list[Array]:
+        """What the rows in each of the four cells cost."""
+        if_flagged, if_passed = COSTS
+        return [*self.cells[if_flagged][:2], *self.cells[if_passed][2:4]]
 
     def loads(self) -> dict[str, Array]:
         """The rows that are flagged, reviewed and passed, whatever their class."""
@@ -96,17 +104,18 @@ class Confusion:
 
     def frame(self, groups: pl.DataFrame) -> pl.DataFrame:
         """The confusion frame, led by the columns of `groups`."""
+        thresholds = {"threshold": pl.Series(self.threshold, nan_to_null=True)}
+        if self.review_threshold is not None:
+            thresholds[REVIEW_THRESHOLD] = pl.Series(self.review_threshold, nan_to_null=True)
         sums = {name: over_buckets(values) for name, values in self.columns().items()}
-        cuts = {"threshold": self.threshold, REVIEW_THRESHOLD: self.review_threshold}
-        known = {name: pl.Series(own, nan_to_null=True) for name, own in cuts.items() if own is not None}
-        counts = pl.DataFrame(known | sums)
+        counts = pl.DataFrame(thresholds | sums)
         if self.all_rows is not None:
             counts = counts.hstack(pl.DataFrame(self.all_rows.loads(), nan_to_null=True))
         return groups[self.group].hstack(counts) if groups.width else counts
 
 
 def over_buckets(values: Array) -> Array:
-    """Rows × buckets summed to rows."""
+    """Sum an array of rows × buckets over its buckets."""
     return values[:, 0] if values.shape[1] == 1 else values.sum(axis=1)
 
 

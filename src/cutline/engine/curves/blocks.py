@@ -1,10 +1,14 @@
-"""Exact curves: sorted rows, walked a block at a time so that temporary arrays stay small."""
+"""Exact curves: sorted rows, walked a block at a time so that temporary arrays stay small.
 
-from bisect import bisect_left, bisect_right
+A point of a curve is the rows of one group that share a score. A block is some whole groups, or some whole
+points of one large group, or a piece of one large point.
+"""
+
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
-from itertools import pairwise
+from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -12,81 +16,206 @@ import polars as pl
 from cutline.columns import POSITIVE
 from cutline.engine.batches import ALL_ROWS, Batch
 from cutline.engine.counting.counter import count_batches
-from cutline.engine.curves.disk import new_array
 from cutline.engine.curves.rows import Rows
-from cutline.engine.curves.sorting import sort_rows
+from cutline.engine.curves.sorting import span_of, spans_between
+from cutline.engine.memory import new_array
 from cutline.engine.parallel import Result, in_threads, slices
 from cutline.engine.sums import CountSpec
 from cutline.metrics.record import Array
 from cutline.sources.parts import CHUNK_ROWS
+
+_ONE_RUN = np.zeros(1, np.intp)  # The `run_starts` of rows that are all one run.
+
+
+def run_starts(*columns: Array) -> Array:
+    """Where each run of rows with equal values begins."""
+    changes = reduce(np.logical_or, (values[1:] != values[:-1] for values in columns))
+    return np.flatnonzero(np.append(True, changes))
+
+
+def by_class(rows: Batch, name: str, firsts: Array = _ONE_RUN) -> Array:
+    """A summand's sums over the runs that start at `firsts`, as classes × runs with the negatives first."""
+    values = rows.summand(name)
+    if values is None:
+        positives = np.add.reduceat(rows.positive, firsts, dtype=np.int64)
+        return np.array([np.diff(firsts, append=len(rows)) - positives, positives])
+    of_positives = values * rows.positive
+    return np.array([np.add.reduceat(side, firsts) for side in (values - of_positives, of_positives)])
+
+
+def running(values: Array, starts: Array, *, reverse: bool) -> Array:
+    """For each point in an array of classes × points, the sum of those before it in its group.
+
+    With `reverse`, the sum of those after it. `starts` has each group's first point.
+    """
+    size = values.shape[1]
+    if reverse:
+        reversed_starts = size - np.append(starts[1:], size)[::-1]
+        return running(values[:, ::-1], reversed_starts, reverse=False)[:, ::-1]
+    before = np.zeros(values.shape, values.dtype)
+    lengths = np.diff(starts, append=size)
+    if (lengths == lengths[0]).all():  # Groups of one length can be an axis.
+        shape = (2, len(starts), -1)
+        before = before.reshape(shape)
+        np.cumsum(values.reshape(shape)[:, :, :-1], axis=2, out=before[:, :, 1:])
+        return before.reshape(2, -1)
+    if values.dtype.kind == "i":
+        np.cumsum(values[:, :-1], axis=1, out=before[:, 1:])
+        return before - np.repeat(before[:, starts], lengths, axis=1)
+    # Floats are summed within each group: a difference of long sums would leave rounding error in place of 0.
+    frame = pl.DataFrame({"group": np.repeat(starts, lengths), "negative": values[0], "positive": values[1]})
+    sums = frame.set_sorted("group").select(pl.col("negative", "positive").cum_sum().over("group"))
+    before[:, 1:] = sums.to_numpy().T[:, :-1]
+    before[:, starts] = 0
+    return before
+
+
+class Beyond(NamedTuple):
+    """For a block that is only part of its group: sums for each class that its own rows cannot give."""
+
+    below: Array  # Of the group's points below the block's.
+    above: Array  # Of those above.
+    at: Array  # Of the block's points, with any of their rows that are in other blocks.
+
+
+@dataclass(frozen=True)
+class PointSums:
+    """A summand at some points and on either side of them, as classes × points with the negatives first."""
+
+    at: Array
+    starts: Array  # Each group's first point.
+    beyond: Beyond | None = None
+
+    @cached_property
+    def below(self) -> Array:
+        sums = running(self.at, self.starts, reverse=False)
+        return sums if self.beyond is None else sums + self.beyond.below[:, np.newaxis]
+
+    @cached_property
+    def above(self) -> Array:
+        sums = running(self.at, self.starts, reverse=True)
+        return sums if self.beyond is None else sums + self.beyond.above[:, np.newaxis]
+
+    @cached_property
+    def totals(self) -> Array:
+        """The sums of each point's whole group."""
+        totals = self.above[:, self.starts] + self.at[:, self.starts]
+        if self.beyond is not None:
+            totals = totals + self.beyond.below[:, np.newaxis]
+        return np.repeat(totals, np.diff(self.starts, append=self.at.shape[1]), axis=1)
+
+
+@dataclass(frozen=True)
+class CurveBlock:
+    """Consecutive points of curves."""
+
+    rows: Batch
+    span: slice  # Where those rows lie among all.
+    beyond: dict[str, Beyond]  # For each summand. It is empty if the block's groups are whole.
+    corners: bool  # See `Curves.map`.
+    before: float  # The score below its first point. NaN if that group starts here.
+    after: float  # The score above its last point. NaN if that group ends here.
+    is_piece: bool  # Whether it has only some of the rows of its one point.
+
+    @cached_property
+    def firsts(self) -> Array:
+        """Each point's first row."""
+        starts_group = np.append(True, self.rows.group[1:] != self.rows.group[:-1])
+        starts_point = np.append(True, self.rows.score[1:] != self.rows.score[:-1]) | starts_group
+        if self.corners:
+            # A point starts only at, or just above, a score that some positive has.
+            is_corner = _shares_score_with_positive(self.rows.positive, starts_point)
+            starts_point[1:] &= is_corner[1:] | is_corner[:-1] | starts_group[1:]
+        return np.flatnonzero(starts_point)
+
+    @cached_property
+    def group(self) -> Array:
+        """Each point's group."""
+        return self.rows.group[self.firsts]
+
+    @cached_property
+    def score(self) -> Array:
+        """Each point's score."""
+        return self.rows.score[self.firsts]
+
+    @cached_property
+    def starts(self) -> Array:
+        """Each group's first point."""
+        return run_starts(self.group)
+
+    def by_row(self, values: Array) -> Array:
+        """Repeat each point's value, along the last axis, for its rows."""
+        return np.repeat(values, np.diff(self.firsts, append=len(self.rows)), axis=-1)
+
+    def sums(self, name: str) -> PointSums:
+        """A summand at each point, and on either side of it."""
+        if self.is_piece:
+            return PointSums(self.beyond[name].at[:, np.newaxis], self.starts, self.beyond[name])
+        return PointSums(by_class(self.rows, name, self.firsts), self.starts, self.beyond.get(name))
+
+
+def _shares_score_with_positive(positive: Array, starts_point: Array) -> Array:
+    """For each row, whether its point has a positive. Only the tied rows need any work."""
+    shares = positive.copy()
+    tied = np.flatnonzero(~starts_point | np.append(~starts_point[1:], False))
+    if len(tied):
+        tie_starts = np.flatnonzero(starts_point[tied])
+        has_positive = np.logical_or.reduceat(shares[tied], tie_starts)
+        shares[tied] = np.repeat(has_positive, np.diff(tie_starts, append=len(tied)))
+    return shares
 
 
 class Curves:
     """Every group's rows in order of score, with the names of the summands that will be asked for."""
 
     def __init__(self, rows: Rows, sums: Sequence[str] = ("weight",)) -> None:
-        sort_rows(rows)
-        self.rows, self.sums = rows, sums
-        numbers = np.arange(rows.size() + 1, dtype=np.int32)
-        # Where each group's rows begin, and where the last one's end.
-        self.offsets = np.zeros(len(numbers), np.int64)
-        for at in slices(len(rows), 16 * CHUNK_ROWS):
-            self.offsets += np.searchsorted(rows.data.group[at], numbers)
-        self._ties: dict[int, slice] = {}  # For each piece of a long run of one score, the whole run.
-        self._spans = [slice(*ends) for ends in pairwise(self._cuts())]
+        rows.sort()
+        self.rows = rows
+        self.sums = sums
+        self.offsets = _group_offsets(rows)
+        self._spans, self._large_points = self._split_into_blocks()
 
     @property
     def has_unlabelled(self) -> bool:
         """Whether rows with no label are among them. Those add only to the sums of `ALL_ROWS`."""
         return ALL_ROWS + "weight" in self.sums
 
-    def _cuts(self) -> list[int]:
-        """A block is whole groups, whole points of one large group, or a piece of one large point."""
-        score, cuts = self.rows.data.score, {0, len(self.rows)}
-        for row in range(CHUNK_ROWS, len(self.rows), CHUNK_ROWS):
-            first, end = self._group_around(row)
-            cuts.add(first)
-            if end - first > CHUNK_ROWS:
-                low, high = (side(score, score[row], first, end) for side in (bisect_left, bisect_right))
-                cuts |= {low, end}
-                if high - low > CHUNK_ROWS:
-                    cuts |= {row, high}
-                    self._ties[low] = self._ties[row] = slice(low, high)
-        return sorted(cuts)
-
-    def _group_around(self, row: int) -> list[int]:
-        after = np.searchsorted(self.offsets, row, side="right")
-        return self.offsets[after - 1 : after + 1].tolist()
-
-    def chunks(self, first: int, end: int, *, falling: bool = False) -> Iterator[Batch]:
-        """The rows between these positions, a bounded number at a time."""
-        for at in slices(end - first, CHUNK_ROWS):
-            yield (
-                self.rows[end - at.stop : end - at.start][::-1]
-                if falling
-                else self.rows[first + at.start : first + at.stop]
-            )
-
     @cached_property
     def class_sizes(self) -> Array:
         """The numbers of rows, as groups × classes."""
         return count_batches(self.rows, [CountSpec((), ("rows",))])[0].array("rows", POSITIVE)
 
-    def map(self, work: Callable[["CurveBlock"], Result], *, corners: bool = False) -> Iterator[Result]:
+    def span_of_group(self, group: int) -> slice:
+        """Where the group's rows lie."""
+        return slice(int(self.offsets[group]), int(self.offsets[group + 1]))
+
+    def span_of_score(self, group: int, score: float) -> slice:
+        """Where the group's rows with this score lie. If it has none, the empty span where they would."""
+        return span_of(score, self.rows.data.score, self.span_of_group(group))
+
+    def chunks(self, first: int, end: int, *, falling: bool = False) -> Iterator[Batch]:
+        """The rows between these positions, a bounded number at a time."""
+        for span in slices(end - first, CHUNK_ROWS):
+            if falling:
+                yield self.rows[end - span.stop : end - span.start][::-1]
+            else:
+                yield self.rows[first + span.start : first + span.stop]
+
+    def map(self, work: Callable[[CurveBlock], Result], *, corners: bool = False) -> Iterator[Result]:
         """Work on each block, in threads. Every point comes once, in order.
 
         With `corners`, neighbouring scores that hold only negatives are one point. That leaves the curve's
         shape as it is, and saves most of the work where positives are rare.
         """
-        return self._map(
-            work, (s for s in self._spans if self._ties.get(s.start, s).start == s.start), corners
-        )
+        # The first piece of a large point stands for all of it.
+        spans = [span for span in self._spans if self._whole_points(span).start == span.start]
+        return self._map(work, spans, corners)
 
-    def points(self, work: Callable[["PointSums", Array], Result]) -> Iterator[Result]:
-        """Work on the weights at the corners, given each one's group."""
+    def points(self, work: Callable[[PointSums, Array], Result]) -> Iterator[Result]:
+        """Work on the weights at the corners, given the group of each."""
         return self.map(lambda block: work(block.sums("weight"), block.group), corners=True)
 
-    def by_row(self, work: Callable[["CurveBlock"], Array], dtype: type, *, corners: bool = False) -> Array:
+    def by_row(self, work: Callable[[CurveBlock], Array], dtype: type, *, corners: bool = False) -> Array:
         """A value for each row, in an array that is on disk if the rows are."""
         values = new_array(len(self.rows), dtype, on_disk=self.rows.on_disk)
 
@@ -97,167 +226,92 @@ class Curves:
         return values
 
     def _map(
-        self, work: Callable[["CurveBlock"], Result], spans: Iterable[slice], corners: bool
+        self, work: Callable[[CurveBlock], Result], spans: Iterable[slice], corners: bool
     ) -> Iterator[Result]:
-        score, beyond = self.rows.data.score, self._beyond
+        score = self.rows.data.score
+        beyond = self._beyond  # Computed here, so that the threads do not each compute it.
 
         def run(span: slice) -> Result:
-            whole = self._ties.get(span.start, span)
-            before = np.nan if self._group_around(whole.start)[0] == whole.start else score[whole.start - 1]
-            after = np.nan if self._group_around(whole.stop - 1)[1] == whole.stop else score[whole.stop]
-            return work(
-                CurveBlock(
-                    self.rows[span],
-                    span,
-                    beyond.get(span.start, {}),
-                    corners,
-                    before,
-                    after,
-                    span.start in self._ties,
-                )
+            points = self._whole_points(span)
+            starts_group = self._group_around(points.start).start == points.start
+            ends_group = self._group_around(points.stop - 1).stop == points.stop
+            block = CurveBlock(
+                rows=self.rows[span],
+                span=span,
+                beyond=beyond.get(span.start, {}),
+                corners=corners,
+                before=np.nan if starts_group else score[points.start - 1],
+                after=np.nan if ends_group else score[points.stop],
+                is_piece=span.start in self._large_points,
             )
+            return work(block)
 
         return in_threads(run, spans)
 
+    def _split_into_blocks(self) -> tuple[list[slice], dict[int, slice]]:
+        """The span of each block. And for each piece of a large point, by its first row, the point's span."""
+        score = self.rows.data.score
+        bounds = {0, len(self.rows)}
+        large_points = {}
+        for row in range(CHUNK_ROWS, len(self.rows), CHUNK_ROWS):
+            group = self._group_around(row)
+            bounds.add(group.start)
+            if group.stop - group.start <= CHUNK_ROWS:
+                continue
+            point = span_of(score[row], score, group)
+            bounds |= {point.start, group.stop}
+            if point.stop - point.start > CHUNK_ROWS:
+                bounds |= {row, point.stop}
+                large_points[point.start] = point
+                large_points[row] = point
+        return spans_between(sorted(bounds)), large_points
+
+    def _group_around(self, row: int) -> slice:
+        return self.span_of_group(int(np.searchsorted(self.offsets, row, side="right")) - 1)
+
+    def _whole_points(self, block: slice) -> slice:
+        """The rows of a block's points, which are more than its own if it is a piece."""
+        return self._large_points.get(block.start, block)
+
     @cached_property
-    def _beyond(self) -> dict[int, dict[str, Array]]:
-        """For each piece of a large group, the class sums below its points, above them, and at them."""
-        pieces: dict[int, list[slice]] = {}
+    def _beyond(self) -> dict[int, dict[str, Beyond]]:
+        """The `CurveBlock.beyond` of each block of a large group, by its first row."""
+        blocks_by_group: dict[int, list[slice]] = {}
         for span in self._spans:
-            pieces.setdefault(self._group_around(span.start)[0], []).append(span)
+            blocks_by_group.setdefault(self._group_around(span.start).start, []).append(span)
+        large_groups = [spans for spans in blocks_by_group.values() if len(spans) > 1]
 
-        def totals(span: slice) -> list[Array]:
+        def totals_of(span: slice) -> dict[str, Array]:
             rows = self.rows[span]
-            return [by_class(rows, name, np.zeros(1, np.intp))[:, 0] for name in self.sums]
+            return {name: by_class(rows, name)[:, 0] for name in self.sums}
 
-        beyond: dict[int, dict[str, Array]] = {}
-        split = [spans for spans in pieces.values() if len(spans) > 1]
-        found = in_threads(totals, (span for spans in split for span in spans))
-        for spans in split:
-            firsts = np.array([self._ties.get(span.start, span).start for span in spans])
-            starts, parts = run_starts(firsts), np.unique(firsts, return_inverse=True)[1]
-            for name, sums in zip(self.sums, zip(*[next(found) for _ in spans], strict=True), strict=True):
-                own = PointSums(np.add.reduceat(np.array(sums), starts).T, np.zeros(1, np.intp))
-                sides = np.array([own.below, own.above, own.at])
-                for span, part in zip(spans, parts, strict=True):
-                    beyond.setdefault(span.start, {})[name] = sides[:, :, part]
+        totals = in_threads(totals_of, [span for spans in large_groups for span in spans])
+        beyond = {}
+        for spans in large_groups:
+            beyond.update(self._beyond_in_group(spans, list(islice(totals, len(spans)))))
+        return beyond
+
+    def _beyond_in_group(
+        self, spans: Sequence[slice], totals: Sequence[dict[str, Array]]
+    ) -> dict[int, dict[str, Beyond]]:
+        """Each block is taken as one point of a short curve. The pieces of a large point share one."""
+        firsts = np.array([self._whole_points(span).start for span in spans])
+        points = np.unique(firsts, return_inverse=True)[1]
+        beyond: dict[int, dict[str, Beyond]] = {span.start: {} for span in spans}
+        for name in self.sums:
+            by_block = np.array([block[name] for block in totals])
+            curve = PointSums(np.add.reduceat(by_block, run_starts(firsts)).T, _ONE_RUN)
+            for span, point in zip(spans, points, strict=True):
+                beyond[span.start][name] = Beyond(
+                    curve.below[:, point], curve.above[:, point], curve.at[:, point]
+                )
         return beyond
 
 
-def run_starts(*columns: Array) -> Array:
-    """Where each run of rows with equal values begins."""
-    changes = reduce(np.logical_or, (values[1:] != values[:-1] for values in columns))
-    return np.flatnonzero(np.append(True, changes))
-
-
-def by_class(rows: Batch, name: str, firsts: Array) -> Array:
-    """A summand's sums over runs of rows, as classes × runs with the negatives first."""
-    values = rows.summand(name)
-    if values is None:
-        positives = np.add.reduceat(rows.positive, firsts, dtype=np.int64)
-        return np.array([np.diff(firsts, append=len(rows)) - positives, positives])
-    of_positives = values * rows.positive
-    return np.array([np.add.reduceat(side, firsts) for side in (values - of_positives, of_positives)])
-
-
-def running(values: Array, starts: Array, *, reverse: bool) -> Array:
-    """For each column of classes × points, the sum of those before it (or after it) in its group."""
-    size = values.shape[1]
-    if reverse:
-        return running(values[:, ::-1], size - np.append(starts[1:], size)[::-1], reverse=False)[:, ::-1]
-    before = np.zeros(values.shape, values.dtype)
-    lengths = np.diff(starts, append=size)
-    if (lengths == lengths[0]).all():
-        shape = (2, len(starts), -1)
-        before = before.reshape(shape)
-        np.cumsum(values.reshape(shape)[:, :, :-1], axis=2, out=before[:, :, 1:])
-        return before.reshape(2, -1)
-    if values.dtype.kind == "i":
-        np.cumsum(values[:, :-1], axis=1, out=before[:, 1:])
-        return before - np.repeat(before[:, starts], lengths, axis=1)
-    # Floats are summed within each group: a difference of long sums would leave dust where 0 belongs.
-    frame = pl.DataFrame({"group": np.repeat(starts, lengths), "0": values[0], "1": values[1]})
-    sums = frame.set_sorted("group").select(pl.col("0", "1").cum_sum().over("group"))
-    before[:, 1:] = sums.to_numpy().T[:, :-1]
-    before[:, starts] = 0
-    return before
-
-
-@dataclass(frozen=True)
-class CurveBlock:
-    """Consecutive points of curves. A point is the rows of one group that share a score."""
-
-    rows: Batch
-    span: slice  # Where those rows lie among all.
-    beyond: dict[str, Array]
-    corners: bool
-    before: float  # The score below its first point. NaN if that group starts here.
-    after: float  # The score above its last point. NaN if that group ends here.
-    is_piece: bool  # Whether it has only some of the rows of its one point.
-
-    @cached_property
-    def firsts(self) -> Array:
-        """Each point's first row."""
-        group, score = self.rows.group, self.rows.score
-        new_group = np.append(True, group[1:] != group[:-1])
-        new = np.append(True, score[1:] != score[:-1]) | new_group
-        if self.corners:
-            # A point starts only at or just above a score that some positive has.
-            marked = self.rows.positive.copy()
-            tied = np.flatnonzero(~new | np.append(~new[1:], False))
-            if len(tied):
-                runs = np.flatnonzero(new[tied])
-                any_positive = np.logical_or.reduceat(marked[tied], runs)
-                marked[tied] = np.repeat(any_positive, np.diff(runs, append=len(tied)))
-            new[1:] &= marked[1:] | marked[:-1] | new_group[1:]
-        return np.flatnonzero(new)
-
-    @cached_property
-    def group(self) -> Array:
-        return self.rows.group[self.firsts]
-
-    @cached_property
-    def score(self) -> Array:
-        return self.rows.score[self.firsts]
-
-    @cached_property
-    def starts(self) -> Array:
-        """Each group's first point."""
-        return run_starts(self.group)
-
-    def by_row(self, values: Array) -> Array:
-        """Each point's value, along the last axis, repeated for its rows."""
-        return np.repeat(values, np.diff(self.firsts, append=len(self.rows)), axis=-1)
-
-    def sums(self, name: str) -> "PointSums":
-        """A summand at each point, and on either side of it."""
-        at = self.beyond[name][2][:, np.newaxis] if self.is_piece else by_class(self.rows, name, self.firsts)
-        return PointSums(at, self.starts, self.beyond.get(name))
-
-
-@dataclass(frozen=True)
-class PointSums:
-    """Arrays of classes × points, the negatives first."""
-
-    at: Array
-    starts: Array
-    beyond: Array | None = None  # What the group holds below and above these points.
-
-    @cached_property
-    def below(self) -> Array:
-        sums = running(self.at, self.starts, reverse=False)
-        return sums if self.beyond is None else sums + self.beyond[0][:, np.newaxis]
-
-    @cached_property
-    def above(self) -> Array:
-        sums = running(self.at, self.starts, reverse=True)
-        return sums if self.beyond is None else sums + self.beyond[1][:, np.newaxis]
-
-    @cached_property
-    def totals(self) -> Array:
-        """Of the point's whole group."""
-        lowest = self.starts
-        totals = self.above[:, lowest] + self.at[:, lowest]
-        if self.beyond is not None:
-            totals = totals + self.beyond[0][:, np.newaxis]
-        return np.repeat(totals, np.diff(lowest, append=self.at.shape[1]), axis=1)
+def _group_offsets(rows: Rows) -> Array:
+    """Where each group's sorted rows begin, and where those of the last group end."""
+    numbers = np.arange(rows.size() + 1, dtype=np.int32)
+    offsets = np.zeros(len(numbers), np.int64)
+    for span in slices(len(rows), 16 * CHUNK_ROWS):
+        offsets += np.searchsorted(rows.data.group[span], numbers)
+    return offsets

@@ -8,76 +8,88 @@ import numpy as np
 import polars as pl
 
 from cutline.columns import ACTUAL
-from cutline.engine.batches import COSTS, Batch
-from cutline.engine.codes import encode
+from cutline.engine.batches import COSTS, Batch, HashColumn
 from cutline.engine.curves.rows import Rows
 from cutline.engine.groups import MAX_GROUPS, ROW_COUNTS, Groups
+from cutline.engine.numbering import encode
 from cutline.engine.parallel import in_threads, slices
-from cutline.engine.reading.scan import HASH, HashColumn
+from cutline.engine.reading.scan import HASH
 from cutline.errors import ArgumentError, DataError, listing, plural, suggestion
 from cutline.inputs.bound import BoundPredictions
 from cutline.metrics.record import Array
 from cutline.policies.policy import Policy
 from cutline.sources.parts import CHUNK_ROWS, Request
-from cutline.spelling import spell
+from cutline.spelling import spell, spell_quoted
 from cutline.wording import key_text
 
 CASE = "case"  # An extra: the same small number for every model's row of one case.
 FLAGGED = "flagged"  # An extra: whether the row is flagged at its group's threshold.
-_SHARES = 32
-_UNEVEN_PREVALENCE = (
-    "Under --prevalence a case weighs differently in two models, since they have different rows or weights. "
-    "Keep the cases that all scored with --where, or give the weights with --weight."
-)
+_PARTITIONS = 32  # Of the hashes. Cases are numbered one partition at a time, to keep the hash table small.
 
 
 def pairing_key(predictions: BoundPredictions) -> HashColumn | None:
-    """What tells cases apart, if anything does."""
-    return "id" if predictions.id else "row" if predictions.wide else None
+    """What tells cases apart, if anything does: the id, or the row where each model has a column."""
+    if predictions.id:
+        return "id"
+    return "row" if predictions.wide else None
 
 
 def bytes_to_compare(batch: Batch) -> float:
-    """For each row, at the peak of the tests between models."""
+    """The bytes for each row at the peak of the tests between models."""
     return 2.5 * batch.bytes_per_row + 11
 
 
 def with_cases(rows: Rows, source: Rows, pairing: HashColumn) -> Rows:
     """The rows with their `CASE`. They are an unsorted copy of `source`, perhaps by fewer keys.
 
-    An id need only be unique within its segment, which is the source's if the rows' own is not enough.
+    This is the rule for what a case is. An id need only be unique within a model and a segment. Where
+    segments are taken together, as in a total, a case is an id: the models may then put it in different
+    segments, as bands of the score do. But if any model has an id in several of those segments, every case
+    is an id within its segment. `gate/cases.py` applies the same rule to rows that may be on disk.
     """
-    case = _cases(rows.data.extras[pairing], rows)
-    if rows.size() != source.size():
-        models, model = rows.groups().merged(["model"])
-        own = ((model == each)[rows.data.group] for each in range(len(models)))
-        if any(np.count_nonzero(_among(case, mask)) < np.count_nonzero(mask) for mask in own):
-            case = _cases(rows.data.extras[pairing], source)
+    hashes = rows.data.extras[pairing]
+    case = _case_numbers(hashes, rows)
+    if rows.size() != source.size() and _repeats_within_a_model(case, rows):
+        case = _case_numbers(hashes, source)
     return replace(rows, data=rows.data.with_extras(**{CASE: case}))
 
 
-def _cases(hashes: Array, rows: Rows) -> Array:
-    """Number the pairs of hash and segment, a share of the hashes at a time so that the table stays small."""
+def _case_numbers(hashes: Array, rows: Rows) -> Array:
+    """Number the distinct pairs of a hash and the row's segment."""
     groups = rows.groups()
     segment = groups.merged(groups.names[1:])[1].astype(np.uint64)
-    shares = hashes.astype(np.uint8) % _SHARES
+    partitions = hashes.astype(np.uint8) % _PARTITIONS
 
-    def number(share: int) -> tuple[Array, Array]:
-        picked = np.flatnonzero(shares == share)
-        identity = pl.Series(hashes[picked] + segment[rows.data.group[picked]])
-        return picked, encode(identity.to_arrow()).codes if len(picked) else picked
+    def number(partition: int) -> tuple[Array, Array]:
+        members = np.flatnonzero(partitions == partition)
+        if not len(members):
+            return members, members
+        identity = pl.Series(hashes[members] + segment[rows.data.group[members]])
+        return members, encode(identity.to_arrow()).codes
 
-    case, used = np.empty(len(hashes), np.int32 if len(hashes) < 2**31 else np.int64), 0
-    for picked, codes in in_threads(number, range(_SHARES)):
-        case[picked] = codes.astype(case.dtype) + used
-        used += int(codes.max()) + 1 if len(codes) else 0
+    case = np.empty(len(hashes), np.int32 if len(hashes) < 2**31 else np.int64)
+    numbered = 0
+    for members, codes in in_threads(number, range(_PARTITIONS)):
+        if len(members):
+            case[members] = codes.astype(case.dtype) + numbered
+            numbered += int(codes.max()) + 1
     return case
 
 
-def _among(case: Array, mask: Array) -> Array:
-    """For each case, whether one of these rows has it."""
-    found = np.zeros(case.max(initial=-1) + 1, bool)
-    found[case[mask]] = True
-    return found
+def _repeats_within_a_model(case: Array, rows: Rows) -> bool:
+    models, model_of_group = rows.groups().merged(["model"])
+    for model in range(len(models)):
+        in_model = (model_of_group == model)[rows.data.group]
+        if np.count_nonzero(_cases_among(case, in_model)) < np.count_nonzero(in_model):
+            return True
+    return False
+
+
+def _cases_among(case: Array, mask: Array) -> Array:
+    """For each case, whether one of the rows in the mask has it."""
+    is_among = np.zeros(case.max(initial=-1) + 1, bool)
+    is_among[case[mask]] = True
+    return is_among
 
 
 @dataclass(frozen=True)
@@ -91,26 +103,25 @@ class PairedRows:
     @classmethod
     def of(cls, rows: Rows, baseline: str) -> "PairedRows":
         groups = rows.groups()
-        models, model = groups.merged(["model"])
-        segments, segment = groups.merged(groups.names[1:])
+        models, model_of_group = groups.merged(["model"])
+        segments, segment_of_group = groups.merged(groups.names[1:])
         names = [key_text(name) for name in models.frame["model"]]
-        if baseline not in names or len(names) < 2:
-            problem = "has no other model beside it" if baseline in names else "is not a model"
-            raise ArgumentError(
-                f'--baseline "{baseline}" {problem}. The models are: {listing(names)}.'
-                + suggestion(baseline, set(names) - {baseline})
-            )
-        if len(models) * len(segments) > MAX_GROUPS:
+        _check_baseline(baseline, names)
+        size = len(models) * len(segments)
+        if size > MAX_GROUPS:
             raise rows.too_many(f"more than the limit of {MAX_GROUPS:,} pairs of model and segment")
-        number = (model * len(segments) + segment).astype(np.int32)
-        every = np.arange(len(models) * len(segments))
-        keys = models.frame[["model"]][every // len(segments)].hstack(segments.frame[every % len(segments)])
+
+        model, segment = np.divmod(np.arange(size), len(segments))
+        keys = models.frame[["model"]][model].hstack(segments.frame[segment])
+        numbers = (model_of_group * len(segments) + segment_of_group).astype(np.int32)
         row_counts = {
-            name: np.bincount(number, groups.frame[name], len(every)).astype(np.int64) for name in ROW_COUNTS
+            name: np.bincount(numbers, groups.frame[name], size).astype(np.int64) for name in ROW_COUNTS
         }
-        data = rows.data if len(every) == len(groups) else replace(rows.data, group=number[rows.data.group])
-        full = Rows(data, Groups(keys.with_columns(**row_counts), modelled=True), rows.in_order)
-        return cls(full, names, names.index(baseline))
+        all_groups = Groups(keys.with_columns(**row_counts), modelled=True)
+        data = rows.data
+        if size != len(groups):
+            data = replace(data, group=numbers[data.group])
+        return cls(Rows(data, all_groups, rows.in_order), names, names.index(baseline))
 
     @property
     def segments(self) -> int:
@@ -121,102 +132,145 @@ class PairedRows:
         """For each group, the baseline's group in the same segment."""
         return self.baseline * self.segments + np.arange(self.rows.size()) % self.segments
 
+    @property
+    def _case(self) -> Array:
+        return self.rows.data.extras[CASE]
+
     def of_model(self, model: int) -> Array:
-        """A mask of its rows."""
+        """A mask of the model's rows."""
         return (np.arange(self.rows.size()) // self.segments == model)[self.rows.data.group]
 
     def beside_baseline(self, values: Array) -> Iterator[tuple[slice, Array]]:
-        """Some rows at a time, with the value of the baseline's row of each one's case, if it has one."""
-        case, is_baseline = self.rows.data.extras[CASE], self.of_model(self.baseline)
+        """Spans of rows, with the value that the baseline has for each row's case, or 0 if it has none."""
+        case = self._case
+        is_baseline = self.of_model(self.baseline)
         by_case = np.zeros(case.max() + 1, values.dtype)
-        for at in slices(len(case), CHUNK_ROWS):
-            own = np.flatnonzero(is_baseline[at])
-            by_case[case[at][own]] = values[at][own]
-        return in_threads(lambda at: (at, by_case[case[at]]), slices(len(case), CHUNK_ROWS))
+        for span in slices(len(case), CHUNK_ROWS):
+            baseline_rows = np.flatnonzero(is_baseline[span])
+            by_case[case[span][baseline_rows]] = values[span][baseline_rows]
+        return in_threads(lambda span: (span, by_case[case[span]]), slices(len(case), CHUNK_ROWS))
 
     def shared(self, model: int) -> Array:
         """A mask of the rows of the baseline and this model, in the cases that both scored."""
-        case, own, baseline = self.rows.data.extras[CASE], self.of_model(model), self.of_model(self.baseline)
-        return np.asarray((_among(case, own) & _among(case, baseline))[case] & (own | baseline))
+        in_model = self.of_model(model)
+        in_baseline = self.of_model(self.baseline)
+        is_shared = _cases_among(self._case, in_model) & _cases_among(self._case, in_baseline)
+        return np.asarray(is_shared[self._case] & (in_model | in_baseline))
 
     def only(self, kept: Array) -> "PairedRows":
         return replace(self, rows=Rows(self.rows.data[kept], self.rows.groups()))
 
     def narrowed(self) -> "PairedRows":
-        """Once the cases are checked, a hash only picks a bucket, for which its last byte is enough."""
+        """Keep only the last byte of each hash. Once the cases are checked, a hash only picks a bucket."""
         data = self.rows.data
-        hashes = {
-            name: data.extras[name].astype(np.uint8) for name in data.extras.keys() & get_args(HashColumn)
-        }
+        names = data.extras.keys() & get_args(HashColumn)
+        hashes = {name: data.extras[name].astype(np.uint8) for name in names}
         return replace(self, rows=replace(self.rows, data=data.with_extras(**hashes)))
 
     def check_cases(
         self, predictions: BoundPredictions, policy: Policy, models: list[int], *, takes_shared: bool = False
     ) -> bool:
-        """Refuse what cannot be paired. Says whether every model scored every one of the baseline's cases.
+        """Refuse what cannot be paired. Return whether these models scored the same cases as the baseline.
 
         `takes_shared` lets cases that only one model scored be left out, as `--missing drop` does.
         """
-        data, case = self.rows.data, self.rows.data.extras[CASE]
-        in_baseline, counts = _among(case, self.of_model(self.baseline)), []
-        for number, name in enumerate(self.models):
-            scored = _among(case, own := self.of_model(number))
-            if np.count_nonzero(scored) < np.count_nonzero(own):
-                twice = np.flatnonzero(own & (np.bincount(case[own], minlength=len(scored)) > 1)[case])
-                problem = f'"{name}" has duplicate ids in {plural(len(twice), "row")}'
-                raise _refusal(
-                    predictions, self.rows, twice, problem, "Keep one row for each, or name --unit instead."
-                )
-            counts.append([int(np.count_nonzero(c)) for c in (scored & in_baseline, scored ^ in_baseline)])
-        labels = data.positive if predictions.keys.per_class else data.extras.get(ACTUAL, data.positive)
-        carried = [("labels", labels), ("weights", data.weight), ("units", data.extras.get("unit"))]
-        for what, values in carried + [
-            ("costs", data.extras.get(name)) for name in COSTS if not predictions.is_top_class
-        ]:
-            if values is None:
-                continue
-            odd = np.concatenate(
-                [
-                    at.start + np.flatnonzero((values[at] != theirs) & in_baseline[case[at]])
-                    for at, theirs in self.beside_baseline(values)
-                ]
+        by_baseline = _cases_among(self._case, self.of_model(self.baseline))
+        shared = []
+        unshared = []
+        for model in range(len(self.models)):
+            by_model = self._cases_scored_once(model, predictions)
+            shared.append(int(np.count_nonzero(by_model & by_baseline)))
+            unshared.append(int(np.count_nonzero(by_model ^ by_baseline)))
+        self._check_agreement(by_baseline, predictions)
+
+        incomplete = [model for model in models if unshared[model]]
+        for model in incomplete:
+            pair = f'"{self.models[model]}" and "{self.models[self.baseline]}"'
+            rows = f"{plural(unshared[model], 'row')} scored by only one of {pair}"
+            if not shared[model]:
+                raise DataError(f"{predictions.table.name} has {rows}. They share no case.")
+            _leave_out(rows, predictions, policy, takes_shared=takes_shared)
+        return not incomplete
+
+    def _cases_scored_once(self, model: int, predictions: BoundPredictions) -> Array:
+        """For each case, whether the model scored it. A case that it scored twice is an error."""
+        in_model = self.of_model(model)
+        is_scored = _cases_among(self._case, in_model)
+        if np.count_nonzero(is_scored) < np.count_nonzero(in_model):
+            is_repeated = np.bincount(self._case[in_model], minlength=len(is_scored)) > 1
+            repeats = np.flatnonzero(in_model & is_repeated[self._case])
+            raise DataError(
+                f'"{self.models[model]}" has duplicate ids in {plural(len(repeats), "row")}, '
+                f"such as {self._example(repeats[0], predictions)}. "
+                f"Keep one row for each, or name {spell('--unit')} instead."
             )
-            if len(odd):
-                problem = f"The models' {what} disagree in {plural(len(odd), 'row')} of the same id"
-                if what == "weights" and predictions.prevalence is not None:
-                    raise DataError(_UNEVEN_PREVALENCE)
-                raise _refusal(predictions, self.rows, odd, problem, "An id must stand for one case.")
-        for model in models:
-            shared, alone = counts[model]
-            if alone:
-                pair = f'"{self.models[model]}" and "{self.models[self.baseline]}"'
-                found = f"{plural(alone, 'row')} scored by only one of {pair}"
-                if policy.top and shared:
-                    raise DataError(
-                        f"{predictions.table.name} has {found}, so under --top they would not meet at an "
-                        "equal load. Keep the cases that both scored with --where."
-                    )
-                if not shared or (predictions.missing == "error" and not takes_shared):
-                    remedy = "Compare on the rest with --missing drop." if shared else "They share no case."
-                    raise DataError(f"{predictions.table.name} has {found}. {remedy}")
-                where = (
-                    "of the comparison"
-                    if takes_shared
-                    else f"under {predictions.dropped_by or spell('--missing', 'drop')}"
-                )
-                predictions.observer.warn(f"Left out {where}: {found}.")
-        return not any(counts[model][1] for model in models)
+        return is_scored
+
+    def _check_agreement(self, by_baseline: Array, predictions: BoundPredictions) -> None:
+        """Refuse rows that say something else of their case than the baseline's row does."""
+        for what, values in _facts_of_cases(self.rows.data, predictions):
+            pieces = []
+            for span, baseline_values in self.beside_baseline(values):
+                disagrees = (values[span] != baseline_values) & by_baseline[self._case[span]]
+                pieces.append(span.start + np.flatnonzero(disagrees))
+            disagreeing = np.concatenate(pieces)
+            if len(disagreeing):
+                raise self._disagreement(what, disagreeing, predictions)
+
+    def _disagreement(self, what: str, rows: Array, predictions: BoundPredictions) -> DataError:
+        if what == "weights" and predictions.prevalence is not None:
+            return DataError(
+                f"Under {spell('--prevalence')} a case weighs differently in two models, since they have "
+                f"different rows or weights. Keep the cases that all scored with {spell('--where')}, "
+                f"or give the weights with {spell('--weight')}."
+            )
+        return DataError(
+            f"The models' {what} disagree in {plural(len(rows), 'row')} of the same id, "
+            f"such as {self._example(rows[0], predictions)}. An id must stand for one case."
+        )
+
+    def _example(self, row: int, predictions: BoundPredictions) -> str:
+        """A row's id, for a message. Only hashes of the ids are kept, so this reads the table again."""
+        assert predictions.id is not None
+        request = Request({"_": predictions.id}, predictions.where)
+        has_hash = pl.lit(int(self.rows.data.extras["id"][row]), pl.UInt64) == HASH
+        parts = predictions.table.parts_for(request)
+        matches = (part.select(request).filter(has_hash).head(1).collect() for part in parts)
+        value = next(frame.item() for frame in matches if frame.height)
+        return f"{predictions.id.name} {value} in {predictions.table.name}"
 
 
-def _refusal(predictions: BoundPredictions, rows: Rows, bad: Array, problem: str, remedy: str) -> DataError:
-    """Only hashes of the ids are kept, so an example takes another look at the table."""
-    binding = predictions
-    assert binding.id is not None
-    request = Request({"_": binding.id}, binding.where)
-    wanted = pl.lit(int(rows.data.extras["id"][bad[0]]), pl.UInt64)
-    found = (
-        part.select(request).filter(wanted == HASH).head(1).collect()
-        for part in binding.table.parts_for(request)
+def _check_baseline(baseline: str, models: list[str]) -> None:
+    if baseline in models and len(models) > 1:
+        return
+    problem = "has no other model beside it" if baseline in models else "is not a model"
+    raise ArgumentError(
+        f"{spell_quoted('--baseline', baseline)} {problem}. The models are: {listing(models)}."
+        + suggestion(baseline, set(models) - {baseline})
     )
-    example = next(frame.item() for frame in found if frame.height)
-    return DataError(f"{problem}, such as {binding.id.name} {example} in {binding.table.name}. {remedy}")
+
+
+def _facts_of_cases(rows: Batch, predictions: BoundPredictions) -> list[tuple[str, Array]]:
+    """The arrays that must be the same in every model's row of a case, each with its name in a message."""
+    labels = rows.positive if predictions.keys.per_class else rows.extras.get(ACTUAL, rows.positive)
+    facts = [("labels", labels), ("weights", rows.weight), ("units", rows.extras.get("unit"))]
+    if not predictions.is_top_class:  # There a row's costs depend on whether the model's top class is right.
+        facts += [("costs", rows.extras.get(name)) for name in COSTS]
+    return [(what, values) for what, values in facts if values is not None]
+
+
+def _leave_out(rows: str, predictions: BoundPredictions, policy: Policy, *, takes_shared: bool) -> None:
+    """Warn that the cases that only one model of a pair scored are left out, or refuse if they may not be."""
+    problem = f"{predictions.table.name} has {rows}"
+    if policy.top:
+        raise DataError(
+            f"{problem}, so under {spell('--top')} they would not meet at an equal load. "
+            f"Keep the cases that both scored with {spell('--where')}."
+        )
+    drop = spell("--missing", "drop")
+    if takes_shared:
+        predictions.observer.warn(f"Left out of the comparison: {rows}.")
+    elif predictions.missing == "error":
+        raise DataError(f"{problem}. Compare on the rest with {drop}.")
+    else:
+        predictions.observer.warn(f"Left out under {predictions.dropped_by or drop}: {rows}.")

@@ -1,41 +1,61 @@
-"""Rows held as arrays, in memory or on disk, for the measures that need every score in order."""
+"""Rows that are held as arrays, for the measures that need every score in order.
+
+They are read into memory while they fit, and otherwise into temporary files.
+"""
 
 import math
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
+from typing import TypeAlias
 
 import numpy as np
 import polars as pl
+import pyarrow as pa
 
 from cutline.engine.batches import Batch
-from cutline.engine.curves.disk import DiskArray, new_array
+from cutline.engine.curves.sorting import bytes_to_sort, empty_like, sort_batch, sorted_on_disk
 from cutline.engine.groups import Groups
-from cutline.engine.parallel import Result, for_slices, in_threads, slices
+from cutline.engine.memory import DiskArray, check_room, new_array, room_for
+from cutline.engine.parallel import Result, for_each, in_threads, slices
+from cutline.engine.reading.class_decoding import CASES
+from cutline.engine.reading.scan import Extra, Scan
 from cutline.errors import DataError
+from cutline.inputs.bound import BoundPredictions
 from cutline.metrics.record import Array
 from cutline.policies.grids import Rule, in_precision
+from cutline.policies.policy import Policy
 from cutline.sources.parts import CHUNK_ROWS
+from cutline.spelling import spell
 
-# An extra that exists only when scores of several types were read: the bytes of each row's own type.
+# An extra that exists only if scores of several types were read: the bytes of the type that each row had.
 PRECISION = "precision"
+# For work that needs the rows in memory: the bytes that it takes at its peak, for each row of such a batch.
+Peak: TypeAlias = Callable[[Batch], float]
+
+_ENDLESS = 1 << 62  # The length of an array on disk, whose file grows as it is written.
+_ROWS_PER_CASE = 4  # A case takes about as much memory as so many rows of its classes.
 
 
 @dataclass
 class Rows:
-    """Their groups are numbered in sorted order. Code that may meet them on disk takes them by slices."""
+    """All the rows, with groups that are numbered in sorted order.
+
+    Code that may meet them on disk takes them by slices.
+    """
 
     data: Batch
     known: Groups
     in_order: bool = False  # Whether the rows are sorted by group, then by score.
-    parents: Array | None = None  # In a view by fewer keys, the view's group for each of the data's own.
+    parents: Array | None = None  # In a view by fewer keys: the view's group for each group of `data`.
     room: float = math.inf  # Bytes of memory for working on them.
 
     def __len__(self) -> int:
         return len(self.data)
 
-    def __getitem__(self, at: slice) -> Batch:
+    def __getitem__(self, span: slice) -> Batch:
         """Some of the rows, in memory."""
-        rows = self.data[at]
+        rows = self.data[span]
         return rows if self.parents is None else replace(rows, group=self.parents.take(rows.group))
 
     @property
@@ -46,31 +66,37 @@ class Rows:
     def on_disk(self) -> bool:
         return isinstance(self.data.score, DiskArray)
 
-    def map(self, work: Callable[[Batch], Result]) -> Iterator[Result]:
-        def run(at: slice) -> list[Result]:
-            return [work(batch) for _, batch in _by_precision(self[at])]
+    def spans(self) -> Iterator[slice]:
+        """Slices that cover the rows, each small enough to work on."""
+        return slices(len(self), CHUNK_ROWS)
 
-        return (result for found in in_threads(run, slices(len(self), CHUNK_ROWS)) for result in found)
+    def map(self, work: Callable[[Batch], Result]) -> Iterator[Result]:
+        """As `Batches.map`."""
+
+        def run(span: slice) -> list[Result]:
+            return [work(batch) for _, batch in _by_precision(self[span])]
+
+        return chain.from_iterable(in_threads(run, self.spans()))
 
     def each(self, work: Callable[[Batch], Array], dtype: type) -> Array:
         """One value for each row, in the rows' order and in memory."""
         values: Array = np.empty(len(self), dtype)
 
-        def fill(at: slice) -> None:
-            for picked, batch in _by_precision(self[at]):
-                values[at][picked] = work(batch)
+        def fill(span: slice) -> None:
+            for places, batch in _by_precision(self[span]):
+                values[span][places] = work(batch)
 
-        for_slices(fill, len(self), CHUNK_ROWS)
+        for_each(fill, self.spans())
         return values
 
     def size(self) -> int:
+        """How many groups there are."""
         return len(self.known)
 
     def sizes(self) -> Array:
         """How many rows each group has."""
-        return sum(
-            self.map(lambda rows: np.bincount(rows.group, minlength=self.size())), np.zeros(self.size(), int)
-        )
+        counts = self.map(lambda rows: np.bincount(rows.group, minlength=self.size()))
+        return sum(counts, np.zeros(self.size(), int))
 
     def keys(self) -> pl.DataFrame:
         return self.known.keys
@@ -81,8 +107,18 @@ class Rows:
     def too_many(self, what: str, remedy: str = "") -> DataError:
         return DataError(f"The result would have {what}. {remedy}Group by fewer or coarser columns.")
 
+    def sort(self) -> None:
+        """Put the rows in order of group, then rising score."""
+        if self.in_order:
+            return
+        if self.on_disk:
+            self.data = sorted_on_disk(self.data, self.size(), self.room)
+        else:
+            sort_batch(self.data, self.size(), pl.thread_pool_size())
+        self.in_order = True
+
     def view(self, names: Sequence[str]) -> "Rows":
-        """The same arrays, grouped by only these keys. It can be counted and copied, but not sorted."""
+        """The same arrays, grouped by only these keys. A view can be counted and copied, but not sorted."""
         groups, parents = self.known.merged(names)
         return replace(self, known=groups, in_order=False, parents=parents)
 
@@ -91,64 +127,190 @@ class Rows:
         kept = {name: values for name, values in self.data.extras.items() if name not in extras}
         return replace(self, data=replace(self.data, extras=kept))
 
-    def blank(self, like: Batch | None = None) -> Batch:
-        """Arrays as long as these, to be filled."""
-        arrays = (self.data if like is None else like).arrays()
-        return self.data.with_arrays(
-            {name: new_array(len(self), own.dtype, on_disk=self.on_disk) for name, own in arrays.items()}
-        )
-
     def copy(self, change: Callable[[Batch], Batch] = lambda batch: batch) -> "Rows":
-        """Rows with arrays of their own."""
-        data = self.blank(change(self[:0]))
-        for_slices(lambda at: data.put(at, change(self[at])), len(self), CHUNK_ROWS)
-        return replace(self, data=data, parents=None)
+        """The rows in new arrays, with this change made to each batch."""
+        data = empty_like(change(self[:0]), len(self), on_disk=self.on_disk)
+        for_each(lambda span: data.put(span, change(self[span])), self.spans())
+        return replace(self, data=replace(data, grid=self.grid), parents=None)
 
     def only(self, kept: Array) -> "Rows":
-        """The rows of the groups that this mask keeps. On disk, only groups with no rows can go."""
+        """The rows of the groups that this mask keeps. On disk, only groups with no rows can be dropped."""
         numbers = np.cumsum(kept, dtype=np.int32) - 1
+
+        def renumbered(batch: Batch) -> Batch:
+            return replace(batch, group=numbers[batch.group])
+
         if self.on_disk:
             assert not self.sizes()[~kept].any()
-            rows = self.copy(lambda batch: replace(batch, group=numbers[batch.group]))
+            rows = self.copy(renumbered)
         else:
-            data = self.data[kept[self.data.group]]
-            rows = replace(self, data=replace(data, group=numbers[data.group]))
+            rows = replace(self, data=renumbered(self.data[kept[self.data.group]]))
         return replace(rows, known=self.known.only(kept))
 
     def score_sizes(self) -> Array:
-        """For each group, the bytes of its scores' type. Where that is mixed, it counts as Float64."""
+        """For each group, the bytes of its scores' type. A mix of types counts as Float64."""
         if PRECISION not in self.data.extras:
             return np.full(self.size(), self.data.score.itemsize)
         sizes = np.zeros(self.size(), np.uint8)
-        for at in slices(len(self), CHUNK_ROWS):
-            np.bitwise_or.at(sizes, self.data.group[at], self.data.extras[PRECISION][at])
+        for span in self.spans():
+            np.bitwise_or.at(sizes, self.data.group[span], self.data.extras[PRECISION][span])
         return np.where(np.isin(sizes, (2, 4)), sizes, 8)
 
     def comparable(self, rule: Rule) -> "Rows":
-        """Where a group mixes types, each narrow score moved to the Float64 at which its comparison flips."""
+        """The rows with scores that sort as they compare with thresholds, in groups that mix types too."""
         if PRECISION not in self.data.extras:
             return self
-        is_wide, outward = self.score_sizes() == 8, -np.inf if rule == "gt" else np.inf
+        is_wide_group = self.score_sizes() == 8
 
         def widened(rows: Batch) -> Batch:
-            own, score, wanted = rows.extras[PRECISION], rows.score.copy(), is_wide[rows.group]
+            precision = rows.extras[PRECISION]
+            is_wide = is_wide_group[rows.group]
+            score = rows.score.copy()
             for size in (2, 4):
-                moved = np.flatnonzero((own == size) & wanted & np.isfinite(score))
-                narrow = score[moved].astype(f"f{size}")
-                with np.errstate(over="ignore"):
-                    middle = (score[moved] + np.nextafter(narrow, narrow.dtype.type(outward))) / 2
-                is_inside = in_precision(middle, narrow.dtype) == narrow
-                score[moved] = np.where(is_inside, middle, np.nextafter(middle, -outward))
-            return replace(rows, score=score).with_extras(**{PRECISION: np.where(wanted, np.uint8(8), own)})
+                moved = np.flatnonzero((precision == size) & is_wide & np.isfinite(score))
+                score[moved] = _where_comparison_flips(score[moved], size, rule)
+            precision = np.where(is_wide, np.uint8(8), precision)
+            return replace(rows, score=score).with_extras(**{PRECISION: precision})
 
         return replace(self.copy(widened), in_order=False)
 
 
+def _where_comparison_flips(score: Array, size: int, rule: Rule) -> Array:
+    """For scores from a float of so many bytes, the Float64 scores that the same thresholds flag.
+
+    A narrow score is compared with a threshold that is rounded to its type, so the comparison flips halfway
+    to the next narrow float.
+    """
+    outward = -np.inf if rule == "gt" else np.inf
+    narrow = score.astype(f"f{size}")
+    with np.errstate(over="ignore"):
+        halfway = (score + np.nextafter(narrow, narrow.dtype.type(outward))) / 2
+    rounds_to_score = in_precision(halfway, narrow.dtype) == narrow
+    return np.where(rounds_to_score, halfway, np.nextafter(halfway, -outward))
+
+
 def _by_precision(rows: Batch) -> Iterator[tuple[slice | Array, Batch]]:
-    """The rows of each type of score, with their positions."""
+    """For each type of score, the places of its rows, and those rows with their scores in that type."""
     if PRECISION not in rows.extras:
         yield slice(None), rows
         return
     for size in np.unique(rows.extras[PRECISION]):
-        batch = rows[picked := np.flatnonzero(rows.extras[PRECISION] == size)]
-        yield picked, replace(batch, score=batch.score.astype(f"f{size}"))
+        places = np.flatnonzero(rows.extras[PRECISION] == size)
+        batch = rows[places]
+        yield places, replace(batch, score=batch.score.astype(f"f{size}"))
+
+
+def load(
+    predictions: BoundPredictions, policy: Policy, extras: Collection[Extra] = (), peak: Peak | None = None
+) -> list[Rows]:
+    """Read the rows. With a `peak` they must fit in memory.
+
+    If each class is set against the rest and `CASES` are among the extras, the cases come second.
+    """
+    if predictions.cluster is not None:
+        predictions.observer.warn(
+            "This needs every score in one place, so the rows are read here and not on the cluster. "
+            "Stored counts give bounded results."
+        )
+    scan = Scan(predictions, extras, policy=policy)
+    room = room_for(predictions)
+    classes = len(predictions.classes.known) if predictions.classes and predictions.keys.per_class else 1
+    expected_cases = (scan.expected_rows() or 0) * len(predictions.scores)
+    expected_rows = expected_cases if predictions.stored else expected_cases * classes
+
+    cases = None
+    if classes > 1 and CASES in extras:
+        share_of_cases = _ROWS_PER_CASE / (_ROWS_PER_CASE + classes)
+        cases = _GrowingRows(predictions, expected_cases, room * share_of_cases, peak)
+        room *= 1 - share_of_cases
+    rows = _GrowingRows(predictions, expected_rows, room, peak)
+    batches = scan.by_keys(None if cases is None else cases.add)
+    for batch in batches.map(lambda batch: batch[:]):
+        rows.add(batch)
+    # Giving back the reader's buffers lowers the peak of the sort. docs/speed.md has the gain.
+    pa.default_memory_pool().release_unused()
+
+    loaded = [rows.finished(batches.groups())]
+    if cases is not None:
+        loaded.append(cases.finished(scan.groups()))
+    return loaded
+
+
+class _GrowingRows:
+    """Arrays to which batches are appended. They move to disk as soon as the rows are known not to fit."""
+
+    def __init__(self, predictions: BoundPredictions, expected: int, room: float, peak: Peak | None) -> None:
+        self._predictions = predictions
+        self._expected = expected  # Rows, or 0 if the table does not say.
+        self._room = room
+        self._peak = peak
+        self._arrays: dict[str, Array] = {}
+        self._length = 0
+        self._on_disk = False
+        self._score_sizes: list[tuple[slice, int]] = []  # Each batch's rows, and the bytes of its scores.
+
+    def add(self, batch: Batch) -> None:
+        span = slice(self._length, self._length + len(batch))
+        if not self._on_disk:
+            self._on_disk = self._needs_disk(batch, max(span.stop, self._expected))
+        for name, values in batch.arrays().items():
+            array = self._arrays.get(name, values[:0])
+            is_misplaced = self._on_disk != isinstance(array, DiskArray)
+            if len(array) < span.stop or array.itemsize < values.itemsize or is_misplaced:
+                array = self._reallocated(array, span.stop, values)
+            array[span] = values
+            self._arrays[name] = array
+        self._score_sizes.append((span, batch.score.itemsize))
+        self._length = span.stop
+        self._last_batch = batch
+
+    def _needs_disk(self, batch: Batch, rows: int) -> bool:
+        """Whether so many rows like these do not fit in memory. If they have to, that is an error."""
+        bytes_per_row = (self._peak or bytes_to_sort)(batch)
+        if self._predictions.keys.totals:  # Those are sorted in a copy.
+            bytes_per_row += batch.bytes_per_row
+        needed = rows * bytes_per_row
+        if needed > self._room and self._peak is not None:
+            what = f"Tests between models and the report hold the rows. {rows:,} of them"
+            check_room(self._predictions, needed, what, f"Or take fewer with {spell('--where')}.", self._room)
+        return needed > self._room
+
+    def _reallocated(self, array: Array, needed: int, values: Array) -> Array:
+        """A copy of the array in the right place, long enough, and of a type that holds the values."""
+        if self._on_disk:
+            length = _ENDLESS
+        elif len(array) >= needed:
+            length = len(array)
+        elif self._expected >= needed:
+            length = self._expected
+        else:
+            length = 2 * needed
+        copy = new_array(length, np.result_type(array.dtype, values.dtype), on_disk=self._on_disk)
+        for span in slices(self._length, CHUNK_ROWS):
+            copy[span] = array[span]
+        return copy
+
+    def finished(self, groups: Groups) -> Rows:
+        """The rows, with their groups renumbered from the order in which they came to sorted order."""
+        arrays = {name: _shortened(array, self._length) for name, array in self._arrays.items()}
+        if len({size for _, size in self._score_sizes}) > 1:
+            arrays[PRECISION] = new_array(self._length, np.uint8, on_disk=self._on_disk)
+            for span, size in self._score_sizes:
+                arrays[PRECISION][span] = np.full(span.stop - span.start, size, np.uint8)
+        data = self._last_batch.with_arrays(arrays)
+        sorted_groups, numbers = groups.merged(groups.names)
+
+        def renumber(span: slice) -> None:
+            data.group[span] = numbers.take(data.group[span], mode="wrap")
+
+        if (numbers != np.arange(len(numbers))).any():
+            for_each(renumber, slices(self._length, CHUNK_ROWS))
+        in_memory = 0 if self._on_disk else self._length * data.bytes_per_row
+        return Rows(data, sorted_groups, room=self._room - in_memory)
+
+
+def _shortened(array: Array, length: int) -> Array:
+    if isinstance(array, DiskArray):  # A slice of it would be read into memory.
+        array.length = length
+        return array
+    return array[:length]

@@ -1,4 +1,4 @@
-"""The statistics that curve metrics ask for, gathered a block of the curve at a time."""
+"""The statistics that curve metrics ask for: from sums, or gathered a block of the curve at a time."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import partial
@@ -10,61 +10,68 @@ from cutline.engine.curves.blocks import Curves, PointSums, run_starts
 from cutline.engine.curves.corners import Corners
 from cutline.metrics.record import Array, CurveStatistic, Metric, SumStatistic
 
-# For each statistic: some groups, and what they have of it so far.
+# One block's part of each statistic: some groups, and a value or pooled weights for each.
 Partial: TypeAlias = dict[CurveStatistic, tuple[Array, Array]]
 
 
 def statistics_of(metrics: Iterable[Metric]) -> tuple[list[SumStatistic], list[CurveStatistic]]:
-    """What these metrics read, each once."""
-    found = dict.fromkeys(statistic for metric in metrics for statistic in metric.statistics)
-    return [s for s in found if isinstance(s, SumStatistic)], [
-        s for s in found if isinstance(s, CurveStatistic)
-    ]
+    """The statistics that these metrics read, each once."""
+    statistics = dict.fromkeys(statistic for metric in metrics for statistic in metric.statistics)
+    of_sums = [statistic for statistic in statistics if isinstance(statistic, SumStatistic)]
+    of_curves = [statistic for statistic in statistics if isinstance(statistic, CurveStatistic)]
+    return of_sums, of_curves
 
 
 def summands_by_bins(statistics: Iterable[SumStatistic]) -> dict[int, tuple[str, ...]]:
-    """What to sum, by the number of even bins. Sums that need no bins go along with some that do."""
-    wanted = list(statistics)
-    found = {bins: {"weight": None} for bins in sorted({each.bins for each in wanted if each.bins}) or [1]}
-    for statistic in wanted:
-        found[statistic.bins or max(found)] |= dict.fromkeys(statistic.summands)
-    return {bins: tuple(summands) for bins, summands in found.items()}
+    """What to sum, by the number of even bins. Sums that need no bins go with those that need the most."""
+    statistics = list(statistics)
+    bin_counts = sorted({statistic.bins for statistic in statistics if statistic.bins}) or [1]
+    summands = {bins: ["weight"] for bins in bin_counts}
+    for statistic in statistics:
+        summands[statistic.bins or bin_counts[-1]].extend(statistic.summands)
+    return {bins: tuple(dict.fromkeys(names)) for bins, names in summands.items()}
 
 
 def from_sums(
     statistics: Iterable[SumStatistic], sums: Mapping[int, Mapping[str, Array]]
 ) -> dict[str, Array]:
-    """Their columns, from the sums of `summands_by_bins` as … × bins × classes."""
+    """The statistics' columns, from the sums of `summands_by_bins` as … × bins × classes."""
     return {statistic.column: statistic.of(sums[statistic.bins or max(sums)]) for statistic in statistics}
-
-
-def block_statistics(statistics: Collection[CurveStatistic], points: PointSums, group: Array) -> Partial:
-    """From some points, given the group of each."""
-    found = {}
-    with np.errstate(divide="ignore", invalid="ignore"):  # A group of one class is set to null later.
-        for each in statistics:
-            if each.pool is None:
-                found[each] = group[points.starts], each.combine.reduceat(each.kernel(points), points.starts)
-            else:
-                found[each] = each.pool(group, points.at)
-    return found
-
-
-def merge_blocks(partials: Sequence[Partial], groups: int) -> dict[str, Array]:
-    """One value for each group, from its blocks in order."""
-    columns = {}
-    for each in partials[0] if partials else ():
-        group, values = (np.concatenate(a, axis=-1) for a in zip(*(p[each] for p in partials), strict=True))
-        if each.pool is not None:
-            group, pooled = each.pool(group, values)
-            values = each.kernel(PointSums(pooled, run_starts(group)))
-        starts, columns[each.column] = run_starts(group), np.zeros(groups)
-        columns[each.column][group[starts]] = each.combine.reduceat(np.nan_to_num(values), starts)
-    return columns
 
 
 def from_curves(
     statistics: Collection[CurveStatistic], curves: Curves | Corners, groups: int
 ) -> dict[str, Array]:
-    """Their columns, exactly."""
+    """The statistics' columns, from exact curves."""
     return merge_blocks(list(curves.points(partial(block_statistics, statistics))), groups)
+
+
+def block_statistics(statistics: Collection[CurveStatistic], points: PointSums, group: Array) -> Partial:
+    """What some points add to the statistics, given the group of each point."""
+    parts = {}
+    with np.errstate(divide="ignore", invalid="ignore"):  # A group of one class is set to null later.
+        for statistic in statistics:
+            if statistic.pool is None:
+                values = statistic.combine.reduceat(statistic.kernel(points), points.starts)
+                parts[statistic] = group[points.starts], values
+            else:
+                parts[statistic] = statistic.pool(group, points.at)
+    return parts
+
+
+def merge_blocks(partials: Sequence[Partial], groups: int) -> dict[str, Array]:
+    """Each statistic's column, with one value for each group, from the blocks in order."""
+    if not partials:
+        return {}
+    columns = {}
+    for statistic in partials[0]:
+        group = np.concatenate([parts[statistic][0] for parts in partials])
+        values = np.concatenate([parts[statistic][1] for parts in partials], axis=-1)
+        if statistic.pool is not None:  # Points that were pooled within blocks are pooled across them.
+            group, pooled = statistic.pool(group, values)
+            values = statistic.kernel(PointSums(pooled, run_starts(group)))
+        starts = run_starts(group)
+        column = np.zeros(groups)
+        column[group[starts]] = statistic.combine.reduceat(np.nan_to_num(values), starts)
+        columns[statistic.column] = column
+    return columns

@@ -20,7 +20,8 @@ posix = pytest.mark.skipif(os.name != "posix", reason="needs signals and named p
 
 
 def as_parquet():
-    pl.read_csv(TEXT).write_parquet(buffer := io.BytesIO())
+    buffer = io.BytesIO()
+    pl.read_csv(TEXT).write_parquet(buffer)
     return buffer.getvalue()
 
 

@@ -45,10 +45,10 @@ def test_figures_go_to_the_active_run_or_else_to_a_new_one(mlflow):
 
 def test_names_hold_the_model_the_segment_and_the_threshold(logged):
     rows = ROWS.with_columns(model=pl.lit("forest"), year=2025)
-    found = logged(cl.sweep(rows, by="year", totals=True, thresholds=[0.3, 0.95], metrics="precision"))
-    assert found["forest/year_2025/threshold_0.3/precision"] == 2 / 3
-    assert found["forest/year_all/threshold_0.95/fn"] == 2
-    assert "forest/year_2025/threshold_0.95/precision" not in found
+    metrics = logged(cl.sweep(rows, by="year", totals=True, thresholds=[0.3, 0.95], metrics="precision"))
+    assert metrics["forest/year_2025/threshold_0.3/precision"] == 2 / 3
+    assert metrics["forest/year_all/threshold_0.95/fn"] == 2
+    assert "forest/year_2025/threshold_0.95/precision" not in metrics
 
 
 def test_every_group_gets_a_legal_name_of_its_own(logged):
@@ -69,8 +69,8 @@ def test_a_trend_is_one_metric_with_a_step_for_each_period(mlflow):
 
 
 def test_gates_choices_and_comparisons_are_named_by_their_rows(logged):
-    found = logged(cl.check(ROWS, require=["recall >= 0.5", "roc_auc > 0.8"]))
-    assert [found[n] for n in ("recall_ge_0.5/passed", "roc_auc_gt_0.8/value", "passed")] == [1, 0.75, 0]
+    metrics = logged(cl.check(ROWS, require=["recall >= 0.5", "roc_auc > 0.8"]))
+    assert [metrics[n] for n in ("recall_ge_0.5/passed", "roc_auc_gt_0.8/value", "passed")] == [1, 0.75, 0]
     assert logged(cl.choose(ROWS, maximize="f1"))["f1"] == 0.8
     wide = ROWS.with_columns(new=pl.Series([0.9, 0.7, 0.6, 0.1]))
     compared = cl.compare(wide, score=["score", "new"], baseline="score", metrics="roc_auc")
@@ -89,7 +89,8 @@ def test_the_flag_logs_what_the_command_writes(mlflow, cli):
 
 
 def test_what_cannot_be_logged_is_refused_and_starts_no_run(mlflow):
-    before, table = len(mlflow.search_runs(output_format="list")), cl.summary(ROWS).collect()
+    before = len(mlflow.search_runs(output_format="list"))
+    table = cl.summary(ROWS).collect()
     for result, message in [
         (pl.concat([table, table]), "same keys"),
         (cl.sweep(ROWS, thresholds="0:1:0.0001"), "over the limit of 10,000"),

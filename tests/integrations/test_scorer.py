@@ -33,16 +33,16 @@ FITTED = LogisticRegression().fit(X, Y)
 PROBA = FITTED.predict_proba(X)[:, 1]
 
 
-def same(model, y, ours, theirs):
-    found, expected = (
-        cross_val_score(model, X, y, scoring=s, cv=3, error_score="raise") for s in (ours, theirs)
-    )
-    return found == pytest.approx(expected, abs=1e-12)
+def same(model, y, scorer, reference):
+    def scores(scoring):
+        return cross_val_score(model, X, y, scoring=scoring, cv=3, error_score="raise")
+
+    return scores(scorer) == pytest.approx(scores(reference), abs=1e-12)
 
 
 @pytest.mark.parametrize("model", MODELS)
 @pytest.mark.parametrize(
-    ("ours", "theirs"),
+    ("metric", "reference"),
     [
         ("roc_auc", "roc_auc"),
         ("average_precision", "average_precision"),
@@ -55,8 +55,8 @@ def same(model, y, ours, theirs):
         ("partial_auc(0.2)", sk.make_scorer(sk.roc_auc_score, response_method="predict_proba", max_fpr=0.2)),
     ],
 )
-def test_scores_and_signs_equal_scikit_learns(model, ours, theirs):
-    assert same(model, Y, cl.scorer(ours), theirs)
+def test_scores_and_signs_equal_scikit_learns(model, metric, reference):
+    assert same(model, Y, cl.scorer(metric), reference)
 
 
 @pytest.mark.parametrize("name", ["roc_auc", "average_precision", "f1"])
@@ -127,7 +127,8 @@ def test_weights_arrive_by_metadata_routing():
 
     with sklearn.config_context(enable_metadata_routing=True):
         weighted, plain = (
-            scores(sk.get_scorer("roc_auc").set_score_request(sample_weight=asked)) for asked in (True, False)
+            scores(sk.get_scorer("roc_auc").set_score_request(sample_weight=request))
+            for request in (True, False)
         )
         assert scores(cl.scorer("roc_auc")) == pytest.approx(weighted)
         assert scores(cl.scorer("roc_auc").set_score_request(sample_weight=False)) == pytest.approx(plain)

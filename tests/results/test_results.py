@@ -1,6 +1,5 @@
-"""A result in Markdown and JUnit XML, and messages as Python reads them."""
+"""A result in Markdown and JUnit XML."""
 
-import re
 import shlex
 from pathlib import Path
 
@@ -10,7 +9,6 @@ import pytest
 from report_cases import long_table
 
 import cutline as cl
-from cutline.keywords import for_reader
 
 ROWS = pl.DataFrame({"label": [1, 1, 0, 0], "score": [0.9, 0.4, 0.6, 0.1]})
 LONG = long_table({"old": 1, "new": 2}, rows=400).with_columns(
@@ -18,6 +16,7 @@ LONG = long_table({"old": 1, "new": 2}, rows=400).with_columns(
 )
 
 
+@pytest.mark.many
 @pytest.mark.parametrize("keys", [{}, {"by": "year"}, {"by": "rate"}])
 @pytest.mark.parametrize(
     ("verb", "options"),
@@ -43,10 +42,10 @@ def test_to_markdown_is_what_the_command_prints(cli, verb, options, keys):
 
 def test_the_command_adds_only_the_gains_to_a_choice(cli):
     LONG.write_parquet("p.parquet")
-    own = cl.to_markdown(cl.choose("p.parquet", maximize="f1", holdout="id % 2 = 0"))
+    markdown = cl.to_markdown(cl.choose("p.parquet", maximize="f1", holdout="id % 2 = 0"))
     printed = cli("choose p.parquet --maximize f1 --holdout 'id % 2 = 0' --format markdown").out
-    assert "On the held-out rows" in own
-    assert printed.removeprefix(own).startswith("\nf1 at the choice and without it")
+    assert "On the held-out rows" in markdown
+    assert printed.removeprefix(markdown).startswith("\nf1 at the choice and without it")
 
 
 def test_the_markdown_gate_shows_the_threshold_and_both_sides():
@@ -102,28 +101,14 @@ def test_only_check_writes_junit(cli):
     assert [cli(f"summary p.csv {flag}").code for flag in ("--format junit", "-o out.xml")] == [2, 2]
 
 
-@pytest.mark.parametrize(
-    ("written", "read"),
-    [
-        ("Give --by, --time or --min-rows.", "Give `by=`, `time=` or `min_rows=`."),
-        ("As in --threshold 0.5. Or --every 1w.", 'As in threshold=0.5. Or every="1w".'),
-        ("Give --date-format %d/%m/%Y or --rule ge.", 'Give date_format="%d/%m/%Y" or rule="ge".'),
-        ("--require names it (--bins).", "`require=` names it (`bins=`)."),
-        ("""Use --label 'a = '"'"'b'"'"' AND "c"'.""", """Use label='a = \\'b\\' AND "c"'."""),
-        ("Give --param floor=VALUE.", 'Give param={"floor": VALUE}.'),
-        ('No "a --by b" in x--by or --by.csv', 'No "a --by b" in x--by or --by.csv'),
-    ],
-)
-def test_flags_become_keywords_and_users_text_stays(written, read):
-    assert for_reader(written) == read
+@pytest.mark.parametrize("key", ["method", "baseline", "bin", "feasible", "condition", "lift"])
+def test_a_key_may_be_named_like_a_column_of_another_result(key):
+    rows = ROWS.with_columns(pl.lit(2025).alias(key))
+    assert cl.to_markdown(cl.matrix(rows, by=key)).splitlines()[2].startswith("| 2025 | 0.5 |")
 
 
-def test_advice_in_python_can_be_pasted_into_python(cli):
-    holed = pl.concat([ROWS, ROWS.with_columns(label=pl.Series([1, None, 0, 0]))])
-    with pytest.raises(cl.DataError) as raised:
-        cl.summary(holed).collect()
-    advice = eval(f"dict({re.search(r'with (missing=.*)[.]', str(raised.value))[1]})")
-    with pytest.warns(cl.CutlineWarning, match='missing="drop"'):
-        assert cl.summary(holed, metrics="roc_auc", **advice).collect().item() == 10 / 12
-    holed.write_parquet("p.parquet")
-    assert "--missing drop" in cli("summary p.parquet").err
+def test_a_command_shows_its_own_result_whatever_the_columns_are_called(cli):
+    ROWS.with_columns(feasible=False, rule=pl.lit("manual"), note=pl.lit("recheck")).write_csv("p.csv")
+    assert cli("mistakes p.csv").out.count("recheck") == 2
+    query = "SELECT 'recall > 0' AS condition, false AS passed, 'open' AS status FROM summary"
+    assert "Passed" not in cli(f'sql p.csv --query "{query}"').out

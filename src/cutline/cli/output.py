@@ -1,125 +1,125 @@
-"""Where a result goes, and in which format."""
+"""Where a result goes, and in which format: for people, or for programs with every digit."""
 
+import io
+import json
 import shutil
 import sys
 import textwrap
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import polars as pl
 
-from cutline.cli.formats import write_csv, write_json, write_parquet
-from cutline.cli.pieces import write_pieces
 from cutline.errors import ArgumentError, listing
-from cutline.results.blocks import Block, KeyedTable, blocks_of
+from cutline.results.blocks import Block, KeyedTable
 from cutline.results.junit import junit_of
-from cutline.results.markdown import markdown_lines, markdown_of
+from cutline.results.markdown import markdown_lines
 from cutline.results.text import printable, table_lines
 from cutline.saving import replacing
-from cutline.sources.unstable import batches
+from cutline.sources.results import guarded
+from cutline.sources.unstable import batches, scan_batches
 
 EXTENSIONS = {".csv": "csv", ".json": "json", ".parquet": "parquet", ".md": "markdown", ".txt": "table"}
 FORMATS = ("table", "csv", "json", "markdown")
-_PIECE_ROWS = 50_000
+
+_PIECE_ROWS = 50_000  # The rows that are taken from a lazy result at a time.
+_SLICE_ROWS = 100_000  # Those that are turned into text at a time.
+_FILE_WIDTH = 120
+_PARAGRAPH_WIDTH = 100
 
 
 @dataclass(frozen=True)
 class Output:
     """Standard output, or a file whose extension gives the format."""
 
-    format: str
-    path: Path | None
+    format: str = "table"
+    path: Path | None = None
 
     @classmethod
-    def of(cls, format: str | None, path: Path | None, *, has_junit: bool = False) -> "Output":
+    def of(cls, format: str | None, path: Path | None, *, has_junit: bool) -> "Output":
         if path is None:
-            return cls(format or "table", None)
-        extensions = EXTENSIONS | ({".xml": "junit"} if has_junit else {})
-        if (found := extensions.get(path.suffix.lower(), format)) is None:
+            return cls(format or "table")
+        extensions = EXTENSIONS | {".xml": "junit"} if has_junit else EXTENSIONS
+        format = extensions.get(path.suffix.lower(), format)
+        if format is None:
             raise ArgumentError(
                 f"Cannot tell the format of {path}. End its name in one of: {listing(extensions)}."
             )
-        return cls(found, path)
+        return cls(format, path)
 
     @property
     def for_people(self) -> bool:
         return self.format in ("table", "markdown")
 
-    @property
-    def width(self) -> int:
-        return shutil.get_terminal_size().columns if self.path is None else 120
-
-    def write_junit(self, gate: pl.DataFrame, keys: Sequence[str], verb: str) -> None:
-        with self._opened() as file:
-            file.write(junit_of(gate, keys, verb))
-
     def write(self, table: pl.DataFrame, keys: Sequence[str] = (), *, after: Iterable[str] = ()) -> None:
-        """A result. The sentences after it appear only in the formats for people."""
+        """One table, in any format. The sentences after it appear only in those for people."""
         if self.for_people:
-            self.write_blocks([*self.result(table, keys), *map(self.sentence, after)])
+            self.show([KeyedTable(table, keys), *after])
             return
         with self._opened() as file:
             if self.format == "parquet":
                 write_parquet(table, file)
-            elif self.format == "junit":
-                file.write(junit_of(table, keys))
+            elif self.format == "csv":
+                write_csv([table], file)
             else:
-                (write_csv if self.format == "csv" else write_json)(table, file)
+                write_json([table], file)
 
-    def write_lazily(self, rows: pl.LazyFrame, started: Callable[[], None]) -> None:
+    def write_lazily(self, rows: pl.LazyFrame, on_start: Callable[[], None]) -> None:
         """In a format for programs, a piece at a time. Nothing is opened before the first piece is there."""
-        pieces = batches(rows, _PIECE_ROWS)
-        first, schema = list(islice(pieces, 2)), rows.collect_schema()
-        started()
-        if len(first) < 2:
-            self.write(first[0] if first else schema.to_frame())
+        schema = rows.collect_schema()
+        later_pieces = batches(rows, _PIECE_ROWS)
+        first_pieces = list(islice(later_pieces, 2))
+        on_start()
+        if len(first_pieces) < 2:
+            self.write(first_pieces[0] if first_pieces else schema.to_frame())
             return
+        pieces = chain(first_pieces, later_pieces)
         with self._opened() as file:
-            write_pieces(self.format, chain(first, pieces), schema, file)
+            if self.format == "parquet":
+                _sink_parquet(scan_batches(lambda _: pieces, schema), file)
+            elif self.format == "csv":
+                write_csv(pieces, file)
+            else:
+                write_json(pieces, file)
 
-    def result(self, table: pl.DataFrame, keys: Sequence[str]) -> list[Iterable[str]]:
-        """A verb's tables and sentences, for `write_blocks`."""
-        if self.format == "markdown":
-            return markdown_of(table, keys)
-        return list(map(self._lines, blocks_of(table, keys)))
+    def write_junit(self, cases: pl.DataFrame, keys: Sequence[str], suite_name: str) -> None:
+        with self._opened() as file:
+            file.write(junit_of(cases, keys, suite_name))
 
-    def table(self, table: pl.DataFrame, keys: Sequence[str] = ()) -> Iterable[str]:
-        """A table's lines."""
-        return self._lines(KeyedTable(table, keys))
-
-    def sentence(self, text: str) -> Iterable[str]:
-        """A paragraph's lines."""
-        return self._lines(text)
+    def show(self, blocks: Iterable[Block]) -> None:
+        """Tables and sentences for people, with an empty line between them."""
+        with self._opened() as file:
+            encoding = "utf-8" if self.path else sys.stdout.encoding
+            for position, block in enumerate(blocks):
+                if position:
+                    file.write(b"\n")
+                file.writelines(f"{line}\n".encode(encoding, "replace") for line in self._lines(block))
 
     def _lines(self, block: Block) -> Iterable[str]:
         if self.format == "markdown":
             return markdown_lines(block)
+        width = shutil.get_terminal_size().columns if self.path is None else _FILE_WIDTH
+        if isinstance(block, KeyedTable):
+            return table_lines(block.rows, block.keys, width)
         if isinstance(block, str):
-            return textwrap.wrap(printable(block), min(self.width, 100), break_on_hyphens=False)
-        return table_lines(*block, self.width)
-
-    def write_blocks(self, blocks: Iterable[Iterable[str]]) -> None:
-        """Blocks of lines, with an empty line between them."""
-        with self._opened() as file:
-            encoding = "utf-8" if self.path else sys.stdout.encoding
-            for order, lines in enumerate(blocks):
-                file.write(b"\n" if order else b"")
-                file.writelines(f"{line}\n".encode(encoding, "replace") for line in lines)
+            return textwrap.wrap(printable(block), min(width, _PARAGRAPH_WIDTH), break_on_hyphens=False)
+        return block
 
     @contextmanager
     def _opened(self) -> Iterator[BinaryIO]:
-        if self.path is None:
-            if sys.stdout is None:
-                raise ArgumentError("Standard output is closed. Give -o a file.")
-            yield sys.stdout.buffer
-            sys.stdout.buffer.flush()
-        else:
+        if self.path is not None:
             with replacing(self.path) as file:
                 yield file
+        elif sys.stdout is None:
+            raise ArgumentError("Standard output is closed. Give -o a file.")
+        else:
+            yield sys.stdout.buffer
+            sys.stdout.buffer.flush()
 
 
 def check_destination(path: Path, inputs: Iterable[str | Path]) -> None:
@@ -129,3 +129,92 @@ def check_destination(path: Path, inputs: Iterable[str | Path]) -> None:
         raise ArgumentError(f"Cannot write {path}: {nearest} is not a folder.")
     if path.exists() and any(Path(name).is_file() and path.samefile(name) for name in inputs):
         raise ArgumentError(f"{path} is an input of this command. Give -o another file.")
+
+
+# Formats for programs. A table comes as one or more pieces with the same columns.
+
+
+def write_csv(pieces: Iterable[pl.DataFrame], file: BinaryIO) -> None:
+    """Users' text, in the header too, is guarded against being run as a formula."""
+    for position, rows in enumerate(_slices(pieces)):
+        header = pl.DataFrame({"name": rows.columns}).select(guarded(pl.col("name"))).to_series()
+        cells = [
+            _csv_cell(pl.nth(index), dtype).alias(name)
+            for index, (name, dtype) in enumerate(zip(header, rows.dtypes, strict=True))
+        ]
+        file.write(rows.select(cells).write_csv(include_header=position == 0).encode())
+
+
+def _csv_cell(value: pl.Expr, dtype: pl.DataType) -> pl.Expr:
+    if dtype.is_nested():
+        return _json_value(value, dtype)
+    if dtype in (pl.String, pl.Categorical, pl.Enum):
+        return guarded(value.cast(pl.String))
+    return value
+
+
+def write_json(pieces: Iterable[pl.DataFrame], file: BinaryIO) -> None:
+    """An array of objects, one to a line."""
+    file.write(b"[")
+    separator = b"\n"
+    for rows in _slices(pieces):
+        if rows.is_empty():
+            continue
+        members = [
+            json.dumps(name, ensure_ascii=False) + pl.lit(": ") + _json_value(pl.nth(index), dtype)
+            for index, (name, dtype) in enumerate(rows.schema.items())
+        ]
+        line = "{" + pl.concat_str(members, separator=", ") + "}"
+        file.write(separator + rows.select(line.str.join(",\n")).item().encode())
+        separator = b",\n"
+    file.write(b"\n]\n")
+
+
+def _json_value(value: pl.Expr, dtype: pl.DataType) -> pl.Expr:
+    """JSON has no infinities, so they are text. Polars would write null, which means undefined."""
+    text = pl.struct(v=value).struct.json_encode().str.strip_prefix('{"v":').str.strip_suffix("}")
+    if not dtype.is_float():
+        return text
+    return pl.when(value.is_infinite()).then('"' + value.cast(pl.String) + '"').otherwise(text)
+
+
+def _slices(pieces: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+    """At least one slice of each piece, with bytes as hexadecimal and durations in ISO 8601."""
+    as_text = [pl.selectors.binary().bin.encode("hex"), pl.selectors.duration().dt.to_string()]
+    for piece in pieces:
+        for first in range(0, max(piece.height, 1), _SLICE_ROWS):
+            yield piece.slice(first, _SLICE_ROWS).with_columns(as_text)
+
+
+def write_parquet(table: pl.DataFrame, file: BinaryIO) -> None:
+    """Through memory, because Polars would turn a full disk's error into one of its own."""
+    buffer = io.BytesIO()
+    table.write_parquet(buffer)
+    file.write(buffer.getbuffer())
+
+
+def _sink_parquet(rows: pl.LazyFrame, file: BinaryIO) -> None:
+    sink: Any = _ErrorKeepingFile(file)
+    try:
+        with ThreadPoolExecutor(1) as pool:  # The main thread has to stay free for signals.
+            pool.submit(rows.sink_parquet, sink).result()
+    except Exception as error:
+        raise sink.error or error from None
+
+
+@dataclass
+class _ErrorKeepingFile:
+    """Keeps a full disk's error, which Polars would turn into one of its own."""
+
+    file: BinaryIO
+    error: OSError | None = None
+
+    def write(self, content: bytes) -> int:
+        try:
+            return self.file.write(content)
+        except OSError as error:
+            self.error = error
+            raise
+
+    def flush(self) -> None:
+        """Whoever opened the file does that."""

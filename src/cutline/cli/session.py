@@ -1,8 +1,8 @@
-"""What every command does before and after its verb."""
+"""`Session`: one run of a command, with what every command does before and after its verb."""
 
 import inspect
-from collections.abc import Callable, Collection, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,7 +12,6 @@ import polars as pl
 from cutline.cli.output import Output, check_destination
 from cutline.cli.terminal import Terminal, say
 from cutline.errors import ArgumentError
-from cutline.evaluation.pieces import written_in_pieces
 from cutline.inputs.bound import BoundPredictions
 from cutline.inputs.opening import bind
 from cutline.inputs.options import COST_OPTIONS, TableOptions
@@ -24,60 +23,70 @@ if TYPE_CHECKING:
     from cutline.reporting.report import Report
 
 _TABLE_OPTIONS = options_in(TableOptions)
+_LONGEST_FILE_NAME = 254
 
 
 @dataclass
 class Session:
-    """One run of a command."""
+    """The verb, what was given for it, and where its result goes."""
 
     verb: Callable[..., Any]
     source: tuple[str, ...]
-    flags: dict[str, Any]  # Those that were given.
+    flags: dict[str, Any]  # The options that were given, on the command line or in a config file.
+    typed_flags: Collection[str]  # Those that came from the command line.
     format: str | None
+    has_junit: bool
     path: Path | None
     config: Path | None
-    terminal: Terminal
-    mlflow: bool = False
-    typed: Collection[str] = ()  # The flags that came from the command line, and not from a recipe.
+    logs_to_mlflow: bool
+    terminal: Terminal = field(default_factory=Terminal)
     result: "pl.DataFrame | Report | None" = None  # Kept for MLflow.
 
     @cached_property
+    def output(self) -> Output:
+        return Output.of(self.format, self.path, has_junit=self.has_junit)
+
+    @cached_property
     def predictions(self) -> Predictions:
+        """The source under the flags that describe it. Refuses an output file that is one of the inputs."""
         if not self.source:
             raise ArgumentError("Name the predictions: a file, folder or glob, or `source` in --config.")
-        predictions = Predictions(self.source, **{n: v for n, v in self.flags.items() if n in _TABLE_OPTIONS})
+        table_options = {name: value for name, value in self.flags.items() if name in _TABLE_OPTIONS}
+        predictions = Predictions(self.source, **table_options)
         if self.path is not None:
-            read = predictions._binding.table.files
-            others = [
-                *self.flags.get("threshold", ()),
-                *self.flags.get("reference", ()),
-                *map(self.flags.get, ("query", "recalibration")),
-                self.config,
-            ]
-            check_destination(self.path, [*read, *(name for name in others if name and len(str(name)) < 255)])
+            check_destination(self.path, [*predictions._binding.table.files, *self._other_inputs()])
         return predictions
 
+    def _other_inputs(self) -> list[str]:
+        """The values of other options that may name a file.
+
+        A long query names none, and cannot be looked up.
+        """
+        values = [
+            *self.flags.get("threshold", ()),
+            *self.flags.get("reference", ()),
+            self.flags.get("query"),
+            self.flags.get("recalibration"),
+            self.config,
+        ]
+        return [str(value) for value in values if value and len(str(value)) <= _LONGEST_FILE_NAME]
+
     @property
-    def binding(self) -> BoundPredictions:
-        return self.predictions._binding
+    def arguments(self) -> dict[str, Any]:
+        """What the verb takes beside the `predictions`.
+
+        Typed costs are given again, so that a verb with no use for them can refuse them.
+        """
+        return {
+            name: value
+            for name, value in self.flags.items()
+            if name not in _TABLE_OPTIONS or (name in COST_OPTIONS and name in self.typed_flags)
+        }
 
     @cached_property
     def bound(self) -> BoundPredictions:
         """The predictions with the segments that the flags name."""
-        return bind(self.predictions, self.own_flags | {"bins": None}, needs_labels=False)
-
-    @property
-    def own_flags(self) -> dict[str, Any]:
-        """Those that are not bound in `predictions`, and typed costs, which a verb may have no use for."""
-        return {
-            name: value
-            for name, value in self.flags.items()
-            if name not in _TABLE_OPTIONS or (name in COST_OPTIONS and name in self.typed)
-        }
-
-    @cached_property
-    def output(self) -> Output:
-        return Output.of(self.format, self.path, has_junit=self.verb.__name__ in ("check", "monitor"))
+        return bind(self.predictions, self.arguments, needs_labels=False)
 
     @property
     def reading(self) -> Reading:
@@ -87,40 +96,33 @@ class Session:
 
     def collect(self) -> pl.DataFrame:
         """Run the verb with the flags that were given."""
-        table = self.result = self._planned().collect()
-        self.terminal.clear()
+        _ = self.output  # A bad destination is refused before the work.
+        for name, option in options_of(self.verb).items():
+            if option.default is inspect.Parameter.empty and name not in self.flags:
+                raise ArgumentError(f"{self.verb.__name__} needs --{name}. {option.help}")
+        table: pl.DataFrame = self.verb(self.predictions, **self.arguments).collect()
+        self.finish(table)
         return table
 
-    def write(self) -> None:
-        """Run the verb and write its table: for programs, as the rows come."""
-        if self.output.for_people or self.mlflow:
-            table = self.collect()
-            self.output.write(table, [name for name in self.bound.keys.names if name in table.columns])
-            return
-        with written_in_pieces():
-            rows = self._planned()
-        self.output.write_lazily(rows, started=self.terminal.clear)
+    def finish(self, result: "pl.DataFrame | Report") -> None:
+        """Keep the result, and take the progress bar away so that it can be printed."""
+        self.result = result
+        self.terminal.clear()
 
-    def _planned(self) -> pl.LazyFrame:
-        _ = self.output  # A bad destination is refused before the work.
-        needed = [
-            name
-            for name, option in options_of(self.verb).items()
-            if option.default is inspect.Parameter.empty
-        ]
-        for name in (name for name in needed if name not in self.flags):
-            raise ArgumentError(f"{self.verb.__name__} needs --{name}. {options_of(self.verb)[name].help}")
-        return self.verb(self.predictions, **self.own_flags)
+    def threshold_notes(self) -> list[str]:
+        """As `notes`, for a sentence that says if the threshold is only the default."""
+        if not self.terminal.used_default:
+            return []
+        return self.notes(
+            ["The threshold is the default, 0.5. Set it with --threshold, or find one with choose."]
+        )
 
-    def cut_notes(self) -> list[str]:
-        """Says that the threshold is only the default, where it is."""
-        note = "The threshold is the default, 0.5. Set it with --threshold, or find one with choose."
-        return self.notes([note] * self.terminal.used_default)
+    def notes(self, sentences: Sequence[str]) -> list[str]:
+        """Those of these sentences that are to follow the table.
 
-    def notes(self, sentences: Iterable[str]) -> list[str]:
-        """Sentences to follow a table in the terminal. Any other output leaves them to standard error."""
-        sentences = list(sentences)
+        Unless that is a plain table on the screen, they are said on standard error.
+        """
         if self.output.format != "table" or self.path is not None:
             for sentence in sentences:
                 say("note", sentence)
-        return sentences if self.output.format == "table" else []
+        return list(sentences) if self.output.format == "table" else []

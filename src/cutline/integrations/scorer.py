@@ -1,10 +1,15 @@
-"""`scorer`: a metric, or the best that a threshold can reach, for scikit-learn's model selection."""
+"""`scorer`: a metric, or the best that a threshold can reach, for scikit-learn's model selection.
+
+A scorer is checked on made-up predictions when it is made, so that a mistake shows before any model is
+fitted. Each call then asks the estimator for its answers, and puts them to `summary` or `choose`.
+"""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any, Literal, Self
+from functools import cache
+from typing import Any, Literal, Self, TypeAlias
 
 import numpy as np
 import polars as pl
@@ -13,21 +18,22 @@ from cutline.columns import PROBABILITIES
 from cutline.errors import ArgumentError, listing, suggestion
 from cutline.expressions import Column, Columns
 from cutline.inputs.bound import BoundPredictions
-from cutline.inputs.catalogs import all_metrics, threshold_metrics, usual_curve_metrics
+from cutline.inputs.catalogs import all_metrics, lack_for, usual_curve_metrics
 from cutline.inputs.opening import bind
 from cutline.inputs.predictions import Predictions, from_arrays
-from cutline.integrations.class_scorer import answers_of, class_metric, class_rows
+from cutline.metrics.catalog import Catalog
 from cutline.metrics.record import Array, Metric
 from cutline.observer import Quiet, observing
 from cutline.policies.grids import parse_threshold
 from cutline.policies.policy import DEFAULT_POLICY
 from cutline.sources.classes import Classes, canonical
+from cutline.spelling import spell
 from cutline.verbs.choose import choose
 from cutline.verbs.choose.goal import Goal
 from cutline.verbs.summary import summary
 
 _OPTIONS = ("rule", "cost_fp", "cost_fn", "cost_tp", "cost_tn")
-_Method = Literal["predict", "predict_proba", "decision_function"]
+_Method: TypeAlias = Literal["predict", "predict_proba", "decision_function"]
 
 
 def scorer(
@@ -54,70 +60,56 @@ def scorer(
         positive: Needed for classes such as "spam" and "ham", unless the metric treats both alike.
         options: `rule`, and the prices `cost_fp`, `cost_fn`, `cost_tp` and `cost_tn`.
     """
-    for name in options.keys() - set(_OPTIONS):
-        raise ArgumentError(f'A scorer has no option "{name}".{suggestion(name, (*_OPTIONS, "positive"))}')
-    threshold = None if threshold is None else parse_threshold(threshold, "--threshold")
-    predictions = bind(Predictions({"label": [0, 1], "score": [0.0, 1.0]}, **options), {})
-    if metric is None:
-        if maximize is None and minimize is None and not options.keys() - {"rule"}:
-            raise ArgumentError('A scorer needs a metric, such as "roc_auc", or a goal as --maximize.')
-        if threshold is not None and require is not None:
-            raise ArgumentError("Give --threshold or --require, not both: conditions choose the threshold.")
-        goal = Goal.of(predictions, DEFAULT_POLICY, maximize, minimize, require, None)
-        asked, found, sign = (minimize if maximize is None else maximize), goal.objective, goal.sign
-    elif any(given is not None for given in (maximize, minimize, require)):
-        raise ArgumentError("Give a metric or a goal, not both. A goal is --maximize with any --require.")
+    unknown = [name for name in options if name not in _OPTIONS]
+    if unknown:
+        hint = suggestion(unknown[0], (*_OPTIONS, "positive"))
+        raise ArgumentError(f'A scorer has no option "{unknown[0]}".{hint}')
+    if threshold is not None:
+        threshold = parse_threshold(threshold, "--threshold")
+    example = bind(Predictions({"label": [0, 1], "score": [0.0, 1.0]}, **options), {})
+
+    goal_arguments = None
+    if metric is not None:
+        if maximize is not None or minimize is not None or require is not None:
+            raise ArgumentError(
+                f"Give a metric or a goal, not both. A goal is {spell('--maximize')} with any "
+                f"{spell('--require')}."
+            )
+        resolved = _any_metric(example, metric, options)
+        sign = _sign(resolved)
     else:
-        asked, found = metric, _metric(predictions, metric, options)
-        sign = _sign(found)
-    if threshold is not None and not found.needs_threshold:
-        raise ArgumentError(f"{found.name} is over all thresholds. Leave --threshold out.")
-    stated = {"maximize": maximize, "minimize": minimize, "require": require}
-    is_goal = metric is None and threshold is None
+        has_costs = bool(options.keys() - {"rule"})
+        if maximize is None and minimize is None and not has_costs:
+            raise ArgumentError(
+                f'A scorer needs a metric, such as "roc_auc", or a goal as {spell("--maximize")}.'
+            )
+        if threshold is not None and require is not None:
+            raise ArgumentError(
+                f"Give {spell('--threshold')} or {spell('--require')}, not both: conditions choose the "
+                "threshold."
+            )
+        goal = Goal.of(example, DEFAULT_POLICY, maximize, minimize, require, None)
+        resolved = goal.objective
+        sign = goal.sign
+        metric = next(given for given in (maximize, minimize, resolved.name) if given is not None)
+        if threshold is None:
+            goal_arguments = {"maximize": maximize, "minimize": minimize, "require": require}
+
+    if threshold is not None and not resolved.needs_threshold:
+        raise ArgumentError(f"{resolved.name} is over all thresholds. Leave {spell('--threshold')} out.")
     return Scorer(
-        metric=found.name if asked is None else asked,
+        metric=metric,
+        metric_name=resolved.name,
         sign=sign,
-        worst=min(sign * end for end in found.range),
-        methods=_methods(found, is_at_any_cut=is_goal or threshold is not None),
-        goal=stated if is_goal else None,
+        worst=min(sign * end for end in resolved.range),
+        methods=_two_class_methods(resolved, cuts_scores=goal_arguments is not None or threshold is not None),
+        goal=goal_arguments,
         threshold=threshold,
         positive=positive,
-        is_symmetric=found.symmetric and threshold is None and require is None,
+        is_symmetric=resolved.symmetric and threshold is None and require is None,
         options=options,
-        is_over_classes=bool(found.over_classes),
+        is_over_classes=bool(resolved.over_classes),
     )
-
-
-def _metric(predictions: BoundPredictions, asked: Column, options: Mapping[str, Any]) -> Metric:
-    """One that two classes have too, such as accuracy, is resolved again when an estimator has more."""
-    if isinstance(asked, str) and not all_metrics(
-        predictions, predictions.default_policy, usual_curve_metrics()
-    ).find(asked):
-        for multilabel in (False, True):
-            with suppress(ArgumentError):
-                return class_metric(asked, options, multilabel=multilabel)
-    return all_metrics(predictions, predictions.default_policy, usual_curve_metrics()).one(
-        asked, "The scorer"
-    )
-
-
-def _sign(metric: Metric) -> int:
-    if metric.best is None:
-        raise ArgumentError(
-            f'"{metric.name}" is better neither high nor low. To say which, give it as --maximize or '
-            "--minimize, with any --threshold."
-        )
-    return 1 if metric.best == "high" else -1
-
-
-def _methods(metric: Metric, *, is_at_any_cut: bool) -> tuple[_Method, ...]:
-    """Where the estimator's answers come from, in the order of preference."""
-    if PROBABILITIES in metric.reads():
-        return ("predict_proba",)
-    if is_at_any_cut:
-        return "predict_proba", "decision_function"
-    # For a ranking, as in scikit-learn: probabilities that round to 0 or 1 would tie.
-    return ("predict",) if metric.needs_threshold else ("decision_function", "predict_proba")
 
 
 @dataclass(eq=False)
@@ -125,15 +117,16 @@ class Scorer:
     """Called with a fitted estimator and test rows. It holds only what can be pickled, for `n_jobs`."""
 
     metric: Column
+    metric_name: str = field(repr=False)  # That of its column in a result for two classes.
     sign: int = field(repr=False)
     worst: float = field(repr=False)  # The score where no threshold is feasible.
     methods: tuple[_Method, ...] = field(repr=False)
-    goal: Mapping[str, Any] | None
+    goal: Mapping[str, Any] | None  # The arguments of `choose`, if the scorer chooses a threshold.
     threshold: float | None
     positive: object
     is_symmetric: bool = field(repr=False)  # Whether either class may be the positive one.
     options: Mapping[str, Any] = field(repr=False)
-    is_over_classes: bool = field(default=False, repr=False)  # Whether it is no two-class metric.
+    is_over_classes: bool = field(default=False, repr=False)  # Whether the metric is only for many classes.
     weight_request: bool | str | None = field(default=True, repr=False)
 
     def __call__(self, estimator: Any, X: Any, y_true: Any, sample_weight: Any = None) -> float:
@@ -142,61 +135,81 @@ class Scorer:
                 f"A scorer needs a fitted classifier, and {type(estimator).__name__} is none."
             )
         truth = np.asarray(y_true)
-        if self.is_over_classes or len(estimator.classes_) > 2 or truth.shape[1:] > (1,):
-            return self._over_classes(
-                estimator, X, truth if truth.shape[1:] > (1,) else truth.ravel(), sample_weight
-            )
-        if len(classes := np.asarray(estimator.classes_)) < 2:
-            raise ArgumentError("A scorer needs a classifier that was fitted on two classes or more.")
-        place = self._positive_place(classes)
-        if not (is_known := np.isin(truth, classes)).all():
-            raise ArgumentError(f'y has "{truth[~is_known][0]}", and the classes are {listing(classes)}.')
-        answers = self._answers(estimator, X, classes, place)
+        is_multilabel = truth.ndim > 1 and truth.shape[1] > 1
         # A search tries poor models on purpose. Their scores are no sign of a wrong column.
         with observing(Quiet()):
-            rows = from_arrays(truth == classes[place], **answers, weight=sample_weight, **self.options)
-            return self._score(rows)
+            if is_multilabel:
+                predictions = self._many_class_predictions(estimator, X, truth, sample_weight)
+            elif self.is_over_classes or len(estimator.classes_) > 2:
+                predictions = self._many_class_predictions(estimator, X, truth.ravel(), sample_weight)
+            else:
+                predictions = self._two_class_predictions(estimator, X, truth, sample_weight)
+            return self._score(predictions)
 
-    def _over_classes(self, estimator: Any, X: Any, truth: Array, weight: Any) -> float:
-        if self.goal is not None or self.positive is not None:
-            raise ArgumentError(
-                "A goal and --positive are for two classes. With many, give a metric such as macro_f1."
-            )
-        metric = class_metric(self.metric, self.options, multilabel=truth.ndim == 2)
-        with observing(Quiet()):
-            is_cut = self.threshold is not None
-            return self._score(
-                class_rows(estimator, X, truth, metric, is_cut=is_cut, weight=weight, **self.options)
-            )
-
-    def _score(self, rows: Predictions) -> float:
+    def _score(self, predictions: Predictions) -> float:
         if self.goal is None:
-            result = summary(rows, metrics=[self.metric], threshold=self.threshold).collect()
-            value = result.select(pl.last()).item()
+            table = summary(predictions, metrics=[self.metric], threshold=self.threshold).collect()
+            value = table.select(pl.last()).item()
         else:
-            choice = choose(rows, **self.goal).collect()
+            choice = choose(predictions, **self.goal).collect()
             if not choice["feasible"].item():
                 return float(self.worst)
-            value = choice[
-                threshold_metrics(bind(rows, {}), DEFAULT_POLICY).one(self.metric, "The goal").name
-            ].item()
+            value = choice[self.metric_name].item()
         return math.nan if value is None else float(self.sign * value)
 
-    def _positive_place(self, classes: Array) -> int:
-        found = {canonical(name) or "": str(name) for name in classes}
+    def _two_class_predictions(self, estimator: Any, X: Any, truth: Array, weight: Any) -> Predictions:
+        classes = np.asarray(estimator.classes_)
+        if len(classes) < 2:
+            raise ArgumentError("A scorer needs a classifier that was fitted on two classes or more.")
+        position = self._positive_position(classes)
+        unknown = truth[~np.isin(truth, classes)]
+        if len(unknown):
+            raise ArgumentError(f'y has "{unknown[0]}", and the classes are {listing(classes)}.')
+
+        label = truth == classes[position]
+        method = _first_method(estimator, self.methods)
+        answers = np.asarray(getattr(estimator, method)(X))
+        if method == "predict":
+            return from_arrays(label, predicted=answers == classes[position], weight=weight, **self.options)
+        if answers.ndim == 2:
+            score = answers[:, position]
+        elif position == 1:  # A decision function is high for the second class.
+            score = answers
+        else:
+            score = -answers
+        return from_arrays(label, score=score, weight=weight, **self.options)
+
+    def _positive_position(self, classes: Array) -> int:
+        """Where the positive class stands among the estimator's two."""
         if self.positive is None and self.is_symmetric:
             return 1
-        named = Classes(self.positive)
-        named.check(found, "y", str)
-        return [canonical(name) for name in classes].index(named.positive)
+        two_classes = Classes(self.positive)
+        two_classes.check({canonical(name) or "": str(name) for name in classes}, "y", str)
+        return [canonical(name) for name in classes].index(two_classes.positive)
 
-    def _answers(self, estimator: Any, X: Any, classes: Array, place: int) -> dict[str, Array]:
-        """As an argument of `from_arrays`."""
-        method, given = answers_of(estimator, X, self.methods)
-        answers = np.asarray(given)
-        if method == "predict":
-            return {"predicted": answers == classes[place]}
-        return {"score": answers[:, place] if answers.ndim == 2 else answers if place else -answers}
+    def _many_class_predictions(self, estimator: Any, X: Any, truth: Array, weight: Any) -> Predictions:
+        if self.goal is not None or self.positive is not None:
+            raise ArgumentError(
+                f"A goal and {spell('--positive')} are for two classes. With many, give a metric such as "
+                "macro_f1."
+            )
+        multilabel = truth.ndim == 2
+        metric = _many_class_metric(self.metric, self.options, multilabel=multilabel)
+        methods = _many_class_methods(metric, multilabel=multilabel, cuts_scores=self.threshold is not None)
+        method = _first_method(estimator, methods)
+
+        answers = getattr(estimator, method)(X)
+        if method == "predict_proba" and isinstance(answers, list):
+            answers = _label_probabilities(answers, estimator.classes_)
+        answers = np.asarray(answers)
+        if method == "decision_function" and answers.ndim == 1:
+            answers = np.column_stack([-answers, answers])
+
+        classes = list(range(truth.shape[1])) if multilabel else list(estimator.classes_)
+        role = "predicted" if method == "predict" else "score"
+        return from_arrays(truth, **{role: answers}, classes=classes, weight=weight, **self.options)
+
+    # What scikit-learn asks of a scorer that takes weights
 
     def set_score_request(self, *, sample_weight: bool | str | None) -> Self:
         """As on scikit-learn's own scorers. Here weights are taken unless this says otherwise."""
@@ -213,3 +226,92 @@ class Scorer:
     def _accept_sample_weight(self) -> bool:
         """A search with several scorers asks each of them this."""
         return True
+
+
+# Finding the metric
+
+
+def _any_metric(example: BoundPredictions, metric: Column, options: Mapping[str, Any]) -> Metric:
+    """One that two classes have too, such as accuracy, is resolved again when an estimator has more."""
+    catalog = _catalog(example)
+    if isinstance(metric, str) and not catalog.find(metric):
+        for multilabel in (False, True):
+            with suppress(ArgumentError):
+                return _many_class_metric(metric, options, multilabel=multilabel)
+    return catalog.one(metric, "The scorer")
+
+
+def _many_class_metric(metric: Column, options: Mapping[str, Any], *, multilabel: bool) -> Metric:
+    catalog = _catalog(_many_class_example(multilabel=multilabel, hard=False, options=tuple(options.items())))
+    if isinstance(metric, str) and not catalog.find(metric) and catalog.find(f"macro_{metric}"):
+        raise ArgumentError(
+            f"With many classes, a scorer takes macro_{metric}, weighted_{metric} or micro_{metric}."
+        )
+    return catalog.one(metric, "The scorer")
+
+
+@cache
+def _many_class_example(
+    *, multilabel: bool, hard: bool, options: tuple[tuple[str, Any], ...]
+) -> BoundPredictions:
+    """Made-up predictions of this shape, which only serve to resolve metrics."""
+    truth = np.eye(2, dtype=bool) if multilabel else [0, 1]
+    answers = {"predicted": truth} if hard else {"score": np.eye(2)}
+    return bind(from_arrays(truth, **answers, classes=[0, 1], **dict(options)), {}).by_class(False)
+
+
+def _catalog(example: BoundPredictions) -> Catalog:
+    return all_metrics(example, example.default_policy, usual_curve_metrics())
+
+
+def _sign(metric: Metric) -> int:
+    if metric.best is None:
+        raise ArgumentError(
+            f'"{metric.name}" is better neither high nor low. To say which, give it as {spell("--maximize")} '
+            f"or {spell('--minimize')}, with any {spell('--threshold')}."
+        )
+    return 1 if metric.best == "high" else -1
+
+
+# Asking the estimator
+
+
+def _two_class_methods(metric: Metric, *, cuts_scores: bool) -> tuple[_Method, ...]:
+    """Where the estimator's answers come from, in the order of preference."""
+    if PROBABILITIES in metric.reads():
+        return ("predict_proba",)
+    if cuts_scores:
+        return ("predict_proba", "decision_function")
+    if metric.needs_threshold:
+        return ("predict",)
+    # For a ranking, as in scikit-learn: probabilities that round to 0 or 1 would tie.
+    return ("decision_function", "predict_proba")
+
+
+def _many_class_methods(metric: Metric, *, multilabel: bool, cuts_scores: bool) -> tuple[_Method, ...]:
+    """The estimator's own `predict`, unless the metric or a threshold needs scores."""
+    parts = [part for statistic in metric.over_classes for part in statistic.parts]
+    if any(PROBABILITIES in part.reads() for part in parts):
+        return ("predict_proba",)
+    if cuts_scores or lack_for(_many_class_example(multilabel=multilabel, hard=True, options=()), metric):
+        return ("predict_proba", "decision_function")
+    return ("predict",)
+
+
+def _first_method(estimator: Any, methods: Sequence[_Method]) -> _Method:
+    """The first of these that the estimator has."""
+    for method in methods:
+        if hasattr(estimator, method):
+            return method
+    raise ArgumentError(f"This scorer needs {' or '.join(methods)}, which {type(estimator).__name__} lacks.")
+
+
+def _label_probabilities(by_label: Sequence[Array], classes_by_label: Sequence[Array]) -> Array:
+    """Some estimators give a table for each label, with a column for each value that it had in training."""
+    columns = []
+    for probabilities, classes in zip(by_label, classes_by_label, strict=True):
+        if 1 in classes:
+            columns.append(probabilities[:, list(classes).index(1)])
+        else:
+            columns.append(np.zeros_like(probabilities[:, 0]))
+    return np.transpose(columns)

@@ -1,1 +1,1 @@
-"""What can be told from a verb's finished table alone: its keys, and its form for people and for CI."""
+"""A verb's finished table in the forms that people and CI services read."""

@@ -11,39 +11,51 @@ from cutline.results.text import printable
 from cutline.wording import exact, group_text, told_apart
 
 
-def junit_of(table: pl.DataFrame, keys: Sequence[str], verb: str = "check") -> bytes:
+def junit_of(cases: pl.DataFrame, keys: Sequence[str], suite_name: str) -> bytes:
     """A case fails exactly where `passed` is false, so the file and the exit code agree."""
-    counts = {"tests": len(table), "failures": (~table["passed"]).sum(), "errors": 0}
-    counts["skipped"] = table["passed"].null_count()
-    totals = {"name": f"cutline {verb}", **{name: str(count) for name, count in counts.items()}}
+    totals = {
+        "name": suite_name,
+        "tests": str(len(cases)),
+        "failures": str((~cases["passed"]).sum()),
+        "errors": "0",
+        "skipped": str(cases["passed"].null_count()),
+    }
     root = ElementTree.Element("testsuites", totals)
     suite = ElementTree.SubElement(root, "testsuite", totals)
-    for row in table.iter_rows(named=True):
-        names = {"classname": group_text(row, keys) or "all rows", "name": row["condition"]}
-        case = ElementTree.SubElement(suite, "testcase", {k: printable(text) for k, text in names.items()})
-        found = _finding(row)
+    for row in cases.iter_rows(named=True):
+        group = printable(group_text(row, keys) or "all rows")
+        case = ElementTree.SubElement(suite, "testcase", classname=group, name=printable(row["condition"]))
+        finding = _finding(row)
         if row["passed"]:
-            ElementTree.SubElement(case, "system-out").text = found
+            outcome = ElementTree.SubElement(case, "system-out")
+        elif row["passed"] is None:
+            outcome = ElementTree.SubElement(case, "skipped", message=finding)
         else:
-            outcome = "skipped" if row["passed"] is None else "failure"
-            ElementTree.SubElement(case, outcome, message=found).text = found
+            outcome = ElementTree.SubElement(case, "failure", message=finding)
+        outcome.text = finding
     ElementTree.indent(root)
-    return ElementTree.tostring(root, "utf-8", xml_declaration=True) + b"\n"
+    return bytes(ElementTree.tostring(root, "utf-8", xml_declaration=True)) + b"\n"
 
 
 def _finding(row: Mapping[str, Any]) -> str:
     rows = plural(row["rows"] or 0, "row")
     if row["status"] == "skipped":
-        others = "" if row["passed"] is None else " It was skipped in every group of this model."
-        return f"Not checked: there are only {rows}.{others}"
-    value, other = told_apart(row["value"], row["compared_with"])
-    parts = [
-        "No single value" if row["value"] is None else f"The value is {value}",
-        "" if row["compared_with"] is None else f"compared with {other}",
-        "" if row["threshold"] is None else f"at the threshold {exact(row['threshold'])}",
-        f"on {rows}.",
-    ]
-    needed = f" At these rates about {row['rows_needed']:,} would pass." if row.get("rows_needed") else ""
-    remark = f" Alert: {printable(row['remark'])}." if row.get("remark") else ""
-    reason = f" Reason: {printable(row['why_failed'])}." if row.get("why_failed") else ""
-    return ", ".join(filter(None, parts)) + needed + reason + remark
+        finding = f"Not checked: there are only {rows}."
+        if row["passed"] is not None:
+            finding += " It was skipped in every group of this model."
+        return finding
+
+    value, other_value = told_apart(row["value"], row["compared_with"])
+    finding = "No single value" if row["value"] is None else f"The value is {value}"
+    if row["compared_with"] is not None:
+        finding += f", compared with {other_value}"
+    if row["threshold"] is not None:
+        finding += f", at the threshold {exact(row['threshold'])}"
+    finding += f", on {rows}."
+    if row.get("rows_needed"):
+        finding += f" At these rates about {row['rows_needed']:,} would pass."
+    if row.get("why_failed"):
+        finding += f" Reason: {printable(row['why_failed'])}."
+    if row.get("remark"):
+        finding += f" Alert: {printable(row['remark'])}."
+    return finding

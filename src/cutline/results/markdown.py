@@ -1,17 +1,38 @@
 """A result in Markdown, as for a pull request. Users' text is never read as markup."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 
 import polars as pl
 
-from cutline.results.blocks import Block, KeyedTable, blocks_of, gate_rows, gate_verdict, is_gate
-from cutline.results.columns import Result, collected, keys_of, verb_of
+from cutline.results.blocks import (
+    CHOICE_NEEDS,
+    COMPARISON_NEEDS,
+    GATE_NEEDS,
+    MONITOR_NEEDS,
+    NO_SLICES,
+    Block,
+    KeyedTable,
+    alert_sentences,
+    choice_blocks,
+    comparison_blocks,
+    gate_rows,
+    gate_verdict,
+    laid_out,
+    monitor_tables,
+    monitor_verdict,
+)
+from cutline.results.keys import Result, collected, keys_of
 from cutline.results.text import cell_texts, printable
 
 _MARKS = {"failed": "❌ failed", "skipped": "➖ skipped", "passed": "✅ passed"}  # noqa: RUF001
-_UNFOLDED = 10
+_MOST_UNFOLDED = 10
 _SLICE_ROWS = 50_000  # Each cell of a slice becomes a Python string.
+
+# What Markdown or HTML would act on. An underscore within a word, as in `snake_case`, is not among it.
+_MARKUP = re.compile(r"[\\`*\[\]<>|&~$#!]|(?<![^\W_])_|_(?![^\W_])")
+# What a hosting site turns into a link or a mention, even when it is escaped.
+_AUTOLINK = re.compile(r"@|:(?=//)|(?<=www)\.|\\#(?=\d)")
 
 
 def to_markdown(result: Result) -> str:
@@ -25,53 +46,74 @@ def to_markdown(result: Result) -> str:
     | 4 | 0.7500 |
     """
     table = collected(result, "to_markdown")
-    return "\n\n".join("\n".join(lines) for lines in markdown_of(table, keys_of(table))) + "\n"
+    return "\n\n".join("\n".join(markdown_lines(block)) for block in _blocks(table, keys_of(table))) + "\n"
 
 
-def markdown_of(table: pl.DataFrame, keys: Sequence[str]) -> list[Iterable[str]]:
-    """Each paragraph's lines."""
-    if verb_of(table) == "monitor" and not table.is_empty():  # The verdict and its causes come first.
-        *blocks, verdict = blocks_of(table, keys)
-        blocks.sort(key=lambda block: not isinstance(block, str))
-        return [[f"### {_escaped(str(verdict))}"], *map(markdown_lines, blocks)]
-    return _gate(table, keys) if is_gate(table) else list(map(markdown_lines, blocks_of(table, keys)))
+def _blocks(table: pl.DataFrame, keys: list[str]) -> list[Block]:
+    """A table gets the sentences for which it has the columns. With none of them, it is shown as it is."""
+    for needs, layout in (
+        (GATE_NEEDS, gate_markdown),
+        (MONITOR_NEEDS, monitor_markdown),
+        (COMPARISON_NEEDS, comparison_blocks),
+        (CHOICE_NEEDS, choice_blocks),
+    ):
+        if needs.issubset(table.columns):
+            return laid_out(layout, table, keys)
+    if table.is_empty() and "added_errors" in table.columns:
+        return [NO_SLICES]
+    return [KeyedTable(table, keys)]
 
 
-def markdown_lines(block: Block) -> Iterator[str]:
-    """A sentence, or a pipe table."""
+def gate_markdown(table: pl.DataFrame, keys: list[str]) -> list[Block]:
+    """The verdict, then the failures. A long remainder is folded away, to keep a pull request readable."""
+
+    def marked(rows: pl.DataFrame) -> KeyedTable:
+        return KeyedTable(rows.with_columns(pl.col("status").replace(_MARKS)), keys)
+
+    rows = gate_rows(table)
+    failed = rows.filter(status="failed")
+    others = rows.filter(pl.col("status") != "failed")
+    blocks: list[Block] = [_heading(gate_verdict(table))]
+    if len(others) <= _MOST_UNFOLDED:
+        return [*blocks, marked(pl.concat([failed, others]))]
+    if len(failed):
+        blocks.append(marked(failed))
+    summary = f"<details><summary>{len(others):,} passed or skipped</summary>"
+    return [*blocks, [summary], marked(others), ["</details>"]]
+
+
+def monitor_markdown(table: pl.DataFrame, keys: list[str]) -> list[Block]:
+    """The verdict and its causes come before the figures."""
+    return [_heading(monitor_verdict(table)), *alert_sentences(table, keys), *monitor_tables(table, keys)]
+
+
+def markdown_lines(block: Block) -> Iterable[str]:
+    if isinstance(block, KeyedTable):
+        return _pipe_table(block)
     if isinstance(block, str):
-        yield _escaped(block)
-        return
+        return [_escaped(block)]
+    return block
+
+
+def _pipe_table(block: KeyedTable) -> Iterator[str]:
     table, keys = block
     for first in range(0, max(table.height, 1), _SLICE_ROWS):
         texts = cell_texts(table.slice(first, _SLICE_ROWS), keys)
-        if not first:
-            yield _pipes(map(_escaped, texts))
-            yield _pipes("---:" if table[name].dtype.is_numeric() else "---" for name in texts)
+        if first == 0:
+            yield _pipe_row(map(_escaped, texts))
+            yield _pipe_row("---:" if table[name].dtype.is_numeric() else "---" for name in texts)
         for row in zip(*texts.values(), strict=True):
-            yield _pipes(map(_escaped, row))
+            yield _pipe_row(map(_escaped, row))
 
 
-def _gate(table: pl.DataFrame, keys: Sequence[str]) -> list[Iterable[str]]:
-    """Failures first. A long remainder is folded away, so that a pull request stays readable."""
+def _pipe_row(cells: Iterable[str]) -> str:
+    return f"| {' | '.join(cells)} |"
 
-    def lines(rows: pl.DataFrame) -> Iterator[str]:
-        return markdown_lines(KeyedTable(rows.with_columns(pl.col("status").replace(_MARKS)), keys))
 
-    heading, shown = [f"### {_escaped(gate_verdict(table))}"], gate_rows(table)
-    failed, rest = shown.filter(status="failed"), shown.filter(pl.col("status") != "failed")
-    if rest.height <= _UNFOLDED:
-        return [heading, lines(pl.concat([failed, rest]))]
-    opening = [f"<details><summary>{rest.height:,} passed or skipped</summary>"]
-    return [heading, *[lines(failed)] * bool(failed.height), opening, lines(rest), ["</details>"]]
+def _heading(text: str) -> list[str]:
+    return [f"### {_escaped(text)}"]
 
 
 def _escaped(text: str) -> str:
-    """Text with everything that Markdown or HTML would act on escaped. `snake_case` needs no escape."""
-    escaped = re.sub(r"[\\`*\[\]<>|&~$#!]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", printable(text))
-    # A hosting site turns these into links and mentions even when escaped; an empty comment parts them.
-    return re.sub(r"@|:(?=//)|(?<=www)\.|\\#(?=\d)", r"\g<0><!---->", escaped)
-
-
-def _pipes(cells: Iterable[str]) -> str:
-    return f"| {' | '.join(cells)} |"
+    escaped = _MARKUP.sub(r"\\\g<0>", printable(text))
+    return _AUTOLINK.sub(r"\g<0><!---->", escaped)  # An empty comment breaks a link apart.

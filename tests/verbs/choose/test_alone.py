@@ -48,7 +48,8 @@ def brute_force(rows, merit, weight):
 )
 @pytest.mark.many
 def test_the_choice_is_that_of_a_brute_force_search(small_chunks, dtype, decimals, weight, goal, rule):
-    table, (options, merit) = random_table(len(goal), 300, dtype, decimals), GOALS[goal]
+    table = random_table(len(goal), 300, dtype, decimals)
+    (options, merit) = GOALS[goal]
     result = cl.choose(table, by="segment", weight=weight, rule=rule, **options).collect()
     assert result.height == 6
     for row in result.iter_rows(named=True):
@@ -100,11 +101,11 @@ def test_no_coarser_decimal_flags_the_same_rows(dtype, rule):
     )
     result = cl.choose(table, by="g", maximize="accuracy", rule=rule).collect()
     for below, above, threshold in zip(low, high, result["threshold"], strict=True):
-        found = Decimal(repr(threshold)).normalize()
-        step = Decimal(10) ** (found.as_tuple().exponent + 1)
+        decimal = Decimal(repr(threshold)).normalize()
+        step = Decimal(10) ** (decimal.as_tuple().exponent + 1)
         cuts = [
             (dtype(str(t)), np.float64(t))
-            for t in (found, *(k * step for k in range(int(found / step) - 1, int(found / step) + 2)))
+            for t in (decimal, *(k * step for k in range(int(decimal / step) - 1, int(decimal / step) + 2)))
         ]
         fits = [all(below <= t < above if rule == "gt" else below < t <= above for t in cut) for cut in cuts]
         assert fits == [True, False, False, False] or threshold == 0
@@ -167,12 +168,12 @@ def test_a_holdout_is_kept_out_of_the_choice_and_reported_beside_it(totals):
     alone = cl.choose(table.filter(pl.col("index") < 400), **options).collect()
     assert result[alone.columns].equals(alone)
     for row in result.iter_rows(named=True):
-        held = rows_of(
+        held_out = rows_of(
             table.filter(pl.col("index") >= 400),
             row,
             ["model"] if row.get("total_over") else ["model", "segment"],
         )
-        assert tuple(row[f"holdout_{cell}"] for cell in CELLS) == direct_counts(held, row["threshold"])
+        assert tuple(row[f"holdout_{cell}"] for cell in CELLS) == direct_counts(held_out, row["threshold"])
         assert row["holdout_feasible"] == ((row["holdout_recall"] or 0) >= 0.7)
 
 
@@ -188,7 +189,8 @@ def test_a_recall_guarantee_is_clopper_and_pearsons_bound(require):
 
 def test_a_precision_guarantee_is_broken_no_more_often_than_promised():
     """Scores are uniform and calibrated, so that precision at t is (1 + t) / 2."""
-    rng, samples = np.random.default_rng(0), 400
+    rng = np.random.default_rng(0)
+    samples = 400
     score = rng.random(samples * 1500)
     table = pl.DataFrame(
         {"g": np.arange(len(score)) % samples, "label": rng.random(len(score)) < score, "score": score}

@@ -15,16 +15,28 @@ def figures(table, weight, lower, upper):
     """At each of these pairs of thresholds, by the definitions."""
     label, score, amount = (table[name].to_numpy() for name in ("label", "score", "amount"))
     w = table[weight].to_numpy() if weight else np.ones(len(table))
-    acts, passes = score > np.reshape(upper, (-1, 1)), score <= np.reshape(lower, (-1, 1))
-    tp, fp, fn, tn, found, cleared = (
+    acts = score > np.reshape(upper, (-1, 1))
+    passes = score <= np.reshape(lower, (-1, 1))
+    tp, fp, fn, tn, reviewed_positives, reviewed_negatives = (
         zone @ (w * (label == y)) for zone in (acts, passes, ~acts & ~passes) for y in (1, 0)
     )
     with np.errstate(all="ignore"):
         return {
-            **{"tp": tp, "fp": fp, "fn": fn, "tn": tn, "reviewed": found + cleared, "flagged": tp + fp},
-            "cost": passes @ (w * label * amount) + 4 * fp + 0.5 * (tp + found) + found + cleared,
-            "review_rate": (found + cleared) / w.sum(),
-            "overall_recall": (tp + found) / (tp + found + fn),
+            **{
+                "tp": tp,
+                "fp": fp,
+                "fn": fn,
+                "tn": tn,
+                "reviewed": reviewed_positives + reviewed_negatives,
+                "flagged": tp + fp,
+            },
+            "cost": passes @ (w * label * amount)
+            + 4 * fp
+            + 0.5 * (tp + reviewed_positives)
+            + reviewed_positives
+            + reviewed_negatives,
+            "review_rate": (reviewed_positives + reviewed_negatives) / w.sum(),
+            "overall_recall": (tp + reviewed_positives) / (tp + reviewed_positives + fn),
             "precision": tp / (tp + fp),
             "accuracy": (tp + tn) / (tp + fp + fn + tn),
             "f1": 2 * tp / (2 * tp + fp + fn),
@@ -58,8 +70,8 @@ def test_the_pair_is_the_one_that_brute_force_finds(
     monkeypatch.setattr("cutline.verbs.choose.zones._AT_ONCE", 3)
     require = [
         f"{name} {test} {bound}"
-        for test, own in ((">=", floors), ("<=", ceilings))
-        for name, bound in own.items()
+        for test, bounds in ((">=", floors), ("<=", ceilings))
+        for name, bound in bounds.items()
     ]
     goal = {"maximize" if sign > 0 else "minimize": aim, "require": require, "weight": weight, **COSTS}
     for seed in range(3):
@@ -70,16 +82,16 @@ def test_the_pair_is_the_one_that_brute_force_finds(
             .iter_rows(named=True)
         ):
             rows = table.filter(model=row["model"])
-            each = every_pair(rows, weight)
-            allowed = ~np.isnan(each[aim])
-            for side, own in ((1, floors), (-1, ceilings)):
-                for name, bound in own.items():
-                    allowed &= side * (each[name] - bound) >= -1e-12
+            pairs = every_pair(rows, weight)
+            allowed = ~np.isnan(pairs[aim])
+            for side, bounds in ((1, floors), (-1, ceilings)):
+                for name, bound in bounds.items():
+                    allowed &= side * (pairs[name] - bound) >= -1e-12
             assert row["feasible"] == allowed.any()
             for name, way in ((aim, sign), ("reviewed", -1), ("flagged", -1)) if row["feasible"] else ():
-                best = way * (way * each[name])[allowed].max()
+                best = way * (way * pairs[name])[allowed].max()
                 assert row[name] == pytest.approx(best, abs=1e-9)
-                allowed &= np.isclose(each[name], best, rtol=0, atol=1e-9)
+                allowed &= np.isclose(pairs[name], best, rtol=0, atol=1e-9)
                 assert figures(rows, weight, row["review_threshold"], row["threshold"])[
                     name
                 ] == pytest.approx(row[name], abs=1e-9)
@@ -92,21 +104,22 @@ def test_a_group_of_many_blocks_is_exact_too():
     lower, upper = np.triu_indices(len(table) + 1)
     cost = 10 * passed[0][lower] + 4 * (passed[1][-1] - passed[1][upper]) + upper - lower
     for budget in (0, 100, 1500):
-        found = cl.choose(
+        choice = cl.choose(
             table, review=True, cost_fn=10, cost_fp=4, cost_review=1, require=f"reviewed <= {budget}"
         )
-        assert found.collect()["cost"].item() == cost[upper - lower <= budget].min()
+        assert choice.collect()["cost"].item() == cost[upper - lower <= budget].min()
 
 
 def test_a_goal_that_is_searched_on_grids_says_so(monkeypatch):
-    table, goal = random_table(0, 300).drop("model"), {"maximize": "mcc", "require": "review_rate <= 0.2"}
+    table = random_table(0, 300).drop("model")
+    goal = {"maximize": "mcc", "require": "review_rate <= 0.2"}
     best = cl.choose(table, review=True, **goal).collect()["mcc"].item()
     monkeypatch.setattr("cutline.verbs.choose.zones.MOST_PAIRED", 100)
     monkeypatch.setattr("cutline.verbs.choose.zones._GRID", 40)
     with pytest.warns(cl.CutlineWarning, match="may miss the best pair"):
-        found = cl.choose(table, review=True, **goal).collect()
-    assert best - 0.02 <= found["mcc"].item() <= best
-    assert found["review_rate"].item() <= 0.2
+        choice = cl.choose(table, review=True, **goal).collect()
+    assert best - 0.02 <= choice["mcc"].item() <= best
+    assert choice["review_rate"].item() <= 0.2
 
 
 @pytest.mark.parametrize("ending", ["csv", "json", "parquet"])
@@ -115,15 +128,16 @@ def test_a_saved_pair_is_applied_by_matrix_check_and_flag(ending, cli):
     table.write_parquet("p.parquet")
     costs = "--cost-fn 10 --cost-fp 4 --cost-review 1"
     assert cli(f"choose p.parquet --by segment --review {costs} -o pair.{ending}").code == 0
-    found = cli(f"matrix p.parquet --threshold pair.{ending} {costs} --format json").rows
+    matrix = cli(f"matrix p.parquet --threshold pair.{ending} {costs} --format json").rows
     decided = table.with_columns(cl.flag(f"pair.{ending}"))
-    for row in found:
+    for row in matrix:
         rows = decided.filter(pl.col("segment").eq_missing(row["segment"]), model=row["model"])
         above = (rows["score"] > row["threshold"]).cast(int) + (rows["score"] > row["review_threshold"])
         assert rows["decision"].to_list() == [["pass", "review", "act"][k] for k in above]
-        fp, fn = len(rows.filter(decision="act", label=0)), len(rows.filter(decision="pass", label=1))
+        fp = len(rows.filter(decision="act", label=0))
+        fn = len(rows.filter(decision="pass", label=1))
         assert (row["fp"], row["fn"], row["cost"]) == (fp, fn, 10 * fn + 4 * fp + (above == 1).sum())
-    most = max(row["reviewed"] for row in found)
+    most = max(row["reviewed"] for row in matrix)
     assert [
         cli(f'check p.parquet --threshold pair.{ending} --require "reviewed <= {n}"').code
         for n in (most, most - 1)
@@ -145,25 +159,27 @@ def test_a_pair_is_tried_on_held_out_rows_with_intervals():
 
 def test_intervals_at_a_pair_cover_the_truth():
     """Scores are even on [0, 1] and calibrated, so the zone from 0.2 to 0.7 has half the rows."""
-    rng, pair = np.random.default_rng(0), pl.DataFrame({"threshold": [0.7], "review_threshold": [0.2]})
+    rng = np.random.default_rng(0)
+    pair = pl.DataFrame({"threshold": [0.7], "review_threshold": [0.2]})
     score = rng.random(400 * 500)
     table = pl.DataFrame(
         {"sample": np.arange(len(score)) // 500, "score": score, "label": rng.random(len(score)) < score}
     )
-    found = cl.matrix(table, by="sample", threshold=pair, interval=0.95).collect()
+    matrix = cl.matrix(table, by="sample", threshold=pair, interval=0.95).collect()
     for name, truth in {"review_rate": 0.5, "overall_recall": 0.96, "precision": 0.85}.items():
-        assert 0.92 <= ((found[f"{name}_low"] <= truth) & (truth <= found[f"{name}_high"])).mean() <= 0.99
+        assert 0.92 <= ((matrix[f"{name}_low"] <= truth) & (truth <= matrix[f"{name}_high"])).mean() <= 0.99
 
 
 def test_what_cannot_be_met_is_named():
     goal = {"maximize": "overall_recall", "require": ["fn <= 0", "fp <= 0", "reviewed <= 3"]}
-    found = cl.choose(random_table(0).drop("model"), review=True, **goal).collect()
-    assert found.select("feasible", "threshold", "tp", "unmet").row(0) == (
+    choice = cl.choose(random_table(0).drop("model"), review=True, **goal).collect()
+    assert choice.select("feasible", "threshold", "tp", "unmet").row(0) == (
         False, None, None, "reviewed <= 3 cannot be met while fn <= 0, fp <= 0 holds"
     )  # fmt: skip
 
 
 def test_a_typed_pair_may_have_its_heading_in_words(tmp_path):
-    (path := tmp_path / "mine.csv").write_text("Threshold,Review threshold\n0.8,0.2\n")
+    path = tmp_path / "mine.csv"
+    path.write_text("Threshold,Review threshold\n0.8,0.2\n")
     decisions = pl.DataFrame({"score": [0.1, 0.5, 0.9]}).select(cl.flag(path)).to_series()
     assert decisions.to_list() == ["pass", "review", "act"]

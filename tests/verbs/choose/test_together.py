@@ -26,7 +26,7 @@ def ways(rows, weight):
     w = rows[weight].to_numpy() if weight else np.ones(len(rows))
     flags = score > np.append(-1, np.unique(score))[:, None]
     tp, fp, fn, tn = ((flags == f) * (label == y) * w for f in (True, False) for y in (1, 0))
-    return np.array([own.sum(axis=1) for own in (tp, fp, fn, tn, fn * amount + 3 * fp)]).T
+    return np.array([amounts.sum(axis=1) for amounts in (tp, fp, fn, tn, fn * amount + 3 * fp)]).T
 
 
 def every_choice(table, weight):
@@ -65,32 +65,36 @@ def test_a_budget_over_all_segments_is_spent_as_brute_force_spends_it(
     aim, sign, subject, test, bound, weight, small_chunks
 ):
     for seed in range(6):
-        table, rule = small(seed), ["gt", "ge"][seed % 2]
+        table = small(seed)
+        rule = ["gt", "ge"][seed % 2]
         each = every_choice(table, weight)
         value, used = (FORMULAS[name](*each.sum(axis=2)) for name in (aim, subject))
         allowed = {"<=": used <= bound + 1e-9, "<": used < bound, ">=": used >= bound - 1e-9}[test]
         require = "recall >= 0.2" if seed > 3 else None
-        own = (FORMULAS["recall"](*each) >= 0.2).all(axis=1) | (require is None)
+        meets_require = (FORMULAS["recall"](*each) >= 0.2).all(axis=1) | (require is None)
         goal = {"maximize" if sign > 0 else "minimize": aim, "require": require, "rule": rule, **COSTS}
-        found = cl.choose(
+        choice = cl.choose(
             table, by="segment", weight=weight, require_total=f"{subject} {test} {bound}", **goal
         ).collect()
-        assert found["feasible"].to_list() == [(allowed & own).any()] * 3
-        if found["feasible"].all():
-            best = (sign * value)[allowed & own].max()
-            assert found[f"total_{aim}"].to_list() == pytest.approx([sign * best] * 3)
-            tied = used[allowed & own & np.isclose(sign * value, best, rtol=1e-12)]
-            assert found[f"total_{subject}"][0] == pytest.approx(tied.max() if test == ">=" else tied.min())
-            assert found[f"unconstrained_{aim}"][0] == pytest.approx(sign * (sign * value)[own].max())
-            assert found["optimality_gap"].to_list() == [0] * 3
-            for row in found.iter_rows(named=True):
+        assert choice["feasible"].to_list() == [(allowed & meets_require).any()] * 3
+        if choice["feasible"].all():
+            best = (sign * value)[allowed & meets_require].max()
+            assert choice[f"total_{aim}"].to_list() == pytest.approx([sign * best] * 3)
+            tied = used[allowed & meets_require & np.isclose(sign * value, best, rtol=1e-12)]
+            assert choice[f"total_{subject}"][0] == pytest.approx(tied.max() if test == ">=" else tied.min())
+            assert choice[f"unconstrained_{aim}"][0] == pytest.approx(
+                sign * (sign * value)[meets_require].max()
+            )
+            assert choice["optimality_gap"].to_list() == [0] * 3
+            for row in choice.iter_rows(named=True):
                 rows = rows_of(table, row, ["segment"])
                 assert cells(row) == pytest.approx(direct_counts(rows, row["threshold"], rule, weight))
 
 
 def most_found(table, budget):
     each = [ways(rows, "weight") for rows in table.partition_by("segment")]
-    (tp, fp, *_), group = np.vstack(each).T, np.repeat(range(len(each)), list(map(len, each)))
+    (tp, fp, *_) = np.vstack(each).T
+    group = np.repeat(range(len(each)), list(map(len, each)))
     one_each = LinearConstraint(np.eye(len(each))[group].T, 1, 1)
     constraints = [one_each, LinearConstraint(tp + fp, ub=budget)]
     return -milp(
@@ -103,7 +107,8 @@ def test_the_gap_bounds_what_scipys_solver_finds_in_many_segments(is_cramped, mo
     if is_cramped:
         monkeypatch.setattr("cutline.verbs.choose.knapsack._WORK", 0)
         monkeypatch.setattr("cutline.verbs.choose.knapsack._LEAST_WORK", 1)
-    table, gaps = random_table(3, 900).drop("model").with_columns(segment=pl.int_range(pl.len()) % 15), []
+    table = random_table(3, 900).drop("model").with_columns(segment=pl.int_range(pl.len()) % 15)
+    gaps = []
     table = table.with_columns(pl.col("weight").ceil())
     for budget in (70, 250, 333.3):
         goal = {"maximize": "tp", "require_total": f"flagged <= {budget}"}
@@ -133,30 +138,32 @@ RATES = {
 def test_parity_costs_what_brute_force_says(measure, kind, weight):
     for seed, width in enumerate([0.05, 0.1, 0.25, 0]):
         table = small(seed)
-        each, allowed = every_choice(table, weight), True
+        each = every_choice(table, weight)
+        allowed = True
         for order, name in enumerate(RATES[measure]):
             rates = FORMULAS[name](*each)
-            low, high = rates.min(axis=1), rates.max(axis=1)
+            low = rates.min(axis=1)
+            high = rates.max(axis=1)
             is_close = (
                 high - low <= width + 1e-13 if kind == "difference" else low >= (1 - width) * high - 1e-13
             )
             allowed &= is_close & ((high > 0) | (kind == "difference") | (order > 0))
         condition = f"{measure}_{kind} " + (f"<= {width}" if kind == "difference" else f">= {1 - width}")
         options = {"by": "segment", "weight": weight}
-        found = cl.choose(table, maximize="accuracy", require_total=condition, **options).collect()
-        assert found["feasible"].to_list() == [allowed.any()] * 3
+        choice = cl.choose(table, maximize="accuracy", require_total=condition, **options).collect()
+        assert choice["feasible"].to_list() == [allowed.any()] * 3
         if allowed.any():
             accuracy, flagged = (FORMULAS[name](*each.sum(axis=2)) for name in ("accuracy", "flagged"))
             best = accuracy[allowed].max()
-            assert found["total_accuracy"][0] == pytest.approx(best)
-            assert (found["tp"] + found["fp"]).sum() == pytest.approx(
+            assert choice["total_accuracy"][0] == pytest.approx(best)
+            assert (choice["tp"] + choice["fp"]).sum() == pytest.approx(
                 flagged[allowed & np.isclose(accuracy, best)].min()
             )
-            assert found["unconstrained_accuracy"][0] == pytest.approx(accuracy.max())
-            assert found["optimality_gap"][0] == 0
-            gate = cl.check(table, threshold=found, require=condition, **options).collect()
+            assert choice["unconstrained_accuracy"][0] == pytest.approx(accuracy.max())
+            assert choice["optimality_gap"][0] == 0
+            gate = cl.check(table, threshold=choice, require=condition, **options).collect()
             assert gate["passed"].item()
-            assert found[f"total_{measure}_{kind}"][0] == pytest.approx(gate["value"].item())
+            assert choice[f"total_{measure}_{kind}"][0] == pytest.approx(gate["value"].item())
 
 
 def test_a_parity_search_that_runs_out_of_room_gives_a_true_bound(monkeypatch):
@@ -170,14 +177,16 @@ def test_a_parity_search_that_runs_out_of_room_gives_a_true_bound(monkeypatch):
 
 
 def test_each_model_has_a_budget_of_its_own_and_totals_add_the_segments_up():
-    table, goal = random_table(2), {"by": "segment", "maximize": "recall", "require_total": "flagged <= 30"}
-    found = cl.choose(table, totals=True, **goal).collect()
+    table = random_table(2)
+    goal = {"by": "segment", "maximize": "recall", "require_total": "flagged <= 30"}
+    choice = cl.choose(table, totals=True, **goal).collect()
     for model in "ab":
-        alone, own = cl.choose(table.filter(model=model), **goal).collect(), found.filter(model=model)
-        assert own["threshold"].to_list() == [*alone["threshold"], None]
-        assert own["tp"].to_list() == [*alone["tp"], alone["tp"].sum()]
-        assert own["recall"][-1] == own["total_recall"][0]
-    assert cl.matrix(table, threshold=found).collect()["tp"].equals(found.drop_nulls("threshold")["tp"])
+        alone = cl.choose(table.filter(model=model), **goal).collect()
+        model_rows = choice.filter(model=model)
+        assert model_rows["threshold"].to_list() == [*alone["threshold"], None]
+        assert model_rows["tp"].to_list() == [*alone["tp"], alone["tp"].sum()]
+        assert model_rows["recall"][-1] == model_rows["total_recall"][0]
+    assert cl.matrix(table, threshold=choice).collect()["tp"].equals(choice.drop_nulls("threshold")["tp"])
 
 
 def test_a_budget_is_scaled_to_the_held_out_rows():
@@ -186,10 +195,10 @@ def test_a_budget_is_scaled_to_the_held_out_rows():
         {"segment": [*"ab"] * 8, "label": [1] * 4 + [0] * 12, "score": [0.9] * 4 + [0.1] * 12}
     )
     for flagged, holds in ((1, True), (2, False)):
-        held = pl.DataFrame(
+        held_out = pl.DataFrame(
             {"segment": [*"abab"], "label": [1] * 4, "score": [0.9] * flagged + [0.1] * (4 - flagged)}
         )
-        table = pl.concat([rows.with_columns(held=False), held.with_columns(held=True)])
+        table = pl.concat([rows.with_columns(held=False), held_out.with_columns(held=True)])
         goal = {"maximize": "recall", "holdout": "held"}
         alone = cl.choose(table, require="flagged <= 4", **goal).collect()
         together = cl.choose(table, by="segment", require_total="flagged <= 4", totals=True, **goal).collect()
@@ -226,11 +235,13 @@ def test_a_count_for_each_segment_brings_a_note(cli):
 def test_what_cannot_be_solved_is_refused_by_name(options, cause, cli):
     small(0).write_csv("p.csv")
     given = {"by": "segment", "maximize": "recall", "require_total": "flagged <= 5"} | options
-    flags = (
-        f"--{name.replace('_', '-')} " + f'"{value}"' * (value is not True)
-        for name, value in given.items()
-        if value
-    )
+    flags = []
+    for name, value in given.items():
+        flag = "--" + name.replace("_", "-")
+        if value is True:
+            flags.append(flag)
+        elif value is not None:
+            flags.append(f'{flag} "{value}"')
     done = cli("choose p.csv " + " ".join(flags))
     assert (done.code, cause in " ".join(done.err.split())) == (2, True)
 
@@ -258,12 +269,13 @@ def test_a_model_that_cannot_meet_the_whole_says_why(cli):
 )
 @pytest.mark.parametrize("ending", ["csv", "parquet"])
 def test_each_segment_can_have_its_own_floor(floor, ending, tmp_path):
-    table, path = small(4, 120), tmp_path / f"p.{ending}"
+    table = small(4, 120)
+    path = tmp_path / f"p.{ending}"
     getattr(table, f"write_{ending}")(path)
-    found = cl.choose(path, by="segment", maximize="precision", require=floor, interval=0.9).collect()
+    choice = cl.choose(path, by="segment", maximize="precision", require=floor, interval=0.9).collect()
     for segment, least in enumerate([0.9, 0.6, 0.3]):
         alone = cl.choose(table.filter(segment=segment), maximize="precision", require=f"recall >= {least}")
-        assert cells(found.row(segment, named=True)) == cells(alone.collect().row(0, named=True))
+        assert cells(choice.row(segment, named=True)) == cells(alone.collect().row(0, named=True))
     gate = cl.check(path, by="segment", threshold=0.4, require=floor).collect()
     recalls = cl.matrix(table, by="segment", threshold=0.4).collect()["recall"].to_numpy()
     assert gate["passed"].to_list() == (recalls >= [0.9, 0.6, 0.3]).tolist()

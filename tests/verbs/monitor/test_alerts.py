@@ -13,7 +13,7 @@ from monitor_cases import FIRST_WEEK, MONDAYS, counted, drawn, weekly
 from scipy.stats import poisson
 
 import cutline as cl
-from cutline.integrations.mlflow_names import figures_of
+from cutline.integrations.mlflow import figures_of
 from cutline.stats.monitoring.margins import margin_below
 
 pytestmark = pytest.mark.filterwarnings("ignore::cutline.CutlineWarning")

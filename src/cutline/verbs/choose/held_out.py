@@ -10,7 +10,6 @@ import numpy as np
 import polars as pl
 
 from cutline.columns import CELLS, HOLDOUT, LOADS, REVIEWED, TOTAL_OVER, UNSCORED, working
-from cutline.engine.positions import joined_by
 from cutline.engine.sums import CountSpec
 from cutline.evaluation.loads import has_unlabelled, with_loads
 from cutline.evaluation.passes import Evaluation
@@ -23,6 +22,7 @@ from cutline.inputs.keys import Key
 from cutline.metrics.conditions import Condition
 from cutline.metrics.totals import SUMS, is_on_count
 from cutline.policies.policy import Policy
+from cutline.policies.positions import joined_by
 from cutline.sources.roles import Role
 from cutline.verbs.choose.alone import NO_ROWS
 from cutline.verbs.choose.goal import TotalCondition, by_model

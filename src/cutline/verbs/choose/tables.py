@@ -7,7 +7,6 @@ import numpy as np
 import polars as pl
 
 from cutline.columns import CLASS, GAP, REVIEW_THRESHOLD
-from cutline.engine.positions import joined_by
 from cutline.evaluation.loads import has_unlabelled
 from cutline.evaluation.passes import Evaluation
 from cutline.evaluation.tables import metric_table
@@ -15,6 +14,7 @@ from cutline.expressions import column
 from cutline.inputs.bound import BoundPredictions
 from cutline.inputs.saved import made_for
 from cutline.policies.policy import CLASS_NUMBER, Policy
+from cutline.policies.positions import joined_by
 from cutline.verbs.choose.alone import choose_alone
 from cutline.verbs.choose.held_out import Trial, with_model_verdicts, with_unchosen_groups
 from cutline.verbs.choose.plan import ChoicePlan

@@ -1,47 +1,31 @@
-"""`cutline choose`."""
-
-from collections.abc import Iterable
+"""`cutline choose`: the thresholds, what they gain over not choosing, and why any goal is not met."""
 
 import polars as pl
 
-import cutline as cl
-from cutline.cli.command import command_for
-from cutline.cli.output import Output
 from cutline.cli.session import Session
 from cutline.cli.terminal import say
 from cutline.columns import HOLDOUT, TOTAL_OVER, working
 from cutline.expressions import column
+from cutline.results.blocks import Block, KeyedTable, about_group, choice_blocks, laid_out
 from cutline.verbs.choose import choose_with_alternatives, plan_choice
 from cutline.verbs.choose.goal import ALTERNATIVES, meets
 from cutline.verbs.choose.plan import ChoicePlan
-from cutline.wording import UNDEFINED, decimals_for, group_text, number
+from cutline.wording import UNDEFINED, decimals_for, number
 
 MOST_EXPLAINED = 20
 
 
-@command_for(cl.choose)
-def choose(session: Session) -> int:
+def run_choose(session: Session) -> int:
     output = session.output
-    plan = plan_choice(session.predictions, **session.own_flags)
+    plan = plan_choice(session.predictions, **session.arguments)
     fold_keys = [plan.folds.key.name] if plan.folds else []
     keys = [*plan.predictions.keys.names, *fold_keys]
 
-    after: list[Iterable[str]] = []
-    if output.for_people and plan.folds is None and plan.in_total is None:
-        table, alternatives = choose_with_alternatives(plan)
-        session.result = table
-        session.terminal.clear()
-        after = _gains(plan, table.hstack(alternatives), output)
+    if output.for_people:
+        table, comparison = _choice_and_comparison(session, plan)
+        output.show([*laid_out(choice_blocks, table, keys), *comparison, *_cautions(plan, table)])
     else:
         table = session.collect()
-        if output.for_people and plan.folds:
-            after = _over_folds(plan, table, output)
-
-    if output.for_people:
-        output.write_blocks(
-            [*output.result(table, keys), *after, *map(output.sentence, _cautions(plan, table))]
-        )
-    else:
         output.write(table)
 
     if plan.in_total:  # A model's segments fail together, mostly for one reason.
@@ -54,6 +38,18 @@ def choose(session: Session) -> int:
         broken = table.filter(~pl.col(HOLDOUT + "feasible"))
         _explain("broken on the held-out rows", broken, keys, HOLDOUT + "unmet")
     return 0 if infeasible.is_empty() and broken.is_empty() else 1
+
+
+def _choice_and_comparison(session: Session, plan: ChoicePlan) -> tuple[pl.DataFrame, list[Block]]:
+    """The verb's result, and what helps people to judge it: its spread over the folds, or its gains."""
+    if plan.folds:
+        table = session.collect()
+        return table, _over_folds(plan, table)
+    if plan.in_total:  # The table itself has the objective without the condition.
+        return session.collect(), []
+    table, alternatives = choose_with_alternatives(plan)
+    session.finish(table)
+    return table, _gains(plan, table.hstack(alternatives))
 
 
 def _cautions(plan: ChoicePlan, table: pl.DataFrame) -> list[str]:
@@ -72,7 +68,7 @@ def _explain(finding: str, groups: pl.DataFrame, keys: list[str], reason: str) -
     """Say why each of the first few groups failed. `reason` names the column that has the words."""
     groups = groups.unique([*map(column, keys), reason], maintain_order=True)
     for row in groups.head(MOST_EXPLAINED).iter_rows(named=True):
-        say(finding, ": ".join(filter(None, [group_text(row, keys), row[reason]])) + ".")
+        say(finding, about_group(row, keys, row[reason]) + ".")
     if groups.height > MOST_EXPLAINED:
         say(finding, f"{groups.height - MOST_EXPLAINED:,} more groups. --format csv has each reason.")
 
@@ -82,7 +78,7 @@ def _group_columns(plan: ChoicePlan) -> list[str]:
     return [*keys.names, TOTAL_OVER] if keys.totals else keys.names
 
 
-def _over_folds(plan: ChoicePlan, table: pl.DataFrame, output: Output) -> list[Iterable[str]]:
+def _over_folds(plan: ChoicePlan, table: pl.DataFrame) -> list[Block]:
     """Each group's folds in one row."""
     objective = plan.goal.objective.name
     figures = {"lowest threshold": pl.col("threshold").min(), "highest threshold": pl.col("threshold").max()}
@@ -93,10 +89,10 @@ def _over_folds(plan: ChoicePlan, table: pl.DataFrame, output: Output) -> list[I
         summary = table.group_by(map(column, groups), maintain_order=True).agg(**figures)
     else:
         summary = table.select(**figures)
-    return [output.sentence("Over the held-out folds:"), output.table(summary, plan.predictions.keys.names)]
+    return ["Over the held-out folds:", KeyedTable(summary, plan.predictions.keys.names)]
 
 
-def _gains(plan: ChoicePlan, table: pl.DataFrame, output: Output) -> list[Iterable[str]]:
+def _gains(plan: ChoicePlan, table: pl.DataFrame) -> list[Block]:
     """The objective at the choice, beside what it would be at each alternative."""
     feasible = table.filter("feasible")
     if feasible.is_empty():
@@ -119,10 +115,10 @@ def _gains(plan: ChoicePlan, table: pl.DataFrame, output: Output) -> list[Iterab
         for name in ALTERNATIVES
     }
     groups = {name: feasible[name] for name in _group_columns(plan)}
-    blocks = [
-        output.sentence(f"{objective} at the choice and without it (in brackets, what the choice changes):"),
-        output.table(pl.DataFrame({**groups, "chosen": chosen, **gains}), plan.predictions.keys.names),
+    blocks: list[Block] = [
+        f"{objective} at the choice and without it (in brackets, what the choice changes):",
+        KeyedTable(pl.DataFrame({**groups, "chosen": chosen, **gains}), plan.predictions.keys.names),
     ]
     if any(text.endswith("*") for texts in gains.values() for text in texts):
-        blocks.append(output.sentence("A star marks an alternative that does not meet the requirements."))
+        blocks.append("A star marks an alternative that does not meet the requirements.")
     return blocks

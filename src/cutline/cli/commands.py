@@ -1,0 +1,406 @@
+"""What each command does with the result of its verb: the keys it has, how it is shown, and the exit code.
+
+Every command loads this module, so anything that only one of them needs is imported inside its function.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import takewhile
+from typing import Any, TypeAlias
+
+import polars as pl
+
+import cutline as cl
+from cutline.cli.output import FORMATS, Output
+from cutline.cli.session import Session
+from cutline.cli.terminal import say
+from cutline.columns import ENDS, HOLDOUT, NO_LABEL_COLUMN
+from cutline.errors import ArgumentError, plural
+from cutline.expressions import column
+from cutline.inputs.absent_labels import AbsentLabelError
+from cutline.inputs.opening import Input
+from cutline.options import Option
+from cutline.policies.recalibration import LINE
+from cutline.results.blocks import (
+    NO_SLICES,
+    Block,
+    KeyedTable,
+    about_group,
+    comparison_blocks,
+    gate_blocks,
+    gate_sentences,
+    laid_out,
+    monitor_blocks,
+    monitor_verdict,
+)
+from cutline.results.keys import keys_before
+from cutline.results.markdown import gate_markdown, monitor_markdown
+from cutline.results.text import printable
+from cutline.wording import exact, number
+
+Run: TypeAlias = Callable[[Session], int | None]  # Runs a command, and gives any exit code other than 0.
+
+_MOST_FAIRNESS_DRAWINGS = 6
+
+
+@dataclass(frozen=True)
+class Command:
+    """What a command has beside the options of its verb, which has the same name."""
+
+    run: Run
+    example: Sequence[str]  # For its help: the lines that follow `cutline VERB`.
+    formats: tuple[str, ...] = FORMATS
+    has_mlflow: bool = True
+    more_flags: Mapping[str, Option] = field(default_factory=dict)
+
+
+COMMANDS: dict[str, Command] = {}
+
+
+def _command(*example: str, **fields: Any) -> Callable[[Run], Run]:
+    """Enter a function in `COMMANDS`, with the lines of its example and any other fields of `Command`."""
+
+    def enter(run: Run) -> Run:
+        COMMANDS[run.__name__] = Command(run, example, **fields)
+        return run
+
+    return enter
+
+
+# Tables of metrics
+
+
+@_command("scores.parquet --by country --interval 0.95")
+def summary(session: Session) -> None:
+    _write_table(session)
+
+
+@_command("scores.parquet --bins quantiles:10")
+def calibration(session: Session) -> None:
+    _write_table(session)
+
+
+@_command("scores.parquet --thresholds 0:1:0.1 --metrics precision,recall")
+def sweep(session: Session) -> None:
+    """For programs, the rows are written as they come, so that they need not fit in memory."""
+    from cutline.verbs.companions import sweep_to_write
+
+    if session.output.for_people or session.logs_to_mlflow:
+        _write_table(session)
+    else:
+        rows = sweep_to_write(session.predictions, **session.arguments)
+        session.output.write_lazily(rows, on_start=session.terminal.clear)
+
+
+def _write_table(session: Session) -> None:
+    table = session.collect()
+    session.output.write(table, [name for name in session.bound.keys.names if name in table.columns])
+
+
+@_command("scores.parquet --threshold 0.1 --interval 0.95")
+def matrix(session: Session) -> None:
+    from cutline.cli.matrices import run_matrix
+
+    run_matrix(session)
+
+
+@_command("scores.parquet --threshold 0.1 --by channel")
+def confusion(session: Session) -> None:
+    from cutline.cli.matrices import run_confusion
+
+    run_confusion(session)
+
+
+@_command("scores.parquet --id id --baseline champion", "--metrics roc_auc,recall --top 5%")
+def compare(session: Session) -> None:
+    table = session.collect()
+    notes = session.threshold_notes()
+    if session.output.for_people:
+        differences, *verdicts = laid_out(comparison_blocks, table, keys_before(table, "baseline"))
+        session.output.show([differences, *notes, *verdicts])
+    else:
+        session.output.write(table)
+
+
+@_command("scores.parquet --by channel --threshold 0.1 --interval 0.95")
+def fairness(session: Session) -> None:
+    table = session.collect()
+    keys = keys_before(table, "threshold")
+    notes = session.threshold_notes()
+    if session.output.format == "table" and table.height <= _MOST_FAIRNESS_DRAWINGS:
+        session.output.show([*_fairness_blocks(table, keys), *notes])
+    else:
+        session.output.write(table, keys, after=notes)
+
+
+def _fairness_blocks(table: pl.DataFrame, keys: list[str]) -> list[Block]:
+    """For each row: a title, and a table with a line for each measure."""
+    figures = table.columns[len(keys) :]
+    measures = [name.removesuffix("_lowest") for name in figures if name.endswith("_lowest")]
+    ends = ("", *ENDS) if f"{measures[0]}_ratio{ENDS[0]}" in figures else ("",)
+    kinds: dict[str, Any] = {gap + end: pl.Float64 for gap in ("difference", "ratio") for end in ends}
+    kinds |= {"lowest": pl.String, "highest": pl.String}
+
+    blocks: list[Block] = []
+    for row in table.iter_rows(named=True):
+        compared = plural(row["groups"], "group")
+        if row["threshold"] is not None:
+            compared += f" at the threshold {exact(row['threshold'])}"
+        columns = [
+            pl.Series(kind, [row[f"{measure}_{kind}"] for measure in measures], dtype)
+            for kind, dtype in kinds.items()
+        ]
+        blocks.append(about_group(row, keys, compared))
+        blocks.append(KeyedTable(pl.DataFrame([pl.Series("measure", measures), *columns])))
+    return blocks
+
+
+# Decisions and verdicts
+
+
+@_command("scores.parquet --cost-fn amount --cost-fp 5", '--require "flag_rate <= 0.1" -o thresholds.csv')
+def choose(session: Session) -> int:
+    from cutline.cli.choices import run_choose
+
+    return run_choose(session)
+
+
+@_command(
+    "scores.parquet --threshold 0.05 --by channel",
+    '--require "recall_low >= 0.4" --require "roc_auc > 0.8"',
+    formats=(*FORMATS, "junit"),
+)
+def check(session: Session) -> int:
+    table = session.collect()
+    output = session.output
+    keys = keys_before(table, "condition")
+    notes = session.threshold_notes()
+    if not output.for_people or output.path:
+        session.notes(gate_sentences(table, keys))
+
+    if output.format == "table":
+        *blocks, verdict = laid_out(gate_blocks, table, keys)
+        output.show([*blocks, *notes, verdict])
+    elif output.format == "markdown":
+        output.show(laid_out(gate_markdown, table, keys))
+    elif output.format == "junit":
+        output.write_junit(table, keys, "cutline check")
+    else:
+        output.write(table)
+    return 0 if table["passed"].all() else 1
+
+
+@_command(
+    "scores.parquet --threshold 0.1 --time day --every 1w",
+    "--reference \"day < '2025-02-01'\"",
+    formats=(*FORMATS, "junit"),
+)
+def monitor(session: Session) -> int:
+    from cutline.verbs.companions import monitor_with_cases
+
+    output = session.output
+    if output.format == "junit" and "require" not in session.flags:
+        raise ArgumentError(
+            'JUnit has a test for each condition. Give one, such as --require "alert IS NULL".'
+        )
+    predictions, arguments = _monitor_arguments(session)
+    if output.format == "junit":
+        table, cases = monitor_with_cases(predictions, **arguments)
+    else:
+        table = cl.monitor(predictions, **arguments).collect()
+    session.finish(table)
+
+    keys = keys_before(table, "threshold")
+    notes = session.threshold_notes()
+    if not output.for_people or output.path:
+        session.notes([monitor_verdict(table)])
+
+    if output.format == "table":
+        *blocks, verdict = laid_out(monitor_blocks, table, keys)
+        output.show([*blocks, *notes, verdict])
+    elif output.format == "markdown":
+        output.show(laid_out(monitor_markdown, table, keys))
+    elif output.format == "junit":
+        output.write_junit(cases, keys, "cutline monitor")
+    else:
+        output.write(table)
+    return 1 if "require" in session.flags and not table["passed"].all() else 0
+
+
+def _monitor_arguments(session: Session) -> tuple[Input, dict[str, Any]]:
+    """A source with no label column is left to the verb, which looks for that column in the reference."""
+    try:
+        return session.predictions, session.arguments
+    except AbsentLabelError:
+        unlabelled = replace(session, flags=session.flags | {"label": NO_LABEL_COLUMN})
+        _ = unlabelled.predictions  # This checks the output file against the inputs.
+        return session.source, session.flags
+
+
+@_command("scores.parquet --id id --by country", "--cost-fn amount --cost-fp 5 -o review.html", formats=())
+def report(session: Session) -> int:
+    if session.path is None or session.path.suffix.lower() not in (".html", ".htm"):
+        raise ArgumentError("A report is an HTML page. Name its file, as in -o report.html.")
+    page = cl.report(session.predictions, **session.arguments)
+    page.save(session.path)
+    session.finish(page)
+    Output().show([*page.decision.split("\n"), f"Wrote {session.path}."])
+    return 0 if page.passed else 1
+
+
+# Where a model goes wrong
+
+
+@_command("scores.parquet --threshold 0.1", "--over country,channel --metrics recall")
+def slices(session: Session) -> None:
+    table = session.collect()
+    output = session.output
+    keys = keys_before(table, "slice")
+    notes = session.threshold_notes()
+    if output.for_people and table.is_empty():
+        output.show([NO_SLICES, *notes])
+    elif output.format == "table":
+        output.show([*(_slice_lines(row, keys) for row in table.iter_rows(named=True)), *notes])
+    else:
+        output.write(table, [*keys, "slice"])
+
+
+def _slice_lines(row: Mapping[str, Any], keys: list[str]) -> list[str]:
+    """A slice's condition is too long for a table's cell, and must stay on one line to be pasted."""
+    metric = row["metric"]
+    interval = f"{number(row[metric + '_low'])} to {number(row[metric + '_high'])}"
+    return [
+        printable(about_group(row, keys, row["slice"])),
+        f"  {metric} {number(row[metric])} ({interval}), against {number(row[metric + '_rest'])} on the rest",
+        f"  {number(row['rows'])} rows, {number(row['added_errors'], 1)} added errors, "
+        f"adjusted p {number(row['p_adjusted'])}",
+    ]
+
+
+@_command("scores.parquet --threshold 0.1 --cost-fn amount --limit 5")
+def mistakes(session: Session) -> None:
+    table = session.collect()
+    output = session.output
+    notes = session.threshold_notes()
+    if not output.for_people:
+        output.write(table)
+    elif table.is_empty():
+        output.show(["There are no such mistakes.", *notes])
+    else:
+        # The source's values are data, and not figures to be formatted: 20250301 may well be an id.
+        integers = [name for name, dtype in table.schema.items() if dtype.is_integer()]
+        keys = [*keys_before(table, "outcome"), "outcome"]
+        output.write(table.cast(dict.fromkeys(integers, pl.String)), keys, after=notes)
+
+
+# Tables to keep
+
+
+@_command("scores.parquet --method prior --prevalence 0.008", "-o recalibration.csv")
+def recalibrate(session: Session) -> None:
+    """People see each group's figures, also where the table itself goes to a file."""
+    from cutline.verbs.recalibrate import FIGURES
+
+    output = session.output
+    keys = session.bound.keys.names
+    if output.path and output.for_people:
+        raise ArgumentError("A recalibration is saved as CSV, JSON or Parquet. End its name in one of those.")
+    table = session.collect()
+    if not output.for_people:
+        output.write(table)
+        if output.path is None:
+            return
+
+    if "holdout" in session.flags:
+        figures = {name: pl.col(HOLDOUT + name) for name in FIGURES}
+        notes = ["These figures are from the held-out rows."]
+    else:
+        figures = {name: pl.col(name) for name in FIGURES}
+        notes = ["These figures are from the rows that were fitted, so new rows may do worse. See --holdout."]
+    if output.path is None:
+        notes.append("Save the table with -o FILE, and apply it with --recalibration FILE.")
+
+    groups = table.unique([column(key) for key in keys], maintain_order=True) if keys else table.head(1)
+    parameters = [name for name in LINE if name in table]
+    screen = output if output.for_people else Output()
+    screen.write(groups.select(*map(column, keys), "method", *parameters, **figures), keys, after=notes)
+
+
+@_command(
+    "scores.parquet --by country --time day -o counts.parquet",
+    has_mlflow=False,
+    more_flags={
+        "emit_sql": Option("DIALECT", "Print the query that counts in duckdb, postgres or spark instead."),
+        "table": Option("NAME", "The table that the query reads."),
+    },
+)
+def count(session: Session) -> None:
+    if "emit_sql" in session.flags or "table" in session.flags:
+        _write_counting_query(session)
+        return
+    output = session.output
+    can_hold_counts = output.format == "parquet" if output.path else not output.for_people
+    if not can_hold_counts:
+        raise ArgumentError("Stored counts are a Parquet file: give -o counts.parquet.")
+    table = session.collect()
+    output.write(table)
+    if output.path:
+        say("note", f"Counted {plural(session.reading.rows, 'row')} into {table.height:,}, in {output.path}.")
+
+
+def _write_counting_query(session: Session) -> None:
+    from cutline.stored.warehouse import counting_query
+
+    options = dict(session.flags)
+    dialect = options.pop("emit_sql", None)
+    table = options.pop("table", None)
+    thresholds = options.pop("thresholds", None)
+    if dialect is None or table is None or session.source:
+        raise ArgumentError("Give --emit-sql and --table together, and no SOURCE: the query reads the table.")
+    query = counting_query(dialect, table, thresholds, options)
+    if "model" not in options and len(options.get("score", ())) < 2:
+        say("note", "The query takes all rows to be one model's. If the table has several, give --model.")
+    if "label" not in options:
+        say("note", """The query reads the column "label". If the table has none yet, give --label ''.""")
+    Output(path=session.path).show([[query.rstrip()]])
+
+
+# Queries
+
+
+@_command(
+    "scores.parquet",
+    '--query "SELECT model, max(f1) AS best FROM sweep GROUP BY model"',
+    more_flags={"list": Option("", "List the shipped queries.", bool)},
+)
+def sql(session: Session) -> None:
+    if session.flags.pop("list", False):
+        _list_queries(session.output)
+        return
+    if "query" not in session.flags:
+        raise ArgumentError("Give --query: SQL, a .sql file, or one of the names that --list shows.")
+    table = session.collect()
+    possible_keys = {*session.bound.keys.names, "model", "period"}
+    session.output.write(table, list(takewhile(lambda name: name in possible_keys, table.columns)))
+
+
+def _list_queries(output: Output) -> None:
+    from cutline.verbs.sql.queries import Query, shipped
+
+    queries = [
+        {
+            "name": query.name,
+            "question": query.question,
+            "parameters": ", ".join(f"{name}={value}" for name, value in query.defaults.items()),
+            "needs": ", ".join(" or ".join(choices) for choices in query.needs),
+        }
+        for query in map(Query.of, shipped())
+    ]
+    if output.format != "table":
+        output.write(pl.DataFrame(queries).select(pl.all().replace("", None)))
+        return
+    entries = []
+    for query in queries:
+        details = [f"  {detail}: {query[detail]}" for detail in ("parameters", "needs") if query[detail]]
+        entries.append([query["name"], f"  {query['question']}", *details])
+    output.show(entries)

@@ -30,6 +30,9 @@ def bind(
 
     Many classes are each set against the rest, unless the verb has the option `per_class` and it is off.
     """
+    if isinstance(source, BoundPredictions):  # A report's are bound already, and only their grouping changes.
+        regrouped = source.by(options.get("by") or (), totals=bool(options.get("totals")))
+        return regrouped.by_class(per_class is None or per_class)
     predictions = binding_of(source, options)
     if needs_labels:
         predictions.needs_label_column()

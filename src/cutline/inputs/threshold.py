@@ -41,6 +41,8 @@ def at_threshold(
 
     Only a verb that `takes_review` can work at a pair of thresholds.
     """
+    if isinstance(threshold, Policy):  # A report's is fitted to these predictions already.
+        return predictions, threshold
     if top is not None and threshold is not None:
         raise ArgumentError(f"Give {spell('--threshold')} or {spell('--top')}, not both.")
     if top is None and as_list(top_per):

@@ -23,17 +23,20 @@ PATIENCE = 90  # Seconds, for a machine that is busy with other tests.
 
 
 def program(name):
-    if (path := shutil.which(name)) is None:
-        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(f"needs {name} on the PATH")
+    path = shutil.which(name)
+    if path is None and os.environ.get("CI") == "true":
+        pytest.fail(f"needs {name} on the PATH")
+    if path is None:
+        pytest.skip(f"needs {name} on the PATH")
     return path
 
 
 def once_true(probe):
     deadline = time.monotonic() + PATIENCE
-    while not (found := probe()):
+    while not (outcome := probe()):
         assert time.monotonic() < deadline, "Firefox did not get there in time."
         time.sleep(0.05)
-    return found
+    return outcome
 
 
 class Firefox:
@@ -88,7 +91,8 @@ def firefox(folder):
         "browser.download.dir": str(folder),
         "browser.download.alwaysOpenPanel": False,
     }
-    (profile := folder / "profile").mkdir()
+    profile = folder / "profile"
+    profile.mkdir()
     lines = (f"user_pref({json.dumps(name)}, {json.dumps(value)});\n" for name, value in settings.items())
     (profile / "user.js").write_text("".join(lines))
     command = [program("firefox-esr"), "--headless", "--marionette", "--no-remote", "--profile", profile]

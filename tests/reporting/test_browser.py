@@ -45,7 +45,8 @@ def window():
 @pytest.fixture
 def visit(window, tmp_path):
     """Opens a page, which must then log no error and ask for nothing but itself."""
-    complaints, requests = [], []
+    complaints = []
+    requests = []
     listeners = {
         "console": lambda message: message.type == "error" and complaints.append(message.text),
         "pageerror": lambda error: complaints.append(str(error)),
@@ -54,7 +55,8 @@ def visit(window, tmp_path):
 
     @contextmanager
     def opened(html, width=1200, theme="light"):
-        (path := tmp_path / "page.html").write_text(html, encoding="utf-8")
+        path = tmp_path / "page.html"
+        path.write_text(html, encoding="utf-8")
         window.set_viewport_size({"width": width, "height": 700})
         window.emulate_media(media="screen", color_scheme=theme)
         window.goto(path.as_uri())
@@ -99,8 +101,9 @@ def copied(page, button):
 
 
 def assert_equals_the_rows(state, table, options):
-    score, found = options.get("predicted", "score"), numbers(state)
-    if isinstance(score := options.get("score", score), list):
+    score = options.get("score", options.get("predicted", "score"))
+    on_page = numbers(state)
+    if isinstance(score, list):
         score = state["model"]
     elif state["model"]:
         table = table.filter(model=state["model"])
@@ -114,8 +117,8 @@ def assert_equals_the_rows(state, table, options):
         "recall": tp / (tp + fn) if tp + fn else None,
         "precision": tp / (tp + fp) if tp + fp else None,
     }
-    assert list(found)[:4] == ["tp", "fn", "fp", "tn"]  # Predicted across, actual down, positive first.
-    assert {name: found[name] for name in expected} == pytest.approx(expected, abs=5.1e-5)
+    assert list(on_page)[:4] == ["tp", "fn", "fp", "tn"]  # Predicted across, actual down, positive first.
+    assert {name: on_page[name] for name in expected} == pytest.approx(expected, abs=5.1e-5)
 
 
 @pytest.mark.parametrize(
@@ -139,6 +142,7 @@ def test_the_explorer_equals_the_rows_wherever_it_is_moved(visit, case):
 
 
 @pytest.mark.parametrize("case", ["rare", "logits"])
+@pytest.mark.many
 def test_every_step_is_right_and_none_passes_much_of_a_class(visit, case):
     table = CASES[case]()[0].filter(model="new").drop("model")
     with visit(cl.report(table).html) as page:
@@ -152,7 +156,8 @@ def test_every_step_is_right_and_none_passes_much_of_a_class(visit, case):
 def test_dragging_moves_the_marker_of_every_chart_and_each_model_has_its_own_threshold(visit):
     table, _ = CASES["goal"]()
     with visit(report_of("goal").html) as page:
-        start, slider = shown(page), page.locator("#threshold")
+        start = shown(page)
+        slider = page.locator("#threshold")
         markers = [
             page.locator(f"#{name} path[stroke=white]").first
             for name in ("sweep", "roc", "precision-recall", "cost")
@@ -230,8 +235,10 @@ def test_each_step_tells_whether_the_goal_holds_and_other_prices_move_the_best_o
     table = long_table()
     rows = table.filter(model="new")
     with visit(cl.report(table, **BUDGET, weight="weight", cost_tp="amount / 100").html) as page:
-        recommended, cheapest = page.input_value("#cut"), shown(page)["cost"]
-        mark, shade = page.locator("#decided-mark"), page.locator("#cost .mark-rect path")
+        recommended = page.input_value("#cut")
+        cheapest = shown(page)["cost"]
+        mark = page.locator("#decided-mark")
+        shade = page.locator("#cost .mark-rect path")
         page.locator("#lower").scroll_into_view_if_needed()
         place = mark.bounding_box()["x"]
         page.dblclick("#lower")
@@ -243,17 +250,21 @@ def test_each_step_tells_whether_the_goal_holds_and_other_prices_move_the_best_o
             place,
             f"Recommended: {recommended}",
         )
-        marker, shaded = page.locator("#cost path[stroke=white]").first.bounding_box(), shade.bounding_box()
+        marker = page.locator("#cost path[stroke=white]").first.bounding_box()
+        shaded = shade.bounding_box()
         assert shaded["x"] + shaded["width"] == pytest.approx(marker["x"] + marker["width"] / 2, abs=5)
 
         costs = {}
         for state in page.evaluate(EVERY_STEP):
-            own = counted(rows, cut := float(state["cut"]), weight="weight")
-            holds = own["tp"] + own["fp"] <= 0.3 * sum(own.values())
+            cut = float(state["cut"])
+            counts = counted(rows, cut, weight="weight")
+            holds = counts["tp"] + counts["fp"] <= 0.3 * sum(counts.values())
             assert state["goal"].startswith("The goal holds") == holds
             caught = rows.filter(pl.col("score") > cut, label=1)
             if holds:
-                costs[cut] = 10 * own["fn"] + 40.5 * own["fp"] + caught["amount"].dot(caught["weight"]) / 100
+                costs[cut] = (
+                    10 * counts["fn"] + 40.5 * counts["fp"] + caught["amount"].dot(caught["weight"]) / 100
+                )
         best = min(reversed(costs), key=costs.get)
         assert best > float(recommended)
 
@@ -308,12 +319,13 @@ def test_a_table_is_searched_sorted_and_saved_with_formulas_kept_as_text(visit):
     sizes = dict(table["region"].value_counts().rows())
     with visit(cl.report(table, predicted="guess", by="region").html) as page:
         segments = page.locator("#table-segments")
-        listed, status = segments.locator("tbody th"), segments.locator("[role=status]")
+        row_names = segments.locator("tbody th")
+        status = segments.locator("[role=status]")
 
         def regions():
-            return [text.removeprefix("region=").strip() for text in listed.all_text_contents()]
+            return [text.removeprefix("region=").strip() for text in row_names.all_text_contents()]
 
-        assert (listed.count(), status.text_content()) == (25, "The first 25 of 60 rows.")
+        assert (row_names.count(), status.text_content()) == (25, "The first 25 of 60 rows.")
         segments.get_by_role("button", name="Show all").click()
         for is_falling in (False, True):
             segments.get_by_role("button", name="Rows").click()
@@ -372,7 +384,8 @@ def test_a_notebook_frame_shows_names_as_typed_in_the_dark_and_prints_light(visi
         return np.mean([int(part) for part in re.findall(r"\d+", colour)[:3]]) / 255
 
     def is_dark():
-        paper, label = lightness("body", "backgroundColor"), lightness("#roc text", "fill")
+        paper = lightness("body", "backgroundColor")
+        label = lightness("#roc text", "fill")
         assert abs(paper - label) > 0.5
         return paper < label
 

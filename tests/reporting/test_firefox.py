@@ -15,7 +15,8 @@ DRAWN = "[...document.querySelectorAll('.chart')].map((at) => at.querySelector('
 
 
 def test_a_reader_picks_copies_reloads_goes_back_and_saves(tmp_path):
-    table, path = long_table(), tmp_path / "page.html"
+    table = long_table()
+    path = tmp_path / "page.html"
     cl.report(table, **BUDGET).save(path)
 
     def state(threshold):

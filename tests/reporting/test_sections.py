@@ -32,11 +32,13 @@ def test_three_hundred_segments_and_every_failed_check_fit_in_3_mb():
     skills = {"a": 1, "b": 1.5, "c": 2, "leader": 2.5}
     table = long_table(skills, 30_000, [f"shop {k}" for k in range(300)])
     report = cl.report(table, by="region", threshold=0.5, cost_fn=10, cost_fp=1, check="recall >= 0.85")
-    expected, checks = recalls(table, 0.5), saved(report, "checks")
-    own, failing = expected.filter(model="leader"), expected.filter(pl.col("recall") < 0.85)
+    expected = recalls(table, 0.5)
+    checks = saved(report, "checks")
+    leaders = expected.filter(model="leader")
+    failing = expected.filter(pl.col("recall") < 0.85)
     assert len(report.html.encode()) < 3e6
     assert dict(saved(report, "segments")["region", "recall"].rows()) == pytest.approx(
-        dict(own["region", "recall"].rows())
+        dict(leaders["region", "recall"].rows())
     )
     assert figures(
         "The list has the # worst and largest segments, and leaves out #", section(report, "explorer")
@@ -103,7 +105,8 @@ def test_from_counts_the_page_names_the_figures_with_no_interval_and_the_bounds_
 def test_the_opening_has_the_figures_rounded_with_the_goal_the_prices_and_the_number_flagged():
     table = long_table()
     report = cl.report(table, **BUDGET)
-    opening, (threshold,) = section(report, "decision"), figures("score is > #", report.decision)
+    opening = section(report, "decision")
+    (threshold,) = figures("score is > #", report.decision)
     cells = counted(table.filter(model="new"), threshold)
     ends = binomtest(int(cells["tp"]), int(cells["tp"] + cells["fn"])).proportion_ci(method="wilson")
     assert f"threshold > {threshold} recommended" in opening
@@ -157,14 +160,15 @@ def test_rows_that_a_comparison_or_the_trend_cannot_use_are_counted():
 def test_fairness_equals_fairlearn_and_has_intervals():
     table = long_table()
     report = cl.report(table, by="region", threshold=0.5, fairness=True)
-    gaps, rates = saved(report, "fairness"), saved(report, "segments")
+    gaps = saved(report, "fairness")
+    rates = saved(report, "segments")
     assert gaps["model"].to_list() == ["new"] * 4 + ["old"] * 4
     for row in gaps.filter(pl.col("measure") != "predictive_parity").iter_rows(named=True):
-        own = table.filter(model=row["model"])
-        given = {"y_true": own["label"].to_numpy(), "y_pred": (own["score"] > 0.5).to_numpy()}
+        rows = table.filter(model=row["model"])
+        given = {"y_true": rows["label"].to_numpy(), "y_pred": (rows["score"] > 0.5).to_numpy()}
         for kind in ("difference", "ratio"):
             measure = getattr(fairlearn, f"{row['measure']}_{kind}")
-            assert row[kind] == pytest.approx(measure(**given, sensitive_features=own["region"].to_numpy()))
+            assert row[kind] == pytest.approx(measure(**given, sensitive_features=rows["region"].to_numpy()))
             assert row[f"{kind}_low"] <= row[kind] < row[f"{kind}_high"]
     assert figures(
         r"widest gap is in equal opportunity: # \(95% interval # to #\), between region=north",
@@ -190,13 +194,25 @@ def test_the_classes_and_their_confusions_equal_scikit_learn():
     precision, recall, f1, cases = sk.precision_recall_fscore_support(
         table["label"], table["guess"], labels=PETS
     )
-    shown, order = saved(report, "classes"), f1.argsort()
+    shown = saved(report, "classes")
+    order = f1.argsort()
     assert shown["class"].to_list() == [PETS[k] for k in order]
     assert shown["precision", "recall", "f1", "cases"].to_numpy() == pytest.approx(
         np.c_[precision, recall, f1, cases][order]
     )
     wrong = table.filter(pl.col("label") != pl.col("guess")).group_by("label", "guess").len()
     assert set(saved(report, "most-confused")["actual", "predicted", "count"].rows()) == set(wrong.rows())
+
+
+def test_users_text_is_escaped_on_the_page_and_as_typed_in_the_decision():
+    name = "<b>R&amp;D's</b>"
+    condition = "recall  <  0.5"
+    report = cl.report(rows_of(60, 40, 20, 80, model=name), check=condition)
+    assert topics(report)["Model"].startswith(f"{name} has ROC AUC 0.7000")
+    assert topics(report)["Checks"] == f"Failed 1 of 1 check: {condition} for {name} (0.6000 against 0.5)."
+    assert f"{name} has ROC AUC" in section(report, "decision")
+    assert "<b>R&amp;" not in report.html
+    assert '<span class="bad">Failed 1 of 1 check:</span>' in report.html
 
 
 def test_the_page_carries_the_notices_of_the_script_that_it_embeds():

@@ -2,7 +2,7 @@
 
 import html
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -14,17 +14,20 @@ from cutline.charts.layout import Chart
 from cutline.charts.theme import Pen, legible, model_pens
 from cutline.errors import listing, plural
 from cutline.inputs.bound import BoundPredictions
+from cutline.metrics.conditions import is_total
 from cutline.metrics.record import Metric
 from cutline.policies.grids import SIGNS
 from cutline.policies.policy import DEFAULT_THRESHOLD
 from cutline.reporting.assets import CompiledTemplates, themed
 from cutline.reporting.figures.gather import ReportData
 from cutline.reporting.figures.plan import ReportPlan
+from cutline.reporting.numbers import interval_text
 from cutline.reporting.tables import FIRST_ROWS, Cell, Column, Table, texts
-from cutline.wording import exact, joined, number
+from cutline.wording import decimals_for, exact, joined, number
 
 Values: TypeAlias = dict[str, Any]  # For a template, or for one part of it.
 
+MOST_NAMED = 3  # Models, classes or failures in a sentence. The others are only counted.
 PRICED_CELLS = ("fn", "fp", "tp", "tn")  # In the order in which the page names their prices.
 
 TEMPLATES = jinja2.Environment(
@@ -188,6 +191,24 @@ def display_name(metric: Metric) -> str:
     if metric.title and metric.name == metric.canonical:
         return metric.title
     return metric.name.replace("_", " ")
+
+
+def sentence_decimals(value: float | None, metric: Metric) -> int:
+    """A cost of 0 or 1 is a whole amount, where a rate of 0 or 1 keeps its decimals."""
+    if is_total(metric) and value in (0, 1):
+        return 0
+    return decimals_for([value])
+
+
+def stated_estimate(row: Mapping[str, Any], metric: Metric, level: str) -> Values:
+    """A row's figure and its interval, for the macro `stated`."""
+    decimals = sentence_decimals(row[metric.name], metric)
+    return {
+        "name": display_name(metric),
+        "value": number(row[metric.name], decimals),
+        "interval": interval_text(row, metric.name, decimals),
+        "level": level,
+    }
 
 
 def for_chart(frame: pl.DataFrame, keys: Sequence[str], metrics: Sequence[Metric]) -> pl.DataFrame:

@@ -1,48 +1,46 @@
-"""The decision in sentences. Each topic has a function here, and a template in `templates/decision`."""
+"""The decision in sentences. Each topic has a function, and a template in `templates/decision`.
+
+The topics on the leader and its threshold are here. Those on where it does badly are in `findings`.
+"""
 
 from collections.abc import Mapping
 from typing import Any
 
-import polars as pl
 from markupsafe import Markup
 
 from cutline.charts.theme import group_label, legible
 from cutline.columns import (
-    ACTUAL,
     BOUNDS,
     CELLS,
     CLASS,
     HOLDOUT,
     LOADS,
-    PREDICTED,
     REVIEW_THRESHOLD,
     REVIEWED,
     working,
 )
-from cutline.expressions import column
-from cutline.metrics.conditions import is_total
 from cutline.metrics.record import Metric
 from cutline.metrics.threshold import COIN_TOSS_ACCURACY
 from cutline.policies.policy import DEFAULT_POLICY
-from cutline.reporting.builder import PageBuilder, Values, display_name
+from cutline.reporting.builder import (
+    MOST_NAMED,
+    PageBuilder,
+    Values,
+    display_name,
+    sentence_decimals,
+    stated_estimate,
+)
 from cutline.reporting.figures.classes import Classes
 from cutline.reporting.figures.gather import ReportData
 from cutline.reporting.figures.models import Standing, same_size, standing_of
-from cutline.reporting.figures.segments import SMALL_CLASS, Segments
-from cutline.reporting.numbers import decimals_against, interval_text, sides
-from cutline.reporting.sections.groups import measure_name
+from cutline.reporting.numbers import decimals_against, sides
+from cutline.reporting.sections import findings
 from cutline.reporting.sections.models import flags_all_or_none
-from cutline.reporting.sections.operations import newest_alerts, period_name
-from cutline.results.blocks import never_checked, wants_of_evidence
 from cutline.results.class_baselines import baselines_of
-from cutline.results.confusions import most_confused
 from cutline.sources.classes import canonical
 from cutline.verbs.choose.held_out import NO_HELD_OUT_ROWS
 from cutline.verbs.compare import UNDECIDED
 from cutline.wording import against, are_equal, decimals_for, number, told_apart
-
-_MOST_NAMED = 3  # Models, classes or failures in a sentence. The others are only counted.
-_MANY_SEGMENTS = 20  # The worst of so many owes some of its gap to chance.
 
 
 def decision(report: ReportData, page: PageBuilder) -> dict[str, Markup]:
@@ -60,42 +58,24 @@ def decision(report: ReportData, page: PageBuilder) -> dict[str, Markup]:
         topics = {
             "Goal": _missed_class_goals(report, report.classes, page),
             "Holdout": _untried(report, page),
-            "Classes": _worst_classes(report.classes, page),
-            "Confused": _confused(report.classes, page),
+            "Classes": findings.worst_classes(report.classes, page),
+            "Confused": findings.confused_pairs(report.classes, page),
             "Model": _model(report, page),
             "Threshold": _class_threshold(report, page),
             "Baselines": _class_baselines(report, report.classes, page),
         }
     topics |= {
-        "Weakest": _weakest(report, page),
-        "Fairness": _widest_gap(report, page),
-        "Checks": _checks(report, page),
+        "Weakest": findings.weakest_groups(report, page),
+        "Fairness": findings.widest_gap(report, page),
+        "Checks": findings.failed_checks(report, page),
         "Source": _source(report, page),
-        "Alerts": _alerts(report, page),
+        "Alerts": findings.latest_alerts(report, page),
     }
     return {topic: sentences for topic, sentences in topics.items() if sentences and sentences.strip()}
 
 
-def _decimals(value: float | None, metric: Metric) -> int:
-    """A cost of 0 or 1 is a whole amount, where a rate of 0 or 1 keeps its decimals."""
-    if is_total(metric) and value in (0, 1):
-        return 0
-    return decimals_for([value])
-
-
-def _estimate(row: Mapping[str, Any], metric: Metric, level: str) -> Values:
-    """A row's figure and its interval, for the macro `stated`."""
-    decimals = _decimals(row[metric.name], metric)
-    return {
-        "name": display_name(metric),
-        "value": number(row[metric.name], decimals),
-        "interval": interval_text(row, metric.name, decimals),
-        "level": level,
-    }
-
-
 def _leaders_figure(report: ReportData, name: str) -> Values:
-    return _estimate(report.leaderboard.row(), report.plan.metric(name), report.plan.level_text)
+    return stated_estimate(report.leaderboard.row(), report.plan.metric(name), report.plan.level_text)
 
 
 # The goal
@@ -108,7 +88,7 @@ def _missed_goal(report: ReportData, page: PageBuilder) -> Markup | None:
     if not models or leaderboard.choice is None:
         return None
     misses = []
-    for model in models[:_MOST_NAMED]:
+    for model in models[:MOST_NAMED]:
         choice = leaderboard.choice.row(model, named=True)
         miss: Values = {"model": leaderboard.label(model)}
         if leaderboard.standing[model] == Standing.INFEASIBLE:
@@ -132,7 +112,7 @@ def _missed_class_goals(report: ReportData, classes: Classes, page: PageBuilder)
     keys = [*report.plan.models, CLASS]
     misses = [
         {"group": group_label(row, keys), "is_feasible": row["feasible"], "reason": row["unmet"]}
-        for row in missed.head(_MOST_NAMED).iter_rows(named=True)
+        for row in missed.head(MOST_NAMED).iter_rows(named=True)
     ]
     return page.render(
         "decision/class_goal.html",
@@ -174,7 +154,7 @@ def _model(report: ReportData, page: PageBuilder) -> Markup:
     compares_totals = report.plan.goal is not None or leaderboard.trivial is not None
     return page.render(
         "decision/model.html",
-        headline=_estimate({**row, **leaderboard.picked}, headline, report.plan.level_text),
+        headline=stated_estimate({**row, **leaderboard.picked}, headline, report.plan.level_text),
         meets_goal=best_standing == Standing.MET,
         has_rivals=bool(rivals),
         all_are_rivals=len(rivals) == len(leaderboard.names) - 1,
@@ -183,7 +163,7 @@ def _model(report: ReportData, page: PageBuilder) -> Markup:
         better=by_verdict["better"],
         worse=by_verdict["worse"],
         untested=by_verdict[None],
-        most_named=_MOST_NAMED,
+        most_named=MOST_NAMED,
         is_unpaired=len(tied) < len(rivals) and bool(tests) and not tests[0]["paired"],
         allows_for_pick=any(end != row[name] for name, end in leaderboard.picked.items()),
         contenders=leaderboard.contenders,
@@ -201,7 +181,8 @@ def _threshold(report: ReportData, page: PageBuilder) -> Markup:
     if plan.options["confidence"] and standing == Standing.MET:
         confidence = f"{plan.options['confidence'] * 100:g}%"
 
-    choosing = held_out = None
+    choosing = None
+    held_out = None
     if plan.has_holdout and plan.goal is not None and leaderboard.choice is not None:
         choice = leaderboard.choice.row(leaderboard.leader, named=True)
         choosing = _side_of_holdout(choice, plan.goal.objective, "")
@@ -304,8 +285,8 @@ def _baselines(report: ReportData, page: PageBuilder) -> Markup:
     plan = report.plan
     leaderboard = report.leaderboard
     row = leaderboard.row()
-    on_cost = accuracy_of_all_answers = comparison = None
 
+    on_cost = None
     if leaderboard.trivial is not None:
         cost = plan.metric("cost")
         trivial = leaderboard.trivial.row(leaderboard.leader, named=True)
@@ -315,12 +296,13 @@ def _baselines(report: ReportData, page: PageBuilder) -> Markup:
         }
         on_cost = _against(row[cost.name], baselines, cost)
 
-    if plan.policy.has_review:
-        pass  # Accuracy leaves the reviewed rows out, so it has no baseline.
-    elif plan.predictions.is_top_class:
-        accuracy_of_all_answers = number(row[plan.metric("accuracy").name], 4)
-    else:
-        comparison = _accuracy_against_baselines(report)
+    accuracy_of_all_answers = None
+    comparison = None
+    if not plan.policy.has_review:  # Accuracy leaves the reviewed rows out.
+        if plan.predictions.is_top_class:
+            accuracy_of_all_answers = number(row[plan.metric("accuracy").name], 4)
+        else:
+            comparison = _accuracy_against_baselines(report)
 
     return page.render(
         "decision/baselines.html",
@@ -351,7 +333,7 @@ def _against(value: float, baselines: Mapping[str, float], metric: Metric) -> st
     """Each baseline gets the decimals that tell it from the value."""
 
     def baseline_text(baseline: float) -> str:
-        return number(baseline, decimals_against(value, [baseline], _decimals(baseline, metric)))
+        return number(baseline, decimals_against(value, [baseline], sentence_decimals(baseline, metric)))
 
     return against(value, baselines, higher_is_better=metric.best == "high", shown=baseline_text)
 
@@ -374,180 +356,6 @@ def _class_baselines(report: ReportData, classes: Classes, page: PageBuilder) ->
     )
 
 
-# Where the leader is weak
-
-
-def _worst_classes(classes: Classes, page: PageBuilder) -> Markup:
-    ranked = classes.ranked()
-    metric = classes.metrics[0]
-
-    def class_figure(row: Mapping[str, Any]) -> Values:
-        return {
-            "name": legible(row[CLASS]),
-            "value": number(row[metric.name]),
-            "interval": interval_text(row, metric.name),
-        }
-
-    below_best = ranked.filter(pl.col("_merit") < pl.col("_merit").max())
-    worst = below_best.head(min(_MOST_NAMED, len(ranked) // 2))
-    are_alike = ranked["_merit"].n_unique() == 1
-    leaves_small_out = len(ranked) > 0 and ranked["_small"].count() == 0
-    return page.render(
-        "decision/worst_classes.html",
-        metric=display_name(metric),
-        class_count=len(classes.table),
-        ranked_count=len(ranked),
-        are_alike=are_alike,
-        worst=[class_figure(row) for row in worst.iter_rows(named=True)],
-        best=class_figure(ranked.row(-1, named=True)) if len(ranked) else None,
-        unjudged_count=classes.table["_small"].count() if leaves_small_out else 0,
-        fewest_cases=SMALL_CLASS,
-    )
-
-
-def _confused(classes: Classes, page: PageBuilder) -> Markup | None:
-    if classes.pairs is None:
-        return None
-    decimals = decimals_for(classes.pairs["count"])
-    pairs = [
-        {
-            "actual": legible(row[ACTUAL]),
-            "predicted": legible(row[PREDICTED]),
-            "count": number(row["count"], decimals),
-            "share": f"{row['share']:.1%}",
-        }
-        for row in most_confused(classes.pairs).head(_MOST_NAMED).iter_rows(named=True)
-    ]
-    return page.render("decision/confused.html", pairs=pairs)
-
-
-def _weakest(report: ReportData, page: PageBuilder) -> Markup | None:
-    """The weakest segment, and the slice that adds the most errors unless it is that same segment."""
-    segments = report.segments
-    if segments is None and report.slices is None:
-        return None
-    overview = weakest = small = None
-    weakest_row = None
-    if segments is not None and segments.total > 1:
-        defined = segments.table.filter(pl.col("_merit").is_not_nan())
-        judged = defined.filter(pl.col("_small").is_null())
-        overview = {
-            "metric": display_name(segments.ranked_by),
-            "judged": segments.judged,
-            "all_are_judged": segments.judged == segments.total,
-            "are_many": segments.judged >= _MANY_SEGMENTS,
-            "worst_value": judged[segments.ranked_by.name].first(),
-        }
-        if segments.judged > 1 and not segments.alike:
-            weakest_row = judged.row(0, named=True)
-            weakest = _segment(report, segments, weakest_row)
-            weakest["is_tied"] = judged["_merit"][1:].eq(weakest_row["_merit"]).any()
-        elif segments.judged and defined["_merit"][0] < judged["_merit"][0]:
-            small = _segment(report, segments, defined.row(0, named=True))
-    return page.render(
-        "decision/weakest.html",
-        segments=overview,
-        weakest=weakest,
-        small=small,
-        slice=_worst_slice(report, weakest_row),
-    )
-
-
-def _segment(report: ReportData, segments: Segments, row: Mapping[str, Any]) -> Values:
-    metric = segments.ranked_by
-    overall = report.leaderboard.row()[metric.name]
-    low = row[f"{metric.name}_low"]
-    high = row[f"{metric.name}_high"]
-    return {
-        "label": segments.labels[row["_number"]],
-        "lack": row["_small"],
-        "estimate": _estimate(row, metric, report.plan.level_text),
-        "overall": overall,
-        "may_be_chance": low is not None and high is not None and low <= overall <= high,
-    }
-
-
-def _worst_slice(report: ReportData, named_segment: Mapping[str, Any] | None) -> Values | None:
-    """None if it has the same size and value as the segment that is already named."""
-    if report.slices is None or report.slices.is_empty():
-        return None
-    row = report.slices.row(0, named=True)
-    name = row["metric"]
-    if named_segment is not None:
-        has_same_value = number(named_segment.get(name)) == number(row[name])
-        if has_same_value and named_segment["_rows"] == row["rows"]:
-            return None
-    return {
-        "condition": row["slice"],
-        "metric": display_name(report.plan.metric(name)),
-        "value": row[name],
-        "rest": row[f"{name}_rest"],
-    }
-
-
-def _widest_gap(report: ReportData, page: PageBuilder) -> Markup | None:
-    if report.fairness is None:
-        return None
-    gaps = report.fairness.filter(model=report.leaderboard.leader)
-    defined = gaps.filter(pl.col("difference").is_not_null(), pl.col("groups") > 1)
-    widest = None
-    if not defined.is_empty():
-        row = defined.sort("difference", descending=True, maintain_order=True).row(0, named=True)
-        widest = {
-            "measure": measure_name(row["measure"]),
-            "class_name": legible(row[CLASS]) if CLASS in row else None,
-            "difference": row["difference"],
-            "interval": interval_text(row, "difference"),
-            "lowest": legible(row["lowest"]),
-            "highest": legible(row["highest"]),
-            "may_be_chance": row["difference_low"] == 0,
-        }
-    return page.render(
-        "decision/fairness.html",
-        widest=widest,
-        gap_count=len(gaps),
-        defined_count=len(defined),
-        undefined_count=len(gaps) - len(defined),
-    )
-
-
-# Checks, stored counts and alerts
-
-
-def _checks(report: ReportData, page: PageBuilder) -> Markup | None:
-    checks = report.checks
-    if checks is None:
-        return None
-    made = checks.filter(pl.col("status") != "skipped")
-    failed = checks.filter(status="failed")
-
-    unchecked = None
-    never_made = checks.filter(status="skipped", passed=False)
-    if not never_made.is_empty():
-        models = [legible(name) for name in never_made["model"].unique(maintain_order=True)]
-        unchecked = {"reason": never_checked(checks), "models": models}
-
-    # A reason that many groups share is told once.
-    is_new = pl.col("why_failed").is_null() | pl.struct("model", "why_failed").is_first_distinct()
-    failures = failed.filter(is_new).head(_MOST_NAMED).to_dicts()
-    leaders_checks = made.filter(model=report.leaderboard.names[report.leaderboard.leader])
-
-    wanting = failed.with_columns(model="group").drop_nulls("rows_needed").head(1)
-    wanting_keys = ["model"] if any(wanting["group"]) else []
-    return page.render(
-        "decision/checks.html",
-        unchecked=unchecked,
-        made_count=len(made),
-        skipped_count=len(checks) - len(made),
-        failed_count=len(failed),
-        failures=failures,
-        unnamed_count=len(failed) - len(failures),
-        leader_count=len(leaders_checks),
-        leader_failed_count=len(leaders_checks.filter(status="failed")),
-        wants_of_evidence=wants_of_evidence(wanting, wanting_keys),
-    )
-
-
 def _source(report: ReportData, page: PageBuilder) -> Markup | None:
     if report.plan.predictions.stored is None:
         return None
@@ -558,23 +366,3 @@ def _source(report: ReportData, page: PageBuilder) -> Markup | None:
         if least is not None:
             bounds[display_name(metric)] = told_apart(least, most)
     return page.render("decision/source.html", bounds=bounds)
-
-
-def _alerts(report: ReportData, page: PageBuilder) -> Markup | None:
-    monitored = report.monitored
-    if monitored is None:
-        return None
-    period = column(period_name(report))
-    alerts = newest_alerts(report)
-    in_latest_period = alerts.filter(period.eq_missing(period.first()))
-    latest = [
-        (group_label(row, monitored.keys), row["alert"])
-        for row in in_latest_period.head(_MOST_NAMED).iter_rows(named=True)
-    ]
-    return page.render(
-        "decision/alerts.html",
-        periods=monitored.trend.select(period.n_unique()).item(),
-        alerted_periods=alerts.select(period.n_unique()).item(),
-        latest=latest,
-        unnamed_count=len(in_latest_period) - len(latest),
-    )

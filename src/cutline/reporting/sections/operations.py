@@ -154,7 +154,8 @@ def trend(report: ReportData, page: PageBuilder) -> Markup | None:
     """The metrics that are monitored against a reference, and a plain trend of any others."""
     if report.trend is None and report.monitored is None:
         return None
-    monitored = alerts = None
+    monitored = None
+    alerts = None
     watched: Sequence[Metric] = []
     if report.monitored is not None and report.plan.monitoring is not None:
         watched = report.plan.monitoring.monitor.watch.metrics

@@ -34,7 +34,8 @@ function address(restore) {
   }
 
   addEventListener("popstate", () => {
-    [pending, last] = [null, { control: null, time: 0 }];
+    pending = null;
+    last = { control: null, time: 0 };
     restore(read());
   });
   return { read, remember, link: (values) => `${location.href.split("#")[0]}#${values}` };
@@ -49,7 +50,13 @@ async function copyText(text) {
   document.addEventListener("copy", fill);
   const isCopied = document.execCommand("copy");
   document.removeEventListener("copy", fill);
-  return isCopied || (navigator.clipboard?.writeText(text).then(() => true, () => false) ?? false);
+  if (isCopied) return true;
+  try {
+    await navigator.clipboard.writeText(text);
+    return true;
+  } catch {
+    return false;
+  }
 }
 
 function saveFile(name, text, type) {

@@ -17,7 +17,12 @@ function explorer(data) {
 
   // The charts
 
-  const datasets = (plot) => ({ curves: swept.curves(state, plot), ...(plot.x ? {} : { unmet: swept.shades(state) }) });
+  // Only a chart along the threshold is shaded.
+  function datasets(plot) {
+    const curves = swept.curves(state, plot);
+    return plot.x ? { curves } : { curves, unmet: swept.shades(state) };
+  }
+
   const signals = () => ({
     step: state.step,
     model: state.model,
@@ -29,7 +34,9 @@ function explorer(data) {
     for (const [id, plot] of Object.entries(data.plots)) {
       const view = drawn.get(byId(id))?.view;
       if (!view) continue;
-      for (const [name, rows] of Object.entries(withCurves ? datasets(plot) : {})) view.data(name, rows).resize();
+      if (withCurves) {
+        for (const [name, rows] of Object.entries(datasets(plot))) view.data(name, rows).resize();
+      }
       for (const [name, value] of Object.entries(signals())) view.signal(name, value);
       await view.runAsync();
     }
@@ -37,7 +44,10 @@ function explorer(data) {
 
   // Vega takes one update at a time.
   let updates = Promise.resolve();
-  const updateCharts = (withCurves) => (updates = updates.then(() => showCharts(withCurves)));
+  function updateCharts(withCurves) {
+    updates = updates.then(() => showCharts(withCurves));
+    return updates;
+  }
 
   let changes = 0;
   function show(withCurves, message = "") {
@@ -56,38 +66,44 @@ function explorer(data) {
   // The address
 
   function values() {
-    const found = new URLSearchParams();
-    if (data.models.length > 1) found.set("model", data.models[state.model]);
-    if (data.segments.length > 1) found.set(data.picker, data.segments[state.segment]);
-    if (slider && state.step < swept.size) found.set("threshold", data.steps[state.step]);
-    if (swept.isRepriced(state)) for (const [cell, price] of Object.entries(state.prices)) found.set(`cost_${cell}`, price);
-    return found;
+    const parameters = new URLSearchParams();
+    if (data.models.length > 1) parameters.set("model", data.models[state.model]);
+    if (data.segments.length > 1) parameters.set(data.picker, data.segments[state.segment]);
+    if (slider && state.step < swept.size) parameters.set("threshold", data.steps[state.step]);
+    if (swept.isRepriced(state)) {
+      for (const [cell, price] of Object.entries(state.prices)) parameters.set(`cost_${cell}`, price);
+    }
+    return parameters;
   }
 
   // Whatever the address holds is only looked up among the page's own names, or read as a number.
-  function restore(found) {
+  function restore(parameters) {
     const messages = [];
     state = opening();
     for (const [part, name, names] of [["model", "model", data.models], ["segment", data.picker, data.segments]]) {
-      if (names.includes(found.get(name))) state[part] = names.indexOf(found.get(name));
-      else if (found.has(name)) messages.push(`The link names a ${name} that is not in this list.`);
+      if (names.includes(parameters.get(name))) state[part] = names.indexOf(parameters.get(name));
+      else if (parameters.has(name)) messages.push(`The link names a ${name} that is not in this list.`);
     }
-    for (const cell of Object.keys(data.prices).filter((cell) => found.has(`cost_${cell}`))) {
-      const price = typedNumber(found.get(`cost_${cell}`));
+    for (const cell of Object.keys(data.prices).filter((cell) => parameters.has(`cost_${cell}`))) {
+      const price = typedNumber(parameters.get(`cost_${cell}`));
       if (Number.isFinite(price)) state.prices[cell] = price;
       else messages.push("The link has a price that is not a number.");
     }
     state.step = data.groups[state.model][0].start;
     state.step = best();
-    const wanted = slider && found.has("threshold") ? stepFor(found.get("threshold")) : { step: state.step };
-    isFollowing = (wanted.step ?? state.step) === state.step;
-    state.step = wanted.step ?? state.step;
+    isFollowing = true;
+    if (slider && parameters.has("threshold")) {
+      const { step = state.step, message } = stepFor(parameters.get("threshold"));
+      isFollowing = step === state.step;
+      state.step = step;
+      messages.push(message);
+    }
     showPriceFields();
-    show(true, [...messages, wanted.message ?? ""].join(" "));
+    show(true, messages.join(" "));
   }
 
-  const kept = address(restore);
-  const remember = (control) => kept.remember(values(), control);
+  const bookmark = address(restore);
+  const remember = (control) => bookmark.remember(values(), control);
 
   // The controls
 
@@ -160,11 +176,11 @@ function explorer(data) {
   byId("copy-threshold")?.addEventListener("click", () => copy(data.steps[state.step]));
   byId("copy-rule")?.addEventListener("click", () => copy(`${data.sign} ${data.steps[state.step]}`));
   byId("copy-sql")?.addEventListener("click", () => copy(swept.condition(state)));
-  byId("copy-link")?.addEventListener("click", () => copy(kept.link(values())));
+  byId("copy-link")?.addEventListener("click", () => copy(bookmark.link(values())));
   if (!hasAddress) byId("copy-link")?.remove();
 
-  const asked = kept.read();
-  restore(asked);
-  if (["model", data.picker, "threshold"].some((name) => asked.get(name))) byId("explorer").scrollIntoView();
+  const linked = bookmark.read();
+  restore(linked);
+  if (["model", data.picker, "threshold"].some((name) => linked.get(name))) byId("explorer").scrollIntoView();
   return { current, changes: () => changes, refresh: () => updateCharts(true) };
 }

@@ -8,7 +8,8 @@ const live = explorer(figures.explorer);
 
 async function drawAll() {
   for (const element of document.querySelectorAll(".chart")) {
-    const [spec, changes] = [figures.charts[element.id], live.changes()];
+    const spec = figures.charts[element.id];
+    const changes = live.changes();
     await draw(element, element.id in figures.explorer.plots ? live.current(element.id, spec) : spec);
     if (live.changes() !== changes) await live.refresh(); // The reader moved while it was drawn.
     await new Promise((resume) => setTimeout(resume)); // Lets the browser paint, and answer the reader.

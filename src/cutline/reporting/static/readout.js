@@ -24,7 +24,7 @@ function readout(data, swept) {
   }
 
   function showThreshold(state) {
-    const own = swept.group(state);
+    const group = swept.group(state);
     const isSingle = state.step < swept.size;
     slider.value = isSingle ? state.step : data.usual;
     slider.classList.toggle("unset", !isSingle);
@@ -32,18 +32,22 @@ function readout(data, swept) {
     Object.assign(byId("cut"), { value: data.steps[state.step] ?? "", placeholder: "none" });
     byId("lower").disabled = state.step === 0;
     byId("higher").disabled = state.step === swept.size - 1;
-    byId("copy-threshold").disabled = byId("copy-rule").disabled = !isSingle;
+    byId("copy-threshold").disabled = !isSingle;
+    byId("copy-rule").disabled = !isSingle;
     byId("copy-sql").disabled = !swept.condition(state);
     byId("copy-sql").hidden = !data.sql[state.model][state.segment];
-    byId("reset").hidden = !own;
-    showMark("decided-mark", own?.start ?? null);
+    byId("reset").hidden = !group;
+    showMark("decided-mark", group?.start ?? null);
     showMark("cheapest-mark", swept.cheapest(state));
-    if (!own) return;
-    const decided = data.steps[own.start] ?? (own.origin.startsWith("Top") ? null : "by segment");
-    byId("reset").textContent = decided === null ? own.origin : `${own.origin}: ${decided}`;
-    byId("reset").classList.toggle("marked", own.start < swept.size);
-    byId("reset").disabled = state.step === own.start;
+    if (!group) return;
+    const decided = data.steps[group.start] ?? (group.origin.startsWith("Top") ? null : "by segment");
+    byId("reset").textContent = decided === null ? group.origin : `${group.origin}: ${decided}`;
+    byId("reset").classList.toggle("marked", group.start < swept.size);
+    byId("reset").disabled = state.step === group.start;
   }
+
+  // Words for the rows that the goal is put to, where they are not the ones that are picked.
+  const judgedRows = (state) => (swept.judged(state).segment === state.segment ? "" : " on all rows");
 
   function showGoal(state) {
     const goal = swept.goal(state);
@@ -51,12 +55,13 @@ function readout(data, swept) {
     const holds = goal.holds[state.step];
     const verdict = document.createElement("b");
     verdict.className = holds ? "good" : "bad";
-    verdict.textContent = `The goal ${holds ? "holds" : "does not hold"}${swept.judged(state).segment === state.segment ? "" : " on all rows"}:`;
+    verdict.textContent = `The goal ${holds ? "holds" : "does not hold"}${judgedRows(state)}:`;
     const named = goal.conditions.filter((condition) => holds || !condition.holds[state.step]);
-    const said = named.map(({ text, sides }) => `${text}, at ${sides[state.step]}`);
-    byId("goal").replaceChildren(verdict, ` ${said.join("; ")}.`);
+    const reasons = named.map(({ text, sides }) => `${text}, at ${sides[state.step]}`);
+    byId("goal").replaceChildren(verdict, ` ${reasons.join("; ")}.`);
     const stops = swept.unmet(state).flatMap(([from, to]) => {
-      const [start, end] = [along(from - 0.5), along(to + 0.5)];
+      const start = along(from - 0.5);
+      const end = along(to + 0.5);
       return [`transparent ${start}`, `var(--unmet) ${start} ${end}`, `transparent ${end}`];
     });
     byId("rail").style.backgroundImage = stops.length ? `linear-gradient(to right, ${stops})` : "none";
@@ -64,7 +69,8 @@ function readout(data, swept) {
 
   function showPrices(state) {
     if (!byId("priced")) return;
-    const [isRepriced, step] = [swept.isRepriced(state), swept.cheapest(state)];
+    const isRepriced = swept.isRepriced(state);
+    const step = swept.cheapest(state);
     byId("reset-prices").hidden = !isRepriced;
     byId("cheapest").hidden = step === null || step === state.step;
     byId("priced").className = isRepriced ? "" : "note hint";
@@ -75,10 +81,9 @@ function readout(data, swept) {
     const rest = "The rest of the page keeps the report's prices.";
     if (!swept.group(state)) return rest;
     if (step === null) return `The goal holds at no step. ${rest}`;
-    const judged = swept.judged(state);
-    const which = `${swept.goal(state) ? " that meets the goal" : ""}${judged.segment === state.segment ? "" : " on all rows"}`;
-    const cost = swept.figures(judged)[data.cost][step];
-    return `▽ At these prices the cheapest step${which} is ${data.steps[step]}, with a cost of ${cost}. ${rest}`;
+    const cheapest = swept.goal(state) ? "cheapest step that meets the goal" : "cheapest step";
+    const cost = swept.figures(swept.judged(state))[data.cost][step];
+    return `▽ At these prices the ${cheapest}${judgedRows(state)} is ${data.steps[step]}, with a cost of ${cost}. ${rest}`;
   }
 
   // What a reader could take amiss in this state.
@@ -86,22 +91,30 @@ function readout(data, swept) {
     const texts = swept.figures(state);
     if (!texts) return `${data.models[state.model]} has no rows in ${data.segments[state.segment]}.`;
     if (!slider) return "";
-    const own = swept.group(state);
-    const isTop = own.origin === "Top class";
+    const group = swept.group(state);
     if (state.step === swept.size) return `${data.rule} Move the slider to try one threshold instead.`;
     const isNone = (cells) => cells.every((cell) => !numeric(texts[cell][state.step]));
     if (isNone(["tp", "fp"])) return "This threshold flags nothing.";
     if (isNone(["fn", "tn"])) return "This threshold flags everything.";
-    if (own.start < swept.size) return "";
-    return isTop ? "The class is flagged by its own score here, and not by being the top one." : "One threshold applies here to all these rows.";
+    if (group.start < swept.size) return "";
+    if (group.origin === "Top class") return "The class is flagged by its own score here, and not by being the top one.";
+    return "One threshold applies here to all these rows.";
   }
 
-  const say = (state, message) => (byId("notice").textContent = [message, remark(state)].join(" ").trim());
+  function say(state, message) {
+    byId("notice").textContent = [message, remark(state)].join(" ").trim();
+  }
 
   function show(state, message) {
-    for (const name of ["model", "segment"]) if (byId(name)) byId(name).value = state[name];
+    for (const name of ["model", "segment"]) {
+      if (byId(name)) byId(name).value = state[name];
+    }
     showFigures(state);
-    if (slider) [showThreshold, showGoal, showPrices].forEach((part) => part(state));
+    if (slider) {
+      showThreshold(state);
+      showGoal(state);
+      showPrices(state);
+    }
     say(state, message);
   }
 

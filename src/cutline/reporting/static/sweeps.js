@@ -10,6 +10,11 @@ function typedNumber(text) {
   return /^[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?$/.test(bare) ? Number(bare) : NaN;
 }
 
+function decimalsFor(values) {
+  if (values.every(Number.isInteger)) return 0;
+  return Math.max(...values.map(Math.abs)) < 100 ? 4 : 2;
+}
+
 function sweeps(data) {
   const thresholds = data.steps.map(numeric);
   const size = thresholds.length; // As a step, it stands for the figures as decided, at no single threshold.
@@ -30,23 +35,24 @@ function sweeps(data) {
 
   function costTexts(state) {
     const values = costs(state);
-    const digits = values.every(Number.isInteger) ? 0 : Math.max(...values.map(Math.abs)) < 100 ? 4 : 2;
+    const digits = decimalsFor(values);
     const format = new Intl.NumberFormat("en-US", { minimumFractionDigits: digits, maximumFractionDigits: digits });
     return values.map((value) => format.format(value));
   }
 
   // For each column, its text at each step. Null where the model has no such rows.
   function figures(state) {
-    const own = group(state);
-    if (!own) return null;
-    const texts = Object.fromEntries(data.columns.map((name, k) => [name, own.texts[k].split(" ")]));
+    const picked = group(state);
+    if (!picked) return null;
+    const texts = Object.fromEntries(data.columns.map((name, k) => [name, picked.texts[k].split(" ")]));
     return isRepriced(state) ? { ...texts, [data.cost]: costTexts(state) } : texts;
   }
 
   // At the reader's prices, among the steps at which the goal holds. Of equals, the one that flags fewest.
   function cheapest(state) {
     if (!isRepriced(state) || !group(judged(state))) return null;
-    const [values, holds] = [costs(judged(state)), goal(state)?.holds];
+    const values = costs(judged(state));
+    const holds = goal(state)?.holds;
     const isCheaper = (step, best) => values[step] < values[best] - 1e-9 * Math.abs(values[best]);
     const allowed = [...thresholds.keys()].reverse().filter((step) => holds?.[step] ?? true);
     return allowed.length ? allowed.reduce((best, step) => (isCheaper(step, best) ? step : best)) : null;
@@ -84,9 +90,12 @@ function sweeps(data) {
 
   // The picked model's line comes last, and so lies on top.
   function curves(state, { x, y, metrics, names }) {
-    const own = figures(state);
-    if (metrics) return own ? metrics.flatMap((name, k) => curve(own, k, names[k], null, name)) : [];
-    return [...[...data.models.keys()].filter((k) => k !== state.model), state.model].flatMap((model) => {
+    if (metrics) {
+      const texts = figures(state);
+      return texts ? metrics.flatMap((name, k) => curve(texts, k, names[k], null, name)) : [];
+    }
+    const otherModels = [...data.models.keys()].filter((model) => model !== state.model);
+    return [...otherModels, state.model].flatMap((model) => {
       const texts = figures({ ...state, model });
       return texts ? curve(texts, model, data.models[model], x, y) : [];
     });
@@ -102,9 +111,10 @@ function sweeps(data) {
     const template = data.sql[model][segment];
     if (!template || step === size) return null;
     const text = data.steps[step];
-    const isFinite = Number.isFinite(thresholds[step]);
-    const constant = isFinite ? text : `'${text.replace("inf", "Infinity")}'`;
-    return `${template.score} ${data.sign} ${isFinite && !template.isSingle ? constant : `CAST(${constant} AS REAL)`}`;
+    let constant = text;
+    if (!Number.isFinite(thresholds[step])) constant = `CAST('${text.replace("inf", "Infinity")}' AS REAL)`;
+    else if (template.isSingle) constant = `CAST(${text} AS REAL)`;
+    return `${template.score} ${data.sign} ${constant}`;
   }
 
   return { size, thresholds, group, judged, goal, isRepriced, figures, cheapest, nearest, unmet, curves, shades, condition };

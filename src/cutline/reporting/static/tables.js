@@ -10,7 +10,10 @@ function fitTables(within) {
 
 function table(element, { rows, ranks, first, csv }) {
   const bodies = [...element.querySelectorAll("tbody")];
-  const [search, status, all, save] = ["input", "[role=status]", ".all", ".save"].map((part) => element.querySelector(part));
+  const search = element.querySelector("input");
+  const status = element.querySelector("[role=status]");
+  const all = element.querySelector(".all");
+  const save = element.querySelector(".save");
   const numbers = [...rows[0].keys()];
   const count = (number) => number.toLocaleString("en-US");
   let sorted = null; // A column's number, and 1 for rising or −1 for falling.
@@ -32,34 +35,35 @@ function table(element, { rows, ranks, first, csv }) {
   }
 
   // Rows with no value come last, whichever way the column is sorted.
-  function inOrder(found) {
-    if (!sorted) return found;
+  function inOrder(matches) {
+    if (!sorted) return matches;
     const rank = ranks[sorted.column];
-    return [...found].sort((a, b) => (rank[a] === null) - (rank[b] === null) || sorted.way * (rank[a] - rank[b]));
+    return [...matches].sort((a, b) => (rank[a] === null) - (rank[b] === null) || sorted.way * (rank[a] - rank[b]));
   }
 
   function show() {
-    const found = inOrder(matching());
-    const shown = isOpen ? found : found.slice(0, first);
+    const matches = inOrder(matching());
+    const shown = isOpen ? matches : matches.slice(0, first);
     bodies.forEach((body, block) => (body.innerHTML = shown.map((row) => rows[block][row]).join("")));
-    const isSearched = found.length < numbers.length;
+    const isSearched = matches.length < numbers.length;
     status.textContent = [
-      isSearched ? `${count(found.length)} of ${count(numbers.length)} rows match.` : "",
-      shown.length < found.length ? `The first ${count(shown.length)} of ${count(found.length)} rows.` : "",
+      isSearched ? `${count(matches.length)} of ${count(numbers.length)} rows match.` : "",
+      shown.length < matches.length ? `The first ${count(shown.length)} of ${count(matches.length)} rows.` : "",
     ].join(" ").trim();
-    all.hidden = found.length <= first;
+    all.hidden = matches.length <= first;
     all.textContent = isOpen ? `Show the first ${count(first)}` : "Show all";
-    if (save) save.textContent = isSearched ? "Save all as CSV" : "Save as CSV";
+    save.textContent = isSearched ? "Save all as CSV" : "Save as CSV";
     fitTables(element);
   }
 
   // Rising, falling, and then as the table came.
   function sortBy(column) {
-    const way = sorted?.column === column ? { 1: -1, "-1": 0 }[sorted.way] : 1;
-    sorted = way ? { column, way } : null;
+    if (sorted?.column !== column) sorted = { column, way: 1 };
+    else if (sorted.way === 1) sorted = { column, way: -1 };
+    else sorted = null;
     for (const button of element.querySelectorAll("[data-sorts]")) {
-      const isOwn = way && Number(button.dataset.sorts) === column;
-      if (isOwn) button.parentNode.setAttribute("aria-sort", way > 0 ? "ascending" : "descending");
+      const isSorted = sorted?.column === Number(button.dataset.sorts);
+      if (isSorted) button.parentNode.setAttribute("aria-sort", sorted.way > 0 ? "ascending" : "descending");
       else button.parentNode.removeAttribute("aria-sort");
     }
     show();
@@ -75,7 +79,7 @@ function table(element, { rows, ranks, first, csv }) {
     show();
     if (!isOpen) all.scrollIntoView({ block: "nearest" });
   });
-  save?.addEventListener("click", () => {
+  save.addEventListener("click", () => {
     const mark = /[^\0-\x7f]/.test(csv) ? "\ufeff" : ""; // Without it, Excel does not take the file for UTF-8.
     saveFile(`${element.id.replace("table-", "")}.csv`, mark + csv, "text/csv");
   });

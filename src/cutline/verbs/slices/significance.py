@@ -17,7 +17,8 @@ from cutline.stats.threshold_intervals import CELL_CLASSES, NUDGE, CellSums
 
 _EMPTY = 1e-9  # Stands for an empty cell, whose logarithm is needed.
 _MOST_STEPS = 200
-_SUMS_AT_ONCE = 1 << 18  # So many sums by bucket are tested together.
+_SETS_AT_ONCE = 32_768  # So many sets are tested together, or fewer where each has buckets.
+_CLUSTERED_SETS_AT_ONCE = 1024
 
 
 @dataclass(frozen=True)
@@ -42,9 +43,12 @@ class SliceCounts:
         # too, since those that share the last places of `--top` are counted in parts.
         rows = self.rows - part.rows
         has_rows = rows > _EMPTY
+        rows *= has_rows
+        if not self.is_weighted:
+            return SliceCounts(rows, rows, rows)
         weight = np.maximum(self.weight - part.weight, 0)
         weight_squared = np.maximum(self.weight_squared - part.weight_squared, 0)
-        return SliceCounts(rows * has_rows, weight * has_rows, weight_squared * has_rows)
+        return SliceCounts(rows, weight * has_rows, weight_squared * has_rows)
 
     @classmethod
     def joined(cls, pieces: Sequence["SliceCounts"]) -> "SliceCounts":
@@ -138,7 +142,7 @@ class TwoClassMeasure:
         gap = self.badness(sets.cells()) - self.badness(others.cells())
         z_scores = np.where(np.isnan(gap), np.nan, -np.inf)
         worse = np.flatnonzero(gap > 0)
-        block_size = _SUMS_AT_ONCE // (len(CELLS) * sets.rows.shape[2])
+        block_size = _SETS_AT_ONCE if sets.rows.shape[2] == 1 else _CLUSTERED_SETS_AT_ONCE
         for first in range(0, len(worse), block_size):
             block = worse[first : first + block_size]
             z_scores[block] = _z_scores(self, sets[block], others[block])

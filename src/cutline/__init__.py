@@ -18,22 +18,19 @@ if TYPE_CHECKING:
     from cutline.integrations.scorer import scorer
     from cutline.reporting.report import Report, report
     from cutline.results.markdown import to_markdown
-    from cutline.verbs.calibration import calibration
     from cutline.verbs.check import check
     from cutline.verbs.choose import choose
     from cutline.verbs.compare import compare
-    from cutline.verbs.confusion import confusion
     from cutline.verbs.count import count
     from cutline.verbs.fairness import fairness
-    from cutline.verbs.flag import flag
-    from cutline.verbs.matrix import matrix
+    from cutline.verbs.flag import flag, recalibrated
     from cutline.verbs.mistakes import mistakes
     from cutline.verbs.monitor import monitor
-    from cutline.verbs.recalibrate import recalibrate, recalibrated
+    from cutline.verbs.probabilities import calibration, recalibrate
     from cutline.verbs.slices import slices
     from cutline.verbs.sql import sql
     from cutline.verbs.summary import summary
-    from cutline.verbs.sweep import sweep
+    from cutline.verbs.sweep import confusion, matrix, sweep
 
 __all__ = [
     "ArgumentError",
@@ -76,11 +73,15 @@ _watch_forks()
 _HOMES = {
     "Predictions": "inputs.predictions",
     "Report": "reporting.report",
+    "calibration": "verbs.probabilities",
+    "confusion": "verbs.sweep",
     "confusion_counts": "agg.cells",
     "confusion_frame": "agg.frame",
     "from_arrays": "inputs.predictions",
     "log_to_mlflow": "integrations.mlflow",
-    "recalibrated": "verbs.recalibrate",
+    "matrix": "verbs.sweep",
+    "recalibrate": "verbs.probabilities",
+    "recalibrated": "verbs.flag",
     "report": "reporting.report",
     "scorer": "integrations.scorer",
     "to_markdown": "results.markdown",

@@ -198,3 +198,50 @@ def test_a_saved_table_gives_the_same_result_once_an_editor_has_saved_it(made, c
     (path := tmp_path / "saved.csv").write_bytes(SAVED_AGAIN[change](saved.write_csv()).encode())
     found, expected = (cl.matrix(table, by="segment", **{option: own}).collect() for own in (path, saved))
     assert found.equals(expected)
+
+
+AROUND = {
+    "alone": lambda scores: scores,
+    "renamed": lambda scores: scores.alias("chance").name.suffix("_new"),
+    "rounded": lambda scores: scores.round(3),
+    "an operand": lambda scores: 1 - (1 - scores),
+    "a branch": lambda scores: pl.when(pl.col("amount") > 0).then(0.0).otherwise(scores),
+    "an argument": lambda scores: pl.coalesce(pl.col("amount"), scores.clip(0, 1)),
+    "in a window": lambda scores: scores.mean().over("segment"),
+    "in a struct": lambda scores: pl.struct(scores).struct.field("probability"),
+}
+
+
+@pytest.fixture(scope="module")
+def fits_and_choices():
+    """Two recalibrations, and the choices that were made without one and with the first."""
+    table = random_table(6).drop("model")
+    steps, line = (cl.recalibrate(table, method=method).collect() for method in ("isotonic", "sigmoid"))
+    raw_choice = cl.choose(table, maximize="f1").collect()
+    return steps, line, raw_choice, cl.choose(table, recalibration=steps, maximize="f1").collect()
+
+
+@pytest.mark.filterwarnings("error::cutline.CutlineWarning")
+@pytest.mark.parametrize("around", AROUND.values(), ids=AROUND)
+def test_flag_knows_a_recalibration_anywhere_within_its_score(around, fits_and_choices):
+    steps, line, raw_choice, steps_choice = fits_and_choices
+    cl.flag(steps_choice, score=around(cl.recalibrated(steps)))
+    with pytest.raises(cl.ArgumentError, match="made without"):
+        cl.flag(raw_choice, score=around(cl.recalibrated(steps)))
+    with pytest.warns(cl.CutlineWarning, match="used with another"):
+        cl.flag(steps_choice, score=around(cl.recalibrated(line)))
+
+
+def test_flag_takes_no_column_name_for_a_recalibration(fits_and_choices):
+    _, _, raw_choice, _ = fits_and_choices
+    rows = pl.DataFrame({"recalibrated (old)": [-1.0, 2.0]})
+    flags = rows.select(cl.flag(raw_choice, score=pl.col("recalibrated (old)")))
+    assert flags.to_series().to_list() == [False, True]
+
+
+def test_flag_serves_a_class_that_is_named_list():
+    rows = pl.DataFrame({"label": ["list", "map", "set"] * 2}).with_columns(
+        (pl.col("label") == name).cast(pl.Float64).alias(f"p_{name}") for name in ("list", "map", "set")
+    )
+    choice = cl.choose(rows, classes=["list", "map", "set"], score="p_{class}", maximize="f1").collect()
+    assert rows.select(cl.flag(choice)).unnest("flagged")["list"].to_list() == [True, False, False] * 2

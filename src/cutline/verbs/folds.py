@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
 
 import polars as pl
 
@@ -19,112 +18,144 @@ from cutline.inputs.keys import bind_columns, plain_key
 from cutline.metrics.averages import or_worst
 from cutline.metrics.record import Metric, with_metrics
 from cutline.policies.policy import Policy
-from cutline.stats.draws import Level
+from cutline.spelling import spell
+from cutline.stats.inference import Level
 from cutline.wording import groups_text
 
-FOLDS, SPREAD = "folds", "_sd"
+FOLDS = "folds"  # The column with their number.
+SPREAD = "_sd"  # After a metric's name: its standard deviation over the folds.
 
 
 def with_folds(
     predictions: BoundPredictions, folds: Columns | None, level: Level | None
 ) -> tuple[BoundPredictions, list[str]]:
-    """The job with the folds as further keys, and their names."""
-    table, asked = predictions.table, [str(folds)] if isinstance(folds, int) else as_list(folds)
-    if any(isinstance(text, str) and text.isdecimal() and not table.has(text) for text in asked):
-        raise ArgumentError("--folds takes the column that holds each row's fold, not the number of folds.")
-    keys = [plain_key(table, role) for role in bind_columns(table, asked, "--folds")]
+    """The predictions with the folds as further keys, and the names of those keys."""
+    table = predictions.table
+    columns = [str(folds)] if isinstance(folds, int) else as_list(folds)
+    if any(isinstance(name, str) and name.isdecimal() and not table.has(name) for name in columns):
+        raise ArgumentError(
+            f"{spell('--folds')} takes the column that holds each row's fold, not the number of folds."
+        )
+    keys = [plain_key(table, role) for role in bind_columns(table, columns, "--folds")]
     if keys and level:
         raise ArgumentError(
-            "Give --folds or --interval, not both: folds share their training rows, so their spread gives no "
-            "valid interval. Without --folds, the interval is that of all rows together."
+            f"Give {spell('--folds')} or {spell('--interval')}, not both: folds share their training rows, "
+            f"so their spread gives no valid interval. Without {spell('--folds')}, the interval is that of "
+            "all rows together."
         )
-    for name in (key.name for key in keys if key.name in predictions.keys.names):
+    names = list(dict.fromkeys(key.name for key in keys))
+    duplicates = [name for name in names if name in predictions.keys.names]
+    if duplicates:
         raise ArgumentError(
-            f'"{name}" is both a key and --folds. Keep the key for a row for each fold, or --folds for their '
-            "mean."
+            f'"{duplicates[0]}" is both a key and {spell("--folds")}. '
+            f"Keep the key for a row for each fold, or {spell('--folds')} for their mean."
         )
-    return predictions.with_segments(keys), list(dict.fromkeys(key.name for key in keys))
+    return predictions.with_segments(keys), names
+
+
+def in_each_fold(top: object, top_per: Columns | None, folds: Sequence[str]) -> Columns | None:
+    """`top_per` with the folds, since each fold has its own model and so its own ranking."""
+    if top is None:
+        return top_per
+    return [*as_list(top_per), *folds]
 
 
 @dataclass(frozen=True)
 class OverFolds:
-    """A table of metrics by fold, made into one row for all the folds of each group."""
+    """Makes a table of metrics by fold into one with a single row for all the folds of each group."""
 
     folds: list[str]
     metrics: Sequence[Metric]
-    columns: Schema  # The table's, after its keys.
+    columns: Schema  # Those of the table by fold, after its keys.
     table: Callable[[Evaluation], pl.DataFrame]
 
     def lazily(self, predictions: BoundPredictions, policy: Policy) -> pl.LazyFrame:
-        types = pl.DataFrame(schema=self.columns).select(**self._figures()).schema
-        predictions.schema(self.columns)  # Refuses folds that are named like a figure.
-        kept = [name for name in predictions.keys.names if name not in self.folds]
+        """The verb's result, from predictions that have the folds among their keys."""
+        new_columns = {FOLDS, *(name + SPREAD for name in self._averaged)}
+        clashes = [name for name in self.columns if name in new_columns]
+        if clashes:
+            raise ArgumentError(
+                f'{spell("--folds")} makes a column "{clashes[0]}". Give that metric another name with AS.'
+            )
+        predictions.schema(self.columns)  # Refuses folds that are named like a result column.
+        names = [name for name in predictions.keys.names if name not in self.folds]
+        totals = predictions.keys.totals
+        types = pl.DataFrame(schema=self.columns).select(**self._aggregations()).schema
 
-        def compute(whole: Evaluation) -> pl.DataFrame:
-            return whole.by(kept, totals=predictions.keys.totals).with_totals(partial(self._rows, whole))
+        def compute(by_fold: Evaluation) -> pl.DataFrame:
+            groups = by_fold.by(names, totals=totals)
+            return groups.with_totals(lambda grouping: self._over_folds(by_fold, grouping))
 
-        return deferred(
-            predictions, compute, predictions.by(kept, totals=predictions.keys.totals).schema(types), policy
-        )
+        return deferred(predictions, compute, predictions.by(names, totals=totals).schema(types), policy)
 
     @property
     def _averaged(self) -> list[str]:
+        """The metrics that get a mean and a spread. The others are counts, such as `rows`."""
         return [metric.name for metric in self.metrics if metric.interval]
 
-    def _figures(self) -> dict[str, pl.Expr]:
+    def _aggregations(self) -> dict[str, pl.Expr]:
         """Counts add up, and a threshold stays where the folds share it. A bound's mean bounds the mean."""
-        for name in self.columns.keys() & {FOLDS, *(name + SPREAD for name in self._averaged)}:
-            raise ArgumentError(f'--folds makes a column "{name}". Give that metric another name with AS.')
         counts = [*CELLS, *(metric.name for metric in self.metrics if not metric.interval)]
-        figures: dict[str, pl.Expr] = {}
+        fold_count = pl.len().cast(pl.Int64)
+        aggregations: dict[str, pl.Expr] = {}
         for name in self.columns:
             value = column(name)
             if name in ("threshold", REVIEW_THRESHOLD):
-                figures[name] = pl.when(value.n_unique() == 1).then(value.first())
+                aggregations[name] = pl.when(value.n_unique() == 1).then(value.first())
                 continue
-            if name not in CELLS:
-                figures.setdefault(FOLDS, pl.len().cast(pl.Int64))
-            figures[name] = value.sum() if name in counts else value.cast(pl.Float64).mean().fill_nan(None)
+            if name not in CELLS:  # The number of folds stands before the first metric.
+                aggregations.setdefault(FOLDS, fold_count)
+            if name in counts:
+                aggregations[name] = value.sum()
+            else:
+                aggregations[name] = value.cast(pl.Float64).mean().fill_nan(None)
             if name in self._averaged:
-                figures[name + SPREAD] = value.cast(pl.Float64).std().fill_nan(None)
-        return figures | {FOLDS: pl.len().cast(pl.Int64)}
+                aggregations[name + SPREAD] = value.cast(pl.Float64).std().fill_nan(None)
+        aggregations.setdefault(FOLDS, fold_count)
+        return aggregations
 
-    def _rows(self, whole: Evaluation, groups: Evaluation) -> pl.DataFrame:
-        """For the segments, or for one kind of total."""
-        predictions, names = whole.predictions, groups.predictions.keys.names
-        is_finest = len(names) + len(self.folds) == len(predictions.keys.names)
-        each = self.table(whole if is_finest else whole.by([*names, *self.folds]))
-        each = with_metrics(each, (or_worst(metric) for metric in self.metrics if metric.reads_counts))
-        if is_finest:
-            self._warn(predictions, each)
+    def _over_folds(self, by_fold: Evaluation, grouping: Evaluation) -> pl.DataFrame:
+        """The rows of the segments, or those of one kind of total."""
+        predictions = by_fold.predictions
+        names = grouping.keys.names
+        is_total = len(names) + len(self.folds) < len(by_fold.keys.names)
+        fold_rows = self.table(by_fold.by([*names, *self.folds]) if is_total else by_fold)
+        fold_rows = with_metrics(
+            fold_rows, [or_worst(metric) for metric in self.metrics if metric.reads_counts]
+        )
+        if not is_total:
+            self._warn_of_gaps(predictions, fold_rows)
+
         if names:
-            found = each.group_by(map(column, names)).agg(**self._figures())
-            found = found.sort([way for name in names for way in key_order(found[name])], nulls_last=True)
+            table = fold_rows.group_by(map(column, names)).agg(**self._aggregations())
+            order = [expr for name in names for expr in key_order(table[name])]
+            table = table.sort(order, nulls_last=True)
         else:
-            found = each.select(**self._figures())
-        if predictions.missing != "drop" or len(predictions.keys.segments) == len(self.folds):
-            return found
-        return found.with_columns(metric_table(groups, [usual_curve_metrics().entries["rows"]])[UNLABELLED])
+            table = fold_rows.select(**self._aggregations())
+        has_segments = len(by_fold.keys.segments) > len(self.folds)
+        if predictions.missing == "drop" and has_segments:
+            sizes = metric_table(grouping, [usual_curve_metrics().entries["rows"]])
+            table = table.with_columns(sizes[UNLABELLED])
+        return table
 
-    def _warn(self, predictions: BoundPredictions, each: pl.DataFrame) -> None:
-        keys = [column(name) for name in predictions.keys.names if name not in self.folds] or [pl.lit(0)]
-        by_folds: dict[str, list[str]] = {}
+    def _warn_of_gaps(self, predictions: BoundPredictions, fold_rows: pl.DataFrame) -> None:
+        """Of metrics that only some folds of a group define, and of rows that have no fold."""
+        names = predictions.keys.names
+        group = [column(name) for name in names if name not in self.folds] or [pl.lit(0)]
+        metrics_by_place: dict[str, list[str]] = {}
         for name in self._averaged:
             value = column(name)
-            if len(lacking := each.filter(value.is_null(), value.is_not_null().any().over(keys))):
-                where = f"{plural(len(lacking), 'fold')}: {groups_text(lacking, predictions.keys.names)}"
-                by_folds.setdefault(where, []).append(name)
-        for where, names in by_folds.items():
+            undefined = fold_rows.filter(value.is_null(), value.is_not_null().any().over(group))
+            if len(undefined):
+                place = f"{plural(len(undefined), 'fold')}: {groups_text(undefined, names)}"
+                metrics_by_place.setdefault(place, []).append(name)
+        for place, metrics in metrics_by_place.items():
             predictions.observer.warn(
-                f"The mean of {listing(names)} leaves out what is undefined, in {where}."
+                f"The mean of {listing(metrics)} leaves out what is undefined, in {place}."
             )
-        for name in (name for name in self.folds if each[name].has_nulls()):
-            predictions.observer.warn(
-                f'Rows with no "{name}" count as a fold of their own. If they belong to none, leave them out '
-                "with --where."
-            )
-
-
-def in_each_fold(top: object, top_per: Columns | None, folds: Sequence[str]) -> Columns | None:
-    """Each fold has its own model, and so its own ranking."""
-    return top_per if top is None else [*as_list(top_per), *folds]
+        for name in self.folds:
+            if fold_rows[name].has_nulls():
+                predictions.observer.warn(
+                    f'Rows with no "{name}" count as a fold of their own. If they belong to none, leave them '
+                    f"out with {spell('--where')}."
+                )

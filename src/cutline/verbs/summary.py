@@ -23,10 +23,10 @@ from cutline.metrics.record import Metric
 from cutline.options import Option, verb
 from cutline.policies.parsing import Threshold
 from cutline.policies.policy import Policy
-from cutline.stats.draws import Level
+from cutline.spelling import spell
+from cutline.stats.inference import Level
 from cutline.verbs.folds import OverFolds, in_each_fold, with_folds
-from cutline.verbs.options import Folds, Interval, Metrics, PerClass, Top, TopPer
-from cutline.verbs.prices import refuse_unused_costs
+from cutline.verbs.options import Folds, Interval, Metrics, PerClass, Top, TopPer, refuse_unused_costs
 
 
 @verb
@@ -59,56 +59,81 @@ def summary(
     {'threshold': 0.3, 'roc_auc': 0.75, 'f1': 0.8}
     """
     level = Level.of(interval)
-    bound, fold_keys = with_folds(bind(predictions, options, per_class=bool(per_class)), folds, level)
+    bound = bind(predictions, options, per_class=bool(per_class))
+    bound, fold_keys = with_folds(bound, folds, level)
     bound, policy = at_threshold(bound, threshold, top, in_each_fold(top, top_per, fold_keys))
-    is_cut = threshold is not None or top is not None
-    if not (asked := _resolved(bound, policy, curve_catalog(options), metrics, has_threshold=is_cut)):
-        raise ArgumentError("--metrics names no measure.")
-    refuse_unused_costs(bound, options, asked, "ask for the metric cost at a --threshold")
-    is_flagged = is_cut or any(metric.needs_threshold for metric in asked)
-    reserve(bound, asked, *(("threshold", *CELLS) if is_flagged else ()))
-    columns = {
-        **({"threshold": pl.Float64} if is_cut else {}),
-        **metric_columns(bound, policy, asked, level),
-    }
+    has_threshold = threshold is not None or top is not None
+    resolved = _resolve_metrics(bound, policy, curve_catalog(options), metrics, has_threshold=has_threshold)
+    if not resolved:
+        raise ArgumentError(f"{spell('--metrics')} names no measure.")
+    refuse_unused_costs(bound, options, resolved, f"ask for the metric cost at a {spell('--threshold')}")
 
-    def table(groups: Evaluation) -> pl.DataFrame:
-        return metric_table(groups, asked, level, policy=groups.policy if is_flagged else None)
+    needs_counts = has_threshold or any(metric.needs_threshold for metric in resolved)
+    count_columns = ("threshold", *CELLS) if needs_counts else ()
+    reserve(bound, resolved, *count_columns)
+    columns = metric_columns(bound, policy, resolved, level)
+    if has_threshold:
+        columns = {"threshold": pl.Float64, **columns}
+
+    def table(evaluation: Evaluation) -> pl.DataFrame:
+        return metric_table(evaluation, resolved, level, policy=evaluation.policy if needs_counts else None)
 
     if fold_keys:
-        return OverFolds(fold_keys, asked, columns, table).lazily(bound, policy)
+        return OverFolds(fold_keys, resolved, columns, table).lazily(bound, policy)
     return deferred(bound, lambda evaluation: evaluation.with_totals(table), bound.schema(columns), policy)
 
 
-def _resolved(
+def _resolve_metrics(
     predictions: BoundPredictions,
     policy: Policy,
     curve_metrics: Catalog,
-    metrics: Columns | None,
+    names: Columns | None,
     *,
     has_threshold: bool,
 ) -> list[Metric]:
-    """Metrics at a threshold need one to be named, unless the predictions are classes already."""
-    overall, flagging = curve_metrics, threshold_metrics(predictions, policy)
-    is_decided = has_threshold or policy.is_top_class or predictions.hard
+    """Metrics at a threshold need one to be given, unless the predictions are classes already."""
+    can_flag = has_threshold or policy.is_top_class or predictions.hard
     if predictions.is_over_classes:
         catalog = all_metrics(predictions, policy, curve_metrics)
-        asked = (catalog if is_decided else catalog.keeping(lambda m: not m.needs_threshold)).resolve(metrics)
-        for metric in (metric for metric in asked if metric.needs_threshold and not is_decided):
-            raise ArgumentError(_needs_threshold(metric.name))
-        return asked
-    if is_decided and (has_threshold or metrics is not None or predictions.keys.per_class):
-        known = all_metrics(predictions, policy, curve_metrics)
-        defaults = (*overall.defaults, *flagging.defaults)
-        both = replace(known, defaults=tuple(name for name in defaults if name in known.entries))
-        if has_threshold:  # So that `all` keeps the order of the defaults.
-            both = replace(both, entries=overall.entries | both.entries)
-        return [replace(m, interval=None) if m.name in both.columns else m for m in both.resolve(metrics)]
-    names = [*CELLS, "cost", *(name for metric in flagging for name in (metric.name, *metric.aliases))]
+        return catalog.resolve(names) if can_flag else _resolve_without_threshold(catalog, names)
+
+    count_metrics = threshold_metrics(predictions, policy)
+    # With nothing named, the summary of hard predictions of two classes has no metric of the counts.
+    wants_counts = has_threshold or names is not None or predictions.keys.per_class
+    if not (can_flag and wants_counts):
+        return _with_threshold_hints(curve_metrics, count_metrics).resolve(names)
+
+    catalog = all_metrics(predictions, policy, curve_metrics)
+    defaults = [
+        name for name in (*curve_metrics.defaults, *count_metrics.defaults) if name in catalog.entries
+    ]
+    catalog = replace(catalog, defaults=tuple(defaults))
+    if has_threshold:  # So that `all` keeps the order of the defaults.
+        catalog = replace(catalog, entries=curve_metrics.entries | catalog.entries)
+    # A count such as tp describes the sample, and has no interval.
+    return [
+        replace(metric, interval=None) if metric.name in catalog.columns else metric
+        for metric in catalog.resolve(names)
+    ]
+
+
+def _resolve_without_threshold(catalog: Catalog, names: Columns | None) -> list[Metric]:
+    metrics = catalog.keeping(lambda metric: not metric.needs_threshold).resolve(names)
+    at_a_threshold = [metric.name for metric in metrics if metric.needs_threshold]
+    if at_a_threshold:
+        raise ArgumentError(_needs_threshold(at_a_threshold[0]))
+    return metrics
+
+
+def _with_threshold_hints(curve_metrics: Catalog, count_metrics: Catalog) -> Catalog:
+    """The metrics over all thresholds, with an error that asks for a threshold in place of the others."""
+    names = [*CELLS, "cost"]
+    for metric in count_metrics:
+        names += [metric.name, *metric.aliases]
     hints = {name: _needs_threshold(name) for name in names}
-    elsewhere = " Metrics at a threshold, such as recall and f2, need --threshold."
-    return replace(overall, hints=hints, elsewhere=elsewhere).resolve(metrics)
+    elsewhere = f" Metrics at a threshold, such as recall and f2, need {spell('--threshold')}."
+    return replace(curve_metrics, hints=hints, elsewhere=elsewhere)
 
 
 def _needs_threshold(name: str) -> str:
-    return f"{name} is a metric at a threshold. Give one, as in --threshold 0.5."
+    return f"{name} is a metric at a threshold. Give one, as in {spell('--threshold', 0.5)}."

@@ -12,11 +12,11 @@ import polars as pl
 from cutline.columns import BIN, POSITIVE
 from cutline.engine.counting.by_slice import MATRIX, SliceSums, value_key
 from cutline.engine.groups import Groups
-from cutline.engine.positions import positions
 from cutline.engine.sums import BUCKET, Sums
 from cutline.inputs.keys import Key, band_names
 from cutline.metrics.record import Array
 from cutline.observer import Observer
+from cutline.policies.positions import positions
 from cutline.sources.parts import Table
 from cutline.sources.roles import Role
 from cutline.spelling import spell

@@ -1,6 +1,6 @@
-"""`--reference`: the rows that periods are set beside. They are some of the same table, or another one."""
+"""`--reference`: the rows that periods are compared with. They are some of the same table, or another one."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -16,12 +16,19 @@ from cutline.inputs.keys import Key, banded, plain_key
 from cutline.inputs.opening import Input, bind
 from cutline.inputs.predictions import Predictions, opened, options_with
 from cutline.inputs.roles import bind_condition, checked_role, parse_role
-from cutline.sources.files.formats import format_by_name
-from cutline.sources.parts import Role, Table
+from cutline.sources.parts import Table
+from cutline.sources.roles import Role
+from cutline.sources.storage import format_by_name
+from cutline.spelling import spell, spell_quoted
+from cutline.stored import Description
 
 Reference: TypeAlias = Input | Columns
-_OF_READING = ("encoding", "decimal", "date_format", "storage_options", "missing", "cluster", "memory_limit")
-_OF_ROWS = (
+EXAMPLE_CONDITION = "\"day < '2025-02-01'\""
+
+# The options that another source shares with the periods.
+_RUNNING_OPTIONS = ("cluster", "memory_limit")
+_READING_OPTIONS = ("encoding", "decimal", "date_format", "storage_options", "missing")
+_ROW_OPTIONS = (
     "label",
     "positive",
     "score",
@@ -34,98 +41,133 @@ _OF_ROWS = (
 )
 
 
-def is_condition(asked: Reference) -> bool:
+# A condition on the same rows
+
+
+def is_condition(reference: Reference) -> bool:
     """Anything that is a path, or is spelled like one, is a source."""
-    items = asked if isinstance(asked, list | tuple) else [asked]
-    return all(isinstance(item, pl.Expr) or (isinstance(item, str) and not _is_path(item)) for item in items)
+    pieces = reference if isinstance(reference, list | tuple) else [reference]
+    return all(
+        isinstance(piece, pl.Expr) or (isinstance(piece, str) and not _is_path(piece)) for piece in pieces
+    )
 
 
 def _is_path(text: str) -> bool:
     with suppress(OSError, RuntimeError):  # A long condition is too long for a file's name.
         if Path(text).expanduser().exists():
             return True
-    is_glob = "*" in text and not any(sign in text.rpartition("/")[2] for sign in " =")
-    is_spelled = "://" in text or text.endswith(("/", "\\")) or format_by_name(text) is not None
-    return set(text).isdisjoint("'<>") and (is_spelled or is_glob)
+    if not set(text).isdisjoint("'<>"):
+        return False
+    file_name = text.rpartition("/")[2]
+    is_glob = "*" in text and set(file_name).isdisjoint(" =")
+    return is_glob or "://" in text or text.endswith(("/", "\\")) or format_by_name(text) is not None
 
 
-def reference_condition(predictions: BoundPredictions, asked: Any) -> Role:
+def reference_condition(predictions: BoundPredictions, reference: Any) -> Role:
+    """The condition that picks the reference among the predictions' own rows."""
     try:
-        condition = bind_condition(predictions.table, asked, "--reference")
+        condition = bind_condition(predictions.table, reference, "--reference")
     except ArgumentError as error:
-        if all(isinstance(item, str) and set(item).isdisjoint("'<>= ") for item in as_list(asked)):
+        if all(isinstance(piece, str) and set(piece).isdisjoint("'<>= ") for piece in as_list(reference)):
             raise ArgumentError(
-                f"--reference names no file or folder, nor is it a condition. {error.args[0]}"
+                f"{spell('--reference')} names no file or folder, nor is it a condition. {error}"
             ) from None
         raise
     if condition is None:
         raise ArgumentError(
-            "--reference is empty. Give a condition such as \"day < '2025-02-01'\", or a source."
+            f"{spell('--reference')} is empty. Give a condition such as {EXAMPLE_CONDITION}, or a source."
         )
-    binding = predictions
-    binding.check_stored(condition)
-    roles = [*binding.score_columns, binding.weight, *(key.role for key in predictions.keys)]
-    for role in roles if binding.stored is None else ():
-        if role and not isinstance(role.source, str) and not binding.table.parts[0].is_row_by_row(role):
-            raise ArgumentError(
-                f'{role.option} "{role.name}" depends on all rows, and would mean something else in the '
-                "reference. Put a number in place of the aggregate."
-            )
+    predictions.check_stored(condition)
+    if predictions.stored is None:
+        _refuse_aggregates(predictions)
     return condition
 
 
-def reference_job(
-    predictions: BoundPredictions, asked: Any, source: Input, options: Mapping[str, Any]
+def _refuse_aggregates(predictions: BoundPredictions) -> None:
+    for role in (*predictions.score_columns, predictions.weight, *(key.role for key in predictions.keys)):
+        if role is None or isinstance(role.source, str):
+            continue
+        if not predictions.table.parts[0].is_row_by_row(role):
+            raise ArgumentError(
+                f"{spell_quoted(role.option, role.name)} depends on all rows, and would mean something else "
+                "in the reference. Put a number in place of the aggregate."
+            )
+
+
+# Another source
+
+
+def bind_reference(
+    predictions: BoundPredictions, reference: Any, source: Input, options: Mapping[str, Any]
 ) -> BoundPredictions:
-    """Another source, read as the job's own is. `Predictions` keep their own options. No segments yet."""
+    """Another source, read as the predictions were read from `source` with `options`. It has no segments yet.
+
+    A reference that is given as `Predictions` keeps its own options.
+    """
+    if isinstance(reference, BoundPredictions):  # Bound already, as a report's is.
+        return reference
     given = options_with(source, options)
-    shared = {name: given[name] for name in _OF_READING if given.get(name) is not None}
-    if isinstance(asked, Predictions):
-        own = {name: shared[name] for name in shared.keys() & {"cluster", "memory_limit"}}
-    else:
-        table = opened(asked, given)
-        own = shared | {"where": _conditions(predictions, table, given.get("where"))}
-        own |= {} if table.has(MARKER) else _row_options(predictions, table, given)
-        own |= {"model": given["model"]} if given.get("model") == "" else _model(predictions, table)
-    own["rule"] = predictions.rule
+    reference_options = _only(given, _RUNNING_OPTIONS) | {"rule": predictions.rule}
+    if not isinstance(reference, Predictions):
+        table = opened(reference, given)
+        reference_options |= _only(given, _READING_OPTIONS)
+        reference_options["where"] = _shared_conditions(predictions, table, given.get("where"))
+        if not table.has(MARKER):
+            reference_options |= _row_options(predictions, table, given)
+        reference_options |= _model_option(predictions, table, given)
+
     try:
-        found = bind(asked, own, needs_labels=False)
+        bound = bind(reference, reference_options, needs_labels=False)
     except AbsentLabelError:
         if not predictions.has_label_column:
             raise
-        found = bind(asked, own | {"label": NO_LABEL_COLUMN}, needs_labels=False)
-    _check_alike(predictions, found)
-    if found.stored or (predictions.stored and not isinstance(asked, Predictions)):
-        for doubt in _doubts(predictions, found):
-            predictions.observer.warn(doubt)
-    with_reference_segments(found, predictions)
-    return found
+        bound = bind(reference, reference_options | {"label": NO_LABEL_COLUMN}, needs_labels=False)
+
+    _check_same_scale(predictions, bound)
+    if bound.stored or (predictions.stored and not isinstance(reference, Predictions)):
+        _check_counted_alike(predictions, bound)
+    with_reference_segments(bound, predictions)  # Refuses a missing segment before any row is read.
+    return bound
 
 
-def _row_options(binding: BoundPredictions, table: Table, given: Mapping[str, Any]) -> dict[str, Any]:
-    own = {name: given[name] for name in _OF_ROWS if given.get(name) is not None}
-    if (stored := binding.stored) is not None:
-        counted = {
-            name: names
-            for name, names in stored.columns.items()
-            if name in _OF_ROWS and all(_can_read(table, own) for own in names)
-        }
-        own = {
-            name: names if name in ("score", "predicted") else names[0] for name, names in counted.items()
-        } | {
-            name: value
-            for name, value in own.items()
-            if not (name == "label" and isinstance(value, str) and value == "label")
-        }
-        own |= {"positive": stored.positive} if stored.positive and not binding.many else {}
-    elif binding.many:
-        own["classes"] = list(binding.many.known.names)
-    if isinstance(label := own.get("label", "label"), str) and label == NO_LABEL_COLUMN:
-        del own["label"]
+def _only(options: Mapping[str, Any], names: tuple[str, ...]) -> dict[str, Any]:
+    return {name: options[name] for name in names if options.get(name) is not None}
+
+
+def _is_column(option: object, name: str) -> bool:
+    """An option may be a Polars expression, for which == gives no answer."""
+    return isinstance(option, str) and option == name
+
+
+def _row_options(predictions: BoundPredictions, table: Table, given: Mapping[str, Any]) -> dict[str, Any]:
+    """The options that name the reference's label, score and weight."""
+    options = _only(given, _ROW_OPTIONS)
+    stored = predictions.stored
+    if stored is not None:
+        if _is_column(options.get("label"), "label"):  # The default gives way to what was counted.
+            del options["label"]
+        options = _counted_columns(stored, table) | options
+        if stored.positive and not predictions.many:
+            options["positive"] = stored.positive
+    elif predictions.many:
+        options["classes"] = list(predictions.many.known.names)
+
+    if _is_column(options.get("label"), NO_LABEL_COLUMN):
+        del options["label"]
     if given.get("labels") is not None:
-        needed = parse_role(table, own.get("label", "label"), "--label", "class").needs()
-        own |= {} if all(map(table.has, needed)) else {"labels": given["labels"]}
-    return own
+        label = parse_role(table, options.get("label", "label"), "--label", "class")
+        if not all(map(table.has, label.needs())):
+            options["labels"] = given["labels"]
+    return options
+
+
+def _counted_columns(stored: Description, table: Table) -> dict[str, Any]:
+    """The columns that stored counts were made from, where this table has them too."""
+    options = {}
+    for option, columns in stored.columns.items():
+        if option in _ROW_OPTIONS and all(_can_read(table, name) for name in columns):
+            options[option] = columns if option in ("score", "predicted") else columns[0]
+    return options
 
 
 def _can_read(table: Table, name: str) -> bool:
@@ -137,91 +179,105 @@ def _can_read(table: Table, name: str) -> bool:
     return bool(needs) and all(map(table.has, needs))
 
 
-def _model(predictions: BoundPredictions, table: Table) -> dict[str, Any]:
+def _model_option(predictions: BoundPredictions, table: Table, given: Mapping[str, Any]) -> dict[str, Any]:
+    if given.get("model") == "":
+        return {"model": ""}
     role = predictions.model_column
     if role is None or table.has(MARKER) or not all(map(table.has, role.needs())):
         return {}
     return {"model": role.typed if role.is_sql else role.name}
 
 
-def _conditions(predictions: BoundPredictions, table: Table, where: Columns | None) -> list[Any]:
-    """Those of `--where` that are not on the time, and whose columns the reference has."""
-    assert predictions.keys.period is not None and predictions.keys.period.role is not None
-    dated, kept = {name.casefold() for name in predictions.keys.period.role.needs()}, []
-    for item in as_list(where):
-        names = (role := parse_role(predictions.table, item, "--where", "value")).needs()
-        is_dated = [name.casefold() in dated for name in names]
-        if all(map(table.has, names)) and not any(is_dated):
-            kept.append(item)
-        elif not all(is_dated):
-            why = "is on the time too" if any(is_dated) else f"names a column that {table.name} lacks"
+def _shared_conditions(predictions: BoundPredictions, table: Table, where: Columns | None) -> list[Any]:
+    """The conditions of `--where` that are not on the time, and whose columns the reference has."""
+    period = predictions.keys.period
+    assert period is not None and period.role is not None
+    time_columns = {name.casefold() for name in period.role.needs()}
+    shared = []
+    for condition in as_list(where):
+        role = parse_role(predictions.table, condition, "--where", "value")
+        is_time = [name.casefold() in time_columns for name in role.needs()]
+        if all(map(table.has, role.needs())) and not any(is_time):
+            shared.append(condition)
+        elif not all(is_time):
+            why = "is on the time too" if any(is_time) else f"names a column that {table.name} lacks"
             predictions.observer.warn(
-                f'--where "{role.name}" {why}, so it leaves no row of the reference out.'
+                f"{spell_quoted('--where', role.name)} {why}, so it leaves no row of the reference out."
             )
-    return kept
+    return shared
 
 
-def _check_alike(own: BoundPredictions, other: BoundPredictions) -> None:
-    """Their scores must mean the same."""
-    facts = {
-        "--top-class": [side.many is not None for side in (own, other)],
-        "--predicted": [side.hard for side in (own, other)],
-        "--recalibration": [bool(side.scale) for side in (own, other)],
+def _check_same_scale(source: BoundPredictions, reference: BoundPredictions) -> None:
+    """The scores of both sides must mean the same."""
+    applies = {
+        "--top-class": (source.many is not None, reference.many is not None),
+        "--predicted": (source.hard, reference.hard),
+        "--recalibration": (bool(source.scale), bool(reference.scale)),
     }
-    for option, (ours, theirs) in facts.items():
-        if ours != theirs:
-            sides = ["the source", "the reference"][:: 1 if ours else -1]
+    for option, (to_source, to_reference) in applies.items():
+        if to_source != to_reference:
+            one, other = ("the source", "the reference") if to_source else ("the reference", "the source")
             raise ArgumentError(
-                f"{option} applies to {sides[0]}, and not to {sides[1]}. Count and read both alike."
+                f"{spell(option)} applies to {one}, and not to {other}. Count and read both alike."
             )
-    if own.scale != other.scale:
+    if source.scale != reference.scale:
         raise ArgumentError(
             "The source and the reference went through different recalibrations. Use one for both."
         )
 
 
-def _doubts(own: BoundPredictions, other: BoundPredictions) -> Iterator[str]:
-    """Counts were made with options of their own, which need not be those of the other side."""
-    facts = {} if own.wide or other.wide else {"scores": [side.scores[0].name for side in (own, other)]}
-    if all(side.has_label_column and side.label.name != NO_LABEL_COLUMN for side in (own, other)):
-        facts["label"] = [side.label.name for side in (own, other)]
-        if own.many is None:
-            facts["positive class"] = [str(side.two_classes.positive) for side in (own, other)]
-    if set(facts.get("positive class", ())) == {"0", "1"}:
+def _check_counted_alike(source: BoundPredictions, reference: BoundPredictions) -> None:
+    """Stored counts were made with options of their own, which need not be those of the other side."""
+    names: dict[str, tuple[str, str]] = {}
+    if not source.wide and not reference.wide:
+        names["scores"] = (source.scores[0].name, reference.scores[0].name)
+    if all(side.has_label_column and side.label.name != NO_LABEL_COLUMN for side in (source, reference)):
+        names["label"] = (source.label.name, reference.label.name)
+        if source.many is None:
+            names["positive class"] = (str(source.two_classes.positive), str(reference.two_classes.positive))
+    if set(names.get("positive class", ())) == {"0", "1"}:
         raise ArgumentError(
             "The positive class of the source is the negative one of the reference. Count and read both with "
-            "the same --positive."
+            f"the same {spell('--positive')}."
         )
-    for what, (ours, theirs) in facts.items():
-        if ours.casefold() != theirs.casefold():
-            yield f'--reference has the {what} "{theirs}", and the source "{ours}". Are they the same?'
-    if (own.weight is None) != (other.weight is None) and other.true_prevalence is None:
-        sides = ["The source", "the reference"] if own.weight else ["The reference", "the source"]
-        yield (
-            f"{sides[0]} has weights, and {sides[1]} has none. If both are samples of one kind, their "
-            "precision and flag_rate will seem to differ: give --weight to both."
+
+    for what, (in_source, in_reference) in names.items():
+        if in_source.casefold() != in_reference.casefold():
+            source.observer.warn(
+                f'{spell("--reference")} has the {what} "{in_reference}", and the source "{in_source}". '
+                "Are they the same?"
+            )
+    if (source.weight is None) != (reference.weight is None) and reference.true_prevalence is None:
+        one, other = ("The source", "the reference") if source.weight else ("The reference", "the source")
+        source.observer.warn(
+            f"{one} has weights, and {other} has none. If both are samples of one kind, their precision and "
+            f"flag_rate will seem to differ: give {spell('--weight')} to both."
         )
 
 
 def with_reference_segments(reference: BoundPredictions, predictions: BoundPredictions) -> BoundPredictions:
-    """The reference by the job's segments. Bands have the job's edges, once it knows them."""
-    return reference.with_segments(
-        [_key_in(reference, key) for key in predictions.keys.segments if key is not predictions.keys.period],
-    )
+    """The reference by the predictions' segments. Bands have the predictions' edges, once those are known."""
+    keys = predictions.keys
+    segments = [key for key in keys.segments if key is not keys.period]
+    return reference.with_segments([_key_in(reference, key) for key in segments])
 
 
-def _key_in(binding: BoundPredictions, key: Key) -> Key:
+def _key_in(reference: BoundPredictions, key: Key) -> Key:
     assert key.role is not None
-    table, stored = binding.table, binding.stored
+    table = reference.table
+    stored = reference.stored
     if stored is not None and key.name in stored.keys:
-        edges = str(list(key.edges)) if key.edges else None
-        if key.quantiles or (edges and edges != stored.cuts.get(key.name)):
-            raise ArgumentError(f'{table.name} was not counted in these --bands of "{key.name}".')
+        has_other_edges = bool(key.edges) and str(list(key.edges or ())) != stored.cuts.get(key.name)
+        if key.quantiles or has_other_edges:
+            raise ArgumentError(f'{table.name} was not counted in these {spell("--bands")} of "{key.name}".')
         return plain_key(table, Role("--by", key.name, key.name, "key"))
+
     if lacking := [name for name in key.role.needs() if not table.has(name)]:
         raise ArgumentError(
-            f"Each segment is set beside the same segment of --reference, and {table.name} has no "
-            f'"{lacking[0]}". Give a reference that has it, or leave {key.role.option} out.'
+            f"Each segment is set beside the same segment of {spell('--reference')}, and {table.name} has no "
+            f'"{lacking[0]}". Give a reference that has it, or leave {spell(key.role.option)} out.'
         )
     role = checked_role(table, key.role.uncut)
-    return banded(role, key.edges or ()) if key.quantiles or key.edges is not None else plain_key(table, role)
+    if key.quantiles or key.edges is not None:
+        return banded(role, key.edges or ())
+    return plain_key(table, role)

@@ -14,7 +14,7 @@ from scipy.stats import poisson
 
 import cutline as cl
 from cutline.integrations.mlflow import figures_of
-from cutline.stats.monitoring.margins import margin_below
+from cutline.stats.monitoring.noise import margin_below
 
 pytestmark = pytest.mark.filterwarnings("ignore::cutline.CutlineWarning")
 

@@ -109,7 +109,7 @@ def test_a_large_table_takes_its_curves_from_the_bins_and_comes_close(monkeypatc
     exact = weekly(ROWS, interval=0.95)
     monkeypatch.setattr("cutline.verbs.monitor.counting.EVERY_SCORE_ROWS", 0)
     assert_frame_equal(weekly(ROWS)["roc_auc", "reference_roc_auc"], exact["roc_auc", "reference_roc_auc"])
-    monkeypatch.setattr("cutline.verbs.monitor.measured.SORTED_ROWS", 0)
+    monkeypatch.setattr("cutline.verbs.monitor.table.SORTED_ROWS", 0)
     monkeypatch.setattr("cutline.verbs.monitor.table._CELLS_AT_ONCE", 100)
     binned = weekly(ROWS, interval=0.95)
     assert_frame_equal(binned.select("^recall.*$", "rows"), exact.select("^recall.*$", "rows"))

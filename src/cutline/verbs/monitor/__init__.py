@@ -1,6 +1,7 @@
 """`monitor`: is the model still good, before the labels arrive?"""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Annotated, Any, TypeAlias, Unpack
 
 import numpy as np
@@ -8,6 +9,7 @@ import polars as pl
 
 from cutline.columns import NO_LABEL_COLUMN
 from cutline.errors import ArgumentError
+from cutline.evaluation.passes import Evaluation
 from cutline.evaluation.running import deferred
 from cutline.expressions import Columns
 from cutline.inputs.absent_labels import AbsentLabelError
@@ -19,10 +21,11 @@ from cutline.inputs.threshold import at_threshold
 from cutline.options import Option, verb
 from cutline.policies.parsing import Threshold
 from cutline.policies.policy import Policy
-from cutline.stats.draws import Level
+from cutline.spelling import spell
+from cutline.stats.inference import Level
+from cutline.verbs.monitor.alerts import USUAL_TOLERANCE, Tolerances
 from cutline.verbs.monitor.gate import GATE_COLUMNS, PeriodGate
 from cutline.verbs.monitor.plan import Monitor
-from cutline.verbs.monitor.tolerance import USUAL_TOLERANCE, Tolerances
 from cutline.verbs.options import Interval, Metrics, OneThreshold
 from cutline.verbs.prices import refuse_unused_costs
 
@@ -76,29 +79,72 @@ def monitor(
     >>> result.select("flag_rate", "estimated_recall", "reference_recall").collect().row(0)
     (0.25, 0.5, 0.75)
     """
-    bound, policy = monitor_job(predictions, reference, threshold, options)
-    plan = Monitor.of(bound, policy, reference, predictions, options, metrics, Level.of(interval), tolerance)
-    refuse_unused_costs(bound, options, plan.watch.metrics, "ask for the metric cost")
-    if latest is not None and (not isinstance(latest, int | np.integer) or latest < 1):
-        raise ArgumentError(f"--latest is a number of periods, 1 or more, not {latest}.")
-    columns = plan.watch.columns(bound)
-    gate = PeriodGate.of(bound, require, columns)
-    if gate.allows_unscored:
-        columns = {**columns, "unscored": pl.Float64}
-    plan = plan.with_gate(bound, gate) if gate.conditions else plan
-    schema = bound.schema({**columns, **(GATE_COLUMNS if gate.conditions else {})})
-    return deferred(
-        bound, lambda rows: gate.judged(plan.table(rows, latest), bound.keys.names), schema, policy
+    table, _ = _plan(
+        predictions,
+        reference=reference,
+        threshold=threshold,
+        metrics=metrics,
+        interval=interval,
+        tolerance=tolerance,
+        require=require,
+        latest=latest,
+        **options,
     )
+    return table
+
+
+def monitor_with_cases(predictions: Input, **arguments: Any) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """The result of `monitor`, and a table like that of `check` with a row for each group and condition.
+
+    The arguments are those of `monitor`, and must include `require`.
+    """
+    lazy_table, cases_of = _plan(predictions, **arguments)
+    table = lazy_table.collect()
+    return table, cases_of(table)
+
+
+def _plan(
+    source: Input,
+    *,
+    reference: Reference | None = None,
+    threshold: Threshold | None = None,
+    metrics: Metrics = None,
+    interval: Interval = None,
+    tolerance: Tolerances | None = None,
+    require: Columns | None = None,
+    latest: int | None = None,
+    **options: Any,
+) -> tuple[pl.LazyFrame, Callable[[pl.DataFrame], pl.DataFrame]]:
+    """The deferred result, and the function that turns it into a row for each group and condition."""
+    predictions, policy = monitor_job(source, reference, threshold, options)
+    plan = Monitor.of(predictions, policy, reference, source, options, metrics, Level.of(interval), tolerance)
+    refuse_unused_costs(predictions, options, plan.watch.metrics, "ask for the metric cost")
+    if latest is not None and (not isinstance(latest, int | np.integer) or latest < 1):
+        raise ArgumentError(f"{spell('--latest')} is a number of periods, 1 or more, not {latest}.")
+
+    columns = dict(plan.watch.columns(predictions))
+    gate = PeriodGate.of(predictions, require, columns)
+    if gate.allows_unscored:
+        columns["unscored"] = pl.Float64
+    if gate.conditions:
+        plan = plan.with_gate(predictions, gate)
+        columns.update(GATE_COLUMNS)
+    keys = predictions.keys.names
+
+    def compute(evaluation: Evaluation) -> pl.DataFrame:
+        return gate.judged(plan.table(evaluation, latest), keys)
+
+    return deferred(predictions, compute, predictions.schema(columns), policy), partial(gate.cases, keys=keys)
 
 
 def monitor_job(
-    predictions: Input, reference: Reference | None, threshold: Threshold | None, options: Mapping[str, Any]
+    source: Input, reference: Reference | None, threshold: Threshold | None, options: Mapping[str, Any]
 ) -> tuple[BoundPredictions, Policy]:
+    """The periods' rows, which need no label column if another source is the reference."""
     try:
-        bound = bind(predictions, options, needs_labels=False)
-    except AbsentLabelError:  # The reference may have it.
+        predictions = bind(source, options, needs_labels=False)
+    except AbsentLabelError:
         if reference is None or is_condition(reference):
             raise
-        bound = bind(predictions, {**options, "label": NO_LABEL_COLUMN}, needs_labels=False)
-    return at_threshold(bound, threshold)
+        predictions = bind(source, {**options, "label": NO_LABEL_COLUMN}, needs_labels=False)
+    return at_threshold(predictions, threshold)

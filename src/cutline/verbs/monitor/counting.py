@@ -1,7 +1,7 @@
-"""The counts of the periods and of the reference, on one grid that suits their scores."""
+"""The sums of the periods and of the reference on one grid, and which of their groups are compared."""
 
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 import polars as pl
@@ -9,139 +9,305 @@ import polars as pl
 from cutline.columns import BIN, POSITIVE, PROBABILITIES
 from cutline.engine.batches import Batch
 from cutline.engine.counting.auto_grid import quantile_grid
+from cutline.engine.counting.bins import thresholds_of
 from cutline.engine.counting.counter import count_batches
 from cutline.engine.groups import OUTSIDE_0_1
 from cutline.engine.reading.passes import ScorePass
 from cutline.engine.reading.stored_counts import check_on_grid
-from cutline.engine.sums import GROUP, KINDS, CountSpec, Sums
-from cutline.errors import DataError
+from cutline.engine.sums import GROUP, CountSpec, Sums
+from cutline.errors import DataError, listing
 from cutline.evaluation.loads import lacks_their_scores
 from cutline.evaluation.passes import Evaluation
+from cutline.inputs.bound import BoundPredictions
 from cutline.metrics.record import Array
 from cutline.policies.grids import Quantiles, as_printed, even_edges
-from cutline.stored.format import default_grid
+from cutline.policies.positions import positions
+from cutline.spelling import spell
+from cutline.stats.monitoring.histograms import Histograms
+from cutline.stored import default_grid
+from cutline.wording import groups_text, key_text
 
-EVERY_SCORE_ROWS = 250_000  # Up to so many, each distinct score has a bin of its own.
+EVERY_SCORE_ROWS = 250_000  # Up to so many rows, each distinct score has a bin of its own.
 _QUANTILES = Quantiles(2000)
-_ALL_BINS, _FEWEST_BINS = 80_000, 400  # For all groups of the reference together, and for one.
+_ALL_BINS = 80_000  # For all groups of the reference together.
+_FEWEST_BINS = 400  # For one group.
 _CROWDED = 0.05  # A bin with this share of a model's rows may hide how they differ.
+_ROWS = pl.col("rows")
 
 
 @dataclass(frozen=True)
 class Counted:
-    """One source's counts."""
+    """The periods or the reference, counted on a fine grid."""
 
     evaluation: Evaluation
-    counts: Sums
+    sums: Sums  # Of the groups that have rows left.
     grid: Array
-    sizes: pl.DataFrame  # As `Groups.sizes` gives them, with the groups that have no row left.
-    has_every_score: bool = False  # Whether each has a bin of its own.
+    sizes: pl.DataFrame  # As `Groups.sizes` gives them, with the groups that have no row left too.
+    has_every_score: bool = False  # Whether each distinct score has a bin of its own.
 
     @classmethod
     def of(cls, evaluation: Evaluation, grid: Array) -> "Counted":
         predictions = evaluation.predictions
-        sums = ["rows", *["weight", "weight_squared"] * predictions.weighted]
-        sums.append("score" if predictions.stored else "unclipped_score")
-        spec = CountSpec(tuple(grid.tolist()), tuple(sums), is_fine=True)
-        work = partial(count_batches, specs=[spec], rule=predictions.rule)
-        (counts,) = evaluation.reduce(work)
+        summands = ["rows"]
+        if predictions.weighted:
+            summands += ["weight", "weight_squared"]
+        summands.append("score" if predictions.stored else "unclipped_score")
+        spec = CountSpec(tuple(grid.tolist()), tuple(summands), is_fine=True)
+        (sums,) = evaluation.reduce(partial(count_batches, specs=[spec], rule=predictions.rule))
         if predictions.keeps_unlabelled and lacks_their_scores(predictions):
             raise DataError(
                 f"{predictions.table.name} holds the number of its unlabelled rows, but not their scores. "
-                "Count those rows again, without --prevalence."
+                f"Count those rows again, without {spell('--prevalence')}."
             )
-        rows = counts.array("rows")
-        filled = counts.for_groups(counts.groups.only(rows > 0), np.flatnonzero(rows))
-        return cls(evaluation, filled, grid, counts.groups.sizes(rows))
+        rows = sums.array("rows")
+        filled = sums.for_groups(sums.groups.only(rows > 0), np.flatnonzero(rows))
+        return cls(evaluation, filled, grid, sums.groups.sizes(rows))
 
     def by(self, names: list[str]) -> "Counted":
         """With only these keys, in this order."""
-        return self if names == self.counts.groups.names else replace(self, counts=self.counts.by(names))
+        if names == self.sums.groups.names:
+            return self
+        return replace(self, sums=self.sums.by(names))
+
+    @property
+    def predictions(self) -> BoundPredictions:
+        return self.evaluation.predictions
+
+    @property
+    def keys(self) -> pl.DataFrame:
+        """A row for each group of the sums."""
+        return self.sums.groups.keys
 
     @property
     def rows(self) -> int:
-        return int(self.counts.frame["rows"].sum())
+        return int(self.sums.frame["rows"].sum())
 
     @property
     def has_labels(self) -> bool:
-        return self.counts.frame[POSITIVE].is_not_null().any()
-
-    def facts(self, thresholds: Array) -> pl.DataFrame:
-        """As `Bins` takes them."""
-        return self.counts.groups.described().select(PROBABILITIES, threshold=pl.Series(thresholds))
+        return self.sums.frame[POSITIVE].is_not_null().any()
 
     @property
-    def has_outside(self) -> bool:
-        """Whether some scores are no probabilities."""
-        return bool(self.counts.groups.frame[OUTSIDE_0_1].sum())
+    def has_scores_outside_0_1(self) -> bool:
+        return bool(self.sums.groups.frame[OUTSIDE_0_1].sum())
 
     @property
     def is_crowded(self) -> bool:
-        models = self.by(self.evaluation.predictions.by(()).keys.names).counts
-        model, rows = models.codes(GROUP), models.frame["rows"].to_numpy()
-        return bool((rows > _CROWDED * np.bincount(model, rows)[model]).any())
+        """Whether some bin holds a large share of a model's rows."""
+        is_crowded = _CROWDED * _ROWS.sum().over(GROUP) < _ROWS
+        return bool(self.by_model().select(is_crowded.any()).item())
+
+    def by_model(self) -> pl.DataFrame:
+        """The frame of the sums, with a group for each model."""
+        return self.by(self.predictions.keys.model_names).sums.frame
+
+    def histograms(self, thresholds: Array, groups: slice = slice(None)) -> Histograms:
+        """Some consecutive groups, numbered from 0. `thresholds` has one for every group."""
+        described = self._are_probabilities[groups].with_columns(threshold=thresholds[groups])
+        return Histograms.of(self.sums.of_groups(groups), described, self.grid, self.predictions.rule)
+
+    @cached_property
+    def _are_probabilities(self) -> pl.DataFrame:
+        return self.sums.groups.described().select(PROBABILITIES)
+
+
+# The grid
 
 
 def count_both(periods: Evaluation, reference: Evaluation) -> tuple[Counted, Counted]:
-    """Stored counts settle the grid. Rows start from that of `count`, and get a finer one where it pays."""
+    """The periods and the reference, on one grid that suits their scores and has every threshold."""
     policy = periods.policy
     thresholds = policy.table["threshold"].extend_constant(policy.otherwise, 1).drop_nulls().to_numpy()
-    grids = [np.array(own) for side in (periods, reference) if (own := side.predictions.grid)]
-    if grids:
-        check_on_grid(tuple((grid := np.intersect1d(grids[0], grids[-1])).tolist()), thresholds)
-        then = Counted.of(reference, grid)
-        return Counted.of(periods, grid), then
-    sizes = [[part.rows for part in side.predictions.table.parts] for side in (periods, reference)]
-    if all(None not in own and sum(filter(None, own)) <= EVERY_SCORE_ROWS for own in sizes):
+
+    stored_grids = [side.predictions.grid for side in (periods, reference) if side.predictions.grid]
+    if stored_grids:
+        grid = np.intersect1d(stored_grids[0], stored_grids[-1])
+        check_on_grid(tuple(grid.tolist()), thresholds)
+        return _on_grid(periods, reference, grid)
+    if _is_known_to_be_small(periods) and _is_known_to_be_small(reference):
         return _at_every_score(periods, reference, thresholds)
-    grid = np.union1d([-np.inf, *default_grid(), np.inf], thresholds)
-    then = Counted.of(reference, grid)
-    sides = [reference, periods] if then.has_outside else [reference] if then.is_crowded else []
-    if sides:
-        then = Counted.of(reference, _with_quantiles(grid, sides))
-    now = Counted.of(periods, grid := then.grid if then.has_outside else _thinned(then, thresholds))
-    if max(now.rows, then.rows) <= EVERY_SCORE_ROWS:
-        return _at_every_score(periods, reference, thresholds)
-    if now.has_outside and not then.has_outside:
-        grid = _with_quantiles(grid, [periods])
-    then, now = (own if own.grid is grid else Counted.of(own.evaluation, grid) for own in (then, now))
-    return now, then
+    return _on_fitted_grid(periods, reference, thresholds)
+
+
+def _is_known_to_be_small(evaluation: Evaluation) -> bool:
+    part_rows = [part.rows for part in evaluation.predictions.table.parts]
+    return None not in part_rows and sum(rows or 0 for rows in part_rows) <= EVERY_SCORE_ROWS
+
+
+def _on_grid(periods: Evaluation, reference: Evaluation, grid: Array) -> tuple[Counted, Counted]:
+    # The reference comes first, so that an empty one is refused before all the periods are read.
+    counted_reference = Counted.of(reference, grid)
+    return Counted.of(periods, grid), counted_reference
 
 
 def _at_every_score(periods: Evaluation, reference: Evaluation, thresholds: Array) -> tuple[Counted, Counted]:
-    scores = (
-        own for side in (periods, reference) for own in ScorePass(side.predictions).map(_distinct_scores)
-    )
-    grid = np.unique(np.concatenate([[-np.inf, np.inf], thresholds, *scores]))
-    then, now = (replace(Counted.of(side, grid), has_every_score=True) for side in (reference, periods))
-    return now, then
-
-
-def _thinned(reference: Counted, thresholds: Array) -> Array:
-    """Many groups get fewer bins, or memory would grow until each had filled thousands.
-
-    What stays are quantiles of each model's positives, of its other rows and of those with no label.
-    """
-    bins = max(_ALL_BINS // len(reference.counts.groups), _FEWEST_BINS)
-    if bins >= _QUANTILES.count:
-        return reference.grid
-    models = reference.by(reference.evaluation.predictions.by(()).keys.names).counts
-    model, bin, kind = map(models.codes, (GROUP, BIN, POSITIVE))
-    rows = models.frame["rows"].to_numpy()
-    sides = np.unique(side := model * KINDS + kind)
-    edges = [np.array([-np.inf, *even_edges(100), np.inf]), thresholds]
-    shares = np.linspace(0, 1, max(bins // len(sides), _FEWEST_BINS // 8))
-    for is_own in (side == each for each in sides):
-        found = np.quantile(bin[is_own], shares, method="inverted_cdf", weights=rows[is_own])
-        edges.append(reference.grid.take(found, mode="clip"))
-    return np.unique(np.concatenate(edges))
-
-
-def _with_quantiles(grid: Array, sides: list[Evaluation]) -> Array:
-    for side in sides:
-        grid = np.union1d(grid, quantile_grid(ScorePass(side.predictions), _QUANTILES, side.predictions.rule))
-    return grid
+    edges = [np.array([-np.inf, np.inf]), thresholds]
+    for side in (periods, reference):
+        edges.extend(ScorePass(side.predictions).map(_distinct_scores))
+    counted_periods, counted_reference = _on_grid(periods, reference, np.unique(np.concatenate(edges)))
+    return replace(counted_periods, has_every_score=True), replace(counted_reference, has_every_score=True)
 
 
 def _distinct_scores(batch: Batch) -> Array:
     return as_printed(np.unique(batch.score))
+
+
+def _on_fitted_grid(periods: Evaluation, reference: Evaluation, thresholds: Array) -> tuple[Counted, Counted]:
+    """Start from the grid of `count`, and go on to a finer one where that pays."""
+    grid = np.union1d([-np.inf, *default_grid(), np.inf], thresholds)
+    counted_reference = Counted.of(reference, grid)
+    if counted_reference.has_scores_outside_0_1:
+        grid = _with_quantiles(_with_quantiles(grid, reference), periods)
+        counted_reference = Counted.of(reference, grid)
+    else:
+        if counted_reference.is_crowded:
+            counted_reference = Counted.of(reference, _with_quantiles(grid, reference))
+        grid = _thinned_grid(counted_reference, thresholds)
+
+    counted_periods = Counted.of(periods, grid)
+    if max(counted_periods.rows, counted_reference.rows) <= EVERY_SCORE_ROWS:
+        return _at_every_score(periods, reference, thresholds)
+    if counted_periods.has_scores_outside_0_1 and not counted_reference.has_scores_outside_0_1:
+        return _on_grid(periods, reference, _with_quantiles(grid, periods))
+    if counted_reference.grid is not grid:
+        counted_reference = Counted.of(reference, grid)
+    return counted_periods, counted_reference
+
+
+def _with_quantiles(grid: Array, evaluation: Evaluation) -> Array:
+    predictions = evaluation.predictions
+    return np.union1d(grid, quantile_grid(ScorePass(predictions), _QUANTILES, predictions.rule))
+
+
+def _thinned_grid(reference: Counted, thresholds: Array) -> Array:
+    """Many groups get fewer bins, or memory would grow until each had filled thousands.
+
+    What stays are quantiles of each model's positives, of its negatives and of its rows with no label.
+    """
+    bins = max(_ALL_BINS // len(reference.sums.groups), _FEWEST_BINS)
+    if bins >= _QUANTILES.count:
+        return reference.grid
+    histograms = reference.by_model().partition_by(GROUP, POSITIVE)
+    shares = np.linspace(0, 1, max(bins // len(histograms), _FEWEST_BINS // 8))
+    edges = [np.array([-np.inf, *even_edges(100), np.inf]), thresholds]
+    for histogram in histograms:
+        weights = histogram["rows"].to_numpy()
+        quantiles = np.quantile(histogram[BIN].to_numpy(), shares, method="inverted_cdf", weights=weights)
+        edges.append(reference.grid.take(quantiles, mode="clip"))
+    return np.unique(np.concatenate(edges))
+
+
+# The groups that are compared
+
+
+@dataclass(frozen=True)
+class Pairing:
+    """The periods and the reference by the same segments. The period is the last key of `periods`.
+
+    A series is one model and segment, through all of its periods.
+    """
+
+    periods: Counted
+    reference: Counted
+
+    @cached_property
+    def _series_keys(self) -> pl.DataFrame:
+        """Each period's model and segment."""
+        return self.periods.keys[:, :-1]
+
+    @cached_property
+    def series(self) -> Array:
+        """For each group of the periods, its number in the reference, or −1."""
+        keys = self._series_keys
+        reference_keys = self.reference.keys
+        if "model" in keys and "model" not in reference_keys:
+            _check_one_model(keys["model"], "The rows have", spell("--reference"))
+        if "model" in reference_keys and "model" not in keys:
+            _check_one_model(reference_keys["model"], f"{spell('--reference')} has", "the source")
+        names = [name for name in reference_keys.columns if name in keys]
+        if not names:
+            return np.zeros(len(self.periods.sums.groups), np.int64)
+
+        pairs = [_in_one_type(keys[name], reference_keys[name]) for name in names]
+        numbers = positions(
+            pl.DataFrame([key for key, _ in pairs]),
+            pl.DataFrame([reference_key for _, reference_key in pairs]),
+        )
+        is_unpaired = np.isnan(numbers)
+        if is_unpaired.any():
+            unpaired = groups_text(keys.filter(is_unpaired).unique(maintain_order=True), keys.columns)
+            if is_unpaired.all():
+                raise DataError(
+                    f"{spell('--reference')} has none of these rows' groups, such as {unpaired}. "
+                    f"It has {groups_text(reference_keys, reference_keys.columns)}."
+                )
+            self.periods.predictions.observer.warn(
+                f"{spell('--reference')} has no rows for {unpaired}, so nothing is compared there."
+            )
+        return np.where(is_unpaired, -1, numbers).astype(np.int64)
+
+    @cached_property
+    def follows(self) -> Array:
+        """Whether each group is a later period of the same series as the group before it."""
+        follows = self.periods.keys[:, -1].is_not_null()
+        for key in self._series_keys:
+            follows &= key.eq_missing(key.shift())
+        return follows.scatter(0, False).to_numpy()
+
+    @cached_property
+    def thresholds(self) -> Array:
+        """For each group of the periods."""
+        return thresholds_of(self.periods.evaluation.policy, self.periods.keys)[:, 0].copy()
+
+    @cached_property
+    def reference_thresholds(self) -> Array:
+        """For each group of the reference, the threshold of its periods. It is infinite if it has none."""
+        thresholds = np.full(len(self.reference.sums.groups), np.inf)
+        is_paired = self.series >= 0
+        thresholds[self.series[is_paired]] = self.thresholds[is_paired]
+        return thresholds
+
+
+def _check_one_model(model: pl.Series, one_side_has: str, other_side: str) -> None:
+    """One side may name no model, if the other has only one."""
+    models = model.unique(maintain_order=True)
+    if len(models) > 1:
+        raise DataError(
+            f"{one_side_has} the models {listing(map(key_text, models))}, and {other_side} names none. "
+            "Give both a column of models, or keep one model."
+        )
+
+
+def in_keys_of(keys: pl.DataFrame, groups: pl.DataFrame) -> pl.DataFrame:
+    """The groups' keys, spelled and typed as in `keys`. Groups that name no model get the only one."""
+    columns = []
+    for key in keys:
+        if key.name not in groups:
+            columns.append(key.gather([0] * len(groups)))
+            continue
+        values = groups[key.name]
+        known = key.unique()
+        comparable_known, comparable_values = _in_one_type(known, values)
+        places = positions(comparable_values.to_frame(), comparable_known.to_frame())
+        place = pl.Series(places, nan_to_null=True).cast(pl.Int64)
+        # A value that `keys` does not have is only converted.
+        if key.dtype == pl.Boolean and values.dtype == pl.String:
+            values = values.str.to_lowercase() == "true"
+        converted = values.cast(key.dtype, strict=False)
+        columns.append(known.gather(place).zip_with(place.is_not_null(), converted))
+    return pl.DataFrame(columns)
+
+
+def _in_one_type(first: pl.Series, second: pl.Series) -> tuple[pl.Series, pl.Series]:
+    """Two keys in a type in which they can be compared. A CSV file's keys are text."""
+    if first.dtype == second.dtype:
+        return first, second
+    first_text = first.cast(pl.String)
+    second_text = second.cast(pl.String)
+    if first.dtype.is_float() or second.dtype.is_float():
+        first_number = first_text.cast(pl.Float64, strict=False)
+        second_number = second_text.cast(pl.Float64, strict=False)
+        if first_number.count() == first.count() and second_number.count() == second.count():
+            return first_number, second_number
+    if pl.Boolean in (first.dtype, second.dtype):
+        return first_text.str.to_lowercase(), second_text.str.to_lowercase()
+    return first_text, second_text

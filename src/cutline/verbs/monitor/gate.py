@@ -1,59 +1,77 @@
-"""`--require`: conditions on the columns of `monitor`'s own table."""
+"""`monitor` as a gate: the conditions on its own table, and the rows and labels that may be missing."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 
+import numpy as np
 import polars as pl
 
-from cutline.columns import BOUNDS, TOTAL_OVER, working
-from cutline.errors import ArgumentError, listing, suggestion
+from cutline.columns import BOUNDS, NO_LABEL_COLUMN, TOTAL_OVER, working
+from cutline.engine.groups import NO_SCORE, SEEN
+from cutline.engine.sums import CountSpec
+from cutline.errors import ArgumentError, CutlineError, listing, suggestion
+from cutline.evaluation.passes import Evaluation
 from cutline.expressions import Columns, column
+from cutline.gate.arrivals import Arrivals
 from cutline.gate.expected import bounds_unscored
-from cutline.gate.judging import LACK, judged, unmet
+from cutline.gate.judging import LACK, STATUS, judged, unmet
+from cutline.inputs.absent_labels import has_label
 from cutline.inputs.bound import BoundPredictions, Schema
+from cutline.inputs.classes.names import values_in
 from cutline.inputs.key_terms import JobKeys
+from cutline.inputs.keys import Key, period_key
 from cutline.metrics.catalog import Catalog
 from cutline.metrics.conditions import Condition, parse_conditions
 from cutline.metrics.record import Metric
+from cutline.policies.positions import positions
+from cutline.sources.classes import canonical
+from cutline.sources.parts import Part, Table
+from cutline.sources.roles import Role
+from cutline.spelling import spell, spell_quoted
+from cutline.verbs.monitor.counting import Counted, in_keys_of
 
-_FIGURE = working("figure ")
 GATE_COLUMNS: Schema = {"passed": pl.Boolean, "unmet": pl.String, "why_failed": pl.String}
-_SIZES = ("rows", "unlabelled", "unscored")
+_FIGURE = working("figure ")
+_SIZES = ("rows", "unlabelled", "unscored")  # A test of one of these can excuse an undefined figure.
 
 
 @dataclass(frozen=True)
 class PeriodGate:
-    """The conditions, and the columns behind their names."""
+    """The conditions of `--require`, and the columns behind their names."""
 
     conditions: list[Condition]
-    named: dict[str, str]  # The columns that they read, by the names that they give them.
+    columns: dict[str, str]  # The columns that they read, by their lowercase names.
 
     @classmethod
     def of(cls, predictions: BoundPredictions, require: Columns | None, columns: Schema) -> "PeriodGate":
         """`columns` are the result's, after its keys."""
         keys = JobKeys(predictions)
-        known, named = {name.lower(): name for name in (*columns, "unscored")}, dict[str, str]()
+        available = {name.lower(): name for name in (*columns, "unscored")}
+        named: dict[str, str] = {}
 
         def figure(name: str) -> Metric | None:
-            if name not in known and keys.has(name):
+            if name in available:
+                named[name] = available[name]
+                return Metric(name, pl.col(_FIGURE + name), can_excuse=name in _SIZES)
+            if keys.has(name):
                 return None
-            if name not in known:
-                raise ArgumentError(
-                    f'--require names "{name}", which is not a figure of the result.'
-                    f"{suggestion(name, columns)} There are: {listing(columns, most=60)}. --metrics and "
-                    "--interval add others."
-                )
-            named[name] = known[name]
-            return Metric(name, pl.col(_FIGURE + name), can_excuse=name in _SIZES)
+            raise ArgumentError(
+                f'{spell("--require")} names "{name}", which is not a figure of the result.'
+                f"{suggestion(name, columns)} There are: {listing(columns, most=60)}. "
+                f"{spell('--metrics')} and {spell('--interval')} add others."
+            )
 
-        functions = tuple({name.partition("(")[0] for name in known if "(" in name})
+        functions = tuple({name.partition("(")[0] for name in available if "(" in name})
+        catalog = Catalog((), (), families=[figure], functions=functions)
         try:
-            catalog = Catalog((), (), families=[figure], functions=functions)
-            return cls(parse_conditions(require, catalog, keys), named)
+            conditions = parse_conditions(require, catalog, keys)
         except ArgumentError as error:
-            if "alert" in named and "cannot be computed" in error.args[0]:
-                raise ArgumentError(f"{error.args[0]} Test alert with IS NULL or IS NOT NULL.") from None
+            # To a condition the alert is a number, so Polars refuses any test of its text.
+            if "alert" in named and isinstance(error.__context__, pl.exceptions.PolarsError):
+                raise ArgumentError(f"{error} Test alert with IS NULL or IS NOT NULL.") from None
             raise
+        return cls(conditions, named)
 
     @property
     def allows_unscored(self) -> bool:
@@ -61,40 +79,172 @@ class PeriodGate:
 
     @property
     def reads_alert(self) -> bool:
-        return "alert" in self.named
-
-    def cases(self, result: pl.DataFrame, keys: Sequence[str]) -> pl.DataFrame:
-        """From the verb's result, a table like that of `check`."""
-        groups, found = self._groups(result.rename({"why_failed": LACK}), keys), []
-        for condition in self.conditions:
-            cases = judged(condition, groups)
-            if condition.names("alert"):
-                cases = cases.with_columns(
-                    value=pl.lit(None, pl.Float64), compared_with=pl.lit(None, pl.Float64)
-                )
-            status = pl.when("passed").then(pl.lit("passed")).otherwise(pl.lit("failed"))
-            shown = result.select("rows", "threshold", *{TOTAL_OVER} & set(result.columns), remark="alert")
-            verdict = cases.select(
-                "condition", "value", "compared_with", "passed", "why_failed", status=status
-            )
-            found.append(pl.DataFrame([*result[list(keys)], *shown, *verdict]))
-        return pl.concat(found)
+        return "alert" in self.columns
 
     def judged(self, table: pl.DataFrame, keys: Sequence[str]) -> pl.DataFrame:
         """The table with the `GATE_COLUMNS`."""
         if not self.conditions:
             return table
-        texts = unmet(self.conditions, self._groups(table, keys))
+        texts = unmet(self.conditions, self._figures(table, keys))
         return table.with_columns(passed=texts.is_null(), unmet=texts, why_failed=pl.col(LACK))
 
-    def _groups(self, table: pl.DataFrame, keys: Sequence[str]) -> pl.DataFrame:
-        """The keys and the lack of each row, and its figures under the names that the conditions read."""
+    def cases(self, table: pl.DataFrame, keys: Sequence[str]) -> pl.DataFrame:
+        """From the verb's result, a table like that of `check`: a row for each group and condition."""
+        figures = self._figures(table.rename({"why_failed": LACK}), keys)
+        shown = [*keys, "rows", "threshold"]
+        if TOTAL_OVER in table:
+            shown.append(TOTAL_OVER)
+        groups = table.select(*map(column, shown), remark="alert")
+
+        parts = []
+        for condition in self.conditions:
+            verdicts = judged(condition, figures).select(
+                "condition", "value", "compared_with", "passed", "why_failed", status=STATUS
+            )
+            if condition.names("alert"):  # An alert is words, and has no value.
+                no_value = pl.lit(None, pl.Float64)
+                verdicts = verdicts.with_columns(value=no_value, compared_with=no_value)
+            parts.append(groups.hstack(verdicts))
+        return pl.concat(parts)
+
+    def _figures(self, table: pl.DataFrame, keys: Sequence[str]) -> pl.DataFrame:
+        """Each row's keys and `LACK`, and its figures under the names that the conditions read."""
         # Conditions are arithmetic, so all that they can ask of an alert is whether there is one.
         table = table.with_columns(alert=pl.when(pl.col("alert").is_not_null()).then(1.0))
-        figures = [
-            column(source + end).alias(_FIGURE + name + end)
-            for name, source in self.named.items()
-            for end in ("", *BOUNDS)
-            if source + end in table
-        ]
+        figures = []
+        for name, source in self.columns.items():
+            for bound in ("", *BOUNDS):
+                if source + bound in table:
+                    figures.append(column(source + bound).alias(_FIGURE + name + bound))
         return table.select(*map(column, keys), LACK, *figures)
+
+
+# Rows that did not come
+
+
+@dataclass(frozen=True)
+class KeyedArrivals:
+    """`Arrivals`, which knows each model and segment by a number, with the keys behind those numbers."""
+
+    arrivals: Arrivals
+    series: pl.DataFrame  # The keys, in the order of the numbers.
+    period: Key
+
+    @classmethod
+    def of(cls, periods: Counted, reference: Counted, chance: float, *, is_within: bool) -> "KeyedArrivals":
+        period = periods.predictions.keys.period
+        assert period is not None and period.every is not None
+        keys = periods.sizes.select(column(name) for name in periods.keys.columns if name != period.name)
+        reference_keys = in_keys_of(keys, reference.sizes)
+        series = pl.DataFrame()
+        if keys.width:
+            series = pl.concat([keys, reference_keys]).unique(maintain_order=True)
+
+        def numbered(sizes: pl.DataFrame, their_keys: pl.DataFrame) -> pl.DataFrame:
+            number = positions(their_keys, series) if keys.width else np.zeros(len(sizes), np.int64)
+            dates = [column(period.name).alias("period")] if period.name in sizes else []
+            return sizes.select(*dates, series=pl.Series(number), rows=SEEN, unscored=NO_SCORE)
+
+        def read_dated_reference() -> pl.DataFrame:
+            sizes = _sizes_by_period(reference.predictions, period, is_within=is_within)
+            if sizes is None:
+                sizes = periods.sizes.clear()
+            return numbered(sizes, in_keys_of(keys, sizes))
+
+        of_new_models = []
+        if "model" in keys:
+            has_scores = reference.sizes[SEEN] > reference.sizes[NO_SCORE]
+            known_models = reference_keys.filter(has_scores).select("model").unique()
+            is_new = np.isnan(positions(series.select("model"), known_models))
+            of_new_models = np.flatnonzero(is_new).tolist()
+
+        arrivals = Arrivals(
+            groups=numbered(periods.sizes, keys),
+            reference=numbered(reference.sizes, reference_keys).group_by("series", maintain_order=True).sum(),
+            read_dated=read_dated_reference,
+            is_within=is_within,
+            new_models=of_new_models,
+            every=period.every,
+            chance=chance,
+        )
+        return cls(arrivals, series, period)
+
+    def lacks(self, *, allows_unscored: bool) -> pl.DataFrame:
+        """The keys and the `LACK` of each group that has one."""
+        lacks = self.arrivals.lacks(allows_unscored=allows_unscored)
+        keys = [key.gather(lacks["series"]) for key in self.series]
+        return pl.DataFrame([*keys, lacks["period"].alias(self.period.name), lacks[LACK]])
+
+
+def _sizes_by_period(reference: BoundPredictions, period: Key, *, is_within: bool) -> pl.DataFrame | None:
+    """The reference's sizes in each of its periods. None for another source that has no such dates."""
+    assert period.role is not None and period.every is not None
+    if is_within:
+        return _read_sizes(reference.with_segments([period]))
+    with suppress(CutlineError):
+        time = period.role.typed if period.role.is_sql else period.role.name
+        key = period_key(reference.table, time, period.every)
+        if key.dtype == period.dtype:
+            return _read_sizes(reference.with_segments([replace(key, name=period.name)]))
+    return None
+
+
+def _read_sizes(predictions: BoundPredictions) -> pl.DataFrame:
+    (sums,) = Evaluation(predictions.quietly()).sums(CountSpec((), ("rows",)))
+    return sums.groups.sizes(sums.array("rows"))
+
+
+# Labels that came under another name
+
+
+def refuse_renamed_label(predictions: BoundPredictions, reference: BoundPredictions | None) -> None:
+    """Refuse a file that has no label column, but has a column of its own with just such values.
+
+    It would pass for a file whose labels have not come.
+    """
+    label = predictions.label
+    if predictions.stored is not None or label.name == NO_LABEL_COLUMN:
+        return
+    unlabelled_parts = [part for part in predictions.table.one_per_schema if not has_label(part, label)]
+    if not unlabelled_parts:
+        return
+
+    labelled_parts = []
+    for side in (predictions, reference):
+        if side is not None and side.stored is None:
+            parts = side.table.one_per_schema
+            labelled_parts += [(part, side.label) for part in parts if has_label(part, side.label)]
+    classes: set[str | None] = {"0", "1"}
+    if labelled_parts:
+        classes |= _first_values(*labelled_parts[0])
+
+    roles = [*predictions.scores, predictions.weight, predictions.id, predictions.where]
+    roles += [key.role for key in predictions.keys]
+    explained = {name.casefold() for role in roles if role for name in role.needs()}
+    explained |= {name.casefold() for part, _ in labelled_parts for name in part.schema}
+
+    for part in unlabelled_parts:
+        suspects = [f'"{name}"' for name in _columns_of_classes(part, classes, explained)]
+        if suspects:
+            raise ArgumentError(
+                f'{part.name} has no column "{label.name}", but {listing(suspects, 5)} looks like one under '
+                f"another name. Rename it, or name it with {spell('--label')}. If no labels have come, give "
+                f"the file an empty label column, or give {spell_quoted('--label', '')} where no file "
+                "has one."
+            )
+
+
+def _columns_of_classes(part: Part, classes: set[str | None], explained: set[str]) -> list[str]:
+    """The part's other columns whose first rows have several of these classes, and nothing else."""
+    names = []
+    for name, dtype in part.schema.items():
+        if name.casefold() in explained or dtype.is_nested() or dtype.is_temporal():
+            continue
+        values = _first_values(part, Role("--label", name, name, "key"))
+        if len(values) > 1 and values <= classes:
+            names.append(name)
+    return names
+
+
+def _first_values(part: Part, role: Role) -> set[str | None]:
+    return set(map(canonical, values_in(Table(part.name, (part,)), [role], None, chunks=1)))

@@ -1,9 +1,10 @@
-"""From the counts of the periods and of the reference to the table of `monitor`."""
+"""From the sums of the periods and of the reference to the columns of `monitor`."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
+from typing import TypeAlias
 
 import numpy as np
 import polars as pl
@@ -16,28 +17,37 @@ from cutline.columns import (
     REFERENCE,
     SCORE_SHIFT,
     UNLABELLED,
+    working,
 )
 from cutline.engine.parallel import in_threads
-from cutline.engine.sums import GROUP, UNLABELLED_ROWS
+from cutline.engine.sums import GROUP, UNLABELLED_ROWS, Sums
+from cutline.errors import listing
+from cutline.evaluation.passes import Evaluation
 from cutline.evaluation.schema import is_bounded, metric_columns, with_ends
+from cutline.evaluation.tables import metric_table
 from cutline.inputs.bound import BoundPredictions, Schema
 from cutline.metrics.record import Array, Metric
-from cutline.stats.draws import Level
-from cutline.stats.monitoring.changes import Changes
-from cutline.stats.monitoring.drift import psi, score_shift
-from cutline.stats.monitoring.figures import Figure, growth, is_smooth
-from cutline.stats.monitoring.histograms import Histograms
-from cutline.stats.monitoring.reference import Reference
-from cutline.stats.monitoring.sample import Sample, Way
+from cutline.policies.policy import Policy
+from cutline.policies.positions import positions
+from cutline.spelling import spell
+from cutline.stats.evidence import quotient
+from cutline.stats.inference import Level
+from cutline.stats.monitoring.histograms import FEWEST_ROWS, Histograms, ReferenceFit, psi, score_shift
+from cutline.stats.monitoring.noise import Changes, Figure
+from cutline.stats.monitoring.sample import Sample, Way, growth, is_smooth
 from cutline.stats.threshold_intervals import positive_share_ends
-from cutline.verbs.monitor.alerts import Alerts
-from cutline.verbs.monitor.counting import Counted
-from cutline.verbs.monitor.measured import TIED_PAIRS, measured_columns, say_how_exact, tied_pairs
-from cutline.verbs.monitor.pairing import Pairing
-from cutline.verbs.monitor.tolerance import Tolerance
+from cutline.verbs.monitor.alerts import Alerts, Tolerance
+from cutline.verbs.monitor.counting import Counted, Pairing
+from cutline.wording import groups_text
 
-_CELLS_AT_ONCE, _GROUPS_AT_ONCE = 1 << 18, 1 << 11
-_Columns = dict[str, Array]
+_Columns: TypeAlias = dict[str, Array]
+
+SORTED_ROWS = 2_000_000  # More are not held in memory, and their curve measures come from the bins.
+_CELLS_AT_ONCE = 1 << 18
+_GROUPS_AT_ONCE = 1 << 11
+_TIED_PAIRS = working("tied pairs")
+_MANY_ROWS = 30  # Of each class, for a group's ties to be worth a mention.
+_NOTABLE_ERROR = 0.01  # In ROC AUC.
 
 
 @dataclass(frozen=True)
@@ -50,151 +60,275 @@ class Watch:
 
     @cached_property
     def tested(self) -> list[Metric]:
-        """Those that have a test of their own. A load's is that of `flag_rate`."""
+        """The metrics that have a test of their own. A load is covered by the test of `flag_rate`."""
         return [metric for metric in self.metrics if is_smooth(metric) and not metric.is_load]
 
     @property
     def silent(self) -> list[Metric]:
-        """Those that can raise no alert."""
+        """The metrics that can raise no alert."""
         return [metric for metric in self.metrics if metric not in self.tested and not metric.is_load]
 
     def columns(self, predictions: BoundPredictions) -> Schema:
-        def figures(prefix: str) -> Schema:
-            own = ({prefix + m.name: pl.Float64} for m in self.metrics)
-            levels = (self.level if m.interval else None for m in self.metrics)
-            return {n: t for each in map(with_ends, own, levels) for n, t in each.items()}
-
+        """The result's columns, after its keys."""
+        shares = [UNLABELLED, "unscored"] if predictions.missing == "drop" else [UNLABELLED]
         return {
             "threshold": pl.Float64,
             "rows": pl.Int64,
-            UNLABELLED: pl.Float64,
-            **({"unscored": pl.Float64} if predictions.missing == "drop" else {}),
+            **dict.fromkeys(shares, pl.Float64),
             **with_ends({"flag_rate": pl.Float64}, self.level),
             **dict.fromkeys(("mean_score", "psi", SCORE_SHIFT), pl.Float64),
-            **figures(ESTIMATED),
+            **self._prefixed_columns(ESTIMATED),
             **metric_columns(predictions, predictions.default_policy, self.metrics, self.level),
             **with_ends({REFERENCE + "flag_rate": pl.Float64}, self.level),
             REFERENCE + "mean_score": pl.Float64,
-            **figures(REFERENCE),
+            **self._prefixed_columns(REFERENCE),
             "alert": pl.String,
         }
 
+    def _prefixed_columns(self, prefix: str) -> Schema:
+        columns: dict[str, pl.DataType | type[pl.DataType]] = {}
+        for metric in self.metrics:
+            level = self.level if metric.interval else None
+            columns.update(with_ends({prefix + metric.name: pl.Float64}, level))
+        return columns
+
     def table(self, pairing: Pairing, chance: float) -> pl.DataFrame:
         """A row for each group of the periods. `chance` is that of a false alert in one of them."""
-        now, predictions = pairing.periods, pairing.periods.evaluation.predictions
-        reference, before = self._reference(pairing)
-        exact = measured_columns(now, pairing.thresholds, self.metrics, self.level)
-        facts = now.facts(pairing.thresholds)
+        periods = pairing.periods
+        reference, reference_columns = self._reference(pairing)
+        exact = self._exact_columns(periods, pairing.thresholds)
+        thresholds = pairing.thresholds
 
-        def block(at: slice) -> pl.DataFrame:
-            own, series = Histograms.of(now.counts, at, facts, now.grid, predictions.rule), pairing.series[at]
-            # A group that has no reference borrows one, and what comes of that is blanked.
-            sample = Sample(own, reference.reference, series.clip(0), self.metrics)
-            rows = own.total(own.rows.sum(axis=0))
-            columns = {"rows": rows, UNLABELLED: own.total(own.rows[UNLABELLED_ROWS]) / rows}
-            columns |= self._measured(sample, reference, now, {name: exact[name][at] for name in exact})
-            beside = self._beside(sample, reference, before)
-            changes = Changes(sample, reference, pairing.follows[at])
-            alerts = Alerts(changes, columns | beside, self.tested, self.tolerance, chance).texts()
-            compared = _frame(beside).with_columns(alert=pl.Series(alerts, dtype=pl.String))
-            compared = compared.select(pl.when(pl.Series(series >= 0)).then(pl.all()))
-            return _frame(columns | {TIED_PAIRS: tied_pairs(own)}).hstack(compared)
+        def block_table(block: slice) -> pl.DataFrame:
+            histograms = periods.histograms(thresholds, block)
+            series = pairing.series[block]
+            # A group that has no reference borrows one, and what comes of that is blanked below.
+            sample = Sample(histograms, reference.fit, series.clip(0), self.metrics)
 
-        table = pl.concat(in_threads(block, _blocks(now, pairing.follows)))
-        say_how_exact(now, self.metrics, table[TIED_PAIRS].to_numpy())
-        bounds = [m.name + end for m in self.metrics for end in BOUNDS if is_bounded(predictions, m)]
+            rows = histograms.total(histograms.rows.sum(axis=0))
+            columns = {"rows": rows, UNLABELLED: histograms.total(histograms.rows[UNLABELLED_ROWS]) / rows}
+            exact_in_block = {name: values[block] for name, values in exact.items()}
+            columns |= self._measured_columns(sample, reference, periods, exact_in_block)
+            columns[_TIED_PAIRS] = _tied_pairs(histograms)
+
+            compared = self._compared_columns(sample, reference, reference_columns)
+            changes = Changes(sample, reference, pairing.follows[block])
+            alerts = Alerts(changes, columns | compared, self.tested, self.tolerance, chance).texts()
+            comparison = _frame(compared).with_columns(alert=pl.Series(alerts, dtype=pl.String))
+            return _frame(columns).hstack(comparison.select(pl.when(pl.Series(series >= 0)).then(pl.all())))
+
+        table = pl.concat(in_threads(block_table, _blocks(periods.sums, pairing.follows)))
+        _say_how_exact(periods, self.metrics, table[_TIED_PAIRS].to_numpy())
+
+        bounded = [metric for metric in self.metrics if is_bounded(periods.predictions, metric)]
+        bounds = [metric.name + bound for metric in bounded for bound in BOUNDS]
         return table.with_columns(
-            *now.counts.groups.keys,
+            *periods.keys,
             *(pl.lit(None).alias(name) for name in bounds if name not in exact),
-            threshold=None if predictions.hard else pl.Series(pairing.thresholds),
+            threshold=None if periods.predictions.hard else pl.Series(thresholds),
         )
 
     def _reference(self, pairing: Pairing) -> tuple[Sample, _Columns]:
-        """With its own columns."""
-        then, thresholds = pairing.reference, pairing.reference_thresholds
-        size, rule = len(thresholds), then.evaluation.predictions.rule
-        histograms = Histograms.of(then.counts, slice(0, size), then.facts(thresholds), then.grid, rule)
-        reference = Sample(histograms, Reference(histograms), np.arange(size), self.metrics)
-        pairing.warn_of_labels(reference)
-        exact = measured_columns(then, thresholds, self.metrics, self.level)
-        return reference, self._measured(reference, reference, then, exact)
+        """The reference as a sample, and its own columns."""
+        counted = pairing.reference
+        thresholds = pairing.reference_thresholds
+        histograms = counted.histograms(thresholds)
+        reference = Sample(histograms, ReferenceFit(histograms), np.arange(len(thresholds)), self.metrics)
+        _warn_of_few_labels(pairing, reference)
+        exact = self._exact_columns(counted, thresholds)
+        return reference, self._measured_columns(reference, reference, counted, exact)
 
-    def _measured(self, sample: Sample, reference: Sample, counted: Counted, exact: _Columns) -> _Columns:
+    def _exact_columns(self, counted: Counted, thresholds: Array) -> _Columns:
+        """The values, intervals and bounds that the bins do not give exactly.
+
+        They come from a pass of their own, as they do in `matrix` and `summary`.
+        """
+        sorts = _is_sorted(counted)
+        metrics = [metric for metric in self.metrics if sorts or not metric.needs_curve]
+        if self.level is None:
+            metrics = [metric for metric in metrics if not metric.reads_counts]
+        bins_suffice = counted.has_every_score and self.level is None
+        if not metrics or not counted.has_labels or bins_suffice:
+            return {}
+
+        keys = counted.keys
+        labelled = replace(
+            counted.predictions.quietly().by(keys.columns), keeps_unlabelled=False, missing="drop"
+        )
+        policy = None
+        if any(metric.reads_counts for metric in metrics):
+            cuts = keys.hstack([pl.Series("threshold", thresholds)])
+            # This pass also meets the groups that have no row left, and looks them up.
+            policy = Policy(cuts, spell("--threshold"), labelled.rule, otherwise=np.inf)
+        with_intervals = [metric.name for metric in metrics if sorts or metric.reads_counts]
+        table = metric_table(
+            Evaluation(labelled), metrics, self.level, policy=policy, estimated=with_intervals
+        )
+        if keys.width:
+            table = table[positions(keys, table[keys.columns]).astype(np.intp)]
+
+        names = [metric.name + suffix for metric in metrics for suffix in ("", *BOUNDS)]
+        names += [name + end for name in with_intervals for end in ENDS]
+        return {name: table[name].cast(pl.Float64).to_numpy() for name in names if name in table.columns}
+
+    def _measured_columns(
+        self, sample: Sample, reference: Sample, counted: Counted, exact: _Columns
+    ) -> _Columns:
         """The columns that a sample has by itself."""
-        own = sample.histograms
+        bins = sample.histograms
         with np.errstate(invalid="ignore"):
-            mean = own.total(own.score * own.whole) / own.size
-        if counted.evaluation.predictions.stored:  # They keep scores clipped to [0, 1].
-            mean = np.where(own.facts[PROBABILITIES].to_numpy(), mean, np.nan)
+            mean_score = bins.total(bins.score * bins.whole) / bins.size
+        if counted.predictions.stored:  # Stored counts keep the scores clipped to [0, 1].
+            mean_score = np.where(bins.groups[PROBABILITIES].to_numpy(), mean_score, np.nan)
+        columns = {"flag_rate": sample.flag_rate, "mean_score": mean_score, **sample.values["measured"]}
+
         has_labels = sample.size("measured") > 0
-        columns = {"flag_rate": sample.flag_rate, "mean_score": mean, **sample.values["measured"]}
-        columns |= {name: np.where(has_labels, values, np.nan) for name, values in exact.items()}
-        loads = [metric for metric in self.metrics if metric.is_load]
-        columns |= own.metrics(loads, np.array([own.whole, 0 * own.whole])) if loads else {}
+        for name, values in exact.items():
+            columns[name] = np.where(has_labels, values, np.nan)
+        if loads := [metric for metric in self.metrics if metric.is_load]:
+            # A load is of all rows and ignores their labels, so they can all stand as negatives.
+            columns |= bins.metrics(loads, np.array([bins.whole, 0 * bins.whole]))
         if self.level is None:
             return columns
+
         columns |= _flag_rate_ends(sample, self.level)
-        for metric in (m for m in self.metrics if m.interval and m.name + ENDS[0] not in exact):
-            columns |= self._ends(metric, sample, reference, "measured", columns[metric.name])
+        for metric in self.metrics:
+            if metric.interval and metric.name + ENDS[0] not in exact:
+                columns |= self._ends(metric, sample, reference, "measured", columns[metric.name])
         return columns
 
-    def _beside(self, sample: Sample, reference: Sample, before: _Columns) -> _Columns:
+    def _compared_columns(self, sample: Sample, reference: Sample, reference_columns: _Columns) -> _Columns:
         """The columns that need the reference."""
-        own, series = sample.histograms, sample.series
-        columns = {"psi": psi(own, sample.place, series), SCORE_SHIFT: score_shift(own, sample.place)}
-        columns |= {REFERENCE + name: values[series] for name, values in before.items()}
+        bins = sample.histograms
+        series = sample.series
+        columns = {
+            "psi": psi(bins, sample.placement, series),
+            SCORE_SHIFT: score_shift(bins, sample.placement),
+        }
+        for name, values in reference_columns.items():
+            columns[REFERENCE + name] = values[series]
+
         for metric in self.metrics:
-            columns[ESTIMATED + metric.name] = value = sample.values["estimated"][metric.name]
+            estimate = sample.values["estimated"][metric.name]
+            columns[ESTIMATED + metric.name] = estimate
             if self.level and metric.interval:
-                ends = self._ends(metric, sample, reference, "estimated", value)
-                columns |= {ESTIMATED + name: end for name, end in ends.items()}
-            if growth(metric) == 1:  # What the reference's total would be on as many rows.
+                for name, end in self._ends(metric, sample, reference, "estimated", estimate).items():
+                    columns[ESTIMATED + name] = end
+            if growth(metric) == "total":
+                # The reference's total is shown as it would be on as many rows as the period has.
+                reference_size = reference.size("estimated" if metric.is_load else "measured")
+                names = [REFERENCE + metric.name + end for end in ("", *ENDS)]
                 with np.errstate(divide="ignore", invalid="ignore"):
-                    scale = own.size / reference.size("estimated" if metric.is_load else "measured")[series]
-                    names = {REFERENCE + metric.name + end for end in ("", *ENDS)} & columns.keys()
-                    columns |= {name: columns[name] * scale for name in names}
+                    scale = bins.size / reference_size[series]
+                    columns |= {name: columns[name] * scale for name in names if name in columns}
         return columns
 
     def _ends(self, metric: Metric, sample: Sample, reference: Sample, way: Way, value: Array) -> _Columns:
+        """The ends of the interval around a metric's value."""
         assert self.level is not None
         if metric not in self.tested:
             return {metric.name + end: np.full(len(value), np.nan) for end in ENDS}
-        is_total = growth(metric) == 1
         below, above = Figure(metric, sample, way, reference).margins(self.level.z)
-        if (
-            way == "estimated"
-        ):  # Fitting the calibration flatters the model, by as much as the reference shows.
-            fitted, seen = (
-                Figure(metric, reference, own, reference).value for own in ("expected", "measured")
-            )
-            bias = np.nan_to_num(fitted - seen)[sample.series] * (sample.size(way) if is_total else 1)
-            below, above = below + bias.clip(0), above - bias.clip(None, 0)
-        ends = np.clip([value - below, value + above], *metric.range)
-        return {metric.name + end: own for end, own in zip(ENDS, ends, strict=True)}
+        if way == "estimated":
+            # Fitting the calibration flatters the model, by as much as the reference shows.
+            fitted = Figure(metric, reference, "expected", reference).value
+            measured = Figure(metric, reference, "measured", reference).value
+            bias = np.nan_to_num(fitted - measured)[sample.series]
+            if growth(metric) == "total":
+                bias = bias * sample.size(way)
+            below = below + bias.clip(0)
+            above = above - bias.clip(None, 0)
+        low, high = np.clip([value - below, value + above], *metric.range)
+        return _named_ends(metric.name, low, high)
 
 
 def _flag_rate_ends(sample: Sample, level: Level) -> _Columns:
-    own = sample.histograms
-    sides = {
-        name: np.array([own.total(sums.sum(axis=0) * side) for side in (~own.flagged, own.flagged)])[
-            ..., None
-        ]
-        for name, sums in (("weight", own.weight), ("weight_squared", own.squares), ("rows", own.rows))
+    """The interval of a share, with the flagged rows in the place of the positives."""
+    bins = sample.histograms
+
+    def by_side(summand: Array) -> Array:
+        whole = summand.sum(axis=0)
+        return np.array([bins.total(whole * ~bins.flagged), bins.total(whole * bins.flagged)])[..., None]
+
+    sums = {
+        "weight": by_side(bins.weight),
+        "weight_squared": by_side(bins.squares),
+        "rows": by_side(bins.rows),
     }
-    low, high = positive_share_ends(sides, level, clustered=False)
-    ends = np.clip(low, 0, sample.flag_rate), np.clip(high, sample.flag_rate, 1)
-    return {"flag_rate" + end: values for end, values in zip(ENDS, ends, strict=True)}
+    low, high = positive_share_ends(sums, level, clustered=False)
+    return _named_ends("flag_rate", np.clip(low, 0, sample.flag_rate), np.clip(high, sample.flag_rate, 1))
+
+
+def _named_ends(name: str, low: Array, high: Array) -> _Columns:
+    return {name + ENDS[0]: low, name + ENDS[1]: high}
 
 
 def _frame(columns: _Columns) -> pl.DataFrame:
     return pl.DataFrame([pl.Series(name, values, nan_to_null=True) for name, values in columns.items()])
 
 
-def _blocks(counted: Counted, follows: Array) -> Iterator[slice]:
-    """Of groups, so that temporary arrays stay small. The periods of a series stay together."""
-    starts = np.flatnonzero(~follows)
-    cells = np.searchsorted(counted.counts.codes(GROUP), starts)
-    block = cells // _CELLS_AT_ONCE + starts // _GROUPS_AT_ONCE
-    return (
-        slice(*ends) for ends in pairwise([*starts[np.diff(block, prepend=-1) > 0].tolist(), len(follows)])
+def _blocks(sums: Sums, follows: Array) -> list[slice]:
+    """Blocks of groups, so that temporary arrays stay small. The periods of a series stay together."""
+    series_starts = np.flatnonzero(~follows)
+    cells_before = np.searchsorted(sums.frame[GROUP].to_numpy(), series_starts)
+    block = cells_before // _CELLS_AT_ONCE + series_starts // _GROUPS_AT_ONCE
+    block_starts = series_starts[np.diff(block, prepend=-1) > 0].tolist()
+    return [slice(start, stop) for start, stop in pairwise([*block_starts, len(follows)])]
+
+
+# What the reader should know about the figures
+
+
+def _is_sorted(counted: Counted) -> bool:
+    """Whether its curve measures are those of `summary`."""
+    return counted.predictions.stored is not None or counted.rows <= SORTED_ROWS
+
+
+def _tied_pairs(bins: Histograms) -> Array:
+    """The share of the pairs of a positive and a negative that lie in the same bin. 0 for a small group."""
+    negatives, positives = bins.classes
+    is_large = np.minimum(bins.total(bins.rows[0]), bins.total(bins.rows[1])) >= _MANY_ROWS
+    tied = np.where(is_large, bins.total(negatives * positives), 0)
+    return quotient(tied, bins.total(negatives) * bins.total(positives))
+
+
+def _say_how_exact(counted: Counted, metrics: Sequence[Metric], tied_pairs: Array) -> None:
+    """Where curve measures come from the bins, say how much that can matter."""
+    error = tied_pairs.max() / 2
+    names = [metric.name for metric in metrics if metric.needs_curve]
+    if not error or not names or _is_sorted(counted):
+        return
+    message = (
+        f"On so many rows, {listing(names)} {'is' if len(names) == 1 else 'are'} taken from fine bins of the "
+        f"scores. That moves ROC AUC by at most {error:.2g} in any group with {_MANY_ROWS} rows of "
+        "each class. "
+        "summary gives exact values."
+    )
+    if error > _NOTABLE_ERROR:
+        counted.predictions.observer.warn(message)
+    else:
+        counted.predictions.observer.note(message)
+
+
+def _warn_of_few_labels(pairing: Pairing, reference: Sample) -> None:
+    keys = pairing.reference.keys
+    is_used = np.isin(reference.series, pairing.series)
+
+    def warn(is_affected: Array, lack: str, outcome: str) -> None:
+        if not (is_affected & is_used).any():
+            return
+        where = ""
+        if not is_affected.all():
+            where = f" for {groups_text(keys.filter(is_affected & is_used), keys.columns)}"
+        pairing.periods.predictions.observer.warn(f"{spell('--reference')} has {lack}{where}, so {outcome}.")
+
+    has_labels = reference.size("measured") > 0
+    has_both_classes = reference.fit.has_both_classes
+    no_estimates = "there are no estimates. Those need both classes"
+    warn(~has_labels, "no labels", no_estimates)
+    warn(has_labels & ~has_both_classes, "only one class", no_estimates)
+    warn(
+        has_both_classes & ~reference.fit.is_ample,
+        f"under {FEWEST_ROWS} rows of a class",
+        "the estimates are rough, and raise no alert",
     )

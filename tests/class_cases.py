@@ -3,7 +3,8 @@
 import numpy as np
 import polars as pl
 
-PETS, TAGS = ["cat", "dog", "eel", "ant"], ["spam", "hate", "scam"]  # Not sorted.
+PETS = ["cat", "dog", "eel", "ant"]  # Neither list is sorted.
+TAGS = ["spam", "hate", "scam"]
 
 
 def softmax(logits):
@@ -35,24 +36,25 @@ def pets(rows=400, seed=0, models=None):
     """With models, a long table in which each later one is better."""
     rng = np.random.default_rng(seed)
     y = rng.choice(4, rows, p=[0.4, 0.3, 0.2, 0.1])
-    cases, noise = with_keys({"label": np.array(PETS)[y]}, rng), rng.normal(size=(rows, 4))
+    cases = with_keys({"label": np.array(PETS)[y]}, rng)
+    noise = rng.normal(size=(rows, 4))
     tables = []
     for number, name in enumerate(models or [None]):
         proba = softmax(noise + rng.normal(size=(rows, 4)) / 2 + (1.2 + number) * np.eye(4)[y])
-        own = {"guess": np.array(PETS)[proba.argmax(axis=1)], **dict(zip(PETS, proba.T, strict=True))}
-        tables.append(cases.with_columns(**own, **({"model": pl.lit(name)} if name else {})))
+        answers = {"guess": np.array(PETS)[proba.argmax(axis=1)], **dict(zip(PETS, proba.T, strict=True))}
+        tables.append(cases.with_columns(**answers, **({"model": pl.lit(name)} if name else {})))
     return pl.concat(tables)
 
 
 def posts(rows=400, seed=0, models=None):
     rng = np.random.default_rng(seed)
     y = rng.random((rows, 3)) < [0.4, 0.2, 0.3]
-    cases = with_keys({f"y_{tag}": own.astype(int) for tag, own in zip(TAGS, y.T, strict=True)}, rng)
+    cases = with_keys({f"y_{tag}": has_tag.astype(int) for tag, has_tag in zip(TAGS, y.T, strict=True)}, rng)
     tables = []
     for number, name in enumerate(models or [None]):
         scores = 1 / (1 + np.exp(-(rng.normal(size=y.shape) + (1 + number) * (2 * y - 1))))
-        own = {f"s_{tag}": values for tag, values in zip(TAGS, scores.T, strict=True)}
-        tables.append(cases.with_columns(**own, **({"model": pl.lit(name)} if name else {})))
+        answers = {f"s_{tag}": values for tag, values in zip(TAGS, scores.T, strict=True)}
+        tables.append(cases.with_columns(**answers, **({"model": pl.lit(name)} if name else {})))
     return pl.concat(tables)
 
 

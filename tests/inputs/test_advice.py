@@ -14,7 +14,8 @@ import cutline as cl
 
 ROWS = long_table({"only": 2}, rows=300).drop("model")
 AUC = roc_auc_score(ROWS["label"], ROWS["score"])
-LABEL, SCORE = pl.col("label"), pl.col("score")
+LABEL = pl.col("label")
+SCORE = pl.col("score")
 WORDS = pl.when(LABEL == 1).then(pl.lit("fraud")).otherwise(pl.lit("it's ok"))
 THREE = (
     pl.when(LABEL == 1)
@@ -68,7 +69,8 @@ def test_following_the_advice_gives_the_right_auc_and_no_more_advice(cli, column
     ("label", "flags"), [("label = 3", ["--predicted"]), ("label", ["--label", "--predicted"])]
 )
 def test_many_predicted_classes_get_advice_on_predicted(cli, label, flags):
-    truth, guess = np.arange(100) % 10, np.arange(100) // 10
+    truth = np.arange(100) % 10
+    guess = np.arange(100) // 10
     pl.DataFrame({"label": truth, "pred": guess}).write_parquet("p.parquet")
     given = {"--label": label, "--predicted": "pred"}
     said = cli(f"matrix p.parquet {shlex.join(sum(given.items(), ()))}").err
@@ -136,7 +138,8 @@ def test_scores_that_a_filter_keeps_above_one_half_bring_no_warning():
 
 
 def test_only_the_label_comes_from_the_labels_table():
-    submission, solution = ROWS.select("id", target="score"), ROWS.select("id", target="label")
+    submission = ROWS.select("id", target="score")
+    solution = ROWS.select("id", target="label")
     options = {"labels": solution, "id": "id", "score": "target", "metrics": "roc_auc"}
     for label in ("target", "target = 1"):
         assert cl.summary(submission, label=label, **options).collect().item() == pytest.approx(AUC)

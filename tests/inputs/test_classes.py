@@ -14,8 +14,10 @@ from sklearn import metrics as sk
 
 import cutline as cl
 
-ROWS, POSTS = pets(200), posts(100)
-PROBA, ASKED = ROWS[PETS].to_numpy(), "rows, accuracy, top2_accuracy, log_loss"
+ROWS = pets(200)
+POSTS = posts(100)
+PROBA = ROWS[PETS].to_numpy()
+METRICS = "rows, accuracy, top2_accuracy, log_loss"
 EXPECTED = {
     "rows": 200,
     "accuracy": sk.accuracy_score(ROWS["label"], ROWS["guess"]),
@@ -64,6 +66,7 @@ FORMS = {
 }
 
 
+@pytest.mark.many
 @pytest.mark.parametrize("form", FORMS)
 @pytest.mark.parametrize("saved", ["frame", "parquet", "jsonl"])
 def test_every_form_of_scores_gives_the_same_figures(form, saved, tmp_path, small_chunks):
@@ -72,14 +75,14 @@ def test_every_form_of_scores_gives_the_same_figures(form, saved, tmp_path, smal
         path = tmp_path / f"t.{saved}"
         source.write_parquet(path, row_group_size=120) if saved == "parquet" else source.write_ndjson(path)
         source = path
-    assert one(cl.summary(source, metrics=ASKED, **options)) == pytest.approx(EXPECTED)
+    assert one(cl.summary(source, metrics=METRICS, **options)) == pytest.approx(EXPECTED)
 
 
 def test_text_files_as_pandas_and_spreadsheets_save_them(tmp_path):
     LISTED.to_pandas().assign(p=PROBA.tolist()).to_csv(tmp_path / "lists.csv")
     ROWS.to_pandas().to_csv(tmp_path / "german.csv", sep=";", decimal=",", index=False)
     for name, options in (("lists.csv", {"score": "p"}), ("german.csv", {})):
-        assert one(cl.summary(tmp_path / name, classes=PETS, metrics=ASKED, **options)) == pytest.approx(
+        assert one(cl.summary(tmp_path / name, classes=PETS, metrics=METRICS, **options)) == pytest.approx(
             EXPECTED
         )
 
@@ -87,9 +90,9 @@ def test_text_files_as_pandas_and_spreadsheets_save_them(tmp_path):
 def test_hundreds_of_numbered_classes_in_a_csv_file(tmp_path):
     labels = np.arange(3000) // 10
     pl.DataFrame({"label": labels, "guess": labels // 2 * 2}).write_csv(tmp_path / "t.csv")
-    found = cl.matrix(tmp_path / "t.csv", classes="all", predicted="guess").collect()
-    assert found["class"].to_list() == list(map(str, range(300)))
-    assert found["tp"].to_list() == [10, 0] * 150
+    matrix = cl.matrix(tmp_path / "t.csv", classes="all", predicted="guess").collect()
+    assert matrix["class"].to_list() == list(map(str, range(300)))
+    assert matrix["tp"].to_list() == [10, 0] * 150
 
 
 TAGGED = POSTS.with_columns(
@@ -114,9 +117,9 @@ def test_every_form_of_many_labels_gives_the_same_figures(options, suffix, tmp_p
     path = tmp_path / f"t.{suffix}"
     TAGGED.write_parquet(path) if suffix == "parquet" else pd.DataFrame(TAGGED.to_dicts()).to_csv(path)
     y, scores = (POSTS.select(f"{side}_{tag}" for tag in TAGS).to_numpy() for side in "ys")
-    found = cl.summary(path, **MULTILABEL | options, threshold=0.5, metrics="macro_f1, subset_accuracy")
+    summary = cl.summary(path, **MULTILABEL | options, threshold=0.5, metrics="macro_f1, subset_accuracy")
     expected = 0.5, sk.f1_score(y, scores > 0.5, average="macro"), sk.accuracy_score(y, scores > 0.5)
-    assert found.collect().row(0) == pytest.approx(expected)
+    assert summary.collect().row(0) == pytest.approx(expected)
 
 
 def test_wide_tables_late_labels_and_where():
@@ -125,12 +128,16 @@ def test_wide_tables_late_labels_and_where():
     wide = long.pivot("model", index=["id", "region"], values=PETS)
     scores = [f"{{class}}_{name} AS {name}" for name in ("old", "new")]
     late = {"labels": long.unique("id")["id", "label"], "id": "id", "where": "region = 'east'"}
-    found = cl.summary(wide, classes="all", score=scores, **late).collect()
-    assert found.to_dicts() == [pytest.approx(row) for row in expected.to_dicts()]
+    actual = cl.summary(wide, classes="all", score=scores, **late).collect()
+    assert actual.to_dicts() == [pytest.approx(row) for row in expected.to_dicts()]
     for label, names in (("y_{class}", "^y_.*$"), ("tags", "tags")):
-        own = MULTILABEL | {"label": label, "classes": "all", "labels": TAGGED.select("id", names).reverse()}
-        found = cl.matrix(POSTS.drop("^y_.*$"), id="id", **own).collect()
-        assert found.sort("class").equals(cl.matrix(POSTS, **MULTILABEL).collect().sort("class"))
+        options = MULTILABEL | {
+            "label": label,
+            "classes": "all",
+            "labels": TAGGED.select("id", names).reverse(),
+        }
+        actual = cl.matrix(POSTS.drop("^y_.*$"), id="id", **options).collect()
+        assert actual.sort("class").equals(cl.matrix(POSTS, **MULTILABEL).collect().sort("class"))
 
 
 @pytest.mark.parametrize("prefix", ["", "p_"])
@@ -165,7 +172,8 @@ def test_float32_scores_are_compared_as_such_beside_float64_ones():
 
 @pytest.mark.filterwarnings("ignore:.*kept apart")
 def test_classes_that_look_missing_or_alike(tmp_path):
-    (path := tmp_path / "t.csv").write_text("label,guess\nNA,NA\nEU,NA\na,A\nA,A\n")
+    path = tmp_path / "t.csv"
+    path.write_text("label,guess\nNA,NA\nEU,NA\na,A\nA,A\n")
     assert one(cl.summary(path, classes="NA,EU,a,A", predicted="guess", metrics="accuracy")) == {
         "accuracy": 0.5
     }
@@ -218,8 +226,8 @@ def test_bad_input_is_refused_by_name_and_count(rows, options, says):
 
 def test_missing_drop_leaves_out_whole_cases():
     with pytest.warns(cl.CutlineWarning, match="3 rows have no score"):
-        found = one(cl.summary(broken(dog=None), classes=PETS, missing="drop"))
-    assert found == pytest.approx(one(cl.summary(ROWS[3:], classes=PETS)))
+        summary = one(cl.summary(broken(dog=None), classes=PETS, missing="drop"))
+    assert summary == pytest.approx(one(cl.summary(ROWS[3:], classes=PETS)))
 
 
 def test_a_list_in_another_order_brings_a_warning_with_the_right_one():
@@ -262,7 +270,7 @@ def test_a_third_class_gets_the_call_for_this_very_file(rows, given, cli):
     ],
 )
 def test_from_arrays_takes_a_matrix(label, score, classes):
-    assert one(cl.summary(cl.from_arrays(label, score, classes), metrics=ASKED)) == pytest.approx(EXPECTED)
+    assert one(cl.summary(cl.from_arrays(label, score, classes), metrics=METRICS)) == pytest.approx(EXPECTED)
 
 
 def test_from_arrays_takes_models_and_many_labels():
@@ -271,8 +279,8 @@ def test_from_arrays_takes_models_and_many_labels():
     y, scores = (POSTS.select(f"{side}_{tag}" for tag in TAGS).to_numpy() for side in "ys")
     expected = sk.roc_auc_score(y, scores)
     for label, classes in ((y, None), (y * 1.0, TAGS), (list(map(set, TAGGED["tags"])), TAGS)):
-        found = cl.summary(cl.from_arrays(label, scores, classes), metrics="macro_roc_auc")
-        assert found.collect().item() == pytest.approx(expected)
+        summary = cl.summary(cl.from_arrays(label, scores, classes), metrics="macro_roc_auc")
+        assert summary.collect().item() == pytest.approx(expected)
     with pytest.raises(cl.ArgumentError, match="4 columns, and the labels have 3 classes"):
         cl.from_arrays(["a", "b", "c"], PROBA[:3])
 
@@ -284,13 +292,13 @@ def test_an_array_named_classes_is_still_a_column():
 
 def test_a_class_named_model_is_no_model_key():
     rows = ROWS.rename({"cat": "model"}).with_columns(pl.col("label").replace("cat", "model"))
-    assert one(cl.summary(rows, classes="all", metrics=ASKED)) == pytest.approx(EXPECTED)
+    assert one(cl.summary(rows, classes="all", metrics=METRICS)) == pytest.approx(EXPECTED)
 
 
 def test_a_map_of_class_to_score():
     maps = pa.array([list(zip(PETS, row, strict=True)) for row in PROBA], pa.map_(pa.string(), pa.float64()))
     rows = pa.table({"label": ROWS["label"].to_arrow(), "score": maps})
-    assert one(cl.summary(rows, classes="all", metrics=ASKED)) == pytest.approx(EXPECTED)
+    assert one(cl.summary(rows, classes="all", metrics=METRICS)) == pytest.approx(EXPECTED)
 
 
 def test_all_says_what_it_merges_and_refuses_what_it_cannot_tell():
@@ -306,5 +314,5 @@ def test_all_says_what_it_merges_and_refuses_what_it_cannot_tell():
 def test_from_arrays_takes_tags_and_sparse_labels():
     y, scores = (POSTS.select(f"{side}_{tag}" for tag in sorted(TAGS)).to_numpy() for side in "ys")
     for label in (TAGGED["tags"].to_list(), csr_matrix(y)):
-        found = cl.summary(cl.from_arrays(label, scores), metrics="macro_roc_auc")
-        assert found.collect().item() == pytest.approx(sk.roc_auc_score(y, scores))
+        summary = cl.summary(cl.from_arrays(label, scores), metrics="macro_roc_auc")
+        assert summary.collect().item() == pytest.approx(sk.roc_auc_score(y, scores))

@@ -43,7 +43,8 @@ def counts(source, **options):
 def test_labels_in_their_usual_forms(yes, no, positive, stored, tmp_path):
     source = table([yes, yes, yes, no])
     if stored:
-        source.write_parquet(source := tmp_path / "t.parquet")
+        source.write_parquet(tmp_path / "t.parquet")
+        source = tmp_path / "t.parquet"
     assert counts(source, positive=positive) == [(2, 0, 1, 1)]
 
 
@@ -132,8 +133,8 @@ def test_tables_that_cannot_be_evaluated_say_why(source, options, message):
 
 def test_each_model_of_a_wide_table_loses_only_its_own_missing_rows():
     with pytest.warns(cl.CutlineWarning, match='column "other"'):
-        found = counts(table(other=[None, 0.8, 0.1, 0.1]), score=["score", "other"], missing="drop")
-    assert found == [(1, 0, 0, 2), (1, 1, 1, 1)]
+        by_model = counts(table(other=[None, 0.8, 0.1, 0.1]), score=["score", "other"], missing="drop")
+    assert by_model == [(1, 0, 0, 2), (1, 1, 1, 1)]
 
 
 def test_hard_predictions_have_no_threshold_and_share_the_labels_values():

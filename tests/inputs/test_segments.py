@@ -28,10 +28,10 @@ def bands(values, spec):
 
 def test_several_keys_and_expressions_match_a_direct_count(small_chunks):
     table = random_table(0)
-    found = cl.matrix(table, by="segment, amount IN (1, 2) OR amount > 9 AS large").collect()
+    matrix = cl.matrix(table, by="segment, amount IN (1, 2) OR amount > 9 AS large").collect()
     table = table.with_columns(large=pl.col("amount").is_in([1.0, 2.0]) | (pl.col("amount") > 9))
-    assert found.height == 12
-    for row in found.iter_rows(named=True):
+    assert matrix.height == 12
+    for row in matrix.iter_rows(named=True):
         assert cells(row) == direct_counts(rows_of(table, row, ("model", "segment", "large")), 0.5)
 
 
@@ -85,11 +85,13 @@ def test_periods_follow_the_local_calendar(zone, moment, every):
 @pytest.mark.parametrize(("zone", "moment"), CHANGES)
 def test_hours_are_unbroken_stretches_that_start_on_the_local_clock(zone, moment, every):
     moments, values = around(moment, zone)
-    found = sizes(values, time="k", every=every)
-    starts = [start.astimezone(UTC) for start, _ in found]
-    assert Counter(bisect_right(starts, each) - 1 for each in moments) == dict(enumerate(n for _, n in found))
+    periods = sizes(values, time="k", every=every)
+    starts = [start.astimezone(UTC) for start, _ in periods]
+    assert Counter(bisect_right(starts, each) - 1 for each in moments) == dict(
+        enumerate(n for _, n in periods)
+    )
     minutes = int(every[:-1]) * (60 if every.endswith("h") else 1)
-    assert sum((60 * start.hour + start.minute) % minutes != 0 for start, _ in found) <= 1
+    assert sum((60 * start.hour + start.minute) % minutes != 0 for start, _ in periods) <= 1
 
 
 def test_the_hour_that_repeats_is_two_periods():
@@ -110,8 +112,8 @@ def test_dates_and_plain_datetimes_and_nulls(dtype):
 
 def test_dates_in_a_csv_file(cli):
     pl.DataFrame({"day": ["2025-01-31", "2025-02-01", None], "label": 1, "score": 1}).write_csv("rows.csv")
-    found = cli("sweep rows.csv --time day --every 1mo --thresholds 0.5 --format json").rows
-    assert [row["day"] for row in found] == ["2025-01-01", "2025-02-01", None]
+    rows = cli("sweep rows.csv --time day --every 1mo --thresholds 0.5 --format json").rows
+    assert [row["day"] for row in rows] == ["2025-01-01", "2025-02-01", None]
 
 
 def test_bands_hold_their_lower_edge_and_nan_is_null():
@@ -124,10 +126,10 @@ def test_bands_hold_their_lower_edge_and_nan_is_null():
 def test_a_value_on_an_edge_is_in_the_band_that_it_prints_in(dtype):
     values = pl.Series([str(Decimal(k) / 100) for k in range(100)]).cast(dtype)
     assert [rows for _, rows in bands(values, "0.01:0.99:0.01")] == [1] * 100
-    found = bands(values, "quantiles:10")
-    assert found[7] == ("08: 0.7 to <0.8", 10)
-    assert [rows for _, rows in found] == [10] * 10
-    assert found == sorted(found)
+    deciles = bands(values, "quantiles:10")
+    assert deciles[7] == ("08: 0.7 to <0.8", 10)
+    assert [rows for _, rows in deciles] == [10] * 10
+    assert deciles == sorted(deciles)
 
 
 def test_integers_booleans_and_negative_edges():
@@ -140,9 +142,9 @@ def test_integers_booleans_and_negative_edges():
 
 @pytest.mark.parametrize(("rows", "count"), [(12, 4), (10, 4), (101, 7), (3, 10), (5, 1)])
 def test_quantile_bands_differ_in_size_by_one_row_at_most(rows, count):
-    found = [size for _, size in bands(np.random.default_rng(0).random(rows), f"quantiles:{count}")]
-    assert (len(found), sum(found)) == (min(rows, count), rows)
-    assert max(found) - min(found) <= 1
+    band_sizes = [size for _, size in bands(np.random.default_rng(0).random(rows), f"quantiles:{count}")]
+    assert (len(band_sizes), sum(band_sizes)) == (min(rows, count), rows)
+    assert max(band_sizes) - min(band_sizes) <= 1
 
 
 def test_ties_merge_quantile_bands_and_leave_none_empty():
@@ -156,14 +158,14 @@ def test_ties_merge_quantile_bands_and_leave_none_empty():
 def test_quantiles_are_of_the_rows_that_count():
     rows = pl.DataFrame({"k": range(8), "label": 1, "score": 1.0, "w": [1] * 4 + [0] * 4})
     for options in ({"where": "k < 4"}, {"weight": "w"}):
-        found = cl.matrix(rows, bands="k=quantiles:2", **options).select("k", "tp").collect()
-        assert found.rows() == [("1: <2", 2), ("2: 2+", 2)]
+        matrix = cl.matrix(rows, bands="k=quantiles:2", **options).select("k", "tp").collect()
+        assert matrix.rows() == [("1: <2", 2), ("2: 2+", 2)]
 
 
 def test_a_column_that_is_cut_keeps_its_place_in_by():
-    found = cl.matrix(random_table(0), by="amount,segment", bands="amount=7").collect()
-    assert found.columns[:3] == ["model", "amount", "segment"]
-    assert found["amount"].unique().sort().to_list() == ["1: <7", "2: 7+"]
+    matrix = cl.matrix(random_table(0), by="amount,segment", bands="amount=7").collect()
+    assert matrix.columns[:3] == ["model", "amount", "segment"]
+    assert matrix["amount"].unique().sort().to_list() == ["1: <7", "2: 7+"]
 
 
 VERBS = [
@@ -175,32 +177,35 @@ VERBS = [
 ]
 
 
+@pytest.mark.many
 @pytest.mark.parametrize(("verb", "options"), VERBS)
 def test_each_total_is_the_result_without_the_keys_that_it_adds_up(verb, options, small_chunks):
     table = random_table(1, decimals=2).with_columns(large=pl.col("amount") > 7)
-    found = verb(table, by="segment,large", totals=True, **options).collect()
+    with_totals = verb(table, by="segment,large", totals=True, **options).collect()
     levels = {None: ["segment", "large"], "large": ["segment"], "segment": ["large"], "segment, large": []}
-    assert found.select("model", "total_over").unique(maintain_order=True).rows() == [
+    assert with_totals.select("model", "total_over").unique(maintain_order=True).rows() == [
         (model, over) for model in "ab" for over in levels
     ]
     for over, by in levels.items():
         expected = verb(table, by=by, **options).collect()
-        assert_frame_equal(found.filter(pl.col("total_over").eq_missing(over))[expected.columns], expected)
+        assert_frame_equal(
+            with_totals.filter(pl.col("total_over").eq_missing(over))[expected.columns], expected
+        )
 
 
 def test_a_total_is_told_from_the_null_segment(cli):
     pl.DataFrame({"k": ["a", None, None], "label": 1, "score": 1}).write_parquet("rows.parquet")
     line = "sweep rows.parquet --by k --totals --thresholds 0.5"
-    found = [(row["k"], row["total_over"], row["tp"]) for row in cli(f"{line} --format json").rows]
-    assert found == [("a", None, 1), (None, None, 2), (None, "k", 3)]
+    rows_with_totals = [(row["k"], row["total_over"], row["tp"]) for row in cli(f"{line} --format json").rows]
+    assert rows_with_totals == [("a", None, 1), (None, None, 2), (None, "k", 3)]
     assert [row.split()[0] for row in cli(line).out.splitlines()[2:5]] == ["a", "(null)", "(all)"]
 
 
 def test_totals_keep_the_types_of_periods_and_enums():
     rows = pl.DataFrame({"day": date(2025, 1, 1), "k": pl.Series(["z", "a"], dtype=pl.Enum(["z", "a"]))})
-    found = cl.matrix(rows.with_columns(label=1, score=1), by="k", time="day", totals=True).collect()
-    assert found["k"].to_list() == ["z", "a", "z", "a", None, None]
-    assert found["day"].to_list() == [date(2025, 1, 1)] * 2 + [None, None, date(2025, 1, 1), None]
+    matrix = cl.matrix(rows.with_columns(label=1, score=1), by="k", time="day", totals=True).collect()
+    assert matrix["k"].to_list() == ["z", "a", "z", "a", None, None]
+    assert matrix["day"].to_list() == [date(2025, 1, 1)] * 2 + [None, None, date(2025, 1, 1), None]
 
 
 @pytest.mark.parametrize(

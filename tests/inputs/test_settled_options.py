@@ -35,26 +35,28 @@ CALLS = [
 
 
 def halves(table, first, second, **options):
-    """Counts of two parts of the rows, each with options of its own."""
+    """Counts of two parts of the rows, each with options of its part_options."""
     parts = (table.filter((pl.col("id") % 2) == k) for k in (0, 1))
     return pl.concat(
-        cl.count(part, **options, **own).collect() for part, own in zip(parts, (first, second), strict=True)
+        cl.count(part, **options, **part_options).collect()
+        for part, part_options in zip(parts, (first, second), strict=True)
     )
 
 
 @pytest.mark.filterwarnings("ignore::cutline.CutlineWarning")
+@pytest.mark.many
 @pytest.mark.parametrize(("verb", "options"), CALLS)
 def test_prevalence_and_recalibration_equal_weights_and_scores_made_by_hand(verb, options):
     fit = cl.recalibrate(ROWS, method="sigmoid").collect()
     odds = (pl.col("label").sum() / (1 - pl.col("label")).sum()).over("model")
     by_hand = ROWS.join(fit.select("model", "slope", "intercept"), "model", maintain_order="left").select(
         *(name for name in ROWS.columns if name != "score"),
-        own=pl.when(pl.col("label") == 1).then(1.0).otherwise(odds * 0.95 / 0.05),
+        prior_weight=pl.when(pl.col("label") == 1).then(1.0).otherwise(odds * 0.95 / 0.05),
         score=1 / (1 + (-pl.col("intercept")).exp() * (1 / pl.col("score") - 1) ** pl.col("slope")),
     )
-    found = getattr(cl, verb)(ROWS, prevalence=0.05, recalibration=fit, **options).collect()
-    expected = getattr(cl, verb)(by_hand, weight="own", **options).collect()
-    assert_frame_equal(*(table.drop("score_column", strict=False) for table in (found, expected)))
+    adjusted = getattr(cl, verb)(ROWS, prevalence=0.05, recalibration=fit, **options).collect()
+    expected = getattr(cl, verb)(by_hand, weight="prior_weight", **options).collect()
+    assert_frame_equal(*(table.drop("score_column", strict=False) for table in (adjusted, expected)))
 
 
 @pytest.mark.parametrize("table", [ONE, ROWS], ids=["one model", "two models"])
@@ -91,7 +93,8 @@ def test_counts_remember_the_price_of_a_review():
 
 
 def test_counts_of_the_top_class_answer_only_that_question():
-    table, options = pets(200), {"classes": PETS, "top_class": True, "label": "label"}
+    table = pets(200)
+    options = {"classes": PETS, "top_class": True, "label": "label"}
     counts = cl.count(table, **options).collect()
     right = np.array(PETS)[table[list(PETS)].to_numpy().argmax(axis=1)] == table["label"].to_numpy()
     for again in ({}, options):
@@ -106,7 +109,8 @@ def test_the_description_has_these_fields_only_where_they_were_given():
     def described(table, **options):
         return json.loads(cl.count(table, **options).collect()["cutline_counts"].drop_nulls().item())
 
-    plain, fit = described(ONE), cl.recalibrate(ONE).collect()
+    plain = described(ONE)
+    fit = cl.recalibrate(ONE).collect()
     adjusted = described(ONE, prevalence=0.1, recalibration=fit, cost_review=0)
     assert adjusted.keys() - plain.keys() == {"prevalence", "recalibration", "review_price"}
     assert described(pets(50), classes=PETS, top_class=True).keys() - plain.keys() == {"top_class"}
@@ -123,16 +127,16 @@ def test_a_recalibrated_threshold_is_not_put_to_raw_scores_of_any_name(score):
 
 
 @pytest.mark.parametrize(
-    ("own", "counted", "doubt"),
+    ("source_options", "counted", "doubt"),
     [
         ({"weight": "weight"}, {}, "The source has weights"),
         ({}, {"weight": "weight"}, "The reference has weights"),
         ({"label": "amount > 50 AS big"}, {}, 'has the label "label"'),
     ],
 )
-def test_a_reference_that_was_counted_otherwise_brings_a_warning(own, counted, doubt):
+def test_a_reference_that_was_counted_otherwise_brings_a_warning(source_options, counted, doubt):
     with pytest.warns(cl.CutlineWarning, match=doubt):
-        cl.monitor(ONE, reference=cl.count(ONE, **counted).collect(), **own, **WEEKLY).collect()
+        cl.monitor(ONE, reference=cl.count(ONE, **counted).collect(), **source_options, **WEEKLY).collect()
 
 
 def test_a_reference_of_the_opposite_class_is_refused():
@@ -143,9 +147,9 @@ def test_a_reference_of_the_opposite_class_is_refused():
 def test_a_reference_of_rows_is_read_with_the_expressions_that_were_counted():
     options = {"weight": "weight * amount", "label": "label = 1 AND amount > 20"}
     counts = cl.count(ONE, time="day", **options).collect()
-    found = cl.monitor(counts, reference=ONE, **WEEKLY).collect()["reference_precision"]
+    precision = cl.monitor(counts, reference=ONE, **WEEKLY).collect()["reference_precision"]
     flagged = ONE.filter(pl.col("score") > 0.3).with_columns(size=pl.col("weight") * pl.col("amount"))
-    assert found[0] == pytest.approx(
+    assert precision[0] == pytest.approx(
         flagged.filter(pl.col("amount") > 20, label=1)["size"].sum() / flagged["size"].sum()
     )
     renamed = cl.count(ONE, time="day", weight="weight * amount AS size").collect()

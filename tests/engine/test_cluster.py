@@ -65,7 +65,8 @@ class Killer(Observer):
 
     def __init__(self, victim):
         super().__init__()
-        self.victim, self.steps = victim, []
+        self.victim = victim
+        self.steps = []
 
     def progress(self, done, total):
         self.steps.append(done)
@@ -95,7 +96,8 @@ def test_an_executor_gives_what_one_process_gives(folder, small_chunks, monkeypa
 
 def test_a_large_file_is_split_between_its_row_groups(folder, small_chunks, monkeypatch):
     monkeypatch.setattr("cutline.engine.reading.passes.TASK_ROWS", 100)
-    with ThreadPoolExecutor(1) as executor, observing(observer := Killer(None)):
+    observer = Killer(None)
+    with ThreadPoolExecutor(1) as executor, observing(observer):
         cl.matrix(folder / "00.parquet", cluster=executor).collect()
     assert observer.steps == [100, 200]
 
@@ -111,8 +113,8 @@ def test_bad_rows_are_judged_over_all_the_pieces(tmp_path):
 
 def test_what_needs_every_score_says_that_it_stays_here(folder):
     with ThreadPoolExecutor(1) as executor, pytest.warns(cl.CutlineWarning, match="not on the cluster"):
-        found = cl.choose(folder, maximize="f1", cluster=executor).collect()
-    assert_frame_equal(found, cl.choose(folder, maximize="f1").collect())
+        choice = cl.choose(folder, maximize="f1", cluster=executor).collect()
+    assert_frame_equal(choice, cl.choose(folder, maximize="f1").collect())
 
 
 @pytest.mark.usefixtures("task_for_each_file")
@@ -128,7 +130,8 @@ def test_a_process_pool_that_loses_a_worker_still_gives_the_whole_result(folder)
 def test_dask_survives_a_killed_worker_sees_rewritten_files_and_names_unreadable_ones(folder, tmp_path):
     with dask(2) as cluster, Client(cluster, set_as_default=False) as client:
         victim = next(iter(client.run(os.getpid).values()))
-        with observing(observer := Killer(lambda: victim)):
+        observer = Killer(lambda: victim)
+        with observing(observer):
             result = cl.sweep(
                 folder, by="segment", thresholds="0:1:0.1", cluster=cluster.scheduler_address
             ).collect()
@@ -136,7 +139,8 @@ def test_dask_survives_a_killed_worker_sees_rewritten_files_and_names_unreadable
         assert victim not in client.run(os.getpid, on_error="ignore").values()
         assert_frame_equal(result, cl.sweep(folder, by="segment", thresholds="0:1:0.1").collect())
 
-        random_table(0).write_parquet(path := tmp_path / "t.parquet")
+        path = tmp_path / "t.parquet"
+        random_table(0).write_parquet(path)
         lazy = cl.matrix(path, cluster=client)
         for seed in (0, 1):
             random_table(seed).write_parquet(path)
@@ -146,8 +150,15 @@ def test_dask_survives_a_killed_worker_sees_rewritten_files_and_names_unreadable
             lazy.collect()
 
 
-def command(*arguments):
-    line = [sys.executable, "-m", "cutline", *map(str, arguments)]
+IMPATIENT = """
+import cutline.__main__, cutline.engine.parallel
+cutline.engine.parallel.WAIT_SECONDS = 0.2
+cutline.__main__.main()
+"""
+
+
+def command(*arguments, program=("-m", "cutline")):
+    line = [sys.executable, *program, *map(str, arguments)]
     return subprocess.run(line, capture_output=True, text=True, timeout=120, check=False)
 
 
@@ -159,7 +170,8 @@ def test_the_command_line_starts_local_workers(folder, cli):
 def test_an_unreachable_scheduler_is_an_error(folder):
     with socket.socket() as reserved:
         reserved.bind(("127.0.0.1", 0))  # Ours, but not listening.
-        done = command("matrix", folder, "--cluster", f"tcp://127.0.0.1:{reserved.getsockname()[1]}")
+        address = f"tcp://127.0.0.1:{reserved.getsockname()[1]}"
+        done = command("matrix", folder, "--cluster", address, program=("-c", IMPATIENT))
     assert done.returncode == 2
     assert done.stderr.startswith("error: Cannot reach a Dask scheduler")
 

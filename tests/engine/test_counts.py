@@ -52,7 +52,8 @@ def test_counts_equal_a_direct_comparison_at_every_edge(dtype, route, rule, tmp_
     table = scores_on_and_beside_the_edges(dtype).alias("score").to_frame()
     table = source = table.join(pl.DataFrame({"label": [0, 1, 1]}), how="cross")
     if route == "parquet":
-        table.write_parquet(source := tmp_path / "t.parquet")
+        source = tmp_path / "t.parquet"
+        table.write_parquet(source)
     if route == "lookup table":
         request.getfixturevalue("small_chunks")
     result = cl.sweep(source, thresholds=EDGES, rule=rule).collect()
@@ -81,6 +82,7 @@ def test_random_grids_place_scores_as_a_direct_comparison_does(seed, dtype, rule
 @pytest.mark.parametrize("weight", [None, "weight"])
 @pytest.mark.parametrize("thresholds", ["0:1:0.1", "quantiles:7", "all"])
 @pytest.mark.parametrize("dtype", [pl.Float32, pl.Float64])
+@pytest.mark.many
 def test_every_group_is_counted_apart(small_chunks, dtype, thresholds, weight, rule):
     table = random_table(1, dtype=dtype, decimals=2)
     result = cl.sweep(table, by="segment", thresholds=thresholds, weight=weight, rule=rule).collect()
@@ -111,8 +113,8 @@ def test_any_split_of_the_rows_adds_up_to_the_whole(seed, tmp_path):
 @RULES
 def test_all_is_each_distinct_score_and_one_infinite_end(rule):
     table = pl.DataFrame({"label": [1, 0, 1, 0], "score": pl.Series([0.7, 0.7, -0.0, 0.0], dtype=pl.Float32)})
-    found = cl.sweep(table, thresholds="all", rule=rule).collect()["threshold"].to_list()
-    assert found == ([-math.inf, 0, 0.7] if rule == "gt" else [0, 0.7, math.inf])
+    thresholds = cl.sweep(table, thresholds="all", rule=rule).collect()["threshold"].to_list()
+    assert thresholds == ([-math.inf, 0, 0.7] if rule == "gt" else [0, 0.7, math.inf])
 
 
 @RULES
@@ -151,7 +153,8 @@ def test_scores_that_differ_only_in_their_last_bits_stay_apart(small_chunks):
 
 def test_a_sweep_is_one_streaming_scan_that_reads_only_the_needed_columns(tmp_path, monkeypatch):
     random_table(0).write_parquet(tmp_path / "t.parquet", row_group_size=100)
-    reads, original = [], pq.ParquetFile.read_row_groups
+    reads = []
+    original = pq.ParquetFile.read_row_groups
 
     def spy(file, groups, columns, **options):
         reads.extend((group, frozenset(columns)) for group in groups)
@@ -169,7 +172,8 @@ def test_a_sweep_is_one_streaming_scan_that_reads_only_the_needed_columns(tmp_pa
 def test_a_filter_is_pushed_into_the_scan(tmp_path, monkeypatch):
     table = random_table(0).cast({"amount": pl.Decimal(9, 2)})  # A type that Polars reads.
     table.write_parquet(tmp_path / "t.parquet")
-    plans, original = [], pl.LazyFrame.collect_batches
+    plans = []
+    original = pl.LazyFrame.collect_batches
 
     def spy(frame, **options):
         plans.append((frame.explain(), frame.show_graph(raw_output=True, engine="streaming")))

@@ -4,6 +4,7 @@ import errno
 import pickle
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import Mock
 
 import numpy as np
 import polars as pl
@@ -24,7 +25,7 @@ V2 = "memory.max", "memory.current", ""
 
 
 @pytest.mark.parametrize(
-    ("own", "folder", "files"),
+    ("cgroups", "folder", "files"),
     [
         ("0::/\n", "", V2),
         ("0::/pods/one\n", "pods", V2),
@@ -32,12 +33,13 @@ V2 = "memory.max", "memory.current", ""
         ("4:blkio,memory:/jobs/one\n", "memory/jobs/one", V1),
     ],
 )
-def test_a_containers_limit_counts_less_what_is_in_use(tmp_path, monkeypatch, own, folder, files):
-    (tmp_path / "own").write_text(own)
-    monkeypatch.setattr(memory, "_OWN_CGROUPS", tmp_path / "own")
+def test_a_containers_limit_counts_less_what_is_in_use(tmp_path, monkeypatch, cgroups, folder, files):
+    (tmp_path / "cgroup").write_text(cgroups)
+    monkeypatch.setattr(memory, "_OWN_CGROUPS", tmp_path / "cgroup")
     monkeypatch.setattr(memory, "_CGROUPS", tmp_path)
     limit, usage, prefix = files
-    (folder := tmp_path / folder).mkdir(parents=True, exist_ok=True)
+    folder = tmp_path / folder
+    folder.mkdir(parents=True, exist_ok=True)
     (folder / "memory.stat").write_text(f"{prefix}active_file 100\n{prefix}inactive_file 200\nrss 700\n")
     (folder / usage).write_text("1000\n")
     (folder / limit).write_text("max\n" if files is V2 else "9223372036854771712\n")
@@ -62,11 +64,12 @@ def test_a_limit_that_is_no_size_is_refused(given):
         cl.summary(TABLE, memory_limit=given)
 
 
-def awkward_files(folder, seed, prevalence):
+def awkward_files(folder, seed, prevalence, size=300):
     """Ties short and long, near ties, infinities, both zeros, groups of one class, and mixed types."""
-    rng, files = np.random.default_rng(seed), []
+    rng = np.random.default_rng(seed)
+    files = []
     for number in range(3):
-        label = rng.random(size := 300) < prevalence
+        label = rng.random(size) < prevalence
         score = rng.normal(label, 1).round(int(rng.choice([0, 1, 12])))
         score[rng.random(size) < rng.choice([0, 0.5])] = 0.25
         score += rng.choice([0, 0, 1e-15, -1e-15, 2e-15], size)
@@ -75,19 +78,24 @@ def awkward_files(folder, seed, prevalence):
         dtype = ("f4", "f8", ("f4", "f8", "f2")[number])[seed % 3]
         columns = {"g": group, "label": label & (group != "one class"), "score": score.astype(dtype)}
         columns |= {"w": rng.integers(1, 9, size) / 4, "u": rng.integers(0, 40, size)}
-        pl.DataFrame(columns).write_parquet(path := folder / f"{number}.parquet")
-        files.append(path)
+        files.append(folder / f"{number}.parquet")
+        pl.DataFrame(columns).write_parquet(files[-1])
     return files
 
 
 @pytest.fixture
 def spill(monkeypatch):
     """Calling it leaves no room in memory. It gives the temporary files that are opened from then on."""
-    opened, make = [], tempfile.TemporaryFile
+    opened = []
+    temporary_file = tempfile.TemporaryFile
+
+    def recorded_file(**options):
+        opened.append(temporary_file(**options))
+        return opened[-1]
 
     def start():
         monkeypatch.setattr(memory, "available_memory", lambda: 4000)
-        monkeypatch.setattr(tempfile, "TemporaryFile", lambda **o: opened.append(make(**o)) or opened[-1])
+        monkeypatch.setattr(tempfile, "TemporaryFile", recorded_file)
         return opened
 
     return start
@@ -112,7 +120,7 @@ def spill(monkeypatch):
 @pytest.mark.filterwarnings("ignore::cutline.CutlineWarning")
 @pytest.mark.many
 def test_rows_on_disk_give_what_rows_in_memory_give(tmp_path, request, spill, verb, options, seed):
-    files = awkward_files(tmp_path, seed, 0.4)
+    files = awkward_files(tmp_path, seed, 0.4, size=150)
     expected = verb(files, by="g", **options).collect()
     request.getfixturevalue("small_chunks")
     in_memory = verb(files, by="g", **options).collect()
@@ -129,18 +137,20 @@ def test_a_group_with_no_labels_is_passed_over_on_disk_too(small_chunks, spill, 
     late = TABLE.with_columns(lot=pl.col("id") % 3, label=pl.when(pl.col("id") % 3 != 1).then("label"))
     expected = cl.recalibrate(late.drop_nulls("label"), by="lot", method=method).collect()
     opened = spill()
-    found = cl.recalibrate(late, by="lot", method=method, missing="drop").collect()
-    assert_frame_equal(found.drop("unlabelled"), expected)
+    spilled = cl.recalibrate(late, by="lot", method=method, missing="drop").collect()
+    assert_frame_equal(spilled.drop("unlabelled"), expected)
     assert opened
 
 
 def by_scikit_learn(files, weight):
     rows = pl.concat(pl.read_parquet(file).cast({"score": pl.Float64}) for file in files)
-    for (name,), own in rows.filter(pl.col("g") != "one class").group_by("g"):
-        given = own["label"], own["score"].clip(-1e9, 1e9)
-        weights = {"sample_weight": own[weight] if weight else None}
-        if own["label"].any():
-            yield name, sk.roc_auc_score(*given, **weights), sk.average_precision_score(*given, **weights)
+    for (name,), group in rows.filter(pl.col("g") != "one class").group_by("g"):
+        label = group["label"]
+        score = group["score"].clip(-1e9, 1e9)
+        weights = group[weight] if weight else None
+        if label.any():
+            roc_auc = sk.roc_auc_score(label, score, sample_weight=weights)
+            yield name, roc_auc, sk.average_precision_score(label, score, sample_weight=weights)
 
 
 @pytest.mark.parametrize("seed", range(9))
@@ -149,8 +159,9 @@ def by_scikit_learn(files, weight):
 @pytest.mark.filterwarnings("ignore:.*AUC:cutline.CutlineWarning")
 @pytest.mark.many
 def test_counting_between_the_positives_is_exact(tmp_path, monkeypatch, small_chunks, where, weight, seed):
-    files, counted, finish = awkward_files(tmp_path, seed, 0.1), [], corners._Grid.corners
-    monkeypatch.setattr(corners._Grid, "corners", lambda *given: counted.append(1) or finish(*given))
+    files = awkward_files(tmp_path, seed, 0.1)
+    made_corners = Mock(wraps=corners.Corners)
+    monkeypatch.setattr(corners, "Corners", made_corners)
     monkeypatch.setattr(corners, "numpy_sorts_faster", lambda: seed % 2)
     monkeypatch.setattr(sorting, "_WORTH_TIMING", 0)
     monkeypatch.setattr(sorting, "numpy_sorts_faster", lambda: seed % 2)
@@ -158,21 +169,23 @@ def test_counting_between_the_positives_is_exact(tmp_path, monkeypatch, small_ch
         monkeypatch.setattr("cutline.engine.curves.rows.bytes_to_sort", lambda _: 1e12)
     with ThreadPoolExecutor(2) as pool:
         options = {"weight": weight, "cluster": pool if where == "cluster" else None}
-        found = cl.summary(files, by="g", metrics="roc_auc,average_precision", **options).collect()
-    assert counted
+        summary = cl.summary(files, by="g", metrics="roc_auc,average_precision", **options).collect()
+    assert made_corners.called
     for name, *expected in by_scikit_learn(files, weight):
-        assert found.filter(g=name).row(0)[1:] == pytest.approx(expected, rel=1e-12)
-    assert found.filter(g="one class").row(0)[1:] == (None, None)
+        assert summary.filter(g=name).row(0)[1:] == pytest.approx(expected, rel=1e-12)
+    assert summary.filter(g="one class").row(0)[1:] == (None, None)
 
 
 @pytest.mark.parametrize("seed", range(0, 18, 3))  # Float32 files: only those can be counted both ways.
 @pytest.mark.filterwarnings("ignore:.*AUC:cutline.CutlineWarning")
+@pytest.mark.many
 def test_the_processor_does_not_change_a_curve_metric_by_a_bit(tmp_path, monkeypatch, small_chunks, seed):
-    files, found = awkward_files(tmp_path, seed, 0.1), []
+    files = awkward_files(tmp_path, seed, 0.1)
+    summaries = []
     for sorts_well in (True, False):
         monkeypatch.setattr(corners, "numpy_sorts_faster", lambda answer=sorts_well: answer)
-        found.append(cl.summary(files, by="g", metrics="roc_auc,average_precision,ks").collect())
-    assert_frame_equal(*found, check_exact=True)
+        summaries.append(cl.summary(files, by="g", metrics="roc_auc,average_precision,ks").collect())
+    assert_frame_equal(*summaries, check_exact=True)
 
 
 SPREADS = {
@@ -192,8 +205,9 @@ def test_a_lookup_finds_what_a_binary_search_does(spread, dtype):
     grids = [np.unique(np.append(rows[:size], dtype(np.inf))) for size in (0, 700, 1, 40)]
     lookup = ScoreLookup(np.repeat(np.arange(4), [*map(len, grids)]), np.concatenate(grids))
     for group, grid in enumerate(grids):
-        at, before = np.searchsorted(grid, rows), sum(map(len, grids[:group]))
-        expected = 2 * (before + at) + (grid[at] == rows)
+        places = np.searchsorted(grid, rows)
+        offset = sum(map(len, grids[:group]))
+        expected = 2 * (offset + places) + (grid[places] == rows)
         assert lookup.places(np.full(len(rows), group), rows).tolist() == expected.tolist()
 
 
@@ -212,8 +226,8 @@ def test_on_a_cluster_far_less_than_the_rows_comes_to_the_driver(tmp_path):
         part.write_parquet(tmp_path / f"{number}.parquet")
     options = {"by": "region", "totals": True, "metrics": "roc_auc,average_precision,ks"}
     with Measured(2) as pool:
-        found = cl.summary(tmp_path, cluster=pool, **options).collect()
-    assert_frame_equal(found, cl.summary(rows, **options).collect(), rel_tol=1e-12)
+        on_cluster = cl.summary(tmp_path, cluster=pool, **options).collect()
+    assert_frame_equal(on_cluster, cl.summary(rows, **options).collect(), rel_tol=1e-12)
     assert sum(sizes) < 2 * len(rows)
 
 

@@ -15,8 +15,11 @@ NEW = ROWS.filter(model="new").drop("model")
 
 
 def figures(rows, weight=None, threshold=0.4):
-    y, p, w = rows["label"], rows["score"], {"sample_weight": weight and rows[weight].to_numpy()}
-    return {"roc_auc": sk.roc_auc_score(y, p, **w), "f1": sk.f1_score(y, p > threshold, **w)}
+    weights = rows[weight].to_numpy() if weight else None
+    return {
+        "roc_auc": sk.roc_auc_score(rows["label"], rows["score"], sample_weight=weights),
+        "f1": sk.f1_score(rows["label"], rows["score"] > threshold, sample_weight=weights),
+    }
 
 
 @pytest.mark.parametrize("weight", [None, "weight"])
@@ -31,7 +34,8 @@ def test_auc_and_f1_stand_in_one_row(weight):
 
 @pytest.mark.parametrize("more", [{}, {"unit": "amount"}, {"cost_fn": "amount", "weight": "weight"}])
 def test_a_summary_at_a_threshold_holds_both_verbs_figures_and_intervals(more):
-    rows, options = cl.Predictions(ROWS, **more), {"by": "region", "totals": True, "interval": 0.9}
+    rows = cl.Predictions(ROWS, **more)
+    options = {"by": "region", "totals": True, "interval": 0.9}
     both = cl.summary(rows, threshold=0.4, **options).collect()
     for part in (cl.summary(rows, **options), cl.matrix(rows, threshold=0.4, **options)):
         part = part.drop("tp", "fp", "fn", "tn", strict=False).collect()
@@ -54,11 +58,11 @@ def test_means_and_spreads_equal_those_of_the_folds_taken_alone(weight):
     assert len(table) == 2 * (4 + 2 + 2 + 1)
     for row in table.to_dicts():
         keys = [key for key in ("model", "region", "shop") if key not in (row["total_over"] or "")]
-        own = rows.filter(pl.col(key).eq_missing(pl.lit(row[key])) for key in keys)
-        each = [figures(fold, weight) for fold in own.partition_by("fold")]
-        assert (row["folds"], row["rows"]) == (4, len(own))
+        group_rows = rows.filter(pl.col(key).eq_missing(pl.lit(row[key])) for key in keys)
+        by_fold = [figures(fold, weight) for fold in group_rows.partition_by("fold")]
+        assert (row["folds"], row["rows"]) == (4, len(group_rows))
         for name in ("roc_auc", "f1"):
-            values = [fold[name] for fold in each]
+            values = [fold[name] for fold in by_fold]
             assert (row[name], row[f"{name}_sd"]) == pytest.approx((mean(values), stdev(values)))
     matrix = cl.matrix(rows, metrics="f1", folds="fold", **options).collect()
     assert_frame_equal(matrix["folds", "f1", "f1_sd"], table["folds", "f1", "f1_sd"])
@@ -102,8 +106,9 @@ def test_keys_that_a_choice_brings_stay_keys():
 def test_the_unlabelled_share_is_of_all_folds_together():
     rows = NEW.with_columns(label=pl.when((pl.col("fold") > 0) | (pl.col("id") < 200)).then("label"))
     options = {"by": "region", "totals": True, "missing": "drop"}
-    shares = (cl.summary(rows, folds=folds, **options).collect()["unlabelled"] for folds in ("fold", None))
-    assert next(shares).equals(next(shares))
+    over_folds = cl.summary(rows, folds="fold", **options).collect()
+    pooled = cl.summary(rows, **options).collect()
+    assert over_folds["unlabelled"].equals(pooled["unlabelled"])
 
 
 def test_the_bounds_of_stored_counts_hold_the_mean():

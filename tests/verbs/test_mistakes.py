@@ -10,7 +10,8 @@ from reference import random_table
 import cutline as cl
 
 pytestmark = pytest.mark.filterwarnings("ignore::cutline.CutlineWarning")
-LABEL, SCORE = pl.col("label") == 1, pl.col("score")
+LABEL = pl.col("label") == 1
+SCORE = pl.col("score")
 
 
 def worst(table, keys, limit, *order):
@@ -21,6 +22,7 @@ def worst(table, keys, limit, *order):
     return ordered.filter(pl.int_range(pl.len()).over(*keys, "outcome") < limit)
 
 
+@pytest.mark.many
 @pytest.mark.parametrize("by_cost", [False, True])
 @pytest.mark.parametrize("form", ["frame", "parquet", "csv", "cluster"])
 @pytest.mark.parametrize("where", [None, "amount > 4"])
@@ -29,11 +31,14 @@ def test_the_worst_rows_come_whole(where, form, by_cost, small_chunks, tmp_path)
     if form != "frame":
         source = [tmp_path / f"{k}.{'csv' if form == 'csv' else 'parquet'}" for k in range(3)]
         for path, rows in zip(source, table.iter_slices(200), strict=True):
-            rows.write_csv(path) if form == "csv" else rows.write_parquet(path, row_group_size=50)
+            if form == "csv":
+                rows.write_csv(path)
+            else:
+                rows.write_parquet(path, row_group_size=50)
     options = {"cost_fn": "amount", "cost_fp": 2} if by_cost else {}
     with ThreadPoolExecutor(2) as pool:
         cluster = pool if form == "cluster" else None
-        found = cl.mistakes(
+        mistakes = cl.mistakes(
             source,
             by="segment",
             threshold=0.4,
@@ -45,19 +50,21 @@ def test_the_worst_rows_come_whole(where, form, by_cost, small_chunks, tmp_path)
         ).collect()
     wrong = table.filter((SCORE > 0.4) != LABEL, pl.col("weight") > 0, pl.sql_expr(where or "true"))
     cost = pl.when(LABEL).then("amount").otherwise(2)
-    expected = worst(wrong.with_columns(extra_cost=cost), ["model", "segment"], 4, *[-cost] * by_cost)
-    assert found.columns == [
+    order = [-cost] if by_cost else []
+    cost_columns = ["extra_cost"] if by_cost else []
+    expected = worst(wrong.with_columns(extra_cost=cost), ["model", "segment"], 4, *order)
+    assert mistakes.columns == [
         "model",
         "segment",
         "outcome",
-        *["extra_cost"] * by_cost,
+        *cost_columns,
         "id",
         "label",
         "score",
         "weight",
         "amount",
     ]
-    assert found.rows() == expected[found.columns].rows()
+    assert mistakes.rows() == expected[mistakes.columns].rows()
 
 
 @pytest.mark.parametrize("is_wide", [False, True])
@@ -73,13 +80,16 @@ def test_with_a_baseline_they_are_the_cases_that_one_model_gets_wrong(is_wide):
         if is_wide
         else (long.sample(fraction=1, shuffle=True, seed=0), {"id": "id"})
     )
-    found = cl.mistakes(source, baseline="old", limit=1000, **options).collect()
-    assert found["model"].unique().to_list() == ["new"]
+    mistakes = cl.mistakes(source, baseline="old", limit=1000, **options).collect()
+    assert mistakes["model"].unique().to_list() == ["new"]
     for wrong, right in (("new", "old"), ("old", "new")):
         rows = wide.filter((pl.col(wrong) > 0.5) != LABEL, (pl.col(right) > 0.5) == LABEL)
-        expected, own = worst(rows.with_columns(score=wrong), [], 1000), found.filter(wrong=wrong)
-        assert own["score" if wrong == "new" else "baseline_score"].to_list() == expected[wrong].to_list()
-        assert sorted(own["id", "outcome", "score", "baseline_score"].rows()) == sorted(
+        expected = worst(rows.with_columns(score=wrong), [], 1000)
+        of_model = mistakes.filter(wrong=wrong)
+        assert (
+            of_model["score" if wrong == "new" else "baseline_score"].to_list() == expected[wrong].to_list()
+        )
+        assert sorted(of_model["id", "outcome", "score", "baseline_score"].rows()) == sorted(
             expected["id", "outcome", "new", "old"].rows()
         )
     with pytest.raises(cl.ArgumentError, match="needs `id=`"):
@@ -89,14 +99,14 @@ def test_with_a_baseline_they_are_the_cases_that_one_model_gets_wrong(is_wide):
 def test_each_of_many_classes_has_its_own_mistakes():
     table = pets(300).with_row_index("row")
     top = pl.lit(pl.Series(PETS)).gather(pl.concat_list(PETS).list.arg_max())
-    found = cl.mistakes(table, classes=PETS, limit=3).collect()
+    mistakes = cl.mistakes(table, classes=PETS, limit=3).collect()
     for name in PETS:
         rows = table.with_columns(
             predicted=top, id="row", score=name, label=(pl.col("label") == name).cast(int)
         )
         expected = worst(rows.filter((pl.col("predicted") == name) != LABEL), [], 3)
         columns = ["outcome", "predicted", "score", "row"]
-        assert found.filter(pl.col("class") == name)[columns].rows() == expected[columns].rows()
+        assert mistakes.filter(pl.col("class") == name)[columns].rows() == expected[columns].rows()
 
 
 def test_reviewed_rows_are_no_mistakes_and_clashing_columns_are_kept():
@@ -104,8 +114,8 @@ def test_reviewed_rows_are_no_mistakes_and_clashing_columns_are_kept():
         {"outcome": [*"abcd"], "label": [0, 0, 1, 1], "score": [0.9, 0.6, 0.4, 0.1], "amount": 5}
     )
     pair = pl.DataFrame({"threshold": [0.8], "review_threshold": [0.2]})
-    found = cl.mistakes(table, threshold=pair, score="score + 0", bands="amount=3").collect()
-    assert found.columns == [
+    mistakes = cl.mistakes(table, threshold=pair, score="score + 0", bands="amount=3").collect()
+    assert mistakes.columns == [
         "amount",
         "outcome",
         "score",
@@ -114,16 +124,16 @@ def test_reviewed_rows_are_no_mistakes_and_clashing_columns_are_kept():
         "source_score",
         "source_amount",
     ]
-    assert found["outcome", "source_outcome"].rows() == [("fp", "a"), ("fn", "d")]
+    assert mistakes["outcome", "source_outcome"].rows() == [("fp", "a"), ("fn", "d")]
 
 
 def test_late_labels_come_with_their_rows(tmp_path):
     table = random_table(2).drop("model").with_row_index("id")
-    found = cl.mistakes(
+    mistakes = cl.mistakes(
         table.drop("label"), labels=table["id", "label"].reverse(), id="id", limit=3
     ).collect()
     assert (
-        found["id", "label"].rows()
+        mistakes["id", "label"].rows()
         == worst(table.filter((SCORE > 0.5) != LABEL), [], 3)["id", "label"].rows()
     )
 

@@ -35,10 +35,11 @@ def test_isotonic_is_scikit_learns(decimals, small_chunks):
     table = random_table(0, 900, decimals=decimals)
     fit = cl.recalibrate(table, by="segment", weight="weight").collect()
     for group, score, label, weight in groups_of(table, fit):
-        theirs = IsotonicRegression(out_of_bounds="clip").fit(score, label, sample_weight=weight)
-        assert applied(fit, group) == pytest.approx(theirs.predict(NEW))
-        for time, own in (("before", score), ("after", theirs.predict(score))):
-            assert group[f"brier_{time}"] == pytest.approx(brier_score_loss(label, own, sample_weight=weight))
+        reference = IsotonicRegression(out_of_bounds="clip").fit(score, label, sample_weight=weight)
+        assert applied(fit, group) == pytest.approx(reference.predict(NEW))
+        for time, probability in (("before", score), ("after", reference.predict(score))):
+            brier = brier_score_loss(label, probability, sample_weight=weight)
+            assert group[f"brier_{time}"] == pytest.approx(brier)
         assert group["ece_after"] == pytest.approx(0, abs=1e-12)
 
 
@@ -54,22 +55,24 @@ def test_sigmoid_is_a_logistic_regression_on_platts_targets(are_margins, small_c
     ).collect()
     for group, score, label, weight in groups_of(table, fit):
         weight = weight / min(weight[label == 1].mean(), weight[label == 0].mean())
-        positives, negatives = weight @ label, weight @ (1 - label)
+        positives = weight @ label
+        negatives = weight @ (1 - label)
         target = np.where(label, (positives + 1) / (positives + 2), 1 / (negatives + 2))
-        theirs = LogisticRegression(C=np.inf, tol=1e-12, solver="newton-cholesky").fit(
+        reference = LogisticRegression(C=np.inf, tol=1e-12, solver="newton-cholesky").fit(
             np.tile(logit(score), 2)[:, None],
             np.repeat([1, 0], len(score)),
             np.append(weight * target, weight * (1 - target)),
         )
         assert applied(fit, group, given(NEW)) == pytest.approx(
-            theirs.predict_proba(logit(NEW)[:, None])[:, 1], abs=1e-7
+            reference.predict_proba(logit(NEW)[:, None])[:, 1], abs=1e-7
         )
 
 
 def test_prior_undoes_down_sampling():
     """One negative in 20 was kept, which made the odds 20 times too high."""
     table = random_table(2).with_columns(weight=20 - 19 * pl.col("label"))
-    group, expected = {"model": "a", "segment": "x"}, expit(logit(NEW) - np.log(20))
+    group = {"model": "a", "segment": "x"}
+    expected = expit(logit(NEW) - np.log(20))
     assert applied(cl.recalibrate(table, method="prior", weight="weight"), group) == pytest.approx(expected)
     rate = table.filter(model="a").select(pl.col("label").sum() / pl.col("weight").sum()).item()
     assert applied(cl.recalibrate(table, method="prior", prevalence=rate), group) == pytest.approx(expected)
@@ -77,6 +80,7 @@ def test_prior_undoes_down_sampling():
         cl.recalibrate(table, method="prior")
 
 
+@pytest.mark.many
 @pytest.mark.parametrize("method", ["isotonic", "sigmoid"])
 @pytest.mark.parametrize("ending", ["csv", "json", "parquet"])
 def test_a_saved_table_is_applied_by_any_verb_and_tried_on_held_out_rows(ending, method, cli):
@@ -89,26 +93,24 @@ def test_a_saved_table_is_applied_by_any_verb_and_tried_on_held_out_rows(ending,
         score=cl.recalibrated(cl.recalibrate(table.filter(~pl.col("held")), by="segment", method=method))
     )
     for verb, options in ((cl.summary, {}), (cl.choose, {"maximize": "f1"}), (cl.calibration, {})):
-        found, expected = (
-            own.select(pl.selectors.numeric()).collect().to_numpy()
-            for own in (verb(table, recalibration=f"fit.{ending}", **options), verb(new, **options))
-        )
-        assert found == pytest.approx(expected)
-    held = cl.summary(new, by="segment", where="held", metrics="brier,ece").collect()
+        numbers = verb(table, recalibration=f"fit.{ending}", **options).select(pl.selectors.numeric())
+        expected = verb(new, **options).select(pl.selectors.numeric())
+        assert numbers.collect().to_numpy() == pytest.approx(expected.collect().to_numpy())
+    held_out = cl.summary(new, by="segment", where="held", metrics="brier,ece").collect()
     figures = fit.unique(["model", "segment"], maintain_order=True)[
         "holdout_brier_after", "holdout_ece_after"
     ]
-    assert figures.to_numpy() == pytest.approx(held["brier", "ece"].to_numpy())
+    assert figures.to_numpy() == pytest.approx(held_out["brier", "ece"].to_numpy())
 
 
 def test_each_score_column_of_a_wide_table_has_its_own_function():
     table = random_table(4).drop("model")
     options = {"score": ["score", "amount"]}
     fit = cl.recalibrate(table, **options).collect()
-    found = cl.summary(table, recalibration=fit, metrics="brier", **options).collect()
-    for model, brier in found["model", "brier"].rows():
-        theirs = IsotonicRegression().fit_transform(table[model], table["label"])
-        assert brier == pytest.approx(brier_score_loss(table["label"], theirs))
+    summary = cl.summary(table, recalibration=fit, metrics="brier", **options).collect()
+    for model, brier in summary["model", "brier"].rows():
+        reference = IsotonicRegression().fit_transform(table[model], table["label"])
+        assert brier == pytest.approx(brier_score_loss(table["label"], reference))
 
 
 def test_format_1_stays_readable():
@@ -187,17 +189,21 @@ SAVED_AGAIN = {
 }
 
 
+@pytest.mark.many
 @pytest.mark.parametrize("change", SAVED_AGAIN)
 @pytest.mark.parametrize("made", ["isotonic", "sigmoid", "choice"])
 def test_a_saved_table_gives_the_same_result_once_an_editor_has_saved_it(made, change, tmp_path):
     table = random_table(5).filter(pl.col("segment").is_in(["x", "y"])).select("segment", "label", "score")
     if made == "choice":
-        option, saved = "threshold", cl.choose(table, by="segment", maximize="f1").collect()
+        option = "threshold"
+        saved = cl.choose(table, by="segment", maximize="f1").collect()
     else:
-        option, saved = "recalibration", cl.recalibrate(table, by="segment", method=made).collect()
-    (path := tmp_path / "saved.csv").write_bytes(SAVED_AGAIN[change](saved.write_csv()).encode())
-    found, expected = (cl.matrix(table, by="segment", **{option: own}).collect() for own in (path, saved))
-    assert found.equals(expected)
+        option = "recalibration"
+        saved = cl.recalibrate(table, by="segment", method=made).collect()
+    path = tmp_path / "saved.csv"
+    path.write_bytes(SAVED_AGAIN[change](saved.write_csv()).encode())
+    from_file = cl.matrix(table, by="segment", **{option: path}).collect()
+    assert from_file.equals(cl.matrix(table, by="segment", **{option: saved}).collect())
 
 
 AROUND = {

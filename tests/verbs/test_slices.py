@@ -53,19 +53,19 @@ def test_the_children_of_a_weak_value_do_not_restate_it(depth):
 
 
 def test_neither_parents_nor_children_restate_a_pair():
-    found = search(table(2, 100_000, PLANTED), depth=3)
-    assert found["slice"].to_list() == ["b = '3' AND d = '5'"]
+    slices = search(table(2, 100_000, PLANTED), depth=3)
+    assert slices["slice"].to_list() == ["b = '3' AND d = '5'"]
 
 
 def test_a_parent_does_not_restate_two_children():
-    found = search(table(3, 60_000, (pl.col("b") == "3") & pl.col("d").is_in(["4", "5"])))
-    assert sorted(found["slice"]) == ["b = '3' AND d = '4'", "b = '3' AND d = '5'"]
+    slices = search(table(3, 60_000, (pl.col("b") == "3") & pl.col("d").is_in(["4", "5"])))
+    assert sorted(slices["slice"]) == ["b = '3' AND d = '4'", "b = '3' AND d = '5'"]
 
 
 def test_a_child_that_is_worse_than_its_weak_parent_is_listed_too():
     rows = table(4, 60_000, pl.col("b") == "3", weak_miss=0.5)
-    found = search(rows.with_columns(score=pl.when(PLANTED).then(0.1).otherwise("score")))
-    assert found["slice"].to_list() == ["b = '3'", "b = '3' AND d = '5'"]
+    slices = search(rows.with_columns(score=pl.when(PLANTED).then(0.1).otherwise("score")))
+    assert slices["slice"].to_list() == ["b = '3'", "b = '3' AND d = '5'"]
 
 
 def test_a_value_nested_in_another_column_is_named_once():
@@ -95,7 +95,8 @@ def test_putting_the_added_errors_right_closes_the_gap():
     row = search(table(0, weak=PLANTED), metrics="f1").row(0, named=True)
     tp, fp, fn, _ = cells(row)
     share = row["added_errors"] / (fp + fn)
-    tp, errors = tp + share * fn, (1 - share) * (fp + fn)
+    tp += share * fn
+    errors = (1 - share) * (fp + fn)
     assert 2 * tp / (2 * tp + errors) == pytest.approx(row["f1_rest"])
 
 
@@ -151,9 +152,9 @@ def test_p_values_hold_where_only_the_prevalence_differs(metric, size):
         shares = np.array([0.9, 0.02, 0.1, 0.98]) * [prevalence, 1 - prevalence, prevalence, 1 - prevalence]
         return rng.multinomial(rows, shares, 10_000)
 
-    found = p_values(metric, drawn(size, 0.3), drawn(100_000, 0.02))
-    assert np.mean(found <= 0.05) < 0.058
-    assert np.mean(found <= 0.002) < 0.0035
+    p = p_values(metric, drawn(size, 0.3), drawn(100_000, 0.02))
+    assert np.mean(p <= 0.05) < 0.058
+    assert np.mean(p <= 0.002) < 0.0035
 
 
 @pytest.mark.parametrize(
@@ -170,19 +171,18 @@ def test_pure_noise_seldom_gives_a_slice(shape, options):
 
 
 def test_p_values_hold_for_small_slices_that_miss_the_heavy_rows():
-    rng, runs = np.random.default_rng(0), 5000
+    rng = np.random.default_rng(0)
+    runs = 5000
 
     def drawn(sets, rows):
-        cell, weight = (
-            rng.choice(4, (sets, rows), p=[0.2, 0.03, 0.3, 0.47]),
-            rng.lognormal(0, 2, (sets, rows)),
-        )
+        cell = rng.choice(4, (sets, rows), p=[0.2, 0.03, 0.3, 0.47])
+        weight = rng.lognormal(0, 2, (sets, rows))
         inside = cell == np.arange(4)[:, np.newaxis, np.newaxis]
         return SliceCounts(*((inside * weight**power).sum(axis=2, keepdims=True) for power in range(3)))
 
     measure = TwoClassMeasure(THRESHOLD_METRICS.find("recall"), pl.DataFrame({"threshold": [0.5]}))
-    found = stats.norm.sf(measure.z_scores(drawn(runs, 40), drawn(50, 5000)[np.arange(runs) % 50]))
-    assert np.mean(found <= 0.002) < 0.002
+    p = stats.norm.sf(measure.z_scores(drawn(runs, 40), drawn(50, 5000)[np.arange(runs) % 50]))
+    assert np.mean(p <= 0.002) < 0.002
 
 
 def test_scaling_the_weights_changes_no_p_value():
@@ -203,11 +203,11 @@ def test_units_that_repeat_are_not_taken_for_evidence():
 
 def test_each_model_is_searched_at_its_own_threshold():
     rows = table(0, weak=PLANTED).with_columns(late=pl.col("score") / 10, other=pl.col("label") * 0.9)
-    found = search(
+    slices = search(
         rows, score=["score", "late", "other"], threshold={"score": 0.5, "late": 0.05, "other": 0.5}
     )
-    assert found.select("model", "threshold").rows() == [("late", 0.05), ("score", 0.5)]
-    assert found.drop("model", "threshold").n_unique() == 1
+    assert slices.select("model", "threshold").rows() == [("late", 0.05), ("score", 0.5)]
+    assert slices.drop("model", "threshold").n_unique() == 1
 
 
 def test_thresholds_chosen_by_segment_do_not_split_the_search():
@@ -222,17 +222,17 @@ def test_thresholds_chosen_by_segment_do_not_split_the_search():
 
 
 def test_each_segment_is_searched_on_its_own():
-    found = search(table(0, weak=PLANTED), over="a,d", by="b")
-    assert found.select("b", "slice").rows() == [("3", "d = '5'")]
+    slices = search(table(0, weak=PLANTED), over="a,d", by="b")
+    assert slices.select("b", "slice").rows() == [("3", "d = '5'")]
 
 
 def test_several_metrics_are_each_searched():
     rows = table(0, weak=PLANTED)
     alarms = (pl.col("a") == "1") & (pl.col("weight") > 2) & ~pl.col("label")
-    found = search(
+    slices = search(
         rows.with_columns(score=pl.when(alarms).then(0.9).otherwise("score")), metrics="recall,fpr"
     )
-    assert found.select("metric", "slice").rows() == [("fpr", "a = '1'"), ("recall", "b = '3' AND d = '5'")]
+    assert slices.select("metric", "slice").rows() == [("fpr", "a = '1'"), ("recall", "b = '3' AND d = '5'")]
 
 
 def test_small_slices_are_left_out():
@@ -293,9 +293,12 @@ def test_a_condition_selects_exactly_the_rows_of_its_value(values, cut, tmp_path
     # Weights that are powers of 2 tell from a sum which rows are in it.
     rows = pl.DataFrame({"k": values, "label": 1, "score": 1.0, "w": 2.0 ** (np.arange(len(values)) % 50)})
     rows.write_parquet(path)
-    options = (
-        {"time": "k", **cut} if "every" in cut else {"bands": {"k": cut["bands"]}} if cut else {"by": "k"}
-    )
+    if "every" in cut:
+        options = {"time": "k", **cut}
+    elif "bands" in cut:
+        options = {"bands": {"k": cut["bands"]}}
+    else:
+        options = {"by": "k"}
     counted = cl.matrix(path, weight="w", **options).collect()
     bound = bind(path, options)
     conditions = Conditions(
@@ -386,3 +389,12 @@ def test_the_command_says_when_nothing_is_found(cli):
     assert "No slice is significantly worse" in cli("slices rows.parquet --over a,b").out
     assert cli("slices rows.parquet --over a,b --format json").rows == []
     assert cli("slices rows.parquet").code == 2
+
+
+def test_a_segment_with_no_row_left_does_not_shift_the_others():
+    rows = table(0, weak=PLANTED).with_columns(label=pl.when(pl.col("b") != "0").then("label"))
+    with pytest.warns(cl.CutlineWarning, match="unlabelled"):
+        row = search(rows, over="a,d", by="b", missing="drop").row(0, named=True)
+    tp, _, fn, _ = direct_counts(rows.filter(pl.col("b") == "3", pl.col("d") != "5"), 0.5)
+    assert (row["b"], row["slice"]) == ("3", "d = '5'")
+    assert row["recall_rest"] == pytest.approx(tp / (tp + fn))

@@ -15,7 +15,8 @@ import cutline as cl
 
 def expected_measures(rows, weight):
     rows = rows.filter(pl.col(weight) > 0) if weight else rows
-    y, score = rows["label"].to_numpy(), rows["score"].cast(pl.Float64).to_numpy()
+    y = rows["label"].to_numpy()
+    score = rows["score"].cast(pl.Float64).to_numpy()
     w = rows[weight].to_numpy() if weight else np.ones(len(y))
     fpr, tpr, _ = sk.roc_curve(y, score, sample_weight=w)
     fitted = IsotonicRegression().fit(score, y, sample_weight=w).predict(score)
@@ -123,13 +124,13 @@ def test_quantile_bins_are_each_groups_own_and_keep_ties_together(small_chunks, 
     result = cl.calibration(table, bins="quantiles:5", weight=weight).collect()
     assert result["rows"].sum() == table.height
     for row in result.iter_rows(named=True):
-        own = rows_of(table, row, ["model"])
-        inside = own.filter(pl.col("score").is_between(row["score_from"], row["score_to"]))
+        model_rows = rows_of(table, row, ["model"])
+        inside = model_rows.filter(pl.col("score").is_between(row["score_from"], row["score_to"]))
         assert row["rows"] == inside.height
         assert row["observed_rate"] == pytest.approx(
             np.average(inside["label"], weights=weight and inside[weight])
         )
-        assert decimals or weight or abs(inside.height - own.height / 5) < 1
+        assert decimals or weight or abs(inside.height - model_rows.height / 5) < 1
 
 
 def test_calibration_of_logits_has_no_mean_score():

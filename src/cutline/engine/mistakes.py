@@ -17,120 +17,150 @@ from cutline.policies.grids import Rule, as_printed
 from cutline.policies.policy import Policy
 from cutline.sources.parts import CHUNK_ROWS
 
-# Extras of a mistake. Its kind is 0 for a false alarm and 1 for a miss, and 2 more if it is the baseline's.
-KIND, EXTRA_COST, BASELINE_SCORE = "kind", "extra cost", "baseline score"
-_KINDS, _BOLDNESS = 4, "boldness"  # The score of a false alarm, and minus that of a miss.
+# Extras of a mistake.
+KIND = "kind"  # Made of the two bits below. Each group keeps its worst mistakes of each kind.
+EXTRA_COST = "extra cost"  # What it costs more than the right decision would have.
+BASELINE_SCORE = "baseline score"
+_BOLDNESS = "boldness"  # The score of a false alarm, and minus that of a miss.
+
+IS_MISS = 1  # Otherwise it is a false alarm.
+IS_BASELINES = 2  # The baseline made it, and the model did not.
+_KINDS = 4
 
 
 @dataclass(frozen=True)
 class Mistakes:
-    """By group and kind, the costliest first, then the boldest, then in the order of the table."""
+    """By group and kind: the costliest first, then the boldest, then in the order of the table."""
 
     groups: Groups
     rows: Batch
-    limit: int
+    limit: int  # The most rows of one group and kind.
 
-    def rolled(self, names: Sequence[str]) -> "Mistakes":
+    def by(self, names: Sequence[str]) -> "Mistakes":
         """The worst by only these keys."""
-        groups, numbers = self.groups.merged(names)
-        return Mistakes(
-            groups, _trimmed([replace(self.rows, group=numbers[self.rows.group])], self.limit), self.limit
-        )
+        groups, parents = self.groups.merged(names)
+        rows = replace(self.rows, group=parents[self.rows.group])
+        return Mistakes(groups, _worst([rows], self.limit), self.limit)
 
     def plus(self, other: "Mistakes") -> "Mistakes":
+        """The worst of both."""
         later = replace(other.rows, group=other.rows.group + len(self.groups))
-        return _sorted(self.groups.followed_by(other.groups), [self.rows, later], self.limit)
+        return _collected(self.groups.followed_by(other.groups), [self.rows, later], self.limit)
 
 
 def worst_mistakes(
     policy: Policy, rule: Rule, prices: Mapping[str, float], limit: int, batches: Batches
 ) -> list[Mistakes]:
-    """The rows must carry their `POSITION`."""
-    bins, floors = bins_for(policy, rule), np.full((2, 1), -np.inf)
+    """One pass over rows that carry their `POSITION`."""
+    bins = bins_for(policy, rule)
+    floors = np.full((2, 1), -np.inf)
 
-    def local(batch: Batch) -> Batch:
-        rows = batch[np.flatnonzero(_is_wrong(bins.of(batch, batches), batch.positive, policy))]
-        rows, known = _rated(rows, prices), floors  # Taken once, since another thread replaces it.
-        cost, (least_cost, least_boldness) = rows.extras[EXTRA_COST], known.take(_slots(rows), 1, mode="clip")
-        is_worse = (cost > least_cost) | ((cost == least_cost) & (rows.extras[_BOLDNESS] >= least_boldness))
-        return _printed(_trimmed([rows[np.flatnonzero(is_worse)]], limit))
+    def worst_of_batch(batch: Batch) -> Batch:
+        """In any thread."""
+        is_wrong = _is_wrong(bins.of(batch, batches), batch.positive, policy)
+        rows = _rated(batch[np.flatnonzero(is_wrong)], prices)
+        least_cost, least_boldness = floors.take(_slots(rows), axis=1, mode="clip")
+        cost = rows.extras[EXTRA_COST]
+        is_bold_enough = rows.extras[_BOLDNESS] >= least_boldness
+        may_be_kept = (cost > least_cost) | ((cost == least_cost) & is_bold_enough)
+        return _with_printed_scores(_worst([rows[np.flatnonzero(may_be_kept)]], limit))
 
-    found: list[Batch] = []
-    for rows in batches.map(local):
-        found.append(rows)
-        if sum(map(len, found)) > 2 * len(found[0]) or len(found) == 1:
-            found = [kept := _trimmed(found, limit)]
-            floors = _floors(kept, limit, batches.size())
-    return [_sorted(batches.groups(), found, limit)] if found else [Mistakes(batches.groups(), _NONE, limit)]
+    pieces: list[Batch] = []
+    for rows in batches.map(worst_of_batch):
+        pieces.append(rows)
+        # Sorting only when the rows have doubled keeps the work in proportion to their number.
+        if len(pieces) == 1 or sum(map(len, pieces)) > 2 * len(pieces[0]):
+            pieces = [_worst(pieces, limit)]
+            floors = _floors(pieces[0], limit, batches.size())
+    return [_collected(batches.groups(), pieces or [_no_mistakes()], limit)]
 
 
 def worst_differences(pairs: PairedRows, policy: Policy, prices: Mapping[str, float], limit: int) -> Mistakes:
-    """In the cases that one of a model and the baseline gets wrong. They are given as the model's rows."""
-    data = pairs.rows.data
-    is_wrong, is_baseline = (
-        _is_wrong(data.extras[FLAGGED], data.positive, policy),
-        pairs.of_model(pairs.baseline),
-    )
-    twins = np.full(data.extras[CASE].max() + 1, -1)
-    twins[data.extras[CASE][is_baseline]] = np.flatnonzero(is_baseline)
+    """In the cases that just one of a model and the baseline gets wrong, given as the model's rows."""
+    rows = pairs.rows.data
+    case = rows.extras[CASE]
+    is_wrong = _is_wrong(rows.extras[FLAGGED], rows.positive, policy)
+    is_baseline = pairs.of_model(pairs.baseline)
+    baseline_row_of_case = np.full(case.max() + 1, -1)
+    baseline_row_of_case[case[is_baseline]] = np.flatnonzero(is_baseline)
 
-    def differing(at: slice) -> Batch:
-        twin = twins[data.extras[CASE][at]]
-        own = at.start + (differs := np.flatnonzero((twin >= 0) & (is_wrong[at] != is_wrong[twin])))
-        rated = _rated(data[np.where(is_wrong[own], own, twin[differs])], prices).extras
-        extras = {name: rated[name] for name in (EXTRA_COST, _BOLDNESS)}
-        extras |= {
-            KIND: rated[KIND] + 2 * ~is_wrong[own],
-            BASELINE_SCORE: as_printed(data.score[twin[differs]]),
+    def worst_of_chunk(chunk: slice) -> Batch:
+        twins = baseline_row_of_case[case[chunk]]
+        differing = np.flatnonzero((twins >= 0) & (is_wrong[chunk] != is_wrong[twins]))
+        model_rows = chunk.start + differing
+        baseline_rows = twins[differing]
+        is_model_wrong = is_wrong[model_rows]
+        ratings = _rated(rows[np.where(is_model_wrong, model_rows, baseline_rows)], prices).extras
+        extras = {
+            KIND: ratings[KIND] + np.where(is_model_wrong, 0, IS_BASELINES),
+            EXTRA_COST: ratings[EXTRA_COST],
+            _BOLDNESS: ratings[_BOLDNESS],
+            BASELINE_SCORE: as_printed(rows.score[baseline_rows]),
         }
-        return _printed(_trimmed([data[own].with_extras(**extras)], limit))
+        return _with_printed_scores(_worst([rows[model_rows].with_extras(**extras)], limit))
 
-    return _sorted(pairs.rows.groups(), list(in_threads(differing, slices(len(data), CHUNK_ROWS))), limit)
+    pieces = list(in_threads(worst_of_chunk, slices(len(rows), CHUNK_ROWS)))
+    return _collected(pairs.rows.groups(), pieces, limit)
 
 
 def _is_wrong(bins: Array, positive: Array, policy: Policy) -> Array:
     """A row that goes to a person is decided rightly. One that `--top` flags in part may be wrong."""
-    return np.where(positive, bins == 0, bins == len(policy.cuts)) if policy.has_review else bins != positive
+    if policy.has_review:
+        return np.where(positive, bins == 0, bins == len(policy.cuts))
+    return np.not_equal(bins, positive)
 
 
 def _rated(rows: Batch, prices: Mapping[str, float]) -> Batch:
-    """Rows that are all wrong, with what each costs more than the right decision would have."""
-    flagged, passed = (rows.extras.get(name, 0.0) for name in COSTS)
+    """Rows that are all wrong, with the extras by which mistakes are ranked."""
+    if_flagged, if_passed = (rows.extras.get(name, 0.0) for name in COSTS)
     tp, fp, fn, tn = (prices.get(cell, 0) for cell in CELLS)
-    cost = np.where(rows.positive, passed - flagged + (fn - tp), flagged - passed + (fp - tn))
-    boldness = np.where(rows.positive, -rows.score, rows.score).astype(np.float64)
-    return rows.with_extras(**{KIND: rows.positive.astype(np.int8), EXTRA_COST: cost, _BOLDNESS: boldness})
+    cost_of_miss = if_passed - if_flagged + (fn - tp)
+    cost_of_false_alarm = if_flagged - if_passed + (fp - tn)
+    extras = {
+        KIND: rows.positive.astype(np.int8),
+        EXTRA_COST: np.where(rows.positive, cost_of_miss, cost_of_false_alarm),
+        _BOLDNESS: np.where(rows.positive, -rows.score, rows.score).astype(np.float64),
+    }
+    return rows.with_extras(**extras)
 
 
-def _printed(rows: Batch) -> Batch:
+def _no_mistakes() -> Batch:
+    empty = Batch(np.zeros(0, np.int32), np.zeros(0, bool), np.zeros(0), None, {POSITION: np.zeros(0, int)})
+    return _rated(empty, {})
+
+
+def _with_printed_scores(rows: Batch) -> Batch:
     return replace(rows, score=as_printed(rows.score))
 
 
 def _slots(rows: Batch) -> Array:
+    """A number for each row's group and kind."""
     return rows.group.astype(np.intp) * _KINDS + rows.extras[KIND]
 
 
-def _floors(kept: Batch, limit: int, groups: int) -> Array:
-    """For each slot, the cost and the boldness that a mistake must reach to be among its worst."""
-    floors, slot = np.full((2, _KINDS * groups + 1), -np.inf), _slots(kept)  # The last is for new groups.
-    lasts = np.flatnonzero(np.arange(len(slot)) - np.searchsorted(slot, slot) == limit - 1)
-    floors[:, slot[lasts]] = kept.extras[EXTRA_COST][lasts], kept.extras[_BOLDNESS][lasts]
+def _ranks(slots: Array) -> Array:
+    """Each row's place within its slot, from 0, where the slots are sorted."""
+    return np.arange(len(slots)) - np.searchsorted(slots, slots)
+
+
+def _floors(worst: Batch, limit: int, group_count: int) -> Array:
+    """The cost and the boldness that a mistake must reach to be among the worst so far, as 2 × slots."""
+    floors = np.full((2, _KINDS * group_count + 1), -np.inf)  # The last slot stands for all new groups.
+    slots = _slots(worst)
+    last_rows = np.flatnonzero(_ranks(slots) == limit - 1)
+    floors[0, slots[last_rows]] = worst.extras[EXTRA_COST][last_rows]
+    floors[1, slots[last_rows]] = worst.extras[_BOLDNESS][last_rows]
     return floors
 
 
-def _trimmed(parts: Sequence[Batch], limit: int) -> Batch:
-    rows = Batch.joined([part for part in parts if len(part)] or parts[:1])
-    order = np.lexsort(
-        [rows.extras[POSITION], -rows.extras[_BOLDNESS], -rows.extras[EXTRA_COST], slot := _slots(rows)]
-    )
-    slot = slot[order]
-    return rows[order[np.arange(len(slot)) - np.searchsorted(slot, slot) < limit]]
+def _worst(pieces: Sequence[Batch], limit: int) -> Batch:
+    """The first `limit` rows of each slot, in the order of `Mistakes`."""
+    rows = Batch.joined([piece for piece in pieces if len(piece)] or pieces[:1])
+    slots = _slots(rows)
+    order = np.lexsort([rows.extras[POSITION], -rows.extras[_BOLDNESS], -rows.extras[EXTRA_COST], slots])
+    return rows[order[_ranks(slots[order]) < limit]]
 
 
-def _sorted(groups: Groups, parts: Sequence[Batch], limit: int) -> Mistakes:
-    return Mistakes(groups, _trimmed(parts, limit), limit).rolled(groups.names)
-
-
-_NONE = _rated(
-    Batch(np.zeros(0, np.int32), np.zeros(0, bool), np.zeros(0), None, {POSITION: np.zeros(0, int)}), {}
-)
+def _collected(groups: Groups, pieces: Sequence[Batch], limit: int) -> Mistakes:
+    """With the groups sorted, and those that have the same keys merged."""
+    return Mistakes(groups, _worst(pieces, limit), limit).by(groups.names)

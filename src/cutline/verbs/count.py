@@ -1,11 +1,11 @@
 """`count`: the one step that touches rows, as a small table to store and merge."""
 
 import hashlib
-from collections.abc import Iterator
+import os
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, Unpack
+from typing import Annotated, Any, NamedTuple, Unpack
 
 import numpy as np
 import polars as pl
@@ -13,22 +13,22 @@ import polars as pl
 from cutline.columns import ACTUAL, BIN, CLASS, MARKER, NO_LABEL_COLUMN, POSITIVE, PREDICTED, working
 from cutline.engine.counting.cases import CASE_CELL, count_classes
 from cutline.engine.groups import NO_LABEL, NO_SCORE, NOT_ADDING_UP, OUTSIDE_0_1, SEEN, Groups
-from cutline.engine.reading.class_decoding import CASES
-from cutline.engine.reading.stored_counts import NEEDS_THRESHOLDS, check_on_grid
+from cutline.engine.reading.many_classes import CASES
+from cutline.engine.reading.stored_counts import check_on_grid, needs_thresholds
 from cutline.engine.reading.validation import RIGHT
 from cutline.engine.sums import GROUP, CountSpec, Sums
 from cutline.errors import ArgumentError, DataError, plural
 from cutline.evaluation.passes import Evaluation
 from cutline.evaluation.running import deferred
 from cutline.inputs.bound import BoundPredictions
+from cutline.inputs.class_binding import ManyClasses
 from cutline.inputs.opening import Input, bind
 from cutline.inputs.options import Options
 from cutline.options import Option, verb_without
 from cutline.policies.grids import Thresholds
 from cutline.policies.policy import DEFAULT_THRESHOLD
-from cutline.sources.parts import Role
 from cutline.spelling import spell
-from cutline.stored.format import (
+from cutline.stored import (
     LEFT_OUT,
     NO_SCORE_PROBLEM,
     STORED,
@@ -40,7 +40,7 @@ from cutline.stored.format import (
 )
 
 _GROUP = working("group")
-_SAMPLED_BYTES = 1 << 16
+_SAMPLED_BYTES = 1 << 16  # A file's fingerprint is of its size, and of so much of each end.
 
 
 @verb_without(totals="Give `totals=` to the verb that reads the counts.")
@@ -74,156 +74,203 @@ def count(
     if bound.classes and bound.costs:
         raise ArgumentError("Stored counts of many classes keep no costs from columns. Give them as numbers.")
     bound = bound.by_class(False)
-    description = _planned(bound, thresholds)
-    schema = bound.schema(columns_of(description))
-    schema = pl.Schema({name: schema[name] for name in (*bound.keys.names, *columns_of(description))})
+
+    grid = fixed_grid(thresholds)
+    if grid is not None:
+        bound.needs_scores(spell("--thresholds"))
+    if bound.stored is None:
+        description = _describe_rows(bound, grid)
+    else:
+        description = _describe_merged(bound, bound.stored, grid)
+
+    columns = columns_of(description)
+    # Without the share of unlabelled rows that other results have: here, those rows are counted.
+    types = bound.schema(columns)
+    schema = pl.Schema({name: types[name] for name in (*bound.keys.names, *columns)})
     return deferred(bound, lambda evaluation: _table(evaluation, description), schema)
 
 
-def _planned(predictions: BoundPredictions, thresholds: Thresholds | None) -> Description:
-    """The description, but for what only the rows can tell."""
-    binding, grid = predictions, fixed_grid(thresholds)
-    if grid is not None:
-        predictions.needs_scores("--thresholds")
-    cuts = {
-        key.name: key.every or str(list(key.edges or ()))
-        for key in predictions.keys
-        if key.every or key.edges
-    }
-    if (stored := binding.stored) is not None:
-        kept = {
-            key.name: key.role.source
-            for key in predictions.keys
-            if key.role and isinstance(key.role.source, str)
-        }
-        cuts = {name: stored.cuts[source] for name, source in kept.items() if source in stored.cuts} | cuts
-        check_on_grid(stored.grid, np.array(grid or []))
-        grid = stored.thresholds if grid is None else grid  # type: ignore[assignment]
-        return replace(
-            stored,
-            thresholds=grid,
-            keys=predictions.keys.names,
-            cuts=cuts,
-            prices=dict(binding.prices),
-            missing=binding.missing,
-            prevalence=binding.true_prevalence,
-            review_price=binding.review_price,
-        )
+# The description, but for its sources, which only the rows can tell
+
+
+def _describe_rows(predictions: BoundPredictions, grid: list[float] | None) -> Description:
     if any(key.quantiles for key in predictions.keys):
         raise ArgumentError(
             "Bands at quantiles depend on the rows, so such counts would not merge. Give edges."
         )
-    roles: dict[str, list[Role]] = {
-        "label": [binding.label],
-        "predicted" if binding.hard else "score": list(binding.scores),
-        **({"weight": [binding.weight]} if binding.weight else {}),
-        **{f"cost_{cell}": [role] for cell, role in binding.costs.items()},
-    }
-    dtypes = {
-        _item_type(part.dtype(role)) for part in binding.table.one_per_schema for role in binding.scores
-    }
-    compared = {
-        str(dtype).lower() if dtype.is_float() and not binding.hard else "float64" for dtype in dtypes
-    }
-    columns = {option: [role.name for role in named] for option, named in roles.items()}
-    if not binding.has_label_column:
-        columns["label"] = [NO_LABEL_COLUMN]
-    positive = RIGHT if binding.is_top_class else binding.two_classes.named
+    classes = predictions.classes
+    positive = RIGHT if predictions.is_top_class else predictions.two_classes.named
     return Description(
-        thresholds=[DEFAULT_THRESHOLD] if binding.hard else grid,
-        rule=binding.rule,
-        score_type="float64" if binding.recalibration else "+".join(sorted(compared)),
+        thresholds=[DEFAULT_THRESHOLD] if predictions.hard else grid,
+        rule=predictions.rule,
+        score_type=_score_type(predictions),
         positive=None if positive is None else str(positive),
         keys=predictions.keys.names,
-        cuts=cuts,
-        columns=columns,
-        prices=dict(binding.prices),
-        missing=binding.missing,
+        cuts=_cuts(predictions),
+        columns=_columns_by_option(predictions),
+        prices=dict(predictions.prices),
+        missing=predictions.missing,
         sources=(),
-        classes=predictions.classes.known.names if predictions.classes else None,
-        multilabel=bool(predictions.classes and predictions.classes.multilabel),
-        top_class=binding.is_top_class,
-        prevalence=binding.prevalence,
-        recalibration=binding.scale,
-        review_price=binding.review_price,
+        classes=classes.known.names if classes else None,
+        multilabel=bool(classes and classes.multilabel),
+        top_class=predictions.is_top_class,
+        prevalence=predictions.prevalence,
+        recalibration=predictions.scale,
+        review_price=predictions.review_price,
     )
 
 
+def _describe_merged(
+    predictions: BoundPredictions, stored: Description, grid: list[float] | None
+) -> Description:
+    """Where the source is stored counts already."""
+    check_on_grid(stored.grid, np.array(grid or []))
+    cuts = {}
+    for key in predictions.keys:
+        if key.role and isinstance(key.role.source, str) and key.role.source in stored.cuts:
+            cuts[key.name] = stored.cuts[key.role.source]
+    return replace(
+        stored,
+        thresholds=stored.thresholds if grid is None else grid,
+        keys=predictions.keys.names,
+        cuts=cuts | _cuts(predictions),
+        prices=dict(predictions.prices),
+        missing=predictions.missing,
+        prevalence=predictions.true_prevalence,
+        review_price=predictions.review_price,
+    )
+
+
+def _cuts(predictions: BoundPredictions) -> dict[str, str]:
+    """The length of each key's periods, or the edges of its bands."""
+    cuts = {}
+    for key in predictions.keys:
+        if key.every:
+            cuts[key.name] = key.every
+        elif key.edges:
+            cuts[key.name] = str(list(key.edges))
+    return cuts
+
+
+def _columns_by_option(predictions: BoundPredictions) -> dict[str, list[str]]:
+    columns = {"label": [predictions.label.name if predictions.has_label_column else NO_LABEL_COLUMN]}
+    columns["predicted" if predictions.hard else "score"] = [role.name for role in predictions.scores]
+    if predictions.weight:
+        columns["weight"] = [predictions.weight.name]
+    for cell, role in predictions.costs.items():
+        columns[f"cost_{cell}"] = [role.name]
+    return columns
+
+
+def _score_type(predictions: BoundPredictions) -> str:
+    """The types in which scores are compared with thresholds, such as "float32" or "float32+float64"."""
+    if predictions.recalibration or predictions.hard:
+        return "float64"
+    names = set()
+    for part in predictions.table.one_per_schema:
+        for role in predictions.scores:
+            dtype = _item_type(part.dtype(role))
+            names.add(str(dtype).lower() if dtype.is_float() else "float64")
+    return "+".join(sorted(names))
+
+
 def _item_type(dtype: Any) -> pl.DataType:
-    """Of the scores in a list or a struct."""
+    """The type of one score, where they may be in a list or a struct."""
+    if isinstance(dtype, pl.List | pl.Array):
+        return _item_type(dtype.inner)
     if isinstance(dtype, pl.Struct):
-        return max((_item_type(field.dtype) for field in dtype.fields), key=lambda own: own.is_float())
-    return _item_type(dtype.inner) if isinstance(dtype, pl.List | pl.Array) else dtype
+        field_types = [_item_type(field.dtype) for field in dtype.fields]
+        return next((field_type for field_type in field_types if field_type.is_float()), field_types[0])
+    item_type: pl.DataType = dtype
+    return item_type
+
+
+# The table
+
+
+class _Counts(NamedTuple):
+    """Rows of the result, with the number of a group in place of its keys."""
+
+    groups: Groups
+    cases: pl.DataFrame  # These hold each case once.
+    by_class: list[pl.DataFrame]  # With many classes, the bins of each against the rest.
 
 
 def _table(evaluation: Evaluation, description: Description) -> pl.DataFrame:
     predictions = evaluation.predictions
-    groups, counted, by_class = (_of_many if predictions.classes else _of_two)(evaluation, description)
+    if predictions.classes:
+        groups, cases, by_class = _count_many_classes(evaluation, predictions.classes, description)
+    else:
+        groups, cases, by_class = _count_two_classes(evaluation, description)
     if description.thresholds is None and groups.frame[OUTSIDE_0_1].sum():
-        raise DataError(NEEDS_THRESHOLDS)
-    counted = counted.with_columns(problem=pl.lit(None, pl.String))
-    rows = pl.concat([counted, *_left_out(groups, counted), *by_class], how="diagonal_relaxed")
-    rows = pl.DataFrame(
-        [*groups.frame[rows[_GROUP]].select(pl.nth(range(len(predictions.keys.names)))), *rows]
-    )
-    sources = list(_origins(predictions, rows))
-    header = pl.DataFrame({MARKER: [replace(description, sources=sources).text(rows.height)]})
-    absent = {
-        name: dtype for name, dtype in columns_of(description).items() if name not in (*rows.columns, MARKER)
-    }
+        raise DataError(needs_thresholds())
+
+    cases = cases.with_columns(problem=pl.lit(None, pl.String))
+    rows = pl.concat([cases, *_left_out(groups, cases), *by_class], how="diagonal_relaxed")
+    keys = [key.gather(rows[_GROUP]) for key in groups.keys]
+    rows = pl.DataFrame([*keys, *rows])
+
+    description = replace(description, sources=_origins(predictions, rows))
+    header = pl.DataFrame({MARKER: [description.text(rows.height)]})
+    present = {MARKER, *rows.columns}
+    absent = {name: dtype for name, dtype in columns_of(description).items() if name not in present}
     return pl.concat([header, rows, pl.DataFrame(schema=absent)], how="diagonal")
 
 
-def _of_two(evaluation: Evaluation, wanted: Description) -> tuple[Groups, pl.DataFrame, list[pl.DataFrame]]:
-    """The groups, the rows that hold each case once, and any other rows."""
-    (counts,) = evaluation.sums(CountSpec(wanted.grid, tuple(wanted.sums), is_fine=True))
-    reading = evaluation.predictions.observer.reading
-    assert reading is not None
-    bins, positive = _bins(counts), pl.col("positive")
-    _warn_of_unlabelled(evaluation.predictions, int(bins.filter(positive.is_null())[STORED + "rows"].sum()))
-    label = pl.when(positive).then(pl.lit(reading.positive)).when(~positive).then(pl.lit(reading.negative))
-    return counts.groups, bins.select(_GROUP, label.alias("label"), pl.exclude(_GROUP)), []
+def _count_two_classes(evaluation: Evaluation, description: Description) -> _Counts:
+    (sums,) = evaluation.sums(CountSpec(description.grid, description.sums, is_fine=True))
+    bins = _stored_bins(sums)
+    positive = pl.col(POSITIVE)
+    unlabelled_rows = int(bins.filter(positive.is_null())[STORED + "rows"].sum())
+    _warn_of_unlabelled(evaluation.predictions, unlabelled_rows)
+
+    labels = evaluation.predictions.observer.reading
+    assert labels is not None
+    label = pl.when(positive).then(pl.lit(labels.positive)).when(~positive).then(pl.lit(labels.negative))
+    return _Counts(sums.groups, bins.select(_GROUP, label.alias("label"), pl.exclude(_GROUP)), [])
 
 
 def _warn_of_unlabelled(predictions: BoundPredictions, rows: int) -> None:
     predictions.warn_of_no_label_column()
-    if rows and predictions.has_label_column:
-        found = f"{plural(rows, 'row')} {'has' if rows == 1 else 'have'} no label"
+    if not rows or not predictions.has_label_column:
+        return
+    finding = f"{plural(rows, 'row')} {'has' if rows == 1 else 'have'} no label"
+    drop = spell("--missing", "drop")
+    if predictions.missing == "drop":
+        predictions.observer.warn(f"Left out under {drop}: {finding}. Only monitor will use them.")
+    else:
         predictions.observer.warn(
-            f"Left out under --missing drop: {found}. Only monitor will use them."
-            if predictions.missing == "drop"
-            else f"{found}. The counts keep them for monitor, and other verbs will need --missing drop."
+            f"{finding}. The counts keep them for monitor, and other verbs will need {drop}."
         )
 
 
-def _of_many(evaluation: Evaluation, wanted: Description) -> tuple[Groups, pl.DataFrame, list[pl.DataFrame]]:
-    many = evaluation.predictions.classes
-    assert many is not None
-    cases, *classes = evaluation.reduce(partial(count_classes, many=many, description=wanted), [CASES])
-    names, group, facts = pl.lit(pl.Series(many.known.names)), pl.col("group"), cases.groups.frame
+def _count_many_classes(evaluation: Evaluation, classes: ManyClasses, description: Description) -> _Counts:
+    count_pass = partial(count_classes, many=classes, description=description)
+    case_sums, *class_sums = evaluation.reduce(count_pass, [CASES])
+    class_names = pl.lit(pl.Series(classes.known.names))
+    group = pl.col(GROUP)
 
-    def once(name: str) -> pl.Expr:
-        """A count of a whole group, in its first row."""
-        return pl.lit(facts[name]).gather(group) * group.is_first_distinct()
+    def in_first_row(row_count: str) -> pl.Expr:
+        """A count of a whole group stands in its first row, and is 0 in the others."""
+        return pl.lit(case_sums.groups.frame[row_count]).gather(group) * group.is_first_distinct()
 
-    counted = cases.frame.select(
+    cases = case_sums.frame.select(
         group.alias(_GROUP),
-        *(names.gather(name).alias(name) for name in (ACTUAL, PREDICTED)),
-        "bin",
+        class_names.gather(ACTUAL).alias(ACTUAL),
+        class_names.gather(PREDICTED).alias(PREDICTED),
+        BIN,
         pl.exclude(*CASE_CELL, "improbable").name.prefix(STORED),
-        once(OUTSIDE_0_1).alias(STORED + "improbable"),
-        once(NOT_ADDING_UP).alias(STORED + UNNORMALIZED),
+        in_first_row(OUTSIDE_0_1).alias(STORED + "improbable"),
+        in_first_row(NOT_ADDING_UP).alias(STORED + UNNORMALIZED),
     )
-    place = pl.col(_GROUP)
-    split = [names.gather(place % len(many.known)).alias(CLASS), place // len(many.known)]
-    return (
-        cases.groups,
-        counted,
-        [_bins(own).with_columns(split) for own in classes],
-    )
+    # Each class of each group was counted as a group of its own.
+    class_name = class_names.gather(pl.col(_GROUP) % len(classes.known)).alias(CLASS)
+    group_of_class = pl.col(_GROUP) // len(classes.known)
+    by_class = [_stored_bins(sums).with_columns(class_name, group_of_class) for sums in class_sums]
+    return _Counts(case_sums.groups, cases, by_class)
 
 
-def _bins(sums: Sums) -> pl.DataFrame:
+def _stored_bins(sums: Sums) -> pl.DataFrame:
     return sums.frame.select(
         pl.col(GROUP).cast(pl.Int64).alias(_GROUP),
         POSITIVE,
@@ -232,22 +279,46 @@ def _bins(sums: Sums) -> pl.DataFrame:
     )
 
 
-def _left_out(groups: Groups, counted: pl.DataFrame) -> Iterator[pl.DataFrame]:
+def _left_out(groups: Groups, cases: pl.DataFrame) -> list[pl.DataFrame]:
     """Rows for what `--missing drop` left out, so that readers can still tell the shares of such rows."""
-    facts = groups.frame
-    kept = np.bincount(counted[_GROUP], counted[STORED + "rows"], len(facts)).astype(np.int64)
-    others = facts[SEEN] - facts[NO_LABEL] - kept
-    neither = (facts[NO_SCORE] - others.clip(0)).clip(0)
-    for rows, problem in (
-        (facts[NO_LABEL] - neither, None),
-        (neither, NO_SCORE_PROBLEM),
-        (others, LEFT_OUT),
-    ):
+    unlabelled = groups.frame[NO_LABEL]
+    counted = np.bincount(cases[_GROUP], cases[STORED + "rows"], len(groups)).astype(np.int64)
+    dropped_with_label = groups.frame[SEEN] - unlabelled - counted
+    lacking_both = (groups.frame[NO_SCORE] - dropped_with_label.clip(0)).clip(0)
+    rows_by_problem = {
+        None: unlabelled - lacking_both,
+        NO_SCORE_PROBLEM: lacking_both,
+        LEFT_OUT: dropped_with_label,
+    }
+    frames = []
+    for problem, rows in rows_by_problem.items():
         frame = rows.alias(STORED + "rows").to_frame().with_row_index(_GROUP)
-        yield frame.filter(rows > 0).with_columns(problem=pl.lit(problem, pl.String))
+        frames.append(frame.filter(rows > 0).with_columns(problem=pl.lit(problem, pl.String)))
+    return frames
 
 
-def _recorded(condition: str) -> str:
+# The sources
+
+
+def _origins(predictions: BoundPredictions, rows: pl.DataFrame) -> list[Origin]:
+    """Each source with a fingerprint of its content, by which a second count of it is known."""
+    where = None if predictions.where is None else _as_recorded(predictions.where.typed)
+    origins = []
+    if predictions.stored is not None:
+        for origin in predictions.stored.sources:
+            conditions = [condition for condition in (origin.where, where) if condition]
+            origins.append(replace(origin, where=" AND ".join(conditions) or None))
+        return origins
+    for part in predictions.table.parts:
+        files = {number: member.name for number, member in enumerate(part.members) if member.rows}
+        for number, name in (files or {0: part.name}).items():
+            hive_path = "".join(f"{key.name}={key[number]}/" for key in part.hive)
+            with part.reading():
+                origins.append(_origin(name, hive_path, rows, where))
+    return origins
+
+
+def _as_recorded(condition: str) -> str:
     """A condition in Polars' notation, as format 1 holds it, so that its spacing does not matter."""
     try:
         return str(pl.sql_expr(condition))
@@ -255,32 +326,22 @@ def _recorded(condition: str) -> str:
         return condition
 
 
-def _origins(predictions: BoundPredictions, rows: pl.DataFrame) -> Iterator[Origin]:
-    """Each source with a fingerprint of its content, by which a second count of it is known."""
-    binding = predictions
-    where = None if binding.where is None else _recorded(binding.where.typed)
-    if binding.stored is not None:
-        for source in binding.stored.sources:
-            yield replace(source, where=" AND ".join(filter(None, [source.where, where])) or None)
-        return
-    for part in binding.table.parts:
-        files = [(k, member.name) for k, member in enumerate(part.members) if member.rows]
-        for index, name in files or [(0, part.name)]:
-            keys = "".join(f"{key.name}={key[index]}/" for key in part.hive)
-            with part.reading():
-                yield _origin(name, keys, rows, where)
-
-
-def _origin(name: str, keys: str, rows: pl.DataFrame, where: str | None) -> Origin:
+def _origin(name: str, hive_path: str, rows: pl.DataFrame, where: str | None) -> Origin:
     path = Path(name)
     if "://" in name or path.is_dir():  # A URL, or a lake table.
         return Origin(name, name, "", where)
     if path.is_file():
         with path.open("rb") as file:
-            start, size = file.read(_SAMPLED_BYTES), file.seek(0, 2)
+            start = file.read(_SAMPLED_BYTES)
+            size = file.seek(0, os.SEEK_END)
             file.seek(max(size - _SAMPLED_BYTES, 0))
-            digest = hashlib.sha256(f"{keys}{size}".encode() + start + file.read())
-        return Origin(keys + path.name, name, digest.hexdigest()[:32], where)
+            end = file.read()
+        fingerprint = _fingerprint(f"{hive_path}{size}".encode() + start + end)
+        return Origin(hive_path + path.name, name, fingerprint, where)
     # A frame has no bytes of its own, so its counts stand for it.
     content = rows.with_columns(pl.selectors.float().cast(pl.Float32)).write_ndjson()
-    return Origin(name, "", hashlib.sha256(content.encode()).hexdigest()[:32], where)
+    return Origin(name, "", _fingerprint(content.encode()), where)
+
+
+def _fingerprint(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:32]

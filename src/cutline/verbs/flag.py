@@ -9,12 +9,12 @@ import numpy as np
 import polars as pl
 
 from cutline.columns import CLASS, WORKING, working
-from cutline.engine.reading.class_columns import ClassColumn
+from cutline.engine.reading.many_classes import ClassColumn
 from cutline.errors import ArgumentError, DataError
 from cutline.expressions import Column
 from cutline.forks import refuse_forked
-from cutline.inputs.classes.columns import PLACE, is_class_pattern
-from cutline.inputs.saved import check_scale
+from cutline.inputs.class_columns import PLACE, is_class_pattern
+from cutline.inputs.threshold import check_scale
 from cutline.policies.grids import FLAGS, Rule, in_precision
 from cutline.policies.parsing import chosen_policy
 from cutline.policies.policy import TOP_SCORE, ByGroup, Policy, split_scale

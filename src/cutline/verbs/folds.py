@@ -15,7 +15,7 @@ from cutline.expressions import Columns, as_list, column
 from cutline.inputs.bound import BoundPredictions, Schema
 from cutline.inputs.catalogs import usual_curve_metrics
 from cutline.inputs.keys import bind_columns, plain_key
-from cutline.metrics.averages import or_worst
+from cutline.metrics.classes import or_worst
 from cutline.metrics.record import Metric, with_metrics
 from cutline.policies.policy import Policy
 from cutline.spelling import spell

@@ -14,27 +14,30 @@ from cutline.engine.curves.pairing import PairedRows, bytes_to_compare, pairing_
 from cutline.engine.mistakes import (
     BASELINE_SCORE,
     EXTRA_COST,
+    IS_BASELINES,
+    IS_MISS,
     KIND,
     Mistakes,
     worst_differences,
     worst_mistakes,
 )
-from cutline.engine.reading.fetching import fetch, source_schema
+from cutline.engine.reading.passes import fetch, source_schema
 from cutline.engine.reading.scan import POSITION
 from cutline.errors import ArgumentError
 from cutline.evaluation.comparing import all_hashes, rows_to_compare
 from cutline.evaluation.passes import Evaluation
 from cutline.evaluation.running import deferred
-from cutline.inputs.bound import BoundPredictions
+from cutline.inputs.bound import BoundPredictions, Schema
 from cutline.inputs.opening import Input, bind
 from cutline.inputs.options import Options
 from cutline.inputs.threshold import at_threshold
 from cutline.options import Option, verb_without
 from cutline.policies.policy import DEFAULT_POLICY, Policy
+from cutline.spelling import spell
 from cutline.verbs.options import Baseline, OneThreshold, Top, TopPer
 
 MOST_MISTAKES = 100_000
-_SOURCE = "source_"
+_SOURCE_PREFIX = "source_"  # For a column of the source that is named like one of the result's own.
 
 
 @verb_without(totals="For the worst of all rows, leave `by=` out.")
@@ -69,91 +72,131 @@ def mistakes(
 class MistakeList:
     """Which mistakes are wanted, and their columns."""
 
-    names: list[str]  # The keys of the groups.
+    key_names: list[str]
     limit: int
     baseline: str | None
-    schema: pl.Schema
-    source: pl.Schema
-    shown: dict[str, str]  # The name in the result of each of the source's columns, but for the keys.
+    schema: pl.Schema  # The result's.
+    source_schema: pl.Schema
+    shown_as: dict[str, str]  # The result's name for each of the source's columns that it shows.
 
     @classmethod
     def of(cls, predictions: BoundPredictions, limit: int, baseline: object = None) -> "MistakeList":
+        """From the verb's arguments. Refuses those that cannot serve."""
         predictions.needs_rows("mistakes")
         if not isinstance(limit, int | np.integer) or not 1 <= limit <= MOST_MISTAKES:
             raise ArgumentError(
                 f"The number of mistakes is a whole one from 1 to {MOST_MISTAKES:,}, not {limit}."
             )
         if baseline is not None:
-            predictions.keys.needs_models("--baseline")
+            predictions.keys.needs_models(spell("--baseline"))
             if pairing_key(predictions) is None:
-                raise ArgumentError("--baseline needs --id here, to find each case in both models' rows.")
-        binding, source = predictions, source_schema(predictions)
-        is_plain = not (binding.wide or binding.many or predictions.recalibration) and isinstance(
-            binding.scores[0].source, str
-        )
-        own: dict[str, Any] = {"outcome": pl.String, **({} if baseline is None else {"wrong": pl.String})}
-        own |= {PREDICTED: pl.String} if _has_top_class(predictions) else {}
-        own |= {} if binding.hard or (is_plain and baseline is None) else {"score": pl.Float64}
-        own |= {} if binding.hard or baseline is None else {"baseline_score": pl.Float64}
-        own |= {"extra_cost": pl.Float64} if binding.costs else {}
-        lead = {
-            name: dtype
-            for name, dtype in predictions.schema(own).items()
-            if name in (*predictions.keys.names, *own)
-        }
-        columns = [*(key.role for key in predictions.keys), *binding.scores[:1] * is_plain]
-        names = [*predictions.keys.names, *["score"] * is_plain]
-        known = {
-            name
-            for name, role in zip(names, columns, strict=True)
-            if role and role.source == name and role.then is None
-        }
-        shown = {name: name for name in source if name not in known or name not in lead}
-        for name in shown.keys() & lead.keys():
-            while shown[name] in lead or shown[name] in source:
-                shown[name] = _SOURCE + shown[name]
-        schema = pl.Schema(lead | {new: source[name] for name, new in shown.items()})
-        return cls(
-            predictions.keys.names,
-            int(limit),
-            None if baseline is None else str(baseline),
-            schema,
-            source,
-            shown,
-        )
+                raise ArgumentError(
+                    f"{spell('--baseline')} needs {spell('--id')} here, to find each case in both models' "
+                    "rows."
+                )
+        source = source_schema(predictions)
+        key_names = predictions.keys.names
+        figures = _figure_columns(predictions, has_baseline=baseline is not None)
+        types = predictions.schema(figures)
+        leading = {name: types[name] for name in (*key_names, *figures)}
+        shown_as = _source_names(predictions, source, leading)
+        schema = pl.Schema(leading | {new_name: source[name] for name, new_name in shown_as.items()})
+        baseline_name = None if baseline is None else str(baseline)
+        return cls(key_names, int(limit), baseline_name, schema, source, shown_as)
 
     def table(self, evaluation: Evaluation, policy: Policy) -> pl.DataFrame:
-        predictions, found = evaluation.predictions, self._found(evaluation.root, policy).rolled(self.names)
-        rows, extras = found.rows, found.rows.extras
-        keys = found.groups.keys[rows.group] if self.names else pl.DataFrame()
-        own = {"outcome": pl.Series(["fp", "fn"]).gather(extras[KIND] % 2), "score": pl.Series(rows.score)}
-        own["extra_cost"] = pl.Series(extras[EXTRA_COST])
-        if self.baseline is not None:
-            wrong = pl.when(pl.Series(extras[KIND] < 2)).then(pl.col("model").cast(pl.String))
-            own["wrong"] = keys.select(wrong.otherwise(pl.lit(self.baseline))).to_series()
-            own["baseline_score"] = pl.Series(extras[BASELINE_SCORE])
-        if predictions.classes and _has_top_class(predictions):
-            own[PREDICTED] = classes_of(predictions.classes.key).gather(extras.get(ANSWER, rows.group))
-        source = fetch(predictions, extras[POSITION], self.source)
-        taken = {*self.names, *self.shown.values()}
-        columns = [values.alias(name) for name, values in own.items() if name not in taken]
-        return pl.DataFrame([*keys, *columns, *(source[name].alias(new) for name, new in self.shown.items())])
-
-    def _found(self, evaluation: Evaluation, policy: Policy) -> Mistakes:
+        """The mistakes are found in one pass, and the source's columns are then fetched for just those."""
         predictions = evaluation.predictions
-        extras = [POSITION, *[IS_TOP] * policy.is_top_class, *[ANSWER] * _has_top_class(predictions)]
+        worst = self._find(evaluation.root, policy).by(self.key_names)
+        rows = worst.rows
+        kind = rows.extras[KIND]
+        keys = worst.groups.keys[rows.group] if self.key_names else pl.DataFrame()
+        figures = {
+            "outcome": pl.Series(["fp", "fn"]).gather(kind & IS_MISS),
+            "score": pl.Series(rows.score),
+            "extra_cost": pl.Series(rows.extras[EXTRA_COST]),
+        }
+        if self.baseline is not None:
+            is_baselines = pl.Series((kind & IS_BASELINES) != 0)
+            wrong = (
+                pl.when(is_baselines).then(pl.lit(self.baseline)).otherwise(pl.col("model").cast(pl.String))
+            )
+            figures["wrong"] = keys.select(wrong).to_series()
+            figures["baseline_score"] = pl.Series(rows.extras[BASELINE_SCORE])
+        if predictions.classes and _has_top_class(predictions):
+            answers = rows.extras.get(ANSWER, rows.group)  # Absent only if there is no row.
+            figures[PREDICTED] = classes_of(predictions.classes.key).gather(answers)
+
+        source = fetch(predictions, rows.extras[POSITION], self.source_schema)
+        source_columns = [source[name].alias(new_name) for name, new_name in self.shown_as.items()]
+        taken = {*self.key_names, *self.shown_as.values()}
+        figure_columns = [values.alias(name) for name, values in figures.items() if name not in taken]
+        return pl.DataFrame([*keys, *figure_columns, *source_columns])
+
+    def _find(self, evaluation: Evaluation, policy: Policy) -> Mistakes:
+        predictions = evaluation.predictions
+        extras = [POSITION]
+        if policy.is_top_class:
+            extras.append(IS_TOP)
+        if _has_top_class(predictions):
+            extras.append(ANSWER)
+
         if self.baseline is None:
-            work = partial(worst_mistakes, policy, predictions.rule, predictions.prices, self.limit)
-            (found,) = evaluation.reduce(work, extras)
-            policy.check_models(found.groups.keys)
-            predictions.observer.used_default |= policy is DEFAULT_POLICY and not predictions.hard
-            return found
+            find = partial(worst_mistakes, policy, predictions.rule, predictions.prices, self.limit)
+            (worst,) = evaluation.reduce(find, extras)
+            policy.check_models(worst.groups.keys)
+            if policy is DEFAULT_POLICY and not predictions.hard:
+                predictions.observer.used_default = True
+            return worst
+
+        # The rows to compare keep the extras that they were first read with.
         evaluation.rows(*all_hashes(predictions), *extras, peak=bytes_to_compare)
         pairs = PairedRows.of(rows_to_compare(evaluation, policy), self.baseline)
-        pairs.check_cases(
-            predictions, policy, [number for number in range(len(pairs.models)) if number != pairs.baseline]
-        )
+        other_models = [number for number in range(len(pairs.models)) if number != pairs.baseline]
+        pairs.check_cases(predictions, policy, other_models)
         return worst_differences(pairs, policy, predictions.prices, self.limit)
+
+
+def _figure_columns(predictions: BoundPredictions, *, has_baseline: bool) -> Schema:
+    """The columns between the keys and the source's own."""
+    columns: dict[str, Any] = {"outcome": pl.String}
+    if has_baseline:
+        columns["wrong"] = pl.String
+    if _has_top_class(predictions):
+        columns[PREDICTED] = pl.String
+    if not predictions.hard:
+        if has_baseline or not _is_score_in_source(predictions):
+            columns["score"] = pl.Float64
+        if has_baseline:
+            columns["baseline_score"] = pl.Float64
+    if predictions.costs:
+        columns["extra_cost"] = pl.Float64
+    return columns
+
+
+def _source_names(predictions: BoundPredictions, source: pl.Schema, leading: Schema) -> dict[str, str]:
+    """The result's name for each of the source's columns, but for those that lead it already."""
+    roles = {key.name: key.role for key in predictions.keys}
+    if _is_score_in_source(predictions):
+        roles["score"] = predictions.scores[0]
+    unchanged = {name for name, role in roles.items() if role and role.source == name and role.then is None}
+    names = {}
+    for name in source:
+        if name not in leading:
+            names[name] = name
+        elif name not in unchanged:
+            new_name = _SOURCE_PREFIX + name
+            while new_name in leading or new_name in source:
+                new_name = _SOURCE_PREFIX + new_name
+            names[name] = new_name
+    return names
+
+
+def _is_score_in_source(predictions: BoundPredictions) -> bool:
+    """Whether one of the source's columns shows the score of each mistake as it was used."""
+    if predictions.wide or predictions.many or predictions.recalibration:
+        return False
+    return isinstance(predictions.scores[0].source, str)
 
 
 def _has_top_class(predictions: BoundPredictions) -> bool:

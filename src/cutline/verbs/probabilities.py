@@ -9,7 +9,7 @@ import polars as pl
 
 from cutline.columns import BIN, HOLDOUT, POSITIVE, PROBABILITIES, working
 from cutline.engine.batches import Batch
-from cutline.engine.curves.quantile_bins import count_by_quantile
+from cutline.engine.curves.cuts import count_by_quantile
 from cutline.engine.sums import BUCKET, POSITIVE_ROWS, CountSpec, Sums
 from cutline.errors import ArgumentError, DataError, listing
 from cutline.evaluation.passes import Evaluation
@@ -21,7 +21,7 @@ from cutline.inputs.bound import BoundPredictions, Schema
 from cutline.inputs.catalogs import usual_curve_metrics
 from cutline.inputs.opening import MOVING_BANDS, Input, bind
 from cutline.inputs.options import Options
-from cutline.inputs.saved import made_for
+from cutline.inputs.threshold import made_for
 from cutline.metrics.curve import number_of_bins
 from cutline.metrics.record import Array, Metric, ratio
 from cutline.options import Option, verb, verb_without

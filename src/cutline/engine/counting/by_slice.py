@@ -19,12 +19,12 @@ from cutline.engine.counting.bins import binned, bins_for
 from cutline.engine.counting.counter import cell_numbers, fill_true_negatives, rows_at_top_class
 from cutline.engine.groups import Groups
 from cutline.engine.reading.band_edges import with_edges
-from cutline.engine.reading.class_decoding import CASES
+from cutline.engine.reading.many_classes import CASES
 from cutline.engine.reading.scan import Scan
 from cutline.engine.sums import BUCKET, CountSpec, Sums
 from cutline.errors import DataError, listing
 from cutline.inputs.bound import BoundPredictions
-from cutline.inputs.classes.binding import ManyClasses
+from cutline.inputs.class_binding import ManyClasses
 from cutline.inputs.keys import Key
 from cutline.metrics.record import Array
 from cutline.policies.grids import Rule

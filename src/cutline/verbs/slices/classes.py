@@ -18,7 +18,7 @@ from cutline.engine.batches import BUCKETS
 from cutline.engine.counting.by_slice import ClassMatrices
 from cutline.engine.counting.confusion import Confusion
 from cutline.evaluation.over_classes import Need
-from cutline.inputs.classes.binding import ManyClasses
+from cutline.inputs.class_binding import ManyClasses
 from cutline.metrics.record import Array, ClassStatistic, Metric, with_metrics
 from cutline.policies.policy import Policy
 from cutline.stats.class_draws import drawn_at_threshold, made_up_rows

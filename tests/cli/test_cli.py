@@ -10,6 +10,7 @@ from polars.testing import assert_frame_equal
 from reference import random_table
 
 import cutline as cl
+from cutline.engine.reading.scan import Scan
 
 
 @pytest.fixture
@@ -139,3 +140,39 @@ def test_keys_of_any_plain_type_can_be_written(cli, format):
     table = pl.DataFrame({"label": 1, "score": 0.9, "raw": [b"\xfe"]}).with_columns(wait=pl.duration(hours=2))
     table.write_parquet("t.parquet")
     assert "fe" in cli(f"matrix t.parquet --by raw,wait --format {format}").out
+
+
+@pytest.mark.parametrize(
+    ("line", "parts"),
+    [
+        (
+            "matrix t.parquet --classes a,b,c --score p_{class}",
+            ["actual \\ predicted", "macro", "accuracy is"],
+        ),
+        ("choose t.parquet --label \"label = 'a'\" --score p_a --maximize f1", ["flag everything"]),
+    ],
+)
+def test_what_the_terminal_adds_to_a_result_comes_from_the_same_pass(cli, monkeypatch, line, parts):
+    scores = {"p_a": [0.6, 0.2, 0.5], "p_b": [0.3, 0.7, 0.1], "p_c": [0.1, 0.1, 0.4]}
+    pl.DataFrame({"label": ["a", "b", "c"], **scores}).write_parquet("t.parquet")
+    passes = []
+    read = Scan.map
+
+    def counted(scan, *arguments):
+        passes.append(scan)
+        return read(scan, *arguments)
+
+    monkeypatch.setattr(Scan, "map", counted)
+    shown = cli(line).out
+    assert [part for part in parts if part not in shown] == []
+    assert len(passes) == 1
+
+
+@pytest.mark.parametrize("package", ["cli", "integrations", "results"])
+def test_figures_come_from_verbs_and_not_from_what_lies_behind_them(package):
+    sources = list((Path(cl.__file__).parent / package).glob("*.py"))
+    assert sources
+    for path in sources:
+        assert not re.search(r"cutline(\.| import )(engine|evaluation)", path.read_text(encoding="utf-8")), (
+            path
+        )

@@ -74,27 +74,24 @@ def test_the_pair_is_the_one_that_brute_force_finds(
         for name, bound in bounds.items()
     ]
     goal = {"maximize" if sign > 0 else "minimize": aim, "require": require, "weight": weight, **COSTS}
-    for seed in range(3):
-        table = random_table(seed, 220, decimals=[1, 2, 3][seed])
-        for row in (
-            cl.choose(table, review=True, metrics="flagged,reviewed,cost", **goal)
-            .collect()
-            .iter_rows(named=True)
-        ):
-            rows = table.filter(model=row["model"])
-            pairs = every_pair(rows, weight)
-            allowed = ~np.isnan(pairs[aim])
-            for side, bounds in ((1, floors), (-1, ceilings)):
-                for name, bound in bounds.items():
-                    allowed &= side * (pairs[name] - bound) >= -1e-12
-            assert row["feasible"] == allowed.any()
-            for name, way in ((aim, sign), ("reviewed", -1), ("flagged", -1)) if row["feasible"] else ():
-                best = way * (way * pairs[name])[allowed].max()
-                assert row[name] == pytest.approx(best, abs=1e-9)
-                allowed &= np.isclose(pairs[name], best, rtol=0, atol=1e-9)
-                assert figures(rows, weight, row["review_threshold"], row["threshold"])[
-                    name
-                ] == pytest.approx(row[name], abs=1e-9)
+    table = pl.concat(random_table(seed, 220, decimals=seed + 1).with_columns(seed=seed) for seed in range(3))
+    choice = cl.choose(table, by="seed", review=True, metrics="flagged,reviewed,cost", **goal).collect()
+    assert len(choice) == 6
+    for row in choice.iter_rows(named=True):
+        rows = table.filter(model=row["model"], seed=row["seed"])
+        pairs = every_pair(rows, weight)
+        allowed = ~np.isnan(pairs[aim])
+        for side, bounds in ((1, floors), (-1, ceilings)):
+            for name, bound in bounds.items():
+                allowed &= side * (pairs[name] - bound) >= -1e-12
+        assert row["feasible"] == allowed.any()
+        for name, way in ((aim, sign), ("reviewed", -1), ("flagged", -1)) if row["feasible"] else ():
+            best = way * (way * pairs[name])[allowed].max()
+            assert row[name] == pytest.approx(best, abs=1e-9)
+            allowed &= np.isclose(pairs[name], best, rtol=0, atol=1e-9)
+            assert figures(rows, weight, row["review_threshold"], row["threshold"])[name] == pytest.approx(
+                row[name], abs=1e-9
+            )
 
 
 def test_a_group_of_many_blocks_is_exact_too():

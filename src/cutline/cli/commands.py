@@ -17,8 +17,8 @@ from cutline.cli.terminal import say
 from cutline.columns import ENDS, HOLDOUT, NO_LABEL_COLUMN
 from cutline.errors import ArgumentError, plural
 from cutline.expressions import column
-from cutline.inputs.absent_labels import AbsentLabelError
 from cutline.inputs.opening import Input
+from cutline.inputs.roles import AbsentLabelError
 from cutline.options import Option
 from cutline.policies.recalibration import LINE
 from cutline.results.blocks import (
@@ -83,7 +83,7 @@ def calibration(session: Session) -> None:
 @_command("scores.parquet --thresholds 0:1:0.1 --metrics precision,recall")
 def sweep(session: Session) -> None:
     """For programs, the rows are written as they come, so that they need not fit in memory."""
-    from cutline.verbs.companions import sweep_to_write
+    from cutline.verbs.sweep import sweep_to_write
 
     if session.output.for_people or session.logs_to_mlflow:
         _write_table(session)
@@ -196,7 +196,7 @@ def check(session: Session) -> int:
     formats=(*FORMATS, "junit"),
 )
 def monitor(session: Session) -> int:
-    from cutline.verbs.companions import monitor_with_cases
+    from cutline.verbs.monitor import monitor_with_cases
 
     output = session.output
     if output.format == "junit" and "require" not in session.flags:
@@ -299,7 +299,7 @@ def mistakes(session: Session) -> None:
 @_command("scores.parquet --method prior --prevalence 0.008", "-o recalibration.csv")
 def recalibrate(session: Session) -> None:
     """People see each group's figures, also where the table itself goes to a file."""
-    from cutline.verbs.recalibrate import FIGURES
+    from cutline.verbs.probabilities import FIGURES
 
     output = session.output
     keys = session.bound.keys.names

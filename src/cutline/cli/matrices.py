@@ -17,8 +17,8 @@ from cutline.policies.grids import SIGNS
 from cutline.results.blocks import Block, KeyedTable, about_group, baselines_of, most_confused
 from cutline.results.keys import keys_before
 from cutline.verbs.class_matrix import ClassMatrix, class_matrix
-from cutline.verbs.companions import MatrixPlan, plan_matrix
 from cutline.verbs.folds import FOLDS, SPREAD
+from cutline.verbs.sweep import MatrixPlan, plan_matrix
 from cutline.wording import against, decimals_for, exact, group_text, number
 
 MOST_MATRICES = 30

@@ -12,7 +12,7 @@ from cutline.evaluation.schema import reserve, sweep_columns, threshold_spec
 from cutline.evaluation.tables import metric_table, pair_table
 from cutline.inputs.catalogs import all_metrics, usual_curve_metrics
 from cutline.metrics.classes import AVERAGES
-from cutline.verbs.companions import MatrixPlan
+from cutline.verbs.sweep import MatrixPlan
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ import polars as pl
 from cutline.columns import working
 from cutline.evaluation.running import conformed, deferred, evaluate
 from cutline.expressions import Column, Columns
-from cutline.inputs.key_terms import JobKeys
+from cutline.inputs.catalogs import ConditionKeys
 from cutline.inputs.opening import Input, bind
 from cutline.inputs.options import Options
 from cutline.inputs.threshold import policy_to_choose
@@ -111,7 +111,7 @@ def plan_choice(
     """What `choose` would do with these arguments. No row is read."""
     bound = bind(predictions, options)
     policy = policy_to_choose(bound, review=review)
-    goal = Goal.of(bound, policy, maximize, minimize, require, confidence, jointly, JobKeys(bound))
+    goal = Goal.of(bound, policy, maximize, minimize, require, confidence, jointly, ConditionKeys(bound))
     return ChoicePlan.of(bound, goal, metrics, holdout, folds, Level.of(interval), require_total)
 
 

@@ -13,8 +13,7 @@ import polars as pl
 from cutline.columns import CELLS, LOADS, POSITIVE
 from cutline.engine.batches import HashColumn
 from cutline.engine.curves.blocks import Curves
-from cutline.engine.curves.search import Best, Search
-from cutline.engine.curves.sweep import count_points
+from cutline.engine.curves.cuts import Best, Search, count_points
 from cutline.engine.memory import check_room, room_for
 from cutline.engine.sums import CountSpec
 from cutline.errors import listing

@@ -15,14 +15,20 @@ from cutline.expressions import Column, Columns
 from cutline.expressions.arithmetic import SAME
 from cutline.gate.expected import UNSCORED_SHARE, bounds_unscored
 from cutline.inputs.bound import BoundPredictions, Schema
-from cutline.inputs.catalogs import threshold_metrics
-from cutline.inputs.key_terms import JobKeys
+from cutline.inputs.catalogs import ConditionKeys, threshold_metrics
 from cutline.metrics.catalog import Catalog
-from cutline.metrics.conditions import Condition, Keys, all_hold, is_of_keys, parse_conditions
+from cutline.metrics.conditions import (
+    SUMS,
+    Condition,
+    Keys,
+    all_hold,
+    is_of_keys,
+    is_share_of_classes,
+    parse_conditions,
+)
 from cutline.metrics.linear import Forms, NotLinear
 from cutline.metrics.record import Array, Metric, with_metrics
 from cutline.metrics.threshold import THRESHOLD_METRICS
-from cutline.metrics.totals import SUMS, is_share_of_classes
 from cutline.policies.policy import DEFAULT_THRESHOLD, Policy
 from cutline.spelling import spell, spell_quoted
 from cutline.verbs.choose.guarantees import Guarantee, guarantees_of
@@ -214,7 +220,7 @@ class TotalCondition:
         catalog = threshold_metrics(predictions, goal.policy)
         gaps = {name: Metric(name, pl.col(name), range=(0, 1), canonical=name) for name in GAPS}
         catalog = replace(catalog, entries=catalog.entries | gaps)
-        model_keys = JobKeys(by_model(predictions))
+        model_keys = ConditionKeys(by_model(predictions))
         conditions = parse_conditions(require_total, catalog, model_keys, "--require-total")
         if len(conditions) != 1:
             raise ArgumentError(

@@ -19,8 +19,7 @@ from cutline.expressions.terms import Term, placeholder
 from cutline.gate.expected import MOST_UNSCORED, Expected
 from cutline.gate.judging import LACK, unmet
 from cutline.inputs.keys import Key
-from cutline.metrics.conditions import Condition
-from cutline.metrics.totals import SUMS, is_on_count
+from cutline.metrics.conditions import SUMS, Condition, is_on_count
 from cutline.policies.policy import Policy
 from cutline.policies.positions import joined_by
 from cutline.sources.roles import Role

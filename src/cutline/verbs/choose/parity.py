@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cutline.engine.curves.keys import bisect_each
+from cutline.engine.curves.sorting import bisect_each
 from cutline.metrics.record import Array
 from cutline.verbs.choose.knapsack import Solution
 

@@ -11,11 +11,9 @@ from cutline.evaluation.schema import reserve, sweep_columns, threshold_columns,
 from cutline.expressions import Column, Columns, as_list
 from cutline.inputs.bound import BoundPredictions, Schema
 from cutline.inputs.catalogs import threshold_metrics
-from cutline.inputs.saved import made_for
-from cutline.inputs.threshold import note_counts_of_sample, warn_of_unused_review_price
-from cutline.metrics.conditions import Condition
+from cutline.inputs.threshold import made_for, note_counts_of_sample, warn_of_unused_review_price
+from cutline.metrics.conditions import Condition, is_on_count
 from cutline.metrics.record import Metric, distinct
-from cutline.metrics.totals import is_on_count
 from cutline.policies.policy import CLASS_NUMBER
 from cutline.sources.roles import Role
 from cutline.spelling import spell

@@ -12,7 +12,7 @@ from cutline.evaluation.passes import Evaluation
 from cutline.evaluation.tables import metric_table
 from cutline.expressions import column
 from cutline.inputs.bound import BoundPredictions
-from cutline.inputs.saved import made_for
+from cutline.inputs.threshold import made_for
 from cutline.policies.policy import CLASS_NUMBER, Policy
 from cutline.policies.positions import joined_by
 from cutline.verbs.choose.alone import choose_alone

@@ -15,7 +15,7 @@ import polars as pl
 from cutline.columns import CELLS, GAP, LOADS, ROW_COST
 from cutline.engine.counting.confusion import Confusion
 from cutline.engine.curves.blocks import run_starts
-from cutline.engine.curves.search import Cuts
+from cutline.engine.curves.cuts import Cuts
 from cutline.engine.groups import Groups
 from cutline.engine.parallel import in_threads
 from cutline.evaluation.passes import Evaluation

@@ -14,7 +14,7 @@ import numpy as np
 import polars as pl
 
 from cutline.columns import CELLS, LOADS, REVIEW_THRESHOLD, REVIEWED, ROW_COST
-from cutline.engine.curves.search import Cuts, Search
+from cutline.engine.curves.cuts import Cuts, Search
 from cutline.evaluation.loads import with_loads
 from cutline.evaluation.passes import Evaluation
 from cutline.metrics.conditions import all_hold

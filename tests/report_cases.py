@@ -20,7 +20,8 @@ AWKWARD = ["</script><b>", "a.b", 'it\'s "$x" \\', "模型 ü"]
 def long_table(skills=None, rows=1500, segments=("north", "south", "west"), rate=0.3, seed=1):
     """Each model has a skill. All are weaker in the first segment."""
     rng = np.random.default_rng(seed)
-    label, place = rng.random(rows) < rate, rng.integers(0, len(segments), rows)
+    label = rng.random(rows) < rate
+    place = rng.integers(0, len(segments), rows)
     cases = pl.DataFrame(
         {
             "id": np.arange(rows),
@@ -110,9 +111,9 @@ def topics(report):
 
 def figures(pattern, text):
     """The numbers that stand where the pattern has `#`."""
-    found = re.search(pattern.replace("#", FIGURE), text)
-    assert found, text
-    return [float(figure.replace(",", "")) for figure in found.groups()]
+    match = re.search(pattern.replace("#", FIGURE), text)
+    assert match, text
+    return [float(figure.replace(",", "")) for figure in match.groups()]
 
 
 def near(*values):
@@ -121,8 +122,8 @@ def near(*values):
 
 def section(report, name):
     """A section's text, with a space for each run of tags."""
-    found = re.search(f'<section id="{name}".*?</section>', report.html.replace("<wbr>", ""), re.DOTALL)
-    return found and html.unescape(re.sub(r"(<[^>]*>|\s)+", " ", found[0]))
+    match = re.search(f'<section id="{name}".*?</section>', report.html.replace("<wbr>", ""), re.DOTALL)
+    return match and html.unescape(re.sub(r"(<[^>]*>|\s)+", " ", match[0]))
 
 
 def saved(report, name):
@@ -134,10 +135,9 @@ def saved(report, name):
 
 def counted(rows, threshold, *, score="score", weight=None, rule="gt"):
     """The four cells, by direct comparison."""
-    scores, weights = rows[score].to_numpy(), rows[weight].to_numpy() if weight else np.ones(len(rows))
-    flagged, label = (
-        scores > threshold if rule == "gt" else scores >= threshold,
-        rows["label"].to_numpy() == 1,
-    )
+    scores = rows[score].to_numpy()
+    weights = rows[weight].to_numpy() if weight else np.ones(len(rows))
+    flagged = scores > threshold if rule == "gt" else scores >= threshold
+    label = rows["label"].to_numpy() == 1
     cells = {"tp": flagged & label, "fn": ~flagged & label, "fp": flagged & ~label, "tn": ~flagged & ~label}
-    return {cell: float(weights[own].sum()) for cell, own in cells.items()}
+    return {cell: float(weights[mask].sum()) for cell, mask in cells.items()}

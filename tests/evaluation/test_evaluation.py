@@ -13,10 +13,12 @@ from scipy import stats
 from sklearn import metrics as sk
 
 import cutline as cl
+from cutline.engine.curves.blocks import Curves
 from cutline.engine.reading.scan import Scan
 from cutline.metrics import curve
 
 TABLE = long_table().with_columns(size=pl.col("amount") > 20)
+AWKWARD_KEYS = ["_group", "_index", "_parent", "_seen", "_rows", "_model", "_step", "_value", "_known"]
 
 
 @pytest.mark.parametrize(
@@ -62,10 +64,26 @@ TABLE = long_table().with_columns(size=pl.col("amount") > 20)
     ],
 )
 def test_passes_are_shared(monkeypatch, most, verb, options):
-    passes, scan = [], Scan.map
+    passes = []
+    scan = Scan.map
     monkeypatch.setattr(Scan, "map", lambda self, work: passes.append(1) or scan(self, work))
     getattr(verb(TABLE, **options), "collect", list)()
     assert len(passes) == most
+
+
+@pytest.mark.parametrize(("options", "sorts"), [({}, 1), ({"by": "region"}, 2)])
+def test_a_report_sorts_once_for_each_grouping(monkeypatch, options, sorts):
+    """`choose`, `summary`, `calibration` and the interval that allows for the choice all need the order."""
+    were_in_order = []
+    start = Curves.__init__
+
+    def noting_order(curves, rows, *arguments):
+        were_in_order.append(rows.in_order)
+        start(curves, rows, *arguments)
+
+    monkeypatch.setattr(Curves, "__init__", noting_order)
+    cl.report(TABLE.filter(model="new"), maximize="f1", bins="quantiles:5", **options)
+    assert were_in_order.count(False) == sorts
 
 
 def test_a_curve_metric_with_a_parameter_is_one_entry(monkeypatch):
@@ -76,8 +94,8 @@ def test_a_curve_metric_with_a_parameter_is_one_entry(monkeypatch):
         """The highest recall with no more than this false positive rate."""
 
         def allowed(points):
-            alarms, found = (points.above + points.at) / points.totals
-            return np.where(alarms <= fpr, found, 0)
+            false_alarms, recall = (points.above + points.at) / points.totals
+            return np.where(false_alarms <= fpr, recall, 0)
 
         return group.if_both_classes(group.curve(allowed, combine=np.maximum))
 
@@ -137,18 +155,16 @@ def test_a_querys_tables_equal_the_verbs_in_any_order(tables, options):
 def test_a_parameter_in_brackets_equals_its_option():
     both = cl.summary(TABLE, metrics="partial_auc(0.3), ece(4), ece, brier", interval=0.9).collect()
     plain = cl.summary(TABLE, metrics="partial_auc, ece, brier", max_fpr=0.3, bins=4, interval=0.9).collect()
-    own = both.select(pl.exclude("^ece(_.*)?$")).rename(
+    in_brackets = both.select(pl.exclude("^ece(_.*)?$")).rename(
         lambda name: name.replace("(0.3)", "").replace("(4)", "")
     )
-    assert_frame_equal(own, plain)
+    assert_frame_equal(in_brackets, plain)
     assert both["partial_auc(0.3)"][0] == pytest.approx(
         sk.roc_auc_score(*TABLE.filter(model="new")["label", "score"], max_fpr=0.3)
     )
 
 
-@pytest.mark.parametrize(
-    "name", ["_group", "_index", "_parent", "_seen", "_rows", "_model", "_step", "_value", "_known"]
-)
+@pytest.mark.parametrize("name", AWKWARD_KEYS)
 @pytest.mark.many
 def test_no_key_collides_with_a_working_column(name):
     rows = TABLE.rename({"region": name})
@@ -158,7 +174,12 @@ def test_no_key_collides_with_a_working_column(name):
     ).collect()
     assert gate[name, "passed"].rows() == [("north", True), ("south", True), ("west", True)]
     assert cl.fairness(rows, by=name).collect()["groups"].to_list() == [3, 3]
-    assert f"{name}=north" in cl.report(rows, by=name).decision
+
+
+def test_no_key_collides_with_a_working_column_of_the_report():
+    rows = TABLE.with_columns(pl.col("region").alias(name) for name in AWKWARD_KEYS)
+    decision = cl.report(rows, by=AWKWARD_KEYS, depth=1).decision
+    assert all(f"{name}=north" in decision for name in AWKWARD_KEYS)
 
 
 def test_totals_take_their_segments_from_a_choice():
@@ -179,7 +200,8 @@ def test_totals_take_their_segments_from_a_choice():
 )
 def test_a_cluster_takes_an_aggregate_over_all_rows(options, tmp_path, monkeypatch):
     monkeypatch.setattr("cutline.engine.reading.passes.TASK_ROWS", 100)
-    TABLE.sort("score").write_parquet(path := tmp_path / "p.parquet", row_group_size=100)
+    path = tmp_path / "p.parquet"
+    TABLE.sort("score").write_parquet(path, row_group_size=100)
     with ThreadPoolExecutor(2) as pool:
         assert_frame_equal(
             cl.sweep(path, cluster=pool, **options).collect(), cl.sweep(TABLE, **options).collect()
@@ -231,7 +253,8 @@ def test_the_lower_end_allows_for_the_bias_of_noise(name):
 def test_intervals_from_few_units_are_as_wide_as_students(metric):
     """Five units of many rows each: the interval is that of five observations, by the delta method."""
     rng = np.random.default_rng(1)
-    unit, label = np.repeat(np.arange(5), 4000), rng.random(20_000) < 0.5
+    unit = np.repeat(np.arange(5), 4000)
+    label = rng.random(20_000) < 0.5
     rows = pl.DataFrame(
         {"u": unit, "label": label, "score": 1 / (1 + np.exp(-rng.normal((2 * label - 1) * (1 + unit / 20))))}
     )
@@ -245,9 +268,9 @@ def test_intervals_from_few_units_are_as_wide_as_students(metric):
 def test_the_risk_of_a_guarantee_is_shared_among_its_conditions():
     rows = long_table({"only": 3}, rows=4000).drop("model")
     goal = {"maximize": "specificity", "confidence": 0.9}
-    found = cl.choose(rows, require=["recall >= 0.8", "specificity >= 0.1"], **goal).collect()["tp"].item()
+    caught = cl.choose(rows, require=["recall >= 0.8", "specificity >= 0.1"], **goal).collect()["tp"].item()
     positives = rows["label"].sum()
-    assert stats.binom.sf(found - 1, positives, 0.8) <= 0.05 < stats.binom.sf(found - 2, positives, 0.8)
+    assert stats.binom.sf(caught - 1, positives, 0.8) <= 0.05 < stats.binom.sf(caught - 2, positives, 0.8)
 
 
 @pytest.mark.filterwarnings("error")
@@ -267,8 +290,10 @@ def test_each_collect_reads_the_files_as_they_are_then(tmp_path):
 
 @pytest.mark.parametrize("verb", [cl.summary, cl.report, lambda path: cl.sweep(path, thresholds=[0.5])])
 def test_a_file_that_is_replaced_during_a_pass_is_refused(verb, tmp_path, monkeypatch):
-    TABLE.write_parquet(path := tmp_path / "p.parquet", row_group_size=100)
-    TABLE.reverse().write_parquet(newer := tmp_path / "newer", row_group_size=70)
+    path = tmp_path / "p.parquet"
+    newer = tmp_path / "newer"
+    TABLE.write_parquet(path, row_group_size=100)
+    TABLE.reverse().write_parquet(newer, row_group_size=70)
     monkeypatch.setattr("cutline.sources.parquet.CHUNK_ROWS", 100)
     monkeypatch.setattr(
         "cutline.observer.Observer.progress", lambda *_: newer.exists() and newer.replace(path)

@@ -5,7 +5,7 @@ import re
 import polars as pl
 import pytest
 from class_cases import PETS, pets
-from report_cases import long_table, section
+from report_cases import long_table, section, topics
 
 import cutline as cl
 from cutline.wording import exact, number
@@ -19,7 +19,8 @@ COSTS = {"cost_fn": 10, "cost_fp": 6, "cost_review": 1}
 
 @pytest.mark.parametrize("per", [None, "region", "held"])
 def test_the_top_is_counted_as_matrix_counts_it(per):
-    table, options = TABLE.with_columns(pl.col("score").round(1)), {"top": 40, "top_per": per, "id": "id"}
+    table = TABLE.with_columns(pl.col("score").round(1))
+    options = {"top": 40, "top_per": per, "id": "id"}
     page = cl.report(table, by="region", **options)
     row = cl.matrix(table, **options).collect().row(by_predicate=pl.col("model") == "new", named=True)
     assert f"Flag the top 40{f' for each {per}' if per else ''}, by score." in page.decision
@@ -32,7 +33,8 @@ def test_the_top_is_counted_as_matrix_counts_it(per):
 def test_a_condition_on_the_whole_shows_each_segments_share(condition, holdout):
     table = TABLE.filter(model="new")
     goal = {"by": "region", "maximize": "accuracy", "require_total": condition, "holdout": holdout}
-    page, choice = cl.report(table, **goal), cl.choose(table, **goal).collect()
+    page = cl.report(table, **goal)
+    choice = cl.choose(table, **goal).collect()
     for region, threshold in choice["region", "threshold"].rows():
         assert f"{region} {exact(threshold)} " in section(page, "budget")
     assert f"could be {number(choice['unconstrained_accuracy'][0])}" in section(page, "budget")
@@ -43,18 +45,43 @@ def test_a_condition_on_the_whole_shows_each_segments_share(condition, holdout):
 
 def test_a_lead_is_tested_only_where_the_choice_can_be_allowed_for():
     goal = {"by": "region", "id": "id", "maximize": "recall", "require_total": "flag_rate <= 0.3"}
-    same, held = (
-        cl.report(TABLE, **goal, holdout=holdout).decision.split("\n") for holdout in (None, "held")
-    )
-    (same,), (held,) = ([line for line in own if line.startswith("Model")] for own in (same, held))
-    assert ("could not be tested" in same, "interval" in same) == (True, False)
-    assert ("could not be tested" in held, "interval" in held) == (False, True)
+    on_same_rows = topics(cl.report(TABLE, **goal))["Model"]
+    assert "could not be tested" in on_same_rows
+    assert "interval" not in on_same_rows
+    on_held_out_rows = topics(cl.report(TABLE, **goal, holdout="held"))["Model"]
+    assert "could not be tested" not in on_held_out_rows
+    assert "interval" in on_held_out_rows
+
+
+def test_a_segment_with_only_held_out_rows_is_listed_without_a_threshold():
+    table = TABLE.filter(pl.col("held") | (pl.col("region") != "west"), model="new")
+    page = cl.report(table, by="region", maximize="recall", require_total="flagged <= 90", holdout="held")
+    assert "west – " in section(page, "budget")
+    assert not page.passed
+
+
+@pytest.mark.parametrize(
+    ("conditions", "passes"),
+    [({}, True), ({"require": "precision > 0"}, False), ({"check": "precision > 0"}, False)],
+)
+def test_a_model_with_no_held_out_rows_fails_any_condition(conditions, passes):
+    table = TABLE.filter(~pl.col("held") | (pl.col("model") == "new"))
+    page = cl.report(table, maximize="f1", holdout="held", **conditions)
+    assert page.passed == passes
+    assert ("no held-out rows on which to judge old" in page.decision) == (not passes)
+
+
+@pytest.mark.parametrize(("check", "passes"), [(None, False), ("unscored < 0.5", True)])
+def test_a_checks_bound_on_unscored_cases_holds_for_the_goal_too(check, passes):
+    table = TABLE.filter(model="new").with_columns(score=pl.when(pl.col("id") % 9 > 0).then("score"))
+    goal = {"maximize": "recall", "require": "precision > 0.1", "holdout": "held"}
+    assert cl.report(table, missing="drop", check=check, **goal).passed == passes
 
 
 def test_a_budget_that_is_broken_on_held_out_rows_is_shown_at_scale():
     chose = pl.DataFrame({"label": [1] * 4 + [0] * 12, "score": [0.9] * 4 + [0.1] * 12, "held": False})
-    held = pl.DataFrame({"label": [1, 1, 0, 0], "score": [0.9, 0.9, 0.1, 0.1], "held": True})
-    page = cl.report(pl.concat([chose, held]), maximize="recall", require="flagged <= 4", holdout="held")
+    held_out = pl.DataFrame({"label": [1, 1, 0, 0], "score": [0.9, 0.9, 0.1, 0.1], "held": True})
+    page = cl.report(pl.concat([chose, held_out]), maximize="recall", require="flagged <= 4", holdout="held")
     assert "flagged <= 4 does not hold, at 8" in page.decision
 
 

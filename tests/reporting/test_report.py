@@ -23,11 +23,9 @@ def by_model(table, options):
     if isinstance(options.get("score"), list):
         return {name: table.with_columns(score=name) for name in options["score"]}
     table = table.with_columns(score=options.get("predicted", "score"))
-    return (
-        {name: rows for (name,), rows in table.group_by("model")}
-        if "model" in table
-        else {"The model": table}
-    )
+    if "model" not in table:
+        return {"The model": table}
+    return {name: rows for (name,), rows in table.group_by("model")}
 
 
 def cells(rows, threshold, rule="gt"):
@@ -50,7 +48,12 @@ def cost(rows, threshold):
 def merit(rows, options):
     """What the models are ranked by, and its name."""
     if "cost_fn" in options:
-        return "cost", min(cost(rows, threshold) for threshold in rows["score"])
+        weights = pl.when(label=1).then("amount").otherwise(3)
+        prices = rows.select(weights).to_series()
+        _, fp, fn, _, _ = sk.confusion_matrix_at_thresholds(
+            rows["label"], rows["score"], sample_weight=prices
+        )
+        return "cost", min(fp + fn)
     if "maximize" in options:
         _, fp, fn, tp, _ = sk.confusion_matrix_at_thresholds(rows["label"], rows["score"])
         return "f1", max(2 * tp / (2 * tp + fp + fn))
@@ -64,7 +67,8 @@ def merit(rows, options):
 @pytest.mark.many
 def test_the_decision_is_true(case):
     table, options = CASES[case]()
-    said, models = topics(report_of(case)), by_model(table, options)
+    said = topics(report_of(case))
+    models = by_model(table, options)
 
     merits = {name: merit(rows, options) for name, rows in sorted(models.items())}
     leader = (min if "cost_fn" in options else max)(merits, key=lambda name: merits[name][1])
@@ -72,7 +76,8 @@ def test_the_decision_is_true(case):
     assert figures(f"{merits[leader][0]} #", said["Model"]) == near(merits[leader][1])
     assert ("tie for the lead" in said["Model"]) == (case == "one score")
 
-    rows, rule = models[leader], options.get("rule", "gt")
+    rows = models[leader]
+    rule = options.get("rule", "gt")
     threshold = 0.5 if "predicted" in options else figures("score is [>≥] #", said["Threshold"])[0]
     undecided = not options.keys() & {"threshold", "cost_fn", "maximize", "predicted"}
     assert ("only the default" in said["Threshold"]) == undecided
@@ -91,10 +96,11 @@ def test_the_decision_is_true(case):
         assert "no false alarms" in said["Outcome"]
 
     total = tp + fp + fn + tn
-    accuracy, majority = (tp + tn) / total, max(tp + fn, fp + tn) / total
+    accuracy = (tp + tn) / total
+    majority = max(tp + fn, fp + tn) / total
     assert figures("accuracy, at #", said["Baselines"]) == near(accuracy)
     clause = next(part for part in said["Baselines"].split("accuracy")[1].split(", but") if "always" in part)
-    assert ("beats" if accuracy > majority else "loses" if accuracy < majority else "matches") in clause
+    assert {1: "beats", 0: "matches", -1: "loses"}[np.sign(accuracy - majority)] in clause
     assert figures(f"answering “{int(tp + fn > fp + tn)}” \\(#", clause) == near(majority)
     if "cost_fn" in options:
         assert figures("total cost is #", said["Outcome"]) == near(cost(rows, threshold))
@@ -204,7 +210,8 @@ def test_a_goal_that_no_model_can_meet():
 def test_a_holdout_shows_the_optimism():
     table = long_table({"only": 2}).with_columns(w=1)
     said = topics(cl.report(table, maximize="accuracy", holdout="id >= 1000"))["Threshold"]
-    (threshold,), parts = figures("score is > #", said), (table[:1000], table[1000:])
+    (threshold,) = figures("score is > #", said)
+    parts = [table[:1000], table[1000:]]
     expected = [sk.accuracy_score(part["label"], part["score"] > threshold) for part in parts]
     assert figures("is # on the 1,000 rows that chose it, and # on the 500 held", said) == near(*expected)
 
@@ -221,13 +228,12 @@ def memorised():
 
 def test_the_held_out_rows_decide_the_leader_the_tests_and_the_checks(memorised):
     options = {"score": ["overfit", "honest"], "holdout": "id >= 1000", "maximize": "f1"}
-    report, choice = (
-        cl.report(memorised, check="roc_auc > 0.7", **options),
-        cl.choose(memorised, **options).collect(),
-    )
-    held = memorised[1000:]
+    report = cl.report(memorised, check="roc_auc > 0.7", **options)
+    choice = cl.choose(memorised, **options).collect()
+    held_out = memorised[1000:]
     f1 = {
-        name: sk.f1_score(held["label"], held[name] > at) for name, at in choice["model", "threshold"].rows()
+        name: sk.f1_score(held_out["label"], held_out[name] > at)
+        for name, at in choice["model", "threshold"].rows()
     }
     assert figures("honest leads with f1 #", topics(report)["Model"]) == near(f1["honest"])
     assert "distinguishably better than overfit" in topics(report)["Model"]
@@ -235,7 +241,7 @@ def test_the_held_out_rows_decide_the_leader_the_tests_and_the_checks(memorised)
         f1["overfit"]
     )
     assert figures(r"for overfit \(# against 0.7\)", topics(report)["Checks"]) == near(
-        sk.roc_auc_score(held["label"], held["overfit"])
+        sk.roc_auc_score(held_out["label"], held_out["overfit"])
     )
 
 
@@ -259,11 +265,11 @@ def test_a_goal_that_fails_on_the_held_out_rows_comes_first_and_promises_nothing
         require="precision >= 0.9",
         confidence=0.95,
     )
-    held = memorised[1000:]
+    held_out = memorised[1000:]
     said = figures(
         "^Goal: The goal fails on the held-out rows: precision >= 0.9 does not hold, at #", report.decision
     )
-    assert said == near(sk.precision_score(held["label"], held["overfit"] > 0.5))
+    assert said == near(sk.precision_score(held_out["label"], held_out["overfit"] > 0.5))
     assert "confidence" not in report.decision
 
 
@@ -292,8 +298,10 @@ def test_thresholds_chosen_by_segment_are_each_applied():
     report = cl.report(
         table, threshold=choice, id="id", time="day", every="1w", over="amount", check="recall > 0"
     )
-    own = table.join(choice["model", "region", "threshold"], ["model", "region"]).filter(model="new", label=1)
-    assert figures("catches #", report.decision) == [(own["score"] > own["threshold"]).sum()]
+    positives = table.join(choice["model", "region", "threshold"], ["model", "region"]).filter(
+        model="new", label=1
+    )
+    assert figures("catches #", report.decision) == [(positives["score"] > positives["threshold"]).sum()]
     assert "its own threshold" in report.decision
 
 
@@ -337,7 +345,7 @@ def test_rows_left_out_are_stated():
         report = cl.report(table, missing="drop")
     assert '14 rows with no score in "score"' in section(report, "read")
     assert "2,986" in section(report, "read")
-    assert "Left out under --missing drop" in section(report, "decision")
+    assert 'Left out under missing="drop"' in section(report, "decision")
 
 
 def test_many_small_chunks_give_the_same_page(request):

@@ -8,15 +8,14 @@ import polars as pl
 
 from cutline.columns import ACTUAL, BIN, PREDICTED
 from cutline.engine.batches import ANSWER, COSTS, IS_TOP, Batch, Batches, HashColumn
-from cutline.engine.cluster import Cluster
 from cutline.engine.counting.counter import ClassSpec, count_batches
 from cutline.engine.curves.blocks import Curves
 from cutline.engine.curves.corners import Corners, corners_of, corners_on_cluster
-from cutline.engine.curves.loading import Peak, load
-from cutline.engine.curves.rows import PRECISION, Rows
+from cutline.engine.curves.rows import PRECISION, Peak, Rows, load
 from cutline.engine.groups import Groups
+from cutline.engine.parallel import Cluster
 from cutline.engine.reading.band_edges import with_edges
-from cutline.engine.reading.class_decoding import CASES
+from cutline.engine.reading.many_classes import CASES
 from cutline.engine.reading.passes import Total, reduce_rows
 from cutline.engine.reading.scan import POSITION, Extra
 from cutline.engine.sums import CountSpec, Sums
@@ -29,7 +28,7 @@ from cutline.inputs.keys import Keys
 from cutline.inputs.roles import all_of
 from cutline.metrics.record import Array
 from cutline.policies.policy import TOP_CLASS, Policy
-from cutline.sources.parts import Role
+from cutline.sources.roles import Role
 from cutline.spelling import spell
 
 # The extras that rows carry only on request.
@@ -41,6 +40,7 @@ class _Reduced:
     """What has been made of one kind of rows so far."""
 
     rows: Rows | None = None
+    groups: Groups | None = None
     sums: dict[CountSpec, Sums] = field(default_factory=dict)
     sorted_rows: dict[frozenset[str], Rows] = field(default_factory=dict)  # By the extras that they lack.
     is_whole: bool = True  # False for some of the rows, which were checked with the others.
@@ -74,10 +74,9 @@ class Evaluation:
         predictions = predictions.with_keys(segments=segments)
         self.predictions = replace(predictions, cluster=Cluster.of(predictions.cluster))
         self.policy = policy or predictions.default_policy
-        self._source: Evaluation | None = (
-            None  # Where this is a view by fewer keys, which reads nothing itself.
-        )
+        self._source: Evaluation | None = None  # Set in a view by fewer keys, which reads nothing itself.
         self._kinds = {False: _Reduced(), True: _Reduced()}  # Under the value of `keys.per_class`.
+        self._filtered: dict[tuple[str, str], Evaluation] | None = None  # Set by `keeping_filtered`.
 
     @property
     def keys(self) -> Keys:
@@ -94,9 +93,9 @@ class Evaluation:
 
     # Other groupings
 
-    def view(self, predictions: BoundPredictions) -> "Evaluation":
+    def view(self, predictions: BoundPredictions, policy: Policy | None = None) -> "Evaluation":
         """The same rows from the same pass, by keys that are all among the root's."""
-        view = Evaluation(predictions, self.policy)
+        view = Evaluation(predictions, policy or self.policy)
         view._source = self.root
         return view
 
@@ -116,15 +115,26 @@ class Evaluation:
             root = root._sharing(root.predictions.by_class(per_class))
         if self._source is None:
             return root
-        return root.by(self.keys.names, totals=self.keys.totals)
+        return root.view(root.predictions.by(self.keys.names, totals=self.keys.totals), self.policy)
 
-    def quietly(self) -> "Evaluation":
-        """The same rows, with no warnings."""
-        return self.root._sharing(self.predictions.quietly())
+    def for_verb(self, predictions: BoundPredictions, policy: Policy) -> "Evaluation":
+        """This view with a verb's own policy and observer. The two share their sums and sorted copies."""
+        assert self._source is not None
+        assert predictions.keys.segments == self.keys.segments
+        is_multilabel = predictions.classes is not None and predictions.classes.multilabel
+        if is_multilabel and predictions.is_over_classes:
+            # Whether all of a case's labels are right is settled as the root reads it.
+            assert policy is self._source.policy
+        by_all_keys = self._source.predictions.by_class(predictions.keys.per_class)
+        root = self._source._sharing(replace(by_all_keys, observer=predictions.observer))
+        view = root.view(predictions, policy)
+        view._kinds = self._kinds
+        return view
 
     def _sharing(self, predictions: BoundPredictions) -> "Evaluation":
         twin = Evaluation(predictions, self.policy)
         twin._kinds = self._kinds
+        twin._filtered = self._filtered
         return twin
 
     def with_totals(self, table: Callable[["Evaluation"], pl.DataFrame]) -> pl.DataFrame:
@@ -140,8 +150,20 @@ class Evaluation:
 
     def where(self, condition: Role) -> "Evaluation":
         """The rows that also meet this condition, from a pass of their own. Bands keep their edges."""
-        conditions = [condition, self.predictions.where] if self.predictions.where else [condition]
-        return Evaluation(replace(self.predictions, where=all_of(conditions)), self.policy)
+        root = self.root
+        if root._filtered is None:
+            return Evaluation(_narrowed(self.predictions, condition), self.policy)
+        name = (condition.option, condition.name)
+        if name not in root._filtered:
+            root._filtered[name] = Evaluation(_narrowed(root.predictions, condition), root.policy)
+        filtered = root._filtered[name].by_class(self.keys.per_class)
+        return filtered.view(replace(self.predictions, where=filtered.predictions.where), self.policy)
+
+    def keeping_filtered(self) -> "Evaluation":
+        """A root whose views read the rows of each `where` only once, by all the keys."""
+        twin = self.root._sharing(self.root.predictions)
+        twin._filtered = {}
+        return twin
 
     def of_rows(
         self, rows: Rows, by_class: Rows | None = None, all_rows: Callable[[], "Evaluation"] | None = None
@@ -164,9 +186,12 @@ class Evaluation:
         if kept.all():
             return self
         by_class = None
-        if root.predictions.is_over_classes and (held := root.by_class(True).held_rows()) is not None:
-            by_class = held.only(kept.repeat(held.size() // rows.size()))
-        return root.of_rows(rows.only(kept), by_class, root.all_rows).by(self.keys.names)
+        if root.predictions.is_over_classes:
+            by_class = root.by_class(True).held_rows()
+        if by_class is not None:
+            by_class = by_class.only(kept.repeat(by_class.size() // rows.size()))
+        subset = root.of_rows(rows.only(kept), by_class, root.all_rows)
+        return subset.view(subset.predictions.by(self.keys.names), self.policy)
 
     def keeping(self, mask_of: Callable[["Evaluation"], Array]) -> "Evaluation":
         """Those of the held rows that a mask keeps, in all the same groups."""
@@ -184,7 +209,7 @@ class Evaluation:
         """The same groups with their unlabelled rows too, for loads. They are held if these are."""
         predictions = loads.keeping_unlabelled(self.predictions)
         if self._source is not None:
-            return self._source.all_rows().view(predictions)
+            return self._source.all_rows().view(predictions, self.policy)
         if self._reduced.all_rows is None:
             self._reduced.all_rows = cache(partial(Evaluation, predictions, self.policy))
         whole = self._reduced.all_rows()
@@ -205,9 +230,8 @@ class Evaluation:
         bound = {"id": self.predictions.id, "unit": self.predictions.unit}
         wanted = {extra for extra in extras if bound.get(extra, True)}
         reduced = self._reduced
-        lacks_cases = (
-            self.keys.per_class and CASES in wanted and not _serves(self._kinds[False].rows, (), peak)
-        )
+        needs_cases = self.keys.per_class and CASES in wanted
+        lacks_cases = needs_cases and not _serves(self._kinds[False].rows, (), peak)
         if lacks_cases or not _serves(reduced.rows, wanted & _OPTIONAL, peak):
             assert reduced.is_whole
             if reduced.rows is not None and not lacks_cases:
@@ -245,7 +269,11 @@ class Evaluation:
 
     def groups(self) -> Groups:
         """The groups that have rows, sorted. This holds the rows."""
-        return self.rows().groups().merged(self.keys.names)[0]
+        rows = self.rows()
+        reduced = self._reduced
+        if reduced.groups is None:
+            reduced.groups, _ = rows.groups().merged(self.keys.names)
+        return reduced.groups
 
     def reduce(self, work: Callable[[Batches], list[Total]], extras: Collection[Extra] = ()) -> list[Total]:
         """One streaming pass, here or on the cluster, for results that add up."""
@@ -350,9 +378,9 @@ class Evaluation:
         sorted_rows = self._reduced.sorted_rows
         if unwanted not in sorted_rows:
             is_in_place = self._source is None and not unwanted
-            sorted_rows[unwanted] = (
-                rows if is_in_place else rows.view(self.keys.names).without(unwanted).copy()
-            )
+            if not is_in_place:
+                rows = rows.view(self.keys.names).without(unwanted).copy()
+            sorted_rows[unwanted] = rows
         rows = sorted_rows[unwanted]
         return Curves(rows.comparable(self.predictions.rule) if for_thresholds else rows, summands)
 
@@ -375,6 +403,11 @@ class Evaluation:
         if self._reduced.sorted_rows:
             return None
         return corners_of(rows if self._source is None else rows.view(self.keys.names))
+
+
+def _narrowed(predictions: BoundPredictions, condition: Role) -> BoundPredictions:
+    conditions = [condition, predictions.where] if predictions.where else [condition]
+    return replace(predictions, where=all_of(conditions))
 
 
 def _serves(rows: Rows | None, extras: Collection[Extra], peak: Peak | None) -> bool:

@@ -1,19 +1,19 @@
 """Running a computation on some predictions: now, or when a LazyFrame is collected."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
 
 from cutline.columns import POSITIVE
-from cutline.engine.cluster import Cluster
-from cutline.engine.curves.loading import Peak
-from cutline.engine.curves.top import top_cuts
-from cutline.engine.parallel import Result
-from cutline.engine.reading.adjusting import FACTOR
+from cutline.engine.curves.cuts import top_cuts
+from cutline.engine.curves.rows import Peak
+from cutline.engine.parallel import Cluster, Result
 from cutline.engine.reading.band_edges import with_edges
-from cutline.engine.reading.scan import Extra
+from cutline.engine.reading.scan import FACTOR, Extra
 from cutline.engine.sums import CountSpec
 from cutline.errors import DataError
 from cutline.evaluation.loads import lacks_their_scores, unknown_loads
@@ -42,6 +42,27 @@ class Holding:
         evaluation.by_class(self.per_class).rows(*self.extras, peak=self.peak)
 
 
+@dataclass(frozen=True)
+class Sharing:
+    """Where a verb gets its evaluation, when the rows have been read for several verbs."""
+
+    evaluation_for: Callable[[BoundPredictions, Policy], Evaluation]
+    keeps_inputs: bool  # Whether the result keeps the columns that its own were computed from.
+
+
+_SHARING: ContextVar[Sharing | None] = ContextVar("sharing", default=None)
+
+
+@contextmanager
+def sharing_rows(sharing: Sharing | None) -> Iterator[None]:
+    """A verb that is called inside computes its result at once, from the shared rows."""
+    token = _SHARING.set(sharing)
+    try:
+        yield
+    finally:
+        _SHARING.reset(token)
+
+
 def deferred(
     predictions: BoundPredictions,
     compute: Callable[[Evaluation], pl.DataFrame],
@@ -61,6 +82,16 @@ def deferred_pieces(
     holdings: Sequence[Holding] = (),
 ) -> pl.LazyFrame:
     """As `deferred`, for a result that comes in pieces. `compute` has read the rows when it returns."""
+    sharing = _SHARING.get()
+    if sharing is not None:
+        evaluation = sharing.evaluation_for(predictions, policy or predictions.default_policy)
+        with sharing_rows(None):  # A verb that calls another does so on rows of its own.
+            for holding in holdings:
+                holding.read(evaluation)
+            table = pl.concat(compute(evaluation))
+        inputs = [series for series in table if sharing.keeps_inputs and series.name not in schema]
+        return conformed(table, schema).hstack(inputs).lazy()
+
     # This refuses a bad cluster now, and keeps local workers for as long as the result lives.
     predictions = replace(predictions, cluster=Cluster.of(predictions.cluster))
 
@@ -94,7 +125,8 @@ def evaluate(
         try:
             return run(predictions)
         except DataError as error:
-            if (table := predictions.table.taken_apart(error.parts)) is None:
+            table = predictions.table.taken_apart(error.parts)
+            if table is None:
                 raise
         # Read one by one, small files show which of them is at fault.
         return run(replace(predictions, table=table))
@@ -154,9 +186,9 @@ def _with_cuts(predictions: BoundPredictions, policy: Policy) -> Policy:
     if predictions.stored is not None:
         observer.note(f"In stored counts, {spell('--top')} takes the rows of one bin to be tied.")
     if (cuts[TIED_SHARE] == 1).all() and not policy.top.is_percent:
-        where = (
-            "" if policy.names == predictions.keys.model_names else f" in any group of {spell('--top-per')}"
-        )
+        where = ""
+        if policy.names != predictions.keys.model_names:
+            where = f" in any group of {spell('--top-per')}"
         observer.warn(f"{policy.origin} flags every row, since there are no more than that{where}.")
     elif cuts[TIED_SHARE].is_between(0, 1, "none").any():
         observer.note(

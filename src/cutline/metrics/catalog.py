@@ -84,8 +84,10 @@ class Catalog:
         """As `resolve`, without the columns that the frame has anyway."""
         return [metric for metric in self.resolve(metrics) if metric.name not in self.columns]
 
-    def one(self, given: Column, option: str) -> Metric:
+    def one(self, given: Column | Metric, option: str) -> Metric:
         """The metric for one name, or for one expression over the frame's columns and other metrics."""
+        if isinstance(given, Metric):  # Resolved already, as a report's are.
+            return given
         if isinstance(given, str):
             if metric := self.find(given):
                 return metric

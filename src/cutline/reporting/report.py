@@ -7,12 +7,10 @@ from typing import Annotated, Unpack
 from cutline.expressions import Columns
 from cutline.inputs.opening import Input, bind
 from cutline.inputs.options import OptionsWithCurves
-from cutline.metrics.curve import curve_catalog
 from cutline.options import Option, verb
 from cutline.reporting.figures.monitoring import MonitoringPlan, on_labelled_rows
-from cutline.reporting.figures.plan import ReportPlan
+from cutline.reporting.figures.plan import plan_report
 from cutline.saving import replacing
-from cutline.verbs.calibration import are_quantiles
 from cutline.verbs.monitor import ReferenceOption, ToleranceOption
 from cutline.verbs.options import (
     Alpha,
@@ -35,6 +33,7 @@ from cutline.verbs.options import (
     Top,
     TopPer,
 )
+from cutline.verbs.probabilities import are_quantiles
 
 
 @dataclass(frozen=True)
@@ -102,14 +101,17 @@ def report(
     With `reference` the trend is that of `monitor`, and the rest of the page leaves unlabelled rows out.
     With `classes` it leads with those that do worst, and a goal chooses a threshold for each.
     """
-    own = {name: value for name, value in locals().items() if name not in ("predictions", "options")}
+    report_options = {
+        name: value for name, value in locals().items() if name not in ("predictions", "options")
+    }
     from cutline.reporting.page import render  # Loading Altair takes most of a second.
 
+    # Bins at quantiles are only for the reliability chart. The metric ece keeps its even ones.
     bins = options.get("bins")
-    common = {**options, "bins": None} if are_quantiles(bins) else options
-    bound = bind(predictions, common, needs_labels=reference is None)
-    monitoring = MonitoringPlan.of(bound, predictions, {**common, **own})
-    plan = ReportPlan.of(
-        bound if monitoring is None else on_labelled_rows(bound), curve_catalog(common), own | {"bins": bins}
-    )
-    return Report(*render(replace(plan, monitoring=monitoring), predictions, {**options, **own}))
+    common_options = {**options, "bins": None} if are_quantiles(bins) else options
+    bound = bind(predictions, common_options, needs_labels=reference is None)
+    monitoring = MonitoringPlan.of(bound, predictions, {**common_options, **report_options})
+    if monitoring is not None:
+        bound = on_labelled_rows(bound)
+    plan = plan_report(bound, {**report_options, "bins": bins}, common_options)
+    return Report(*render(replace(plan, monitoring=monitoring), predictions, {**options, **report_options}))

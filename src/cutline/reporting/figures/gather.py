@@ -1,43 +1,48 @@
-"""Everything that a report shows, gathered from one reading of the rows."""
+"""Everything that a report shows. Verbs compute it, from one reading of the rows."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 
 import polars as pl
 
-from cutline.columns import CELLS
-from cutline.engine.batches import Batch
-from cutline.engine.curves.sorting import bytes_to_sort
-from cutline.engine.reading.stored_counts import onto_grid
-from cutline.evaluation.comparing import all_hashes
-from cutline.evaluation.loads import has_unlabelled
-from cutline.evaluation.passes import Evaluation
-from cutline.evaluation.running import evaluate
-from cutline.evaluation.sweeps import sweep_table
+from cutline.charts.theme import legible
+from cutline.columns import CLASS, PREDICTED
+from cutline.errors import plural
 from cutline.observer import Reading
 from cutline.reporting.figures.checks import checks_of, fairness_of
-from cutline.reporting.figures.classes import Classes, classes_of, decided, hold_classes
+from cutline.reporting.figures.decision import decide
 from cutline.reporting.figures.models import (
     Leaderboard,
     Standing,
     calibration_of,
-    check_models,
     class_leaderboard_of,
     comparisons_of,
     leaderboard_of,
     with_pick,
 )
 from cutline.reporting.figures.monitoring import Monitored
-from cutline.reporting.figures.omissions import omissions_of
 from cutline.reporting.figures.plan import ReportPlan
 from cutline.reporting.figures.segments import (
+    Classes,
     Segments,
     Trend,
+    classes_of,
     segments_of,
     slices_of,
     trend_of,
 )
-from cutline.reporting.figures.steps import bar_edges, explorer_steps
-from cutline.reporting.figures.sweeps import MOST_SEGMENTS, Sweeps, class_sweeps_of, most_picked, sweeps_of
+from cutline.reporting.figures.sweeps import (
+    MOST_SEGMENTS,
+    Sweeps,
+    class_sweeps_of,
+    explorer_steps,
+    histogram_of,
+    most_picked,
+    sweeps_of,
+)
+from cutline.verbs.mistakes import mistakes
+from cutline.verbs.sharing import SharedRows, with_shared_rows
 from cutline.wording import key_text
 
 
@@ -70,117 +75,121 @@ class ReportData:
 
 
 def gather(plan: ReportPlan) -> ReportData:
-    return evaluate(plan.predictions, lambda whole: _gather(plan, whole), plan.policy)
+    """Read the rows, and make every figure of the page."""
+    gather_from = _gather_classes if plan.predictions.classes else _gather_two_class
+    return with_shared_rows(plan.predictions, plan.policy, partial(gather_from, plan))
 
 
-def _gather(plan: ReportPlan, whole: Evaluation) -> ReportData:
-    if whole.predictions.classes:
-        return _gather_classes(plan, whole)
-    plan = replace(plan, policy=whole.policy)  # `--top` has its cuts by now.
-    predictions = plan.predictions
-    choosing, held = plan.chooser.sides(whole) if plan.chooser else (whole, None)
-    rows = held or whole
-    rows.rows(*all_hashes(predictions), peak=_peak)
-    reading = predictions.observer.reading
-    assert reading is not None
-    if plan.goal and plan.goal.reads_load and has_unlabelled(predictions, rows.groups()):
+def _gather_two_class(plan: ReportPlan, all_rows: SharedRows) -> ReportData:
+    plan = replace(plan, policy=all_rows.policy)
+    decision = decide(plan, all_rows)
+    rows = decision.rows
+    if plan.goal and plan.goal.reads_load and rows.has_unlabelled():
         plan = replace(plan, spends_on_unlabelled=True)
-    check_models(models := rows.by(()))
-    leaderboard = leaderboard_of(plan, choosing.by(()), models)
-    untried = _untried(plan, choosing, models)
-    del choosing
-    steps = [] if predictions.hard else explorer_steps(models, plan.grid)
-    most = most_picked(plan, leaderboard, steps)
-    calibration, comparisons = (
-        calibration_of(plan, models, leaderboard),
-        comparisons_of(plan, models, leaderboard),
-    )
-    leaderboard = with_pick(plan, models, leaderboard, comparisons)
-    del models  # Its sorted copy of the rows makes room for those by segment.
-    segments = segments_of(plan, rows, leaderboard, most)
-    return ReportData(
+
+    # The figures of whole models come together, so that one sorted copy of the rows serves them all.
+    leaderboard = leaderboard_of(plan, decision)
+    steps = explorer_steps(rows, plan.grid)
+    calibration = calibration_of(plan, rows, leaderboard)
+    comparisons = comparisons_of(plan, rows, leaderboard)
+    leaderboard = with_pick(plan, rows, leaderboard, comparisons)
+
+    segments = segments_of(plan, rows, leaderboard, most_picked(plan, leaderboard, steps))
+    data = ReportData(
         plan=plan,
-        reading=reading,
+        reading=decision.reading,
         leaderboard=leaderboard,
         comparisons=comparisons,
         segments=segments,
         sweeps=sweeps_of(plan, rows, leaderboard, segments, steps),
         trend=trend_of(plan, rows, leaderboard),
         calibration=calibration,
-        histogram=_histogram(plan, rows.by(()), steps),
+        histogram=histogram_of(plan, rows, steps),
         slices=slices_of(plan, rows, leaderboard),
         checks=checks_of(plan, rows, leaderboard),
         fairness=fairness_of(plan, rows, leaderboard),
-        omissions=omissions_of(plan, rows, leaderboard, comparisons),
+        omissions=_omissions(plan, rows, leaderboard, comparisons),
         mistakes=_mistakes(plan, rows, leaderboard),
-        untried=untried,
-        monitored=plan.monitoring.tables(whole.predictions, leaderboard.policy) if plan.monitoring else None,
+        untried=decision.untried,
     )
+    if plan.monitoring is None:
+        return data
+    return replace(data, monitored=plan.monitoring.tables(all_rows.predictions, leaderboard.policy))
 
 
-def _gather_classes(plan: ReportPlan, whole: Evaluation) -> ReportData:
-    choosing, held = plan.chooser.sides(whole.by_class(True)) if plan.chooser else (whole, None)
-    rows, choice = decided(plan, whole, choosing, held)
-    hold_classes(rows, _peak)
-    reading = plan.predictions.observer.reading
-    assert reading is not None
-    check_models(models := rows.by(()))
-    untried = _untried(plan, choosing, models)
-    del choosing, held
-    leaderboard = class_leaderboard_of(plan, models, choice)
-    classes = classes_of(plan, models, leaderboard, choice)
-    comparisons = comparisons_of(plan, models, leaderboard)
-    leaderboard = with_pick(plan, models, leaderboard, comparisons)
-    # The averages of small groups often leave a class out, which is said once, for all rows.
-    quiet = rows.quietly()
+def _gather_classes(plan: ReportPlan, all_rows: SharedRows) -> ReportData:
+    decision = decide(plan, all_rows)
+    rows = decision.rows
+    leaderboard = class_leaderboard_of(plan, decision)
+    classes = classes_of(plan, rows, leaderboard, decision.choice)
+    comparisons = comparisons_of(plan, rows, leaderboard)
+    leaderboard = with_pick(plan, rows, leaderboard, comparisons)
     return ReportData(
         plan=plan,
-        reading=reading,
+        reading=decision.reading,
         leaderboard=leaderboard,
         comparisons=comparisons,
-        segments=segments_of(plan, quiet, leaderboard, MOST_SEGMENTS),
-        sweeps=class_sweeps_of(plan, models.by_class(True), leaderboard, classes),
-        trend=trend_of(plan, quiet, leaderboard),
+        # The averages of small groups often leave a class out, which is said once, for all rows.
+        segments=segments_of(plan, rows.quietly(), leaderboard, MOST_SEGMENTS),
+        sweeps=class_sweeps_of(plan, rows, leaderboard, classes),
+        trend=trend_of(plan, rows.quietly(), leaderboard),
         calibration=None,
         histogram=None,
         slices=slices_of(plan, rows, leaderboard),
         checks=checks_of(plan, rows, leaderboard),
         fairness=fairness_of(plan, rows, leaderboard),
-        omissions=omissions_of(plan, rows, leaderboard, comparisons),
+        omissions=_omissions(plan, rows, leaderboard, comparisons),
         mistakes=_mistakes(plan, rows, leaderboard),
-        untried=untried,
+        untried=decision.untried,
         classes=classes,
     )
 
 
-def _untried(plan: ReportPlan, choosing: Evaluation, models: Evaluation) -> list[str]:
-    if plan.chooser is None or not plan.has_holdout or not plan.models:
-        return []
-    known, shown = (set(map(key_text, rows.groups().keys["model"])) for rows in (choosing, models))
-    if plan.chooser.is_gated:
-        return sorted(known - shown)
-    return sorted((known - shown) & set(plan.gate.candidates or known)) if plan.gate else []
-
-
-def _peak(batch: Batch) -> float:
-    return 2 * bytes_to_sort(batch)
-
-
-def _histogram(plan: ReportPlan, models: Evaluation, steps: list[float]) -> pl.DataFrame | None:
-    spanning = steps if plan.grid == "auto" else explorer_steps(models, "auto")
-    if len(edges := onto_grid(plan.predictions.grid, bar_edges(spanning))) < 2:
-        return None
-    return sweep_table(models, edges, []).select(*plan.models, "threshold", *CELLS)
-
-
-def _mistakes(plan: ReportPlan, rows: Evaluation, leaderboard: Leaderboard) -> pl.DataFrame | None:
+def _mistakes(plan: ReportPlan, rows: SharedRows, leaderboard: Leaderboard) -> pl.DataFrame | None:
     """The leader's, from a pass of their own."""
-    if plan.mistakes is None:
+    limit = plan.options["mistakes"]
+    if limit is None:
         return None
-    predictions = rows.root.predictions.by_class(True).quietly()
-    table = plan.mistakes.table(Evaluation(predictions), leaderboard.policy)[plan.mistakes.schema.names()]
-    return (
-        table.filter(pl.col("model").eq_missing(leaderboard.row()["model"])).drop("model")
-        if predictions.keys.model
-        else table
-    )
+    table = rows.quietly().table(mistakes, threshold=leaderboard.policy, limit=limit)
+    table = leaderboard.of_leader(table).drop(plan.models)
+    classes = plan.predictions.classes
+    if classes is None:
+        return table
+    # In this type, the page's table sorts by the order of the classes.
+    has_top_class = not classes.multilabel and not plan.predictions.hard
+    names = [CLASS, PREDICTED] if has_top_class else [CLASS]
+    return table.with_columns(pl.col(names).cast(classes.key.dtype))
+
+
+def _omissions(
+    plan: ReportPlan, rows: SharedRows, leaderboard: Leaderboard, comparisons: Mapping[str, pl.DataFrame]
+) -> list[str]:
+    """The rows that count in the page's figures, but that one part of it cannot use."""
+    omissions = _unshared_cases(rows, leaderboard, comparisons)
+    period = plan.predictions.keys.period
+    if period is not None:
+        sizes = rows.sizes([period.name])
+        undated = int(sizes.rows[sizes.keys[period.name].is_null().to_numpy()].sum())
+        if undated:
+            omissions.append(f'{plural(undated, "row")} with no date in "{period.name}", from the trend')
+    return omissions
+
+
+def _unshared_cases(
+    rows: SharedRows, leaderboard: Leaderboard, comparisons: Mapping[str, pl.DataFrame]
+) -> list[str]:
+    """A phrase for each pair of models whose paired tests leave some of their rows out."""
+    paired = {baseline: tests for baseline, tests in comparisons.items() if tests["paired"].any()}
+    if not paired:
+        return []
+    sizes = dict(zip(leaderboard.names, rows.sizes().rows.tolist(), strict=True))
+    phrases: dict[frozenset[str], str] = {}
+    for baseline, tests in paired.items():
+        for model, shared in tests["model", "rows"].unique(maintain_order=True).rows():
+            pair = (key_text(model), baseline)
+            unshared = sum(sizes[name] - shared for name in pair)
+            if unshared:
+                names = " and ".join(map(legible, pair))
+                phrase = f"{plural(unshared, 'row')} scored by only one of {names}, from their comparison"
+                phrases.setdefault(frozenset(pair), phrase)
+    return list(phrases.values())

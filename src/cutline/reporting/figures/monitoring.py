@@ -2,27 +2,26 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import polars as pl
 
-from cutline.columns import ROW_COST
-from cutline.engine.positions import joined_by
+from cutline.columns import ROW_COST, TOTAL_OVER
 from cutline.errors import ArgumentError
-from cutline.evaluation.passes import Evaluation
-from cutline.evaluation.running import conformed
-from cutline.evaluation.totals import with_total_marks
-from cutline.expressions import pieces_of
-from cutline.inputs.absent_labels import why_absent
+from cutline.expressions import Column, pieces_of
 from cutline.inputs.bound import BoundPredictions
 from cutline.inputs.catalogs import two_class_metrics
 from cutline.inputs.opening import Input
 from cutline.inputs.options import Missing
+from cutline.inputs.roles import why_absent
 from cutline.inputs.threshold import at_threshold
+from cutline.metrics.catalog import Catalog
 from cutline.metrics.curve import curve_catalog
 from cutline.policies.policy import Policy
+from cutline.policies.positions import joined_by, positions
 from cutline.spelling import spell
-from cutline.stats.draws import Level
+from cutline.stats.inference import Level
+from cutline.verbs.monitor import monitor
 from cutline.verbs.monitor.plan import Monitor
 
 
@@ -36,69 +35,86 @@ class Monitored:
 
 @dataclass(frozen=True)
 class MonitoringPlan:
-    monitor: Monitor
+    monitor: Monitor  # How the verb understands the options.
+    options: Mapping[str, Any]  # For the verb, but for the threshold and the keys.
     missing: Missing  # As the user gave it.
 
     @classmethod
     def of(
         cls, predictions: BoundPredictions, source: Input, options: Mapping[str, Any]
     ) -> "MonitoringPlan | None":
-        if options["reference"] is None:
-            if options["tolerance"] is not None:
-                raise ArgumentError("--tolerance is for alerts, which need --reference.")
+        reference = options["reference"]
+        tolerance = options["tolerance"]
+        if reference is None:
+            if tolerance is not None:
+                raise ArgumentError(
+                    f"{spell('--tolerance')} is for alerts, which need {spell('--reference')}."
+                )
             return None
-        if predictions.keys.period is None:
-            raise ArgumentError("--reference is for the trend, which needs --time.")
-        for name in (name for name in ("top", "review") if options[name]):
-            raise ArgumentError(f"--reference follows one fixed threshold, so it does not go with --{name}.")
-        if not predictions.has_label_column:
-            cause = why_absent(predictions.table, predictions.label)
-            raise ArgumentError(f"{cause} A report needs some labels. Before any have come, use monitor.")
-        predictions, policy = at_threshold(predictions, options["threshold"])
-        # A cost from columns cannot be estimated, and keeps its plain trend.
-        metrics = [
-            piece
-            for piece in (() if predictions.classes else pieces_of(options["metrics"] or []))
-            if not any(
-                ROW_COST in metric.reads()
-                for metric in two_class_metrics(predictions, policy, curve_catalog(options)).resolve(piece)
-            )
-        ]
-        settings = metrics or None, Level.usual(options["interval"]), options["tolerance"]
-        monitor = Monitor.of(
-            predictions.with_keys(totals=False), policy, options["reference"], source, options, *settings
-        )
-        return cls(monitor, predictions.missing)
+        _check_options(predictions, options)
+        predictions, policy = at_threshold(predictions.with_keys(totals=False), options["threshold"])
+        metrics = None
+        if predictions.classes is None:
+            catalog = two_class_metrics(predictions, policy, curve_catalog(options))
+            metrics = _estimable(pieces_of(options["metrics"]), catalog) or None
+        level = Level.usual(options["interval"])
+        plan = Monitor.of(predictions, policy, reference, source, options, metrics, level, tolerance)
+        if isinstance(plan.reference, BoundPredictions):
+            reference = plan.reference  # So that it is opened only once.
+        verb_options = {
+            "reference": reference,
+            "metrics": plan.watch.metrics,
+            "interval": level.value,
+            "tolerance": tolerance,
+        }
+        return cls(plan, verb_options, predictions.missing)
 
     def tables(self, predictions: BoundPredictions, policy: Policy) -> Monitored:
-        predictions = replace(predictions.with_keys(totals=False), missing=self.missing)
-        assert predictions.keys.period is not None
-        pooled = predictions.by([*policy.names, predictions.keys.period.name])
-        trend = self._table(pooled, policy)
-        if pooled.keys.names == predictions.keys.names:
-            return Monitored(trend, trend.drop_nulls("alert"), predictions.keys.names)
-        # One segment's alert would be lost among all rows, and a small change in each shows only there.
-        parts = {
-            tuple(predictions.keys.names): self._table(predictions, policy),
-            tuple(pooled.keys.names): trend,
-        }
-        alerts = with_total_marks(predictions.keys, parts).drop_nulls("alert")
-        marks = joined_by(trend.drop("alert"), alerts, pooled.keys.names, ["alert"])
-        return Monitored(
-            trend.with_columns(pl.coalesce("alert", marks["alert"])), alerts, predictions.keys.names
-        )
+        """From passes of their own, since `monitor` keeps the rows that have no label."""
+        predictions = replace(predictions, missing=self.missing)
+        keys = predictions.keys
+        assert keys.period is not None
+        pooled_names = keys.by([*policy.names, keys.period.name]).names
+        trend = self._table(predictions, policy, pooled_names)
+        if pooled_names == keys.names:
+            return Monitored(trend, trend.drop_nulls("alert"), keys.names)
 
-    def _table(self, predictions: BoundPredictions, policy: Policy) -> pl.DataFrame:
-        return conformed(
-            self.monitor.table(Evaluation(predictions, policy)),
-            predictions.schema(self.monitor.watch.columns(predictions)),
-        )
+        # One segment's alert would be lost among all rows, and a small change in each shows only there.
+        by_segment = self._table(predictions, policy, keys.names)
+        totals = trend.with_columns(pl.lit(keys.total_over(pooled_names)).alias(TOTAL_OVER))
+        alerts = pl.concat([by_segment, totals], how="diagonal_relaxed").drop_nulls("alert")
+        models = by_segment.select(keys.model_names).unique(maintain_order=True)
+        if keys.model:
+            alerts = alerts.sort(pl.Series(positions(alerts, models)), maintain_order=True)
+        first_alerts = joined_by(trend.drop("alert"), alerts, pooled_names, ["alert"])["alert"]
+        return Monitored(trend.with_columns(pl.coalesce("alert", first_alerts)), alerts, keys.names)
+
+    def _table(self, predictions: BoundPredictions, policy: Policy, by: list[str]) -> pl.DataFrame:
+        options = {**self.options, "threshold": policy, "by": by}
+        return monitor(cast(Input, predictions), **options).collect()
+
+
+def _check_options(predictions: BoundPredictions, options: Mapping[str, Any]) -> None:
+    reference = spell("--reference")
+    if predictions.keys.period is None:
+        raise ArgumentError(f"{reference} is for the trend, which needs {spell('--time')}.")
+    if options["top"] or options["review"]:
+        other = spell("--top" if options["top"] else "--review")
+        raise ArgumentError(f"{reference} follows one fixed threshold, so it does not go with {other}.")
+    if not predictions.has_label_column:
+        cause = why_absent(predictions.table, predictions.label)
+        raise ArgumentError(f"{cause} A report needs some labels. Before any have come, use monitor.")
+
+
+def _estimable(metrics: list[Column], catalog: Catalog) -> list[Column]:
+    """A cost from columns cannot be estimated, and keeps its plain trend."""
+    kept = []
+    for name in metrics:
+        if not any(ROW_COST in metric.reads() for metric in catalog.resolve(name)):
+            kept.append(name)
+    return kept
 
 
 def on_labelled_rows(predictions: BoundPredictions) -> BoundPredictions:
     """For the rest of the page. The trend's own pass still refuses a row that lacks a score."""
-    return replace(
-        predictions,
-        missing="drop",
-        dropped_by=f"{spell('--reference')}, except from the trend",
-    )
+    return replace(predictions, missing="drop", dropped_by=f"{spell('--reference')}, except from the trend")

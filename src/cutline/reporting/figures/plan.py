@@ -1,183 +1,89 @@
 """What a report is asked for. Everything that can be wrong with the options is found before a row is read."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, Literal
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Literal, TypeAlias, cast
 
 from cutline.errors import ArgumentError
-from cutline.evaluation.schema import count_type, reserve, sweep_columns
 from cutline.expressions import Column, Columns, as_list, pieces_of
 from cutline.gate.expected import bounds_unscored
 from cutline.inputs.bound import BoundPredictions
 from cutline.inputs.catalogs import all_metrics, threshold_metrics, two_class_metrics
-from cutline.inputs.key_terms import JobKeys
+from cutline.inputs.opening import Input
 from cutline.inputs.threshold import at_threshold, policy_to_choose
 from cutline.metrics.catalog import Catalog
-from cutline.metrics.conditions import Condition
+from cutline.metrics.conditions import Condition, is_total
+from cutline.metrics.curve import CurveOptions, curve_catalog
 from cutline.metrics.record import Metric, distinct
-from cutline.metrics.totals import is_total
+from cutline.options import options_in
 from cutline.policies.grids import Quantiles, Thresholds
 from cutline.policies.policy import Policy
 from cutline.reporting.figures.monitoring import MonitoringPlan
-from cutline.stats.draws import Level
-from cutline.verbs.calibration import Calibration
+from cutline.spelling import spell
+from cutline.stats.inference import Level
+from cutline.verbs.check import check
 from cutline.verbs.check.gate import Gate
-from cutline.verbs.choose.chooser import Chooser
-from cutline.verbs.choose.goal import Goal
-from cutline.verbs.choose.total_condition import TotalCondition
+from cutline.verbs.choose import plan_choice
+from cutline.verbs.choose.goal import Goal, TotalCondition
+from cutline.verbs.choose.plan import ChoicePlan
 from cutline.verbs.fairness import compared_within
-from cutline.verbs.mistakes import MistakeList
-from cutline.verbs.slices import search_for
-from cutline.verbs.slices.search import MIN_ROWS, SliceSearch
+from cutline.verbs.mistakes import mistakes
+from cutline.verbs.probabilities import calibration
+from cutline.verbs.sharing import check_call
+from cutline.verbs.slices import MIN_ROWS, SliceSearch
+from cutline.verbs.summary import summary
 from cutline.verbs.sweep import sweep_grid
 
+ExplorerGrid: TypeAlias = tuple[float, ...] | Quantiles | Literal["auto"]
+
 MOST_STEPS = 1001
-_CUTS = ("threshold", "top")
-_OF_A_GOAL = ("maximize", "minimize", "holdout", "confidence", "require_total", "review")
+_CUT_OPTIONS = ("threshold", "top")
+_GOAL_OPTIONS = ("maximize", "minimize", "holdout", "confidence", "require_total", "review")
 _CURVE_METRICS = ("roc_auc", "average_precision", "brier", "log_loss")
 
 
 @dataclass(frozen=True)
 class ReportPlan:
-    """The report's options, resolved against the table."""
+    """The report's options, resolved against the table.
+
+    `chooser`, `gate` and `search` say how their verbs understand the options, so that the page can describe
+    them. The figures come from calling those verbs with `goal_options`, `check_options` and `search_options`.
+    """
 
     options: Mapping[str, Any]  # The report's own, as they were given.
     predictions: BoundPredictions  # With every key: the model, the segments and the period.
     policy: Policy
     catalog: Catalog  # Of the metrics over all thresholds.
     level: Level
-    metrics: list[Metric]  # At a threshold.
-    curve_metrics: list[Metric]
-    preferred: list[Metric]  # Those that the user named and by which groups of any size can be ranked.
-    chooser: Chooser | None
-    gate: Gate | None
-    search: SliceSearch | None
-    grid: tuple[float, ...] | Quantiles | Literal["auto"]
-    mistakes: MistakeList | None
-    per_class: "ReportPlan | None" = (
-        None  # With many classes, the metrics of each. Those above are of the whole.
-    )
+    grid: ExplorerGrid = "auto"
+    metrics: list[Metric] = field(default_factory=list)  # At a threshold.
+    curve_metrics: list[Metric] = field(default_factory=list)
+    # Those that the user named, and by which groups of any size can be ranked.
+    preferred: list[Metric] = field(default_factory=list)
+    chooser: ChoicePlan | None = None
+    goal_options: Mapping[str, Any] = field(default_factory=dict)
+    gate: Gate | None = None
+    check_options: Mapping[str, Any] = field(default_factory=dict)
+    search: SliceSearch | None = None
+    search_options: Mapping[str, Any] = field(default_factory=dict)
+    per_class: "ReportPlan | None" = None  # With many classes, this has the metrics of each class.
     monitoring: MonitoringPlan | None = None
     spends_on_unlabelled: bool = False  # Whether the goal's loads count such rows. Only the rows can tell.
 
-    @classmethod
-    def of(
-        cls, predictions: BoundPredictions, curve_metrics: Catalog, options: Mapping[str, Any]
-    ) -> "ReportPlan":
-        predictions.observer.warns_of_thin = False
-        policy = policy_to_choose(predictions, review=bool(options["review"]))
-        cut = {name: options[name] for name in (*_CUTS, "top_per")}
-        if not options["review"] or any(map(_is_given, cut.values())):
-            predictions, policy = at_threshold(predictions, **cut, takes_review=predictions.classes is None)
-        for name in (
-            name for name in ("review", "require_total") if predictions.classes and _is_given(options[name])
-        ):
-            raise ArgumentError(f"With many classes, {_flag(name)} is for choose, and not for a report.")
-        level = Level.usual(options["interval"])
-        per_class = None
-        if predictions.classes:
-            predictions = predictions.by_class(False)
-            whole, each = _split(predictions, policy, curve_metrics, options["metrics"])
-            own = {**dict.fromkeys(("check", "fairness", "over", "baseline", "candidate")), "metrics": each}
-            per_class = cls._of(predictions.by_class(True), policy, curve_metrics, level, {**options, **own})
-            options = {**options, "metrics": whole}
-        return cls._of(predictions, policy, curve_metrics, level, options, per_class)
-
-    @classmethod
-    def _of(
-        cls,
-        predictions: BoundPredictions,
-        policy: Policy,
-        curve_metrics: Catalog,
-        level: Level,
-        options: Mapping[str, Any],
-        per_class: "ReportPlan | None" = None,
-    ) -> "ReportPlan":
-        catalog = all_metrics(predictions, policy, curve_metrics)
-        named = [m for m in catalog.beside_counts(options["metrics"] or []) if m.interval]
-        chooser = per_class.chooser if per_class else _chooser(predictions, policy, curve_metrics, options)
-        flagging, overall = (
-            _over_classes(predictions, policy, curve_metrics, named)
-            if per_class
-            else _two_class(predictions, policy, curve_metrics, named, chooser)
-        )
-        predictions.schema(
-            {
-                "rows": count_type(predictions, policy),
-                **sweep_columns(predictions, policy, [*flagging, *overall], level),
-            }
-        )
-        if options["bins"] is not None:
-            Calibration.of(predictions, options["bins"], level)
-        if options["baseline"] is not None:
-            predictions.keys.needs_models("--baseline")
-        if options["fairness"]:
-            compared_within(predictions)
-        conditions = as_list(options["check"]) + (
-            [] if chooser or predictions.keys.per_class else as_list(options["require"])
-        )
-        if options["candidate"] is not None and not conditions:
-            raise ArgumentError(
-                '--candidate names the models to check. Give a condition, as in --check "recall >= 0.9".'
-            )
-        settings = options["baseline"], options["candidate"], options["min_rows"] or 0
-        gate = (
-            Gate.of(predictions, policy, curve_metrics, conditions, level, *settings) if conditions else None
-        )
-        if gate is not None:
-            reserve(predictions, [], *gate.columns())
-        if chooser and gate and bounds_unscored(gate.conditions) and not chooser.goal.on_unscored:
-            chooser = replace(chooser, leaves_unscored=True)
-        return cls(
-            options=options,
-            predictions=predictions,
-            policy=policy,
-            catalog=curve_metrics,
-            level=level,
-            metrics=flagging,
-            curve_metrics=overall,
-            preferred=[m for m in named if m.best and not is_total(m)],
-            chooser=chooser,
-            gate=gate,
-            search=None
-            if predictions.keys.per_class
-            else _search(predictions, policy, curve_metrics, options, level),
-            per_class=per_class,
-            grid=_grid(predictions, options["thresholds"]),
-            mistakes=None
-            if options["mistakes"] is None
-            else MistakeList.of(_for_mistakes(predictions), options["mistakes"]),
-        )
+    # The goal
 
     @property
-    def outcome_names(self) -> list[str]:
-        """The two metrics that say most about what a threshold does."""
-        if self.predictions.is_top_class:
-            return ["coverage", "selective_accuracy"]
-        return ["overall_recall" if self.policy.has_review else "recall", "precision"]
-
-    @property
-    def without_review(self) -> "ReportPlan":
-        """For the explorer, which moves a single threshold."""
-        if not self.policy.has_review:
-            return self
-        predictions, policy = self.predictions, self.predictions.default_policy
-        metrics = [
-            own
-            for metric in self.metrics
-            if (own := threshold_metrics(predictions, policy).find(metric.name))
-        ]
-        return replace(
-            self,
-            policy=policy,
-            metrics=metrics or threshold_metrics(predictions, policy).resolve(None),
-            preferred=[],
-            chooser=None,
-        )
+    def goal(self) -> Goal | None:
+        return self.chooser.goal if self.chooser else None
 
     @property
     def in_total(self) -> TotalCondition | None:
         return self.chooser.in_total if self.chooser else None
+
+    @property
+    def has_holdout(self) -> bool:
+        return self.chooser is not None and self.chooser.holdout is not None
 
     @property
     def conditions(self) -> Sequence[Condition]:
@@ -193,165 +99,323 @@ class ReportPlan:
             return False
         return bool(self.in_total or self.policy.has_review or self.spends_on_unlabelled)
 
+    # The groups
+
     @property
     def models(self) -> list[str]:
         """The key of the models, if there is one."""
-        return self.predictions.by(()).by_class(False).keys.names
+        return self.predictions.keys.model_names
 
     @property
     def segments(self) -> list[str]:
-        return [key.name for key in self.predictions.keys.segments if key is not self.predictions.keys.period]
+        """The keys of the segments, without the period."""
+        keys = self.predictions.keys
+        return [key.name for key in keys.segments if key is not keys.period]
 
     @property
     def min_rows(self) -> int:
         return MIN_ROWS if self.options["min_rows"] is None else self.options["min_rows"]
 
+    # The metrics
+
     @property
     def level_text(self) -> str:
         return f"{self.level.value * 100:g}%"
 
-    @property
-    def goal(self) -> Goal | None:
-        return self.chooser.goal if self.chooser else None
+    @cached_property
+    def all_metrics(self) -> Catalog:
+        return all_metrics(self.predictions, self.policy, self.catalog)
 
     @property
-    def has_holdout(self) -> bool:
-        return self.chooser is not None and self.chooser.holdout is not None
+    def recall_name(self) -> str:
+        """With a review zone, the positives that reviews find count too."""
+        return "overall_recall" if self.policy.has_review else "recall"
+
+    @property
+    def outcome_names(self) -> list[str]:
+        """The two metrics that say most about what a threshold does."""
+        if self.predictions.is_top_class:
+            return ["coverage", "selective_accuracy"]
+        return [self.recall_name, "precision"]
+
+    @property
+    def area_names(self) -> list[str]:
+        """ROC AUC, if there are scores to rank by."""
+        return [] if self.predictions.hard else ["roc_auc"]
 
     def metric(self, name: str) -> Metric:
         """A metric of either kind, under the name by which the user asked for it, if they did.
 
         Of a model of many classes, `recall` stands for its macro average.
         """
-        if self.per_class and not all_metrics(self.predictions, self.policy, self.catalog).find(name):
+        if self.per_class and not self.all_metrics.find(name):
             name = f"macro_{name}"
-        own = (metric for metric in (*self.metrics, *self.curve_metrics) if metric.canonical == name)
-        return next(own, None) or all_metrics(self.predictions, self.policy, self.catalog).one(
-            name, "--metrics"
-        )
+        for metric in (*self.metrics, *self.curve_metrics):
+            if metric.canonical == name:
+                return metric
+        return self.all_metrics.one(name, "--metrics")
+
+    @property
+    def without_review(self) -> "ReportPlan":
+        """For the explorer, which moves a single threshold."""
+        if not self.policy.has_review:
+            return self
+        policy = self.predictions.default_policy
+        catalog = threshold_metrics(self.predictions, policy)
+        counterparts = [catalog.find(metric.name) for metric in self.metrics]
+        metrics = [metric for metric in counterparts if metric] or catalog.resolve(None)
+        return replace(self, policy=policy, metrics=metrics, preferred=[], chooser=None)
 
 
 def is_of_counts(metric: Metric) -> bool:
     """Whether it judges the flags, or the top class, and not the scores."""
-    return metric.needs_threshold or any(each.top for each in metric.over_classes)
+    return metric.needs_threshold or any(statistic.top for statistic in metric.over_classes)
 
 
-def _two_class(
-    predictions: BoundPredictions,
-    policy: Policy,
-    curve_metrics: Catalog,
-    named: list[Metric],
-    chooser: Chooser | None,
-) -> tuple[list[Metric], list[Metric]]:
-    """The metrics at a threshold, and those over all thresholds."""
-    flagging = [m for m in named if m.needs_threshold] or threshold_metrics(predictions, policy).resolve(None)
-    flagging += [
-        *filter(None, [all_metrics(predictions, policy, curve_metrics).find("cost")]),
-        *(chooser.metrics if chooser else ()),
-    ]
-    flagging += threshold_metrics(predictions, policy).resolve(
-        ["reviewed", "review_rate", "overall_recall"] * policy.has_review
-    )
-    if (
-        any(metric.canonical == "flag_rate" for metric in flagging)
-        and "flagged" not in predictions.keys.names
-    ):
-        flagging += threshold_metrics(predictions, policy).resolve(
-            "flagged"
-        )  # A review budget is staffed by the number.
-    overall = [m for m in named if not m.needs_threshold] or curve_metrics.resolve(_CURVE_METRICS)
-    return distinct(flagging), [] if predictions.hard else overall
+def plan_report(
+    predictions: BoundPredictions, options: Mapping[str, Any], common_options: Mapping[str, Any]
+) -> ReportPlan:
+    """`options` are the report's own, and `common_options` those that every verb takes."""
+    predictions.observer.warns_of_thin = False
+    predictions, policy = _with_policy(predictions, options)
+    level = Level.usual(options["interval"])
+    plan = ReportPlan(options, predictions.by_class(False), policy, curve_catalog(common_options), level)
+    if predictions.classes is None:
+        plan = _with_two_class_metrics(_with_goal(plan), options["metrics"])
+    else:
+        plan = _with_classes(plan)
+
+    if options["bins"] is not None:
+        check_call(calibration, predictions, bins=options["bins"])
+    if options["baseline"] is not None:
+        predictions.keys.needs_models(spell("--baseline"))
+    if options["fairness"]:
+        compared_within(plan.predictions)
+    plan = _with_search(_with_checks(plan, common_options))
+    plan = replace(plan, grid=_grid(predictions, options["thresholds"]))
+    if options["mistakes"] is not None:
+        check_call(mistakes, predictions, threshold=policy, limit=options["mistakes"])
+    return plan
 
 
-def _over_classes(
-    predictions: BoundPredictions, policy: Policy, curve_metrics: Catalog, named: list[Metric]
-) -> tuple[list[Metric], list[Metric]]:
-    """As `_two_class`, for a model of many classes as a whole."""
-    catalog = all_metrics(predictions, policy, curve_metrics)
-    usual = [metric for metric in catalog.resolve(None) if metric.interval]
-    flagging, overall = (
-        [m for m in named if is_of_counts(m) == side] or [m for m in usual if is_of_counts(m) == side]
-        for side in (True, False)
-    )
-    return distinct([*flagging, *filter(None, [catalog.find("micro_cost")])]), overall
+def _with_policy(
+    predictions: BoundPredictions, options: Mapping[str, Any]
+) -> tuple[BoundPredictions, Policy]:
+    """As `at_threshold`. Under a goal, the policy only stands for the thresholds that are to be chosen."""
+    policy = policy_to_choose(predictions, review=bool(options["review"]))
+    if not options["review"] or _given_flags(options, [*_CUT_OPTIONS, "top_per"]):
+        predictions, policy = at_threshold(
+            predictions,
+            options["threshold"],
+            options["top"],
+            options["top_per"],
+            takes_review=predictions.classes is None,
+        )
+    two_class_flags = _given_flags(options, ["review", "require_total"])
+    if predictions.classes and two_class_flags:
+        raise ArgumentError(f"With many classes, {two_class_flags[0]} is for choose, and not for a report.")
+    return predictions, policy
 
 
-def _split(
-    predictions: BoundPredictions, policy: Policy, curve_metrics: Catalog, asked: Columns | None
-) -> tuple[list[Column], list[Column]]:
-    """The metrics of the whole model, and those that each class has."""
-    whole, each = [], []
-    for piece in pieces_of(asked):
+def _given_flags(options: Mapping[str, Any], names: Sequence[str]) -> list[str]:
+    """Those of these options that the user gave, spelled for a message."""
+    flags = []
+    for name in names:
+        value = options[name]
+        is_empty = isinstance(value, list | tuple) and not value
+        if value is not None and value is not False and not is_empty:
+            flags.append(spell("--" + name.replace("_", "-")))
+    return flags
+
+
+def _with_goal(plan: ReportPlan) -> ReportPlan:
+    """Costs alone are a goal, as they are for `choose`, unless the threshold is given."""
+    options = plan.options
+    goal_flags = _given_flags(options, _GOAL_OPTIONS)
+    cut_flags = _given_flags(options, _CUT_OPTIONS)
+    if goal_flags and cut_flags:
+        raise ArgumentError(
+            f"Give {cut_flags[0]} or {goal_flags[0]}, not both: a goal chooses the threshold."
+        )
+    is_priced = threshold_metrics(plan.predictions, plan.policy).find("cost") is not None
+    # At the top class, one class for each case is the decision.
+    is_decided = bool(cut_flags) or plan.predictions.hard or plan.policy.is_top_class
+    if not goal_flags and (is_decided or not is_priced):
+        return plan
+
+    # Only under a condition on all segments together does each get a threshold of its own.
+    require_total = as_list(options["require_total"])
+    by = plan.segments if require_total else []
+    goal_options = {
+        **{name: options[name] for name in _GOAL_OPTIONS},
+        "require": as_list(options["require"]),
+        "require_total": require_total,
+        "metrics": [],
+        "by": by,
+        "totals": bool(by),
+    }
+    chooser = plan_choice(cast(Input, plan.predictions), **goal_options)
+    return replace(plan, chooser=chooser, goal_options=goal_options)
+
+
+def _with_two_class_metrics(plan: ReportPlan, given: Columns | None) -> ReportPlan:
+    """Those that the user named or else the usual ones, and those that the page needs."""
+    catalog = threshold_metrics(plan.predictions, plan.policy)
+    named = _named_metrics(plan, given)
+    metrics = [metric for metric in named if metric.needs_threshold] or catalog.resolve(None)
+    if cost := plan.all_metrics.find("cost"):
+        metrics.append(cost)
+    if plan.chooser:
+        metrics += plan.chooser.metrics
+    if plan.policy.has_review:
+        metrics += catalog.resolve(["reviewed", "review_rate", "overall_recall"])
+    has_flag_rate = any(metric.canonical == "flag_rate" for metric in metrics)
+    if has_flag_rate and "flagged" not in plan.predictions.keys.names:
+        metrics += catalog.resolve("flagged")  # A review budget is staffed by the number.
+
+    curve_metrics = []
+    if not plan.predictions.hard:
+        curve_metrics = [metric for metric in named if not metric.needs_threshold]
+        curve_metrics = curve_metrics or plan.catalog.resolve(_CURVE_METRICS)
+    return _with_metrics(plan, named, metrics, curve_metrics)
+
+
+def _with_classes(plan: ReportPlan) -> ReportPlan:
+    """With a plan for each class against the rest, which any goal is for, and the whole model's metrics."""
+    of_model, of_classes = _split_metrics(plan)
+    per_class = _with_goal(replace(plan, predictions=plan.predictions.by_class(True)))
+    per_class = _with_two_class_metrics(per_class, of_classes)
+    plan = replace(plan, per_class=per_class, chooser=per_class.chooser, goal_options=per_class.goal_options)
+
+    named = _named_metrics(plan, of_model)
+    usual = [metric for metric in plan.all_metrics.resolve(None) if metric.interval]
+    metrics = list(filter(is_of_counts, named)) or list(filter(is_of_counts, usual))
+    if cost := plan.all_metrics.find("micro_cost"):
+        metrics.append(cost)
+    curve_metrics = [metric for metric in named if not is_of_counts(metric)]
+    curve_metrics = curve_metrics or [metric for metric in usual if not is_of_counts(metric)]
+    return _with_metrics(plan, named, metrics, curve_metrics)
+
+
+def _split_metrics(plan: ReportPlan) -> tuple[list[Column], list[Column]]:
+    """The user's metrics of the whole model, and those that each class has."""
+    of_model = []
+    of_classes = []
+    for name in pieces_of(plan.options["metrics"]):
         try:
-            all_metrics(predictions, policy, curve_metrics).resolve(piece)
-            whole.append(piece)
+            plan.all_metrics.resolve(name)
+            of_model.append(name)
         except ArgumentError as error:
             try:
-                two_class_metrics(predictions, policy, curve_metrics).resolve(piece)
+                two_class_metrics(plan.predictions, plan.policy, plan.catalog).resolve(name)
             except ArgumentError:
                 raise error from None
-            each.append(piece)
-    return whole, each
+            of_classes.append(name)
+    return of_model, of_classes
 
 
-def _chooser(
-    predictions: BoundPredictions, policy: Policy, curve_metrics: Catalog, options: Mapping[str, Any]
-) -> Chooser | None:
-    """Costs alone are a goal, as they are for `choose`, unless the threshold is given."""
-    stated, given = (
-        [_flag(name) for name in names if _is_given(options[name])] for names in (_OF_A_GOAL, _CUTS)
+def _named_metrics(plan: ReportPlan, given: Columns | None) -> list[Metric]:
+    """Without those that only describe the sample."""
+    return [metric for metric in plan.all_metrics.beside_counts(given or []) if metric.interval]
+
+
+def _with_metrics(
+    plan: ReportPlan, named: list[Metric], metrics: list[Metric], curve_metrics: list[Metric]
+) -> ReportPlan:
+    """Refuses the metrics that the table cannot give, and keys that are named like them."""
+    keys = plan.predictions.keys
+    check_call(
+        summary,
+        plan.predictions,
+        metrics=[*distinct([*metrics, *curve_metrics]), "rows"],
+        threshold=plan.policy,
+        interval=plan.level.value,
+        by=keys.names,
+        totals=keys.totals,
+        per_class=keys.per_class,
     )
-    if stated and given:
-        raise ArgumentError(f"Give {given[0]} or {stated[0]}, not both: a goal chooses the threshold.")
-    is_priced = threshold_metrics(predictions, policy).find("cost") is not None and not predictions.hard
-    is_priced = is_priced and not policy.is_top_class  # There, one class for each case is the decision.
-    if not stated and not (is_priced and not given):
-        return None
-    is_whole = _is_given(options["require_total"])
-    predictions = predictions.by(
-        [key.name for key in predictions.keys.segments if is_whole and key is not predictions.keys.period]
+    preferred = [metric for metric in named if metric.best and not is_total(metric)]
+    return replace(plan, metrics=distinct(metrics), curve_metrics=curve_metrics, preferred=preferred)
+
+
+def _with_checks(plan: ReportPlan, common_options: Mapping[str, Any]) -> ReportPlan:
+    """Where there is no goal, the conditions of `require` are checks too."""
+    options = plan.options
+    conditions = as_list(options["check"])
+    if plan.chooser is None:
+        conditions += as_list(options["require"])
+    candidate = options["candidate"]
+    if not conditions:
+        if candidate is not None:
+            raise ArgumentError(
+                f"{spell('--candidate')} names the models to check. Give a condition, as in "
+                f"{spell('--check', 'recall >= 0.9')}."
+            )
+        return plan
+
+    predictions = plan.predictions
+    min_rows = options["min_rows"] or 0
+    gate = Gate.of(
+        predictions,
+        plan.policy,
+        plan.catalog,
+        conditions,
+        plan.level,
+        options["baseline"],
+        candidate,
+        min_rows,
     )
-    aims = {name: options[name] for name in ("maximize", "minimize", "require", "confidence")}
-    goal = Goal.of(predictions, policy, **aims, keys=JobKeys(predictions))
-    return Chooser.of(predictions, goal, [], options["holdout"], require_total=options["require_total"])
+    check_options = {
+        **{name: common_options[name] for name in options_in(CurveOptions) if name in common_options},
+        "require": conditions,
+        "baseline": gate.baseline,  # The page may name one only to show the differences from it.
+        "candidate": candidate,
+        "min_rows": min_rows,
+        "interval": plan.level.value,
+        "by": predictions.keys.names,
+        "totals": predictions.keys.totals,
+    }
+    check_call(check, predictions, threshold=plan.policy, **check_options)
+    plan = replace(plan, gate=gate, check_options=check_options)
+
+    chooser = plan.chooser
+    is_judged_on_holdout = chooser is not None and plan.has_holdout and chooser.is_gated
+    if (
+        is_judged_on_holdout
+        and bounds_unscored(gate.conditions)
+        and not (plan.goal and plan.goal.on_unscored)
+    ):
+        # The checks' own bound takes the place of the usual one, which `choose` would apply.
+        require = [*plan.goal_options["require"], "unscored <= 1"]
+        plan = replace(plan, goal_options={**plan.goal_options, "require": require})
+    return plan
 
 
-def _is_given(value: object) -> bool:
-    return value is not None and value is not False and not (isinstance(value, list | tuple) and not value)
-
-
-def _flag(name: str) -> str:
-    return "--" + name.replace("_", "-")
-
-
-def _for_mistakes(predictions: BoundPredictions) -> BoundPredictions:
-    return predictions.by(()).by_class(predictions.classes is not None)
-
-
-def _search(
-    predictions: BoundPredictions,
-    policy: Policy,
-    curve_metrics: Catalog,
-    options: Mapping[str, Any],
-    level: Level,
-) -> SliceSearch | None:
+def _with_search(plan: ReportPlan) -> ReportPlan:
     """Without `over`, several segment keys are searched, since the table shows only their full crossing."""
-    over, keys = (
-        options["over"],
-        [key.name for key in predictions.keys.segments if key is not predictions.keys.period],
-    )
-    if over is None and (len(keys) < 2 or predictions.stored is not None or policy.has_review):
-        return None
-    if policy.has_review:
-        raise ArgumentError("--over searches at one threshold, and not with a review zone. Use --by.")
-    settings = options["depth"], options["min_rows"] or None, options["alpha"]
-    return search_for(predictions).of(predictions, keys if over is None else over, None, level, *settings)
+    predictions = plan.predictions
+    options = plan.options
+    over: Columns = as_list(options["over"])
+    if options["over"] is None:
+        if len(plan.segments) < 2 or predictions.stored is not None or plan.policy.has_review:
+            return plan
+        over = plan.segments
+    if plan.policy.has_review:
+        raise ArgumentError(
+            f"{spell('--over')} searches at one threshold, and not with a review zone. Use {spell('--by')}."
+        )
+    limits = {"depth": options["depth"], "min_rows": options["min_rows"] or None, "alpha": options["alpha"]}
+    search = SliceSearch.of(predictions, over, None, plan.level, **limits)
+    # A key that is in `by` and is not searched would have each of its segments searched apart.
+    by = [key.name for key in predictions.keys.segments if key in search.over]
+    search_options = {**limits, "over": over, "by": by, "interval": plan.level.value}
+    return replace(plan, search=search, search_options=search_options)
 
 
-def _grid(
-    predictions: BoundPredictions, thresholds: Thresholds | None
-) -> tuple[float, ...] | Quantiles | Literal["auto"]:
+def _grid(predictions: BoundPredictions, thresholds: Thresholds | None) -> ExplorerGrid:
     grid = sweep_grid(predictions, thresholds, [], None)
+    if grid == "auto":
+        return grid
     if grid == "all" or (grid.count if isinstance(grid, Quantiles) else len(grid)) > MOST_STEPS:
         raise ArgumentError(
             f"A report's explorer takes up to {MOST_STEPS:,} thresholds. Use a grid such as quantiles:200."

@@ -1,28 +1,43 @@
-"""The figures by segment, by period and by slice."""
+"""The leader's figures by segment, by class and by slice, and every model's by period."""
 
 from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
 
-from cutline.charts.labels import group_label
-from cutline.columns import ENDS, POSITIVE, working
-from cutline.engine.positions import positions
-from cutline.engine.sums import CountSpec
+from cutline.charts.theme import group_label
+from cutline.columns import ACTUAL, ENDS, PREDICTED, working
 from cutline.errors import plural
-from cutline.evaluation.passes import Evaluation
-from cutline.evaluation.tables import metric_table
-from cutline.expressions import column
 from cutline.metrics.record import Array, Metric, distinct
 from cutline.policies.policy import DEFAULT_POLICY
-from cutline.reporting.figures.models import Leaderboard, Standing
+from cutline.policies.positions import positions
+from cutline.reporting.figures.models import Leaderboard, Standing, merit_of, summary_of
 from cutline.reporting.figures.plan import ReportPlan, is_of_counts
 from cutline.reporting.tables import MOST_ROWS
+from cutline.verbs.sharing import SharedRows
+from cutline.verbs.slices import slices
+from cutline.verbs.sweep import confusion
 
 SMALL_CLASS = 10
 MOST_PERIODS = 200
-ROWS = CountSpec((), ("rows",))  # By class, whatever their weights.
+MOST_PAIRED = 2_000  # Classes. The full matrix grows with the square of their number.
 SEGMENT_NUMBER = working("segment number")
+
+
+def focus_of(plan: ReportPlan, leaderboard: Leaderboard) -> Metric:
+    """The metric at a threshold by which segments, slices and periods are told apart."""
+    classes = plan.predictions.classes
+    if classes is None:
+        usual = [plan.recall_name, "specificity"]
+    elif classes.multilabel:
+        usual = ["micro_f1", "accuracy"]
+    else:
+        usual = ["accuracy"]  # An average over the classes is unsteady in a small segment.
+    candidates = [*filter(is_of_counts, plan.preferred), *map(plan.metric, usual)]
+    return next(metric for metric in candidates if leaderboard.row()[metric.name] is not None)
+
+
+# Segments
 
 
 @dataclass(frozen=True)
@@ -45,95 +60,154 @@ class Segments:
         return len(self.keys)
 
 
-def focus_of(plan: ReportPlan, leaderboard: Leaderboard) -> Metric:
-    """The metric at a threshold by which segments, slices and periods are told apart."""
-    named = (metric for metric in plan.preferred if is_of_counts(metric))
-    # An average over the classes is unsteady in a small segment.
-    many = plan.predictions.classes
-    found = "overall_recall" if plan.policy.has_review else "recall"
-    usual = [found, "specificity"] if many is None else ["micro_f1"] * many.multilabel + ["accuracy"]
-    candidates = [*named, *map(plan.metric, usual)]
-    return next(metric for metric in candidates if leaderboard.row()[metric.name] is not None)
-
-
-def _ranked_by(plan: ReportPlan, leaderboard: Leaderboard) -> Metric:
-    """A threshold that nobody chose says little of a segment, so then it is the ranking that counts."""
-    undecided = leaderboard.policy is DEFAULT_POLICY or min(leaderboard.standing) == Standing.INFEASIBLE
-    wanted = plan.preferred[0].canonical == "roc_auc" if plan.preferred else undecided
-    wanted = wanted and plan.per_class is None
-    if wanted and not plan.predictions.hard and leaderboard.row()[plan.metric("roc_auc").name] is not None:
-        return plan.metric("roc_auc")
-    return focus_of(plan, leaderboard)
-
-
-def segments_of(plan: ReportPlan, rows: Evaluation, leaderboard: Leaderboard, most: int) -> Segments | None:
-    """The explorer gets `most` segments, and the table the worst others too. Only those get intervals."""
-    if not (names := plan.segments):
+def segments_of(plan: ReportPlan, rows: SharedRows, leaderboard: Leaderboard, most: int) -> Segments | None:
+    """The explorer gets `most` segments, and the table the worst others too."""
+    names = plan.segments
+    if not names:
         return None
-    every, ranked_by, policy = rows.by(names), _ranked_by(plan, leaderboard), leaderboard.policy
-    (counts,) = every.sums(ROWS)
-    totals = counts.by(names)
-    own = every.only(
-        positions(counts.groups.keys, leaderboard.figures.select(plan.models)) == leaderboard.leader
-    )
-    general = ["precision", "recall", *([] if plan.predictions.hard else ["roc_auc"])]
-    general += ["flag_rate", "fpr"] * bool(plan.options["fairness"])  # The other rates behind the gaps.
-    general = ["f1"] if plan.per_class else general
-    metrics = distinct([ranked_by, *map(plan.metric, general)])
-    overall = [metric.name for metric in metrics if not is_of_counts(metric)]
-    table = metric_table(own, metrics, plan.level, policy=policy, estimated=overall)
-    numbers, sizes = positions(table, totals.groups.keys), own.sums(ROWS)[0].array("rows", POSITIVE)
-    value = table[ranked_by.name].cast(pl.Float64).to_numpy() * (1 if ranked_by.best == "high" else -1)
-    lack = _lack(sizes, ranked_by, plan.min_rows)
-    judged = lack.is_null().to_numpy() & ~np.isnan(value)
+    policy = leaderboard.policy
+    segments = rows.sizes(names, per_model=False)
+    groups = rows.sizes(names)
+    is_leaders = positions(groups.keys, leaderboard.model_keys) == leaderboard.leader
+    leader_rows = rows.only(is_leaders, names)
+    sizes = groups.by_label[is_leaders]
 
-    worst = numbers[np.lexsort((value, ~judged))].tolist()
-    largest = np.argsort(-totals.array("rows"), kind="stable")
-    explored = list(dict.fromkeys([*worst[: most // 2], *largest[:most].tolist()]))[:most]
-    listed = list(dict.fromkeys([*np.intersect1d(explored, numbers).tolist(), *worst]))[:MOST_ROWS]
-    flagging = [metric for metric in metrics if is_of_counts(metric)]
-    shown = metric_table(own.only(np.isin(numbers, listed)), flagging, plan.level, policy=policy)
-    ends = shown.select(column(m.name + end) for m in flagging for end in ENDS)
-    table = table.drop(own.predictions.keys.names).with_columns(
-        _number=numbers, _rows=sizes.sum(axis=1), _positives=sizes[:, 1], _small=lack, _merit=value
+    # Intervals at a threshold are costly, so only the segments in the page's table get them, further down.
+    metrics = _segment_metrics(plan, leaderboard)
+    ranked_by = metrics[0]
+    for_all = [replace(metric, interval=None) if is_of_counts(metric) else metric for metric in metrics]
+    table = summary_of(plan, leader_rows, policy, for_all, by=names)
+    numbers = positions(table, segments.keys)
+    merit = merit_of(table, ranked_by)
+    why_small = _why_small(sizes, ranked_by, plan.min_rows)
+    is_judged = why_small.is_null().to_numpy() & ~np.isnan(merit)
+    table = table.drop(*plan.models, *names).with_columns(
+        _number=numbers, _rows=sizes.sum(axis=1), _positives=sizes[:, 1], _small=why_small, _merit=merit
     )
-    table = table.join(
-        ends.with_columns(_number=positions(shown, totals.groups.keys)), "_number", maintain_order="left"
-    )
+
+    worst_first = numbers[np.lexsort((merit, ~is_judged))].tolist()
+    largest_first = np.argsort(-segments.rows, kind="stable").tolist()
+    explored = _first_distinct([*worst_first[: most // 2], *largest_first[:most]], most)
+    tabled = _first_distinct([*np.intersect1d(explored, numbers).tolist(), *worst_first], MOST_ROWS)
+
+    at_threshold = list(filter(is_of_counts, metrics))
+    tabled_rows = leader_rows.only(np.isin(numbers, tabled), names)
+    intervals = summary_of(plan, tabled_rows, policy, at_threshold, by=names)
+    ends = intervals[[metric.name + end for metric in at_threshold for end in ENDS]]
+    ends = ends.with_columns(_number=positions(intervals, segments.keys))
+    table = table.join(ends, "_number", maintain_order="left")
+
+    labels = {}
+    for number in sorted({*explored, *tabled}):
+        labels[number] = group_label(segments.keys.row(number, named=True), names)
     return Segments(
-        keys=totals.groups.keys,
-        labels={
-            number: group_label(totals.groups.keys.row(number, named=True), names)
-            for number in sorted({*explored, *listed})
-        },
+        keys=segments.keys,
+        labels=labels,
         explored=sorted(explored),
         scored=len(numbers),
         ranked_by=ranked_by,
         metrics=metrics,
         table=table.sort("_merit", maintain_order=True),  # NaN, for undefined, sorts last.
-        alike=len(np.unique(value[judged])) == 1,
-        judged=int(judged.sum()),
+        alike=len(np.unique(merit[is_judged])) == 1,
+        judged=int(is_judged.sum()),
     )
 
 
-def _lack(sizes: Array, metric: Metric, min_rows: int) -> pl.Series:
+def _first_distinct(numbers: list[int], most: int) -> list[int]:
+    return list(dict.fromkeys(numbers))[:most]
+
+
+def _segment_metrics(plan: ReportPlan, leaderboard: Leaderboard) -> list[Metric]:
+    """The first ranks the segments."""
+    if plan.per_class:
+        return distinct([focus_of(plan, leaderboard), plan.metric("f1")])
+    names = ["precision", "recall", *plan.area_names]
+    if plan.options["fairness"]:
+        names += ["flag_rate", "fpr"]  # The other rates behind the gaps.
+    return distinct([_ranking_metric(plan, leaderboard), *map(plan.metric, names)])
+
+
+def _ranking_metric(plan: ReportPlan, leaderboard: Leaderboard) -> Metric:
+    """A threshold that nobody chose says little of a segment, so then it is ROC AUC that counts."""
+    if plan.preferred:
+        is_by_area = plan.preferred[0].canonical == "roc_auc"
+    else:
+        is_by_area = leaderboard.policy is DEFAULT_POLICY or min(leaderboard.standing) == Standing.INFEASIBLE
+    if is_by_area and not plan.predictions.hard:
+        area = plan.metric("roc_auc")
+        if leaderboard.row()[area.name] is not None:
+            return area
+    return focus_of(plan, leaderboard)
+
+
+def _why_small(sizes: Array, metric: Metric, min_rows: int) -> pl.Series:
     """What makes each segment small: too few rows, or too few of a class that the metric depends on."""
-    used = np.array(
-        [metric.needs_curve or not metric.reads().isdisjoint(cells) for cells in (("fp", "tn"), ("tp", "fn"))]
-    )
-    scarce = (sizes < SMALL_CLASS) & used & sizes.any(axis=0)
+    needs_negatives = sizes[:, 0].any() and (metric.needs_curve or bool(metric.reads() & {"fp", "tn"}))
+    needs_positives = sizes[:, 1].any() and (metric.needs_curve or bool(metric.reads() & {"tp", "fn"}))
+    reasons: list[str | None] = []
+    for negatives, positives in sizes.tolist():
+        if negatives + positives < min_rows:
+            reasons.append(_too_few(negatives + positives, "row"))
+        elif needs_positives and positives < SMALL_CLASS:
+            reasons.append(_too_few(positives, "positive"))
+        elif needs_negatives and negatives < SMALL_CLASS:
+            reasons.append(_too_few(negatives, "negative"))
+        else:
+            reasons.append(None)
+    return pl.Series(reasons, dtype=pl.String)
 
-    def lack(counts: list[int], is_scarce: list[bool]) -> str | None:
-        if sum(counts) < min_rows:
-            return too_few(sum(counts), "row")
-        few = (too_few(counts[k], noun) for k, noun in ((1, "positive"), (0, "negative")) if is_scarce[k])
-        return next(few, None)
 
-    return pl.Series(list(map(lack, sizes.tolist(), scarce.tolist())), dtype=pl.String)
-
-
-def too_few(count: int, noun: str) -> str:
+def _too_few(count: int, noun: str) -> str:
     return f"only {plural(count, noun)}" if count else f"no {noun}s"
+
+
+# Classes
+
+
+@dataclass(frozen=True)
+class Classes:
+    """Which of the leader's classes do worst, and which are confused."""
+
+    metrics: list[Metric]  # The first ranks the classes.
+    table: pl.DataFrame  # Worst first, with `_number`, `_rows`, `_small` and `_merit`, as for segments.
+    pairs: pl.DataFrame | None  # The full matrix, at the top class.
+    choice: pl.DataFrame | None  # For every model and class.
+
+    def ranked(self) -> pl.DataFrame:
+        """The classes that have a value, less the small ones if two others remain."""
+        defined = self.table.filter(pl.col("_merit").is_not_nan())
+        judged = defined.filter(pl.col("_small").is_null())
+        return judged if len(judged) > 1 else defined
+
+
+def classes_of(
+    plan: ReportPlan, rows: SharedRows, leaderboard: Leaderboard, choice: pl.DataFrame | None
+) -> Classes:
+    class_plan = plan.per_class
+    classes = plan.predictions.classes
+    assert class_plan is not None and classes is not None
+    leader_rows = rows.only(np.arange(len(leaderboard.names)) == leaderboard.leader)
+    names = ["f1", "precision", "recall", *plan.area_names]
+    metrics = distinct([*class_plan.preferred, *map(class_plan.metric, names)])
+    table = summary_of(plan, leader_rows, leaderboard.policy, metrics, per_class=True)
+
+    cases = leader_rows.sizes(per_class=True).by_label[:, 1]
+    why_small = [_too_few(count, "case") if count < SMALL_CLASS else None for count in cases.tolist()]
+    table = table.with_columns(
+        _number=np.arange(len(table)),
+        _rows=cases,
+        _small=pl.Series(why_small, dtype=pl.String),
+        _merit=merit_of(table, metrics[0]),
+    )
+    pairs = None
+    if not classes.multilabel and len(classes.known) <= MOST_PAIRED:
+        # In this type, the page's tables sort by the order of the classes.
+        in_order = classes.key.dtype
+        pairs = leader_rows.table(confusion).cast({ACTUAL: in_order, PREDICTED: in_order})
+    return Classes(metrics, table.sort("_merit", maintain_order=True), pairs, choice)
+
+
+# Periods and slices
 
 
 @dataclass(frozen=True)
@@ -143,23 +217,26 @@ class Trend:
     periods: int  # In the data. The table holds the latest of them.
 
 
-def trend_of(plan: ReportPlan, rows: Evaluation, leaderboard: Leaderboard) -> Trend | None:
-    if plan.predictions.keys.period is None:
+def trend_of(plan: ReportPlan, rows: SharedRows, leaderboard: Leaderboard) -> Trend | None:
+    period = plan.predictions.keys.period
+    if period is None:
         return None
-    by_period = rows.by([plan.predictions.keys.period.name])
-    periods, period_of = by_period.groups().merged([plan.predictions.keys.period.name])
-    if (dated := periods.keys.to_series().count()) < 2:  # Rows with no date sort last.
+    by = [period.name]
+    periods = rows.groups(by, per_model=False)  # Rows with no date sort last.
+    dated = periods[period.name].count()
+    if dated < 2:
         return None
     metrics = distinct([focus_of(plan, leaderboard), plan.metric("f1" if plan.per_class else "precision")])
-    metrics = [metric for metric in metrics if leaderboard.figures[metric.name].is_not_null().any()]
-    latest = by_period.only((period_of >= dated - MOST_PERIODS) & (period_of < dated))
-    return Trend(metric_table(latest, metrics, plan.level, policy=leaderboard.policy), metrics, dated)
+    metrics = [metric for metric in metrics if leaderboard.figures[metric.name].count()]
+    period_numbers = positions(rows.groups(by), periods)
+    latest = rows.only((period_numbers >= dated - MOST_PERIODS) & (period_numbers < dated), by)
+    return Trend(summary_of(plan, latest, leaderboard.policy, metrics, by=by), metrics, dated)
 
 
-def slices_of(plan: ReportPlan, rows: Evaluation, leaderboard: Leaderboard) -> pl.DataFrame | None:
+def slices_of(plan: ReportPlan, rows: SharedRows, leaderboard: Leaderboard) -> pl.DataFrame | None:
     """The leader's slices."""
     if plan.search is None:
         return None
-    found = replace(plan.search, metrics=[focus_of(plan, leaderboard)]).table(rows.by(()), leaderboard.policy)
-    leader = leaderboard.row().get("model")
-    return found.filter(column("model").eq_missing(leader)) if plan.models else found
+    metrics = [focus_of(plan, leaderboard)]
+    table = rows.table(slices, metrics=metrics, threshold=leaderboard.policy, **plan.search_options)
+    return leaderboard.of_leader(table)

@@ -1,32 +1,100 @@
 """The explorer's figures: every model at every step, on all rows and on some segments or classes."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import polars as pl
 
-from cutline.charts.labels import legible
-from cutline.columns import CELLS, CLASS, REVIEW_THRESHOLD, working
-from cutline.engine.counting.bins import thresholds_of
-from cutline.engine.positions import positions
-from cutline.engine.sums import CountSpec
-from cutline.evaluation.loads import with_loads
-from cutline.evaluation.passes import Evaluation
-from cutline.evaluation.sweeps import sweep_table
-from cutline.metrics.record import Array, Metric, distinct, with_metrics
+from cutline.charts.layout import threshold_axis
+from cutline.charts.theme import legible
+from cutline.columns import CELLS, CLASS, PROBABILITIES, REVIEW_THRESHOLD, ROW_COST, working
+from cutline.metrics.record import Array, Metric, distinct
 from cutline.policies.policy import DEFAULT_THRESHOLD, Policy
-from cutline.reporting.figures.classes import Classes
-from cutline.reporting.figures.models import Leaderboard
-from cutline.reporting.figures.plan import ReportPlan
-from cutline.reporting.figures.segments import SEGMENT_NUMBER, Segments, focus_of
-from cutline.reporting.figures.steps import explorer_steps, with_cuts
+from cutline.policies.positions import positions
+from cutline.reporting.figures.models import Leaderboard, load_metrics
+from cutline.reporting.figures.plan import ExplorerGrid, ReportPlan
+from cutline.reporting.figures.segments import SEGMENT_NUMBER, Classes, Segments, focus_of
+from cutline.verbs.report_companions import countable, grid_thresholds, score_quantiles
+from cutline.verbs.sharing import SharedRows
+from cutline.verbs.sweep import matrix, sweep
 
 # These bound the page's weight: the explorer holds every figure of every group at every step.
-_MOST_FIGURES, MOST_SEGMENTS, _FEWEST_SEGMENTS = 600_000, 50, 4
+_MOST_FIGURES = 600_000
+MOST_SEGMENTS = 50
+_FEWEST_SEGMENTS = 4
+
+_QUANTILES = 40  # Of each class's scores, among which finer steps are taken.
+_BARS = 40
+_MOST_WHOLE_BARS = 150  # Scores that are whole numbers get a bar each, up to this range.
+
 PLOTTED = ("precision", "recall", "fpr")
 MODEL_NUMBER = working("model number")
 ALL_ROWS = -1  # In place of a segment's number.
+
+
+# The steps
+
+
+def explorer_steps(rows: SharedRows, grid: ExplorerGrid) -> list[float]:
+    """`auto` is round numbers that span the scores, and finer ones where a step passes much of a class."""
+    if rows.predictions.hard:
+        return []
+    steps = grid_thresholds(rows, grid)
+    if grid != "auto":
+        return list(steps)
+    finer_steps = []
+    for quantiles in score_quantiles(rows, _QUANTILES):
+        finer_steps += _crowded_quantiles(quantiles, np.array(steps))
+    return [*steps, *countable(rows, finer_steps)]
+
+
+def _crowded_quantiles(quantiles: Array, steps: Array) -> list[float]:
+    """The quantiles that share a step, each rounded as far as its neighbours allow."""
+    quantiles = quantiles[np.isfinite(quantiles)]
+    gaps = np.diff(quantiles, prepend=-np.inf, append=np.inf)
+    step_numbers = np.searchsorted(steps, quantiles)
+    is_crowded = np.bincount(step_numbers)[step_numbers] > 1
+    room = np.minimum(gaps[:-1], gaps[1:]) / 2
+    return list(map(_rounded, quantiles[is_crowded], room[is_crowded]))
+
+
+def _rounded(value: float, room: float) -> float:
+    """The shortest decimal within this distance of the value."""
+    # Adding zero turns a negative zero into a plain one.
+    decimals = (float(f"{value:.{digits}g}") + 0.0 for digits in range(1, 18))
+    return next(decimal for decimal in decimals if abs(decimal - value) <= room)
+
+
+# The distribution of the scores
+
+
+def histogram_of(plan: ReportPlan, rows: SharedRows, steps: list[float]) -> pl.DataFrame | None:
+    """A sweep at the edges of its bars."""
+    if plan.grid != "auto":  # The user's own steps need not span the scores.
+        steps = explorer_steps(rows, "auto")
+    edges = countable(rows, _bar_edges(steps))
+    if len(edges) < 2:
+        return None
+    return rows.table(sweep, thresholds=edges, metrics=[])
+
+
+def _bar_edges(steps: list[float]) -> list[float]:
+    """Edges of equal width on the axis that suits these steps."""
+    axis = threshold_axis(pl.Series(steps, dtype=pl.Float64))
+    if axis.domain is None:
+        return []
+    low, high = axis.domain
+    if all(step.is_integer() for step in steps) and high - low <= _MOST_WHOLE_BARS:
+        return list(map(float, np.arange(low - 0.5, high + 1)))
+    spaced = np.geomspace if axis.log else np.linspace
+    edges = spaced(low, high, _BARS + 1)
+    return sorted(set(map(_rounded, edges, np.gradient(edges) / 200)))
+
+
+# The sweeps
 
 
 @dataclass(frozen=True)
@@ -45,95 +113,140 @@ class Sweeps:
 
 
 @dataclass(frozen=True)
-class _View:
-    """Groups of rows, with each one's numbers and decided threshold."""
+class _Grouping:
+    """Groups of rows, with the numbers by which the explorer knows them."""
 
-    rows: Evaluation
-    model: Array
-    segment: Array
-    cuts: Array  # NaN for none.
+    rows: SharedRows
+    by: list[str]
+    keys: pl.DataFrame
+    model_numbers: Array
+    segment_numbers: Array
 
-    def counted(self, thresholds: tuple[float, ...] | Policy, metrics: list[Metric]) -> pl.DataFrame:
-        each = 1 if isinstance(thresholds, Policy) else len(thresholds)
-        numbers = {MODEL_NUMBER: self.model.repeat(each), SEGMENT_NUMBER: self.segment.repeat(each)}
-        return with_loads(sweep_table(self.rows, thresholds, metrics)).with_columns(**numbers)
+    def table(self, verb: Callable[..., pl.LazyFrame], **options: Any) -> pl.DataFrame:
+        """The result of a verb that has as many rows for each group, with the groups' numbers."""
+        table = self.rows.table(verb, by=self.by, **options)
+        rows_of_each = len(table) // len(self.model_numbers)
+        return table.with_columns(
+            pl.Series(MODEL_NUMBER, self.model_numbers.repeat(rows_of_each)),
+            pl.Series(SEGMENT_NUMBER, self.segment_numbers.repeat(rows_of_each)),
+        )
+
+    def cuts(self, policy: Policy) -> dict[tuple[int, int], float]:
+        """Each group's threshold. It is NaN where its rows have several, or share a tie under `--top`."""
+        thresholds = np.full(len(self.model_numbers), np.nan)
+        if not policy.top and set(policy.names) <= set(self.keys.columns):
+            thresholds[:] = policy.lookup(self.keys)
+        groups = zip(self.model_numbers.tolist(), self.segment_numbers.tolist(), strict=True)
+        return dict(zip(groups, thresholds.tolist(), strict=True))
 
 
 def most_picked(
     plan: ReportPlan, leaderboard: Leaderboard, steps: list[float], most: int = MOST_SEGMENTS
 ) -> int:
     """How many segments or classes the explorer has room for."""
-    each = len(leaderboard.names) * (len(steps) + 1) * (len(CELLS) + len(PLOTTED) + len(plan.metrics))
-    return int(np.clip(_MOST_FIGURES // each, _FEWEST_SEGMENTS, most))
+    columns = len(CELLS) + len(PLOTTED) + len(plan.metrics)
+    figures_of_each = len(leaderboard.names) * (len(steps) + 1) * columns
+    return int(np.clip(_MOST_FIGURES // figures_of_each, _FEWEST_SEGMENTS, most))
 
 
 def sweeps_of(
     plan: ReportPlan,
-    rows: Evaluation,
+    rows: SharedRows,
     leaderboard: Leaderboard,
     segments: Segments | None,
     steps: list[float],
 ) -> Sweeps:
-    def view(own: Evaluation) -> _View:
-        keys = own.groups().keys
-        model = positions(keys, leaderboard.figures.select(plan.models))
-        is_split = segments and own.predictions.keys.segments
-        segment = positions(keys, segments.keys) if segments and is_split else np.full(len(model), ALL_ROWS)
-        cuts = thresholds_of(leaderboard.policy, keys)[:, -1]
-        return _View(own, model, segment, cuts * np.nan if policy.top else cuts)  # No threshold splits a tie.
+    """For two classes: on the segments that are explored, and on all rows."""
+    groupings = []
+    labels = {ALL_ROWS: "All rows"}
+    left_out = 0
+    if segments is not None:
+        by = plan.segments
+        explored = rows.only(np.isin(positions(rows.groups(by), segments.keys), segments.explored), by)
+        keys = explored.groups(by)
+        model_numbers = positions(keys, leaderboard.model_keys)
+        groupings.append(_Grouping(explored, by, keys, model_numbers, positions(keys, segments.keys)))
+        labels |= {number: segments.labels[number] for number in segments.explored}
+        left_out = segments.total - len(segments.explored)
+    model_count = len(leaderboard.names)
+    groupings.append(
+        _Grouping(rows, [], rows.groups(), np.arange(model_count), np.full(model_count, ALL_ROWS))
+    )
 
-    policy, plain = leaderboard.policy, plan.without_review
+    # The explorer moves a single threshold.
+    plan = plan.without_review
+    policy = leaderboard.policy
     if policy.has_review:
         policy = replace(policy, table=policy.table.drop(REVIEW_THRESHOLD))
-
-    views, labels = [], {ALL_ROWS: "All rows"}
-    if segments is not None:
-        every = rows.by(plan.segments)
-        views.append(view(every.only(np.isin(every.groups().merged(plan.segments)[1], segments.explored))))
-        labels |= {number: segments.labels[number] for number in segments.explored}
-    metrics = [*plain.metrics, focus_of(plain, leaderboard)]
-    left_out = segments.total - len(segments.explored) if segments else 0
-    found = _swept(plain, [*views, view(rows.by(()))], policy, steps, metrics, list(labels))
-    return Sweeps(*found, plain, "segment", labels, left_out)
+    metrics = [*plan.metrics, focus_of(plan, leaderboard)]
+    return _swept(plan, groupings, policy, steps, metrics, picker="segment", labels=labels, left_out=left_out)
 
 
-def class_sweeps_of(plan: ReportPlan, rows: Evaluation, leaderboard: Leaderboard, classes: Classes) -> Sweeps:
+def class_sweeps_of(plan: ReportPlan, rows: SharedRows, leaderboard: Leaderboard, classes: Classes) -> Sweeps:
     """For each class, or else for the worst. The very worst comes first."""
-    own, size = plan.per_class, len(classes.table)
-    assert own is not None
-    steps = [] if plan.predictions.hard else explorer_steps(rows, plan.grid)
-    shown = classes.table["_number", CLASS].head(most_picked(own, leaderboard, steps, size))
+    class_plan = plan.per_class
+    assert class_plan is not None
+    class_count = len(classes.table)
+    steps = explorer_steps(rows, plan.grid)
+    shown = classes.table["_number", CLASS].head(most_picked(class_plan, leaderboard, steps, class_count))
     labels = {number: legible(name) for number, name in shown.rows()}
-    keys = rows.sums(CountSpec())[0].groups.keys
-    view = _View(rows, *np.divmod(np.arange(len(keys)), size), thresholds_of(leaderboard.policy, keys)[:, 0])
-    found = _swept(own, [view], leaderboard.policy, steps, own.metrics, list(labels))
-    return Sweeps(*found, own, CLASS, labels, size - len(labels))
+    keys = rows.sizes(per_class=True).keys
+    model_numbers, class_numbers = np.divmod(np.arange(len(keys)), class_count)
+    return _swept(
+        class_plan,
+        [_Grouping(rows, [], keys, model_numbers, class_numbers)],
+        leaderboard.policy,
+        steps,
+        class_plan.metrics,
+        picker=CLASS,
+        labels=labels,
+        left_out=class_count - len(labels),
+    )
 
 
 def _swept(
     plan: ReportPlan,
-    views: list[_View],
+    groupings: list[_Grouping],
     policy: Policy,
     steps: list[float],
     metrics: list[Metric],
-    kept: list[int],
-) -> tuple[tuple[float, ...], pl.DataFrame, dict[tuple[int, int], float], pl.DataFrame | None]:
-    """The first four fields of `Sweeps`, for the segments or classes of these numbers."""
-    binding, wanted = plan.predictions, set(kept)
-    every = {
-        (model, segment): cut
-        for view in views
-        for model, segment, cut in zip(
-            view.model.tolist(), view.segment.tolist(), view.cuts.tolist(), strict=True
-        )
-        if segment in wanted
-    }
-    cuts = {group: cut for group, cut in every.items() if not math.isnan(cut)}
-    grid = (DEFAULT_THRESHOLD,) if binding.hard else with_cuts(steps, cuts.values(), binding.rule)
+    *,
+    picker: str,
+    labels: dict[int, str],
+    left_out: int,
+) -> Sweeps:
+    """The sweeps of the segments or classes that have `labels`."""
+    cuts = {}
+    lacks_cut = False
+    for grouping in groupings:
+        for (model, segment), cut in grouping.cuts(policy).items():
+            if segment not in labels:
+                continue
+            if math.isnan(cut):
+                lacks_cut = True
+            else:
+                cuts[model, segment] = cut
 
-    def table(thresholds: tuple[float, ...] | Policy) -> pl.DataFrame:
-        shown = distinct([*metrics, *map(plan.metric, PLOTTED)])
-        counts = pl.concat([view.counted(thresholds, shown) for view in views], how="diagonal_relaxed")
-        return with_metrics(counts.filter(pl.col(SEGMENT_NUMBER).is_in(kept)), shown)
+    metrics = distinct([*metrics, *map(plan.metric, PLOTTED)])
+    metrics += _inputs_of(plan, metrics)
 
-    return grid, table(grid), cuts, None if binding.hard or len(cuts) == len(every) else table(policy)
+    def table(verb: Callable[..., pl.LazyFrame], **options: Any) -> pl.DataFrame:
+        tables = [grouping.table(verb, metrics=metrics, **options) for grouping in groupings]
+        return pl.concat(tables, how="diagonal_relaxed").filter(pl.col(SEGMENT_NUMBER).is_in(list(labels)))
+
+    if plan.predictions.hard:
+        return Sweeps((DEFAULT_THRESHOLD,), table(sweep), cuts, None, plan, picker, labels, left_out)
+    last_step = -math.inf if plan.predictions.rule == "gt" else math.inf  # It completes the curves.
+    grid = tuple(sorted({*steps, *cuts.values(), last_step}))
+    swept = table(sweep, thresholds=grid)
+    decided = table(matrix, threshold=policy) if lacks_cut else None
+    return Sweeps(grid, swept, cuts, decided, plan, picker, labels, left_out)
+
+
+def _inputs_of(plan: ReportPlan, metrics: list[Metric]) -> list[Metric]:
+    """The columns beside the counts from which the page judges the goal at each step, and prices it anew."""
+    names = [PROBABILITIES, ROW_COST] if plan.predictions.costs else [PROBABILITIES]
+    inputs = [Metric(name, pl.col(name), interval=None) for name in names]
+    if any(metric.reads_load for metric in metrics):
+        inputs += load_metrics(plan.predictions.default_policy)
+    return inputs

@@ -30,9 +30,9 @@ from cutline.reporting.builder import (
     sentence_decimals,
     stated_estimate,
 )
-from cutline.reporting.figures.classes import Classes
 from cutline.reporting.figures.gather import ReportData
 from cutline.reporting.figures.models import Standing, same_size, standing_of
+from cutline.reporting.figures.segments import Classes
 from cutline.reporting.numbers import decimals_against, sides
 from cutline.reporting.sections import findings
 from cutline.reporting.sections.models import flags_all_or_none

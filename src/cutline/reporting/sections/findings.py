@@ -20,9 +20,8 @@ from cutline.reporting.builder import (
     display_name,
     stated_estimate,
 )
-from cutline.reporting.figures.classes import Classes
 from cutline.reporting.figures.gather import ReportData
-from cutline.reporting.figures.segments import SMALL_CLASS, Segments
+from cutline.reporting.figures.segments import SMALL_CLASS, Classes, Segments
 from cutline.reporting.numbers import interval_text
 from cutline.reporting.sections.groups import measure_name
 from cutline.reporting.sections.operations import newest_alerts, period_name

@@ -1,0 +1,115 @@
+"""What a report needs beside the verbs' results. Each function runs a verb's own code on `SharedRows`."""
+
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
+from typing import Literal
+
+import numpy as np
+import polars as pl
+
+from cutline.columns import ENDS
+from cutline.engine.counting.auto_grid import class_quantiles
+from cutline.engine.reading.stored_counts import onto_grid
+from cutline.evaluation.sweeps import resolved_grid
+from cutline.evaluation.tables import metric_table
+from cutline.metrics.conditions import Condition
+from cutline.metrics.record import Array, Metric
+from cutline.policies.grids import Quantiles
+from cutline.policies.policy import Policy
+from cutline.stats.inference import Level, clipped_interval
+from cutline.verbs.choose.alone import chosen_ends
+from cutline.verbs.choose.goal import Goal
+from cutline.verbs.choose.held_out import scales
+from cutline.verbs.compare import Comparison
+from cutline.verbs.fairness import gaps_table
+from cutline.verbs.sharing import SharedRows
+
+# Beside `choose`
+
+
+def interval_after_choice(
+    rows: SharedRows, metric: Metric, policy: Policy, level: Level, goal: Goal | None
+) -> list[pl.Series]:
+    """The two ends of a metric for each model, at a level that may allow for many picks.
+
+    If the metric is the objective by which these rows chose the thresholds, each resample chooses again.
+    """
+    models = rows.evaluation()
+    table = metric_table(models, [metric], level, policy=policy)
+    plain_ends = [table[metric.name + end] for end in ENDS]
+    if metric.merit is None or goal is None:
+        return plain_ends
+    curves = models.curves(("weight",), "unit")
+    low, high, *_ = chosen_ends(goal, curves, table, level, clustered=rows.predictions.unit is not None)
+    drawn_ends = clipped_interval(metric, table[metric.name], low, high)
+    # A model that cannot meet the goal has no choice to repeat.
+    is_met = pl.Series(~np.isnan(goal.merit(table)))
+    return [drawn.zip_with(is_met, plain) for drawn, plain in zip(drawn_ends, plain_ends, strict=True)]
+
+
+def trivial_costs(rows: SharedRows, cost: Metric, policy: Policy) -> pl.DataFrame:
+    """What each model would cost under each of the alternatives to a choice, such as flagging nothing."""
+    return Goal(cost, -1, policy).alternatives(rows.evaluation())
+
+
+def holdout_scales(
+    choosing: SharedRows, held_out: SharedRows, conditions: Sequence[Condition]
+) -> pl.DataFrame:
+    """For each model, the factors by which `choose` scales its held-out counts to judge them."""
+    return scales(choosing.evaluation(), held_out.evaluation(), conditions)
+
+
+# Beside `sweep`
+
+
+def grid_thresholds(
+    rows: SharedRows, grid: tuple[float, ...] | Quantiles | Literal["auto"]
+) -> tuple[float, ...]:
+    """The thresholds at which `sweep` would count on this grid."""
+    return resolved_grid(rows.evaluation(per_class=True), grid)
+
+
+def score_quantiles(rows: SharedRows, count: int) -> list[Array]:
+    """So many quantiles of the negatives' scores, and of the positives'."""
+    scores = rows.evaluation(per_class=True).rows()
+    by_label = class_quantiles(scores, Quantiles(count), rows.predictions.rule)
+    return [np.array(quantiles) for quantiles in by_label]
+
+
+def countable(rows: SharedRows, thresholds: Iterable[float]) -> tuple[float, ...]:
+    """The thresholds, each moved up to one that the rows can be swept at if they are stored counts."""
+    return onto_grid(rows.predictions.grid, thresholds)
+
+
+# `compare` and `fairness`, with the allowances that `check` makes
+
+
+def compare_models(
+    rows: SharedRows,
+    baseline: str,
+    metrics: list[Metric],
+    policy: Policy,
+    level: Level,
+    *,
+    takes_shared: bool,
+) -> pl.DataFrame:
+    """The table of `compare`, for a caller that says itself when the tests are unpaired.
+
+    `takes_shared` leaves out the cases that only one of two models scored, where `compare` refuses them.
+    """
+    models = rows.evaluation()
+    predictions = models.predictions
+    comparison = Comparison.of(predictions, predictions.default_policy, baseline, metrics, level)
+    return replace(comparison, takes_shared=takes_shared).table(models, policy, quiet=True)
+
+
+def fairness_gaps(
+    rows: SharedRows,
+    by: Collection[str],
+    measures: Collection[str],
+    policy: Policy,
+    level: Level,
+    min_rows: int,
+) -> pl.DataFrame:
+    """The table of `fairness` for only these measures. Small segments are left out if two others remain."""
+    return gaps_table(rows.evaluation(by, per_class=True), policy, level, measures, min_rows)

@@ -30,7 +30,8 @@ _DECISIONS = pl.Enum(["pass", "review", "act"])
 _SCORE = working("score")  # Followed by a class's name, where each class has a column.
 _SCORE_LIST = working("score list")
 _COLUMN = working("column ")  # Before the name of one of the frame's own columns.
-_FINGERPRINT = working("fingerprint")  # A constant that tells which recalibration is applied.
+
+_FINGERPRINT = working("fingerprint")  # The name of the constant that tells which recalibration is applied.
 
 
 def flag(choice: Saved, *, score: Column = "score", rule: Rule | None = None, **keys: Column) -> pl.Expr:
@@ -240,9 +241,9 @@ def _on_rows(
     for name, given in inputs.items():
         if isinstance(given, pl.Expr) and not columns[name]:
             fields.append(given.alias(name))
-    fields.append(pl.lit(True).alias(working("present")))  # A struct needs a field, even if none is found.
-    if fingerprint:
-        fields.append(pl.lit(fingerprint).alias(_FINGERPRINT))
+    # One more field, since a struct needs one even if no column is found. As a Boolean it takes no room.
+    constant = pl.lit(fingerprint).alias(_FINGERPRINT) if fingerprint else pl.lit(True)
+    fields.append(constant.is_not_null().alias(working("present")))
 
     def run(packed: pl.Series) -> pl.Series:
         unpacked = packed.struct.unnest()

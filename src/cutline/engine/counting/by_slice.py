@@ -33,12 +33,14 @@ from cutline.sources.parts import Table
 from cutline.spelling import spell, spell_quoted
 
 MATRIX = "matrix"  # A column of the sums: which of the `ClassMatrices` a cell is in. With two classes, 0.
+FREE = -1  # Under a `value_key`: the slice leaves that column open.
 MAX_SUMS = 50_000_000
 # A numeric column with more values than these is cut into `BANDS` bands.
 MOST_INTEGERS = 100
 MOST_FRACTIONS = 20
 BANDS = 10
 _CLASS_BUCKETS = 64  # Fewer than usual, since every class of every slice has its own.
+_PIECE_CELLS = 1 << 18  # Small combinations share one `Sums`, until it has about so many cells.
 
 _Combination: TypeAlias = tuple[int, ...]  # The positions of some of the searched columns.
 
@@ -112,9 +114,9 @@ class SliceSums:
     keys: list[Key]  # The searched columns as they were read: some may have become bands.
     values: list[pl.Series]  # The values of each.
     whole: Sums  # By the model and the segments alone.
-    # With a `value_key` for each column of a combination, so that a group is a slice. They are made one
-    # at a time, since together they can take several times the memory of the counting.
-    by_combination: Iterator[Sums]
+    # With a `value_key` for each searched column, so that a group is a slice. Each piece has some whole
+    # combinations, one after another. They are made on demand, since all at once can take much memory.
+    pieces: Iterator[Sums]
 
 
 def count_slices(
@@ -187,6 +189,14 @@ class _Reduced(NamedTuple):
     sums: dict[_Combination, dict[str, Array]]
 
 
+class _Slices(NamedTuple):
+    """The slices of one combination."""
+
+    group: Array
+    codes: Array  # Searched columns × slices.
+    totals: dict[str, Array]  # Slices × cells.
+
+
 class _SlicePass:
     """One pass over the rows. A combination's totals are arrays of cells × the values of each column.
 
@@ -240,7 +250,7 @@ class _SlicePass:
         for summand, total in self.totals[(0,)].items():
             by_group[summand] = total.sum(axis=1).reshape(-1, self.width)[order]
         values = [index.keys().to_series() for index in self.scan.others.values()]
-        return SliceSums(self.keys, values, self._sums(groups, by_group), self._by_combination(groups, order))
+        return SliceSums(self.keys, values, self._sums(groups, by_group), self._pieces(groups, order))
 
     def crowded_keys(self) -> list[Key]:
         """The numeric columns that have shown too many values."""
@@ -309,11 +319,15 @@ class _SlicePass:
     ) -> Iterator[tuple[_Combination, Array]]:
         """Each row's position in a flat array of each shape. `MAX_SUMS` keeps it within Int32."""
         codes = [batch.extras[name] for name in self.scan.others]
+        stem = None
         for combination, shape in shapes.items():
-            places = cells
-            for column, value_count in zip(combination, shape[1:], strict=True):
-                places = places * value_count
-                places += codes[column]
+            if combination[:-1] != stem:  # Neighbours mostly differ only in their last column.
+                stem = combination[:-1]
+                stem_places = cells
+                for column, value_count in zip(stem, shape[1:-1], strict=True):
+                    stem_places = stem_places * value_count + codes[column]
+            places = stem_places * shape[-1]
+            places += codes[combination[-1]]
             yield combination, places
 
     def _grow(self, combination: _Combination, shape: tuple[int, ...]) -> None:
@@ -324,17 +338,34 @@ class _SlicePass:
             for name, total in totals.items():
                 totals[name] = np.pad(total, padding)
 
-    def _by_combination(self, groups: Groups, order: Array) -> Iterator[Sums]:
-        """The slices that have rows. `order` has the number that each of the sorted groups had."""
+    def _pieces(self, groups: Groups, order: Array) -> Iterator[Sums]:
+        """`order` has the number that each of the sorted groups had in the pass."""
+        waiting: list[_Slices] = []
+        cell_count = 0
         for combination in list(self.totals):
-            totals = self.totals.pop(combination)
-            value_counts = totals["rows"].shape[1:]
-            totals = {name: total.reshape(len(groups), self.width, -1) for name, total in totals.items()}
-            group, place = np.nonzero(totals["rows"].sum(axis=1)[order])
-            by_slice = {name: total[order[group], :, place] for name, total in totals.items()}
-            codes = zip(combination, np.unravel_index(place, value_counts), strict=True)
-            keys = [pl.Series(value_key(column), values, pl.Int32) for column, values in codes]
-            yield self._sums(replace(groups, frame=groups.frame[group].hstack(keys)), by_slice)
+            waiting.append(self._take_slices(combination, order))
+            cell_count += len(waiting[-1].group) * self.width
+            if cell_count >= _PIECE_CELLS or not self.totals:
+                yield self._joined(groups, waiting)
+                waiting = []
+                cell_count = 0
+
+    def _take_slices(self, combination: _Combination, order: Array) -> _Slices:
+        """Those of a combination's slices that have rows. Its totals are freed."""
+        totals = self.totals.pop(combination)
+        value_counts = totals["rows"].shape[1:]
+        totals = {name: total.reshape(len(order), self.width, -1) for name, total in totals.items()}
+        group, place = np.nonzero(totals["rows"].sum(axis=1)[order])
+        codes = np.full((len(self.keys), len(group)), FREE, np.int32)
+        codes[list(combination)] = np.unravel_index(place, value_counts)
+        return _Slices(group, codes, {name: total[order[group], :, place] for name, total in totals.items()})
+
+    def _joined(self, groups: Groups, parts: Sequence[_Slices]) -> Sums:
+        group = np.concatenate([part.group for part in parts])
+        codes = np.hstack([part.codes for part in parts])
+        keys = [pl.Series(value_key(column), values) for column, values in enumerate(codes)]
+        totals = {name: np.vstack([part.totals[name] for part in parts]) for name in self.spec.summands}
+        return self._sums(replace(groups, frame=groups.frame[group].hstack(keys)), totals)
 
     def _sums(self, groups: Groups, totals: dict[str, Array]) -> Sums:
         """From arrays of groups × cells."""

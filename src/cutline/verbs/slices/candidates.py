@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from cutline.columns import BIN, POSITIVE
-from cutline.engine.counting.by_slice import MATRIX, SliceSums, value_key
+from cutline.engine.counting.by_slice import FREE, MATRIX, SliceSums, value_key
 from cutline.engine.groups import Groups
 from cutline.engine.sums import BUCKET, Sums
 from cutline.inputs.keys import Key, band_names
@@ -23,8 +23,6 @@ from cutline.spelling import spell
 from cutline.stats.inference import benjamini_hochberg
 from cutline.verbs.slices.significance import Measure, SliceCounts
 from cutline.wording import exact, sql_text
-
-FREE = -1  # The code of a column that a slice leaves open.
 
 
 @dataclass(frozen=True)
@@ -58,15 +56,15 @@ def candidates_by(sums: SliceSums, names: Sequence[str], min_rows: int) -> tuple
 
     key_frames = []
     pieces = []
-    for by_slice in map(pooled, sums.by_combination):
+    for by_slice in map(pooled, sums.pieces):
         sizes = by_slice.array("rows", MATRIX)[:, 0]
         is_large = sizes > min_rows - 0.5  # Under `--top`, a size can be off by a rounding error.
         if not is_large.all():
             by_slice = by_slice.for_groups(by_slice.groups.only(is_large), np.flatnonzero(is_large))
         key_frames.append(by_slice.groups.keys)
         pieces.append(_slice_counts(by_slice))
-    keys = pl.concat(key_frames, how="diagonal")
-    codes = keys[[value_key(column) for column in range(len(sums.keys))]].fill_null(FREE).to_numpy()
+    keys = pl.concat(key_frames)
+    codes = keys[[value_key(column) for column in range(len(sums.keys))]].to_numpy()
     counts = SliceCounts.joined(pieces)
     del pieces
 

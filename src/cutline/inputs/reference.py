@@ -10,12 +10,11 @@ import polars as pl
 from cutline.columns import MARKER, NO_LABEL_COLUMN
 from cutline.errors import ArgumentError
 from cutline.expressions import Columns, as_list
-from cutline.inputs.absent_labels import AbsentLabelError
 from cutline.inputs.bound import BoundPredictions
 from cutline.inputs.keys import Key, banded, plain_key
 from cutline.inputs.opening import Input, bind
 from cutline.inputs.predictions import Predictions, opened, options_with
-from cutline.inputs.roles import bind_condition, checked_role, parse_role
+from cutline.inputs.roles import AbsentLabelError, bind_condition, checked_role, parse_role
 from cutline.sources.parts import Table
 from cutline.sources.roles import Role
 from cutline.sources.storage import format_by_name

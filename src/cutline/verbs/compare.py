@@ -1,7 +1,7 @@
 """`compare`: whether each model differs from the baseline by more than chance."""
 
-from collections.abc import Collection
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
 from typing import Unpack
 
 import numpy as np
@@ -26,8 +26,8 @@ from cutline.metrics.curve import curve_catalog
 from cutline.metrics.record import Array, Metric
 from cutline.options import verb
 from cutline.policies.policy import Policy
-from cutline.stats.draws import USUAL_LEVEL, Level
-from cutline.stats.p_values import holm
+from cutline.spelling import spell
+from cutline.stats.inference import USUAL_LEVEL, Difference, Level, holm
 from cutline.verbs.options import Baseline, Interval, Metrics, OneThreshold, PerClass, Top, TopPer
 
 UNDECIDED = "not distinguishable"
@@ -40,7 +40,8 @@ _FIGURES = (
     "p_value",
     "p_adjusted",
 )
-_GROUP, _BEST = working("group"), working("best")
+_GROUP = working("group")
+_BEST = working("best")  # Where the metric is best: "high", "low" or null.
 
 
 @verb
@@ -63,28 +64,32 @@ def compare(
     `worse` or `not distinguishable` by it. The default metrics are roc_auc, average_precision and those of
     `sweep`; with `classes`, those of `summary`.
     """
-    bound, policy = at_threshold(
-        bind(predictions, options, per_class=bool(per_class)), threshold, top, top_per
-    )
-    asked = all_metrics(bound, policy, curve_catalog(options)).resolve(metrics)
-    if not (tested := [metric for metric in asked if metric.interval]):
-        raise ArgumentError("--metrics names nothing to compare. rows and positives only describe the cases.")
-    if skipped := [m.name for m in asked if m not in tested and m.name in map(str, pieces_of(metrics))]:
-        bound.observer.warn(
-            f"{listing(skipped)} cannot be tested, and only the column rows describes the cases."
+    bound = bind(predictions, options, per_class=bool(per_class))
+    bound, policy = at_threshold(bound, threshold, top, top_per)
+    resolved = all_metrics(bound, policy, curve_catalog(options)).resolve(metrics)
+    tested = [metric for metric in resolved if metric.interval]
+    if not tested:
+        raise ArgumentError(
+            f"{spell('--metrics')} names nothing to compare. rows and positives only describe the cases."
         )
-    plan = Comparison.of(bound, policy, baseline, tested, Level.usual(interval))
-    return deferred(
-        bound,
-        lambda evaluation: plan.table(evaluation, evaluation.policy),
-        bound.schema(plan.columns()),
-        policy,
-    )
+    # Those that only come with `all` are left out in silence.
+    named = [str(piece) for piece in pieces_of(metrics)]
+    untested = [metric.name for metric in resolved if not metric.interval and metric.name in named]
+    if untested:
+        bound.observer.warn(
+            f"{listing(untested)} cannot be tested, and only the column rows describes the cases."
+        )
+    comparison = Comparison.of(bound, policy, baseline, tested, Level.usual(interval))
+
+    def compute(evaluation: Evaluation) -> pl.DataFrame:
+        return comparison.table(evaluation, evaluation.policy)
+
+    return deferred(bound, compute, bound.schema(comparison.columns()), policy)
 
 
 @dataclass(frozen=True)
 class Comparison:
-    """Which differences are wanted."""
+    """The differences from a baseline that are to be tested."""
 
     baseline: str
     metrics: list[Metric]
@@ -102,98 +107,111 @@ class Comparison:
         level: Level,
         models: Collection[str] = (),
     ) -> "Comparison":
-        predictions.needs_rows("A test against --baseline")
-        predictions.keys.needs_models("--baseline")
+        predictions.needs_rows(f"A test against {spell('--baseline')}")
+        predictions.keys.needs_models(spell("--baseline"))
         if policy.has_review:
-            raise ArgumentError("Models with review zones cannot be tested against --baseline.")
-        metric_columns(predictions, policy, metrics, None)
+            raise ArgumentError(f"Models with review zones cannot be tested against {spell('--baseline')}.")
+        metric_columns(predictions, policy, metrics, None)  # Refuses metrics that these rows cannot give.
         reserve(predictions, metrics, *CELLS, "threshold")
         return cls(str(baseline), metrics, level, models)
 
     def columns(self) -> Schema:
-        names = {"baseline": pl.String, "metric": pl.String, "rows": pl.Int64}
-        return {**names, **dict.fromkeys(_FIGURES, pl.Float64), "paired": pl.Boolean, "verdict": pl.String}
+        """The result's columns, after its keys."""
+        return {
+            "baseline": pl.String,
+            "metric": pl.String,
+            "rows": pl.Int64,
+            **dict.fromkeys(_FIGURES, pl.Float64),
+            "paired": pl.Boolean,
+            "verdict": pl.String,
+        }
 
     def table(self, evaluation: Evaluation, policy: Policy, *, quiet: bool = False) -> pl.DataFrame:
         """`quiet` is for a caller that says itself when the tests are unpaired."""
-        if pairing_key(evaluation.predictions) is None and not quiet:
-            evaluation.predictions.observer.warn(
-                "The comparison is unpaired. If the models scored the same cases, name them with --id: "
-                "a paired test sees smaller differences."
+        predictions = evaluation.predictions
+        if pairing_key(predictions) is None and not quiet:
+            predictions.observer.warn(
+                "The comparison is unpaired. If the models scored the same cases, name them with "
+                f"{spell('--id')}: a paired test sees smaller differences."
             )
-        holding_to_compare(evaluation.predictions, self.metrics, policy).read(evaluation)
-        table = evaluation.with_totals(lambda groups: self._with_loads(groups, policy))
-        warn_of_thin(evaluation.predictions, table, ["difference"], "verdict")
+        holding_to_compare(predictions, self.metrics, policy).read(evaluation)
+        table = evaluation.with_totals(lambda groups: self._tests(groups, policy))
+        warn_of_thin(predictions, table, ["difference"], "verdict")
         table = table.with_columns(p_adjusted=pl.Series(holm(table["p_value"].to_numpy()), nan_to_null=True))
-        rises, best = pl.col("difference") > 0, pl.col(_BEST)
-        verdict = (
-            pl.when(pl.col("p_adjusted").is_null()).then(None)
-            .when(pl.col("p_adjusted") >= 1 - self.level.value).then(pl.lit(UNDECIDED))
-            .when(best.is_null()).then(pl.when(rises).then(pl.lit("higher")).otherwise(pl.lit("lower")))
-            .when(rises == (best == "high")).then(pl.lit("better"))
+        return table.with_columns(verdict=self._verdict())
+
+    def _verdict(self) -> pl.Expr:
+        p_adjusted = pl.col("p_adjusted")
+        is_higher = pl.col("difference") > 0
+        direction = pl.when(is_higher).then(pl.lit("higher")).otherwise(pl.lit("lower"))
+        is_better = is_higher == (pl.col(_BEST) == "high")
+        return (
+            pl.when(p_adjusted.is_null()).then(None)
+            .when(p_adjusted >= 1 - self.level.value).then(pl.lit(UNDECIDED))
+            .when(pl.col(_BEST).is_null()).then(direction)
+            .when(is_better).then(pl.lit("better"))
             .otherwise(pl.lit("worse"))
         )  # fmt: skip
-        return table.with_columns(verdict=verdict)
 
-    def _with_loads(self, evaluation: Evaluation, policy: Policy) -> pl.DataFrame:
+    def _tests(self, evaluation: Evaluation, policy: Policy) -> pl.DataFrame:
         """Loads are compared on all rows, and the other metrics on those that have labels."""
         loads = [metric for metric in self.metrics if metric.reads_load]
         if not loads or not has_unlabelled(evaluation.predictions, evaluation.groups()):
-            return self._unadjusted(evaluation, policy)
+            return self._tests_of(self.metrics, evaluation, policy)
         if mixed := [metric.name for metric in loads if not metric.is_load]:
             raise DataError(
                 f"{listing(mixed)} cannot be tested: that rests both on the labelled rows and on the load of "
-                "all rows. Compare its parts, or keep only the labelled rows with --where."
+                f"all rows. Compare its parts, or keep only the labelled rows with {spell('--where')}."
             )
-        tables = [replace(self, metrics=loads)._unadjusted(evaluation.all_rows(), policy)]
-        if others := [metric for metric in self.metrics if metric not in loads]:
-            tables.append(replace(self, metrics=others)._unadjusted(evaluation, policy))
-        places = {metric.name: place for place, metric in enumerate(self.metrics)}
+        tables = [self._tests_of(loads, evaluation.all_rows(), policy)]
+        if others := [metric for metric in self.metrics if not metric.reads_load]:
+            tables.append(self._tests_of(others, evaluation, policy))
+
         # The share that was left out is that of the labelled rows' pass.
-        unlabelled = pl.col(UNLABELLED).max().over(_GROUP)
-        return (
-            pl.concat(tables).with_columns(unlabelled).sort(_GROUP, pl.col("metric").replace_strict(places))
-        )
+        table = pl.concat(tables).with_columns(pl.col(UNLABELLED).max().over(_GROUP))
+        places = {metric.name: place for place, metric in enumerate(self.metrics)}
+        return table.sort(_GROUP, pl.col("metric").replace_strict(places))
 
-    def _unadjusted(self, evaluation: Evaluation, policy: Policy) -> pl.DataFrame:
-        predictions, is_flagged = (
-            evaluation.predictions,
-            any(metric.needs_threshold for metric in self.metrics),
-        )
-        pairs = PairedRows.of(rows_to_compare(evaluation, policy if is_flagged else None), self.baseline)
-        others = [number for number, name in enumerate(pairs.models) if number != pairs.baseline]
-        wanted = [number for number in others if not self.models or pairs.models[number] in self.models]
-        is_whole = CASE not in pairs.rows.data.extras or (
-            pairs.check_cases(predictions, policy, wanted, takes_shared=self.takes_shared)
-            and wanted == others
-        )
-        pairs = pairs.narrowed()
-        if is_whole:
-            return self._differences(evaluation, pairs, wanted, policy)
-        return pl.concat(self._differences(evaluation, pairs, [k], policy, pairs.shared(k)) for k in wanted)
-
-    def _differences(
-        self,
-        evaluation: Evaluation,
-        pairs: PairedRows,
-        models: list[int],
-        policy: Policy,
-        kept: Array | None = None,
-    ) -> pl.DataFrame:
-        pairs = pairs if kept is None else pairs.only(kept)
-        found, rows = differences(evaluation, pairs, self.metrics, policy, self.level, kept), pairs.rows
-        groups = rows.groups().described().with_row_index(_GROUP).with_columns(
-            baseline=pl.lit(self.baseline),
-            rows=rows.sizes(),
-            paired=CASE in rows.data.extras,
-        )  # fmt: skip
-        tables = [
-            groups.with_columns(
-                pl.lit(metric.best, pl.String).alias(_BEST), metric=pl.lit(metric.name)
-            ).hstack(
-                pl.DataFrame(found[metric.name].columns(self.level, np.ptp(metric.range)), nan_to_null=True)
+    def _tests_of(self, metrics: list[Metric], evaluation: Evaluation, policy: Policy) -> pl.DataFrame:
+        """A row for each model that is compared, segment and metric."""
+        needs_threshold = any(metric.needs_threshold for metric in metrics)
+        pairs = PairedRows.of(rows_to_compare(evaluation, policy if needs_threshold else None), self.baseline)
+        others = [number for number in range(len(pairs.models)) if number != pairs.baseline]
+        compared = [number for number in others if not self.models or pairs.models[number] in self.models]
+        in_one_go = True
+        if CASE in pairs.rows.data.extras:
+            have_same_cases = pairs.check_cases(
+                evaluation.predictions, policy, compared, takes_shared=self.takes_shared
             )
-            for metric in self.metrics
-        ]
-        table = pl.concat(tables).filter((pl.col(_GROUP) // pairs.segments).is_in(models))
-        return table.sort(_GROUP, maintain_order=True)
+            in_one_go = have_same_cases and compared == others
+        pairs = pairs.narrowed()
+
+        def tests(models: list[int], shared: Array | None = None) -> pl.DataFrame:
+            tested = pairs if shared is None else pairs.only(shared)
+            by_metric = differences(evaluation, tested, metrics, policy, self.level, shared)
+            table = self._frame(tested, metrics, by_metric)
+            model = pl.col(_GROUP) // tested.segments
+            return table.filter(model.is_in(models)).sort(_GROUP, maintain_order=True)
+
+        if in_one_go:
+            return tests(compared)
+        # Each model is then compared on the cases that it shares with the baseline.
+        return pl.concat(tests([model], pairs.shared(model)) for model in compared)
+
+    def _frame(
+        self, pairs: PairedRows, metrics: list[Metric], by_metric: Mapping[str, Difference]
+    ) -> pl.DataFrame:
+        """A row for each metric and group."""
+        rows = pairs.rows
+        groups = rows.groups().described().with_row_index(_GROUP)
+        groups = groups.with_columns(
+            baseline=pl.lit(self.baseline), rows=rows.sizes(), paired=CASE in rows.data.extras
+        )
+        tables = []
+        for metric in metrics:
+            figures = by_metric[metric.name].columns(self.level, np.ptp(metric.range))
+            named = groups.with_columns(
+                pl.lit(metric.best, pl.String).alias(_BEST), metric=pl.lit(metric.name)
+            )
+            tables.append(named.hstack(pl.DataFrame(figures, nan_to_null=True)))
+        return pl.concat(tables)

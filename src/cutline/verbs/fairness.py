@@ -1,7 +1,7 @@
 """`fairness`: how far apart the groups' rates are."""
 
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from dataclasses import replace
 from typing import Unpack
 
@@ -9,29 +9,29 @@ import numpy as np
 import polars as pl
 
 from cutline.columns import ENDS, PROBABILITIES, UNLABELLED, working
-from cutline.engine.groups import NO_SCORE, SEEN, Groups
-from cutline.engine.sums import CountSpec
+from cutline.engine.groups import NO_SCORE, SEEN
+from cutline.engine.sums import CountSpec, Sums
 from cutline.errors import ArgumentError
 from cutline.evaluation.passes import Evaluation
 from cutline.evaluation.running import deferred
 from cutline.evaluation.schema import sweep_columns, threshold_spec, with_ends
 from cutline.evaluation.sweeps import resolved_grid, sweep_table
 from cutline.expressions import column
+from cutline.gate.expected import LARGEST, LARGEST_LOAD, segment_sizes
 from cutline.inputs.bound import BoundPredictions
 from cutline.inputs.catalogs import threshold_metrics
+from cutline.inputs.keys import Keys
 from cutline.inputs.opening import Input, bind
 from cutline.inputs.options import Options
 from cutline.inputs.threshold import at_threshold
 from cutline.metrics.record import Array, Metric, ratio, with_metrics
 from cutline.metrics.threshold import THRESHOLD_METRICS
-from cutline.options import verb
+from cutline.options import verb_without
 from cutline.policies.grids import Grid, parse_grid
 from cutline.policies.policy import Policy
-from cutline.stats.draws import Level
-from cutline.stats.gaps import Rates, gap_ends
-from cutline.stats.threshold_intervals import clipped_interval
-from cutline.verbs.options import Interval, ManyThresholds, OneThreshold, Top, TopPer
-from cutline.verbs.prices import refuse_unused_costs
+from cutline.spelling import spell
+from cutline.stats.inference import Level, Rates, clipped_interval, gap_ends
+from cutline.verbs.options import Interval, ManyThresholds, OneThreshold, Top, TopPer, refuse_unused_costs
 from cutline.wording import group_text, groups_text
 
 # Each measure, with the rates that it asks to be the same in every group.
@@ -41,14 +41,21 @@ MEASURES = {
     "equalized_odds": ("recall", "fpr"),
     "predictive_parity": ("precision",),
 }
+# The result's columns of gaps, each with its measure.
+GAPS = {f"{measure}_{kind}": measure for measure in MEASURES for kind in ("difference", "ratio")}
+# What a group lacks where a rate is undefined.
 LACKS = {"recall": "no positives", "fpr": "no negatives", "precision": "no flagged rows"}
 _RATES = ("flag_rate", *LACKS)
-GAPS = {f"{name}_{kind}": name for name in MEASURES for kind in ("difference", "ratio")}
-_GROUP, _PLACE, _STEP, _ROWS, _SIZE = map(working, ("group", "place", "step", "rows", "size"))
-SECOND_LARGEST = working("second largest")  # The rows of that group, among those that are compared.
+
+SECOND_LARGEST = working("second largest")  # The size of that group, among those that are compared.
+_NAME = working("name")  # Of a group, in words.
+_COMPARISON = working("comparison")  # Numbers the sets of groups that are compared with each other.
+_STEP = working("step")  # Numbers the thresholds.
+_ROWS = working("rows")
+_SIZE = working("size")  # What `min_rows` is compared with.
 
 
-@verb
+@verb_without(totals="For the groups of one column, give only that `by=`.")
 def fairness(
     predictions: Input,
     *,
@@ -72,37 +79,36 @@ def fairness(
     """
     bound = bind(predictions, options)
     refuse_unused_costs(bound, options)
-    outer, level = compared_within(bound), Level.of(interval)
-    if bound.keys.totals:
-        raise ArgumentError("fairness has no totals. For the groups of one column, give only that --by.")
-    if (threshold is not None or top is not None) and thresholds is not None:
-        raise ArgumentError(
-            f"Give --{'top' if top else 'threshold'} for one cut or --thresholds for many, not both."
-        )
-    counted, policy = at_threshold(bound, threshold, top, top_per)
+    within = compared_within(bound)
+    level = Level.of(interval)
+    if thresholds is not None and (threshold is not None or top is not None):
+        one_cut = spell("--top" if top else "--threshold")
+        raise ArgumentError(f"Give {one_cut} for one cut or {spell('--thresholds')} for many, not both.")
+    flagged, policy = at_threshold(bound, threshold, top, top_per)
+    grid = None
     if thresholds is not None:
-        bound.needs_scores("--thresholds")
-    grid = None if thresholds is None else parse_grid(thresholds)
-    figures = with_ends(dict.fromkeys(GAPS, pl.Float64), level)
-    extremes = {f"{name}_{end}": pl.String for name in MEASURES for end in ("lowest", "highest")}
-    schema = outer.schema({"threshold": pl.Float64, "groups": pl.Int64, **figures, **extremes})
-    return deferred(
-        counted,
-        lambda rows: gaps_table(rows.by(bound.keys.names), grid or rows.policy, level),
-        schema,
-        policy,
-    )
+        bound.needs_scores(spell("--thresholds"))
+        grid = parse_grid(thresholds)
+
+    def compute(evaluation: Evaluation) -> pl.DataFrame:
+        return gaps_table(evaluation.by(bound.keys.names), grid or evaluation.policy, level)
+
+    gaps = with_ends(dict.fromkeys(GAPS, pl.Float64), level)
+    extremes = {f"{measure}_{end}": pl.String for measure in MEASURES for end in ("lowest", "highest")}
+    schema = within.schema({"threshold": pl.Float64, "groups": pl.Int64, **gaps, **extremes})
+    return deferred(flagged, compute, schema, policy)
 
 
 def compared_within(predictions: BoundPredictions) -> BoundPredictions:
-    """The job by the keys within which groups are compared. The other keys tell the groups apart."""
-    if all(key is predictions.keys.period for key in predictions.keys.segments):
-        raise ArgumentError("Name the groups to compare, with --by or --bands.")
+    """The predictions by the keys within which groups are compared. The other keys tell the groups apart."""
+    period = predictions.keys.period
+    if all(key is period for key in predictions.keys.segments):
+        raise ArgumentError(f"Name the groups to compare, with {spell('--by')} or {spell('--bands')}.")
     policy = predictions.default_policy
-    predictions.schema(
-        sweep_columns(predictions, policy, threshold_metrics(predictions, policy).resolve(_RATES), None)
-    )
-    return predictions.by([predictions.keys.period.name] if predictions.keys.period else [])
+    rates = threshold_metrics(predictions, policy).resolve(_RATES)
+    # This refuses a key that is named like a column of the groups' rates.
+    predictions.schema(sweep_columns(predictions, policy, rates, None))
+    return predictions.by([period.name] if period else [])
 
 
 def gaps_table(
@@ -114,143 +120,178 @@ def gaps_table(
 ) -> pl.DataFrame:
     """The verb's result, with `rows` and `SECOND_LARGEST`. Small groups are left out if two remain."""
     predictions = evaluation.predictions
-    policy = thresholds if isinstance(thresholds, Policy) else predictions.default_policy
-    kept, metrics = (
-        compared_within(predictions).keys.names,
-        threshold_metrics(predictions, policy).resolve(_RATES),
-    )
+    within = compared_within(predictions).keys.names
     if thresholds == "all":  # Groups are compared at the same threshold, so that is every score of the model.
-        own = sweep_table(evaluation.by(kept), "all", [])
-        table = gaps_table(evaluation, tuple(own["threshold"].unique().sort()), level)
-        return table.join(own, [*kept, "threshold"], "semi", nulls_equal=True, maintain_order="left")
+        scores = sweep_table(evaluation.by(within), "all", [])
+        table = gaps_table(evaluation, tuple(scores["threshold"].unique().sort()), level, measures, min_rows)
+        return table.join(scores, [*within, "threshold"], "semi", nulls_equal=True, maintain_order="left")
+
     spec = threshold_spec(predictions, (), [], level)
-    fixed = thresholds if isinstance(thresholds, Policy) else resolved_grid(evaluation, thresholds, spec)
-    sizes = evaluation.sums(CountSpec((), ("rows",)), replace(spec, thresholds=fixed))[0]
-    rates, groups = with_metrics(sweep_table(evaluation, fixed, metrics, level), metrics), sizes.groups
-    names = [
-        group_text(row, [n for n in predictions.keys.names if n not in kept])
-        for row in groups.keys.iter_rows(named=True)
-    ]
-    together, place = groups.merged(kept)
-    rows = sizes.array("rows")
-    each = pl.DataFrame(
-        {_GROUP: names, _PLACE: place, _ROWS: rows, _SIZE: _sizes(predictions, groups, rows, measures)}
-    )
-    each = each.with_columns(pl.col(_SIZE).top_k(2).min().over(_PLACE).alias(SECOND_LARGEST))
-    group, step = np.divmod(np.arange(rates.height), rates.height // len(groups))
-    rates = rates.hstack(each[group]).with_columns(**{_STEP: step})
-    pairs = math.comb(max(each[_PLACE].unique_counts().to_list()), 2)
-    for size in {len(MEASURES[name]) for name in measures} if level else ():
-        wide = sweep_table(evaluation, fixed, metrics, level and level.among(pairs * size))
-        rates = rates.with_columns(
-            wide[rate + end].alias(working(f"{rate}{end}{size}")) for rate in _RATES for end in ENDS
-        )
+    cuts = thresholds if isinstance(thresholds, Policy) else resolved_grid(evaluation, thresholds, spec)
+    # The sums at the thresholds are asked for too, so that one pass makes both.
+    sizes, _ = evaluation.sums(CountSpec((), ("rows",)), replace(spec, thresholds=cuts))
+    groups = _groups(sizes, predictions.keys, within, measures)
+    rates = _rates(evaluation, cuts, groups, level, measures)
     rates = rates.filter((pl.col(_SIZE) >= min_rows) | (pl.col(SECOND_LARGEST) < min_rows))
+
     threshold = pl.col("threshold")
-    gaps = rates.group_by(_PLACE, _STEP).agg(
-        *(column(name).first() for name in (*kept, SECOND_LARGEST)),
-        *(figure for rate in _RATES for figure in _extremes(rate)),
+    gaps = rates.group_by(_COMPARISON, _STEP).agg(
+        *(column(name).first() for name in (*within, SECOND_LARGEST)),
+        *(figure for rate in _RATES for figure in _spread(rate)),
         threshold=pl.when(threshold.n_unique() == 1).then(threshold.first()),
         groups=pl.len(),
         rows=pl.col(_ROWS).sum(),
     )
-    gaps = gaps.with_columns(together.described()[UNLABELLED, PROBABILITIES][gaps[_PLACE]])
-    _warn(predictions, rates, gaps, measures)
-    gaps = gaps.sort(_PLACE, _STEP).with_columns(
-        f for name in measures for f in _measure(name, MEASURES[name])
-    )
-    return gaps.with_columns(end for name in measures if level for end in _intervals(rates, gaps, name))
+    comparisons, _ = sizes.groups.merged(within)
+    gaps = gaps.with_columns(comparisons.described()[UNLABELLED, PROBABILITIES][gaps[_COMPARISON]])
+    gaps = gaps.sort(_COMPARISON, _STEP)
+    _warn_of_undefined(predictions, rates, gaps, measures)
+
+    gaps = gaps.with_columns(figure for measure in measures for figure in _measure(measure))
+    if level is None:
+        return gaps
+    return gaps.with_columns(end for measure in measures for end in _intervals(rates, gaps, measure))
 
 
-def _sizes(predictions: BoundPredictions, groups: Groups, rows: Array, measures: Collection[str]) -> Array:
-    """Each group's size in its largest model, so that none becomes too small by losing rows or scores."""
-    seen, unscored = groups.sizes(rows)[SEEN, NO_SCORE].to_numpy().T
-    needs_labels = any(MEASURES[name] != ("flag_rate",) for name in measures)
-    own = np.minimum(rows + unscored, seen) if needs_labels else seen
-    segments, segment = groups.merged(
-        predictions.keys.names[1:] if predictions.keys.model else predictions.keys.names
-    )
-    largest = np.zeros(len(segments))
-    np.maximum.at(largest, segment, own)
-    return np.asarray(largest[segment])
-
-
-def with_gaps(frame: pl.DataFrame, predictions: BoundPredictions, measure: str) -> pl.DataFrame:
+def with_gaps(counts: pl.DataFrame, predictions: BoundPredictions, measure: str) -> pl.DataFrame:
     """The groups' counts, each with one measure's gaps among the groups that it is compared with."""
-    rates, within = MEASURES[measure], [*map(column, compared_within(predictions).keys.names)] or [pl.lit(0)]
-    frame = with_metrics(frame, THRESHOLD_METRICS.resolve(rates)).with_columns(**{_GROUP: pl.lit("")})
-    frame = frame.with_columns(figure.over(within) for rate in rates for figure in _extremes(rate))
-    return frame.with_columns(_measure(measure, rates))
+    rates = MEASURES[measure]
+    within = [column(name) for name in compared_within(predictions).keys.names] or [pl.lit(0)]
+    counts = with_metrics(counts, THRESHOLD_METRICS.resolve(rates)).with_columns(pl.lit("").alias(_NAME))
+    counts = counts.with_columns(figure.over(within) for rate in rates for figure in _spread(rate))
+    return counts.with_columns(_measure(measure))
 
 
-def _intervals(rates: pl.DataFrame, gaps: pl.DataFrame, name: str) -> Iterator[pl.Series]:
-    """One measure's ends, in the order of the gaps. Of two rates, the worse counts."""
-    size, places, found = (
-        len(MEASURES[name]),
-        rates.sort(_PLACE, maintain_order=True).partition_by(_PLACE),
-        [],
+def _groups(sums: Sums, keys: Keys, within: list[str], measures: Collection[str]) -> pl.DataFrame:
+    """For each group: its name, its size, and the comparison that it is part of."""
+    own_keys = [name for name in keys.names if name not in within]
+    names = [group_text(row, own_keys) for row in sums.groups.keys.iter_rows(named=True)]
+    _, comparison = sums.groups.merged(within)
+    rows = sums.array("rows")
+    groups = sums.groups.sizes(rows).with_columns(
+        pl.Series(_NAME, names), pl.Series(_COMPARISON, comparison), pl.Series(_ROWS, rows)
     )
-    for rate in MEASURES[name]:
-        columns = [rate, *(rate + end for end in ENDS), *(working(f"{rate}{end}{size}") for end in ENDS)]
-        ends = [
-            gap_ends(Rates(*own[columns].to_numpy().T.reshape(len(columns), -1, own[_STEP].n_unique())))
-            for own in places
-        ]
-        found.append({end: np.concatenate([own[end] for own in ends]) for end in ends[0]})
-    for kind, worse in (("difference", np.max), ("ratio", np.min)):
-        low, high = (worse([own[kind + end] for own in found], axis=0) for end in ENDS)
-        figure = Metric(f"{name}_{kind}", pl.col(f"{name}_{kind}"), range=(0, 1))
-        yield from clipped_interval(figure, gaps[figure.name], low, high)
+    groups = groups.with_columns(segment_sizes(keys.names, keys, rows=_ROWS, unscored=NO_SCORE, cases=SEEN))
+
+    needs_labels = any(MEASURES[measure] != ("flag_rate",) for measure in measures)
+    size = pl.col(LARGEST if needs_labels else LARGEST_LOAD).cast(pl.Float64)
+    second_largest = size.top_k(2).min().over(_COMPARISON)
+    return groups.select(_NAME, _COMPARISON, _ROWS, size.alias(_SIZE), second_largest.alias(SECOND_LARGEST))
 
 
-def _warn(
-    predictions: BoundPredictions, rates: pl.DataFrame, gaps: pl.DataFrame, measures: Collection[str]
-) -> None:
-    if (gaps["groups"] == 1).any():
-        predictions.observer.warn(
-            "Where `groups` is 1 there is nothing to compare: differences are 0, and ratios 1."
+def _rates(
+    evaluation: Evaluation,
+    cuts: tuple[float, ...] | Policy,
+    groups: pl.DataFrame,
+    level: Level | None,
+    measures: Collection[str],
+) -> pl.DataFrame:
+    """A row for each group and threshold, with its rates and any intervals."""
+    policy = cuts if isinstance(cuts, Policy) else evaluation.predictions.default_policy
+    metrics = threshold_metrics(evaluation.predictions, policy).resolve(_RATES)
+    rates = with_metrics(sweep_table(evaluation, cuts, metrics, level), metrics)
+    group, step = np.divmod(np.arange(len(rates)), len(rates) // len(groups))
+    rates = rates.hstack(groups[group]).with_columns(pl.Series(_STEP, step))
+    if level is None:
+        return rates
+
+    # Any pair of groups may turn out to be the extremes, so intervals must also hold for all pairs at once.
+    pairs = math.comb(max(groups[_COMPARISON].unique_counts().to_list()), 2)
+    for rate_count in {len(MEASURES[measure]) for measure in measures}:
+        wide = sweep_table(evaluation, cuts, metrics, level.among(pairs * rate_count))
+        rates = rates.with_columns(
+            wide[rate + end].alias(_wide_end(rate, end, rate_count)) for rate in _RATES for end in ENDS
         )
-    for rate, lack in LACKS.items():
-        lacking = (
-            rates.filter(pl.col(rate).is_null())
-            .select(map(column, predictions.keys.names))
-            .unique(maintain_order=True)
-        )
-        affected = " and ".join(name for name in measures if rate in MEASURES[name])
-        if lacking.height and affected:
-            where = " at some thresholds" if rate == "precision" and gaps[_STEP].max() else ""
-            predictions.observer.warn(
-                f"There are {lack}{where} in {groups_text(lacking, predictions.keys.names)}, so "
-                f"{rate} is undefined "
-                f"there, and with it {affected}. To compare the other groups, leave those out with --where."
-            )
+    return rates
 
 
-def _extremes(rate: str) -> list[pl.Expr]:
+def _wide_end(rate: str, end: str, rate_count: int) -> str:
+    """The column of an end that holds for all pairs of groups, and for a measure of so many rates."""
+    return working(f"{rate}{end} among {rate_count}")
+
+
+def _spread_column(rate: str, figure: str) -> str:
+    return working(f"{rate} {figure}")
+
+
+def _spread(rate: str) -> list[pl.Expr]:
     """One rate's spread over the groups, which is unknown if the rate of any group is."""
     value = pl.col(rate)
-    low, high, known = value.min(), value.max(), value.null_count() == 0
+    low = value.min()
+    high = value.max()
     figures = {
         "difference": high - low,
         "ratio": ratio(low, high),
-        "lowest": pl.when(low < high).then(pl.col(_GROUP).filter(value == low).first()),
-        "highest": pl.when(low < high).then(pl.col(_GROUP).filter(value == high).first()),
+        "lowest": pl.when(low < high).then(pl.col(_NAME).filter(value == low).first()),
+        "highest": pl.when(low < high).then(pl.col(_NAME).filter(value == high).first()),
     }
-    return [pl.when(known).then(figure).alias(working(f"{rate} {kind}")) for kind, figure in figures.items()]
+    is_known = value.null_count() == 0
+    return [pl.when(is_known).then(expr).alias(_spread_column(rate, name)) for name, expr in figures.items()]
 
 
-def _measure(name: str, rates: tuple[str, ...]) -> list[pl.Expr]:
-    """The worse of a measure's first and last rate, which may be the same one."""
+def _measure(measure: str) -> list[pl.Expr]:
+    """A measure's columns: the worse spread of its first and its last rate, which may be the same one."""
 
-    def pair(kind: str) -> list[pl.Expr]:
-        return [pl.col(working(f"{rate} {kind}")) for rate in (rates[0], rates[-1])]
+    def first(figure: str) -> pl.Expr:
+        return pl.col(_spread_column(MEASURES[measure][0], figure))
 
-    first, last = pair("difference")
-    figures = {
-        kind: pl.when(first >= last).then(pair(kind)[0]).otherwise(pair(kind)[1])
-        for kind in ("difference", "lowest", "highest")
-    }
+    def last(figure: str) -> pl.Expr:
+        return pl.col(_spread_column(MEASURES[measure][-1], figure))
+
+    first_is_worse = first("difference") >= last("difference")
+    figures: dict[str, pl.Expr] = {}
+    for name in ("difference", "lowest", "highest"):
+        figures[name] = pl.when(first_is_worse).then(first(name)).otherwise(last(name))
     # As in Fairlearn, false alarms that no group has leave the ratio to recall.
-    figures["ratio"] = pl.when(pair("ratio")[0].is_not_null()).then(pl.min_horizontal(pair("ratio")))
-    known = first.is_not_null() & last.is_not_null()
-    return [pl.when(known).then(figure).alias(f"{name}_{kind}") for kind, figure in figures.items()]
+    lower_ratio = pl.min_horizontal(first("ratio"), last("ratio"))
+    figures["ratio"] = pl.when(first("ratio").is_not_null()).then(lower_ratio)
+
+    is_known = first("difference").is_not_null() & last("difference").is_not_null()
+    return [pl.when(is_known).then(expr).alias(f"{measure}_{name}") for name, expr in figures.items()]
+
+
+def _intervals(rates: pl.DataFrame, gaps: pl.DataFrame, measure: str) -> list[pl.Series]:
+    """The ends of a measure's difference and ratio, in the order of the gaps.
+
+    Of two rates, the worse counts.
+    """
+    comparisons = rates.sort(_COMPARISON, maintain_order=True).partition_by(_COMPARISON)
+    by_rate = [_rate_gap_ends(comparisons, rate, len(MEASURES[measure])) for rate in MEASURES[measure]]
+    columns: list[pl.Series] = []
+    for kind, worst in (("difference", np.max), ("ratio", np.min)):
+        low = worst([ends[f"{kind}_low"] for ends in by_rate], axis=0)
+        high = worst([ends[f"{kind}_high"] for ends in by_rate], axis=0)
+        name = f"{measure}_{kind}"
+        columns.extend(clipped_interval(Metric(name, pl.col(name), range=(0, 1)), gaps[name], low, high))
+    return columns
+
+
+def _rate_gap_ends(comparisons: list[pl.DataFrame], rate: str, rate_count: int) -> dict[str, Array]:
+    """The ends of one rate's difference and ratio, by comparison and then by threshold."""
+    names = [rate, *(rate + end for end in ENDS), *(_wide_end(rate, end, rate_count) for end in ENDS)]
+    parts = []
+    for groups in comparisons:
+        by_group_and_step = groups[names].to_numpy().T.reshape(len(names), -1, groups[_STEP].n_unique())
+        parts.append(gap_ends(Rates(*by_group_and_step)))
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+
+def _warn_of_undefined(
+    predictions: BoundPredictions, rates: pl.DataFrame, gaps: pl.DataFrame, measures: Collection[str]
+) -> None:
+    warn = predictions.observer.warn
+    keys = predictions.keys.names
+    if (gaps["groups"] == 1).any():
+        warn("Where `groups` is 1 there is nothing to compare: differences are 0, and ratios 1.")
+    for rate, lack in LACKS.items():
+        lacking = rates.filter(pl.col(rate).is_null()).select(map(column, keys)).unique(maintain_order=True)
+        affected = [measure for measure in measures if rate in MEASURES[measure]]
+        if lacking.is_empty() or not affected:
+            continue
+        where = " at some thresholds" if rate == "precision" and gaps[_STEP].max() else ""
+        warn(
+            f"There are {lack}{where} in {groups_text(lacking, keys)}, so {rate} is undefined there, "
+            "and with "
+            f"it {' and '.join(affected)}. To compare the other groups, leave those out with "
+            f"{spell('--where')}."
+        )

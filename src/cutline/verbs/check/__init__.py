@@ -5,13 +5,15 @@ from typing import Unpack
 import polars as pl
 
 from cutline.errors import ArgumentError
+from cutline.evaluation.passes import Evaluation
 from cutline.evaluation.running import deferred
 from cutline.inputs.opening import Input, bind
 from cutline.inputs.options import OptionsWithCurves
 from cutline.inputs.threshold import at_threshold
 from cutline.metrics.curve import curve_catalog
 from cutline.options import verb
-from cutline.stats.draws import USUAL_LEVEL, Level
+from cutline.spelling import spell, spell_quoted
+from cutline.stats.inference import USUAL_LEVEL, Level
 from cutline.verbs.check.gate import Gate
 from cutline.verbs.options import (
     Baseline,
@@ -64,33 +66,19 @@ def check(
     >>> cl.check(rows, require=["roc_auc > 0.7", "recall > 0.7"]).select("value", "passed").collect().rows()
     [(0.75, True), (0.5, False)]
     """
-    bound, policy = at_threshold(
-        bind(predictions, options, per_class=bool(per_class)),
-        threshold,
-        top,
-        top_per,
-        takes_review=True,
-    )
-    gate = Gate.of(
-        bound,
-        policy,
-        curve_catalog(options),
-        require,
-        Level.usual(interval),
-        baseline,
-        candidate,
-        min_rows or 0,
-    )
+    bound = bind(predictions, options, per_class=bool(per_class))
+    bound, policy = at_threshold(bound, threshold, top, top_per, takes_review=True)
+    level = Level.usual(interval)
+    gate = Gate.of(bound, policy, curve_catalog(options), require, level, baseline, candidate, min_rows or 0)
     if baseline is not None and gate.baseline is None:
         raise ArgumentError(
-            'No condition uses --baseline. Name its figures, as in --require "recall >= baseline_recall" '
-            'or --require "roc_auc_difference_low > -0.01".'
+            f"No condition uses {spell('--baseline')}. Name its figures, as in "
+            f"{spell_quoted('--require', 'recall >= baseline_recall')} or "
+            f"{spell_quoted('--require', 'roc_auc_difference_low > -0.01')}."
         )
+
+    def compute(evaluation: Evaluation) -> pl.DataFrame:
+        return gate.table(evaluation, evaluation.policy)
+
     schema = bound.by_class(gate.per_class).schema(gate.columns())
-    return deferred(
-        bound,
-        lambda evaluation: gate.table(evaluation, evaluation.policy),
-        schema,
-        policy,
-        gate.holdings(bound, policy),
-    )
+    return deferred(bound, compute, schema, policy, gate.holdings(bound, policy))

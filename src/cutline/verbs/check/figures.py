@@ -1,7 +1,9 @@
 """The figures that a gate's conditions name, and the table that holds them for each group."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import polars as pl
 
@@ -14,30 +16,42 @@ from cutline.evaluation.schema import is_bounded, metric_columns, reserve
 from cutline.evaluation.tables import metric_table
 from cutline.expressions import Columns, column
 from cutline.inputs.bound import BoundPredictions
-from cutline.inputs.catalogs import all_metrics, two_class_metrics, usual_curve_metrics
-from cutline.inputs.key_terms import JobKeys
+from cutline.inputs.catalogs import ConditionKeys, all_metrics, two_class_metrics, usual_curve_metrics
+from cutline.inputs.keys import Keys
 from cutline.metrics.catalog import Catalog
-from cutline.metrics.conditions import Condition, parse_conditions
+from cutline.metrics.conditions import Condition, is_on_count, parse_conditions
 from cutline.metrics.record import Metric, distinct
-from cutline.metrics.totals import is_on_count
 from cutline.policies.policy import Policy
-from cutline.stats.draws import Level
-from cutline.verbs.check.needed import End
+from cutline.spelling import spell, spell_quoted
+from cutline.stats.inference import Level
 from cutline.verbs.compare import Comparison
-from cutline.verbs.fairness import GAPS, compared_within, gaps_table
+from cutline.verbs.fairness import GAPS, MEASURES, compared_within, gaps_table
 
-# What may stand before and after a metric's name, and the column of `compare` that it then stands for.
-_COMPARED = {
+# What may stand before and after a metric's name, and the part of the metric that is then meant.
+_OWN_PARTS = {("", suffix): suffix for suffix in ("", *ENDS, *BOUNDS)}
+_COMPARED_PARTS = {  # These parts are columns of `compare`.
     ("baseline_", ""): "baseline_value",
-    **{
-        ("", f"_{name}"): name
-        for name in ("difference", "difference_low", "difference_high", "p_value", "p_adjusted")
-    },
+    ("", "_difference"): "difference",
+    ("", "_difference_low"): "difference_low",
+    ("", "_difference_high"): "difference_high",
+    ("", "_p_value"): "p_value",
+    ("", "_p_adjusted"): "p_adjusted",
 }
-_OWN = {("", end): end for end in ("", *ENDS, *BOUNDS)}
-_DROPPED = {"unlabelled": UNLABELLED, "unscored": UNSCORED}
-_FIGURE, _SHARED, _CENTRE = working("figure "), working("shared "), working("centre ")
+_SHARES_LEFT_OUT = {"unlabelled": UNLABELLED, "unscored": UNSCORED}
+
+# Prefixes of working columns.
+_FIGURE = working("figure ")  # What a condition reads.
+_SHARED = working("shared ")  # The same, on the cases that the baseline scored too.
+_CENTRE = working("centre ")  # The difference that the end of an interval belongs to.
+
 _NO_RANGE = (-math.inf, math.inf)
+
+
+class End(NamedTuple):
+    """One end of an interval."""
+
+    centre: str  # The column of the figure itself.
+    range: tuple[float, float]
 
 
 @dataclass(frozen=True)
@@ -45,19 +59,20 @@ class Figure:
     """A name in a condition: a metric's own value, an end of its interval, or a column of its comparison."""
 
     metric: Metric
-    part: str  # One of the values of `_OWN` or `_COMPARED`.
+    part: str  # One of the values of `_OWN_PARTS` or `_COMPARED_PARTS`.
 
     @classmethod
     def named(cls, name: str, catalog: Catalog) -> "Figure | None":
-        for (before, after), part in (_OWN | _COMPARED).items():
-            fits = name.startswith(before) and name.endswith(after)
-            if fits and (metric := catalog.find(name.removeprefix(before).removesuffix(after))):
-                return None if part and not metric.interval else cls(metric, part)
+        for (prefix, suffix), part in (_OWN_PARTS | _COMPARED_PARTS).items():
+            if not (name.startswith(prefix) and name.endswith(suffix)):
+                continue
+            if metric := catalog.find(name.removeprefix(prefix).removesuffix(suffix)):
+                return cls(metric, part) if metric.interval or not part else None
         return None
 
     @property
     def is_compared(self) -> bool:
-        return self.part in _COMPARED.values()
+        return self.part in _COMPARED_PARTS.values()
 
     @property
     def needs_labels(self) -> bool:
@@ -68,235 +83,280 @@ class Figure:
 
 @dataclass(frozen=True)
 class Figures:
-    """Conditions with the figures that they name. Only those are computed."""
+    """Conditions that apply to the same groups, with the figures that they name. Only those are computed."""
 
     conditions: list[Condition]
-    named: dict[str, Figure]
+    named: dict[str, Figure]  # By lowercase name.
     level: Level
-    per_class: bool  # Whether they are put to each of many classes.
+    per_class: bool  # Whether the conditions apply to each of many classes.
     comparison: Comparison | None = None
     are_gaps: bool = False  # Whether they are on the gaps between the segments, as `fairness` gives them.
 
-    @classmethod
-    def of(
-        cls,
-        predictions: BoundPredictions,
-        policy: Policy,
-        curve_metrics: Catalog,
-        require: Columns | None,
-        level: Level,
-        baseline: object,
-        models: list[str],
-    ) -> list["Figures"]:
-        """With many classes, the conditions on the model as a whole come apart from those on each class."""
-        known, named = _catalog(predictions, policy, curve_metrics), dict[str, Figure]()
+    # What a condition needs
 
-        def figure(name: str) -> Metric | None:
-            if name in _DROPPED:
-                return Metric(name, pl.col(_DROPPED[name]), can_excuse=True)
-            if _gap_of(name):
-                return Metric(name, pl.col(_FIGURE + name))
-            if (found := Figure.named(name, known)) is None:
-                return None
-            if found.is_compared and baseline is None:
-                raise ArgumentError(f'--require names "{name}", which needs a model as --baseline.')
-            if found.part in BOUNDS and not is_bounded(predictions, found.metric):
-                raise ArgumentError(
-                    f'--require names "{name}". Only curve measures of stored counts have bounds.'
-                )
-            named[name] = found
-            return Metric(name, pl.col(_FIGURE + name), can_excuse=found.metric.can_excuse and not found.part)
+    def is_against_baseline(self, condition: Condition) -> bool:
+        return any(figure.is_compared for figure in _figures_in(condition, self.named).values())
 
-        catalog = replace(
-            known, entries={}, families=[figure], listed=(*known.entries, *known.listed, *_DROPPED, *GAPS)
-        )
-        keyed = predictions.by_class(predictions.classes is not None)
-        if not (conditions := parse_conditions(require, catalog, JobKeys(keyed))):
-            raise ArgumentError('check needs a condition, such as --require "recall >= 0.9".')
-        every, found = cls(conditions, named, level, predictions.keys.per_class), []
-        if on_gaps := list(filter(every._is_on_gaps, conditions)):
-            compared_within(predictions)
-            found.append(cls(on_gaps, {}, level, predictions.classes is not None, are_gaps=True))
-            conditions = [c for c in conditions if not every._is_on_gaps(c)]
-        for per_class in (False, True):
-            if own := [c for c in conditions if every._is_per_class(predictions, c) == per_class]:
-                figures = {name.lower(): f for condition in own for name, f in every._in(condition).items()}
-                kind = cls(own, figures, level, per_class)
-                found.append(kind._checked(predictions.by_class(per_class), policy, baseline, models))
-        return found
+    def needs_threshold(self, condition: Condition) -> bool:
+        if self.are_gaps or condition.test.needs_threshold:
+            return True
+        return any(figure.metric.needs_threshold for figure in _figures_in(condition, self.named).values())
 
-    def _is_on_gaps(self, condition: Condition) -> bool:
-        gaps = [name for name in condition.term.columns if _gap_of(name)]
-        if gaps and len(gaps) < len(condition.term.columns):
-            raise ArgumentError(
-                f'--require "{condition.text}" mixes {gaps[0]}, which is between the segments, with '
-                "figures of each. Give them as two conditions."
-            )
-        return bool(gaps)
+    def needs_labels(self, condition: Condition) -> bool:
+        """If it does not, a segment's size includes its unlabelled rows."""
+        if self.are_gaps or not condition.test.reads().isdisjoint(CELLS):
+            return True
+        return any(figure.needs_labels for figure in _figures_in(condition, self.named).values())
 
-    def _gaps(self, evaluation: Evaluation, policy: Policy, min_rows: int) -> pl.DataFrame:
-        """A row for each model and period, with the gaps that the conditions name."""
-        names = {name.lower() for condition in self.conditions for name in condition.term.columns}
-        level = None if names <= GAPS.keys() else self.level
-        table = gaps_table(evaluation, policy, level, list({GAPS[_gap_of(name)] for name in names}), min_rows)
-        return table.with_columns(column(name).alias(_FIGURE + name) for name in names)
+    def is_on_count(self, condition: Condition) -> bool:
+        if self.are_gaps:
+            return False
+        metrics = {
+            name: figure.metric
+            for name, figure in _figures_in(condition, self.named).items()
+            if figure.part not in ("p_value", "p_adjusted")
+        }
+        return is_on_count(condition, metrics)
 
     def ends(self, condition: Condition) -> dict[str, End]:
         """The ends of intervals that the condition names, by their columns."""
-        found = {
-            name.lower(): End(_gap_of(name), _NO_RANGE)
-            for name in condition.term.columns
-            if _gap_of(name) not in ("", name.lower())
-        }
-        for name, figure in self._in(condition).items():
+        ends = {}
+        for name in map(str.lower, condition.term.columns):
+            gap = _gap_of(name)
+            if gap is not None and gap != name:
+                ends[_FIGURE + name] = End(gap, _NO_RANGE)
+        for name, figure in _figures_in(condition, self.named).items():
             if figure.part in ENDS:
-                found[name.lower()] = End(figure.metric.name, figure.metric.range)
+                ends[_FIGURE + name] = End(figure.metric.name, figure.metric.range)
             elif figure.part.endswith(ENDS):
-                found[name.lower()] = End(_CENTRE + name.lower(), _NO_RANGE)
-        return {_FIGURE + name: end for name, end in found.items()}
+                ends[_FIGURE + name] = End(_CENTRE + name, _NO_RANGE)
+        return ends
 
-    def _is_per_class(self, predictions: BoundPredictions, condition: Condition) -> bool:
-        metrics = [figure.metric for figure in self._in(condition).values()]
-        whole = [metric.name for metric in metrics if metric.over_classes]
-        each = [
-            metric.name for metric in metrics if not metric.over_classes and metric.name.lower() != "rows"
-        ]
-        each += [name for name in (*CELLS, CLASS) if name in condition.test.reads()]
-        if whole and each:
-            raise ArgumentError(
-                f'--require "{condition.text}" mixes {whole[0]}, which is of the whole model, with '
-                f"{each[0]}, which each class has. Give them as two conditions."
-            )
-        return bool(predictions.classes and (each or (predictions.keys.per_class and not whole)))
-
-    def _checked(
-        self, predictions: BoundPredictions, policy: Policy, baseline: object, models: list[str]
-    ) -> "Figures":
-        """With the comparison that they need, if the job can give them."""
-        metrics = distinct(each.metric for each in self.named.values())
-        reserve(
-            predictions,
-            metrics,
-            *metric_columns(predictions, policy, metrics, self.level),
-            *CELLS,
-            "threshold",
-            *self.named,
-        )
-        if not (compared := self._compared()):
-            return self
-        tested = distinct(figure.metric for figure in compared.values())
-        comparison = Comparison.of(predictions, policy, baseline, tested, self.level, models)
-        predictions.schema(comparison.columns())
-        return replace(self, comparison=comparison)
-
-    def is_against_baseline(self, condition: Condition) -> bool:
-        return any(figure.is_compared for figure in self._in(condition).values())
-
-    def needs_threshold(self, condition: Condition) -> bool:
-        metrics = [condition.test, *(figure.metric for figure in self._in(condition).values())]
-        return self.are_gaps or any(metric.needs_threshold for metric in metrics)
-
-    def needs_labels(self, condition: Condition) -> bool:
-        """If not, a segment's size includes its unlabelled rows."""
-        if self.are_gaps or not condition.test.reads().isdisjoint(CELLS):
-            return True
-        return any(figure.needs_labels for figure in self._in(condition).values())
-
-    def is_on_count(self, condition: Condition) -> bool:
-        sizes = {n.lower(): f.metric for n, f in self._in(condition).items() if not f.part.startswith("p_")}
-        return not self.are_gaps and is_on_count(condition, sizes)
-
-    def without_unseen(self, frame: pl.DataFrame) -> pl.DataFrame:
-        """Where no row has a label, no false alarm was seen. That does not make their number 0."""
-        figures = [_FIGURE + name for name, figure in self.named.items() if figure.needs_labels]
-        unseen = [name for name in (*CELLS, *figures) if name in frame]
-        return frame.with_columns(pl.when(pl.col("rows") > 0).then(column(name)) for name in unseen)
+    # The table
 
     def holding(self, predictions: BoundPredictions, policy: Policy) -> Holding | None:
-        """The rows that its comparison needs, which then serve its other figures too."""
+        """The rows that the comparison needs, which then serve the other figures too."""
         if self.comparison is None:
             return None
         metrics = distinct(figure.metric for figure in self.named.values())
         return holding_to_compare(predictions.by_class(self.per_class), metrics, policy)
 
-    def own(self, evaluation: Evaluation, policy: Policy, min_rows: int) -> pl.DataFrame:
+    def table(self, evaluation: Evaluation, policy: Policy, min_rows: int) -> pl.DataFrame:
         """A row for each group, with the figures that need no other model."""
-        predictions = evaluation.predictions
         if self.are_gaps:
-            return self._gaps(
-                evaluation.by(predictions.keys.names) if predictions.keys.totals else evaluation,
-                policy,
-                min_rows,
-            )
-        own = {name: figure for name, figure in self.named.items() if not figure.is_compared}
-        metrics = distinct(
-            [usual_curve_metrics().entries["rows"], *(figure.metric for figure in own.values())]
-        )
-        ends = {figure.metric.name for figure in own.values() if figure.part in ENDS}
+            return self._gaps_table(evaluation, policy, min_rows)
+        figures = {name: figure for name, figure in self.named.items() if not figure.is_compared}
+        rows = usual_curve_metrics().entries["rows"]
+        metrics = distinct([rows, *(figure.metric for figure in figures.values())])
+        with_intervals = {figure.metric.name for figure in figures.values() if figure.part in ENDS}
         flagging = policy if any(map(self.needs_threshold, self.conditions)) else None
-
-        frame = evaluation.with_totals(
-            lambda groups: metric_table(groups, metrics, self.level, policy=flagging, estimated=ends)
+        table = evaluation.with_totals(
+            lambda groups: metric_table(
+                groups, metrics, self.level, policy=flagging, estimated=with_intervals
+            )
         )
-        figures: dict[str, str] = {}
-        for name, figure in own.items():
-            bounds = BOUNDS if not figure.part and is_bounded(predictions, figure.metric) else ()
-            figures |= {_FIGURE + name + end: figure.metric.name + figure.part + end for end in ("", *bounds)}
-        return frame.with_columns(column(source).alias(name) for name, source in figures.items())
 
-    def with_compared(self, frame: pl.DataFrame, evaluation: Evaluation, policy: Policy) -> pl.DataFrame:
-        """The frame with the figures against the baseline too."""
+        sources = {}
+        for name, figure in figures.items():
+            sources[_FIGURE + name] = figure.metric.name + figure.part
+            if not figure.part and is_bounded(evaluation.predictions, figure.metric):
+                sources |= {_FIGURE + name + bound: figure.metric.name + bound for bound in BOUNDS}
+        return table.with_columns(column(source).alias(name) for name, source in sources.items())
+
+    def _gaps_table(self, evaluation: Evaluation, policy: Policy, min_rows: int) -> pl.DataFrame:
+        """A row for each model and period, with the gaps that the conditions name."""
+        if evaluation.keys.totals:
+            evaluation = evaluation.by(evaluation.keys.names)
+        names = {name.lower() for condition in self.conditions for name in condition.term.columns}
+        level = None if names <= GAPS.keys() else self.level
+        named_measures = {GAPS[gap] for gap in map(_gap_of, names) if gap is not None}
+        measures = [measure for measure in MEASURES if measure in named_measures]
+        table = gaps_table(evaluation, policy, level, measures, min_rows)
+        return table.with_columns(column(name).alias(_FIGURE + name) for name in names)
+
+    def with_compared(self, table: pl.DataFrame, evaluation: Evaluation, policy: Policy) -> pl.DataFrame:
+        """The table with the figures against the baseline too."""
         if self.comparison is None:
-            return frame
-        table, predictions = self.comparison.table(evaluation, policy), evaluation.predictions
-        keys = [*predictions.keys.names, *[TOTAL_OVER] * predictions.keys.totals]
-        for name, figure in (
-            self._compared() | {_SHARED + "rows": Figure(self.comparison.metrics[0], "rows")}
-        ).items():
-            found = table.filter(metric=figure.metric.name).select(*map(column, keys), **{name: figure.part})
-            frame = frame.join(found, keys, "left", nulls_equal=True, maintain_order="left")
-        return frame
-
-    def _in(self, condition: Condition) -> dict[str, Figure]:
-        names = (used.name for used in condition.test.uses)
-        return {name: self.named[name.lower()] for name in names if name.lower() in self.named}
+            return table
+        tests = self.comparison.table(evaluation, policy)
+        keys = row_keys(evaluation.keys)
+        shared_rows = {_SHARED + "rows": Figure(self.comparison.metrics[0], "rows")}
+        for name, figure in (self._compared() | shared_rows).items():
+            of_metric = tests.filter(metric=figure.metric.name)
+            values = of_metric.select(*map(column, keys), pl.col(figure.part).alias(name))
+            table = table.join(values, keys, "left", nulls_equal=True, maintain_order="left")
+        return table
 
     def _compared(self) -> dict[str, Figure]:
-        """By column. Beside the baseline's figures, a model's own are taken on the cases that both scored."""
-        wanted = {_FIGURE + name: figure for name, figure in self.named.items() if figure.is_compared}
+        """The figures that come from the comparison, by their columns."""
+        figures = {}
         for name, figure in self.named.items():
-            if figure.is_compared and figure.part.endswith(ENDS):
-                wanted[_CENTRE + name] = Figure(figure.metric, "difference")
+            if figure.is_compared:
+                figures[_FIGURE + name] = figure
+                if figure.part.endswith(ENDS):
+                    figures[_CENTRE + name] = Figure(figure.metric, "difference")
+        # Beside the baseline's figures, a model's own are taken on the cases that both scored.
         for condition in filter(self.is_against_baseline, self.conditions):
-            for name, own in self._in(condition).items():
-                if not own.part and own.metric.interval:
-                    wanted[_SHARED + _FIGURE + name.lower()] = Figure(own.metric, "value")
-        return wanted
+            for name, figure in _figures_in(condition, self.named).items():
+                if not figure.part and figure.metric.interval:
+                    figures[_SHARED + _FIGURE + name] = Figure(figure.metric, "value")
+        return figures
+
+    def undefined_without_labels(self, table: pl.DataFrame) -> pl.DataFrame:
+        """Where no row has a label, no false alarm was seen. That does not make their number 0."""
+        figures = [_FIGURE + name for name, figure in self.named.items() if figure.needs_labels]
+        names = [name for name in (*CELLS, *figures) if name in table]
+        return table.with_columns(pl.when(pl.col("rows") > 0).then(column(name)) for name in names)
+
+    def bound_to(
+        self, predictions: BoundPredictions, policy: Policy, baseline: object, candidates: list[str]
+    ) -> "Figures":
+        """With the comparison that they need. Refuses figures that the predictions cannot give."""
+        metrics = distinct(figure.metric for figure in self.named.values())
+        columns = metric_columns(predictions, policy, metrics, self.level)
+        reserve(predictions, metrics, *columns, *CELLS, "threshold", *self.named)
+        tested = distinct(figure.metric for figure in self._compared().values())
+        if not tested:
+            return self
+        comparison = Comparison.of(predictions, policy, baseline, tested, self.level, candidates)
+        predictions.schema(comparison.columns())  # Refuses a key that is named like one of them.
+        return replace(self, comparison=comparison)
 
 
-def _gap_of(name: str) -> str:
-    """The gap that this is, or is an end of. Empty for any other name."""
-    return next((gap for gap in GAPS if name.lower() in (gap, *(gap + end for end in ENDS))), "")
+def row_keys(keys: Keys) -> list[str]:
+    """The columns that tell the rows of a table apart, its totals included."""
+    return [*keys.names, TOTAL_OVER] if keys.totals else keys.names
 
 
-def _catalog(predictions: BoundPredictions, policy: Policy, curve_metrics: Catalog) -> Catalog:
+def on_shared_cases(table: pl.DataFrame) -> pl.DataFrame:
+    """The table with the figures of the cases that the baseline scored too, in place of the model's own."""
+    shared = {name.removeprefix(_SHARED): name for name in table.columns if name.startswith(_SHARED)}
+    return table.with_columns(**shared).cast(table.schema)
+
+
+# From conditions to figures
+
+
+def plan_figures(
+    predictions: BoundPredictions,
+    policy: Policy,
+    curve_metrics: Catalog,
+    require: Columns | None,
+    level: Level,
+    baseline: object,
+    candidates: list[str],
+) -> list[Figures]:
+    """The conditions in up to three sets: on gaps between segments, on whole models, and on each class."""
+    metrics = _metric_catalog(predictions, policy, curve_metrics)
+    conditions, named = _parse(require, predictions, metrics, has_baseline=baseline is not None)
+
+    sets = []
+    on_gaps = [condition for condition in conditions if _is_on_gaps(condition)]
+    if on_gaps:
+        compared_within(predictions)  # Refuses predictions that have no groups to compare.
+        sets.append(Figures(on_gaps, {}, level, predictions.classes is not None, are_gaps=True))
+
+    by_kind: dict[bool, list[Condition]] = {False: [], True: []}
+    for condition in conditions:
+        if not _is_on_gaps(condition):
+            by_kind[_is_per_class(condition, named, predictions)].append(condition)
+    for per_class, of_kind in by_kind.items():
+        if not of_kind:
+            continue
+        figures: dict[str, Figure] = {}
+        for condition in of_kind:
+            figures |= _figures_in(condition, named)
+        unbound = Figures(of_kind, figures, level, per_class)
+        sets.append(unbound.bound_to(predictions.by_class(per_class), policy, baseline, candidates))
+    return sets
+
+
+def _metric_catalog(predictions: BoundPredictions, policy: Policy, curve_metrics: Catalog) -> Catalog:
     """A name that a whole model and each class both have, such as accuracy, goes by `per_class`."""
-    each = two_class_metrics(predictions, policy, curve_metrics)
+    of_class = two_class_metrics(predictions, policy, curve_metrics)
     if predictions.classes is None:
-        return each
-    whole = all_metrics(predictions.by_class(False), policy, curve_metrics)
-    first, second = (each, whole) if predictions.keys.per_class else (whole, each)
+        return of_class
+    of_model = all_metrics(predictions.by_class(False), policy, curve_metrics)
+    in_order = [of_class, of_model] if predictions.keys.per_class else [of_model, of_class]
     return replace(
-        each,
-        entries={"rows": each.entries["rows"]},
-        families=[first.find, second.find],
-        listed=(*whole.entries, *whole.listed, *each.entries),
-        functions=(*each.functions, *whole.functions),
-        hints=whole.hints | each.hints,
+        of_class,
+        entries={"rows": of_class.entries["rows"]},
+        families=[catalog.find for catalog in in_order],
+        listed=(*of_model.entries, *of_model.listed, *of_class.entries),
+        functions=(*of_class.functions, *of_model.functions),
+        hints=of_model.hints | of_class.hints,
     )
 
 
-def on_shared_cases(frame: pl.DataFrame) -> pl.DataFrame:
-    """The frame with the figures of the cases that the baseline scored too, in place of the model's own."""
-    shared = {name.removeprefix(_SHARED): name for name in frame.columns if name.startswith(_SHARED)}
-    return frame.with_columns(**shared).cast(frame.schema)
+def _parse(
+    require: Columns | None, predictions: BoundPredictions, metrics: Catalog, *, has_baseline: bool
+) -> tuple[list[Condition], dict[str, Figure]]:
+    """The conditions, in which each figure only reads a column; and the figures, by lowercase name."""
+    named: dict[str, Figure] = {}
+
+    def figure_column(name: str) -> Metric | None:
+        if name in _SHARES_LEFT_OUT:
+            return Metric(name, pl.col(_SHARES_LEFT_OUT[name]), can_excuse=True)
+        if _gap_of(name):
+            return Metric(name, pl.col(_FIGURE + name))
+        figure = Figure.named(name, metrics)
+        if figure is None:
+            return None
+        if figure.is_compared and not has_baseline:
+            raise ArgumentError(
+                f'{spell("--require")} names "{name}", which needs a model as {spell("--baseline")}.'
+            )
+        if figure.part in BOUNDS and not is_bounded(predictions, figure.metric):
+            raise ArgumentError(
+                f'{spell("--require")} names "{name}". Only curve measures of stored counts have bounds.'
+            )
+        named[name] = figure
+        return Metric(name, pl.col(_FIGURE + name), can_excuse=figure.metric.can_excuse and not figure.part)
+
+    offered = (*metrics.entries, *metrics.listed, *_SHARES_LEFT_OUT, *GAPS)
+    catalog = replace(metrics, entries={}, families=[figure_column], listed=offered)
+    conditions = parse_conditions(require, catalog, ConditionKeys(predictions.by_class(True)))
+    if not conditions:
+        raise ArgumentError(f"check needs a condition, such as {spell_quoted('--require', 'recall >= 0.9')}.")
+    return conditions, named
+
+
+def _figures_in(condition: Condition, named: Mapping[str, Figure]) -> dict[str, Figure]:
+    """Those of the figures that this condition names, by lowercase name."""
+    names = [used.name.lower() for used in condition.test.uses]
+    return {name: named[name] for name in names if name in named}
+
+
+def _gap_of(name: str) -> str | None:
+    """The gap that this name is, or is an end of."""
+    for gap in GAPS:
+        if name.lower() in (gap, *(gap + end for end in ENDS)):
+            return gap
+    return None
+
+
+def _is_on_gaps(condition: Condition) -> bool:
+    gaps = [name for name in condition.term.columns if _gap_of(name)]
+    if gaps and len(gaps) < len(condition.term.columns):
+        raise ArgumentError(
+            f"{spell_quoted('--require', condition.text)} mixes {gaps[0]}, which is between the segments, "
+            "with figures of each. Give them as two conditions."
+        )
+    return bool(gaps)
+
+
+def _is_per_class(condition: Condition, named: Mapping[str, Figure], predictions: BoundPredictions) -> bool:
+    metrics = [figure.metric for figure in _figures_in(condition, named).values()]
+    of_model = [metric.name for metric in metrics if metric.over_classes]
+    of_class = [
+        metric.name for metric in metrics if not metric.over_classes and metric.name.lower() != "rows"
+    ]
+    of_class += [name for name in (*CELLS, CLASS) if name in condition.test.reads()]
+    if of_model and of_class:
+        raise ArgumentError(
+            f"{spell_quoted('--require', condition.text)} mixes {of_model[0]}, which is of the whole model, "
+            f"with {of_class[0]}, which each class has. Give them as two conditions."
+        )
+    if predictions.classes is None or of_model:
+        return False
+    return bool(of_class) or predictions.keys.per_class

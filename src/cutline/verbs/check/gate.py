@@ -1,14 +1,14 @@
-"""Puts each condition to the groups that ought to be there."""
+"""`Gate` checks each condition in the groups that ought to be there."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import partial
 
+import numpy as np
 import polars as pl
 
 from cutline.columns import BIN, PROBABILITIES, TOTAL_OVER, UNSCORED, working
 from cutline.engine.by_class import classes_of
 from cutline.engine.groups import key_order
-from cutline.engine.positions import joined_by
 from cutline.engine.sums import CountSpec
 from cutline.errors import ArgumentError
 from cutline.evaluation.defaults import odd_defaults
@@ -27,24 +27,30 @@ from cutline.gate.expected import (
     Expected,
     bounds_unscored,
 )
-from cutline.gate.judging import LACK, holds, judged
+from cutline.gate.judging import LACK, STATUS, holds, judged
 from cutline.inputs.bound import BoundPredictions, Schema
 from cutline.inputs.keys import Keys
 from cutline.metrics.catalog import Catalog
 from cutline.metrics.conditions import Condition
+from cutline.metrics.record import Array
 from cutline.policies.policy import DEFAULT_POLICY, Policy
-from cutline.stats.draws import Level
-from cutline.verbs.check.figures import Figures, on_shared_cases
-from cutline.verbs.check.needed import rows_needed
+from cutline.policies.positions import joined_by
+from cutline.spelling import spell, spell_quoted
+from cutline.stats.inference import Level, wilson_ends
+from cutline.verbs.check.figures import End, Figures, on_shared_cases, plan_figures, row_keys
 from cutline.verbs.fairness import SECOND_LARGEST, compared_within
 from cutline.wording import group_text, key_text
 
-_ORDER, _SIZE, _MISSING = map(working, ("order", "size", "missing segment"))
+_ORDER = working("order")
+_SIZE = working("size")  # What `--min-rows` is compared with.
+_MISSING_SEGMENT = working("missing segment")
+_MOST_GROWTH = 1e6  # If so many times the rows would not do, `rows_needed` is null.
+_HALVINGS = 16
 
 
 @dataclass(frozen=True)
 class Gate:
-    """Conditions, and the models and segments that they are put to."""
+    """Conditions, and the models and segments that they apply to."""
 
     figures: list[Figures]
     baseline: str | None  # None unless a condition uses it.
@@ -63,28 +69,38 @@ class Gate:
         candidate: object,
         min_rows: int,
     ) -> "Gate":
-        given = candidate if isinstance(candidate, list | tuple) else [candidate]
-        if candidates := [key_text(name) for name in given if name is not None]:
-            predictions.keys.needs_models("--candidate")
-        figures = Figures.of(predictions, policy, curve_metrics, require, level, baseline, candidates)
-        name = next((own.comparison.baseline for own in figures if own.comparison), None)
-        is_compared = (own.is_against_baseline(condition) for own in figures for condition in own.conditions)
-        if name in candidates and (len(candidates) == 1 or all(is_compared)):
-            raise ArgumentError(f'--candidate "{name}" is the baseline, which is not compared with itself.')
-        return cls(figures, name, candidates, min_rows)
+        names = candidate if isinstance(candidate, list | tuple) else [candidate]
+        candidates = [key_text(name) for name in names if name is not None]
+        if candidates:
+            predictions.keys.needs_models(spell("--candidate"))
+        sets = plan_figures(predictions, policy, curve_metrics, require, level, baseline, candidates)
+
+        used_baseline = next((figures.comparison.baseline for figures in sets if figures.comparison), None)
+        are_all_compared = all(
+            figures.is_against_baseline(condition) for figures in sets for condition in figures.conditions
+        )
+        if used_baseline in candidates and (len(candidates) == 1 or are_all_compared):
+            raise ArgumentError(
+                f"{spell_quoted('--candidate', used_baseline)} is the baseline, which is not compared with "
+                "itself."
+            )
+        return cls(sets, used_baseline, candidates, min_rows)
+
+    @property
+    def conditions(self) -> list[Condition]:
+        return [condition for figures in self.figures for condition in figures.conditions]
 
     @property
     def per_class(self) -> bool:
         return any(figures.per_class for figures in self.figures)
 
-    @property
-    def _has_totals(self) -> bool:
-        """A condition that is not put to each segment, or each class, is marked as a total over those."""
-        return len(self.figures) > 1 or self.figures[0].are_gaps
-
     def columns(self) -> Schema:
+        """The result's columns, after its keys."""
+        # A condition that does not apply to each segment, or each class, is marked as a total over those.
+        has_totals = len(self.figures) > 1 or self.figures[0].are_gaps
+        marks = {TOTAL_OVER: pl.String} if has_totals else {}
         return {
-            **({TOTAL_OVER: pl.String} if self._has_totals else {}),
+            **marks,
             "condition": pl.String,
             "rows": pl.Int64,
             "value": pl.Float64,
@@ -96,164 +112,214 @@ class Gate:
             "why_failed": pl.String,
         }
 
-    @property
-    def conditions(self) -> list[Condition]:
-        return [condition for figures in self.figures for condition in figures.conditions]
-
     def holdings(self, predictions: BoundPredictions, policy: Policy) -> list[Holding]:
-        return [holding for figures in self.figures if (holding := figures.holding(predictions, policy))]
+        holdings = [figures.holding(predictions, policy) for figures in self.figures]
+        return [holding for holding in holdings if holding is not None]
 
     def table(self, evaluation: Evaluation, policy: Policy) -> pl.DataFrame:
-        keys = evaluation.predictions.by_class(self.per_class).keys
+        """A row for each group and condition."""
         views = [evaluation.by_class(figures.per_class) for figures in self.figures]
-        frames = [f.own(view, policy, self.min_rows) for f, view in zip(self.figures, views, strict=True)]
-        expected = Expected.of(views[0], policy, self.candidates, self.baseline)
+        # The figures come first, because their sums also give the sizes that `Expected` needs.
         tables = [
-            self._judged(figures, view, policy, self._completed(figures, view.predictions, frame, expected))
-            for figures, view, frame in zip(self.figures, views, frames, strict=True)
+            figures.table(view, policy, self.min_rows)
+            for figures, view in zip(self.figures, views, strict=True)
         ]
-        is_skipped = pl.col(_SIZE) < self.min_rows
-        outcome = pl.when("passed").then(pl.lit("passed")).otherwise(pl.lit("failed"))
-        table = self._stacked(tables, keys).with_columns(
-            pl.when(~is_skipped).then(pl.col("rows_needed", "why_failed")),
-            passed=pl.when(~is_skipped)
-            .then("passed")
-            .when(is_skipped.all().over(MODEL, "condition"))
-            .then(False),
-            status=pl.when(is_skipped).then(pl.lit("skipped")).otherwise(outcome),
-        )
+        expected = Expected.of(views[0], policy, self.candidates, self.baseline)
+        verdicts = []
+        for figures, view, table in zip(self.figures, views, tables, strict=True):
+            groups = self._with_expected(table, figures, view.predictions, expected)
+            verdicts.append(self._verdicts(groups, figures, view, policy))
+
+        keys = evaluation.predictions.by_class(self.per_class).keys
+        table = self._with_skips(_stacked(verdicts, keys))
         if not bounds_unscored(self.conditions):
-            table = pl.concat([table, self._stacked([_unscored(expected)], keys)], how="diagonal_relaxed")
-        if evaluation.predictions.keys.model:
+            table = pl.concat([table, _stacked([_unscored_failures(expected)], keys)], how="diagonal_relaxed")
+        if keys.model:
             table = table.sort(key_order(table["model"]), nulls_last=True, maintain_order=True)
         return table
 
-    def _stacked(self, tables: list[pl.DataFrame], keys: Keys) -> pl.DataFrame:
-        """One table with all the keys. Those that a part lacks are marked as added up."""
-        parts = [pl.DataFrame(schema={key.name: key.dtype for key in keys} | {TOTAL_OVER: pl.String})]
-        for table in tables:
-            marks = [pl.col(TOTAL_OVER) if TOTAL_OVER in table else pl.lit(None, pl.String)]
-            marks += [pl.lit(key.name) for key in keys if key.name not in table]
-            over = pl.concat_str(marks, separator=", ", ignore_nulls=True)
-            parts.append(table.with_columns(over.replace("", None).alias(TOTAL_OVER)))
-        return pl.concat(parts, how="diagonal_relaxed")
-
-    def _completed(
-        self, figures: Figures, predictions: BoundPredictions, frame: pl.DataFrame, expected: Expected
+    def _with_expected(
+        self, table: pl.DataFrame, figures: Figures, predictions: BoundPredictions, expected: Expected
     ) -> pl.DataFrame:
         """The figures of the groups that ought to be there, with what each lacks."""
-        by = partial(expected.by, allows_unscored=bounds_unscored(self.conditions))
-        if figures.are_gaps:
-            predictions = compared_within(predictions)
-            return _with_missing_segments(
-                predictions,
-                _beside(predictions, frame, by(predictions.keys.names)),
-                by(expected.predictions.keys.names),
-                self.min_rows,
-            )
-        if not predictions.keys.totals:
-            return _beside(predictions, frame, by(predictions.keys.names))
-        parts = {tuple(names): by(predictions.by(names).keys.names) for names in predictions.keys.groupings}
-        return _beside(predictions, frame, with_total_marks(predictions.keys, parts))
 
-    def _judged(
-        self, figures: Figures, evaluation: Evaluation, policy: Policy, frame: pl.DataFrame
+        def expected_by(keys: Keys) -> pl.DataFrame:
+            return expected.by(keys.names, allows_unscored=bounds_unscored(self.conditions))
+
+        if figures.are_gaps:
+            within = compared_within(predictions)
+            gaps = _joined(table, expected_by(within.keys), within)
+            all_keys = expected.predictions.keys
+            return self._with_missing_segments(
+                gaps, within.by_class(False).keys, expected_by(all_keys), all_keys
+            )
+        keys = predictions.keys
+        if not keys.totals:
+            return _joined(table, expected_by(keys), predictions)
+        parts = {tuple(names): expected_by(keys.by(names)) for names in keys.groupings}
+        return _joined(table, with_total_marks(keys, parts), predictions)
+
+    def _with_missing_segments(
+        self, gaps: pl.DataFrame, gap_keys: Keys, segments: pl.DataFrame, segment_keys: Keys
     ) -> pl.DataFrame:
-        frame = figures.without_unseen(figures.with_compared(frame, evaluation, policy))
-        frame, tables = frame.with_row_index(_ORDER).filter(IS_JUDGED), []
-        odd_default = pl.col(MODEL).replace_strict(
-            _odd_defaults(evaluation, policy, figures, frame), default=None, return_dtype=pl.String
+        """A gap says nothing of a segment that it does not take in, and one segment has no gap."""
+        names = [name for name in segment_keys.names if name not in gap_keys.names]
+        missing = segments.filter(IS_JUDGED, pl.col(LACK).is_not_null(), pl.col(LARGEST) >= self.min_rows)
+        texts = [f"{group_text(row, names)} has {row[LACK]}" for row in missing.iter_rows(named=True)]
+        missing = missing.with_columns(pl.Series(_MISSING_SEGMENT, texts, pl.String))
+        gaps = joined_by(gaps, missing, gap_keys.names, [_MISSING_SEGMENT])
+
+        alone = pl.when(pl.col("groups") < 2).then(pl.lit("one segment, so no gap"))
+        # A gap takes two segments. But one that is missing could have been compared with the largest.
+        size = pl.when(pl.col(_MISSING_SEGMENT).is_null()).then(SECOND_LARGEST)
+        return gaps.with_columns(
+            pl.coalesce(LACK, _MISSING_SEGMENT, alone),
+            pl.coalesce(size, LARGEST).alias(LARGEST),
+            pl.coalesce(size, LARGEST_LOAD).alias(LARGEST_LOAD),
         )
+
+    def _verdicts(
+        self, table: pl.DataFrame, figures: Figures, evaluation: Evaluation, policy: Policy
+    ) -> pl.DataFrame:
+        """A row for each of the table's groups and each of these conditions."""
+        table = figures.undefined_without_labels(figures.with_compared(table, evaluation, policy))
+        table = table.with_row_index(_ORDER).filter(IS_JUDGED)
+        complaints = _complaints_of_default_threshold(table, figures, evaluation, policy)
+        odd_threshold = pl.col(MODEL).replace_strict(complaints, default=None, return_dtype=pl.String)
+
+        parts = []
         for condition in figures.conditions:
-            groups, lacks = frame, [pl.col(LACK)]
+            groups = table
+            lacks = [pl.col(LACK)]
             if figures.is_against_baseline(condition):
-                groups = on_shared_cases(frame.filter(pl.col(MODEL) != self.baseline))
+                groups = on_shared_cases(table.filter(pl.col(MODEL) != self.baseline))
                 lacks.append(pl.when(NO_BASELINE).then(pl.lit("the baseline has no rows")))
             if figures.needs_threshold(condition):
-                lacks.append(odd_default)
+                lacks.append(odd_threshold)
             else:
                 groups = groups.with_columns(threshold=pl.lit(None, pl.Float64))
             if figures.is_on_count(condition):
-                groups = _without_sums_of_periods(evaluation.predictions, groups)
+                groups = _without_totals_over_periods(groups, evaluation.keys)
             size = pl.col(LARGEST if figures.needs_labels(condition) else LARGEST_LOAD)
-            cases = judged(condition, groups.with_columns(pl.coalesce(lacks), size.alias(_SIZE)))
-            tables.append(cases.with_columns(rows_needed=_rows_needed(figures, condition, cases)))
-        return pl.concat(tables).sort(_ORDER, maintain_order=True)
+            verdicts = judged(condition, groups.with_columns(pl.coalesce(lacks), size.alias(_SIZE)))
+            needed = _rows_needed(verdicts, condition, figures.ends(condition), figures.level)
+            parts.append(verdicts.with_columns(rows_needed=needed))
+        return pl.concat(parts).sort(_ORDER, maintain_order=True)
+
+    def _with_skips(self, verdicts: pl.DataFrame) -> pl.DataFrame:
+        """Small segments are skipped. But a condition that is skipped in all of a model's segments fails."""
+        is_skipped = pl.col(_SIZE) < self.min_rows
+        is_never_checked = is_skipped.all().over(MODEL, "condition")
+        return verdicts.with_columns(
+            pl.when(~is_skipped).then(pl.col("rows_needed", "why_failed")),
+            passed=pl.when(~is_skipped).then("passed").when(is_never_checked).then(False),
+            status=pl.when(is_skipped).then(pl.lit("skipped")).otherwise(STATUS),
+        )
 
 
-def _beside(predictions: BoundPredictions, frame: pl.DataFrame, expected: pl.DataFrame) -> pl.DataFrame:
+def _stacked(tables: list[pl.DataFrame], keys: Keys) -> pl.DataFrame:
+    """One table with all the keys. Those that a part lacks are marked as added up."""
+    parts = [pl.DataFrame(schema={key.name: key.dtype for key in keys} | {TOTAL_OVER: pl.String})]
+    for table in tables:
+        marks = [pl.col(TOTAL_OVER) if TOTAL_OVER in table else pl.lit(None, pl.String)]
+        marks += [pl.lit(key.name) for key in keys if key.name not in table]
+        total_over = pl.concat_str(marks, separator=", ", ignore_nulls=True)
+        parts.append(table.with_columns(total_over.replace("", None).alias(TOTAL_OVER)))
+    return pl.concat(parts, how="diagonal_relaxed")
+
+
+def _joined(table: pl.DataFrame, expected: pl.DataFrame, predictions: BoundPredictions) -> pl.DataFrame:
     """The groups that have figures, and then those that only ought to."""
     if predictions.classes and predictions.keys.per_class:
         expected = expected.join(classes_of(predictions.classes.key).to_frame(), how="cross")
-    keys = [*predictions.keys.names, *[TOTAL_OVER] * predictions.keys.totals]
+    keys = row_keys(predictions.keys)
     if not keys:
-        return frame.hstack(expected)
-    both = frame.join(expected, keys, "full", nulls_equal=True, coalesce=True, maintain_order="left_right")
+        return table.hstack(expected)
+    both = table.join(expected, keys, "full", nulls_equal=True, coalesce=True, maintain_order="left_right")
     return both.with_columns(pl.col("rows").fill_null(0))
 
 
-def _with_missing_segments(
-    predictions: BoundPredictions, gaps: pl.DataFrame, segments: pl.DataFrame, min_rows: int
-) -> pl.DataFrame:
-    """A gap says nothing of a segment that it does not take in, and one segment has no gap."""
-    outer = predictions.by_class(False).keys.names
-    names = [name for name in segments.columns[: segments.columns.index(MODEL)] if name not in outer]
-    lacking = segments.filter(IS_JUDGED, pl.col(LACK).is_not_null(), pl.col(LARGEST) >= min_rows)
-    texts = [f"{group_text(row, names)} has {row[LACK]}" for row in lacking.iter_rows(named=True)]
-    gaps = joined_by(gaps, lacking.with_columns(pl.Series(_MISSING, texts, pl.String)), outer, [_MISSING])
-    alone = pl.when(pl.col("groups") < 2).then(pl.lit("one segment, so no gap"))
-    # A segment that is missing could have been compared with the largest.
-    size = pl.when(pl.col(_MISSING).is_null()).then(SECOND_LARGEST)
-    return gaps.with_columns(
-        pl.coalesce(LACK, _MISSING, alone),
-        *(pl.coalesce(size, name).alias(name) for name in (LARGEST, LARGEST_LOAD)),
-    )
-
-
-def _without_sums_of_periods(predictions: BoundPredictions, groups: pl.DataFrame) -> pl.DataFrame:
+def _without_totals_over_periods(groups: pl.DataFrame, keys: Keys) -> pl.DataFrame:
     """A limit on a count is for one period, and so not for their total."""
-    if predictions.keys.period is None or TOTAL_OVER not in groups:
+    if keys.period is None or TOTAL_OVER not in groups:
         return groups
-    over_periods = [
-        predictions.keys.total_over(names)
-        for names in predictions.keys.groupings
-        if predictions.keys.period.name not in names
-    ]
-    return groups.filter(~pl.col(TOTAL_OVER).is_in(over_periods).fill_null(False))
+    marks = [keys.total_over(names) for names in keys.groupings if keys.period.name not in names]
+    return groups.filter(~pl.col(TOTAL_OVER).is_in(marks).fill_null(False))
 
 
-def _odd_defaults(
-    evaluation: Evaluation, policy: Policy, figures: Figures, frame: pl.DataFrame
+def _complaints_of_default_threshold(
+    table: pl.DataFrame, figures: Figures, evaluation: Evaluation, policy: Policy
 ) -> dict[str, str]:
-    """A threshold that nobody chose, and that flags all or nothing, judges no model."""
+    """By model. A threshold that nobody chose, and that flags all or nothing, judges no model."""
     is_used = policy is DEFAULT_POLICY and any(map(figures.needs_threshold, figures.conditions))
-    if not is_used or evaluation.predictions.hard or frame[PROBABILITIES].all():
+    if not is_used or evaluation.predictions.hard or table[PROBABILITIES].all():
         return {}
-    evaluation = evaluation.by_class(True)
-    (counts,) = evaluation.sums(CountSpec(policy))
-    passed, flagged = counts.array("weight", BIN).T
-    return odd_defaults(counts.groups, passed, flagged)
+    (sums,) = evaluation.by_class(True).sums(CountSpec(policy))
+    passed, flagged = sums.array("weight", BIN).T
+    return odd_defaults(sums.groups, passed, flagged)
 
 
-def _rows_needed(figures: Figures, condition: Condition, cases: pl.DataFrame) -> pl.Series:
-    needed = pl.repeat(None, len(cases), dtype=pl.Int64, eager=True)
-    failed = (~cases["passed"] & cases[LACK].is_null()).arg_true()
-    if len(failed) and (ends := figures.ends(condition)):
-        return needed.scatter(
-            failed, rows_needed(cases[failed], ends, partial(holds, condition), figures.level)
-        )
-    return needed
-
-
-def _unscored(expected: Expected) -> pl.DataFrame:
-    """The failures of the condition that holds unless another names `unscored`."""
-    return (
-        expected.unscored()
-        .rename({UNSCORED: "value", LACK: "why_failed"})
-        .with_columns(
-            condition=pl.lit(UNSCORED_BOUND),
-            compared_with=MOST_UNSCORED,
-            passed=False,
-            status=pl.lit("failed"),
-        )
+def _unscored_failures(expected: Expected) -> pl.DataFrame:
+    """The failures of the condition that applies unless another names `unscored`."""
+    failures = expected.unscored().rename({UNSCORED: "value", LACK: "why_failed"})
+    return failures.with_columns(
+        condition=pl.lit(UNSCORED_BOUND), compared_with=MOST_UNSCORED, passed=False, status=pl.lit("failed")
     )
+
+
+# How many rows a condition on the ends of intervals would take, if the figures themselves stayed
+
+
+def _rows_needed(
+    verdicts: pl.DataFrame, condition: Condition, ends: Mapping[str, End], level: Level
+) -> pl.Series:
+    """Rounded up to two digits. Null but for the groups that failed, and in which more rows would do."""
+    needed = pl.repeat(None, len(verdicts), dtype=pl.Int64, eager=True)
+    places = (~verdicts["passed"] & verdicts[LACK].is_null()).arg_true()
+    if not len(places) or not ends:
+        return needed
+    failures = verdicts[places]
+
+    def passes_with(growth: Array) -> Array:
+        narrowed = []
+        for name, end in ends.items():
+            value = failures[name].cast(pl.Float64).to_numpy()
+            centre = failures[end.centre].cast(pl.Float64).to_numpy()
+            moved = _end_with_more_rows(value, centre, end.range, growth, level)
+            narrowed.append(pl.Series(name, moved, nan_to_null=True))
+        return holds(condition, failures.with_columns(narrowed)).to_numpy()
+
+    too_little = np.ones(len(failures))
+    enough = np.full(len(failures), _MOST_GROWTH)
+    is_within_reach = passes_with(enough)
+    for _ in range(_HALVINGS):
+        middle = np.sqrt(too_little * enough)
+        passes = passes_with(middle)
+        too_little = np.where(passes, too_little, middle)
+        enough = np.where(passes, middle, enough)
+
+    rows = (enough * failures["rows"].to_numpy()).clip(1)
+    step = 10 ** np.floor(np.log10(rows) - 1).clip(0)
+    rounded = np.where(is_within_reach, np.ceil(rows / step) * step, np.nan)
+    return needed.scatter(places, pl.Series(rounded, nan_to_null=True).cast(pl.Int64))
+
+
+def _end_with_more_rows(
+    end: Array, centre: Array, range: tuple[float, float], growth: Array, level: Level
+) -> Array:
+    """Where the end of an interval would lie with `growth` times the rows.
+
+    Within a fixed range it closes in as Wilson's does, which near a bound is faster than the square root.
+    """
+    by_square_root = centre + (end - centre) / np.sqrt(growth)
+    least, most = range
+    width = most - least
+    if not np.isfinite(width):
+        return np.asarray(by_square_root)
+    share = (centre - least) / width
+    end_share = (end - least) / width
+    with np.errstate(divide="ignore", invalid="ignore"):
+        # The number of rows at which Wilson's interval has this very end.
+        size = level.z**2 * end_share * (1 - end_share) / np.square(share - end_share)
+    low, high = wilson_ends(share, size * growth, level)
+    return np.where(size > 0, least + width * np.where(end < centre, low, high), by_square_root)

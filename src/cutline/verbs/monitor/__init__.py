@@ -12,11 +12,11 @@ from cutline.errors import ArgumentError
 from cutline.evaluation.passes import Evaluation
 from cutline.evaluation.running import deferred
 from cutline.expressions import Columns
-from cutline.inputs.absent_labels import AbsentLabelError
 from cutline.inputs.bound import BoundPredictions
 from cutline.inputs.opening import Input, bind
 from cutline.inputs.options import OptionsWithCurves
 from cutline.inputs.reference import Reference, is_condition
+from cutline.inputs.roles import AbsentLabelError
 from cutline.inputs.threshold import at_threshold
 from cutline.options import Option, verb
 from cutline.policies.parsing import Threshold
@@ -26,8 +26,7 @@ from cutline.stats.inference import Level
 from cutline.verbs.monitor.alerts import USUAL_TOLERANCE, Tolerances
 from cutline.verbs.monitor.gate import GATE_COLUMNS, PeriodGate
 from cutline.verbs.monitor.plan import Monitor
-from cutline.verbs.options import Interval, Metrics, OneThreshold
-from cutline.verbs.prices import refuse_unused_costs
+from cutline.verbs.options import Interval, Metrics, OneThreshold, refuse_unused_costs
 
 ReferenceOption: TypeAlias = Annotated[
     Reference | None,

@@ -16,11 +16,11 @@ from cutline.expressions import Columns, column
 from cutline.gate.arrivals import Arrivals
 from cutline.gate.expected import bounds_unscored
 from cutline.gate.judging import LACK, STATUS, judged, unmet
-from cutline.inputs.absent_labels import has_label
 from cutline.inputs.bound import BoundPredictions, Schema
-from cutline.inputs.classes.names import values_in
-from cutline.inputs.key_terms import JobKeys
+from cutline.inputs.catalogs import ConditionKeys
+from cutline.inputs.class_columns import values_in
 from cutline.inputs.keys import Key, period_key
+from cutline.inputs.roles import has_label
 from cutline.metrics.catalog import Catalog
 from cutline.metrics.conditions import Condition, parse_conditions
 from cutline.metrics.record import Metric
@@ -46,7 +46,7 @@ class PeriodGate:
     @classmethod
     def of(cls, predictions: BoundPredictions, require: Columns | None, columns: Schema) -> "PeriodGate":
         """`columns` are the result's, after its keys."""
-        keys = JobKeys(predictions)
+        keys = ConditionKeys(predictions)
         available = {name.lower(): name for name in (*columns, "unscored")}
         named: dict[str, str] = {}
 

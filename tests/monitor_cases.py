@@ -26,7 +26,8 @@ def counted(*weeks):
 def drawn(rows=1800, seed=0):
     """Three weeks of two models and two shops. The scores rise, and the labels thin out."""
     rng = np.random.default_rng(seed)
-    week, label = rng.integers(0, 3, rows), rng.random(rows) < 0.3
+    week = rng.integers(0, 3, rows)
+    label = rng.random(rows) < 0.3
     return pl.DataFrame(
         {
             "id": np.arange(rows),

@@ -16,7 +16,8 @@ FOUR_WEEKS = "day < '2025-02-03'"
 
 def steady(days, rows=300, rate=0.2, seed=0, **keys):
     """A calibrated model with so many rows on each of these days."""
-    rng, day = np.random.default_rng(seed), np.repeat(list(days), rows)
+    rng = np.random.default_rng(seed)
+    day = np.repeat(list(days), rows)
     label = rng.random(len(day)) < rate
     logit = 3 * (rng.normal(size=len(day)) + 3 * label - 1.5) + np.log(rate / (1 - rate))
     table = pl.DataFrame(
@@ -39,9 +40,10 @@ def watched(table, **options):
 
 def alerts(table, *keys, **options):
     """By the keys, and then the day's number."""
-    found = watched(table, **options).drop_nulls("alert")
-    found = found.with_columns((pl.col("day") - START).dt.total_days())
-    return {row[0] if not keys else row[:-1]: row[-1] for row in found.select(*keys, "day", "alert").rows()}
+    alerted = watched(table, **options).drop_nulls("alert")
+    alerted = alerted.with_columns((pl.col("day") - START).dt.total_days())
+    groups = alerted.select(*keys, "day").rows() if keys else alerted["day"]
+    return dict(zip(groups, alerted["alert"], strict=True))
 
 
 def passes(table, require="alert IS NULL", **options):
@@ -108,7 +110,7 @@ def test_volumes_that_swing_in_the_reference_too_rarely_raise_an_alert():
     alerted = 0
     for seed in range(10):
         sizes = np.random.default_rng(seed).gamma(4, 50, (3, 70)).astype(int) + 1
-        shops = [steady(range(70), own, seed=3 * seed + k, shop=k) for k, own in enumerate(sizes)]
+        shops = [steady(range(70), rows, seed=3 * seed + k, shop=k) for k, rows in enumerate(sizes)]
         alerted += bool(alerts(pl.concat(shops), by="shop", every="1d"))
     assert alerted <= 1
 
@@ -174,8 +176,8 @@ def test_a_stray_date_moves_nothing_and_many_are_an_alert(stray):
 
 
 def test_a_period_that_has_hardly_begun_does_not_hide_the_one_before():
-    found = watched(pl.concat([mondays(), steady([56], 2)]), latest=1)
-    assert found["rows", "alert"].rows() == [(300, None), (2, None)]
+    latest = watched(pl.concat([mondays(), steady([56], 2)]), latest=1)
+    assert latest["rows", "alert"].rows() == [(300, None), (2, None)]
 
 
 def test_missing_scores_are_an_alert_beyond_the_references_share_or_a_named_bound():
@@ -203,8 +205,9 @@ def test_the_default_tolerance_sees_a_flag_rate_halve(rate):
     rows = int(300 / rate)
     scores = [np.where(np.arange(rows) < flagged, 0.9, 0.1) for flagged in (300, 150, 285)]
     table = steady([0, 28, 35], rows).with_columns(score=np.concatenate(scores), label=None)
-    found = alerts(table, reference="day < '2025-01-07'")
-    assert "flag_rate fell" in found[28] and 35 not in found
+    by_day = alerts(table, reference="day < '2025-01-07'")
+    assert "flag_rate fell" in by_day[28]
+    assert 35 not in by_day
 
 
 def test_a_gate_that_could_not_fail_is_refused():
@@ -221,7 +224,8 @@ def test_a_gate_that_could_not_fail_is_refused():
 
 
 def test_a_file_is_not_its_own_reference_and_a_stray_date_is_nothing_new_to_judge(tmp_path):
-    mondays().write_parquet(path := tmp_path / "t.parquet")
+    path = tmp_path / "t.parquet"
+    mondays().write_parquet(path)
     with pytest.raises(cl.DataError, match="Every row meets"):
         passes(path, reference=path)
     assert passes(path, reference=cl.Predictions(path, where=FOUR_WEEKS), where=f"NOT ({FOUR_WEEKS})")
@@ -257,6 +261,7 @@ def test_the_report_has_each_of_monitors_alerts_by_segment():
 
 
 @pytest.mark.parametrize("every", ["1d", "1w"])
+@pytest.mark.many
 def test_sound_tables_with_a_long_tail_of_segments_rarely_raise_an_alert(every):
     alerted = 0
     for seed in range(20):

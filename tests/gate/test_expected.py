@@ -2,6 +2,7 @@
 
 import warnings
 from datetime import date, timedelta
+from functools import cache
 from xml.etree import ElementTree
 
 import numpy as np
@@ -48,7 +49,8 @@ def test_cases_that_only_another_model_scored_are_unscored():
 @pytest.mark.parametrize(("lacking", "passed"), [(4, True), (5, False)])
 @pytest.mark.parametrize("column", ["score", "weight", "row"])
 def test_a_model_may_lack_one_case_in_a_hundred(column, lacking, passed):
-    is_kept, new = pl.col("id") >= lacking, right(model="new", weight=1.0)
+    is_kept = pl.col("id") >= lacking
+    new = right(model="new", weight=1.0)
     new = new.filter(is_kept) if column == "row" else new.with_columns(pl.when(is_kept).then(column))
     table = pl.concat([right(model="old", weight=1.0), new])
     assert passes(table, id="id", weight="weight", missing="drop") == passed
@@ -79,8 +81,8 @@ def test_unscored_equals_the_share_that_sets_of_ids_give(seed, monkeypatch):
     models = [cases.sample(200, seed=10 * seed + k).with_columns(model=k) for k in range(3)]
     table = pl.concat(models)
     expected = [
-        1 - len(set(own.filter(shop=shop)["id"])) / len(set(table.filter(shop=shop)["id"]))
-        for own in models
+        1 - len(set(model.filter(shop=shop)["id"])) / len(set(table.filter(shop=shop)["id"]))
+        for model in models
         for shop in range(4)
     ]
     assert unscored(table, id="id", by="shop") == pytest.approx(expected)
@@ -106,14 +108,14 @@ def test_a_small_segment_cannot_lose_its_scores_among_a_large_models():
 
 def test_a_segment_does_not_become_too_small_by_losing_its_scores():
     lost = right(shop="b").with_columns(score=pl.when(pl.col("id") < 10).then(0.1))
-    found = gate(
+    checks = gate(
         pl.concat([right(shop="a"), lost]),
         ["recall > 0.9", "unscored < 1"],
         by="shop",
         missing="drop",
         min_rows=50,
     )
-    assert found.filter(shop="b")["status"].to_list() == ["failed", "passed"]
+    assert checks.filter(shop="b")["status"].to_list() == ["failed", "passed"]
 
 
 def test_models_that_share_no_case_pass_once_that_is_allowed_by_name():
@@ -162,9 +164,9 @@ def test_rows_with_no_date_fail_unless_the_condition_names_them():
 
 @pytest.mark.parametrize("limit", ["flagged <= 10", "flagged - 10 <= 0", "tp + fp BETWEEN 1 AND 10"])
 def test_a_limit_for_each_period_is_not_put_to_their_total(limit):
-    found = gate(in_weeks("old", range(3)), [limit, "recall > 0.9"], time="day", totals=True)
-    assert found["passed"].all()
-    assert found.filter(total_over="day")["condition"].to_list() == ["recall > 0.9"]
+    checks = gate(in_weeks("old", range(3)), [limit, "recall > 0.9"], time="day", totals=True)
+    assert checks["passed"].all()
+    assert checks.filter(total_over="day")["condition"].to_list() == ["recall > 0.9"]
 
 
 def test_a_condition_that_is_skipped_everywhere_fails_though_another_passes(cli):
@@ -208,9 +210,9 @@ PRECISION = pl.col("precision")
     ids=str,
 )
 def test_an_undefined_value_fails_unless_the_condition_excuses_it(condition, passed):
-    found = gate(right().with_columns(score=0.1), condition)
-    assert found["passed"].item() == passed
-    assert passed or "undefined" in found["why_failed"].item()
+    checks = gate(right().with_columns(score=0.1), condition)
+    assert checks["passed"].item() == passed
+    assert passed or "undefined" in checks["why_failed"].item()
 
 
 def test_a_null_key_takes_the_else_of_a_case():
@@ -267,11 +269,13 @@ def test_a_segment_on_one_side_of_the_holdout_has_not_kept_the_goal(is_lost):
 
 @pytest.mark.parametrize("holdout", ["day >= '2025-01-13'", pl.col("day") >= date(2025, 1, 13)], ids=str)
 @pytest.mark.parametrize(("undated", "kept"), [(1, True), (100, False)])
+@pytest.mark.many
 def test_held_out_rows_cannot_join_those_that_choose_by_losing_their_dates(holdout, undated, kept):
     late = right(day=START + timedelta(weeks=1)).with_columns(
         day=pl.when(pl.col("id") >= undated).then("day")
     )
-    table, goal = pl.concat([right(day=START), late]), GOAL | {"holdout": holdout}
+    table = pl.concat([right(day=START), late])
+    goal = GOAL | {"holdout": holdout}
     assert cl.choose(table, **goal).collect()["holdout_feasible"].item() == kept
     assert cl.report(table, **goal).passed == kept
     assert cl.report(table, **goal, where="day IS NOT NULL").passed
@@ -279,7 +283,8 @@ def test_held_out_rows_cannot_join_those_that_choose_by_losing_their_dates(holdo
 
 def test_a_model_that_lacks_held_out_scores_has_not_kept_the_goal():
     new = right(model="new").with_columns(score=pl.when(pl.col("id") < 300).then("score"))
-    table, options = pl.concat([right(model="old"), new]), {**GOAL, "missing": "drop"}
+    table = pl.concat([right(model="old"), new])
+    options = {**GOAL, "missing": "drop"}
     assert cl.choose(table, **options).collect()["holdout_feasible"].to_list() == [False, True]
     assert not cl.report(table, **options).passed
     assert cl.report(table, check="unscored <= 0.5", **options).passed
@@ -325,9 +330,11 @@ def test_the_report_judges_the_cases_that_a_model_lacks_as_check_does(kept, pass
 # Nothing passes by vanishing
 
 
+@cache
 def two_models(seed):
     """Six weeks of three shops, in which the same cases have a score from each model."""
-    rng, size = np.random.default_rng(seed), 5400
+    rng = np.random.default_rng(seed)
+    size = 5400
     cases = pl.DataFrame(
         {
             "id": np.arange(size),
@@ -336,22 +343,53 @@ def two_models(seed):
             "label": rng.random(size) < 0.3,
         }
     )
-    scores = (1 / (1 + np.exp(3 - 6 * cases["label"].to_numpy() - rng.normal(size=size))) for _ in range(2))
-    return pl.concat(
-        cases.with_columns(model=pl.lit(m), score=s) for m, s in zip(("old", "new"), scores, strict=True)
-    )
+    models = []
+    for name in ("old", "new"):
+        score = 1 / (1 + np.exp(3 - 6 * cases["label"].to_numpy() - rng.normal(size=size)))
+        models.append(cases.with_columns(model=pl.lit(name), score=score))
+    return pl.concat(models)
 
 
-LAST_WEEK, IS_NEW, IS_SHOP = (
-    pl.col("day") >= START + timedelta(weeks=5),
-    pl.col("model") == "new",
-    pl.col("shop") == "c",
-)
+LAST_WEEK = pl.col("day") >= START + timedelta(weeks=5)
+IS_NEW = pl.col("model") == "new"
+IS_SHOP = pl.col("shop") == "c"
 FAILING = {
     "model": IS_NEW & LAST_WEEK,
     "segment": IS_NEW & IS_SHOP & LAST_WEEK,
     "period": pl.col("day").is_between(START + timedelta(weeks=4), START + timedelta(weeks=5), "left"),
 }
+WEEKLY = {"id": "id", "by": "shop", "time": "day", "every": "1w", "threshold": 0.5, "missing": "drop"}
+
+
+def with_failure(what, seed):
+    """The two models, with their scores turned round in one part of the table."""
+    return two_models(seed).with_columns(
+        score=pl.when(FAILING[what]).then(1 - pl.col("score")).otherwise("score")
+    )
+
+
+def monitor_passes(table):
+    periods = cl.monitor(table, reference="day < '2025-02-03'", require="alert IS NULL", latest=2, **WEEKLY)
+    return periods.collect()["passed"].all()
+
+
+def check_passes(table):
+    return passes(table, min_rows=30, **WEEKLY)
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.many
+def test_sound_models_pass_both_gates(seed):
+    assert monitor_passes(two_models(seed))
+    assert check_passes(two_models(seed))
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("what", FAILING)
+@pytest.mark.many
+def test_a_failure_in_one_part_fails_both_gates(what, seed):
+    assert not monitor_passes(with_failure(what, seed))
+    assert not check_passes(with_failure(what, seed))
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -360,33 +398,31 @@ FAILING = {
 @pytest.mark.parametrize("what", FAILING)
 @pytest.mark.many
 def test_what_fails_cannot_pass_by_vanishing(what, lost, share, seed):
-    sound, is_failing = two_models(seed), FAILING[what]
-    failing = sound.with_columns(score=pl.when(is_failing).then(1 - pl.col("score")).otherwise("score"))
-    is_lost = is_failing & pl.Series(np.random.default_rng(seed).random(len(sound)) < share)
-    vanished = (
-        failing.remove(is_lost) if lost == "rows" else failing.with_columns(pl.when(~is_lost).then(lost))
-    )
-    shared = {"id": "id", "by": "shop", "time": "day", "every": "1w", "threshold": 0.5, "missing": "drop"}
-    nightly = {"reference": "day < '2025-02-03'", "require": "alert IS NULL", "latest": 2}
-    for table, passed in ((sound, True), (failing, False), (vanished, False)):
-        assert cl.monitor(table, **shared, **nightly).collect()["passed"].all() == passed
-        # A week that has gone from every model leaves a trace only beside a reference.
-        if table is not vanished or (what, lost) != ("period", "rows"):
-            assert passes(table, min_rows=30, **shared) == passed
+    table = with_failure(what, seed)
+    is_lost = FAILING[what] & pl.Series(np.random.default_rng(seed).random(len(table)) < share)
+    table = table.remove(is_lost) if lost == "rows" else table.with_columns(pl.when(~is_lost).then(lost))
+    assert not monitor_passes(table)
+    # A week that has gone from every model leaves a trace only beside a reference.
+    if (what, lost) != ("period", "rows"):
+        assert not check_passes(table)
 
 
 @pytest.mark.parametrize("seed", range(12))
+@pytest.mark.many
 def test_check_and_the_report_give_one_verdict(seed):
-    rng, table = np.random.default_rng(seed), two_models(seed)
+    rng = np.random.default_rng(seed)
+    table = two_models(seed)
     is_odd = list(FAILING.values())[seed % 3] & (pl.col("id") % 2 == 0)
     changed = [pl.col("score"), pl.lit(None), 1 - pl.col("score")][seed // 3 % 3]
     table = table.with_columns(score=pl.when(is_odd).then(changed).otherwise("score"))
     choices = {"by": "shop", "time": "day", "id": "id", "candidate": "new", "min_rows": 100}
     options = {name: value for name, value in choices.items() if rng.random() < 0.7} | {"missing": "drop"}
-    options |= {"every": "1w", "totals": bool(seed % 2)} if "time" in options else {}
+    if "time" in options:
+        options |= {"every": "1w", "totals": bool(seed % 2)}
     conditions = ["recall >= 0.85", "flagged <= 2000"]
     with warnings.catch_warnings(action="ignore"):
-        found, page = gate(table, conditions, **options), cl.report(table, check=conditions, **options)
-    assert page.passed == found["passed"].all()
-    failed = len(found.filter(status="failed"))
+        checks = gate(table, conditions, **options)
+        page = cl.report(table, check=conditions, **options)
+    assert page.passed == checks["passed"].all()
+    failed = len(checks.filter(status="failed"))
     assert (f"Failed {failed} of" if failed else "Passed") in page.decision

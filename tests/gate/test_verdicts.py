@@ -14,14 +14,14 @@ from report_cases import long_table
 import cutline as cl
 
 TABLE = long_table({"old": 2, "new": 2.4}, rows=600)
-IS_NEW, IS_WEST = pl.col("model") == "new", pl.col("region") == "west"
+IS_NEW = pl.col("model") == "new"
+IS_WEST = pl.col("region") == "west"
 
 
 def statuses(table, **options):
     result = cl.check(table, **{"require": "roc_auc > 0.5", **options}).collect()
-    return result["passed"].all(), {
-        row[:-1]: row[-1] for row in result.select(pl.col("^(model|region)$"), "status").rows()
-    }
+    groups = result.select("^(model|region)$").rows()
+    return result["passed"].all(), dict(zip(groups, result["status"], strict=True))
 
 
 @pytest.mark.filterwarnings("ignore:Left out")
@@ -34,8 +34,8 @@ def test_a_model_with_no_scores_fails_whatever_min_rows_says(min_rows):
 def test_a_segment_is_judged_by_its_largest_model():
     rows = TABLE.filter(~(IS_NEW & IS_WEST) | (pl.col("id") < 30))
     assert statuses(rows, by="region", min_rows=100, require="rows > 50")[1]["new", "west"] == "failed"
-    passed, found = statuses(TABLE.filter(~IS_WEST | (pl.col("id") < 30)), by="region", min_rows=100)
-    assert (passed, found["new", "west"], found["old", "west"]) == (True, "skipped", "skipped")
+    passed, status_of = statuses(TABLE.filter(~IS_WEST | (pl.col("id") < 30)), by="region", min_rows=100)
+    assert (passed, status_of["new", "west"], status_of["old", "west"]) == (True, "skipped", "skipped")
 
 
 def test_a_model_whose_only_segment_is_too_small_fails(cli):
@@ -58,14 +58,10 @@ def test_a_model_whose_only_segment_is_too_small_fails(cli):
 )
 def test_a_lacking_segment_fails_a_candidate_or_a_comparison_and_warns_otherwise(lacking, options, status):
     rows = TABLE.filter(~(IS_WEST & (pl.col("model") == lacking)))
-    is_warned = status is None
-    with (
-        pytest.warns(cl.CutlineWarning, match=r"no rows for \(new, region=west\)")
-        if is_warned
-        else nullcontext()
-    ):
-        passed, found = statuses(rows, by="region", **options)
-    assert (passed, found.get(("new", "west"))) == (status is None, status)
+    warning = pytest.warns(cl.CutlineWarning, match=r"no rows for \(new, region=west\)")
+    with warning if status is None else nullcontext():
+        passed, status_of = statuses(rows, by="region", **options)
+    assert (passed, status_of.get(("new", "west"))) == (status is None, status)
 
 
 def test_conditions_are_put_to_the_candidates_only():
@@ -113,8 +109,8 @@ def test_from_counts_a_condition_must_hold_all_through_the_bounds(condition, pas
 
 def test_a_segment_of_the_choice_that_has_gone_fails_unless_a_filter_names_its_key():
     options = {"threshold": cl.choose(TABLE, by="region", maximize="f1").collect(), "require": "recall > 0"}
-    passed, found = statuses(TABLE.filter(~IS_WEST), **options)
-    assert (passed, found["new", "west"], found["new", "north"]) == (False, "failed", "passed")
+    passed, status_of = statuses(TABLE.filter(~IS_WEST), **options)
+    assert (passed, status_of["new", "west"], status_of["new", "north"]) == (False, "failed", "passed")
     assert statuses(TABLE, where="region != 'west'", **options)[0]
     assert statuses(TABLE.filter(~IS_WEST), min_rows=1, **options)[0]
 

@@ -7,11 +7,12 @@ from scipy import stats
 from sklearn import metrics as sk
 
 import cutline as cl
-from cutline.stats.p_values import benjamini_hochberg, holm
+from cutline.stats.inference import benjamini_hochberg, holm
 
 
 def wide(seed=0, rows=400):
-    table, rng = random_table(seed, rows).drop("model").with_row_index("id"), np.random.default_rng(seed + 99)
+    table = random_table(seed, rows).drop("model").with_row_index("id")
+    rng = np.random.default_rng(seed + 99)
     noisy = (table["score"].to_numpy() + rng.normal(0, 0.25, rows)).clip(0.01, 0.99).round(2)
     return table.rename({"score": "new"}).with_columns(old=noisy)
 
@@ -65,7 +66,8 @@ def test_paired_accuracy_is_mcnemars_exact_test_at_each_models_own_cut(threshold
 
 
 def test_paired_resampling_agrees_with_a_bootstrap_of_the_rows():
-    table, rng = wide(2, 800), np.random.default_rng(0)
+    table = wide(2, 800)
+    rng = np.random.default_rng(0)
     y, new, old, amount = (table[name].cast(float).to_numpy() for name in ("label", "new", "old", "amount"))
     references = {
         "f1": lambda at, p: 2 * (y[at] @ (p[at] > 0.5)) / (y[at].sum() + (p[at] > 0.5).sum()),
@@ -96,7 +98,8 @@ def test_verdicts_follow_each_metrics_direction():
 
 
 def test_segments_and_totals_equal_separate_comparisons_but_for_the_adjustment():
-    table, options = wide(), {"id": "id", "metrics": "roc_auc,f1"}
+    table = wide()
+    options = {"id": "id", "metrics": "roc_auc,f1"}
     result = compared(long(table), by="segment", totals=True, **options)
     figures = ["rows", "value", "difference_low", "p_value"]
     alone = compared(long(table.filter(segment="y")), **options)

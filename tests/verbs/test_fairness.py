@@ -26,21 +26,25 @@ def small(groups, labels, scores):
     return pl.DataFrame({"g": list(groups), "label": labels, "score": scores})
 
 
-def assert_as_fairlearn(row, own, flagged, by, weight=None):
-    given = own["label"].to_numpy(), own.select(flagged).to_series().cast(pl.Int8).to_numpy()
-    groups, weights = own[by].cast(pl.String).to_pandas(), own[weight].to_numpy() if weight else None
+def assert_as_fairlearn(row, cases, flagged, by, weight=None):
+    labels = cases["label"].to_numpy()
+    flags = cases.select(flagged).to_series().cast(pl.Int8).to_numpy()
+    groups = cases[by].cast(pl.String).to_pandas()
+    weights = cases[weight].to_numpy() if weight else None
     with warnings.catch_warnings(action="ignore"):
         for name in FIGURES:
-            expected = getattr(fairlearn, name)(*given, sensitive_features=groups, sample_weight=weights)
+            expected = getattr(fairlearn, name)(
+                labels, flags, sensitive_features=groups, sample_weight=weights
+            )
             assert row[name] == (None if np.isnan(expected) else pytest.approx(expected)), name
         precision = fairlearn.MetricFrame(
             metrics=precision_score,
-            y_true=given[0],
-            y_pred=given[1],
+            y_true=labels,
+            y_pred=flags,
             sensitive_features=groups,
             sample_params={"sample_weight": weights},
         )
-    if own.group_by(by).agg(_any=flagged.any())["_any"].all():
+    if cases.group_by(by).agg(_any=flagged.any())["_any"].all():
         assert row["predictive_parity_difference"] == pytest.approx(precision.difference())
         assert row["predictive_parity_ratio"] == pytest.approx(precision.ratio())
 
@@ -48,9 +52,9 @@ def assert_as_fairlearn(row, own, flagged, by, weight=None):
 @pytest.mark.parametrize(("by", "weight"), [(["segment"], None), (["segment", "large"], "weight")])
 def test_each_model_and_threshold_agrees_with_fairlearn(by, weight):
     table = rows_for(0, 1500)
-    found = cl.fairness(table, by=by, weight=weight, thresholds=[0.3, 0.6]).collect()
-    assert found.select("model", "threshold").rows() == [("a", 0.3), ("a", 0.6), ("b", 0.3), ("b", 0.6)]
-    for row in found.iter_rows(named=True):
+    gaps = cl.fairness(table, by=by, weight=weight, thresholds=[0.3, 0.6]).collect()
+    assert gaps.select("model", "threshold").rows() == [("a", 0.3), ("a", 0.6), ("b", 0.3), ("b", 0.6)]
+    for row in gaps.iter_rows(named=True):
         assert row["groups"] == 3 * len(by)
         assert_as_fairlearn(
             row, table.filter(model=row["model"]), pl.col("score") > row["threshold"], by, weight
@@ -100,12 +104,12 @@ def test_one_group_alone_is_warned_of():
 @pytest.mark.filterwarnings("ignore::cutline.CutlineWarning")
 def test_all_thresholds_are_each_models_own_scores():
     table = random_table(1, 60, pl.Float32, decimals=2)
-    found = cl.fairness(table, by="segment", thresholds="all").collect()
+    gaps = cl.fairness(table, by="segment", thresholds="all").collect()
     for model in "ab":
-        own = table.filter(model=model)
-        thresholds = [-np.inf, *sorted({round(score, 2) for score in own["score"]})]
-        assert found.filter(model=model).equals(
-            cl.fairness(own, by="segment", thresholds=thresholds).collect()
+        cases = table.filter(model=model)
+        thresholds = [-np.inf, *sorted({round(score, 2) for score in cases["score"]})]
+        assert gaps.filter(model=model).equals(
+            cl.fairness(cases, by="segment", thresholds=thresholds).collect()
         )
 
 
@@ -122,10 +126,10 @@ def test_thresholds_may_differ_by_group_or_by_another_column(key):
 
 def test_groups_are_compared_within_each_period():
     table = rows_for(3, 2000).with_columns(day=pl.date(2025, 1 + pl.col("large").cast(pl.Int8), 9))
-    found = cl.fairness(table, by="segment", time="day", every="1mo").collect()
+    gaps = cl.fairness(table, by="segment", time="day", every="1mo").collect()
     february = cl.fairness(table.filter("large"), by="segment").collect()
-    assert found.filter(day=date(2025, 2, 1)).drop("day").equals(february)
-    assert found["model"].to_list() == ["a", "a", "b", "b"]
+    assert gaps.filter(day=date(2025, 2, 1)).drop("day").equals(february)
+    assert gaps["model"].to_list() == ["a", "a", "b", "b"]
 
 
 def test_bands_are_groups_and_hard_predictions_serve():

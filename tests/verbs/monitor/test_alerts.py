@@ -90,7 +90,8 @@ def simulations():
 
 
 def test_a_year_of_twenty_segments_in_which_nothing_changes_raises_no_alert(simulations):
-    rng, sizes = np.random.default_rng(0), 200 // np.arange(1, 21)
+    rng = np.random.default_rng(0)
+    sizes = 200 // np.arange(1, 21)
     for _ in range(2):
         result = simulations["monitored"](
             simulations["steady"](rng, sizes, 0.3), 4, by="segment", tolerance=0
@@ -139,7 +140,8 @@ def test_conditions_are_put_to_each_row_and_an_undefined_value_fails(story, cond
 
 
 def test_an_alert_alone_does_not_fail_and_latest_keeps_rows_as_they_are(story):
-    whole, last = story("--format json"), story("--latest 2 --format json")
+    whole = story("--format json")
+    last = story("--latest 2 --format json")
     assert (whole.code, last.rows) == (0, whole.rows[-2:])
     assert story("--latest 2 --require 'rows = 1500'").code == 0
     assert story("--latest 1 --require 'flag_rate > 0.1' --format json").rows[0]["unmet"] == (
@@ -157,10 +159,8 @@ def test_a_model_that_has_stopped_scoring_has_a_row_with_an_alert():
 def test_from_counts_a_condition_must_hold_all_through_the_bounds():
     counts = cl.count(counted(USUAL, USUAL), time="day").collect()
     assert weekly(counts)["roc_auc_min", "roc_auc", "roc_auc_max"].row(0) == pytest.approx((0.72, 0.85, 0.98))
-    assert [weekly(counts, require=f"roc_auc > {floor}")["passed"][1] for floor in (0.7, 0.8)] == [
-        True,
-        False,
-    ]
+    assert weekly(counts, require="roc_auc > 0.7")["passed"][1] is True
+    assert weekly(counts, require="roc_auc > 0.8")["passed"][1] is False
 
 
 def test_the_terminal_and_markdown_give_the_verdict_and_the_alerts_in_words(story):

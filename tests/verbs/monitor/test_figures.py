@@ -18,6 +18,7 @@ import cutline as cl
 pytestmark = pytest.mark.filterwarnings("ignore::cutline.CutlineWarning")
 
 ROWS = drawn()
+WEEK = pl.col("day").dt.truncate("1w")
 TEST_SET = ROWS.filter(pl.col("day") < MONDAYS[1]).drop("day")
 BY_HAND = {
     "precision": lambda y, s, w: sk.precision_score(y, s > 0.5, sample_weight=w),
@@ -50,8 +51,9 @@ def test_every_figure_equals_scikit_learns_in_each_model_segment_and_week():
         (model, shop, day) for model in ("new", "old") for shop in (1, 2) for day in MONDAYS[:3]
     ]
     for row in result.iter_rows(named=True):
-        own = ROWS.filter(model=row["model"], shop=row["shop"])
-        then, now = (own.filter(pl.col("day").dt.truncate("1w") == day) for day in (MONDAYS[0], row["day"]))
+        series = ROWS.filter(model=row["model"], shop=row["shop"])
+        then = series.filter(MONDAYS[0] == WEEK)
+        now = series.filter(row["day"] == WEEK)
         _, score, weight = arrays(now)
         assert (row["rows"], row["unlabelled"]) == (len(now), now["label"].null_count() / len(now))
         assert row["flag_rate"] == pytest.approx(np.average(score > 0.5, weights=weight))
@@ -71,10 +73,13 @@ def test_drift_equals_scipys_on_any_scale_of_scores(score, is_large, monkeypatch
     if is_large:
         monkeypatch.setattr("cutline.verbs.monitor.counting.EVERY_SCORE_ROWS", 0)
     rows = ROWS.select("day", "label", score=pl.sql_expr(score))
-    then, now = (rows.filter(pl.col("day").dt.truncate("1w") == MONDAYS[k])["score"] for k in (0, 2))
+    then = rows.filter(MONDAYS[0] == WEEK)["score"]
+    now = rows.filter(MONDAYS[2] == WEEK)["score"]
     edges = np.unique(np.quantile(then, np.arange(1, 10) / 10, method="inverted_cdf"))
-    p, q = (np.bincount(np.searchsorted(edges, own)) / len(own) for own in (now, then))
-    row, near = weekly(rows).row(2, named=True), 0.01 if is_large else 1e-9
+    p = np.bincount(np.searchsorted(edges, now)) / len(now)
+    q = np.bincount(np.searchsorted(edges, then)) / len(then)
+    row = weekly(rows).row(2, named=True)
+    near = 0.01 if is_large else 1e-9
     assert row["psi"] == pytest.approx(((p - q) * np.log(p / q)).sum(), abs=2 * near)
     assert row["score_shift"] == pytest.approx(ks_2samp(now, then).statistic, abs=near)
     assert row["mean_score"] == pytest.approx(now.mean())
@@ -158,9 +163,8 @@ def test_a_totals_reference_is_for_as_many_rows_and_its_alert_is_per_row():
 
 def test_totals_are_each_periods_figures_over_all_segments():
     result = weekly(ROWS, by="shop", totals=True, interval=0.9)
-    totals = result.filter(total_over="shop").drop(
-        "shop", "total_over", "alert"
-    )  # More rows, stricter tests.
+    # The alerts may differ, because a table with more rows has stricter tests.
+    totals = result.filter(total_over="shop").drop("shop", "total_over", "alert")
     assert_frame_equal(totals, weekly(ROWS, interval=0.9).drop("alert"))
 
 
@@ -226,8 +230,8 @@ def test_only_the_reference_need_have_the_label_column(cli):
     )
     ROWS.drop("label").write_csv("rows.csv")
     flags = "--time day --every 1w --reference t.csv --positive bad --format json"
-    found = cli(f"monitor rows.csv {flags} --label truth").rows
-    assert [row["estimated_recall"] for row in found] == pytest.approx(weekly(ROWS)["estimated_recall"])
+    periods = cli(f"monitor rows.csv {flags} --label truth").rows
+    assert [row["estimated_recall"] for row in periods] == pytest.approx(weekly(ROWS)["estimated_recall"])
     assert 'Did you mean "truth"' in cli(f"monitor rows.csv {flags} --label truht").err
 
 

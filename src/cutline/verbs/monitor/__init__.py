@@ -20,7 +20,6 @@ from cutline.inputs.roles import AbsentLabelError
 from cutline.inputs.threshold import at_threshold
 from cutline.options import Option, verb
 from cutline.policies.parsing import Threshold
-from cutline.policies.policy import Policy
 from cutline.spelling import spell
 from cutline.stats.inference import Level
 from cutline.verbs.monitor.alerts import USUAL_TOLERANCE, Tolerances
@@ -115,7 +114,7 @@ def _plan(
     **options: Any,
 ) -> tuple[pl.LazyFrame, Callable[[pl.DataFrame], pl.DataFrame]]:
     """The deferred result, and the function that turns it into a row for each group and condition."""
-    predictions, policy = monitor_job(source, reference, threshold, options)
+    predictions, policy = at_threshold(_bind_periods(source, reference, options), threshold)
     plan = Monitor.of(predictions, policy, reference, source, options, metrics, Level.of(interval), tolerance)
     refuse_unused_costs(predictions, options, plan.watch.metrics, "ask for the metric cost")
     if latest is not None and (not isinstance(latest, int | np.integer) or latest < 1):
@@ -136,14 +135,11 @@ def _plan(
     return deferred(predictions, compute, predictions.schema(columns), policy), partial(gate.cases, keys=keys)
 
 
-def monitor_job(
-    source: Input, reference: Reference | None, threshold: Threshold | None, options: Mapping[str, Any]
-) -> tuple[BoundPredictions, Policy]:
+def _bind_periods(source: Input, reference: Reference | None, options: Mapping[str, Any]) -> BoundPredictions:
     """The periods' rows, which need no label column if another source is the reference."""
     try:
-        predictions = bind(source, options, needs_labels=False)
+        return bind(source, options, needs_labels=False)
     except AbsentLabelError:
         if reference is None or is_condition(reference):
             raise
-        predictions = bind(source, {**options, "label": NO_LABEL_COLUMN}, needs_labels=False)
-    return at_threshold(predictions, threshold)
+        return bind(source, {**options, "label": NO_LABEL_COLUMN}, needs_labels=False)

@@ -117,13 +117,13 @@ def test_p_values_are_near_fishers_and_not_much_below():
         for rate in (0, 0.001, 0.1, 0.45, 0.9)
     ]
     exact = np.array([stats.fisher_exact([t[:2], t[2:]], "less").pvalue for t in tables])
-    ours = p_values(
+    computed = p_values(
         "recall", [(a, 5, b, 9) for a, b, _, _ in tables], [(c, 50, d, 90) for *_, c, d in tables]
     )
     telling = (exact < 0.05) & (exact > 1e-200)
     assert telling.sum() > 50
-    assert (ours / np.maximum(exact, 1e-300))[telling].min() > 0.65
-    assert np.median((ours / np.maximum(exact, 1e-300))[telling]) < 1.5
+    assert (computed / np.maximum(exact, 1e-300))[telling].min() > 0.65
+    assert np.median((computed / np.maximum(exact, 1e-300))[telling]) < 1.5
 
 
 def test_the_likelihood_ratio_equals_a_general_optimisers():
@@ -139,8 +139,8 @@ def test_the_likelihood_ratio_equals_a_general_optimisers():
             "fun": lambda s: f1(*(seen * np.exp(s))[:4]) - f1(*(seen * np.exp(s))[4:]),
         },
     )
-    ours = p_values("f1", [(12, 9, 20, 100)], [(700, 150, 200, 9000)])
-    assert ours == pytest.approx(stats.norm.sf(math.sqrt(best.fun)), rel=1e-3)
+    computed = p_values("f1", [(12, 9, 20, 100)], [(700, 150, 200, 9000)])
+    assert computed == pytest.approx(stats.norm.sf(math.sqrt(best.fun)), rel=1e-3)
 
 
 @pytest.mark.parametrize("metric", ["recall", "fpr", "balanced_accuracy", "lr_plus", "odds_ratio", "g_mean"])

@@ -105,10 +105,6 @@ def slices(
     return deferred(counted, compute, schema, policy)
 
 
-def search_for(predictions: BoundPredictions) -> type["SliceSearch"]:  # MOVED
-    return SliceSearch
-
-
 @dataclass(frozen=True)
 class SliceSearch:
     """What to search, and how."""

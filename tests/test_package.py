@@ -105,7 +105,7 @@ def test_a_verbs_signature_and_help_show_the_options_that_are_its_flags(verb):
     flags -= {"source", "format", "output", "config", "list", "emit_sql", "table", "mlflow"}
     keywords = set(inspect.signature(getattr(cl, verb)).parameters) - {"predictions"}
     assert keywords >= {"by", "label", "score"}
-    assert flags - {"totals"} == keywords - {"totals"}
+    assert flags == keywords
     assert all(f"\n    {name}: " in getattr(cl, verb).__doc__ for name in keywords)
 
 

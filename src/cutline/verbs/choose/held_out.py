@@ -57,7 +57,7 @@ class Trial:
         if holdout is not None and is_by_date(holdout):
             undated = _undated_models(self.choosing, self.held_out, holdout)
             figures = _failed_for_lack(figures, undated, self.choosing.keys.model_names)
-        if self.plan.folds is None and not self.plan.leaves_unscored:
+        if self.plan.folds is None:
             names = self.choosing.predictions.by_class(False).keys.names
             unscored = _unscored_groups(self.held_out.by(names), self.plan.goal.on_unscored)
             figures = _failed_for_lack(figures, unscored, names)

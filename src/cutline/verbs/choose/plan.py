@@ -35,7 +35,6 @@ class ChoicePlan:
     folds: Folds | None = None
     level: Level | None = None
     in_total: TotalCondition | None = None
-    leaves_unscored: bool = False  # Whether the caller's own checks bound the unscored cases.
 
     @classmethod
     def of(

@@ -31,10 +31,10 @@ def choice_table(evaluation: Evaluation, plan: ChoicePlan, *, alternatives: bool
 
     def choose(choosing: Evaluation, held_out: Evaluation | None) -> pl.DataFrame:
         if plan.in_total:
-            return joint_choices(plan, choosing, held_out)
+            return _joint_choices(plan, choosing, held_out)
 
         def table_of(groups: Evaluation) -> pl.DataFrame:
-            choice = separate_choices(plan, groups, held_out)
+            choice = _separate_choices(plan, groups, held_out)
             return choice.hstack(plan.goal.alternatives(groups)) if alternatives else choice
 
         return choosing.with_totals(table_of)
@@ -54,23 +54,23 @@ def choice_table(evaluation: Evaluation, plan: ChoicePlan, *, alternatives: bool
     return table.with_columns(**origin)
 
 
-def separate_choices(plan: ChoicePlan, choosing: Evaluation, held_out: Evaluation | None) -> pl.DataFrame:
+def _separate_choices(plan: ChoicePlan, choosing: Evaluation, held_out: Evaluation | None) -> pl.DataFrame:
     """A row for each group, which has chosen its threshold, or its review zone, on its own."""
     predictions = choosing.predictions
     if plan.goal.policy.has_review:
         zones = choose_zones(choosing, plan.goal)
-        policy = policy_of(predictions, choosing.groups().described().hstack(zones), np.nan)
+        policy = _policy_of(predictions, choosing.groups().described().hstack(zones), np.nan)
         choice = _figures_at(plan, choosing, policy, zones["unmet"].is_null()).hstack([zones["unmet"]])
     else:
         choice = choose_alone(choosing, plan.goal, plan.metrics, plan.level)
         choice = _with_unlabelled_loads(plan, choosing, choice)
     if held_out is None:
         return choice
-    trial = Trial(plan, choosing, held_out, policy_of(predictions, choice, np.nan))
+    trial = Trial(plan, choosing, held_out, _policy_of(predictions, choice, np.nan))
     return trial.with_figures(choice, predictions.keys.names, trial.judged_groups(choice))
 
 
-def joint_choices(plan: ChoicePlan, choosing: Evaluation, held_out: Evaluation | None) -> pl.DataFrame:
+def _joint_choices(plan: ChoicePlan, choosing: Evaluation, held_out: Evaluation | None) -> pl.DataFrame:
     """A row for each group under the plan's total condition, and any rows of totals.
 
     A total is the sum of its segments, each at its own threshold.
@@ -83,7 +83,7 @@ def joint_choices(plan: ChoicePlan, choosing: Evaluation, held_out: Evaluation |
     solution = choose_together(choosing, in_total)
     solution = choosing.groups().described().hstack(solution)
     is_feasible = solution["unmet"].is_null()
-    policy = policy_of(predictions, solution, np.nan)
+    policy = _policy_of(predictions, solution, np.nan)
     segments = _figures_at(plan, choosing, policy, is_feasible).hstack([solution["unmet"]])
     models = in_total.model_totals(predictions, segments.filter("feasible"))
     models = joined_by(models, solution.filter(is_feasible), model_names, [in_total.unconstrained, GAP])
@@ -111,7 +111,7 @@ def joint_choices(plan: ChoicePlan, choosing: Evaluation, held_out: Evaluation |
     return choosing.with_totals(tried_choice_of)
 
 
-def policy_of(predictions: BoundPredictions, choice: pl.DataFrame, otherwise: float) -> Policy:
+def _policy_of(predictions: BoundPredictions, choice: pl.DataFrame, otherwise: float) -> Policy:
     """The thresholds of a choice, with another threshold for the groups that have none."""
     keys = predictions.keys.names
     thresholds = [name for name in ("threshold", REVIEW_THRESHOLD) if name in choice and name not in keys]
@@ -144,5 +144,5 @@ def _with_unlabelled_loads(plan: ChoicePlan, choosing: Evaluation, choice: pl.Da
     loads = [metric for metric in plan.metrics if metric.reads_load]
     if not loads or plan.goal.reads_load or not has_unlabelled(choosing.predictions, choosing.groups()):
         return choice
-    table = metric_table(choosing, loads, policy=policy_of(choosing.predictions, choice, np.nan))
+    table = metric_table(choosing, loads, policy=_policy_of(choosing.predictions, choice, np.nan))
     return choice.with_columns(pl.when("feasible").then(table[load.name]).alias(load.name) for load in loads)

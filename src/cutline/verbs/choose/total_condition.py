@@ -1,3 +1,0 @@
-"""Moved."""
-
-from cutline.verbs.choose.goal import TotalCondition as TotalCondition

@@ -134,6 +134,7 @@ class Comparison:
                 "The comparison is unpaired. If the models scored the same cases, name them with "
                 f"{spell('--id')}: a paired test sees smaller differences."
             )
+        # One reading, with all that the tests need, serves the segments and their totals.
         holding_to_compare(predictions, self.metrics, policy).read(evaluation)
         table = evaluation.with_totals(lambda groups: self._tests(groups, policy))
         warn_of_thin(predictions, table, ["difference"], "verdict")

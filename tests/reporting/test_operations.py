@@ -18,6 +18,7 @@ COSTS = {"cost_fn": 10, "cost_fp": 6, "cost_review": 1}
 
 
 @pytest.mark.parametrize("per", [None, "region", "held"])
+@pytest.mark.many
 def test_the_top_is_counted_as_matrix_counts_it(per):
     table = TABLE.with_columns(pl.col("score").round(1))
     options = {"top": 40, "top_per": per, "id": "id"}
@@ -30,6 +31,7 @@ def test_the_top_is_counted_as_matrix_counts_it(per):
 
 @pytest.mark.parametrize("condition", ["flagged <= 100", "equal_opportunity_difference <= 0.05"])
 @pytest.mark.parametrize("holdout", [None, "held"])
+@pytest.mark.many
 def test_a_condition_on_the_whole_shows_each_segments_share(condition, holdout):
     table = TABLE.filter(model="new")
     goal = {"by": "region", "maximize": "accuracy", "require_total": condition, "holdout": holdout}

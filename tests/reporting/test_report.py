@@ -276,6 +276,7 @@ def test_a_goal_that_fails_on_the_held_out_rows_comes_first_and_promises_nothing
 @pytest.mark.parametrize(
     "options", [{"threshold": 0.3}, {"maximize": "f1"}, {"cost_fn": 5, "cost_fp": 1}], ids=str
 )
+@pytest.mark.many
 def test_a_table_of_only_label_and_score_gets_a_report(options):
     table = long_table({"only": 2})["label", "score"]
     said = topics(cl.report(table, **options))
@@ -353,6 +354,11 @@ def test_many_small_chunks_give_the_same_page(request):
     whole = report_of("two models")
     request.getfixturevalue("small_chunks")
     assert cl.report(table, **options).decision == whole.decision
+
+
+def test_a_key_named_like_a_plotted_metric_is_refused():
+    with pytest.raises(cl.ArgumentError, match='"fpr" is named like a result column'):
+        cl.report(long_table(rows=100), by="region AS fpr")
 
 
 def test_the_command_on_the_page_makes_the_same_page(cli):

@@ -70,13 +70,17 @@ class SharedRows:
 
         `by` names some of the keys. `threshold` can be a `Policy`, and `metrics` can be `Metric` records.
         """
-        with sharing_rows(Sharing(self._evaluation_for, keeps_inputs=False)):
-            return verb(self.predictions, **options).collect()
+        return self._call(verb, options, keeps_inputs=False)
 
     def table_with_inputs(self, verb: Verb, **options: Any) -> pl.DataFrame:
         """As `table`, followed by the columns that the result was computed from, such as tp and fp."""
-        with sharing_rows(Sharing(self._evaluation_for, keeps_inputs=True)):
-            return verb(self.predictions, **options).collect()
+        return self._call(verb, options, keeps_inputs=True)
+
+    def _call(self, verb: Verb, options: dict[str, Any], *, keeps_inputs: bool) -> pl.DataFrame:
+        with sharing_rows(Sharing(self._evaluation_for, keeps_inputs)):
+            table = verb(self.predictions, **options)
+        # The counts are in memory already. The streaming engine measured 25 MB more at a report's peak.
+        return table.collect(engine="in-memory")
 
     def evaluation(self, by: Collection[str] = (), *, per_class: bool = False) -> Evaluation:
         """What a verb with these options would compute from. It is for the verbs' companions."""

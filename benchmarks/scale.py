@@ -8,7 +8,7 @@ from harness import main
 from table import DATA, table
 
 import cutline as cl
-from cutline.engine.cluster import local_workers
+from cutline.engine.parallel import local_workers
 
 COUNTS = DATA / "counts.parquet"
 

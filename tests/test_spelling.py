@@ -50,7 +50,6 @@ def test_advice_in_python_can_be_pasted_into_python(cli):
     assert "--missing drop" in cli("summary p.parquet").err
 
 
-@pytest.mark.xfail(strict=False, reason="messages are still respelled by a regular expression")
 @pytest.mark.parametrize("name", ["--by x", "a --by b", "x--by", "--by.csv", "--min-rows 5"])
 def test_a_users_column_or_class_that_looks_like_a_flag_stays_as_typed(name):
     with pytest.raises(cl.ArgumentError) as raised:

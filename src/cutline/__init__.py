@@ -11,7 +11,7 @@ from cutline.forks import watch_forks as _watch_forks
 
 if TYPE_CHECKING:
     from cutline import agg, charts, metrics
-    from cutline.agg.cells import confusion_counts
+    from cutline.agg.aggregations import confusion_counts
     from cutline.agg.frame import confusion_frame
     from cutline.inputs.predictions import Predictions, from_arrays
     from cutline.integrations.mlflow import log_to_mlflow
@@ -75,7 +75,7 @@ _HOMES = {
     "Report": "reporting.report",
     "calibration": "verbs.probabilities",
     "confusion": "verbs.sweep",
-    "confusion_counts": "agg.cells",
+    "confusion_counts": "agg.aggregations",
     "confusion_frame": "agg.frame",
     "from_arrays": "inputs.predictions",
     "log_to_mlflow": "integrations.mlflow",

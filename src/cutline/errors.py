@@ -1,10 +1,8 @@
-"""What Cutline raises. A message names the cause and the way out, with options written as flags."""
+"""What Cutline raises. A message names the cause and the way out."""
 
 import re
 from collections.abc import Iterable
 from difflib import get_close_matches
-
-from cutline.keywords import as_typed, for_reader
 
 FOR_ARRAYS = "For arrays, give a verb cl.from_arrays(label, score)."
 
@@ -15,9 +13,6 @@ class CutlineError(Exception):
     def __init__(self, message: str = "") -> None:
         # An error that passes through an expression is made anew by Polars, with the plan added to it.
         super().__init__(message.partition("\n\nThis error occurred in the following expression")[0])
-
-    def __str__(self) -> str:
-        return for_reader(super().__str__())
 
 
 class ArgumentError(CutlineError, ValueError):
@@ -46,7 +41,7 @@ class CutlineWarning(UserWarning):
 
 def listing(values: Iterable[object], most: int = 20) -> str:
     """Values for a message, cut short when there are many."""
-    texts = [as_typed(str(value)) for value in values]
+    texts = [str(value) for value in values]
     more = f" and {len(texts) - most:,} more" if len(texts) > most else ""
     return ", ".join(texts[:most]) + more
 

@@ -9,7 +9,6 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 
 from cutline.errors import CutlineWarning
-from cutline.keywords import for_reader
 
 
 @dataclass(frozen=True)
@@ -68,7 +67,7 @@ class Observer:
         if kind == "warning":
             file, line, module = self.caller
             seen = getattr(sys.modules.get(module), "__dict__", {}).setdefault("__warningregistry__", {})
-            warnings.warn_explicit(for_reader(message), CutlineWarning, file, line, module, seen)
+            warnings.warn_explicit(message, CutlineWarning, file, line, module, seen)
 
 
 @dataclass

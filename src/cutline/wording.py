@@ -1,7 +1,6 @@
 """Numbers and groups as people read them, the same in the terminal, in Markdown and on the page."""
 
 import math
-import shlex
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import polars as pl
@@ -98,11 +97,6 @@ def sql_constant(label: str) -> str:
     if is_number or label.lower() in ("true", "false"):
         return label
     return sql_text(label)
-
-
-def shell_text(text: str) -> str:
-    """An argument in advice, quoted so that a shell passes it on as it is."""
-    return f'"{text}"' if set(text).isdisjoint('"$`\\!') else shlex.quote(text)
 
 
 def joined(names: Sequence[str], word: str = "and") -> str:

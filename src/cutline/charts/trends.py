@@ -14,7 +14,7 @@ from cutline.charts.theme import ALERT_COLOUR, LEGEND, MUTED, join_labels
 from cutline.columns import ESTIMATED, REFERENCE, SCORE_SHIFT
 from cutline.errors import ArgumentError, listing, suggestion
 from cutline.expressions import Columns, column, pieces_of
-from cutline.results.monitoring import watched_metrics
+from cutline.results.blocks import watched_metrics
 
 # The three kinds of value in `monitor`: how each is drawn, and the prefix of its columns.
 DASHES = {"measured": [1, 0], "estimated": [5, 3], "reference": [1, 3]}

@@ -8,8 +8,7 @@ from typing import Literal, Protocol, TypeAlias
 import numpy as np
 import polars as pl
 
-from cutline.columns import BIN as BIN
-from cutline.columns import DISTANCE
+from cutline.columns import BIN, DISTANCE
 from cutline.engine.groups import Groups
 from cutline.engine.parallel import Result
 from cutline.errors import DataError

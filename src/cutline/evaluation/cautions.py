@@ -1,17 +1,21 @@
-"""Warnings of the figures that get no interval."""
+"""Warnings of figures with no interval, and of a threshold that nobody chose."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
+import numpy as np
 import polars as pl
 
-from cutline.columns import ENDS
+from cutline.columns import ENDS, PROBABILITIES
+from cutline.engine.groups import Groups
 from cutline.errors import listing
 from cutline.expressions import column
 from cutline.inputs.bound import BoundPredictions
-from cutline.metrics.record import Metric
+from cutline.metrics.record import Array, Metric
 from cutline.observer import Observer
+from cutline.policies.policy import DEFAULT_POLICY, Policy
+from cutline.spelling import spell
 from cutline.stats.evidence import FEWEST_UNITS
-from cutline.wording import groups_text
+from cutline.wording import groups_text, key_text
 
 
 def warn_of_no_interval(predictions: BoundPredictions, metrics: Sequence[Metric]) -> None:
@@ -50,3 +54,44 @@ def warn_of_thin(
         f"No {what} for {listing(figures)}{where}: the effective sample of a class that it rests on is under "
         f"{FEWEST_UNITS} independent {kind}{uneven}."
     )
+
+
+def check_policy(
+    predictions: BoundPredictions,
+    policy: Policy,
+    groups: Groups,
+    passed: Array,
+    flagged: Array,
+    warn: Callable[[str], None] | None = None,
+) -> None:
+    """`passed` and `flagged` are each group's weight on either side. `warn` stands in for the observer's."""
+    policy.check_models(groups.keys)
+    if policy is not DEFAULT_POLICY or predictions.hard:
+        return
+    predictions.observer.used_default = True
+    if findings := odd_defaults(groups, passed, flagged, spell("--threshold")):
+        finding = next(iter(findings.values()))
+        (warn or predictions.observer.warn)(f"{finding[0].upper()}{finding[1:]}.")
+
+
+def odd_defaults(
+    groups: Groups, passed: Array, flagged: Array, option: str = "--threshold"
+) -> dict[str, str]:
+    """By model, a sentence where the default threshold means nothing, as on a scale of 0 to 100.
+
+    In a result it names the `option` by its flag, so that the result is the same for every caller.
+    """
+    models, model_of_group = groups.merged(["model"] if groups.modelled else [])
+    weights = np.maximum(np.bincount(model_of_group, flagged + passed), 1e-300)
+    shares = np.bincount(model_of_group, flagged) / weights
+    is_odd = ~models.described()[PROBABILITIES].to_numpy() & ((shares > 0.9) | (shares == 0))
+    findings = {}
+    for model in np.flatnonzero(is_odd).tolist():
+        rows = {0: "no row", 1: "every row"}.get(shares[model], f"{shares[model]:.0%} of the rows")
+        name = key_text(models.frame["model"][model]) if groups.modelled else ""
+        whose = f' of "{name}"' if groups.modelled else ""
+        findings[name] = (
+            f"the scores{whose} are not probabilities, and the default threshold of 0.5 flags {rows}. "
+            f"Give {option}"
+        )
+    return findings

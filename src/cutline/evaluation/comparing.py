@@ -8,14 +8,13 @@ import polars as pl
 
 from cutline.columns import ACTUAL, BIN, POSITIVE
 from cutline.engine.batches import IS_TOP, HashColumn
-from cutline.engine.codes import scramble
 from cutline.engine.counting.bins import bins_for
 from cutline.engine.counting.counter import count_batches
 from cutline.engine.curves.blocks import Curves
 from cutline.engine.curves.pairing import FLAGGED, PairedRows, bytes_to_compare, pairing_key, with_cases
 from cutline.engine.curves.rows import Rows
-from cutline.engine.positions import positions
-from cutline.engine.reading.class_decoding import CASES
+from cutline.engine.numbering import scramble
+from cutline.engine.reading.many_classes import CASES
 from cutline.engine.reading.scan import Extra
 from cutline.engine.sums import CountSpec
 from cutline.evaluation.over_classes import Need, OverClasses, Wanted, case_view, needs_of
@@ -26,9 +25,9 @@ from cutline.evaluation.two_class import curve_table
 from cutline.inputs.bound import BoundPredictions
 from cutline.metrics.record import Array, Metric
 from cutline.policies.policy import Policy
-from cutline.stats.choice_intervals import ChosenMetric
-from cutline.stats.difference import Difference
-from cutline.stats.draws import Level
+from cutline.policies.positions import positions
+from cutline.stats.curve_intervals import ChosenMetric
+from cutline.stats.inference import Difference, Level
 from cutline.stats.paired_tests import at_a_threshold, from_draws, over_all_thresholds
 
 

@@ -16,7 +16,7 @@ from cutline.engine.curves.rows import PRECISION
 from cutline.engine.groups import NO_LABEL, Groups
 from cutline.inputs.bound import BoundPredictions
 from cutline.metrics.record import Array
-from cutline.stored.format import STORED
+from cutline.stored import STORED
 
 
 def keeping_unlabelled(predictions: BoundPredictions) -> BoundPredictions:

@@ -10,13 +10,13 @@ import numpy as np
 import polars as pl
 
 from cutline.columns import ACTUAL, BOUNDS, CLASS, ENDS, POSITIVE, PROBABILITIES, UNLABELLED
-from cutline.engine.batches import Batch
+from cutline.engine.batches import Batch, HashColumn
 from cutline.engine.counting.bins import thresholds_of
 from cutline.engine.counting.confusion import confusion_of
 from cutline.engine.counting.counter import ClassSpec
 from cutline.engine.parallel import in_threads, slices
-from cutline.engine.reading.class_decoding import CASES
-from cutline.engine.reading.scan import Extra, HashColumn
+from cutline.engine.reading.many_classes import CASES
+from cutline.engine.reading.scan import Extra
 from cutline.engine.sums import POSITIVE_ROWS, CountSpec, Sums
 from cutline.evaluation.cautions import warn_of_no_interval, warn_of_thin
 from cutline.evaluation.passes import Evaluation
@@ -26,10 +26,10 @@ from cutline.expressions import column
 from cutline.inputs.bound import BoundPredictions
 from cutline.metrics.record import Array, ClassStatistic, Metric, distinct, with_metrics
 from cutline.policies.policy import DEFAULT_POLICY, TOP_CLASS, Policy
-from cutline.stats.class_draws import Drawn, drawn_at_threshold, drawn_on_curves, made_up_rows
-from cutline.stats.curve_draws import GROUPS_AT_ONCE, CurveDraws, Deviations
-from cutline.stats.draws import Level
-from cutline.stats.threshold_intervals import clipped_interval
+from cutline.stats.class_draws import drawn_at_threshold, drawn_on_curves, made_up_rows
+from cutline.stats.curve_intervals import GROUPS_AT_ONCE, CurveDraws
+from cutline.stats.inference import Level, clipped_interval
+from cutline.stats.resampling import Deviations, Draws
 from cutline.wording import groups_text
 
 _DRAWN_TOGETHER = 512  # Classes, of as many groups as that makes.
@@ -307,7 +307,7 @@ class OverClasses:
                     f"{metric.name} leaves out where {averaged.name} is undefined: {where}."
                 )
 
-    def draws(self) -> Iterator[tuple[Metric, Drawn]]:
+    def draws(self) -> Iterator[tuple[Metric, Draws]]:
         """For each metric that is resampled."""
         metrics = self.wanted.drawn
         if not metrics:
@@ -320,7 +320,7 @@ class OverClasses:
         draws = np.concatenate([block_draws for block_draws, _ in blocks], axis=2)
         buckets = np.concatenate([block_buckets for _, block_buckets in blocks], axis=1)
         for metric, (plain, padded), buckets_used in zip(metrics, draws, buckets, strict=True):
-            yield metric, Drawn(values[metric.name].cast(pl.Float64).to_numpy(), plain, padded, buckets_used)
+            yield metric, Draws(values[metric.name].cast(pl.Float64).to_numpy(), plain, padded, buckets_used)
 
     def _source(self, need: Need, parts: Sequence[Metric]) -> Sums | CurveDraws:
         """What these parts are resampled from."""

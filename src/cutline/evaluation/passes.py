@@ -1,18 +1,18 @@
 """`Evaluation`: the sums, rows and curves of some predictions, each made only once."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
 
 import polars as pl
 
-from cutline.columns import ACTUAL, BIN, PREDICTED
+from cutline.columns import ACTUAL, BIN, PREDICTED, TOTAL_OVER
 from cutline.engine.batches import ANSWER, COSTS, IS_TOP, Batch, Batches, HashColumn
 from cutline.engine.counting.counter import ClassSpec, count_batches
 from cutline.engine.curves.blocks import Curves
 from cutline.engine.curves.corners import Corners, corners_of, corners_on_cluster
 from cutline.engine.curves.rows import PRECISION, Peak, Rows, load
-from cutline.engine.groups import Groups
+from cutline.engine.groups import Groups, key_order
 from cutline.engine.parallel import Cluster
 from cutline.engine.reading.band_edges import with_edges
 from cutline.engine.reading.many_classes import CASES
@@ -21,8 +21,7 @@ from cutline.engine.reading.scan import POSITION, Extra
 from cutline.engine.sums import CountSpec, Sums
 from cutline.errors import ArgumentError, DataError
 from cutline.evaluation import loads
-from cutline.evaluation.defaults import check_policy
-from cutline.evaluation.totals import with_total_marks
+from cutline.evaluation.cautions import check_policy
 from cutline.inputs.bound import BoundPredictions
 from cutline.inputs.keys import Keys
 from cutline.inputs.roles import all_of
@@ -418,3 +417,15 @@ def _serves(rows: Rows | None, extras: Collection[Extra], peak: Peak | None) -> 
 def _unwanted(rows: Rows, wanted: Collection[HashColumn]) -> frozenset[str]:
     """The other optional extras that the rows carry, which would only slow a sort."""
     return frozenset((rows.data.extras.keys() & _OPTIONAL) - set(wanted))
+
+
+def with_total_marks(keys: Keys, tables: Mapping[tuple[str, ...], pl.DataFrame]) -> pl.DataFrame:
+    """One table from tables by these of the keys, with each model's totals after its segments."""
+    marked = [
+        table.with_columns(pl.lit(keys.total_over(names), pl.String).alias(TOTAL_OVER))
+        for names, table in tables.items()
+    ]
+    whole = pl.concat(marked, how="diagonal_relaxed")
+    if keys.model is None:
+        return whole
+    return whole.sort(key_order(whole["model"]), nulls_last=True, maintain_order=True)

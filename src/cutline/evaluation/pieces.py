@@ -11,11 +11,11 @@ import polars as pl
 
 from cutline.columns import LOADS
 from cutline.engine.counting.confusion import Confusion
-from cutline.engine.curves.sweep import count_points, every_score
+from cutline.engine.curves.cuts import count_points, every_score
 from cutline.engine.memory import check_room
 from cutline.engine.parallel import slices
 from cutline.evaluation.loads import with_loads
-from cutline.evaluation.passes import Evaluation
+from cutline.evaluation.passes import Evaluation, with_total_marks
 from cutline.evaluation.schema import confusion_columns, count_type, sweep_columns, threshold_spec
 from cutline.evaluation.sweeps import (
     confusion_at,
@@ -24,13 +24,12 @@ from cutline.evaluation.sweeps import (
     resolved_grid,
     sweep_table,
 )
-from cutline.evaluation.totals import with_total_marks
 from cutline.inputs.bound import BoundPredictions, Schema
 from cutline.metrics.record import Metric
 from cutline.policies.grids import Grid
 from cutline.policies.policy import Policy
 from cutline.spelling import spell
-from cutline.stats.draws import Level
+from cutline.stats.inference import Level
 
 PIECE_ROWS = 1 << 15  # Polars keeps some tens of pieces in its queues.
 _IS_WRITTEN = ContextVar("is_written", default=False)

@@ -13,12 +13,12 @@ from cutline.engine.sums import CountSpec
 from cutline.errors import ArgumentError
 from cutline.inputs.bound import BoundPredictions, Schema
 from cutline.inputs.catalogs import lack_for
-from cutline.inputs.classes.names import flag_for
+from cutline.inputs.class_columns import flag_for
 from cutline.metrics.record import Metric, with_metrics
 from cutline.policies.grids import even_edges
 from cutline.policies.policy import Policy
 from cutline.spelling import spell
-from cutline.stats.draws import Level
+from cutline.stats.inference import Level
 
 
 def with_ends(types: Schema, level: Level | None) -> Schema:

@@ -12,9 +12,8 @@ from cutline.engine.counting.auto_grid import auto_grid, quantile_grid, serves_e
 from cutline.engine.counting.bins import Fixed
 from cutline.engine.counting.confusion import Confusion, confusion_of
 from cutline.engine.curves.blocks import Curves
-from cutline.engine.curves.sweep import every_score
+from cutline.engine.curves.cuts import every_score
 from cutline.engine.groups import NO_LABEL, Groups
-from cutline.engine.positions import positions
 from cutline.engine.reading.passes import ScorePass
 from cutline.engine.sums import CountSpec, Sums
 from cutline.evaluation import loads
@@ -25,7 +24,8 @@ from cutline.inputs.bound import BoundPredictions
 from cutline.metrics.record import Metric, with_metrics
 from cutline.policies.grids import Grid, Quantiles
 from cutline.policies.policy import DEFAULT_THRESHOLD, Policy
-from cutline.stats.draws import Level
+from cutline.policies.positions import positions
+from cutline.stats.inference import Level
 from cutline.stats.threshold_intervals import interval_columns
 
 

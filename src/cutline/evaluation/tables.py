@@ -14,7 +14,7 @@ from cutline.evaluation.two_class import two_class_table
 from cutline.metrics.classes import of_cases
 from cutline.metrics.record import Metric
 from cutline.policies.policy import Policy
-from cutline.stats.draws import Level
+from cutline.stats.inference import Level
 
 
 def metric_table(

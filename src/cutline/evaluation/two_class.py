@@ -10,7 +10,7 @@ from cutline.engine.batches import HashColumn
 from cutline.engine.curves.blocks import Curves
 from cutline.engine.curves.corners import Corners
 from cutline.engine.curves.statistics import from_curves, from_sums, statistics_of
-from cutline.engine.reading.class_decoding import CASES
+from cutline.engine.reading.many_classes import CASES
 from cutline.engine.reading.scan import Extra
 from cutline.engine.sums import BUCKET, Sums
 from cutline.evaluation.cautions import warn_of_no_interval, warn_of_thin
@@ -21,10 +21,10 @@ from cutline.inputs.bound import BoundPredictions
 from cutline.metrics.record import Metric, with_metrics
 from cutline.policies.policy import Policy
 from cutline.stats.bounds import bound_columns
-from cutline.stats.curve_draws import CurveDraws
-from cutline.stats.curve_intervals import delong_ends, drawn_ends
-from cutline.stats.draws import Level
-from cutline.stats.threshold_intervals import clipped_interval, positive_share_ends
+from cutline.stats.curve_intervals import CurveDraws, drawn_ends
+from cutline.stats.delong import delong_ends
+from cutline.stats.inference import Level, clipped_interval
+from cutline.stats.threshold_intervals import positive_share_ends
 
 
 def two_class_table(

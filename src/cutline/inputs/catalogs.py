@@ -17,8 +17,7 @@ from cutline.metrics.catalog import Catalog
 from cutline.metrics.classes import class_catalog
 from cutline.metrics.curve import curve_catalog
 from cutline.metrics.record import Metric
-from cutline.metrics.review import review_catalog
-from cutline.metrics.threshold import answering_catalog, priced_catalog
+from cutline.metrics.threshold import answering_catalog, priced_catalog, review_catalog
 from cutline.policies.policy import Policy
 from cutline.sources.roles import Read, find_column, with_reads
 from cutline.spelling import spell

@@ -16,9 +16,8 @@ from cutline.inputs.catalogs import threshold_metrics
 from cutline.inputs.keys import Key, bind_columns, is_within_day, plain_key
 from cutline.inputs.roles import bind_role
 from cutline.observer import current_observer
-from cutline.policies.by_group import PERIOD_LENGTH, SCORE_COLUMN, ByGroup
 from cutline.policies.parsing import Threshold, parse_policy
-from cutline.policies.policy import Policy, Top, split_scale, with_scale
+from cutline.policies.policy import PERIOD_LENGTH, SCORE_COLUMN, ByGroup, Policy, Top, split_scale, with_scale
 from cutline.sources.arrays import Periods
 from cutline.sources.classes import ClassList
 from cutline.sources.roles import find_column

@@ -8,9 +8,8 @@ import polars as pl
 from cutline.columns import PROBABILITIES
 from cutline.errors import ArgumentError, first_line, listing, shortened, suggestion
 from cutline.expressions import Column, Columns, is_row_by_row, parse, pieces_of
-from cutline.expressions.arithmetic import over_metrics
+from cutline.expressions.arithmetic import over_metrics, with_excuses_first
 from cutline.expressions.terms import COLUMN, OPAQUE, Term
-from cutline.expressions.undefined import with_excuses_first
 from cutline.metrics.record import Metric, with_metrics
 from cutline.spelling import spell, spell_quoted
 
@@ -30,7 +29,7 @@ class Catalog:
     # Functions that make a metric from its name, such as f2 or f0.5, and give None for other names.
     families: list[Callable[[str], Metric | None]] = field(default_factory=list)
     hints: dict[str, str] = field(default_factory=dict)  # The error for each name that needs an option first.
-    listed: tuple[str, ...] = ()  # Names from the families, for an error to offer.
+    family_names: tuple[str, ...] = ()  # Names from the families, for an error to offer.
     functions: tuple[str, ...] = ()  # The metrics that can be named with a parameter in brackets.
     functions_elsewhere: tuple[str, ...] = ()  # Such names of other catalogs, which get this one's error.
     elsewhere: str = ""  # A sentence that says where the other metrics are.
@@ -120,7 +119,7 @@ class Catalog:
             return self._formulas_to_names(parse(given, option))
         functions = (*self.functions, *self.functions_elsewhere)
         if any(name in given.lower() for name in functions):
-            from cutline.expressions.syntax import with_calls_quoted
+            from cutline.expressions.queries import with_calls_quoted
 
             given = with_calls_quoted(given, functions)
         return parse(given, option)
@@ -184,9 +183,9 @@ class Catalog:
         if lowercase in self.functions:
             raise ArgumentError(f"{subject}, which needs its parameter, as in {name}(0.1).")
         spellings = [spelling for metric in self for spelling in (metric.name, *metric.aliases)]
-        available = listing([*self.columns, *self.entries, *self.listed], most=80)
+        available = listing([*self.columns, *self.entries, *self.family_names], most=80)
         raise ArgumentError(
-            f"{subject}, which is not a metric here.{suggestion(name, [*spellings, *self.listed])} "
+            f"{subject}, which is not a metric here.{suggestion(name, [*spellings, *self.family_names])} "
             f"There are: {available}.{self.elsewhere}"
         )
 

@@ -55,7 +55,7 @@ def class_catalog(two_class: Catalog, *, multilabel: bool) -> Catalog:
         entries={metric.name: metric for metric in metrics},
         families=[average] if multilabel else [average, _top_k_accuracy, _ordinal_kappa],
         hints=hints,
-        listed=() if multilabel else ("top3_accuracy", *_KAPPA_POWERS),
+        family_names=() if multilabel else ("top3_accuracy", *_KAPPA_POWERS),
         functions=tuple(f"{kind}_{name}" for name in two_class.functions for kind in AVERAGES),
         elsewhere=" macro_, weighted_ and micro_ can stand before any two-class metric.",
     )

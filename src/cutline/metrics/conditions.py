@@ -11,9 +11,8 @@ import polars as pl
 
 from cutline.columns import CELLS, PROBABILITIES, REVIEW_THRESHOLD, REVIEWED, ROW_COST, WORKING, working
 from cutline.expressions import Columns, as_list
-from cutline.expressions.arithmetic import applied, over_metrics
+from cutline.expressions.arithmetic import alternatives, applied, over_metrics
 from cutline.expressions.terms import COLUMN, COMPARISONS, CONSTANT, Term
-from cutline.expressions.undefined import alternatives
 from cutline.metrics.catalog import Catalog
 from cutline.metrics.record import Array, Metric, with_metrics
 from cutline.wording import exact

@@ -336,7 +336,7 @@ def curve_catalog(options: Mapping[str, Any]) -> Catalog:
         defaults=_DEFAULTS,
         entries=entries,
         families=[with_parameter],
-        listed=tuple(examples),
+        family_names=tuple(examples),
         functions=tuple(functions),
         elsewhere=" Metrics at a threshold, such as recall and cost, are in matrix and sweep.",
     )

@@ -16,8 +16,7 @@ import polars as pl
 
 from cutline.columns import CELLS, LOADS, REVIEW_THRESHOLD, REVIEWED, ROW_COST
 from cutline.expressions.arithmetic import SAME, over_metrics
-from cutline.expressions.polars_tree import term_of
-from cutline.expressions.terms import ALIAS, COLUMN, Term, placeholder
+from cutline.expressions.terms import ALIAS, COLUMN, Term, placeholder, term_of
 from cutline.metrics.conditions import Condition
 from cutline.metrics.record import Array, Metric, ratio, with_metrics
 

@@ -21,11 +21,16 @@ from cutline.observer import Observer, Quiet
 from cutline.sources.arrays import decoded, from_extension
 from cutline.sources.listing import Listing, key_as
 from cutline.sources.notation import Notation
-from cutline.sources.roles import Kind as Kind
-from cutline.sources.roles import Read, compiled, split_condition, with_reads
-from cutline.sources.roles import Role as Role
-from cutline.sources.roles import find_column as find_column
-from cutline.sources.roles import namesakes as namesakes
+from cutline.sources.roles import (
+    Kind,
+    Read,
+    Role,
+    compiled,
+    find_column,
+    namesakes,
+    split_condition,
+    with_reads,
+)
 from cutline.sources.storage import reading
 from cutline.sources.text_columns import SAMPLE_ROWS, TextFormat, advice_for_number, infer_formats
 from cutline.sources.unstable import batches
@@ -411,10 +416,6 @@ class Table:
         for part in self.parts:
             parts.extend(part.apart() if part in bundles else [part])
         return replace(self, parts=tuple(parts))
-
-    def unbundled(self, message: str) -> "Table | None":
-        """Moved: call `taken_apart(error.parts)`."""
-        return self.taken_apart([part.name for part in self.parts if part.name in message])
 
     def has(self, name: str) -> bool:
         """Whether any part has this column."""

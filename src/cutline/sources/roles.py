@@ -84,7 +84,7 @@ class Role:
     @property
     def sql(self) -> str:
         """The column or expression as part of a larger one."""
-        from cutline.expressions.syntax import identifier, without_alias
+        from cutline.expressions.queries import identifier, without_alias
 
         if self.is_sql:
             return f"({without_alias(self.typed)})"

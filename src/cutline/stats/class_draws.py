@@ -17,10 +17,7 @@ from cutline.engine.counting.confusion import Confusion
 from cutline.metrics.record import Array, ClassStatistic, Metric
 from cutline.stats.evidence import effective_buckets
 from cutline.stats.resampling import JEFFREYS, Deviations, LooseRows, resample
-from cutline.stats.resampling import Draws as Drawn  # MOVED
 from cutline.stats.threshold_intervals import CELL_CLASSES, CellSums, metrics_of_draws
-
-__all__ = ["Drawn", "drawn_at_threshold", "drawn_on_curves", "made_up_rows"]
 
 
 def made_up_rows(statistic: ClassStatistic, classes: int) -> float:

@@ -15,7 +15,6 @@ import polars as pl
 
 from cutline.columns import CELLS, PROBABILITIES, ROW_COST
 from cutline.engine.batches import BUCKETS, COSTS, Batch
-from cutline.engine.codes import scramble
 from cutline.engine.counting.bins import GridBins
 from cutline.engine.counting.confusion import Confusion
 from cutline.engine.counting.counter import bucket_of
@@ -27,15 +26,15 @@ from cutline.engine.curves.statistics import (
     statistics_of,
     summands_by_bins,
 )
+from cutline.engine.numbering import scramble
 from cutline.engine.parallel import in_threads, slices
 from cutline.metrics.record import Array, Merit, Metric, cells_at, with_metrics
 from cutline.policies.grids import Rule, as_printed, even_edges
 from cutline.sources.parts import CHUNK_ROWS
-from cutline.stats.delong import delong_ends as delong_ends
 from cutline.stats.evidence import UNSEEN_IS_TOP, UNSEEN_LABELS, Evidence, EvidenceSums
 from cutline.stats.inference import Ends, Level
 from cutline.stats.resampling import DRAWN, JEFFREYS, VERSIONS, Deviations, LooseRows, resample_with_unseen
-from cutline.stored.format import STORED
+from cutline.stored import STORED
 
 GROUPS_AT_ONCE = 16  # They share the overhead of a Polars query.
 _GRID = 64  # Steps along each axis of the ROC curve. Shorter curves are kept point for point.

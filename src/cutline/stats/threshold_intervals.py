@@ -22,9 +22,7 @@ from cutline.stats.evidence import (
     row_weights,
     unit_weight,
 )
-from cutline.stats.inference import Ends, Level, no_ends
-from cutline.stats.inference import clipped_interval as clipped_interval
-from cutline.stats.inference import wilson_ends as wilson_ends
+from cutline.stats.inference import Ends, Level, clipped_interval, no_ends, wilson_ends
 from cutline.stats.resampling import JEFFREYS, RANDOM_DRAWS, Draws, LooseRows, resample
 
 CELL_CLASSES = np.array([1, 0, 1, 0])  # The label of each of `CELLS`.

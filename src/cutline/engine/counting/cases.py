@@ -8,7 +8,7 @@ from cutline.engine.batches import Batch, Batches
 from cutline.engine.by_class import ByClass
 from cutline.engine.counting.counter import count_batches
 from cutline.engine.sums import GROUP, CountSpec, Sums, check_fine_size
-from cutline.inputs.classes.binding import ManyClasses
+from cutline.inputs.class_binding import ManyClasses
 from cutline.stored import MEASURED, STORED, Description
 
 CASE_CELL = (GROUP, ACTUAL, PREDICTED, BIN)  # The bin is the rank. The two classes are null for many labels.

@@ -13,7 +13,7 @@ from cutline.engine.curves.rows import Rows
 from cutline.engine.groups import MAX_GROUPS, ROW_COUNTS, Groups
 from cutline.engine.numbering import encode
 from cutline.engine.parallel import in_threads, slices
-from cutline.engine.reading.scan import HASH
+from cutline.engine.reading.validation import HASH
 from cutline.errors import ArgumentError, DataError, listing, plural, suggestion
 from cutline.inputs.bound import BoundPredictions
 from cutline.metrics.record import Array

@@ -18,7 +18,7 @@ from cutline.engine.curves.sorting import bytes_to_sort, empty_like, sort_batch,
 from cutline.engine.groups import Groups
 from cutline.engine.memory import DiskArray, check_room, new_array, room_for
 from cutline.engine.parallel import Result, for_each, in_threads, slices
-from cutline.engine.reading.class_decoding import CASES
+from cutline.engine.reading.many_classes import CASES
 from cutline.engine.reading.scan import Extra, Scan
 from cutline.errors import DataError
 from cutline.inputs.bound import BoundPredictions

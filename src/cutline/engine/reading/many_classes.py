@@ -13,8 +13,8 @@ import pyarrow as pa
 from cutline.columns import ACTUAL, DISTANCE, PREDICTED
 from cutline.engine.batches import ANSWER, IS_TOP, Batch
 from cutline.engine.by_class import priced, with_classes
-from cutline.engine.codes import encode, scramble, to_numpy
 from cutline.engine.groups import NOT_ADDING_UP, OUTSIDE_0_1
+from cutline.engine.numbering import encode, scramble, to_numpy
 from cutline.engine.parallel import slices
 from cutline.engine.reading.validation import ChunkRows, Fault, Mask, any_of, row_roles
 from cutline.errors import DataError, listing, plural

@@ -11,14 +11,11 @@ import pyarrow as pa
 
 from cutline.columns import UNLABELLED, working
 from cutline.engine.batches import Batch, Batches
-from cutline.engine.batches import HashColumn as HashColumn
 from cutline.engine.by_class import ByClass
-from cutline.engine.codes import encode_key, scramble
 from cutline.engine.groups import ROW_COUNTS, GroupIndex, Groups
+from cutline.engine.numbering import encode_key, scramble
 from cutline.engine.parallel import Result, in_threads
-from cutline.engine.positions import positions
 from cutline.engine.reading.adapters import adapter_for
-from cutline.engine.reading.validation import HASH as HASH
 from cutline.engine.reading.validation import ChunkRows, Validation, judge, refuse_early
 from cutline.engine.reading.wrong_columns import RowSample
 from cutline.errors import DataError, listing, plural
@@ -26,6 +23,7 @@ from cutline.inputs.bound import BoundPredictions
 from cutline.inputs.keys import Key
 from cutline.metrics.record import Array
 from cutline.policies.policy import Policy
+from cutline.policies.positions import positions
 from cutline.policies.recalibration import Recalibration
 from cutline.sources.parts import Chunk, Part, Request
 from cutline.sources.roles import Role

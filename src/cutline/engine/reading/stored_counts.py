@@ -8,8 +8,8 @@ import polars as pl
 
 from cutline.columns import ACTUAL, CLASS, DISTANCE, MARKER, PREDICTED
 from cutline.engine.batches import BUCKETS, IS_UNLABELLED, Batch
-from cutline.engine.codes import encode
 from cutline.engine.groups import NO_LABEL, NO_SCORE, NOT_ADDING_UP, OUTSIDE_0_1, SEEN
+from cutline.engine.numbering import encode
 from cutline.engine.reading.many_classes import ClassColumn
 from cutline.engine.reading.validation import FAULTS, ChunkRows, Fault
 from cutline.errors import ArgumentError, DataError
@@ -19,7 +19,7 @@ from cutline.policies.grids import Rule
 from cutline.sources.classes import NO_CLASS
 from cutline.sources.parts import Part
 from cutline.sources.roles import Role
-from cutline.spelling import on_command_line, spell
+from cutline.spelling import spell
 from cutline.stored import LEFT_OUT, STORED, UNNORMALIZED, Description, columns_of
 
 _ROWS = STORED + "rows"
@@ -268,7 +268,3 @@ def _in_buckets(cells: Batch) -> Batch:
     pieces = cells[cell]
     sums = {name: share_of(values) for name, values in pieces.extras.items() if name.startswith(STORED)}
     return replace(pieces, weight=share_of(weight[cell])).with_extras(**sums, row=hashes)
-
-
-with on_command_line():
-    NEEDS_THRESHOLDS = needs_thresholds()  # MOVED: callers use the function.

@@ -16,8 +16,8 @@ import pyarrow as pa
 
 from cutline.columns import VAST
 from cutline.engine.batches import IS_UNLABELLED
-from cutline.engine.codes import Coded, encode, encode_key, to_numpy
 from cutline.engine.groups import NO_LABEL, NO_SCORE, SEEN, GroupIndex
+from cutline.engine.numbering import Coded, encode, encode_key, to_numpy
 from cutline.engine.reading.wrong_columns import RowSample
 from cutline.errors import DataError, NoRowsError, listing, plural, shortened
 from cutline.inputs.bound import BoundPredictions

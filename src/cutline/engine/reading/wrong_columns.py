@@ -10,7 +10,7 @@ import polars as pl
 import pyarrow as pa
 
 from cutline.engine.batches import IS_UNLABELLED, Batch
-from cutline.engine.codes import scramble
+from cutline.engine.numbering import scramble
 from cutline.errors import plural, shortened
 from cutline.inputs.bound import BoundPredictions
 from cutline.inputs.class_binding import PREDICTED_NAMES

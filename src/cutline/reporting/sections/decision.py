@@ -36,7 +36,7 @@ from cutline.reporting.figures.segments import Classes
 from cutline.reporting.numbers import decimals_against, sides
 from cutline.reporting.sections import findings
 from cutline.reporting.sections.models import flags_all_or_none
-from cutline.results.class_baselines import baselines_of
+from cutline.results.blocks import baselines_of
 from cutline.sources.classes import canonical
 from cutline.verbs.choose.held_out import NO_HELD_OUT_ROWS
 from cutline.verbs.compare import UNDECIDED

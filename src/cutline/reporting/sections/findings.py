@@ -25,8 +25,7 @@ from cutline.reporting.figures.segments import SMALL_CLASS, Classes, Segments
 from cutline.reporting.numbers import interval_text
 from cutline.reporting.sections.groups import measure_name
 from cutline.reporting.sections.operations import newest_alerts, period_name
-from cutline.results.blocks import never_checked, wants_of_evidence
-from cutline.results.confusions import most_confused
+from cutline.results.blocks import most_confused, never_checked, wants_of_evidence
 from cutline.wording import decimals_for, number
 
 _MANY_SEGMENTS = 20  # The worst of so many owes some of its gap to chance.

@@ -17,7 +17,7 @@ from cutline.reporting.figures.gather import ReportData
 from cutline.reporting.figures.segments import SEGMENT_NUMBER, SMALL_CLASS, Segments, focus_of
 from cutline.reporting.numbers import p_text
 from cutline.reporting.tables import MOST_ROWS, Cell, Column
-from cutline.results.confusions import most_confused
+from cutline.results.blocks import most_confused
 from cutline.verbs.fairness import MEASURES
 from cutline.wording import UNDEFINED
 

@@ -11,7 +11,7 @@ import polars as pl
 from markupsafe import Markup
 
 from cutline.errors import plural
-from cutline.inputs.classes.columns import PLACE
+from cutline.inputs.class_columns import PLACE
 from cutline.inputs.opening import Input
 from cutline.inputs.options import TableOptions
 from cutline.inputs.predictions import Predictions, options_with

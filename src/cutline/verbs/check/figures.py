@@ -282,7 +282,7 @@ def _metric_catalog(predictions: BoundPredictions, policy: Policy, curve_metrics
         of_class,
         entries={"rows": of_class.entries["rows"]},
         families=[catalog.find for catalog in in_order],
-        listed=(*of_model.entries, *of_model.listed, *of_class.entries),
+        family_names=(*of_model.entries, *of_model.family_names, *of_class.entries),
         functions=(*of_class.functions, *of_model.functions),
         hints=of_model.hints | of_class.hints,
     )
@@ -313,8 +313,8 @@ def _parse(
         named[name] = figure
         return Metric(name, pl.col(_FIGURE + name), can_excuse=figure.metric.can_excuse and not figure.part)
 
-    offered = (*metrics.entries, *metrics.listed, *_SHARES_LEFT_OUT, *GAPS)
-    catalog = replace(metrics, entries={}, families=[figure_column], listed=offered)
+    offered = (*metrics.entries, *metrics.family_names, *_SHARES_LEFT_OUT, *GAPS)
+    catalog = replace(metrics, entries={}, families=[figure_column], family_names=offered)
     conditions = parse_conditions(require, catalog, ConditionKeys(predictions.by_class(True)))
     if not conditions:
         raise ArgumentError(f"check needs a condition, such as {spell_quoted('--require', 'recall >= 0.9')}.")

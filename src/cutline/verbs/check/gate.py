@@ -11,10 +11,9 @@ from cutline.engine.by_class import classes_of
 from cutline.engine.groups import key_order
 from cutline.engine.sums import CountSpec
 from cutline.errors import ArgumentError
-from cutline.evaluation.defaults import odd_defaults
-from cutline.evaluation.passes import Evaluation
+from cutline.evaluation.cautions import odd_defaults
+from cutline.evaluation.passes import Evaluation, with_total_marks
 from cutline.evaluation.running import Holding
-from cutline.evaluation.totals import with_total_marks
 from cutline.expressions import Columns
 from cutline.gate.expected import (
     IS_JUDGED,

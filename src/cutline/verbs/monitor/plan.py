@@ -11,11 +11,10 @@ import polars as pl
 from cutline.columns import ESTIMATED, REFERENCE, ROW_COST, SCORE_SHIFT, UNLABELLED
 from cutline.engine.groups import NO_SCORE, SEEN, key_order
 from cutline.errors import ArgumentError, DataError, NoRowsError, listing
-from cutline.evaluation.defaults import check_policy
-from cutline.evaluation.passes import Evaluation
+from cutline.evaluation.cautions import check_policy
+from cutline.evaluation.passes import Evaluation, with_total_marks
 from cutline.evaluation.running import evaluate
 from cutline.evaluation.schema import reserve
-from cutline.evaluation.totals import with_total_marks
 from cutline.expressions import Columns, column
 from cutline.gate.arrivals import THIN, Arrivals, Calendar
 from cutline.gate.expected import ABSENT_CASES, UNPREDICTED, with_cases_elsewhere

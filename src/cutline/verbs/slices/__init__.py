@@ -18,7 +18,7 @@ from cutline.engine.counting.bins import thresholds_of
 from cutline.engine.counting.by_slice import MATRIX, ClassMatrices, SliceSums, count_slices
 from cutline.engine.counting.confusion import Confusion
 from cutline.errors import ArgumentError, plural
-from cutline.evaluation.defaults import check_policy
+from cutline.evaluation.cautions import check_policy
 from cutline.evaluation.passes import Evaluation
 from cutline.evaluation.running import deferred
 from cutline.evaluation.schema import count_type, metric_columns

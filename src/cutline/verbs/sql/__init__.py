@@ -24,8 +24,8 @@ from cutline.metrics.curve import curve_catalog
 from cutline.options import Option, verb
 from cutline.sources.unstable import batches
 from cutline.spelling import spell
-from cutline.verbs.calibration import are_quantiles
 from cutline.verbs.options import Interval, ManyThresholds, Metrics, PerClass
+from cutline.verbs.probabilities import are_quantiles
 from cutline.verbs.sql.queries import Parameters, Query
 from cutline.verbs.sql.tables import QueryTables
 

@@ -10,7 +10,7 @@ from typing import TypeAlias, TypeVar
 
 import polars as pl
 
-from cutline.engine.reading.class_decoding import CASES
+from cutline.engine.reading.many_classes import CASES
 from cutline.errors import ArgumentError, CutlineError
 from cutline.evaluation.passes import Evaluation
 from cutline.evaluation.pieces import Sweep, counted_columns
@@ -28,10 +28,9 @@ from cutline.sources.parts import Request
 from cutline.sources.roles import Role
 from cutline.sources.unstable import defer, scan_batches
 from cutline.spelling import spell
-from cutline.stats.draws import USUAL_LEVEL, Level
-from cutline.verbs.calibration import Calibration
-from cutline.verbs.confusion import pair_columns
-from cutline.verbs.sweep import sweep_grid
+from cutline.stats.inference import USUAL_LEVEL, Level
+from cutline.verbs.probabilities import Calibration
+from cutline.verbs.sweep import pair_columns, sweep_grid
 
 TABLES = ("predictions", "sweep", "summary", "calibration")
 CLASS_TABLES = ("matrix", "confusion")  # Only for many classes, where they need no threshold.

@@ -1,3 +1,0 @@
-"""Moved."""
-
-from cutline.agg.aggregations import confusion_counts as confusion_counts

@@ -1,3 +1,0 @@
-"""Moved."""
-
-from cutline.charts.matrices import OUTCOMES as OUTCOMES

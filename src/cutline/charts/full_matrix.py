@@ -1,3 +1,0 @@
-"""Moved."""
-
-from cutline.charts.matrices import MOST_NUMBERED as MOST_NUMBERED

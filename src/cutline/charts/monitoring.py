@@ -1,3 +1,0 @@
-"""Moved."""
-
-from cutline.charts.trends import DASHES as DASHES

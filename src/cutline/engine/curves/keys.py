@@ -1,3 +1,0 @@
-"""Moved."""
-
-from cutline.engine.curves.sorting import bisect_each as bisect_each

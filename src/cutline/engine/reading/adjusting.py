@@ -1,3 +1,0 @@
-"""Moved."""
-
-from cutline.engine.reading.scan import FACTOR as FACTOR

@@ -1,3 +1,0 @@
-"""Moved."""
-
-from cutline.engine.reading.many_classes import CASES as CASES

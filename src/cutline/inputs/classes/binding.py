@@ -1,3 +1,0 @@
-"""Moved."""
-
-from cutline.inputs.class_binding import ManyClasses as ManyClasses

@@ -1,3 +1,0 @@
-"""Moved."""
-
-from cutline.metrics.threshold import review_catalog as review_catalog

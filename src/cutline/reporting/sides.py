@@ -1,3 +1,0 @@
-"""Moved."""
-
-from cutline.reporting.numbers import sides as sides

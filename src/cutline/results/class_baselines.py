@@ -1,3 +1,0 @@
-"""Moved."""
-
-from cutline.results.blocks import baselines_of as baselines_of

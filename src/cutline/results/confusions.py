@@ -1,3 +1,0 @@
-"""Moved."""
-
-from cutline.results.blocks import most_confused as most_confused

@@ -1,3 +1,0 @@
-"""Moved."""
-
-from cutline.results.blocks import watched_metrics as watched_metrics

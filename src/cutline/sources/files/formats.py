@@ -1,3 +1,0 @@
-"""Moved."""
-
-from cutline.sources.storage import format_by_name as format_by_name

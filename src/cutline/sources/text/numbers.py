@@ -1,3 +1,0 @@
-"""Moved."""
-
-from cutline.sources.notation import MISSING as MISSING

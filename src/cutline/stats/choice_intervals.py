@@ -1,3 +1,0 @@
-"""Moved."""
-
-from cutline.stats.curve_intervals import ChosenMetric as ChosenMetric

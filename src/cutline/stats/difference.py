@@ -1,3 +1,0 @@
-"""Moved."""
-
-from cutline.stats.inference import Difference as Difference

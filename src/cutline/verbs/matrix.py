@@ -1,3 +1,0 @@
-"""Moved."""
-
-from cutline.verbs.sweep import matrix as matrix

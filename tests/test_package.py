@@ -99,6 +99,18 @@ def test_imports_run_one_way():
     graphlib.TopologicalSorter(graph).prepare()  # Raises if modules import each other.
 
 
+def test_what_shows_results_calls_verbs_and_never_goes_behind_them():
+    behind = {LAYERS.index("engine"), LAYERS.index("evaluation")}
+    imports = [
+        (name, other)
+        for name, path in MODULES.items()
+        if name != "cutline" and layer(name) > LAYERS.index("verbs")
+        for other in imported_by(path.read_text(encoding="utf-8"))
+    ]
+    assert any(layer(other) == LAYERS.index("verbs") for _, other in imports)
+    assert [(name, other) for name, other in imports if layer(other) in behind] == []
+
+
 @pytest.mark.parametrize("verb", VERBS)
 def test_a_verbs_signature_and_help_show_the_options_that_are_its_flags(verb):
     flags = {parameter.name for parameter in cutline.get_command(None, verb).params}

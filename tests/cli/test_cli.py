@@ -166,13 +166,3 @@ def test_what_the_terminal_adds_to_a_result_comes_from_the_same_pass(cli, monkey
     shown = cli(line).out
     assert [part for part in parts if part not in shown] == []
     assert len(passes) == 1
-
-
-@pytest.mark.parametrize("package", ["cli", "integrations", "results"])
-def test_figures_come_from_verbs_and_not_from_what_lies_behind_them(package):
-    sources = list((Path(cl.__file__).parent / package).glob("*.py"))
-    assert sources
-    for path in sources:
-        assert not re.search(r"cutline(\.| import )(engine|evaluation)", path.read_text(encoding="utf-8")), (
-            path
-        )

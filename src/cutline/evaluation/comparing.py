@@ -101,7 +101,7 @@ def differences(
     if at_threshold:
         by_metric |= _at_threshold(predictions, pairs, at_threshold, policy, level)
     if overall:
-        by_metric |= _over_all_thresholds(predictions, pairs, overall, level)
+        by_metric |= _over_all_thresholds(predictions, pairs, overall)
     return by_metric
 
 
@@ -121,13 +121,13 @@ def _at_threshold(
 
 
 def _over_all_thresholds(
-    predictions: BoundPredictions, pairs: PairedRows, metrics: Sequence[Metric], level: Level
+    predictions: BoundPredictions, pairs: PairedRows, metrics: Sequence[Metric]
 ) -> dict[str, Difference]:
     pairs.rows.data = pairs.rows.without([FLAGGED]).data  # The flags would only slow the sort.
     specs = curve_specs(predictions, metrics, [])
     sums = dict(zip(specs, count_batches(pairs.rows, list(specs.values()), predictions.rule), strict=True))
     table = curve_table(predictions, metrics, sums, Curves(pairs.rows))
-    return over_all_thresholds(pairs, predictions, table, metrics, level)
+    return over_all_thresholds(pairs, predictions, table, metrics)
 
 
 def _over_classes(

@@ -52,7 +52,6 @@ def over_all_thresholds(
     predictions: BoundPredictions,
     table: pl.DataFrame,
     metrics: Sequence[Metric],
-    level: Level,
 ) -> dict[str, Difference]:
     """DeLong's test for ROC AUC, and resampling for the other metrics. The table has each group's values."""
     curves = Curves(pairs.rows)

@@ -101,7 +101,9 @@ def _at_each_threshold(
         .explode(STEP, "threshold", *sums)
     )
     cells = [pl.when(_SOUND).then(summand_column("weight", cell)).alias(cell) for cell in CELLS]
-    return to_confusion(completed, ["weight"], len(grid), over=keys).select(*keys, "threshold", *cells)
+    return to_confusion(completed, ["weight"], len(grid), over=keys or [pl.col(_ALL)]).select(
+        *keys, "threshold", *cells
+    )
 
 
 def _keys(query: pl.LazyFrame, by: Columns | None) -> dict[str, pl.Expr]:

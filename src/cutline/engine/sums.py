@@ -59,9 +59,9 @@ class Sums:
     spec: CountSpec
 
     @classmethod
-    def of_cells(cls, groups: Groups, cells: Array, totals: dict[str, Array], spec: CountSpec) -> "Sums":
+    def of_cells(cls, groups: Groups, cells: Array, totals: pl.DataFrame, spec: CountSpec) -> "Sums":
         """From rising numbers of cells, which go through the values of `spec.shape` within each group."""
-        return cls(groups, pl.DataFrame(_cell_columns(cells, spec) | totals), spec)
+        return cls(groups, pl.DataFrame(_cell_columns(cells, spec)).hstack(totals), spec)
 
     @property
     def cell_columns(self) -> list[str]:
@@ -99,7 +99,7 @@ class Sums:
     def of_groups(self, groups: slice) -> "Sums":
         """The sums of some consecutive groups."""
         first, end, _ = groups.indices(len(self.groups))
-        start, stop = self.frame[GROUP].search_sorted(pl.Series([first, end]))
+        start, stop = np.searchsorted(self.codes(GROUP), np.array([first, end], np.int32)).tolist()
         frame = self.frame[start:stop].with_columns(pl.col(GROUP) - first)
         return Sums(replace(self.groups, frame=self.groups.frame[groups]), frame, self.spec)
 
@@ -115,7 +115,7 @@ class Sums:
         width = math.prod(self.spec.shape.values())
         cells = (np.flatnonzero(groups)[:, np.newaxis] * width + np.arange(width)).ravel()
         unknown = Sums.of_cells(
-            self.groups, cells, dict.fromkeys(self.spec.summands, cells * np.nan), self.spec
+            self.groups, cells, pl.DataFrame(dict.fromkeys(self.spec.summands, cells * np.nan)), self.spec
         )
         both = pl.concat([self.frame, unknown.frame], how="vertical_relaxed")
         return Sums(self.groups, _added_up(both, self.cell_columns), self.spec)

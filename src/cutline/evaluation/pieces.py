@@ -32,6 +32,7 @@ from cutline.spelling import spell
 from cutline.stats.inference import Level
 
 PIECE_ROWS = 1 << 15  # Polars keeps some tens of pieces in its queues.
+_PIECES_AT_ONCE = 8  # For the running sums, each query for which must wait for Polars' busy threads.
 _IS_WRITTEN = ContextVar("is_written", default=False)
 
 
@@ -78,11 +79,15 @@ class _Contents:
         groups, confusion = confusion_at(view, grid, self.metrics, self.level)
         described = groups.described()
 
-        def pieces() -> Iterator[pl.DataFrame]:
-            for some in slices(len(groups), max(PIECE_ROWS // len(grid), 1)):
-                yield self._table(view, described[some], confusion(some))
-
         spec = threshold_spec(view.predictions, grid, self.metrics, self.level)
+        block_rows = PIECE_ROWS if spec.buckets else _PIECES_AT_ONCE * PIECE_ROWS
+
+        def pieces() -> Iterator[pl.DataFrame]:
+            for some in slices(len(groups), max(block_rows // len(grid), 1)):
+                block = confusion(some)
+                for rows in slices(len(block), PIECE_ROWS):
+                    yield self._table(view, described[some], block[rows])
+
         cells = len(groups) * math.prod(spec.shape.values())
         return _Grouping(pieces, len(groups) * len(grid), 8 * cells * len(spec.summands))
 

@@ -22,37 +22,34 @@ def to_confusion(
     A score's bin is the number of thresholds at which it is flagged. `bins` has every bin of every group, in
     order, with each summand's sums over the negatives and over the positives.
 
-    With the groups' keys as `over`, each group is a window. That lets Polars push a filter on a key down, and
-    keeps one group's rounding out of the next. Windows cost two microseconds for each group, so leave them
-    out where neither matters.
+    With the groups' keys as `over`, each group is a window, so Polars can push a filter on a key down.
+    Windows cost two microseconds for each group. Without them the sums must be whole numbers, unless there
+    is only one threshold.
 
     >>> sums = {summand_column("rows", "negatives"): [5, 2, 1]}
     >>> sums[summand_column("rows", "positives")] = [0, 1, 4]
     >>> to_confusion(pl.LazyFrame({STEP: [0, 1, 2], **sums}), ["rows"], 2).collect().rows()
-    [(0, 5, 3, 0, 5), (1, 4, 1, 1, 7)]
+    [(0, 5, 0, 3, 5), (1, 4, 1, 1, 7)]
     """
-
-    def running_sum(sums: pl.Expr, *, from_top: bool) -> pl.Expr:
-        if thresholds == 1:
-            return sums
-        running = sums.cum_sum(reverse=from_top)
-        if over:
-            return running
-        starts_group = pl.col(STEP) == (thresholds if from_top else 0)
-        other_groups = pl.when(starts_group).then(running - sums)
-        return running - other_groups.fill_null(strategy="backward" if from_top else "forward")
-
     cells = {}
     inputs = []
     for summand in summands:
-        negatives = pl.col(summand_column(summand, "negatives"))
-        positives = pl.col(summand_column(summand, "positives"))
-        inputs += [summand_column(summand, "negatives"), summand_column(summand, "positives")]
-        # Each cell is summed from its own end, since a difference of weights would leave noise in place of 0.
-        cells[summand_column(summand, "tp")] = running_sum(positives, from_top=True).shift(-1, fill_value=0)
-        cells[summand_column(summand, "fp")] = running_sum(negatives, from_top=True).shift(-1, fill_value=0)
-        cells[summand_column(summand, "fn")] = running_sum(positives, from_top=False)
-        cells[summand_column(summand, "tn")] = running_sum(negatives, from_top=False)
-    if over:
-        cells = {name: cell.over(over) for name, cell in cells.items()}
+        for part, flagged, passed in (("positives", "tp", "fn"), ("negatives", "fp", "tn")):
+            inputs.append(summand_column(summand, part))
+            above, below = _above_and_below(pl.col(inputs[-1]), thresholds, over)
+            cells[summand_column(summand, flagged)] = above
+            cells[summand_column(summand, passed)] = below
     return bins.with_columns(**cells).filter(pl.col(STEP) < thresholds).drop(inputs)
+
+
+def _above_and_below(sums: pl.Expr, thresholds: int, over: Sequence[pl.Expr]) -> tuple[pl.Expr, pl.Expr]:
+    """For each bin, the sum of its group's later bins; and that of itself and the earlier ones."""
+    if over:
+        # Each side is summed from its own end: a difference of weights would leave noise in place of 0.
+        above = sums.cum_sum(reverse=True).shift(-1, fill_value=0)
+        return above.over(over), sums.cum_sum().over(over)
+    if thresholds == 1:
+        return sums.shift(-1, fill_value=0), sums
+    running = sums.cum_sum()
+    first_bin = pl.int_range(pl.len(), dtype=pl.get_index_type()) - pl.col(STEP).cast(pl.get_index_type())
+    return running.gather(first_bin + thresholds) - running, running - (running - sums).gather(first_bin)

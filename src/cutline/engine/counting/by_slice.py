@@ -375,4 +375,4 @@ class _SlicePass:
                 fill_true_negatives(total[:, self.matrices.under(TOP_CLASS)])
         cells = np.flatnonzero(totals["rows"])
         filled = {name: total.ravel().take(cells) for name, total in totals.items()}
-        return Sums.of_cells(groups, cells, filled, self.spec)
+        return Sums.of_cells(groups, cells, pl.DataFrame(filled), self.spec)

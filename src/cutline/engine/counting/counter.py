@@ -159,8 +159,7 @@ class _Counter:
             cells, positions = self._filled_cells(self._finished(totals), places)
         else:
             cells, positions = self.occurring.in_order(places)
-        totals = {summand: values.take(positions) for summand, values in totals.items()}
-        return Sums.of_cells(sorted_groups, cells, totals, self.spec)
+        return Sums.of_cells(sorted_groups, cells, pl.DataFrame(totals)[positions], self.spec)
 
     def _finished(self, totals: dict[str, Array]) -> dict[str, Array]:
         """The totals, with whatever follows from them without having been counted."""
@@ -294,8 +293,8 @@ class _OccurringCells:
         cells = self.numbering.columns[0].to_numpy()
         group = cells // self._width
         cells = cells + (places.take(group) - group) * self._width
-        numbers = pl.Series(cells).arg_sort().to_numpy()
-        return cells.take(numbers), numbers
+        in_order = pl.DataFrame({"cell": cells}).with_row_index("number").sort("cell")
+        return in_order["cell"].to_numpy(), in_order["number"].to_numpy()
 
 
 def cell_numbers(batch: Batch, bins: Array, spec: CountSpec) -> Array:

@@ -154,9 +154,9 @@ def is_sound(verb, shape, options):
                 or options.keys() & {"threshold", "maximize", "top"}
             ),
             shape.startswith("stored")
-            and (
-                verb in ("compare", "slices", "mistakes", "recalibrate") or options.keys() & {"unit", "bands"}
-            ),
+            and (verb in ("mistakes", "recalibrate") or options.keys() & {"unit", "bands"}),
+            shape == "stored classes" and verb in ("compare", "slices"),
+            shape == "stored" and verb == "compare" and "id" in options,
             shape == "one model" and verb == "compare",
             verb in ("count", "fairness", "slices", "mistakes", "recalibrate") and "totals" in options,
             verb == "recalibrate" and "bands" in options,

@@ -253,8 +253,8 @@ def test_sources_that_may_overlap_are_warned_of(tmp_path):
     [
         (cl.matrix, {"threshold": 0.5004}, "0.5004 is not on the grid.*0.5 and 0.501"),
         (cl.sweep, {"thresholds": [0.5, 0.012345]}, "0.0123 and 0.0124"),
-        (cl.compare, {"baseline": "a"}, "needs the rows"),
-        (cl.slices, {"over": "segment"}, "needs the rows"),
+        (cl.compare, {"baseline": "a", "metrics": "roc_auc"}, "needs the rows"),
+        (cl.slices, {"over": "sum_rows"}, 'no key "sum_rows"'),
         (cl.matrix, {"unit": "segment"}, "unit="),
         (cl.matrix, {"by": "amount"}, 'no column "amount". It has: model, segment'),
         (cl.matrix, {"where": "sum_rows > 1"}, 'no key "sum_rows"'),

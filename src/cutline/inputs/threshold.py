@@ -35,10 +35,12 @@ def at_threshold(
     top_per: Columns | None = None,
     *,
     takes_review: bool = False,
+    checks_price: bool = True,
 ) -> tuple[BoundPredictions, Policy]:
     """The policy, and the predictions with any further keys that it depends on.
 
-    Only a verb that `takes_review` can work at a pair of thresholds.
+    Only a verb that `takes_review` can work at a pair of thresholds. One that refuses the costs that it does
+    not use turns `checks_price` off, and calls `check_review_price` if it has a cost.
     """
     if isinstance(threshold, Policy):  # A report's is fitted to these predictions already.
         return predictions, threshold
@@ -51,7 +53,9 @@ def at_threshold(
         predictions, policy = _at_top(predictions, Top.of(top), top_per)
     elif threshold is not None:
         predictions, policy = _at_given(predictions, threshold, takes_review=takes_review)
-    if takes_review:
+    if takes_review and checks_price:
+        if policy.has_review:
+            check_review_price(predictions)
         warn_of_unused_review_price(predictions, policy)
     return predictions, policy
 
@@ -60,7 +64,7 @@ def policy_to_choose(predictions: BoundPredictions, *, review: bool) -> Policy:
     """Stands for thresholds that are yet to be chosen, as far as metrics and columns depend on them."""
     if not review:
         return predictions.default_policy
-    _check_review_price(predictions)
+    check_review_price(predictions)
     return Policy(
         pl.DataFrame(schema=dict.fromkeys(["threshold", REVIEW_THRESHOLD], pl.Float64)), "The choice"
     )
@@ -84,7 +88,8 @@ def note_counts_of_sample(predictions: BoundPredictions, budget: str) -> None:
         )
 
 
-def _check_review_price(predictions: BoundPredictions) -> None:
+def check_review_price(predictions: BoundPredictions) -> None:
+    """Refuse a review zone in which outcomes have prices and a review has none."""
     is_priced = threshold_metrics(predictions, predictions.default_policy).find("cost") is not None
     if is_priced and predictions.review_price is None:
         raise ArgumentError(
@@ -100,9 +105,9 @@ def _at_given(
     policy = parse_policy(threshold)
     policy.check_rule(predictions.rule)
     if policy.has_review and (not takes_review or predictions.is_over_classes):
-        verbs = "matrix, check, mistakes and report"
+        verbs = "matrix, summary, fairness, check, mistakes and report"
         if predictions.classes:
-            verbs = f"matrix, mistakes and check {spell('--per-class')}"
+            verbs = f"matrix, fairness, mistakes, and summary and check with {spell('--per-class')}"
         raise ArgumentError(
             f"{policy.origin} has a review zone, which {verbs} can apply. Here, give one of its two "
             "thresholds."
@@ -115,8 +120,6 @@ def _at_given(
         )
     policy, keys = fitted(policy, predictions)
     predictions = predictions.with_segments([key for key in keys if key.name not in predictions.keys.names])
-    if policy.has_review:
-        _check_review_price(predictions)
     return predictions, policy
 
 

@@ -155,6 +155,7 @@ def _eight_cells(pairs: PairedRows, spec: CountSpec, *, is_paired: bool) -> dict
     else:
         data = data.with_extras(**{BIN: flags[0] + 2 * flags[1] if is_paired else flags[0]})
     four_places = CountSpec(even_edges(4), spec.summands, spec.buckets)
+    data = replace(data, grid=None)  # The places are not thresholds, so they need not be on a stored grid.
     (counts,) = count_batches(Rows(data, pairs.rows.groups()), [four_places])
     sums = {}
     for name in spec.summands:

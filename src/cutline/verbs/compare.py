@@ -7,12 +7,13 @@ from typing import Unpack
 import numpy as np
 import polars as pl
 
-from cutline.columns import CELLS, UNLABELLED, working
+from cutline.columns import CELLS, ROW_COST, UNLABELLED, working
 from cutline.engine.curves.pairing import CASE, PairedRows, pairing_key
+from cutline.engine.curves.rows import Rows
 from cutline.errors import ArgumentError, DataError, listing
 from cutline.evaluation.cautions import warn_of_thin
 from cutline.evaluation.comparing import differences, holding_to_compare, rows_to_compare
-from cutline.evaluation.loads import has_unlabelled
+from cutline.evaluation.loads import has_unlabelled, lacks_their_scores, unknown_loads
 from cutline.evaluation.passes import Evaluation
 from cutline.evaluation.running import deferred
 from cutline.evaluation.schema import metric_columns, reserve
@@ -62,11 +63,15 @@ def compare(
     One row for each other model, segment and metric, with its difference and a test of it. Rows are paired in
     a wide table, or by `id`. `p_adjusted` is Holm's over the whole table, and `verdict` says `better`,
     `worse` or `not distinguishable` by it. The default metrics are roc_auc, average_precision and those of
-    `sweep`; with `classes`, those of `summary`.
+    `sweep`; with `classes`, those of `summary`. Stored counts give unpaired tests of the metrics at a
+    threshold.
     """
     bound = bind(predictions, options, per_class=bool(per_class))
     bound, policy = at_threshold(bound, threshold, top, top_per)
-    resolved = all_metrics(bound, policy, curve_catalog(options)).resolve(metrics)
+    catalog = all_metrics(bound, policy, curve_catalog(options))
+    if bound.stored is not None and bound.classes is None:
+        catalog = catalog.keeping(_is_testable_from_counts)
+    resolved = catalog.resolve(metrics)
     tested = [metric for metric in resolved if metric.interval]
     if not tested:
         raise ArgumentError(
@@ -107,10 +112,15 @@ class Comparison:
         level: Level,
         models: Collection[str] = (),
     ) -> "Comparison":
-        predictions.needs_rows(f"A test against {spell('--baseline')}")
+        if predictions.stored is not None:
+            _check_stored_counts(predictions, metrics)
         predictions.keys.needs_models(spell("--baseline"))
-        if policy.has_review:
-            raise ArgumentError(f"Models with review zones cannot be tested against {spell('--baseline')}.")
+        at_a_threshold = [metric.name for metric in metrics if metric.needs_threshold]
+        if policy.has_review and at_a_threshold:
+            raise ArgumentError(
+                f"Models with review zones cannot be tested against {spell('--baseline')} in "
+                f"{at_a_threshold[0]}. Metrics over all thresholds, such as roc_auc, can."
+            )
         metric_columns(predictions, policy, metrics, None)  # Refuses metrics that these rows cannot give.
         reserve(predictions, metrics, *CELLS, "threshold")
         return cls(str(baseline), metrics, level, models)
@@ -130,8 +140,9 @@ class Comparison:
         """`quiet` is for a caller that says itself when the tests are unpaired."""
         predictions = evaluation.predictions
         if pairing_key(predictions) is None and not quiet:
+            remedy = "name them" if predictions.stored is None else "give the rows, and name the cases"
             predictions.observer.warn(
-                "The comparison is unpaired. If the models scored the same cases, name them with "
+                f"The comparison is unpaired. If the models scored the same cases, {remedy} with "
                 f"{spell('--id')}: a paired test sees smaller differences."
             )
         # One reading, with all that the tests need, serves the segments and their totals.
@@ -164,7 +175,10 @@ class Comparison:
                 f"{listing(mixed)} cannot be tested: that rests both on the labelled rows and on the load of "
                 f"all rows. Compare its parts, or keep only the labelled rows with {spell('--where')}."
             )
-        tables = [self._tests_of(loads, evaluation.all_rows(), policy)]
+        all_rows = evaluation.all_rows()
+        tables = [self._tests_of(loads, all_rows, policy)]
+        if lacks_their_scores(all_rows.root.predictions):
+            raise DataError(f"{unknown_loads(evaluation.predictions)} Give the rows themselves.")
         if others := [metric for metric in self.metrics if not metric.reads_load]:
             tables.append(self._tests_of(others, evaluation, policy))
 
@@ -206,7 +220,7 @@ class Comparison:
         rows = pairs.rows
         groups = rows.groups().described().with_row_index(_GROUP)
         groups = groups.with_columns(
-            baseline=pl.lit(self.baseline), rows=rows.sizes(), paired=CASE in rows.data.extras
+            baseline=pl.lit(self.baseline), rows=_row_counts(rows), paired=CASE in rows.data.extras
         )
         tables = []
         for metric in metrics:
@@ -216,3 +230,26 @@ class Comparison:
             )
             tables.append(named.hstack(pl.DataFrame(figures, nan_to_null=True)))
         return pl.concat(tables)
+
+
+def _row_counts(rows: Rows) -> Array:
+    """For each group. In stored counts, one row stands for all those of its bin."""
+    if rows.grid is None:
+        return rows.sizes()
+    return np.bincount(rows.data.group, rows.data.summand("rows"), rows.size()).astype(np.int64)
+
+
+def _is_testable_from_counts(metric: Metric) -> bool:
+    """Whether tp, fp, fn and tn tell how it varies from sample to sample."""
+    return metric.needs_threshold and ROW_COST not in metric.reads()
+
+
+def _check_stored_counts(predictions: BoundPredictions, metrics: list[Metric]) -> None:
+    """Refuse the tests that need more than each model's confusion matrix."""
+    if predictions.classes is not None:
+        predictions.needs_rows("A test between models of many classes")
+    if predictions.shares_cases:
+        predictions.needs_rows(f"A test that is paired by {spell('--id')}")
+    untestable = [metric.name for metric in metrics if not _is_testable_from_counts(metric)]
+    if untestable:
+        predictions.needs_rows(f"A test of {untestable[0]} against {spell('--baseline')}")

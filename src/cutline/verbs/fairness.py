@@ -84,7 +84,11 @@ def fairness(
     if thresholds is not None and (threshold is not None or top is not None):
         one_cut = spell("--top" if top else "--threshold")
         raise ArgumentError(f"Give {one_cut} for one cut or {spell('--thresholds')} for many, not both.")
-    flagged, policy = at_threshold(bound, threshold, top, top_per)
+    flagged, policy = at_threshold(bound, threshold, top, top_per, takes_review=True, checks_price=False)
+    if policy.has_review:
+        bound.observer.note(
+            "The gaps are those of the automatic decisions. They leave out what reviewers decide."
+        )
     grid = None
     if thresholds is not None:
         bound.needs_scores(spell("--thresholds"))

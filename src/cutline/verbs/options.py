@@ -88,21 +88,26 @@ PerClass: TypeAlias = Annotated[
 
 
 def refuse_unused_costs(
-    predictions: BoundPredictions, options: Mapping[str, Any], metrics: Iterable[Metric] = (), way: str = ""
+    predictions: BoundPredictions,
+    options: Mapping[str, Any],
+    metrics: Iterable[Metric] = (),
+    way: str = "",
+    *,
+    has_review: bool = False,
 ) -> None:
     """Refuse a cost that was given to the verb itself, and that none of these metrics uses.
 
-    This is for verbs that have no review zone. Costs in a recipe or in `Predictions` are for every verb, and
-    are not refused. `way` says how the verb could use a cost.
+    Costs in a recipe or in `Predictions` are for every verb, and are not refused. `way` says how the verb
+    could use a cost.
     """
     unused = [name for name in COST_OPTIONS if options.get(name) is not None]
     stored = predictions.stored
     if stored is not None:  # The options of counting may be given again.
         counted_with = {*stored.columns, *(f"cost_{cell}" for cell in stored.prices)}
         unused = [name for name in unused if name not in counted_with]
-    has_cost_metric = any(map(_uses_costs, metrics))
+    has_cost_metric = any(map(uses_costs, metrics))
     if has_cost_metric:
-        unused = [name for name in unused if name == "cost_review"]
+        unused = [name for name in unused if name == "cost_review" and not has_review]
     if not unused:
         return
     flag = "--" + unused[0].replace("_", "-")
@@ -110,6 +115,7 @@ def refuse_unused_costs(
     raise ArgumentError(f"No figure here uses {spell(flag)}. {advice}")
 
 
-def _uses_costs(metric: Metric) -> bool:
+def uses_costs(metric: Metric) -> bool:
+    """Whether it is the cost, or is computed from that."""
     parts = [part for statistic in metric.over_classes for part in statistic.parts]
-    return metric.canonical == "cost" or any(map(_uses_costs, (*metric.uses, *parts)))
+    return metric.canonical == "cost" or any(map(uses_costs, (*metric.uses, *parts)))

@@ -16,6 +16,7 @@ from cutline.metrics.conditions import Condition
 from cutline.metrics.record import Array, Metric
 from cutline.policies.grids import Quantiles
 from cutline.policies.policy import Policy
+from cutline.spelling import spell
 from cutline.stats.inference import Level, clipped_interval
 from cutline.verbs.choose.alone import chosen_ends
 from cutline.verbs.choose.goal import Goal
@@ -99,6 +100,8 @@ def compare_models(
     """
     models = rows.evaluation()
     predictions = models.predictions
+    # The page's tests lead with the areas under the curves, and it says of stored counts that it has none.
+    predictions.needs_rows(f"A report's test against {spell('--baseline')}")
     comparison = Comparison.of(predictions, predictions.default_policy, baseline, metrics, level)
     return replace(comparison, takes_shared=takes_shared).table(models, policy, quiet=True)
 

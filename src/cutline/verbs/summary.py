@@ -9,14 +9,14 @@ from cutline.columns import CELLS
 from cutline.errors import ArgumentError
 from cutline.evaluation.passes import Evaluation
 from cutline.evaluation.running import deferred
-from cutline.evaluation.schema import metric_columns, reserve
+from cutline.evaluation.schema import metric_columns, reserve, threshold_columns
 from cutline.evaluation.tables import metric_table
 from cutline.expressions import Columns
 from cutline.inputs.bound import BoundPredictions
 from cutline.inputs.catalogs import all_metrics, threshold_metrics
 from cutline.inputs.opening import Input, bind
 from cutline.inputs.options import OptionsWithCurves
-from cutline.inputs.threshold import at_threshold
+from cutline.inputs.threshold import at_threshold, check_review_price
 from cutline.metrics.catalog import Catalog
 from cutline.metrics.curve import curve_catalog
 from cutline.metrics.record import Metric
@@ -26,7 +26,16 @@ from cutline.policies.policy import Policy
 from cutline.spelling import spell
 from cutline.stats.inference import Level
 from cutline.verbs.folds import OverFolds, in_each_fold, with_folds
-from cutline.verbs.options import Folds, Interval, Metrics, PerClass, Top, TopPer, refuse_unused_costs
+from cutline.verbs.options import (
+    Folds,
+    Interval,
+    Metrics,
+    PerClass,
+    Top,
+    TopPer,
+    refuse_unused_costs,
+    uses_costs,
+)
 
 
 @verb
@@ -61,15 +70,19 @@ def summary(
     level = Level.of(interval)
     bound = bind(predictions, options, per_class=bool(per_class))
     bound, fold_keys = with_folds(bound, folds, level)
-    bound, policy = at_threshold(bound, threshold, top, in_each_fold(top, top_per, fold_keys))
+    top_per = in_each_fold(top, top_per, fold_keys)
+    bound, policy = at_threshold(bound, threshold, top, top_per, takes_review=True, checks_price=False)
     has_threshold = threshold is not None or top is not None
     resolved = _resolve_metrics(bound, policy, curve_catalog(options), metrics, has_threshold=has_threshold)
     if not resolved:
         raise ArgumentError(f"{spell('--metrics')} names no measure.")
-    refuse_unused_costs(bound, options, resolved, f"ask for the metric cost at a {spell('--threshold')}")
+    way_to_use_costs = f"ask for the metric cost at a {spell('--threshold')}"
+    refuse_unused_costs(bound, options, resolved, way_to_use_costs, has_review=policy.has_review)
+    if policy.has_review and any(map(uses_costs, resolved)):
+        check_review_price(bound)
 
     needs_counts = has_threshold or any(metric.needs_threshold for metric in resolved)
-    count_columns = ("threshold", *CELLS) if needs_counts else ()
+    count_columns = (*threshold_columns(policy), *CELLS) if needs_counts else ()
     reserve(bound, resolved, *count_columns)
     columns = metric_columns(bound, policy, resolved, level)
     if has_threshold:

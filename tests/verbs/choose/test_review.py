@@ -142,7 +142,7 @@ def test_a_saved_pair_is_applied_by_matrix_check_and_flag(ending, cli):
     assert "reviewing the rest with score >" in " ".join(
         cli(f"matrix p.parquet --threshold pair.{ending}").out.split()
     )
-    assert "has a review zone" in cli(f"fairness p.parquet --by segment --threshold pair.{ending}").err
+    assert "has a review zone" in cli(f"slices p.parquet --over segment --threshold pair.{ending}").err
 
 
 def test_a_pair_is_tried_on_held_out_rows_with_intervals():

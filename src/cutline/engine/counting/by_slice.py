@@ -15,12 +15,13 @@ import polars as pl
 from cutline.columns import BIN, POSITIVE, working
 from cutline.engine.batches import BUCKETS, IS_TOP, Batch, Batches, HashColumn
 from cutline.engine.by_class import ByClass
-from cutline.engine.counting.bins import binned, bins_for
+from cutline.engine.counting.bins import binned, bins_for, thresholds_of
 from cutline.engine.counting.counter import cell_numbers, fill_true_negatives, rows_at_top_class
 from cutline.engine.groups import Groups
 from cutline.engine.reading.band_edges import with_edges
 from cutline.engine.reading.many_classes import CASES
 from cutline.engine.reading.scan import Scan
+from cutline.engine.reading.stored_counts import check_on_grid
 from cutline.engine.sums import BUCKET, CountSpec, Sums
 from cutline.errors import DataError, listing
 from cutline.inputs.bound import BoundPredictions
@@ -29,7 +30,6 @@ from cutline.inputs.keys import Key
 from cutline.metrics.record import Array
 from cutline.policies.grids import Rule
 from cutline.policies.policy import TOP_CLASS, Policy
-from cutline.sources.parts import Table
 from cutline.spelling import spell, spell_quoted
 
 MATRIX = "matrix"  # A column of the sums: which of the `ClassMatrices` a cell is in. With two classes, 0.
@@ -152,15 +152,17 @@ def _in_bands(key: Key) -> Key:
     return Key(key.name, pl.String(), replace(key.role, kind="number"), BANDS)
 
 
-def _most_values(table: Table, key: Key) -> float:
+def _most_values(predictions: BoundPredictions, key: Key) -> float:
     """How many values the key may have before it is cut into bands."""
     role = key.role
     if role is None or role.then is not None:
         return math.inf
+    if predictions.stored is not None:  # Bands at quantiles need the rows.
+        return math.inf
     dtypes = [key.dtype]
     if isinstance(role.source, str):
         # The column's natural type, because a CSV file's keys are all read as text.
-        dtypes = [part.schema[part.actual(role.source, role)] for part in table.one_per_schema]
+        dtypes = [part.schema[part.actual(role.source, role)] for part in predictions.table.one_per_schema]
     if all(dtype.is_integer() for dtype in dtypes):
         return MOST_INTEGERS
     if all(dtype.is_numeric() for dtype in dtypes):
@@ -218,7 +220,7 @@ class _SlicePass:
         self.bins = bins_for(policy, predictions.rule)
         self.spec = _spec_for(predictions, policy, matrices)
         self.width = math.prod(self.spec.shape.values())
-        self.value_limits = [_most_values(predictions.table, key) for key in keys]
+        self.value_limits = [_most_values(predictions, key) for key in keys]
 
         self.hashes: list[str] = [self.spec.buckets] if self.spec.buckets else []
         extras = list(self.hashes)
@@ -244,6 +246,8 @@ class _SlicePass:
             self._grow(combination, shape)
 
         numbered = self.batches.groups()
+        if self.batches.grid is not None:
+            check_on_grid(self.batches.grid, np.unique(thresholds_of(self.spec.thresholds, numbered.keys)))
         groups, places = numbered.merged(numbered.names)
         order = np.argsort(places)
         by_group = {}
@@ -305,7 +309,8 @@ class _SlicePass:
                 continue
             corner = tuple(map(slice, shape))
             for name, sums in reduced.sums[combination].items():
-                totals[name][corner] += sums.reshape(shape)
+                # The rows of stored counts are added up as floats, which hold them exactly.
+                totals[name][corner] += sums.reshape(shape).astype(totals[name].dtype, copy=False)
         if not sparse_shapes:
             return
         summands = {name: reduced.batch.summand(name) for name in self.spec.summands}

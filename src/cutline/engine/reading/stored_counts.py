@@ -189,7 +189,8 @@ def _read_cells(chunk: ChunkRows, stored: Description) -> Batch | None:
     group = chunk.index.assign(keys, size)
     marks = pl.Series(chunk.columns["positive"]).cast(pl.String).str.to_lowercase()
     positive = marks.is_in(["true", "t", "1"]).fill_null(False).to_numpy()
-    return Batch(group, positive, np.zeros(size), weight, {_WEIGHT_SQUARED: sums[_ROWS]} | sums)
+    extras = chunk.extras | {_WEIGHT_SQUARED: sums[_ROWS]} | sums
+    return Batch(group, positive, np.zeros(size), weight, extras)
 
 
 def _check_cells(chunk: ChunkRows, cells: Batch, no_label: Array, is_counted: Array | bool = True) -> Array:

@@ -25,14 +25,14 @@ from cutline.evaluation.schema import count_type, metric_columns
 from cutline.expressions import Column, Columns, as_list, split_commas
 from cutline.inputs.bound import BoundPredictions, Schema
 from cutline.inputs.catalogs import all_metrics, threshold_metrics, usual_curve_metrics
-from cutline.inputs.keys import Key, bind_columns, plain_key
+from cutline.inputs.keys import Key, bind_columns, period_key, plain_key
 from cutline.inputs.opening import Input, bind
 from cutline.inputs.options import Options
 from cutline.inputs.threshold import at_threshold
 from cutline.metrics.record import Metric
 from cutline.options import verb_without
 from cutline.policies.policy import Policy
-from cutline.sources.parts import Table
+from cutline.sources.roles import find_column
 from cutline.spelling import spell, spell_quoted
 from cutline.stats.inference import USUAL_LEVEL, Level
 from cutline.stats.threshold_intervals import interval_columns
@@ -93,7 +93,9 @@ def slices(
     [("os = 'ios'", 0.0, 1.0)]
     """
     bound = bind(predictions, options, per_class=bool(per_class))
-    search = SliceSearch.of(bound, over, metrics, Level.usual(interval), depth, min_rows, alpha)
+    search = SliceSearch.of(
+        bound, over, metrics, Level.usual(interval), depth, min_rows, alpha, takes_counts=True
+    )
     refuse_unused_costs(bound, options, search.metrics, "ask for the metric cost")
     segments = [key.name for key in bound.keys.segments if key not in search.over]
     counted, policy = at_threshold(bound, threshold, top, top_per)
@@ -126,9 +128,17 @@ class SliceSearch:
         depth: int | None,
         min_rows: int | None,
         alpha: float | None,
+        *,
+        takes_counts: bool = False,
     ) -> "SliceSearch":
-        """From the verb's arguments. Refuses those that cannot serve."""
-        predictions.needs_rows("The search for slices")
+        """From the verb's arguments. Refuses those that cannot serve.
+
+        Only a caller that `takes_counts` searches stored counts. A report on those has no slices.
+        """
+        if not takes_counts:
+            predictions.needs_rows("The search for slices")
+        if predictions.classes is not None:
+            predictions.needs_rows("Among many classes, the search for slices")
         keys = _searched_keys(predictions, over)
         depth = min(_whole_number("--depth", depth, DEPTH), len(keys))
         min_rows = _whole_number("--min-rows", min_rows, MIN_ROWS)
@@ -327,7 +337,7 @@ def _searched_keys(predictions: BoundPredictions, over: Columns | None) -> list[
             columns += split_commas(column)
         else:
             columns.append(column)
-    keys = [_searched_key(table, segments, column) for column in columns]
+    keys = [_searched_key(predictions, segments, column) for column in columns]
     if predictions.keys.model and any(key.name == "model" for key in keys):
         raise ArgumentError(f'Each model is searched on its own. Leave "model" out of {spell("--over")}.')
     if not keys:
@@ -335,7 +345,8 @@ def _searched_keys(predictions: BoundPredictions, over: Columns | None) -> list[
     return list(predictions.by(()).with_segments(keys).keys.segments)
 
 
-def _searched_key(table: Table, segments: dict[str, Key], column: Column) -> Key:
+def _searched_key(predictions: BoundPredictions, segments: dict[str, Key], column: Column) -> Key:
+    table = predictions.table
     if isinstance(column, str) and column in segments:
         return segments[column]
     if isinstance(column, str) and not table.has(column):
@@ -344,7 +355,15 @@ def _searched_key(table: Table, segments: dict[str, Key], column: Column) -> Key
         # A condition has to spell the expression out, so a name given with AS is of no use.
         column = without_alias(column)
     role = bind_columns(table, column, "--over")[0]
-    return segments.get(role.name) or plain_key(table, role)
+    if role.name in segments:
+        return segments[role.name]
+    stored = predictions.stored
+    if stored is not None and isinstance(role.source, str):
+        # A stored period is known by its start, and a slice's condition must take in all of it.
+        name = find_column(stored.cuts, role.source)
+        if name is not None and name == stored.period and stored.cuts[name] != "1d":
+            return period_key(table, name, stored.cuts[name])
+    return plain_key(table, role)
 
 
 def _searched_metrics(predictions: BoundPredictions, names: Columns | None) -> list[Metric]:

@@ -12,6 +12,7 @@ import pytest
 
 import cutline as cl
 from cutline.cli.main import cutline
+from cutline.verbs.sweep import plan_matrix
 
 SOURCE = Path(cl.__file__).parent
 LAYERS = [
@@ -121,6 +122,14 @@ def test_a_verbs_signature_and_help_show_the_options_that_are_its_flags(verb):
     assert all(f"\n    {name}: " in getattr(cl, verb).__doc__ for name in keywords)
 
 
+def test_the_command_lines_plan_of_a_matrix_has_the_verbs_own_defaults():
+    planned = inspect.signature(plan_matrix).parameters
+    declared = inspect.signature(inspect.unwrap(cl.matrix)).parameters
+    assert {name: p.default for name, p in planned.items()} == {
+        name: p.default for name, p in declared.items()
+    }
+
+
 def test_predictions_has_its_options_as_fields():
     rows = pl.DataFrame({"y": [1, 0], "score": [0.9, 0.1], "w": [2, 3]})
     weighted = dataclasses.replace(cl.Predictions(rows, label="y"), weight="w")
@@ -128,7 +137,7 @@ def test_predictions_has_its_options_as_fields():
     assert cl.matrix(weighted).collect()["tp", "tn"].row(0) == (2, 3)
 
 
-def test_a_type_checker_knows_the_public_names_and_their_options(tmp_path):
+def test_a_type_checker_knows_the_public_names_and_their_options(monkeypatch):
     api = pytest.importorskip("mypy.api", reason="mypy comes with the extra lint")
     program = """import cutline as cl
         page: cl.Report = cl.report(cl.Predictions("x", label="y"), by="a", max_fpr=0.2)
@@ -136,7 +145,10 @@ def test_a_type_checker_knows_the_public_names_and_their_options(tmp_path):
         cl.swep("x")
         cl.sweep("x", scor="p")
         cl.Predictions("x", lable="y")"""
-    out = api.run(["-c", inspect.cleandoc(program), "--config-file=", "--follow-imports=silent"])[0]
+    # The libraries' own types take most of the time, and bear on none of these lines.
+    monkeypatch.setenv("MYPYPATH", str(SOURCE.parent))
+    settings = ["--follow-imports=silent", "--no-site-packages", "--ignore-missing-imports"]
+    out = api.run(["-c", inspect.cleandoc(program), "--config-file=", *settings])[0]
     assert re.findall(r"<string>:(\d+): error", out) == ["4", "5", "6"]
 
 

@@ -57,5 +57,9 @@ def spell_quoted(flag: str, text: str) -> str:
     return f'{_keyword(flag)}="{text}"' if is_plain else f"{_keyword(flag)}={text!r}"
 
 
+def flag_of(keyword: str) -> str:
+    return "--" + keyword.replace("_", "-")
+
+
 def _keyword(flag: str) -> str:
     return flag.removeprefix("--").replace("-", "_")

@@ -2,6 +2,7 @@
 
 import re
 
+import numpy as np
 import polars as pl
 import pytest
 from class_cases import PETS, pets
@@ -118,3 +119,14 @@ def test_the_page_says_that_rows_were_reweighted_or_recalibrated():
     page = cl.report(TABLE, prevalence=0.01, recalibration=cl.recalibrate(TABLE))
     assert "so that it is 0.01" in section(page, "read")
     assert "Thresholds are on the new scale" in section(page, "read")
+
+
+def test_rows_that_top_splits_are_still_counted_whole():
+    random = np.random.default_rng(0)
+    label = random.random(700) < 0.3
+    tied = {"a": random.random(700) * 0.7 + 0.3 * label, "b": random.random(700) * 0.8 + 0.2 * label}
+    rows = pl.DataFrame({"label": label, **{name: score.round(1) for name, score in tied.items()}})
+    rows = rows.with_columns(w=random.random(700) + 0.5)
+    page = cl.report(rows, score=["a", "b"], top=101, weight="w", check="rows >= 700")
+    assert page.passed
+    assert "scored by only one" not in " ".join(page.html.split())

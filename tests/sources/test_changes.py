@@ -52,7 +52,7 @@ def test_a_new_table_is_a_change_and_a_new_note_is_not(place):
 def test_the_labels_are_watched_too():
     put("scores.csv", b"id,score\n1,0.9\n")
     put("labels.csv", b"id,label\n1,1\n")
-    table = cl.Predictions("scores.csv", labels="labels.csv", id="id")._binding.table
+    table = cl.Predictions("scores.csv", labels="labels.csv", id="id")._bound.table
     put("labels.csv", b"label,id\n0,1\n\n")
     assert table.changed() == "labels.csv"
 

@@ -92,7 +92,7 @@ def test_the_label_serves_in_other_expressions_and_in_the_whole_table(tmp_path):
     predictions = cl.Predictions(tmp_path / "scores.csv", labels=tmp_path / "labels.csv", id="id")
     assert cells(predictions, where="label = 0") == [(0, 1, 0, 1)]
     assert cells(predictions, label="coalesce(label, 1)") == [(1, 1, 1, 1)]
-    whole = predictions._binding.table.whole().typed()
+    whole = predictions._bound.table.whole().typed()
     assert whole.collect().equals(SCORES.with_columns(label=pl.Series([None, 0, 1, 0])))
     assert whole.filter(pl.col("label") == 0).select("score").head(1).collect().item() == 0.8
     query = "SELECT id FROM predictions WHERE label = 1"
@@ -112,7 +112,7 @@ def test_labels_are_read_when_collected_and_once(monkeypatch):
 
 
 def test_joined_parts_can_be_sent_elsewhere():
-    table = cl.Predictions(SCORES, labels=LABELS, id="id")._binding.table
+    table = cl.Predictions(SCORES, labels=LABELS, id="id")._bound.table
     assert cells(pickle.loads(pickle.dumps(table))) == [(1, 1, 1, 1)]
 
 

@@ -36,7 +36,7 @@ def rows_of(number):
 
 
 def parts(source="out", **options):
-    return len(cl.Predictions(source, **options)._binding.table.parts)
+    return len(cl.Predictions(source, **options)._bound.table.parts)
 
 
 def write_text(special=None, header="label,score,x", usual="1,0.9,5\n0,0.1,5\n"):

@@ -53,7 +53,7 @@ def _tour(predictions: "cl.Predictions") -> Iterator[Block]:
     with observing(observer):
         matrix = cl.matrix(predictions, where=is_leader).collect()
     assert observer.reading is not None
-    yield from two_class_blocks(matrix, observer.reading, predictions._binding)
+    yield from two_class_blocks(matrix, observer.reading, predictions._bound)
 
     yield "3. Lowering the threshold trades misses for false alarms. (cutline sweep)"
     sweep = cl.sweep(predictions, where=is_leader, thresholds=[0.02, 0.1, 0.3, 0.5, 0.7, 0.9]).collect()

@@ -54,7 +54,7 @@ class Session:
         table_options = {name: value for name, value in self.flags.items() if name in _TABLE_OPTIONS}
         predictions = Predictions(self.source, **table_options)
         if self.path is not None:
-            check_destination(self.path, [*predictions._binding.table.files, *self._other_inputs()])
+            check_destination(self.path, [*predictions._bound.table.files, *self._other_inputs()])
         return predictions
 
     def _other_inputs(self) -> list[str]:

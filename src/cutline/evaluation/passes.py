@@ -55,9 +55,11 @@ class _Reduced:
             if spec in self.sums or not set(spec.summands) <= set(known.summands):
                 continue
             narrowed = replace(known, summands=spec.summands)
+            # `--top` splits tied rows between bins, and their portions do not add up to whole numbers again.
+            is_split = isinstance(known.thresholds, Policy) and known.thresholds.top is not None
             if narrowed == spec:
                 self.sums[spec] = sums.only(spec.summands)
-            elif replace(narrowed, thresholds=()) == spec:
+            elif replace(narrowed, thresholds=()) == spec and not is_split:
                 self.sums[spec] = sums.only(spec.summands).without_bins()
 
 

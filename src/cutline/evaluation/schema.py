@@ -103,8 +103,7 @@ def _check_metric(predictions: BoundPredictions, metric: Metric) -> None:
         # In the alphabet's order, `high` comes before `low`.
         raise ArgumentError(
             f"{metric.name} depends on the order of the classes, and these are only sorted as text. "
-            "Name them "
-            f"in their order, as in {flag_for(many.known.names)}."
+            f"Name them in their order, as in {flag_for(many.known.names)}."
         )
     for statistic in metric.over_classes:
         for part in statistic.parts:

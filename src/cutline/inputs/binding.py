@@ -23,7 +23,7 @@ from cutline.sources.labels import late_columns
 from cutline.sources.parts import Table
 from cutline.sources.results import Saved
 from cutline.sources.roles import Kind, Role, find_column
-from cutline.spelling import spell, spell_quoted
+from cutline.spelling import flag_of, spell, spell_quoted
 from cutline.stored import Description
 from cutline.stored.merging import describe
 
@@ -43,15 +43,11 @@ def bind_table(table: Table, options: Mapping[str, Any]) -> BoundPredictions:
     return predictions
 
 
-def _flag(name: str) -> str:
-    return "--" + name.replace("_", "-")
-
-
 def _check_values(options: Mapping[str, Any]) -> None:
     for name, option in options_in(TableOptions).items():
         if option.choices and options[name] not in (None, *option.choices):
             raise ArgumentError(
-                f'{spell(_flag(name))} is {" or ".join(option.choices)}, not "{options[name]}".'
+                f'{spell(flag_of(name))} is {" or ".join(option.choices)}, not "{options[name]}".'
             )
     if options["positive"] is not None and canonical(options["positive"]) is None:
         raise ArgumentError(f"{spell('--positive')} is empty. Give the label value of the positive class.")
@@ -62,7 +58,7 @@ def _finite_number(options: Mapping[str, Any], name: str) -> float | None:
     if value is None:
         return None
     if not isinstance(value, Real) or not math.isfinite(value):
-        raise ArgumentError(f"{spell(_flag(name))} is a finite number, not {value!r}.")
+        raise ArgumentError(f"{spell(flag_of(name))} is a finite number, not {value!r}.")
     return float(value)
 
 
@@ -126,7 +122,7 @@ def _prices(table: Table, options: Mapping[str, Any]) -> dict[str, float]:
 
 def _bind_rows(table: Table, options: Mapping[str, Any]) -> BoundPredictions:
     def optional(name: str, kind: Kind) -> Role | None:
-        return None if options[name] is None else bind_role(table, options[name], _flag(name), kind)
+        return None if options[name] is None else bind_role(table, options[name], flag_of(name), kind)
 
     where = bind_condition(table, options["where"], "--where")
     many = None
@@ -248,7 +244,7 @@ def _check_unchanged(
 ) -> None:
     """Stored counts fix the label, score and rule. Options may repeat those, but not change them."""
     for name in ("label", "score", "predicted", "weight", "unit", *(f"cost_{cell}" for cell in CELLS)):
-        flag = _flag(name)
+        flag = flag_of(name)
         counted = stored.columns.get(name, [])
         if name.removeprefix("cost_") in prices:
             is_changed = bool(counted)

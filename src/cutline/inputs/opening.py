@@ -10,9 +10,11 @@ import polars as pl
 from cutline.errors import ArgumentError, DataError
 from cutline.inputs.bound import BoundPredictions
 from cutline.inputs.keys import Key, Keys, band_keys, bind_columns, period_key, plain_key
-from cutline.inputs.predictions import Predictions, binding_of
+from cutline.inputs.predictions import Predictions, bound_of
 from cutline.inputs.threshold import fitted
+from cutline.metrics.curve import CurveOptions
 from cutline.observer import current_observer
+from cutline.options import options_in
 from cutline.sources.opening import Source
 from cutline.sources.parts import Table
 from cutline.spelling import spell, spell_quoted
@@ -31,9 +33,10 @@ def bind(
     Many classes are each set against the rest, unless the verb has the option `per_class` and it is off.
     """
     if isinstance(source, BoundPredictions):  # A report's are bound already, and only their grouping changes.
+        assert options.keys() <= {"by", "totals", *options_in(CurveOptions)}
         regrouped = source.by(options.get("by") or (), totals=bool(options.get("totals")))
         return regrouped.by_class(per_class is None or per_class)
-    predictions = binding_of(source, options)
+    predictions = bound_of(source, options)
     if needs_labels:
         predictions.needs_label_column()
     predictions = replace(

@@ -58,7 +58,7 @@ class Predictions:
 
     source: Source | Mapping[str, Any] = field(repr=False)
     _tables: tuple[Table, Table | None] = field(init=False, repr=False)  # The source and the labels, opened.
-    _binding: BoundPredictions = field(init=False, repr=False)
+    _bound: BoundPredictions = field(init=False, repr=False)
 
     if TYPE_CHECKING:
 
@@ -78,7 +78,7 @@ class Predictions:
         labels = None if self.labels is None else _open(self.labels, {}, opening)
         joined = table if labels is None else _join(table, labels, options)
         object.__setattr__(self, "_tables", (table, labels))
-        object.__setattr__(self, "_binding", bind_table(joined, options))
+        object.__setattr__(self, "_bound", bind_table(joined, options))
 
 
 def from_arrays(label: Any, score: Any = None, classes: Any = None, **columns: Any) -> Predictions:
@@ -239,7 +239,7 @@ def options_with(source: Any, options: Mapping[str, Any]) -> dict[str, Any]:
     return merged
 
 
-def binding_of(source: Predictions | Source, options: Mapping[str, Any]) -> BoundPredictions:
+def bound_of(source: Predictions | Source, options: Mapping[str, Any]) -> BoundPredictions:
     """A verb's first argument under `options_with`. Only what those options change is done again."""
     refuse_forked()
     changes = {name: value for name, value in options.items() if name in _OPTIONS}
@@ -249,30 +249,27 @@ def binding_of(source: Predictions | Source, options: Mapping[str, Any]) -> Boun
     merged = options_with(source, changes)
 
     def reopen() -> BoundPredictions:
-        return Predictions(source.source, **merged)._binding
+        return Predictions(source.source, **merged)._bound
 
     if changes.keys() & _options_that_reopen(source):
         predictions = reopen()
     elif changes.keys() & _JOINING:
         table, labels = source._tables
         with_tables: dict[str, Any] = merged | {"source": table, "labels": labels}
-        predictions = Predictions(**with_tables)._binding
+        predictions = Predictions(**with_tables)._bound
     elif changes:
         _check_names(changes)
-        predictions = bind_table(source._binding.table, merged)
+        predictions = bind_table(source._bound.table, merged)
     else:
-        predictions = source._binding
+        predictions = source._bound
     return replace(predictions, reopen=reopen)
 
 
 def _options_that_reopen(predictions: Predictions) -> set[str]:
     names = set(_OPENING)
     if isinstance(predictions.source, Mapping):
-        names |= {
-            "label",
-            "positive",
-            "classes",
-        }  # They tell which of a matrix's two columns holds the scores.
-    if any("=" in path for path in predictions._binding.table.files):
+        # They tell which of a matrix's two columns holds the scores.
+        names |= {"label", "positive", "classes"}
+    if any("=" in path for path in predictions._bound.table.files):
         names.add("where")  # Where folders have keys, it tells which files are opened.
     return names

@@ -68,12 +68,12 @@ class Catalog:
                 return replace(member, name=name)
         return None
 
-    def resolve(self, metrics: Columns | None, option: str = "--metrics") -> list[Metric]:
+    def resolve(self, metrics: Columns | None) -> list[Metric]:
         """The metrics for some names, aliases, expressions or `all`, each once and in the order given."""
         by_name: dict[str, Metric] = {}
         for piece in pieces_of(self.defaults if metrics is None else metrics):
             is_all = isinstance(piece, str) and piece.lower() == "all"
-            for metric in self if is_all else [self.one(piece, option)]:
+            for metric in self if is_all else [self.one(piece, "--metrics")]:
                 first = by_name.setdefault(metric.name, metric)
                 if not first.expr.meta.eq(metric.expr):
                     raise ArgumentError(f'Two metrics are named "{metric.name}". Rename one with AS.')

@@ -331,7 +331,7 @@ class Part:
             with reading(self.name, self.cause):
                 yield
         except DataError as error:
-            vars(error).setdefault("parts", self._part_names())  # Unless one that lies within was named.
+            error.parts = error.parts or self._part_names()  # Unless one that lies within was named.
             raise
 
     def _part_names(self) -> tuple[str, ...]:

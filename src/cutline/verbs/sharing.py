@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from typing import Any
 
 import polars as pl
 
 from cutline.columns import POSITIVE
 from cutline.engine.batches import Batch
 from cutline.engine.curves.sorting import bytes_to_sort
+from cutline.engine.parallel import Result
 from cutline.engine.reading.many_classes import CASES
 from cutline.engine.sums import CountSpec
 from cutline.evaluation.comparing import all_hashes
@@ -21,7 +22,6 @@ from cutline.policies.policy import Policy
 from cutline.sources.roles import Role
 from cutline.verbs.holdout import holdout_sides
 
-Result = TypeVar("Result")
 Verb = Callable[..., pl.LazyFrame]
 
 

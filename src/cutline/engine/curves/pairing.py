@@ -45,7 +45,7 @@ def with_cases(rows: Rows, source: Rows, pairing: HashColumn) -> Rows:
     This is the rule for what a case is. An id need only be unique within a model and a segment. Where
     segments are taken together, as in a total, a case is an id: the models may then put it in different
     segments, as bands of the score do. But if any model has an id in several of those segments, every case
-    is an id within its segment. `gate/cases.py` applies the same rule to rows that may be on disk.
+    is an id within its segment. `gate/expected.py` applies the same rule to rows that may be on disk.
     """
     hashes = rows.data.extras[pairing]
     case = _case_numbers(hashes, rows)

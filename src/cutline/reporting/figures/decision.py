@@ -48,13 +48,13 @@ class Decision:
 
 def decide(plan: ReportPlan, all_rows: SharedRows) -> Decision:
     """Hold the rows that the page shows, and follow any goal. The rows that only choose are let go."""
-    if plan.chooser is None:
+    if plan.choice_plan is None:
         return Decision(all_rows, _hold(all_rows), all_rows.policy)
 
     shown = all_rows
     choosing = None
-    if plan.chooser.holdout is not None:
-        all_rows, choosing, shown = all_rows.split(plan.chooser.holdout)
+    if plan.choice_plan.holdout is not None:
+        all_rows, choosing, shown = all_rows.split(plan.choice_plan.holdout)
 
     # Two classes are read once, for the choice too. Many are read again, under the chosen thresholds.
     reading = None if plan.per_class else _hold(shown)

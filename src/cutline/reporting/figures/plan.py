@@ -20,7 +20,7 @@ from cutline.options import options_in
 from cutline.policies.grids import Quantiles, Thresholds
 from cutline.policies.policy import Policy
 from cutline.reporting.figures.monitoring import MonitoringPlan
-from cutline.spelling import spell
+from cutline.spelling import flag_of, spell
 from cutline.stats.inference import Level
 from cutline.verbs.check import check
 from cutline.verbs.check.gate import Gate
@@ -47,8 +47,9 @@ _CURVE_METRICS = ("roc_auc", "average_precision", "brier", "log_loss")
 class ReportPlan:
     """The report's options, resolved against the table.
 
-    `chooser`, `gate` and `search` say how their verbs understand the options, so that the page can describe
-    them. The figures come from calling those verbs with `goal_options`, `check_options` and `search_options`.
+    `choice_plan`, `gate` and `search` say how their verbs understand the options, so that the page can
+    describe them. The figures come from calling those verbs with `goal_options`, `check_options` and
+    `search_options`.
     """
 
     options: Mapping[str, Any]  # The report's own, as they were given.
@@ -61,7 +62,7 @@ class ReportPlan:
     curve_metrics: list[Metric] = field(default_factory=list)
     # Those that the user named, and by which groups of any size can be ranked.
     preferred: list[Metric] = field(default_factory=list)
-    chooser: ChoicePlan | None = None
+    choice_plan: ChoicePlan | None = None
     goal_options: Mapping[str, Any] = field(default_factory=dict)
     gate: Gate | None = None
     check_options: Mapping[str, Any] = field(default_factory=dict)
@@ -75,15 +76,15 @@ class ReportPlan:
 
     @property
     def goal(self) -> Goal | None:
-        return self.chooser.goal if self.chooser else None
+        return self.choice_plan.goal if self.choice_plan else None
 
     @property
     def in_total(self) -> TotalCondition | None:
-        return self.chooser.in_total if self.chooser else None
+        return self.choice_plan.in_total if self.choice_plan else None
 
     @property
     def has_holdout(self) -> bool:
-        return self.chooser is not None and self.chooser.holdout is not None
+        return self.choice_plan is not None and self.choice_plan.holdout is not None
 
     @property
     def conditions(self) -> Sequence[Condition]:
@@ -95,7 +96,7 @@ class ReportPlan:
     @property
     def is_unrepeated(self) -> bool:
         """Whether the page's own rows chose its thresholds, by a search that resamples do not repeat."""
-        if self.chooser is None or self.has_holdout:
+        if self.choice_plan is None or self.has_holdout:
             return False
         return bool(self.in_total or self.policy.has_review or self.spends_on_unlabelled)
 
@@ -164,7 +165,7 @@ class ReportPlan:
         catalog = threshold_metrics(self.predictions, policy)
         counterparts = [catalog.find(metric.name) for metric in self.metrics]
         metrics = [metric for metric in counterparts if metric] or catalog.resolve(None)
-        return replace(self, policy=policy, metrics=metrics, preferred=[], chooser=None)
+        return replace(self, policy=policy, metrics=metrics, preferred=[], choice_plan=None)
 
 
 def is_of_counts(metric: Metric) -> bool:
@@ -224,7 +225,7 @@ def _given_flags(options: Mapping[str, Any], names: Sequence[str]) -> list[str]:
         value = options[name]
         is_empty = isinstance(value, list | tuple) and not value
         if value is not None and value is not False and not is_empty:
-            flags.append(spell("--" + name.replace("_", "-")))
+            flags.append(spell(flag_of(name)))
     return flags
 
 
@@ -254,8 +255,8 @@ def _with_goal(plan: ReportPlan) -> ReportPlan:
         "by": by,
         "totals": bool(by),
     }
-    chooser = plan_choice(cast(Input, plan.predictions), **goal_options)
-    return replace(plan, chooser=chooser, goal_options=goal_options)
+    choice_plan = plan_choice(cast(Input, plan.predictions), **goal_options)
+    return replace(plan, choice_plan=choice_plan, goal_options=goal_options)
 
 
 def _with_two_class_metrics(plan: ReportPlan, given: Columns | None) -> ReportPlan:
@@ -265,8 +266,8 @@ def _with_two_class_metrics(plan: ReportPlan, given: Columns | None) -> ReportPl
     metrics = [metric for metric in named if metric.needs_threshold] or catalog.resolve(None)
     if cost := plan.all_metrics.find("cost"):
         metrics.append(cost)
-    if plan.chooser:
-        metrics += plan.chooser.metrics
+    if plan.choice_plan:
+        metrics += plan.choice_plan.metrics
     if plan.policy.has_review:
         metrics += catalog.resolve(["reviewed", "review_rate", "overall_recall"])
     has_flag_rate = any(metric.canonical == "flag_rate" for metric in metrics)
@@ -285,7 +286,9 @@ def _with_classes(plan: ReportPlan) -> ReportPlan:
     of_model, of_classes = _split_metrics(plan)
     per_class = _with_goal(replace(plan, predictions=plan.predictions.by_class(True)))
     per_class = _with_two_class_metrics(per_class, of_classes)
-    plan = replace(plan, per_class=per_class, chooser=per_class.chooser, goal_options=per_class.goal_options)
+    plan = replace(
+        plan, per_class=per_class, choice_plan=per_class.choice_plan, goal_options=per_class.goal_options
+    )
 
     named = _named_metrics(plan, of_model)
     usual = [metric for metric in plan.all_metrics.resolve(None) if metric.interval]
@@ -342,7 +345,7 @@ def _with_checks(plan: ReportPlan, common_options: Mapping[str, Any]) -> ReportP
     """Where there is no goal, the conditions of `require` are checks too."""
     options = plan.options
     conditions = as_list(options["check"])
-    if plan.chooser is None:
+    if plan.choice_plan is None:
         conditions += as_list(options["require"])
     candidate = options["candidate"]
     if not conditions:
@@ -378,8 +381,8 @@ def _with_checks(plan: ReportPlan, common_options: Mapping[str, Any]) -> ReportP
     check_call(check, predictions, threshold=plan.policy, **check_options)
     plan = replace(plan, gate=gate, check_options=check_options)
 
-    chooser = plan.chooser
-    is_judged_on_holdout = chooser is not None and plan.has_holdout and chooser.is_gated
+    choice_plan = plan.choice_plan
+    is_judged_on_holdout = choice_plan is not None and plan.has_holdout and choice_plan.is_gated
     if (
         is_judged_on_holdout
         and bounds_unscored(gate.conditions)

@@ -21,6 +21,7 @@ from cutline.reporting.builder import PageBuilder
 from cutline.reporting.figures.gather import ReportData
 from cutline.sources.roles import Role
 from cutline.sources.storage import shown
+from cutline.spelling import flag_of
 
 _IN_MEMORY = "<from Python>"  # In the command, for a value that cannot be typed.
 _SWITCHES = ("totals", "top_class", "fairness", "review")  # The flags that take no value.
@@ -28,14 +29,14 @@ _SWITCHES = ("totals", "top_class", "fairness", "review")  # The flags that take
 
 def provenance(report: ReportData, page: PageBuilder, command: Sequence[str]) -> Markup:
     predictions = report.plan.predictions
-    chooser = report.plan.chooser
+    choice_plan = report.plan.choice_plan
     dropped = [f"{plural(rows, 'row')} with {fault}" for fault, rows in report.reading.left_out.items()]
     return page.render(
         "sections/provenance.html",
         source=predictions.table.name,
         row_count=report.reading.rows,
         where=_name(predictions.where),
-        holdout=_name(chooser.holdout) if chooser else None,
+        holdout=_name(choice_plan.holdout) if choice_plan else None,
         left_out=[*dropped, *report.omissions],
         label=predictions.label.name,
         class_names=predictions.many.known.names if predictions.many else None,
@@ -69,7 +70,7 @@ def command_of(predictions: Input, options: Mapping[str, Any]) -> list[str]:
 
     parts = [shlex.join(words)]
     for name, value in _options_to_repeat(predictions, options).items():
-        flag = "--" + name.replace("_", "-")
+        flag = flag_of(name)
         if name not in _SWITCHES:
             parts += [shlex.join([flag, text]) for text in _arguments(value, name)]
         elif value:

@@ -11,8 +11,8 @@ import polars as pl
 
 from cutline.columns import PROBABILITIES, VAST
 from cutline.errors import FOR_ARRAYS, ArgumentError
-from cutline.expressions import Column, column
-from cutline.expressions.terms import COLUMN, Term, filled, term_of
+from cutline.expressions import Column
+from cutline.expressions.terms import COLUMN, Term, column, filled, term_of
 from cutline.metrics.record import EPSILON, ratio
 from cutline.policies.grids import Rule, parse_threshold
 

@@ -6,7 +6,8 @@ import polars as pl
 from cutline.agg.aggregations import Rows, checked_rule, expression
 from cutline.columns import CELLS, working
 from cutline.errors import ArgumentError, first_line, listing
-from cutline.expressions import Column, Columns, as_list, column
+from cutline.expressions import Column, Columns, as_list
+from cutline.expressions.terms import column
 from cutline.metrics.confusion import STEP, summand_column, to_confusion
 from cutline.policies.grids import Rule, Thresholds, in_precision, parse_grid
 

@@ -9,7 +9,8 @@ import polars as pl
 from cutline.charts.theme import Pen, group_label, legible, model_pens, overlaid_pens
 from cutline.columns import CELLS, ENDS, TOTAL_OVER, UNLABELLED
 from cutline.errors import ArgumentError, listing, suggestion
-from cutline.expressions import Column, Columns, as_list, column, split_commas
+from cutline.expressions import Column, Columns, as_list, split_commas
+from cutline.expressions.terms import column
 from cutline.metrics.classes import class_catalog
 from cutline.metrics.curve import curve_catalog
 from cutline.metrics.record import Metric, with_metrics

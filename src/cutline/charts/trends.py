@@ -13,7 +13,8 @@ from cutline.charts.layout import INTERVAL_TIPS, Axis, Chart, Lines, Panels, inl
 from cutline.charts.theme import ALERT_COLOUR, LEGEND, MUTED, join_labels
 from cutline.columns import ESTIMATED, REFERENCE, SCORE_SHIFT
 from cutline.errors import ArgumentError, listing, suggestion
-from cutline.expressions import Columns, column, pieces_of
+from cutline.expressions import Columns, pieces_of
+from cutline.expressions.terms import column
 from cutline.results.blocks import watched_metrics
 
 # The three kinds of value in `monitor`: how each is drawn, and the prefix of its columns.

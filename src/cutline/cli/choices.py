@@ -5,7 +5,7 @@ import polars as pl
 from cutline.cli.session import Session
 from cutline.cli.terminal import say
 from cutline.columns import HOLDOUT, TOTAL_OVER, working
-from cutline.expressions import column
+from cutline.expressions.terms import column
 from cutline.results.blocks import Block, KeyedTable, about_group, choice_blocks, laid_out
 from cutline.verbs.choose import choose_with_alternatives, plan_choice
 from cutline.verbs.choose.goal import ALTERNATIVES, meets

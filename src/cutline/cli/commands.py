@@ -16,7 +16,7 @@ from cutline.cli.session import Session
 from cutline.cli.terminal import say
 from cutline.columns import ENDS, HOLDOUT, NO_LABEL_COLUMN
 from cutline.errors import ArgumentError, plural
-from cutline.expressions import column
+from cutline.expressions.terms import column
 from cutline.inputs.opening import Input
 from cutline.inputs.roles import AbsentLabelError
 from cutline.options import Option

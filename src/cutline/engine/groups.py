@@ -13,7 +13,7 @@ import pyarrow as pa
 from cutline.columns import PROBABILITIES, UNLABELLED, working
 from cutline.engine.numbering import Coded, Numbering
 from cutline.errors import DataError
-from cutline.expressions import column
+from cutline.expressions.terms import column
 from cutline.inputs.keys import Key
 from cutline.metrics.record import Array, ratio
 from cutline.spelling import spell

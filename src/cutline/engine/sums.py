@@ -51,8 +51,8 @@ class Sums:
     """A long frame with a row for each cell that has cases, in order, and a column for each summand.
 
     A cell is a `GROUP`, any `BUCKET`, a `BIN` and `POSITIVE`, which is null for rows with no label. The keys
-    stand once, in `groups`, which also has the groups whose rows were all left out. The cases of many classes,
-    which `count` stores, have other cells: see `CASE_CELL`.
+    stand once, in `groups`, which also has the groups whose rows were all left out. The cases of many
+    classes, which `count` stores, have other cells: see `CASE_CELL`.
     """
 
     groups: Groups

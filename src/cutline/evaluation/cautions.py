@@ -8,7 +8,7 @@ import polars as pl
 from cutline.columns import ENDS, PROBABILITIES
 from cutline.engine.groups import Groups
 from cutline.errors import listing
-from cutline.expressions import column
+from cutline.expressions.terms import column
 from cutline.inputs.bound import BoundPredictions
 from cutline.metrics.record import Array, Metric
 from cutline.observer import Observer

@@ -22,7 +22,7 @@ from cutline.evaluation.cautions import warn_of_no_interval, warn_of_thin
 from cutline.evaluation.passes import Evaluation
 from cutline.evaluation.schema import curve_specs, is_bounded, threshold_spec
 from cutline.evaluation.two_class import two_class_table
-from cutline.expressions import column
+from cutline.expressions.terms import column
 from cutline.inputs.bound import BoundPredictions
 from cutline.metrics.record import Array, ClassStatistic, Metric, distinct, with_metrics
 from cutline.policies.policy import DEFAULT_POLICY, TOP_CLASS, Policy

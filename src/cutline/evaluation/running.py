@@ -18,7 +18,7 @@ from cutline.engine.sums import CountSpec
 from cutline.errors import DataError
 from cutline.evaluation.loads import lacks_their_scores, unknown_loads
 from cutline.evaluation.passes import Evaluation
-from cutline.expressions import column
+from cutline.expressions.terms import column
 from cutline.inputs.bound import BoundPredictions
 from cutline.inputs.opening import refreshed
 from cutline.policies.policy import TIED_SHARE, Policy

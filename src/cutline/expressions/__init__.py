@@ -9,9 +9,6 @@ from typing import TypeAlias
 import polars as pl
 
 from cutline.expressions.terms import Term, term_of
-from cutline.expressions.terms import column as column
-from cutline.expressions.terms import is_pattern as is_pattern
-from cutline.expressions.terms import is_row_by_row as is_row_by_row
 
 Column: TypeAlias = str | pl.Expr
 Columns: TypeAlias = Column | Iterable[Column]

@@ -15,8 +15,7 @@ from typing import Any, TypeAlias
 import polars as pl
 import sqlglot
 from sqlglot import Generator, Parser, Tokenizer, TokenType, exp
-from sqlglot.errors import ParseError
-from sqlglot.errors import SqlglotError as SqlglotError
+from sqlglot.errors import ParseError, SqlglotError
 from sqlglot.optimizer.normalize_identifiers import normalize_identifiers
 
 from cutline.errors import ArgumentError, first_line, shortened

@@ -18,7 +18,7 @@ from cutline.engine.reading.scan import Scan
 from cutline.engine.sums import CountSpec
 from cutline.errors import ArgumentError, listing, suggestion
 from cutline.evaluation.passes import Evaluation
-from cutline.expressions import column
+from cutline.expressions.terms import column
 from cutline.gate.judging import LACK
 from cutline.inputs.bound import BoundPredictions
 from cutline.inputs.keys import Keys

@@ -8,7 +8,7 @@ import polars as pl
 
 from cutline.columns import CLASS, NO_LABEL_COLUMN, TOTAL_OVER, UNLABELLED, WORKING
 from cutline.errors import ArgumentError, listing
-from cutline.expressions import is_pattern
+from cutline.expressions.terms import is_pattern
 from cutline.inputs.class_binding import ManyClasses
 from cutline.inputs.keys import Key, Keys, check_whole_periods
 from cutline.inputs.options import Missing

@@ -9,9 +9,8 @@ from functools import cache
 import polars as pl
 
 from cutline.errors import ArgumentError, first_line, listing
-from cutline.expressions import column
 from cutline.expressions.arithmetic import on_rows
-from cutline.expressions.terms import Term, filled, is_row_by_row, placeholder
+from cutline.expressions.terms import Term, column, filled, is_row_by_row, placeholder
 from cutline.inputs.bound import BoundPredictions
 from cutline.metrics.catalog import Catalog
 from cutline.metrics.classes import class_catalog

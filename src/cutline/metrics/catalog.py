@@ -7,9 +7,9 @@ import polars as pl
 
 from cutline.columns import PROBABILITIES
 from cutline.errors import ArgumentError, first_line, listing, shortened, suggestion
-from cutline.expressions import Column, Columns, is_row_by_row, parse, pieces_of
+from cutline.expressions import Column, Columns, parse, pieces_of
 from cutline.expressions.arithmetic import over_metrics, with_excuses_first
-from cutline.expressions.terms import COLUMN, OPAQUE, Term
+from cutline.expressions.terms import COLUMN, OPAQUE, Term, is_row_by_row
 from cutline.metrics.record import Metric, with_metrics
 from cutline.spelling import spell, spell_quoted
 

@@ -10,7 +10,7 @@ import polars as pl
 
 from cutline.columns import CLASS, FOLD, HOLDOUT, REVIEW_THRESHOLD, TOTAL_OVER
 from cutline.errors import ArgumentError, listing
-from cutline.expressions import column
+from cutline.expressions.terms import column
 from cutline.policies.grids import parse_threshold
 from cutline.policies.policy import CLASS_NUMBER, PERIOD_LENGTH, SCORE_COLUMN, Policy
 from cutline.sources.results import TABLE_ENDINGS, Saved, saved_table, with_names

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from cutline.columns import working
-from cutline.expressions import column
+from cutline.expressions.terms import column
 from cutline.metrics.record import Array
 
 _POSITION = working("position")

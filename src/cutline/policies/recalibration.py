@@ -12,7 +12,7 @@ import polars as pl
 
 from cutline.columns import working
 from cutline.errors import ArgumentError
-from cutline.expressions import column
+from cutline.expressions.terms import column
 from cutline.metrics.record import EPSILON, Array
 from cutline.policies.policy import PERIOD_LENGTH, SCORE_COLUMN, ByGroup
 from cutline.sources.results import Saved, saved_table, with_names

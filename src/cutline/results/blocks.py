@@ -25,7 +25,7 @@ from cutline.columns import (
     UNCONSTRAINED,
 )
 from cutline.errors import listing, plural
-from cutline.expressions import column
+from cutline.expressions.terms import column
 from cutline.metrics.record import ratio
 from cutline.policies.policy import CLASS_NUMBER, PERIOD_LENGTH, SCORE_COLUMN
 from cutline.results.keys import keys_before, period_key

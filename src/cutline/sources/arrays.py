@@ -19,7 +19,7 @@ import polars as pl
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from cutline.expressions import column
+from cutline.expressions.terms import column
 from cutline.sources.unstable import scan_batches
 
 _PROBED_ROWS = 1 << 12

@@ -14,9 +14,8 @@ import polars as pl
 import pyarrow as pa
 
 from cutline.errors import ArgumentError, DataError, first_line, listing, shortened, suggestion
-from cutline.expressions import column, is_row_by_row
 from cutline.expressions.arithmetic import BEYOND_INT64
-from cutline.expressions.terms import Term
+from cutline.expressions.terms import Term, column, is_row_by_row
 from cutline.observer import Observer, Quiet
 from cutline.sources.arrays import decoded, from_extension
 from cutline.sources.listing import Listing, key_as

@@ -14,7 +14,7 @@ import polars as pl
 import pyarrow as pa
 
 from cutline.errors import DataError
-from cutline.expressions import column
+from cutline.expressions.terms import column
 from cutline.observer import Observer
 from cutline.sources.arrays import mapped
 from cutline.sources.dialects import BOM, Dialect, find_table, wrong_encoding

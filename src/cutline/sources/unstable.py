@@ -7,7 +7,7 @@ from typing import Any
 import polars as pl
 
 from cutline.errors import CutlineError
-from cutline.expressions import column
+from cutline.expressions.terms import column
 
 _END = "\0end"
 

@@ -11,13 +11,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from sqlglot.errors import SqlglotError
+
 from cutline.columns import CELLS, MARKER, NO_LABEL_COLUMN
 from cutline.errors import ArgumentError, first_line, listing
 from cutline.expressions import as_list, pieces_of
-from cutline.expressions.sql import DatabaseTable, Node, SqlglotError, quoted_name, template
+from cutline.expressions.sql import DatabaseTable, Node, quoted_name, template
 from cutline.metrics.record import EPSILON
 from cutline.policies.grids import Thresholds
 from cutline.sources.classes import Classes, spellings
+from cutline.spelling import flag_of
 from cutline.stored import CELL_COLUMNS, STORED, Description, Origin, columns_of, fixed_grid
 
 DIALECTS = ("duckdb", "postgres", "spark")
@@ -41,7 +44,7 @@ def counting_query(
         name = unsupported[0]
         is_for_reading = name in ("prevalence", "cost_review")
         way_out = "Give it when you read the counts" if is_for_reading else "Write it as a SQL expression"
-        raise ArgumentError(f"--emit-sql does not take --{name.replace('_', '-')}. {way_out}.")
+        raise ArgumentError(f"--emit-sql does not take {flag_of(name)}. {way_out}.")
     source = DatabaseTable(dialect, table)
     try:
         inputs = _translate_options(source, options)

@@ -16,7 +16,7 @@ from cutline.evaluation.passes import Evaluation
 from cutline.evaluation.running import deferred
 from cutline.evaluation.schema import sweep_columns, threshold_spec, with_ends
 from cutline.evaluation.sweeps import resolved_grid, sweep_table
-from cutline.expressions import column
+from cutline.expressions.terms import column
 from cutline.gate.expected import LARGEST, LARGEST_LOAD, segment_sizes
 from cutline.inputs.bound import BoundPredictions
 from cutline.inputs.catalogs import threshold_metrics

@@ -11,7 +11,8 @@ from cutline.errors import ArgumentError, listing, plural
 from cutline.evaluation.passes import Evaluation
 from cutline.evaluation.running import deferred
 from cutline.evaluation.tables import metric_table
-from cutline.expressions import Columns, as_list, column
+from cutline.expressions import Columns, as_list
+from cutline.expressions.terms import column
 from cutline.inputs.bound import BoundPredictions, Schema
 from cutline.inputs.catalogs import usual_curve_metrics
 from cutline.inputs.keys import bind_columns, plain_key

@@ -13,7 +13,7 @@ from cutline.evaluation.pieces import Sweep, counted_columns, to_hold, written_i
 from cutline.evaluation.running import deferred, deferred_pieces
 from cutline.evaluation.schema import count_type, reserve, sweep_columns, threshold_spec
 from cutline.evaluation.tables import metric_table, pair_table
-from cutline.expressions import column
+from cutline.expressions.terms import column
 from cutline.inputs.bound import BoundPredictions, Schema
 from cutline.inputs.catalogs import threshold_metrics
 from cutline.inputs.opening import Input, bind

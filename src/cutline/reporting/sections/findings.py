@@ -12,7 +12,7 @@ from cutline.columns import (
     CLASS,
     PREDICTED,
 )
-from cutline.expressions import column
+from cutline.expressions.terms import column
 from cutline.reporting.builder import (
     MOST_NAMED,
     PageBuilder,

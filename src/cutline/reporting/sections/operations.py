@@ -9,7 +9,7 @@ from cutline import charts
 from cutline.charts.theme import MUTED, Pen, group_label, legible
 from cutline.charts.trends import DASHES
 from cutline.columns import GAP, HOLDOUT, REVIEWED, TOTAL, TOTAL_OVER, UNCONSTRAINED
-from cutline.expressions import column
+from cutline.expressions.terms import column
 from cutline.metrics.record import Metric, distinct
 from cutline.reporting import tables
 from cutline.reporting.builder import Figure, PageBuilder, Values, display_name, for_chart

@@ -14,7 +14,8 @@ from cutline.evaluation.passes import Evaluation
 from cutline.evaluation.running import Holding
 from cutline.evaluation.schema import is_bounded, metric_columns, reserve
 from cutline.evaluation.tables import metric_table
-from cutline.expressions import Columns, column
+from cutline.expressions import Columns
+from cutline.expressions.terms import column
 from cutline.inputs.bound import BoundPredictions
 from cutline.inputs.catalogs import ConditionKeys, all_metrics, two_class_metrics, usual_curve_metrics
 from cutline.inputs.keys import Keys

@@ -14,8 +14,7 @@ from cutline.engine.sums import CountSpec
 from cutline.evaluation.loads import has_unlabelled, with_loads
 from cutline.evaluation.passes import Evaluation
 from cutline.evaluation.tables import metric_table
-from cutline.expressions import column
-from cutline.expressions.terms import Term, placeholder
+from cutline.expressions.terms import Term, column, placeholder
 from cutline.gate.expected import MOST_UNSCORED, Expected
 from cutline.gate.judging import LACK, unmet
 from cutline.inputs.keys import Key

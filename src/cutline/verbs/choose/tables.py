@@ -10,7 +10,7 @@ from cutline.columns import CLASS, GAP, REVIEW_THRESHOLD
 from cutline.evaluation.loads import has_unlabelled
 from cutline.evaluation.passes import Evaluation
 from cutline.evaluation.tables import metric_table
-from cutline.expressions import column
+from cutline.expressions.terms import column
 from cutline.inputs.bound import BoundPredictions
 from cutline.inputs.threshold import made_for
 from cutline.policies.policy import CLASS_NUMBER, Policy

@@ -12,7 +12,8 @@ from cutline.engine.groups import NO_SCORE, SEEN
 from cutline.engine.sums import CountSpec
 from cutline.errors import ArgumentError, CutlineError, listing, suggestion
 from cutline.evaluation.passes import Evaluation
-from cutline.expressions import Columns, column
+from cutline.expressions import Columns
+from cutline.expressions.terms import column
 from cutline.gate.arrivals import Arrivals
 from cutline.gate.expected import bounds_unscored
 from cutline.gate.judging import LACK, STATUS, judged, unmet

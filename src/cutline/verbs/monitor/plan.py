@@ -15,7 +15,8 @@ from cutline.evaluation.cautions import check_policy
 from cutline.evaluation.passes import Evaluation, with_total_marks
 from cutline.evaluation.running import evaluate
 from cutline.evaluation.schema import reserve
-from cutline.expressions import Columns, column
+from cutline.expressions import Columns
+from cutline.expressions.terms import column
 from cutline.gate.arrivals import THIN, Arrivals, Calendar
 from cutline.gate.expected import ABSENT_CASES, UNPREDICTED, with_cases_elsewhere
 from cutline.gate.judging import LACK

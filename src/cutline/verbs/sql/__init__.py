@@ -14,9 +14,10 @@ from cutline.errors import ArgumentError, DataError, first_line, listing
 from cutline.evaluation.passes import Evaluation
 from cutline.evaluation.pieces import row_bytes
 from cutline.evaluation.running import deferred
-from cutline.expressions import column, pieces_of
+from cutline.expressions import pieces_of
 from cutline.expressions.queries import QueryTree, Ranking, names_in, with_calls_quoted
 from cutline.expressions.sql import SqlSyntaxError, query_for_polars
+from cutline.expressions.terms import column
 from cutline.inputs.bound import BoundPredictions
 from cutline.inputs.opening import Input, bind, check_per_class
 from cutline.inputs.options import OptionsWithCurves

@@ -17,7 +17,8 @@ from cutline.evaluation.pieces import Sweep, counted_columns
 from cutline.evaluation.running import Holding, conformed
 from cutline.evaluation.schema import metric_columns, sweep_columns
 from cutline.evaluation.tables import metric_table, pair_table
-from cutline.expressions import Column, column
+from cutline.expressions import Column
+from cutline.expressions.terms import column
 from cutline.inputs.bound import BoundPredictions
 from cutline.inputs.catalogs import all_metrics, threshold_metrics
 from cutline.metrics.catalog import Catalog

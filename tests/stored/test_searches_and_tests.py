@@ -2,6 +2,7 @@
 
 import datetime as dt
 import math
+import re
 
 import numpy as np
 import polars as pl
@@ -94,11 +95,17 @@ def test_a_key_with_many_numbers_is_searched_value_by_value():
     assert weak["slice"].to_list() == ["shop = 0"] * 2
 
 
-@pytest.mark.parametrize("options", [{"baseline": "old"}, {"over": "country"}])
-def test_a_report_on_stored_counts_has_no_tests_and_no_slices(options):
-    counts = cl.count(ROWS, by=KEYS, predicted="guess").collect()
+@pytest.mark.parametrize("case", ["weights", "missing labels", "hard"])
+def test_a_report_names_the_weakest_slice_of_the_rows_and_tests_no_baseline(case):
+    counting, reading = CASES[case]
+    counts = cl.count(ROWS, by=KEYS, **counting).collect()
+    of_counts = cl.report(counts, over=KEYS, **reading).decision
+    of_rows = cl.report(ROWS, over=KEYS, **counting, **reading).decision
+    (weakest,) = re.findall("The slice that adds the most errors .*", of_rows)
+    assert "country = 'BR'" in weakest
+    assert weakest in of_counts
     with pytest.raises(cl.ArgumentError, match="needs the rows"):
-        cl.report(counts, **options)
+        cl.report(counts, baseline="old", **reading)
 
 
 @pytest.mark.parametrize("case", CASES)

@@ -93,9 +93,7 @@ def slices(
     [("os = 'ios'", 0.0, 1.0)]
     """
     bound = bind(predictions, options, per_class=bool(per_class))
-    search = SliceSearch.of(
-        bound, over, metrics, Level.usual(interval), depth, min_rows, alpha, takes_counts=True
-    )
+    search = SliceSearch.of(bound, over, metrics, Level.usual(interval), depth, min_rows, alpha)
     refuse_unused_costs(bound, options, search.metrics, "ask for the metric cost")
     segments = [key.name for key in bound.keys.segments if key not in search.over]
     counted, policy = at_threshold(bound, threshold, top, top_per)
@@ -128,15 +126,8 @@ class SliceSearch:
         depth: int | None,
         min_rows: int | None,
         alpha: float | None,
-        *,
-        takes_counts: bool = False,
     ) -> "SliceSearch":
-        """From the verb's arguments. Refuses those that cannot serve.
-
-        Only a caller that `takes_counts` searches stored counts. A report on those has no slices.
-        """
-        if not takes_counts:
-            predictions.needs_rows("The search for slices")
+        """From the verb's arguments. Refuses those that cannot serve."""
         if predictions.classes is not None:
             predictions.needs_rows("Among many classes, the search for slices")
         keys = _searched_keys(predictions, over)

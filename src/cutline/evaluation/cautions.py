@@ -66,7 +66,7 @@ def check_policy(
 ) -> None:
     """`passed` and `flagged` are each group's weight on either side. `warn` stands in for the observer's."""
     policy.check_models(groups.keys)
-    if policy is not DEFAULT_POLICY or predictions.hard:
+    if policy is not DEFAULT_POLICY:
         return
     predictions.observer.used_default = True
     if findings := odd_defaults(groups, passed, flagged, spell("--threshold")):

@@ -11,7 +11,7 @@ import polars as pl
 
 from cutline.columns import ACTUAL, BOUNDS, CLASS, ENDS, POSITIVE, PROBABILITIES, UNLABELLED
 from cutline.engine.batches import Batch, HashColumn
-from cutline.engine.counting.bins import thresholds_of
+from cutline.engine.counting.bins import threshold_column
 from cutline.engine.counting.confusion import confusion_of
 from cutline.engine.counting.counter import ClassSpec
 from cutline.engine.parallel import in_threads, slices
@@ -261,10 +261,7 @@ class OverClasses:
                     bounds[metric.name].alias(metric.name + bound) for metric in bounded
                 )
         if with_threshold:
-            thresholds = thresholds_of(wanted.policy, table)[:, 0]
-            if self.predictions.hard:
-                thresholds = np.full(len(table), np.nan)
-            table = table.with_columns(threshold=pl.Series(thresholds, nan_to_null=True))
+            table = table.with_columns(threshold_column(wanted.policy, table))
         return table if wanted.level is None else self._with_intervals(table, wanted.level)
 
     def _with_intervals(self, table: pl.DataFrame, level: Level) -> pl.DataFrame:
@@ -287,7 +284,7 @@ class OverClasses:
     def warn(self) -> None:
         """Of the classes that an average leaves out, and of a threshold that is only the default."""
         is_flagged = any(metric.needs_threshold for metric in self.wanted.metrics)
-        if is_flagged and self.wanted.policy is DEFAULT_POLICY and not self.predictions.hard:
+        if is_flagged and self.wanted.policy is DEFAULT_POLICY:
             self.predictions.observer.used_default = True
         for expression in self.wanted.metrics:
             for metric in expression.uses or [expression]:

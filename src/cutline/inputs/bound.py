@@ -15,7 +15,7 @@ from cutline.inputs.options import Missing
 from cutline.inputs.roles import labelled_parts, why_absent
 from cutline.observer import Observer, Quiet, current_observer
 from cutline.policies.grids import Rule
-from cutline.policies.policy import DEFAULT_POLICY, TOP_CLASS, TOP_SCORE, Policy
+from cutline.policies.policy import AS_PREDICTED, DEFAULT_POLICY, TOP_CLASS, TOP_SCORE, Policy
 from cutline.policies.recalibration import Recalibration
 from cutline.sources.classes import Classes
 from cutline.sources.parts import Table
@@ -137,7 +137,9 @@ class BoundPredictions:
     @property
     def default_policy(self) -> Policy:
         """How rows are flagged where the user has not said."""
-        return TOP_CLASS if self.classes and not self.classes.multilabel else DEFAULT_POLICY
+        if self.classes and not self.classes.multilabel:
+            return TOP_CLASS
+        return AS_PREDICTED if self.hard else DEFAULT_POLICY
 
     @property
     def weighted(self) -> bool:

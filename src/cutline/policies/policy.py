@@ -18,7 +18,7 @@ from cutline.metrics.record import Array
 from cutline.spelling import spell
 from cutline.wording import exact, joined
 
-DEFAULT_THRESHOLD = 0.5  # Hard predictions are counted as scores of 0 and 1, so it serves for them too.
+DEFAULT_THRESHOLD = 0.5
 
 # Columns of a saved table that say what it was made for.
 SCORE_COLUMN = "score_column"
@@ -197,6 +197,7 @@ class Policy(ByGroup):
     otherwise: float | None = None  # The threshold of the groups that the table lacks.
     classes: Mapping[str, int] | None = None  # In a choice for many classes: each one's `CLASS_NUMBER`.
     is_top_class: bool = False
+    is_predicted: bool = False  # Whether the predictions say what is flagged, so that no threshold is shown.
     top: Top | None = None  # Under `--top`, the table is empty until the rows have been ranked.
     gives: ClassVar[str] = "threshold"
     verb: ClassVar[str] = "choose"
@@ -257,4 +258,6 @@ class Policy(ByGroup):
 
 DEFAULT_POLICY = Policy.fixed(DEFAULT_THRESHOLD, "The default")
 # Among many classes, each is flagged where it has the top score. No threshold stands for that.
-TOP_CLASS = replace(Policy.fixed(np.nan, "The predicted class"), is_top_class=True)
+TOP_CLASS = replace(Policy.fixed(np.nan, "The predicted class"), is_top_class=True, is_predicted=True)
+# Hard predictions are counted as scores of 0 and 1.
+AS_PREDICTED = replace(Policy.fixed(DEFAULT_THRESHOLD, "The prediction"), is_predicted=True)

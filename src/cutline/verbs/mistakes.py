@@ -145,7 +145,7 @@ class MistakeList:
             find = partial(worst_mistakes, policy, predictions.rule, predictions.prices, self.limit)
             (worst,) = evaluation.reduce(find, extras)
             policy.check_models(worst.groups.keys)
-            if policy is DEFAULT_POLICY and not predictions.hard:
+            if policy is DEFAULT_POLICY:
                 predictions.observer.used_default = True
             return worst
 

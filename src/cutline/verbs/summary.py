@@ -105,7 +105,7 @@ def _resolve_metrics(
     has_threshold: bool,
 ) -> list[Metric]:
     """Metrics at a threshold need one to be given, unless the predictions are classes already."""
-    can_flag = has_threshold or policy.is_top_class or predictions.hard
+    can_flag = has_threshold or policy.is_predicted
     if predictions.is_over_classes:
         catalog = all_metrics(predictions, policy, curve_metrics)
         return catalog.resolve(names) if can_flag else _resolve_without_threshold(catalog, names)

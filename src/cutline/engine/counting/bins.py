@@ -46,6 +46,13 @@ def thresholds_of(thresholds: Fixed, keys: pl.DataFrame) -> Array:
     return np.array([thresholds.lookup(keys, name) for name in thresholds.cuts]).T
 
 
+def threshold_column(policy: Policy, keys: pl.DataFrame) -> pl.Series:
+    """The threshold of each group as a result shows it, which is null where there is none."""
+    if policy.is_predicted:
+        return pl.repeat(None, keys.height, dtype=pl.Float64, eager=True).alias("threshold")
+    return pl.Series("threshold", thresholds_of(policy, keys)[:, -1], nan_to_null=True)
+
+
 def binned(bins: Bins, batch: Batch, batches: Batches) -> tuple[Batch, Array]:
     """The rows and a new array of their bins. Under `--top`, a row that is flagged in part comes twice."""
     if BIN not in batch.extras:

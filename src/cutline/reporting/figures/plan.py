@@ -239,8 +239,8 @@ def _with_goal(plan: ReportPlan) -> ReportPlan:
             f"Give {cut_flags[0]} or {goal_flags[0]}, not both: a goal chooses the threshold."
         )
     is_priced = threshold_metrics(plan.predictions, plan.policy).find("cost") is not None
-    # At the top class, one class for each case is the decision.
-    is_decided = bool(cut_flags) or plan.predictions.hard or plan.policy.is_top_class
+    # Hard predictions and the top class are a decision already.
+    is_decided = bool(cut_flags) or plan.policy.is_predicted
     if not goal_flags and (is_decided or not is_priced):
         return plan
 

@@ -133,7 +133,7 @@ def _ranking_metric(plan: ReportPlan, leaderboard: Leaderboard) -> Metric:
         is_by_area = plan.preferred[0].canonical == "roc_auc"
     else:
         is_by_area = leaderboard.policy is DEFAULT_POLICY or min(leaderboard.standing) == Standing.INFEASIBLE
-    if is_by_area and not plan.predictions.hard:
+    if is_by_area:
         area = plan.metric("roc_auc")
         if leaderboard.row()[area.name] is not None:
             return area

@@ -251,7 +251,7 @@ def _complaints_of_default_threshold(
 ) -> dict[str, str]:
     """By model. A threshold that nobody chose, and that flags all or nothing, judges no model."""
     is_used = policy is DEFAULT_POLICY and any(map(figures.needs_threshold, figures.conditions))
-    if not is_used or evaluation.predictions.hard or table[PROBABILITIES].all():
+    if not is_used or table[PROBABILITIES].all():
         return {}
     (sums,) = evaluation.by_class(True).sums(CountSpec(policy))
     passed, flagged = sums.array("weight", BIN).T

@@ -190,7 +190,7 @@ class Monitor:
 
     def _check_default_threshold(self, periods: Counted, table: pl.DataFrame) -> None:
         predictions = periods.predictions
-        if periods.evaluation.policy is not DEFAULT_POLICY or predictions.hard:
+        if periods.evaluation.policy is not DEFAULT_POLICY:
             return
         flagged = (table["rows"] * table["flag_rate"]).to_numpy()
         passed = table["rows"].to_numpy() - flagged

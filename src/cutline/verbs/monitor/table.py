@@ -125,7 +125,7 @@ class Watch:
         return table.with_columns(
             *periods.keys,
             *(pl.lit(None).alias(name) for name in bounds if name not in exact),
-            threshold=None if periods.predictions.hard else pl.Series(thresholds),
+            threshold=None if periods.evaluation.policy.is_predicted else pl.Series(thresholds),
         )
 
     def _reference(self, pairing: Pairing) -> tuple[Sample, _Columns]:

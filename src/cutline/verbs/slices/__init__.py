@@ -14,7 +14,7 @@ import numpy as np
 import polars as pl
 
 from cutline.columns import BIN, CELLS, PROBABILITIES, ROW_COST
-from cutline.engine.counting.bins import thresholds_of
+from cutline.engine.counting.bins import threshold_column, thresholds_of
 from cutline.engine.counting.by_slice import MATRIX, ClassMatrices, SliceSums, count_slices
 from cutline.engine.counting.confusion import Confusion
 from cutline.errors import ArgumentError, plural
@@ -171,10 +171,7 @@ class SliceSearch:
         for key, values in zip(sums.keys, sums.values, strict=True):
             conditions.append(Conditions(key, values, predictions.table, predictions.observer))
 
-        thresholds = thresholds_of(policy, groups.keys)[:, 0]
-        if predictions.hard:
-            thresholds = np.full_like(thresholds, np.nan)
-        group_rows = groups.described().with_columns(threshold=pl.Series(thresholds, nan_to_null=True))
+        group_rows = groups.described().with_columns(threshold_column(policy, groups.keys))
         clustered = predictions.unit is not None
 
         schema = predictions.schema(self.columns(predictions, policy))

@@ -19,7 +19,9 @@ def pytest_collection_modifyitems(config, items):
     families = defaultdict(list)
     for item in (item for item in items if item.get_closest_marker("many")):
         families[item.path, item.originalname].append(item)
-    left_out = {item for own in families.values() for item in random.Random(0).sample(own, 2 * len(own) // 3)}
+    left_out = set()
+    for cases in families.values():
+        left_out.update(random.Random(0).sample(cases, 2 * len(cases) // 3))
     config.hook.pytest_deselected(items=list(left_out))
     items[:] = [item for item in items if item not in left_out]
 

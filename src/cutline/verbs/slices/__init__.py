@@ -14,7 +14,7 @@ import numpy as np
 import polars as pl
 
 from cutline.columns import BIN, CELLS, PROBABILITIES, ROW_COST
-from cutline.engine.counting.bins import threshold_column, thresholds_of
+from cutline.engine.counting.bins import threshold_column
 from cutline.engine.counting.by_slice import MATRIX, ClassMatrices, SliceSums, count_slices
 from cutline.engine.counting.confusion import Confusion
 from cutline.errors import ArgumentError, plural

@@ -13,14 +13,15 @@ from cutline.cli.main import run
 
 
 def pytest_collection_modifyitems(config, items):
-    """Outside CI, a test that is marked `many` runs on a fixed third of its cases."""
-    if os.environ.get("CI"):
+    """A bare `pytest` outside CI is the quick run: no `slow` test, and a fixed third of a `many`'s cases."""
+    if os.environ.get("CI") or config.args_source == pytest.Config.ArgsSource.ARGS:
         return
-    families = defaultdict(list)
-    for item in (item for item in items if item.get_closest_marker("many")):
-        families[item.path, item.originalname].append(item)
-    left_out = set()
-    for cases in families.values():
+    left_out = {item for item in items if item.get_closest_marker("slow")}
+    grids = defaultdict(list)
+    for item in items:
+        if item.get_closest_marker("many"):
+            grids[item.path, item.originalname].append(item)
+    for cases in grids.values():
         left_out.update(random.Random(0).sample(cases, 2 * len(cases) // 3))
     config.hook.pytest_deselected(items=list(left_out))
     items[:] = [item for item in items if item not in left_out]

@@ -12,7 +12,7 @@ from report_cases import long_table
 import cutline as cl
 from cutline.wording import number
 
-pytestmark = pytest.mark.filterwarnings("ignore::cutline.CutlineWarning")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::cutline.CutlineWarning")]
 
 LONG = long_table(rows=400).with_columns(
     shop=pl.col("amount") % 2 == 0, customer=pl.col("id") // 3, fold=pl.col("id") % 3
@@ -191,7 +191,6 @@ def is_sound(verb, shape, options):
     [*pairwise_cases(0, SHAPES), *pairwise_cases(1, CLASS_SHAPES)],
     ids=lambda x: "".join(map(str, x)),
 )
-@pytest.mark.many
 def test_sound_calls_work_and_others_raise_cutlines_own_errors(verb, shape, picks):
     source, options = prepared(verb, shape, picks)
     if not is_sound(verb, shape, options):

@@ -258,6 +258,7 @@ def test_the_rows_are_read_once(verb, options):
     assert sum(reads) == 800
 
 
+@pytest.mark.slow
 def test_rows_that_do_not_fit_in_memory_give_the_same_figures(small_chunks):
     rows, asked = pets(6000), {"classes": PETS, "metrics": "all", "by": "region", "weight": "weight"}
     on_disk = cl.summary(rows, **asked, memory_limit="1MB").collect().to_dicts()

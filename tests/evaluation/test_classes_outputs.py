@@ -98,6 +98,7 @@ def test_a_stored_file_of_format_2_opens():
     )
 
 
+@pytest.mark.slow
 def test_a_cluster_gives_the_figures_of_one_process(tmp_path):
     for number_, own in enumerate(LONG.partition_by("label")):
         own.write_parquet(tmp_path / f"{number_}.parquet")
@@ -146,6 +147,7 @@ def test_a_shipped_query_answers_for_each_class(name):
         ("mcc", "matthews_corrcoef"),
     ],
 )
+@pytest.mark.many
 def test_a_scorer_of_many_classes_equals_scikit_learns(ours, theirs):
     x, y = make_classification(200, n_classes=4, n_informative=4, random_state=0)
     scores = (

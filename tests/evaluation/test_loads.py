@@ -47,6 +47,7 @@ def cuts_of(table):
 @pytest.mark.parametrize("weight", [None, "weight"])
 @pytest.mark.parametrize("thresholds", [[0.3, 0.6], "auto", "all"])
 @pytest.mark.parametrize("stored", [False, True])
+@pytest.mark.many
 def test_a_sweep_counts_every_row_in_its_loads_and_only_labelled_ones_in_its_cells(
     weight, thresholds, stored
 ):

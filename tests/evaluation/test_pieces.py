@@ -154,6 +154,7 @@ QUERIES = [
 
 
 @pytest.mark.parametrize("text", QUERIES)
+@pytest.mark.many
 def test_a_query_over_pieces_equals_duckdbs_over_the_whole(small_pieces, passes, text):
     found = cl.sql(ROWS, text, thresholds="all").collect()
     assert len(passes) == 1

@@ -72,6 +72,7 @@ def test_a_budget_is_spent_on_the_unlabelled_rows_too(verb, budget):
 @pytest.mark.parametrize(
     "lost", ["lot = 0", "lot = 3", "EXTRACT(month FROM day) = 4", "lot = 1 AND id < 200"]
 )
+@pytest.mark.many
 def test_groups_with_no_scores_leave_monitors_other_figures_alone(lost, spread):
     table = ROWS.with_columns(score=pl.when(~pl.sql_expr(lost)).then("score"))
     options = {

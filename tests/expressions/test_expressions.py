@@ -81,6 +81,7 @@ def by_row(source, *expressions):
 
 
 @pytest.mark.parametrize("seed", range(12))
+@pytest.mark.many
 def test_random_arithmetic_equals_plain_python(source, seed):
     rng = random.Random(seed)
     texts, functions = zip(*(random_number(rng, 3) for _ in range(8)), strict=True)

@@ -106,6 +106,7 @@ def test_one_outage_in_the_reference_makes_another_ordinary_but_not_a_long_one()
     assert list(alerts(gone, "shop", by="shop")) == [("b", 56), ("b", 63)]
 
 
+@pytest.mark.slow
 def test_volumes_that_swing_in_the_reference_too_rarely_raise_an_alert():
     alerted = 0
     for seed in range(10):
@@ -261,7 +262,7 @@ def test_the_report_has_each_of_monitors_alerts_by_segment():
 
 
 @pytest.mark.parametrize("every", ["1d", "1w"])
-@pytest.mark.many
+@pytest.mark.slow
 def test_sound_tables_with_a_long_tail_of_segments_rarely_raise_an_alert(every):
     alerted = 0
     for seed in range(20):

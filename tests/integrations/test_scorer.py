@@ -55,6 +55,7 @@ def same(model, y, scorer, reference):
         ("partial_auc(0.2)", sk.make_scorer(sk.roc_auc_score, response_method="predict_proba", max_fpr=0.2)),
     ],
 )
+@pytest.mark.many
 def test_scores_and_signs_equal_scikit_learns(model, metric, reference):
     assert same(model, Y, cl.scorer(metric), reference)
 
@@ -109,6 +110,7 @@ def test_an_unmet_goal_is_the_worst_score_and_an_undefined_metric_is_nan():
 
 
 @pytest.mark.parametrize("several", [False, True])
+@pytest.mark.slow
 def test_a_weighted_search_in_other_processes_equals_scikit_learns(several):
     def scores(scoring, **options):
         scoring, name = ({"a": scoring, "b": "f1"}, "a") if several else (scoring, "score")

@@ -67,6 +67,7 @@ def test_summary_gives_the_figures_of_the_definitions(reading):
 @pytest.mark.parametrize(
     "spread", [{"interval": 0.9}, {"interval": 0.9, "unit": "customer"}, {"folds": "fold"}], ids=str
 )
+@pytest.mark.many
 def test_summary_has_the_intervals_folds_and_totals_of_matrix(reading, spread):
     options = {"threshold": PAIR, "by": "segment", "totals": True, **COSTS, **reading, **spread}
     metrics = "recall, overall_recall, review_rate, reviewed, cost"

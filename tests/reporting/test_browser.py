@@ -16,6 +16,8 @@ from report_cases import AWKWARD, BUDGET, CASES, LOGIT, counted, figures, long_t
 import cutline as cl
 from cutline.charts.theme import ALERT_COLOUR
 
+pytestmark = pytest.mark.slow
+
 STATE = """() => ({
     model: document.querySelector("#model option:checked")?.text,
     segment: document.querySelector("#segment option:checked")?.text,
@@ -125,7 +127,6 @@ def assert_equals_the_rows(state, table, options):
     "case",
     ["weights", "hard", "no positives", "wide", "infinite and tied", "one row", "10,000 segments"],
 )
-@pytest.mark.many
 def test_the_explorer_equals_the_rows_wherever_it_is_moved(visit, case):
     table, options = CASES[case]()
     with visit(report_of(case).html, width=375) as page:
@@ -142,7 +143,6 @@ def test_the_explorer_equals_the_rows_wherever_it_is_moved(visit, case):
 
 
 @pytest.mark.parametrize("case", ["rare", "logits"])
-@pytest.mark.many
 def test_every_step_is_right_and_none_passes_much_of_a_class(visit, case):
     table = CASES[case]()[0].filter(model="new").drop("model")
     with visit(cl.report(table).html) as page:

@@ -1,10 +1,13 @@
 """The report's main flow in Debian's Firefox, opened as a file."""
 
 import polars as pl
+import pytest
 from report_browsers import firefox, once_true
 from report_cases import BUDGET, counted, long_table
 
 import cutline as cl
+
+pytestmark = pytest.mark.slow
 
 STATE = """[
     ...["model", "segment"].map((id) => document.getElementById(id).selectedOptions[0].text),

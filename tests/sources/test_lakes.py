@@ -41,6 +41,7 @@ def iceberg(place):
     ("write", "within"),
     [(delta, ["t/shop=a*", "t*/*/*.parquet", "t/**", "*"]), (iceberg, ["t/data", "t*/data/*"])],
 )
+@pytest.mark.many
 def test_deleted_rows_never_count(place, write, within):
     delete = write(place)
     assert place.cells(within[1], by="shop") == ALL

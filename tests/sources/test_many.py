@@ -104,6 +104,7 @@ def test_counts_know_each_small_file():
         "label,score,x\n1,0.9,5\n0,0.1,5\n".encode("utf-16"),
     ],
 )
+@pytest.mark.many
 def test_a_file_that_is_saved_in_its_own_way_is_read_in_its_own_way(special):
     write_text(special)
     assert cells("out") == [(FILES, 0, 0, FILES)]

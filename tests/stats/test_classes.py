@@ -24,6 +24,7 @@ def test_accuracy_has_wilsons_interval():
     ("shares", "rows", "stored"),
     [([0.5, 0.3, 0.15, 0.05], 150, False), ([0.05] * 20, 200, False), ([0.6, 0.3, 0.1], 200, True)],
 )
+@pytest.mark.slow
 def test_intervals_of_averages_cover_the_truth(shares, rows, stored):
     runs = 300
     metrics = ["macro_f1", "mcc"]
@@ -98,6 +99,7 @@ def test_compared_values_are_those_of_the_cases_that_both_scored(lacking):
 
 
 @pytest.mark.parametrize("mode", ["paired", "unpaired", "top class"])
+@pytest.mark.slow
 def test_equal_models_are_seldom_told_apart(mode):
     rng = np.random.default_rng(2)
     runs = 200

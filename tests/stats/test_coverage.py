@@ -9,6 +9,8 @@ import pytest
 import simulations
 from designs import ORDINARY, THIN, Design
 
+pytestmark = pytest.mark.slow
+
 FEW = ["recall", "precision", "f1", simulations.COST, "roc_auc", "average_precision", "recall_at_fpr(0.05)"]
 
 
@@ -21,27 +23,23 @@ def below(shares, least, samples):
 
 
 @pytest.mark.parametrize("name", THIN)
-@pytest.mark.many
 def test_intervals_cover_where_evidence_is_thin(name):
     assert not below(simulations.coverage(THIN[name], 100, 1, FEW, population=100_000), 0.92, 100)
 
 
 @pytest.mark.parametrize("name", THIN)
-@pytest.mark.many
 def test_equal_models_seldom_get_a_verdict(name):
     false = simulations.false_verdicts(THIN[name], 80, 2, FEW)
     assert len(false) == len(FEW) and max(false.values()) <= 0.07 + noise(0.07, 80)
 
 
 @pytest.mark.parametrize("name", ORDINARY)
-@pytest.mark.many
 def test_ordinary_intervals_are_not_too_cautious(name):
     covered = simulations.coverage(ORDINARY[name], 200, 3, FEW, population=100_000)
     assert 0.93 <= sum(covered.values()) / len(covered) <= 0.97
 
 
 @pytest.mark.parametrize("name", simulations.CHOICES)
-@pytest.mark.many
 def test_intervals_allow_for_what_was_picked(name):
     run, design, options = simulations.CHOICES[name]
     samples = 5 if run is simulations.best_of_ten else 60

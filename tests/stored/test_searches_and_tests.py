@@ -72,6 +72,7 @@ def on_counts_and_rows(verb, case, **question):
 
 
 @pytest.mark.parametrize("case", CASES)
+@pytest.mark.many
 def test_slices_of_the_keys_equal_those_of_the_rows(case):
     metrics = "recall, f1, cost" if case == "prices" else "recall, f1"
     of_counts, of_rows = on_counts_and_rows(cl.slices, case, over=KEYS, metrics=metrics)
@@ -109,6 +110,7 @@ def test_a_report_names_the_weakest_slice_of_the_rows_and_tests_no_baseline(case
 
 
 @pytest.mark.parametrize("case", CASES)
+@pytest.mark.many
 def test_comparisons_equal_the_unpaired_ones_of_the_rows(case):
     metrics = "accuracy, recall, mcc, flag_rate, 2 * tp - fp AS profit"
     of_counts, of_rows = on_counts_and_rows(cl.compare, case, baseline="old", metrics=metrics)

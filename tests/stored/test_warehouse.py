@@ -42,7 +42,7 @@ def exported(database, cli, tmp_path):
 
 @pytest.mark.parametrize("rule", ["gt", "ge"])
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-@pytest.mark.many
+@pytest.mark.slow
 def test_counts_equal_cutlines_own_on_and_beside_every_edge(exported, dtype, rule):
     on = np.array([*default_grid(), 1e-200]).astype(dtype)
     score = np.concatenate([on, np.nextafter(on, dtype(0)), np.nextafter(on, dtype(1))])
@@ -67,6 +67,7 @@ def test_counts_equal_cutlines_own_on_and_beside_every_edge(exported, dtype, rul
     ],
     ids=lambda score: str(score.dtype),
 )
+@pytest.mark.many
 def test_other_scores_are_counted_on_a_given_grid(exported, score, rule):
     table = pl.DataFrame({"label": [True, False, True, True, False], "score": score})
     grid = "-inf,-2,0.7,3:6:1,inf"

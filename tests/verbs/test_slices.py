@@ -165,6 +165,7 @@ def test_p_values_hold_where_only_the_prevalence_differs(metric, size):
         ({}, {"weight": "weight", "metrics": "f1"}),
     ],
 )
+@pytest.mark.slow
 def test_pure_noise_seldom_gives_a_slice(shape, options):
     runs = pl.concat(table(seed, 3000, **shape).with_columns(model=seed) for seed in range(40))
     assert search(runs, **options)["model"].n_unique() <= 4

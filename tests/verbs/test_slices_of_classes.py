@@ -184,6 +184,7 @@ def effective_size(weight):
 
 @pytest.mark.parametrize("is_weighted", [False, True])
 @pytest.mark.parametrize("kind", SEARCHES)
+@pytest.mark.many
 def test_only_the_worse_slice_is_found_whichever_way_a_metric_points(kind, is_weighted):
     slices = search(kind, is_weighted)
     size = table(kind).filter(device=0).height
@@ -193,6 +194,7 @@ def test_only_the_worse_slice_is_found_whichever_way_a_metric_points(kind, is_we
 
 
 @pytest.mark.parametrize(("kind", "name", "is_weighted"), FIGURES)
+@pytest.mark.many
 def test_the_value_and_that_of_the_rest_are_scikit_learns(kind, name, is_weighted):
     row, reference, cases, inside = weak_slice(kind, name, is_weighted)
     rest = cases.only(~inside)

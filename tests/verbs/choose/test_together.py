@@ -268,6 +268,7 @@ def test_a_model_that_cannot_meet_the_whole_says_why(cli):
     ],
 )
 @pytest.mark.parametrize("ending", ["csv", "parquet"])
+@pytest.mark.many
 def test_each_segment_can_have_its_own_floor(floor, ending, tmp_path):
     table = small(4, 120)
     path = tmp_path / f"p.{ending}"

@@ -89,6 +89,7 @@ def simulations():
     return runpy.run_path(str(ROOT / "benchmarks/monitor_simulations.py"))
 
 
+@pytest.mark.slow
 def test_a_year_of_twenty_segments_in_which_nothing_changes_raises_no_alert(simulations):
     rng = np.random.default_rng(0)
     sizes = 200 // np.arange(1, 21)
@@ -217,6 +218,7 @@ def test_the_chart_draws_the_values_the_reference_band_and_the_alerts(tmp_path):
         cl.charts.monitor(cl.matrix(STORY, missing="drop", time="day"))
 
 
+@pytest.mark.slow
 def test_the_nightly_recipe_counts_again_as_labels_come_and_catches_the_decay(tmp_path, monkeypatch):
     shutil.copytree(ROOT / "reports", tmp_path / "reports")
     monkeypatch.syspath_prepend(tmp_path / "reports")

@@ -1,4 +1,7 @@
-"""`monitor` against `count`, on the benchmark table spread over 52 weeks. The last four have no labels."""
+"""`monitor` and `backtest` against `count`, on the benchmark table spread over 52 weeks.
+
+The last four have no labels.
+"""
 
 from datetime import date
 
@@ -7,7 +10,11 @@ import polars as pl
 from harness import main
 from table import DATA, fresh
 
-REFERENCE = "day < '2025-03-03'"
+OWN = {
+    "count": {},
+    "monitor": {"reference": "day < '2025-03-03'", "threshold": 0.2},
+    "backtest": {"window": "8w", "delay": "4w", "maximize": "precision", "require": "recall >= 0.8"},
+}
 
 
 def dated(millions):
@@ -29,8 +36,8 @@ def contender(verb, millions, **options):
         import cutline as cl
 
         warnings.simplefilter("ignore", cl.CutlineWarning)
-        files, own = dated(millions), {"reference": REFERENCE, "threshold": 0.2} if verb == "monitor" else {}
-        return lambda: getattr(cl, verb)(files, time="day", every="1w", **own, **options).collect()
+        files = dated(millions)
+        return lambda: getattr(cl, verb)(files, time="day", every="1w", **OWN[verb], **options).collect()
 
     return prepare
 
@@ -39,10 +46,7 @@ if __name__ == "__main__":
     dated(80)
     main(
         {
-            f"{millions}M rows, {name}": {
-                "count": contender("count", millions, **by),
-                "monitor": contender("monitor", millions, **by),
-            }
+            f"{millions}M rows, {name}": {verb: contender(verb, millions, **by) for verb in OWN}
             for millions in (20, 80)
             for name, by in (("4 models", {}), ("4 models × 50 segments", {"by": "segment"}))
         }

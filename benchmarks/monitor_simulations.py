@@ -155,10 +155,35 @@ def estimates(runs):
             print(f"| {name} | {metric} | {' | '.join(figures)} |", flush=True)
 
 
+def uneven_days(rng, days, reference_days, tails):
+    """Each day's mood moves its scores and its truth. The last day's scores are shuffled."""
+    day = np.arange(days).repeat(1500)
+    mood, slip = (rng.standard_t(tails, days)[day] * size for size in (0.3, 0.2))
+    log_odds = rng.normal(-1.5 + mood, 2)
+    label = rng.random(len(day)) < 1 / (1 + np.exp(-log_odds - slip))
+    log_odds[-1500:] = rng.permutation(log_odds[-1500:])
+    rows = pl.DataFrame({"day": np.datetime64(START) + day, "label": label, "score": score_of(log_odds + 1)})
+    reference = pl.col("day") < START + timedelta(days=reference_days)
+    alerts = cl.monitor(rows, time="day", threshold=0.5, reference=reference).collect()["alert"].is_not_null()
+    return alerts[reference_days:-1].mean(), alerts[-1]
+
+
+def uneven(runs):
+    print(
+        "| Days differ | Reference | Ordinary days that alert | A broken day alerts |\n|---|---:|---:|---:|"
+    )
+    for name, tails in (("Normally", 1000), ("With heavy tails (Student's t, 3 degrees)", 3)):
+        for reference_days in (7, 14, 60):
+            rng = np.random.default_rng(reference_days)
+            outcomes = [uneven_days(rng, reference_days + 60, reference_days, tails) for _ in range(runs)]
+            ordinary, broken = np.mean(outcomes, axis=0)
+            print(f"| {name} | {reference_days} days | {ordinary:.1%} | {broken:.0%} |")
+
+
 if __name__ == "__main__":
     warnings.simplefilter("ignore", cl.CutlineWarning)
     count = next((int(word) for word in sys.argv[1:] if word.isdecimal()), 200)
-    parts = {"false": false_alerts, "drop": drops, "estimates": estimates}
+    parts = {"false": false_alerts, "drop": drops, "estimates": estimates, "uneven": uneven}
     for word in [word for word in sys.argv[1:] if word in parts] or parts:
         parts[word](count)
         print()

@@ -51,6 +51,7 @@ VERBS = {
     "confusion": {},
     "mistakes": {"limit": 2},
     "recalibrate": {},
+    "explain": {"reference": "shop", "over": "region"},
     "monitor": {"time": "day", "every": "1mo", "reference": "shop", "metrics": "precision, tp / 2 AS half"},
 }
 OPTIONS = {
@@ -150,7 +151,16 @@ def prepared(verb, shape, picks):
             settled["thresholds"] = "0:1:0.01"
         source = cl.count(source, by=["region", "shop", "fold"], time="day", **settled).collect()
     # Only bound predictions may hold costs that the verb has no use for.
-    if verb in ("summary", "slices", "monitor", "recalibrate", "calibration", "confusion", "fairness"):
+    if verb in (
+        "summary",
+        "slices",
+        "explain",
+        "monitor",
+        "recalibrate",
+        "calibration",
+        "confusion",
+        "fairness",
+    ):
         if "cost_fn" in options:
             costs = {name: options.pop(name) for name in list(options) if name.startswith("cost_")}
             bound = {name: options[name] for name in (*roles, "weight", "rule") if name in options}
@@ -202,7 +212,8 @@ def is_sound(verb, shape, options):
             shape == "stored classes" and verb in ("compare", "slices"),
             shape == "stored" and verb == "compare" and "id" in options,
             shape == "one model" and verb == "compare",
-            verb in ("count", "fairness", "slices", "mistakes", "recalibrate") and "totals" in options,
+            verb in ("count", "fairness", "slices", "explain", "mistakes", "recalibrate")
+            and "totals" in options,
             verb == "recalibrate" and "bands" in options,
             shape in CLASS_SHAPES and "prevalence" in options,
             shape in CLASS_SHAPES and shape != "top class" and (verb == "recalibrate" or "top" in options),

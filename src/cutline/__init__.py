@@ -21,10 +21,12 @@ if TYPE_CHECKING:
     from cutline.integrations.scorer import scorer
     from cutline.reporting.report import Report, report
     from cutline.results.markdown import to_markdown
+    from cutline.verbs.backtest import backtest
     from cutline.verbs.check import check
     from cutline.verbs.choose import choose
     from cutline.verbs.compare import compare
     from cutline.verbs.count import count
+    from cutline.verbs.explain import explain
     from cutline.verbs.fairness import fairness
     from cutline.verbs.flag import flag, recalibrated
     from cutline.verbs.mistakes import mistakes
@@ -43,6 +45,7 @@ __all__ = [
     "Predictions",
     "Report",
     "agg",
+    "backtest",
     "calibration",
     "charts",
     "check",
@@ -52,6 +55,7 @@ __all__ = [
     "confusion_counts",
     "confusion_frame",
     "count",
+    "explain",
     "fairness",
     "flag",
     "from_arrays",

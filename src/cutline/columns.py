@@ -35,6 +35,8 @@ UNLABELLED = "unlabelled"
 REVIEW_THRESHOLD = "review_threshold"  # The lower end of a review zone.
 GAP = "optimality_gap"  # Under --require-total, by how much another choice could be better.
 SCORE_SHIFT = "score_shift"
+ALERT_KIND = "alert_kind"
+FINAL = "final"  # In `backtest`, whether all of a period's labels have had the time to come.
 
 # After a metric's name
 ENDS = ("_low", "_high")  # Of its interval.
@@ -45,7 +47,9 @@ HOLDOUT = "holdout_"  # On the held-out rows.
 TOTAL = "total_"  # Under --require-total, on all of a model's segments.
 UNCONSTRAINED = "unconstrained_"  # The same, without that condition.
 ESTIMATED = "estimated_"  # In `monitor`, with no labels.
-REFERENCE = "reference_"  # In `monitor`, on the reference.
+REFERENCE = "reference_"  # In `monitor` and `explain`, on the reference.
+BEST = "best_"  # In `backtest`, with hindsight.
+KEPT = "kept_"  # In `backtest`, had the first threshold been kept.
 
 # Values
 NO_LABEL_COLUMN = ""  # As `--label`: the rows have none yet.

@@ -20,6 +20,7 @@ class Reading:
     positive: str
     negative: str
     unlabelled: int = 0  # Of those that were left out.
+    recent: int = 0  # Of those in turn, the ones whose labels are not final.
 
 
 def _users_line() -> tuple[str, int, str]:

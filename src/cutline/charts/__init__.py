@@ -11,15 +11,18 @@ With `overlay=True`, the segments or folds share one panel.
 
 from cutline.charts.curves import cost, decision_curve, distribution, gain, lift, precision_recall, roc, sweep
 from cutline.charts.estimates import differences, intervals, reliability
+from cutline.charts.explanations import explain
 from cutline.charts.matrices import confusion, matrix
-from cutline.charts.trends import monitor, trend
+from cutline.charts.trends import backtest, monitor, trend
 
 __all__ = [
+    "backtest",
     "confusion",
     "cost",
     "decision_curve",
     "differences",
     "distribution",
+    "explain",
     "gain",
     "intervals",
     "lift",

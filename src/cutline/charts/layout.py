@@ -176,7 +176,7 @@ class Panels:
     description: str
     note: str = ""
     columns: int = 4
-    free: str = ""  # The side, x or y, on which each panel has a scale of its own.
+    free: str = ""  # The sides, x or y or both, on which each panel has a scale of its own.
 
     @property
     def size(self) -> tuple[int, int]:
@@ -196,7 +196,7 @@ class Panels:
         if len(self.titles) == 1:
             return alt.LayerChart(**panel, **whole)
 
-        scales = {self.free: "independent"} if self.free else {}
+        scales = dict.fromkeys(self.free, "independent")
         return alt.FacetChart(
             spec=alt.LayerChart(**panel),
             facet=alt.Facet("panel:O", header=self._header(width)),

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import altair as alt
 import polars as pl
@@ -11,15 +11,32 @@ from cutline.charts.estimates import with_estimates
 from cutline.charts.frames import ChartData, Models, Result, drawable, key_columns
 from cutline.charts.layout import INTERVAL_TIPS, Axis, Chart, Lines, Panels, inline, metric_panels, tips
 from cutline.charts.theme import ALERT_COLOUR, LEGEND, MUTED, join_labels
-from cutline.columns import ESTIMATED, REFERENCE, SCORE_SHIFT
+from cutline.columns import BEST, ESTIMATED, KEPT, REFERENCE, SCORE_SHIFT
 from cutline.errors import ArgumentError, listing, suggestion
 from cutline.expressions import Columns, pieces_of
 from cutline.expressions.terms import column
 from cutline.results.blocks import watched_metrics
 
-# The three kinds of value in `monitor`: how each is drawn, and the prefix of its columns.
-DASHES = {"measured": [1, 0], "estimated": [5, 3], "reference": [1, 3]}
-_PREFIXES = {"measured": "", "estimated": ESTIMATED, "reference": REFERENCE}
+
+class _Kinds(NamedTuple):
+    """Three kinds of value for each period: the main one, a second, and a grey one to compare them with."""
+
+    prefixes: dict[str, str]  # Of their columns, by their names in the legend.
+    mark: str  # What a marked period is.
+    description: str
+
+    @property
+    def dashes(self) -> dict[str, list[int]]:
+        return dict(zip(self.prefixes, ([1, 0], [5, 3], [1, 3]), strict=True))
+
+
+_MONITOR = _Kinds(
+    {"measured": "", "estimated": ESTIMATED, "reference": REFERENCE}, "alert", "beside the reference"
+)
+_BACKTEST = _Kinds(
+    {"chosen again": "", "hindsight": BEST, "first kept": KEPT}, "goal broken", "in a backtest"
+)
+DASHES = _MONITOR.dashes
 
 _DISTANCES = ("psi", SCORE_SHIFT)
 _SHORTEST_DISTANCE_AXIS = 0.1  # On a shorter axis, noise would look like drift.
@@ -126,14 +143,37 @@ def monitor(result: Result, metrics: Columns | None = None, *, models: Models = 
     time = date_keys[-1]
     data = ChartData.of(_with_period(frame, time), models, first_figure="rows", along=time)
     names = _monitored_names(frame, metrics)
+    return _periods_chart(data, time, names, _MONITOR, pl.col("alert"))
 
+
+def backtest(result: Result, metrics: Columns | None = None, *, models: Models = None) -> Chart:
+    """Each period's threshold and metrics, beside hindsight and beside keeping the first. From `backtest`.
+
+    Periods that broke the goal are marked. There is a row of panels for each model and segment.
+
+    Args:
+        metrics: Columns of the result. Default: the goal's metrics, and the threshold.
+    """
+    frame = drawable(result, needs=("threshold", "held", "unmet"), source="backtest")
+    date_keys = _date_keys(frame, key_columns(frame))
+    if not date_keys:
+        raise ArgumentError("This chart is drawn from the result of backtest. The frame has no key of dates.")
+    time = date_keys[-1]
+    # An infinite threshold flags all rows or none, and has no place on an axis.
+    frame = frame.with_columns(pl.when(pl.col("threshold").is_finite()).then("threshold"))
+    data = ChartData.of(_with_period(frame, time), models, along=time)
+    of_goal = [name for name in frame.columns if KEPT + name in frame.columns and name != "held"]
+    data, names = data.with_measures([*of_goal, "threshold"] if metrics is None else metrics)
+    return _periods_chart(data, time, names, _BACKTEST, pl.when(~pl.col("held")).then("unmet"))
+
+
+def _periods_chart(data: ChartData, time: str, names: list[str], kinds: _Kinds, says: pl.Expr) -> Chart:
+    """A panel for each model, segment and figure. The periods in which `says` has words are marked."""
     curves = []
     for number, name in enumerate(names):
-        for kind, prefix in _PREFIXES.items():
-            fields = _period_fields(frame, time) | data.estimate(prefix + name)
-            curves.append(
-                data.points(**fields, what=pl.lit(kind), says=pl.col("alert"), metric=pl.lit(number))
-            )
+        for kind, prefix in kinds.prefixes.items():
+            fields = _period_fields(data.frame, time) | data.estimate(prefix + name)
+            curves.append(data.points(**fields, what=pl.lit(kind), says=says, metric=pl.lit(number)))
     points = pl.concat(curves)
     panel_rows = points.select("segment", "series").unique().sort("segment", "series").with_row_index("row")
     points = points.join(panel_rows, ["segment", "series"]).sort("x", "row", "metric", "what")
@@ -154,10 +194,10 @@ def monitor(result: Result, metrics: Columns | None = None, *, models: Models = 
     for _, segment, series in panel_rows.iter_rows():
         group = join_labels(", ", data.pens[series].name, data.segments[segment])
         titles += [join_labels("\n", group, name) for name in names]
-    panels = Panels(titles, f"{', '.join(names)} over time, beside the reference", data.note, free="y")
+    panels = Panels(titles, f"{', '.join(names)} over time, {kinds.description}", data.note, free="y")
     if len(names) > 1 and len(panel_rows) > 1:
         panels = panels.in_rows_of(len(names))
-    return panels.draw(_monitor_layers(points), inline(points))
+    return panels.draw(_period_layers(points, kinds), inline(points))
 
 
 def _monitored_names(frame: pl.DataFrame, metrics: Columns | None) -> list[str]:
@@ -189,8 +229,14 @@ def _axis_ends(names: list[str]) -> dict[str, pl.Expr]:
     }
 
 
-def _monitor_layers(points: pl.DataFrame) -> list[alt.Chart]:
+def _period_layers(points: pl.DataFrame, kinds: _Kinds) -> list[alt.Chart]:
     """From the back: the alerts, the bands, the lines, and the points that carry the tooltips."""
+    main, second, grey = kinds.prefixes
+    inked = _inked(grey)
+
+    def of_kind(kind: str) -> alt.Chart:
+        return inked.transform_filter(f"datum.what == '{kind}'")
+
     x_settings = Axis(None, time=True, ticks=_period_ticks(points["x"], most=4)).settings()
     x_settings["scale"] |= {"padding": 8}
     x_settings["axis"] |= {"tickCount": 4}
@@ -204,54 +250,50 @@ def _monitor_layers(points: pl.DataFrame) -> list[alt.Chart]:
     stretch = alt.Chart().mark_rule(opacity=0, aria=False)
     layers = [stretch.encode(x=x, y=alt.Y("least", **y_settings), y2="most:Q")]
     if points["says"].count():
-        layers += _alert_layers(x)
+        layers += _marked_layers(of_kind(main), x, kinds.mark)
 
     titles = {"at": "Period from", "what": "Value", "y": "Is"}
     if points["low"].count():
         titles |= INTERVAL_TIPS
-        for kind, opacity, width in (("reference", 0.18, 40), ("estimated", 0.14, 16)):
+        for kind, opacity, width in ((grey, 0.18, 40), (second, 0.14, 16)):
             if periods == 1:  # An area would have no width.
-                band = _of_kind(kind).mark_rule(opacity=opacity, strokeWidth=width)
+                band = of_kind(kind).mark_rule(opacity=opacity, strokeWidth=width)
             else:
-                band = _of_kind(kind).mark_area(opacity=opacity)
+                band = of_kind(kind).mark_area(opacity=opacity)
             layers.append(band.encode(x=x, y=alt.Y("low", **y_settings), y2="high:Q", color=colour))
 
-    kinds = [kind for kind in DASHES if points.filter(what=kind)["y"].count()]
+    drawn = [kind for kind in kinds.prefixes if points.filter(what=kind)["y"].count()]
     dashes = alt.StrokeDash(
         "what:N",
-        scale=alt.Scale(domain=kinds, range=[DASHES[kind] for kind in kinds]),
+        scale=alt.Scale(domain=drawn, range=[kinds.dashes[kind] for kind in drawn]),
         legend=alt.Legend(symbolType="stroke", symbolStrokeColor=MUTED, symbolSize=400, **_LEGEND_BELOW),
     )
-    layers.append(_inked().mark_line(strokeWidth=1.6).encode(x=x, y=y, color=colour, strokeDash=dashes))
+    layers.append(inked.mark_line(strokeWidth=1.6).encode(x=x, y=y, color=colour, strokeDash=dashes))
 
     size = 26 if periods <= _MOST_DOTTED else 10
     marks = [
-        _of_kind("reference").mark_point(
+        of_kind(grey).mark_point(
             shape="stroke", size=size * 4, strokeWidth=1, opacity=1 if periods == 1 else 0, aria=False
         ),
-        _of_kind("estimated").mark_point(size=size * 0.7, strokeWidth=1, opacity=1, aria=False),
-        _of_kind("measured").mark_circle(size=size, opacity=1, aria=False),
+        of_kind(second).mark_point(size=size * 0.7, strokeWidth=1, opacity=1, aria=False),
+        of_kind(main).mark_circle(size=size, opacity=1, aria=False),
     ]
     return layers + [mark.encode(x=x, y=y, color=colour, tooltip=tips(**titles)) for mark in marks]
 
 
-def _alert_layers(x: alt.X) -> list[alt.Chart]:
-    """A line through each period that has an alert, with a triangle at its top."""
-    alerts = _of_kind("measured").transform_filter("isValid(datum.says)").transform_calculate(mark="'alert'")
-    alerts = alerts.encode(x=x, tooltip=tips(at="Period from", says="Alert"))
+def _marked_layers(values: alt.Chart, x: alt.X, mark: str) -> list[alt.Chart]:
+    """A line through each marked period, with a triangle at its top."""
+    alerts = values.transform_filter("isValid(datum.says)").transform_calculate(mark=f"'{mark}'")
+    alerts = alerts.encode(x=x, tooltip=tips(at="Period from", says=mark.capitalize()))
     fill = alt.Fill(
         "mark:N",
-        scale=alt.Scale(domain=["alert"], range=[ALERT_COLOUR]),
+        scale=alt.Scale(domain=[mark], range=[ALERT_COLOUR]),
         legend=alt.Legend(symbolType="triangle-down", **_LEGEND_BELOW),
     )
     triangles = alerts.mark_point(shape="triangle-down", size=60, stroke=None, opacity=1)
     return [alerts.mark_rule(color=ALERT_COLOUR, opacity=0.25), triangles.encode(y=alt.value(0), fill=fill)]
 
 
-def _inked() -> alt.Chart:
-    """A layer with the field `ink`: grey for the reference, and otherwise the model's colour."""
-    return alt.Chart().transform_calculate(ink=f"datum.what == 'reference' ? '{MUTED}' : datum.colour")
-
-
-def _of_kind(kind: str) -> alt.Chart:
-    return _inked().transform_filter(f"datum.what == '{kind}'")
+def _inked(grey: str) -> alt.Chart:
+    """A layer with the field `ink`: grey for that kind of value, and otherwise the model's colour."""
+    return alt.Chart().transform_calculate(ink=f"datum.what == '{grey}' ? '{MUTED}' : datum.colour")

@@ -33,6 +33,7 @@ from cutline.results.blocks import (
     monitor_blocks,
     monitor_verdict,
 )
+from cutline.results.explanations import explanation_blocks
 from cutline.results.keys import keys_before
 from cutline.results.markdown import gate_markdown, monitor_markdown
 from cutline.wording import exact, number
@@ -166,6 +167,16 @@ def choose(session: Session) -> int:
     from cutline.cli.choices import run_choose
 
     return run_choose(session)
+
+
+@_command(
+    "scores.parquet --time day --every 1w --window 4w",
+    '--maximize precision --require "recall >= 0.5"',
+)
+def backtest(session: Session) -> None:
+    from cutline.cli.backtests import run_backtest
+
+    run_backtest(session)
 
 
 def _flag_verb() -> Callable[..., Any]:
@@ -315,6 +326,21 @@ def _slice_lines(row: Mapping[str, Any], keys: list[str]) -> list[str]:
         f"  {number(row['rows'])} rows, {number(row['added_errors'], 1)} added errors, "
         f"adjusted p {number(row['p_adjusted'])}",
     ]
+
+
+@_command(
+    "scores.parquet --threshold 0.1 --reference \"day < '2025-02-01'\"",
+    "--over country,channel --metrics precision",
+)
+def explain(session: Session) -> None:
+    table = session.collect()
+    keys = keys_before(table, "metric")
+    session.keys = [*keys, "metric", "over", "slice"]
+    notes = session.threshold_notes()
+    if session.output.for_people:
+        session.output.show([*explanation_blocks(table, keys), *notes])
+    else:
+        session.output.write(table)
 
 
 @_command("scores.parquet --threshold 0.1 --cost-fn amount --limit 5")

@@ -21,6 +21,7 @@ INTERNAL_FAULT = 70
 PIPE_CLOSED = 141
 
 _SUBCOMMANDS = {
+    "backtest": "Whether a goal would have held, period by period.",
     "calibration": "Mean score against observed rate, bin by bin.",
     "check": "A release gate.",
     "choose": "The threshold that best meets a goal.",
@@ -28,6 +29,7 @@ _SUBCOMMANDS = {
     "confusion": "The full confusion matrix, for any number of classes.",
     "count": "Counts to store and merge.",
     "demo": "A tour on the Wisconsin breast cancer data, and its report.",
+    "explain": "Why a metric changed: the mix, the prevalence or the model.",
     "fairness": "How far apart the groups' rates are.",
     "flag": "Apply a rule to rows, or print it as SQL.",
     "matrix": "The confusion matrix at one threshold, beside the baselines.",

@@ -17,7 +17,7 @@ from cutline.errors import DataError
 from cutline.evaluation.passes import Evaluation
 from cutline.evaluation.ranking import with_cuts
 from cutline.inputs.bound import BoundPredictions
-from cutline.inputs.opening import refreshed
+from cutline.inputs.opening import refreshed, with_as_of
 from cutline.policies.policy import Policy
 from cutline.sources.unstable import defer
 from cutline.spelling import spell
@@ -135,7 +135,8 @@ def evaluate(
 
 
 def _settled(predictions: BoundPredictions, policy: Policy) -> Evaluation:
-    """After the first look at the rows that the weights of `--prevalence` and the cuts of a ranking need."""
+    """After the first look at the rows that `--delay`, `--prevalence` and the cuts of a ranking need."""
+    predictions = with_as_of(predictions)
     if predictions.prevalence is not None:
         weights = _negative_weights(predictions, predictions.prevalence)
         predictions = replace(predictions, negative_weights=weights)

@@ -10,6 +10,7 @@ from cutline.columns import CLASS, NO_LABEL_COLUMN, TOTAL_OVER, UNLABELLED, WORK
 from cutline.errors import ArgumentError, listing
 from cutline.expressions.terms import is_pattern
 from cutline.inputs.class_binding import ManyClasses
+from cutline.inputs.delay import Delay
 from cutline.inputs.keys import Key, Keys, check_whole_periods
 from cutline.inputs.options import Missing
 from cutline.inputs.roles import labelled_parts, why_absent
@@ -65,6 +66,7 @@ class BoundPredictions:
 
     # What happens to the rows as they are read.
     keeps_unlabelled: bool = False  # Whether those with no label stay, marked as such.
+    delay: Delay | None = None
     dropped_by: str | None = None  # The option under which rows are left out, if not `--missing drop`.
     prevalence: float | None = None
     negative_weights: pl.DataFrame | None = None  # Each model's factor for that, once it has been counted.
@@ -77,7 +79,9 @@ class BoundPredictions:
     cluster: Any = None  # As it was given, until an evaluation makes it a `Cluster`.
     memory_limit: float | None = None  # In bytes.
     observer: Observer = field(default_factory=current_observer)
-    reopen: Callable[[], "BoundPredictions"] | None = None  # Binds the same options to the files anew.
+    reopen: Callable[..., "BoundPredictions"] | None = (
+        None  # Binds the options, or others, to the files anew.
+    )
 
     # The same rows, grouped or read in another way
 
@@ -191,9 +195,14 @@ class BoundPredictions:
         return self.prevalence or (self.stored.prevalence if self.stored else None)
 
     @property
+    def leaves_rows_out(self) -> bool:
+        """Whether rows may go uncounted, and not be refused. Results then give the share with no label."""
+        return self.missing == "drop" or self.delay is not None
+
+    @property
     def may_lack_labels(self) -> bool:
         """Whether rows with no label may count in loads. Under `--prevalence` they have no weight."""
-        return self.missing == "drop" and self.true_prevalence is None and not self.keeps_unlabelled
+        return self.leaves_rows_out and self.true_prevalence is None and not self.keeps_unlabelled
 
     @property
     def has_label_column(self) -> bool:
@@ -237,7 +246,7 @@ class BoundPredictions:
             )
         figures: dict[str, Any] = {TOTAL_OVER: pl.String} if keys.totals else {}
         figures |= columns
-        if self.missing == "drop" and keys.segments:
+        if self.leaves_rows_out and keys.segments:
             figures[UNLABELLED] = pl.Float64
         for name in keys.names:
             if is_pattern(name):

@@ -61,7 +61,7 @@ def _describe_rows(predictions: BoundPredictions, grid: list[float] | None) -> D
         cuts=_cuts(predictions),
         columns=_columns_by_option(predictions),
         prices=dict(predictions.prices),
-        missing=predictions.missing,
+        missing="drop" if predictions.leaves_rows_out else "error",
         sources=(),
         classes=classes.known.names if classes else None,
         multilabel=bool(classes and classes.multilabel),
@@ -87,7 +87,7 @@ def _describe_merged(
         keys=predictions.keys.names,
         cuts=cuts | _cuts(predictions),
         prices=dict(predictions.prices),
-        missing=predictions.missing,
+        missing="drop" if predictions.leaves_rows_out else "error",
         prevalence=predictions.true_prevalence,
         review_price=predictions.review_price,
     )

@@ -23,6 +23,8 @@ from cutline.spelling import spell, spell_quoted
 from cutline.wording import exact
 
 MAX_BANDS = 1_000
+ALL_TIME = "all"  # As `--every`: the time dates the rows, and does not split them.
+_LENGTH = re.compile(r"(?P<count>0|[1-9]\d{0,3})(?P<unit>m|h|d|w|mo|q|y)")
 BAND_NAME = r"^\d+: (<\S+|\S+ to <\S+|\S+\+|all)$"  # What `band_names` are like.
 
 
@@ -169,11 +171,36 @@ def banded(role: Role, edges: tuple[float, ...]) -> Key:
 
 def period_key(table: Table, role: Role, every: str, zone: str | None = None) -> Key:
     """The start of each row's period. Times that have a zone are first taken to any other `zone`."""
-    if not re.fullmatch(r"[1-9]\d{0,3}(m|h|d|w|mo|q|y)", every):
+    check_length(every, "--every")
+    dtypes, own_zone = time_types(table, role)
+    if is_within_day(every) and pl.Date() in dtypes:
         raise ArgumentError(
-            f'{spell("--every")} is a length of time such as 1h, 1d, 1w, 1mo, 1q or 1y, not "{every}".'
+            f"{spell_quoted('--time', role.name)} holds dates, which {spell('--every', every)} cannot split. "
+            "A month is 1mo."
+        )
+    zone = own_zone and zone
+    dtype = pl.Datetime("us", zone or own_zone) if is_within_day(every) else pl.Date()
+    return Key(role.name, dtype, replace(role, then=Periods(every, dtype, zone)), every=every)
+
+
+def check_length(length: object, flag: str, least: int = 1) -> None:
+    """Refuse what is no length of time."""
+    match = _LENGTH.fullmatch(length) if isinstance(length, str) else None
+    if match is None or int(match["count"]) < least:
+        raise ArgumentError(
+            f'{spell(flag)} is a length of time such as 1h, 1d, 1w, 1mo, 1q or 1y, not "{length}".'
         )
 
+
+def length_parts(length: str) -> tuple[int, str]:
+    """The number and the unit of a length of time."""
+    match = _LENGTH.fullmatch(length)
+    assert match is not None
+    return int(match["count"]), match["unit"]
+
+
+def time_types(table: Table, role: Role) -> tuple[set[pl.DataType], str | None]:
+    """The types that the table's parts give the times, and their one zone."""
     option = spell_quoted("--time", role.name)
     dtypes = {part.dtype(role) for part in table.one_per_schema}
     zones = {getattr(dtype, "time_zone", None) for dtype in dtypes}
@@ -183,14 +210,7 @@ def period_key(table: Table, role: Role, every: str, zone: str | None = None) ->
             f"{option} must hold dates, or datetimes of one time zone, but is {types}. "
             f"Convert it, as in {spell_quoted('--time', f'CAST({role.name} AS DATE)')}."
         )
-    if is_within_day(every) and pl.Date() in dtypes:
-        raise ArgumentError(
-            f"{option} holds dates, which {spell('--every', every)} cannot split. A month is 1mo."
-        )
-    own_zone = zones.pop()
-    zone = own_zone and zone
-    dtype = pl.Datetime("us", zone or own_zone) if is_within_day(every) else pl.Date()
-    return Key(role.name, dtype, replace(role, then=Periods(every, dtype, zone)), every=every)
+    return dtypes, zones.pop()
 
 
 def is_within_day(every: str) -> bool:

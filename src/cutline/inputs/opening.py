@@ -9,8 +9,9 @@ import polars as pl
 
 from cutline.errors import ArgumentError, DataError
 from cutline.inputs.bound import BoundPredictions
+from cutline.inputs.delay import Delay
 from cutline.inputs.fitting import as_chosen, fitted, with_chosen_period
-from cutline.inputs.keys import Key, Keys, band_keys, bind_columns, period_key, plain_key
+from cutline.inputs.keys import ALL_TIME, Key, Keys, band_keys, bind_columns, period_key, plain_key
 from cutline.inputs.predictions import Predictions, bound_of
 from cutline.inputs.roles import bind_role
 from cutline.metrics.curve import CurveOptions
@@ -54,8 +55,9 @@ def bind(
         memory_limit=_in_bytes(options.get("memory_limit")),
         observer=current_observer(),
     )
-    segments = _segments(predictions.table, with_chosen_period(options, predictions))
-    predictions = predictions.with_segments(as_chosen(segments, predictions))
+    options = with_chosen_period(options, predictions)
+    predictions = predictions.with_segments(as_chosen(_segments(predictions.table, options), predictions))
+    predictions = replace(predictions, delay=_delay(predictions, options))
     predictions = _with_fitted_recalibration(predictions)
     check_per_class(predictions, per_class)
     return predictions.by_class(per_class is None or per_class)
@@ -80,12 +82,29 @@ def _segments(table: Table, options: Mapping[str, Any]) -> list[Key]:
     if time is None and every is not None:
         raise ArgumentError(f"{spell('--every')} needs {spell('--time')}, the column that holds the dates.")
     cut_keys = band_keys(table, options.get("bands") or {})
-    if time is not None:
+    if time is not None and every != ALL_TIME:
         cut_keys.append(period_key(table, bind_role(table, time, "--time", "time"), every or "1d"))
     # A column that is both in `by` and cut keeps its place in `by`.
     by_name = {key.name: key for key in cut_keys}
     roles = bind_columns(table, options.get("by"), "--by")
     return [by_name.get(role.name) or plain_key(table, role) for role in roles] + cut_keys
+
+
+def _delay(predictions: BoundPredictions, options: Mapping[str, Any]) -> Delay | None:
+    if options.get("delay") is None:
+        if options.get("as_of") is not None:
+            raise ArgumentError(f"{spell('--as-of')} needs {spell('--delay')}, the time that a label takes.")
+        return None
+    if options.get("time") is None:
+        raise ArgumentError(
+            f"{spell('--delay')} needs {spell('--time')}, the column that holds the dates. For figures that "
+            f"are not split by period, add {spell('--every', ALL_TIME)}."
+        )
+    role = bind_role(predictions.table, options["time"], "--time", "time")
+    predictions.check_stored(role)
+    stored = predictions.stored
+    stored_every = stored.cuts.get(stored.period or "") if stored else None
+    return Delay.of(predictions.table, role, options["delay"], options.get("as_of"), stored_every)
 
 
 def _with_fitted_recalibration(predictions: BoundPredictions) -> BoundPredictions:
@@ -114,6 +133,21 @@ def _in_bytes(size: object) -> float | None:
             f"{spell_quoted('--memory-limit', str(size))} is under 1MB. Give it a unit, as in 1GB."
         )
     return count
+
+
+def with_as_of(predictions: BoundPredictions) -> BoundPredictions:
+    """With the moment from which any delay is counted back. No filter moves it: the labels are as old."""
+    delay = predictions.delay
+    if delay is None:
+        return predictions
+    if delay.as_of is None:
+        table = predictions.table
+        may_lack_files = predictions.where is not None and any("=" in path for path in table.files)
+        if may_lack_files and predictions.reopen is not None:
+            table = predictions.reopen(where=None).table
+        delay = delay.as_of_latest(table)
+    predictions.observer.note(str(delay))
+    return replace(predictions, delay=delay)
 
 
 def refreshed(predictions: BoundPredictions) -> BoundPredictions:

@@ -1,6 +1,7 @@
 """The options that every verb takes: how to read the table, and how to group its rows."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from datetime import date
 from functools import partial
 from typing import Annotated, Literal, TypeAlias, TypedDict
 
@@ -141,7 +142,17 @@ class _SegmentOptions(TypedDict, total=False):
         Columns | None, _of_segments("COL", "Segments. Several give their combinations.", repeats=True)
     ]
     time: Annotated[Column | None, _of_segments("COL", "Dates or datetimes, to segment by period.")]
-    every: Annotated[str | None, _of_segments("1d|1w|1mo", "The length of a period. Default: 1d.")]
+    every: Annotated[
+        str | None, _of_segments("1d|1w|1mo", "The length of a period, or all for no periods. Default: 1d.")
+    ]
+    delay: Annotated[
+        str | None,
+        _of_segments("4w", "How long a label takes to come. Rows that are more recent count as unlabelled."),
+    ]
+    as_of: Annotated[
+        date | str | None,
+        _of_segments("DATE", "When the labels were taken, for the delay. Default: the latest time."),
+    ]
     bands: Annotated[
         Bands | None,
         _of_segments("COL=EDGES", "Segment by a number: amount=10,100 or amount=quantiles:4.", repeats=True),

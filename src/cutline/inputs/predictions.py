@@ -297,8 +297,8 @@ def bound_of(
     if choice is not None and is_new_choice and "label" not in changes and _yields_label(source, choice):
         merged["label"] = None
 
-    def reopen() -> BoundPredictions:
-        return predictions_under(choice, source.source, merged)._bound
+    def reopen(**overrides: Any) -> BoundPredictions:
+        return predictions_under(choice, source.source, merged | overrides)._bound
 
     if changes.keys() & _options_that_reopen(source):
         predictions = reopen()

@@ -2,20 +2,21 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeAlias
 
 import polars as pl
 
 from cutline.columns import MARKER, NO_LABEL_COLUMN
-from cutline.errors import ArgumentError
+from cutline.errors import ArgumentError, CutlineError
 from cutline.expressions import Columns, as_list
 from cutline.inputs.bound import BoundPredictions
-from cutline.inputs.keys import Key, banded, plain_key
+from cutline.inputs.keys import Key, banded, period_key, plain_key
 from cutline.inputs.opening import Input, bind
 from cutline.inputs.options import COST_OPTIONS
 from cutline.inputs.predictions import Predictions, opened, options_with
-from cutline.inputs.roles import AbsentLabelError, bind_condition, checked_role, parse_role
+from cutline.inputs.roles import AbsentLabelError, bind_condition, bind_role, checked_role, parse_role
 from cutline.sources.headers import HasNamesError
 from cutline.sources.parts import Table
 from cutline.sources.roles import Role
@@ -100,7 +101,12 @@ def _refuse_aggregates(predictions: BoundPredictions) -> None:
 
 
 def bind_reference(
-    predictions: BoundPredictions, reference: Any, source: Input, options: Mapping[str, Any]
+    predictions: BoundPredictions,
+    reference: Any,
+    source: Input,
+    options: Mapping[str, Any],
+    *,
+    with_costs: bool = False,
 ) -> BoundPredictions:
     """Another source, read as the predictions were read from `source` with `options`. It has no segments yet.
 
@@ -120,6 +126,8 @@ def bind_reference(
         reference_options["where"] = _shared_conditions(predictions, table, given.get("where"))
         if not table.has(MARKER):
             reference_options |= _row_options(predictions, table, given)
+            if with_costs:
+                reference_options |= _only(given, COST_OPTIONS)
         reference_options |= _model_option(predictions, table, given)
 
     try:
@@ -200,8 +208,7 @@ def _model_option(predictions: BoundPredictions, table: Table, given: Mapping[st
 def _shared_conditions(predictions: BoundPredictions, table: Table, where: Columns | None) -> list[Any]:
     """The conditions of `--where` that are not on the time, and whose columns the reference has."""
     period = predictions.keys.period
-    assert period is not None and period.role is not None
-    time_columns = {name.casefold() for name in period.role.needs()}
+    time_columns = {name.casefold() for name in period.role.needs()} if period and period.role else set()
     shared = []
     for condition in as_list(where):
         role = parse_role(predictions.table, condition, "--where", "value")
@@ -270,6 +277,17 @@ def with_reference_segments(reference: BoundPredictions, predictions: BoundPredi
     keys = predictions.keys
     segments = [key for key in keys.segments if key is not keys.period]
     return reference.with_segments([_key_in(reference, key) for key in segments])
+
+
+def dated_reference(reference: BoundPredictions, period: Key) -> BoundPredictions | None:
+    """Another source with the predictions' period as one more key. None if it has no such dates."""
+    assert period.role is not None and period.every is not None
+    with suppress(CutlineError):
+        time = period.role.typed if period.role.is_sql else period.role.name
+        key = period_key(reference.table, bind_role(reference.table, time, "--time", "time"), period.every)
+        if key.dtype == period.dtype:
+            return reference.with_segments([replace(key, name=period.name)])
+    return None
 
 
 def _key_in(reference: BoundPredictions, key: Key) -> Key:

@@ -317,6 +317,18 @@ def is_on_count(condition: Condition, stands_for: Mapping[str, Metric] | None = 
     return any(_depends_on_size(comparison, frame) for comparison in comparisons if comparison.columns)
 
 
+def averaged_over(condition: Condition, periods: float, catalog: Catalog) -> Condition:
+    """The condition for the counts of so many periods together, whose mean must meet it."""
+    catalog = replace(catalog, entries=catalog.entries | {used.name: used for used in condition.test.uses})
+
+    def averaged(term: Term) -> Term:
+        if term.operator == COLUMN and is_total(catalog.one(term.value, "--require")):
+            return Term("/", (term, Term.constant(periods)))
+        return replace(term, operands=tuple(map(averaged, term.operands)))
+
+    return _condition(averaged(condition.term), condition.text, catalog, "--require")
+
+
 def _depends_on_size(comparison: Term, frame: pl.DataFrame) -> bool:
     """Size decides nothing if the gap between the sides is constant, or is in proportion to the size."""
     subject, *bounds = [over_metrics(side).cast(pl.Float64) for side in comparison.operands]

@@ -24,6 +24,7 @@ _AFTER_KEYS = {
     "bin": "observed_rate",
     "method": "brier_after",
     "count": PREDICTED,
+    "metric": "from_mix",
 }
 
 

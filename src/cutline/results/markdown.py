@@ -23,6 +23,7 @@ from cutline.results.blocks import (
     monitor_tables,
     monitor_verdict,
 )
+from cutline.results.explanations import EXPLANATION_NEEDS, explanation_blocks
 from cutline.results.keys import Result, collected, keys_of
 from cutline.results.text import cell_texts
 
@@ -59,6 +60,7 @@ def _blocks(table: pl.DataFrame, keys: list[str]) -> list[Block]:
         (MONITOR_NEEDS, monitor_markdown),
         (COMPARISON_NEEDS, comparison_blocks),
         (CHOICE_NEEDS, choice_blocks),
+        (EXPLANATION_NEEDS, explanation_blocks),
     ):
         if needs.issubset(table.columns):
             return laid_out(layout, table, keys)

@@ -164,6 +164,27 @@ def at_a_threshold(
     return {metric.name: pl.concat(parts) for metric, parts in by_metric}
 
 
+def between_sets(
+    metric: Metric,
+    sums: Mapping[str, Array],
+    points: Sequence[pl.DataFrame],
+    factor: Array,
+    *,
+    clustered: bool,
+) -> Difference:
+    """A metric on some rows, less so many times its value on others, which may share units but no row.
+
+    Each summand is 2 sets × `CELLS` × results × buckets. `points` are the sets' confusion frames.
+    """
+    memberships = np.eye(2 * len(CELLS)).reshape(2, len(CELLS), -1)
+    summands = {name: values.reshape(-1, *values.shape[2:]) for name, values in sums.items()}
+    cells = CellSums(summands, clustered, clustered, tuple(memberships))
+    first, second = (Matrix(cells, *of_set) for of_set in zip(memberships, points, strict=True))
+    influence = CellInfluence.of([Addend(first, metric), Addend(second, metric, -np.nan_to_num(factor))])
+    values = values_of(metric, first.point), values_of(metric, second.point) * factor
+    return Difference(*values, influence, "delta method")
+
+
 def _membership(decided: Array, decisions: int) -> Array:
     """From a model's decision in each joint cell. A value that is no decision leaves the cell out."""
     in_order = [1, 0] if decisions == 2 else [2, 0, 1]  # As a matrix has them: flagged, passed and reviewed.

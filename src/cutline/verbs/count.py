@@ -123,7 +123,9 @@ def _warn_of_unlabelled(predictions: BoundPredictions, rows: int) -> None:
         return
     finding = f"{plural(rows, 'row')} {'has' if rows == 1 else 'have'} no label"
     drop = spell("--missing", "drop")
-    if predictions.missing == "drop":
+    if predictions.delay is not None:
+        predictions.observer.note(f"{finding} that is final. Only monitor will use them.")
+    elif predictions.missing == "drop":
         predictions.observer.warn(f"Left out under {drop}: {finding}. Only monitor will use them.")
     else:
         predictions.observer.warn(

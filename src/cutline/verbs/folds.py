@@ -127,7 +127,7 @@ class OverFolds:
         else:
             table = fold_rows.select(**self._aggregations())
         has_segments = len(by_fold.keys.segments) > len(self.folds)
-        if predictions.missing == "drop" and has_segments:
+        if predictions.leaves_rows_out and has_segments:
             sizes = metric_table(grouping, [usual_curve_metrics().entries["rows"]])
             table = table.with_columns(sizes[UNLABELLED])
         return table

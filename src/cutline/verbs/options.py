@@ -83,6 +83,9 @@ Holdout: TypeAlias = Annotated[
 Confidence: TypeAlias = Annotated[
     float | None, Option("P", "Make the conditions hold on new data with this probability.", float)
 ]
+Jointly: TypeAlias = Annotated[
+    bool, Option("", "Make --confidence hold in all of a model's segments at once.", bool)
+]
 Baseline: TypeAlias = Annotated[str | None, Option("MODEL", "The model that the others are compared with.")]
 Candidate: TypeAlias = Annotated[
     str | Sequence[str] | None, Option("MODEL", "Put the conditions to these models only.", repeats=True)

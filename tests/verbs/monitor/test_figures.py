@@ -71,7 +71,7 @@ def test_every_figure_equals_scikit_learns_in_each_model_segment_and_week():
 @pytest.mark.parametrize("is_large", [False, True])
 def test_drift_equals_scipys_on_any_scale_of_scores(score, is_large, monkeypatch):
     if is_large:
-        monkeypatch.setattr("cutline.verbs.monitor.counting.EVERY_SCORE_ROWS", 0)
+        monkeypatch.setattr("cutline.evaluation.fine_counts.EVERY_SCORE_ROWS", 0)
     rows = ROWS.select("day", "label", score=pl.sql_expr(score))
     then = rows.filter(MONDAYS[0] == WEEK)["score"]
     now = rows.filter(MONDAYS[2] == WEEK)["score"]
@@ -112,7 +112,7 @@ def test_measured_values_and_intervals_are_those_of_summary():
 
 def test_a_large_table_takes_its_curves_from_the_bins_and_comes_close(monkeypatch):
     exact = weekly(ROWS, interval=0.95)
-    monkeypatch.setattr("cutline.verbs.monitor.counting.EVERY_SCORE_ROWS", 0)
+    monkeypatch.setattr("cutline.evaluation.fine_counts.EVERY_SCORE_ROWS", 0)
     assert_frame_equal(weekly(ROWS)["roc_auc", "reference_roc_auc"], exact["roc_auc", "reference_roc_auc"])
     monkeypatch.setattr("cutline.verbs.monitor.table.SORTED_ROWS", 0)
     monkeypatch.setattr("cutline.verbs.monitor.table._CELLS_AT_ONCE", 100)
@@ -125,7 +125,7 @@ def test_a_large_table_takes_its_curves_from_the_bins_and_comes_close(monkeypatc
 def test_many_groups_get_fewer_bins_and_come_close(monkeypatch):
     rows = drawn(9000)
     exact = weekly(rows, threshold=0.51234)
-    monkeypatch.setattr("cutline.verbs.monitor.counting.EVERY_SCORE_ROWS", 0)
+    monkeypatch.setattr("cutline.evaluation.fine_counts.EVERY_SCORE_ROWS", 0)
     monkeypatch.setattr("cutline.verbs.monitor.counting._ALL_BINS", 0)
     binned = weekly(rows, threshold=0.51234)
     assert_frame_equal(binned["flag_rate", "recall"], exact["flag_rate", "recall"])
@@ -165,7 +165,7 @@ def test_totals_are_each_periods_figures_over_all_segments():
     result = weekly(ROWS, by="shop", totals=True, interval=0.9)
     # The alerts may differ, because a table with more rows has stricter tests.
     totals = result.filter(total_over="shop").drop("shop", "total_over", "alert")
-    assert_frame_equal(totals, weekly(ROWS, interval=0.9).drop("alert"))
+    assert_frame_equal(totals, weekly(ROWS, interval=0.9).drop("alert", "alert_kind"))
 
 
 def test_each_segment_can_have_its_own_threshold():

@@ -143,7 +143,7 @@ def _recorded_spans(predictions: BoundPredictions) -> list[_Span] | None:
 
 def _can_use_statistics(predictions: BoundPredictions) -> bool:
     """Whether every row counts with its score as it is stored, and the footers are the quicker to read."""
-    if predictions.where or predictions.weight or predictions.missing == "drop":
+    if predictions.where or predictions.weight or predictions.leaves_rows_out:
         return False
     if predictions.stored or predictions.recalibration is not None or predictions.ranks_by_saving:
         return False

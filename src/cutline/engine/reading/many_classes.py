@@ -145,6 +145,8 @@ class ManyClassAdapter:
         unknown = None
         if self.many.multilabel:
             values, missing = column.tags(chunk.columns[name])
+            if what == "label" and (withheld := chunk.withheld) is not None:
+                missing = missing | withheld  # Among joined tags, a blank would pass for none.
         else:
             values = column.places(chunk.columns[name])
             missing = values == NO_CLASS

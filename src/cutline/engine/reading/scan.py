@@ -16,7 +16,7 @@ from cutline.engine.groups import ROW_COUNTS, GroupIndex, Groups
 from cutline.engine.numbering import encode_key, scramble
 from cutline.engine.parallel import Result, in_threads
 from cutline.engine.reading.adapters import adapter_for
-from cutline.engine.reading.validation import ChunkRows, Validation, judge, refuse_early
+from cutline.engine.reading.validation import IS_RECENT, ChunkRows, Validation, judge, refuse_early
 from cutline.engine.reading.wrong_columns import RowSample
 from cutline.errors import DataError, listing, plural
 from cutline.inputs.bound import BoundPredictions
@@ -85,6 +85,7 @@ class Scan:
         self._adapter = adapter_for(self.predictions, policy or predictions.default_policy, extras)
         self._index = GroupIndex(list(self.predictions.keys))
         self._adjuster = _Adjuster(self.predictions, self._index)
+        self._is_recent = None if predictions.delay is None else predictions.delay.is_recent
         self._row_counts = {name: np.zeros(0, np.int64) for name in ROW_COUNTS}
 
     @property
@@ -104,6 +105,8 @@ class Scan:
         keys = {f"key{number}": key for number, key in enumerate(predictions.keys)} | self._other_keys
         roles |= {name: key.role for name, key in keys.items() if key.role is not None}
         roles |= self._adjuster.roles
+        if self._is_recent is not None:
+            roles[IS_RECENT] = self._is_recent
         return Request(
             roles, predictions.where, predictions.observer, is_placed(self._extras), self._adapter.width
         )
@@ -156,6 +159,7 @@ class Scan:
         rows = len(chunk)
         if not rows:
             return chunk, 0, []
+        chunk.withhold_recent_labels()
         if "row" in self._extras:
             chunk.extras["row"] = scramble(placed.first_position + np.arange(rows))
         if POSITION in self._extras:
@@ -202,7 +206,8 @@ def conclude(predictions: BoundPredictions, validation: Validation, sample: RowS
 
 def warn_of_unlabelled(predictions: BoundPredictions, groups: Callable[[], Groups]) -> None:
     """Labels rarely go missing at random: those of one class tend to arrive first."""
-    if predictions.missing != "drop" or predictions.keeps_unlabelled:
+    reading = predictions.observer.reading
+    if predictions.keeps_unlabelled or reading is None or reading.unlabelled == reading.recent:
         return
     names = [key.name for key in predictions.keys.segments]
     segments = groups().merged(names)[0].described().filter(pl.col(UNLABELLED) >= HIGH_UNLABELLED)

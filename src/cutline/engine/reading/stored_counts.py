@@ -55,6 +55,7 @@ class StoredAdapter:
         if chunk.predictions.keeps_unlabelled:
             is_kept = no_label & ~np.isnan(bins) & pl.Series(chunk.columns["problem"]).is_null().to_numpy()
             cells = cells.with_extras(**{IS_UNLABELLED: is_kept})
+            cells = replace(cells, positive=cells.positive & ~is_kept)
             no_label = no_label & ~is_kept
         sound = np.flatnonzero(_check_cells(chunk, cells, no_label))
         batch = _on_grid(chunk, self.stored, cells[sound], bins[sound])
@@ -98,7 +99,8 @@ class StoredClassAdapter:
         place = column.places(chunk.columns[CLASS])
         bins = chunk.numbers("bin")
         is_case = place == NO_CLASS
-        is_sound = _check_cells(chunk, cells, np.isnan(bins), is_case)
+        no_label = np.isnan(bins) if chunk.withheld is None else np.isnan(bins) | chunk.withheld
+        is_sound = _check_cells(chunk, cells, no_label, is_case)
         unnormalized = np.nan_to_num(chunk.numbers(STORED + UNNORMALIZED)) * is_case
         chunk.count(NOT_ADDING_UP, cells.group, unnormalized)
         chunk.validation.not_adding_up += int(unnormalized.sum())
@@ -163,7 +165,7 @@ def _check_cells(chunk: ChunkRows, cells: Batch, no_label: Array, is_counted: Ar
 
     # Where unlabelled rows are kept, one that has another problem is left out for that alone.
     refused_for_label = no_label & ~has_problem if chunk.predictions.keeps_unlabelled else no_label
-    chunk.tally(Fault("missing", "label", "label"), int(rows[refused_for_label].sum()))
+    chunk.mark(Fault("missing", "label", "label"), refused_for_label, rows)
     for problem in problems.drop_nulls().unique(maintain_order=True):
         kind, _, role = problem.partition(" ")
         if kind not in FAULTS:

@@ -29,7 +29,7 @@ from cutline.inputs.class_doubts import SEPARATORS
 from cutline.inputs.roles import has_label
 from cutline.metrics.record import Array
 from cutline.observer import Reading
-from cutline.sources.arrays import filtered
+from cutline.sources.arrays import decoded, filtered
 from cutline.sources.classes import canonical
 from cutline.sources.parts import Part
 from cutline.sources.roles import Role
@@ -42,6 +42,7 @@ Mask: TypeAlias = Array | None
 # Through text, so that an identifier is the same whichever integer type a file gives it.
 HASH = pl.when(pl.col("_").is_not_null()).then(pl.col("_").cast(pl.String).hash(seed=0))
 
+IS_RECENT = "is recent"  # The column of a chunk that marks the rows whose labels are not final.
 _CASE_ID = "case id"  # The column of a chunk in which repeated ids are looked for.
 _MOST_VALUES = 50  # Reading stops here: the column is no label, and its values need not all be kept.
 _MOST_FAULTS = 10  # In one message.
@@ -50,6 +51,7 @@ _MOST_FAULTS = 10  # In one message.
 
 FAULTS = {  # Each kind, and what a row with it has.
     "missing": "no {role}",
+    "recent": "no final {role}",
     "negative": "a negative {role}",
     "infinite": "an infinite {role}",
     "huge": "a {role} beyond 2^53",
@@ -185,11 +187,42 @@ class ChunkRows:
             self.validation.faults[fault] += rows
             self.validation.parts.setdefault(fault, {})[self.part_name] = None
 
-    def mark(self, fault: Fault, is_bad: Array) -> Mask:
-        """Tally the bad rows, and give them back."""
-        rows = int(np.count_nonzero(is_bad))
-        self.tally(fault, rows)
+    def mark(self, fault: Fault, is_bad: Array, sizes: Array | None = None) -> Mask:
+        """Tally the bad rows, and give them back. Each stands for one, or for so many as its size."""
+
+        def total(rows: Array) -> int:
+            return int(np.count_nonzero(rows) if sizes is None else sizes[rows].sum())
+
+        rows = total(is_bad)
+        recent = self.recent if (fault.kind, fault.role) == ("missing", "label") else None
+        excused = 0 if recent is None else total(is_bad & recent)
+        self.tally(fault._replace(kind="recent"), excused)
+        self.tally(fault, rows - excused)
         return is_bad if rows else None
+
+    @property
+    def recent(self) -> Mask:
+        """The rows whose labels are not final, under `--delay`."""
+        return pl.Series(self.columns[IS_RECENT]).to_numpy() if IS_RECENT in self.columns else None
+
+    @property
+    def withheld(self) -> Mask:
+        """Those of them that count as unlabelled, whatever their labels say."""
+        delay = self.predictions.delay
+        return None if delay is None or delay.trusts_early_labels else self.recent
+
+    def withhold_recent_labels(self) -> None:
+        """Blank them before they are read, so that one such as `pending` is no class."""
+        if IS_RECENT in self.columns:
+            is_recent = decoded(self.columns.pop(IS_RECENT))
+            if is_recent.any():
+                self.columns[IS_RECENT] = is_recent.to_arrow()
+        if (withheld := self.withheld) is None:
+            return
+        places = pa.array(np.arange(len(withheld)), mask=withheld)
+        for name, values in self.columns.items():
+            if name.partition(":")[0] == "label":
+                self.columns[name] = values.take(places)
 
     def count(self, name: str, group: Array, rows: Array | None = None) -> None:
         """Add to one of the groups' `ROW_COUNTS`. Each entry of `group` is one row, or so many `rows`."""
@@ -197,7 +230,7 @@ class ChunkRows:
 
     def count_left_out(self, group: Array, no_label: Mask, gaps: list[Mask]) -> None:
         """A row with no weight, cost or id goes unjudged as one with no score does, and counts as such."""
-        if self.predictions.missing != "drop":
+        if not self.predictions.leaves_rows_out:
             return
         no_score = any_of(gaps)
         if self.predictions.keeps_unlabelled and no_label is not None:
@@ -334,8 +367,11 @@ def judge(validation: Validation, predictions: BoundPredictions) -> Reading:
     _refuse_faults(validation, predictions)
     _refuse_other_classes(validation, predictions)
     dropped = validation.faults  # Any other fault has been refused.
-    reasons = "; ".join(fault.describe(rows) for fault, rows in dropped.items())
+    reasons = "; ".join(fault.describe(rows) for fault, rows in dropped.items() if fault.kind != "recent")
+    recent = max((rows for fault, rows in dropped.items() if fault.kind == "recent"), default=0)
     if not validation.rows:
+        if recent:
+            raise NoRowsError(f"No label in {predictions.table.name} is final. {predictions.delay}")
         raise _no_rows(predictions, reasons or ("every weight is 0" if validation.weightless else ""))
     if 0 < validation.heaviest < 1 / VAST:
         raise DataError(f"Every weight is below {1 / VAST:g}. Multiply them all by a constant.")
@@ -345,6 +381,8 @@ def judge(validation: Validation, predictions: BoundPredictions) -> Reading:
         observer.warn(doubt)
     if reasons:
         observer.warn(f"Left out under {predictions.dropped_by or spell('--missing', 'drop')}: {reasons}.")
+    if recent:
+        observer.note(f"Left out under {spell('--delay')}: {plural(recent, 'row')} with no final label.")
     two_classes = predictions.two_classes
     positive, negative = two_classes.names(validation.classes)
     if (
@@ -359,11 +397,17 @@ def judge(validation: Validation, predictions: BoundPredictions) -> Reading:
         _check_probabilities(validation, predictions, predictions.many)
         positive, negative = (RIGHT, WRONG) if predictions.many.top_class else ("the class", "the rest")
 
-    left_out = {f'no {fault.role} in "{fault.column}"': rows for fault, rows in dropped.items()}
+    left_out = {
+        f'no {fault.role} in "{fault.column}"': rows
+        for fault, rows in dropped.items()
+        if fault.kind != "recent"
+    }
+    if recent:
+        left_out["no final label"] = recent
     if validation.weightless:
         left_out["weight 0"] = validation.weightless
-    unlabelled = sum(rows for fault, rows in dropped.items() if fault.role == "label")
-    return Reading(validation.rows, left_out, positive, negative, unlabelled)
+    unlabelled = sum(rows for fault, rows in dropped.items() if fault[:2] == ("missing", "label"))
+    return Reading(validation.rows, left_out, positive, negative, unlabelled + recent, recent)
 
 
 def _no_rows(predictions: BoundPredictions, cause: str) -> NoRowsError:
@@ -393,9 +437,9 @@ def _check_probabilities(validation: Validation, predictions: BoundPredictions, 
 
 
 def _refuse_faults(validation: Validation, predictions: BoundPredictions) -> None:
-    """Refuse the rows if they have a fault that `--missing drop` does not settle."""
-    drops = predictions.missing == "drop"
-    faults = [fault for fault in validation.faults if fault.kind != "missing" or not drops]
+    """Refuse the rows if they have a fault that neither `--missing drop` nor `--delay` settles."""
+    settled = ("recent", "missing") if predictions.missing == "drop" else ("recent",)
+    faults = [fault for fault in validation.faults if fault.kind not in settled]
     if not faults:
         return
     parts = tuple(dict.fromkeys(part for fault in faults for part in validation.parts[fault]))

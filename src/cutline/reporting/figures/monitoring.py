@@ -1,19 +1,19 @@
 """The trend under `--reference`: the table of `monitor`, at the page's thresholds."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, cast
 
 import polars as pl
 
 from cutline.columns import ROW_COST, TOTAL_OVER
-from cutline.errors import ArgumentError
+from cutline.errors import ArgumentError, CutlineError
 from cutline.expressions import Column, pieces_of
 from cutline.inputs.bound import BoundPredictions
 from cutline.inputs.catalogs import two_class_metrics
 from cutline.inputs.opening import Input
 from cutline.inputs.options import Missing
-from cutline.inputs.roles import why_absent
+from cutline.inputs.roles import split_columns, why_absent
 from cutline.inputs.threshold import at_threshold
 from cutline.metrics.catalog import Catalog
 from cutline.metrics.curve import curve_catalog
@@ -21,6 +21,7 @@ from cutline.policies.policy import Policy
 from cutline.policies.positions import joined_by, positions
 from cutline.spelling import flag_of, spell
 from cutline.stats.inference import Level
+from cutline.verbs.explain import explain
 from cutline.verbs.monitor import monitor
 from cutline.verbs.monitor.plan import Monitor
 
@@ -31,6 +32,7 @@ class Monitored:
     trend: pl.DataFrame
     alerts: pl.DataFrame  # Those of `monitor` for each segment, and those of the trend.
     keys: list[str]  # Of the alerts.
+    causes: pl.DataFrame | None = None  # From `explain`, for each model.
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,7 @@ class MonitoringPlan:
     monitor: Monitor  # How the verb understands the options.
     options: Mapping[str, Any]  # For the verb, but for the threshold and the keys.
     missing: Missing  # As the user gave it.
+    over: Sequence[Column]  # The columns among which a change is split.
 
     @classmethod
     def of(
@@ -67,10 +70,31 @@ class MonitoringPlan:
             **level.as_options,
             "tolerance": tolerance,
         }
-        return cls(plan, verb_options, predictions.missing)
+        keys = predictions.keys
+        over = split_columns(predictions.table, options["over"]) or [
+            key.name for key in keys.segments if key is not keys.period
+        ]
+        return cls(plan, verb_options, predictions.missing, over)
 
     def tables(self, predictions: BoundPredictions, policy: Policy) -> Monitored:
         """From passes of their own, since `monitor` keeps the rows that have no label."""
+        return replace(self._monitored(predictions, policy), causes=self._causes(predictions, policy))
+
+    def _causes(self, predictions: BoundPredictions, policy: Policy) -> pl.DataFrame | None:
+        """None where there is nothing to explain: a side may have no labels yet, or lack those columns."""
+        metrics = [metric for metric in self.monitor.watch.metrics if not metric.statistics]
+        # A segment that is not among those columns would be explained on its own.
+        searched = {column for column in self.over if isinstance(column, str)}
+        by = [name for name in predictions.keys.names if name in searched or name in policy.names]
+        options = {name: self.options[name] for name in ("reference", "interval", "interval_method")}
+        options |= {"threshold": policy, "metrics": metrics, "over": self.over, "by": by}
+        try:
+            return explain(cast(Input, predictions.quietly()), **options).collect() if metrics else None
+        except CutlineError as error:
+            predictions.observer.note(f"The page does not say why its figures changed. {error}")
+            return None
+
+    def _monitored(self, predictions: BoundPredictions, policy: Policy) -> Monitored:
         predictions = replace(predictions, missing=self.missing)
         keys = predictions.keys
         assert keys.period is not None

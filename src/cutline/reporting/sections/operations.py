@@ -6,6 +6,7 @@ import polars as pl
 from markupsafe import Markup
 
 from cutline import charts
+from cutline.charts.explanations import CAUSE_PENS
 from cutline.charts.theme import MUTED, Pen, group_label, legible
 from cutline.charts.trends import DASHES
 from cutline.columns import GAP, HOLDOUT, REVIEWED, TOTAL, TOTAL_OVER, UNCONSTRAINED
@@ -17,8 +18,12 @@ from cutline.reporting.figures.gather import ReportData
 from cutline.reporting.figures.plan import ReportPlan
 from cutline.reporting.figures.segments import MOST_PERIODS
 from cutline.reporting.tables import FIRST_ROWS, MOST_ROWS, Cell, Column, Table, Verdict
+from cutline.results.blocks import about_group
+from cutline.results.explanations import explained_groups, finding
+from cutline.results.keys import keys_before
 from cutline.wording import TOTAL_TEXT, decimals_for, key_text
 
+_MOST_EXPLAINED = 6
 _MOST_OPEN_FAILURES = 100  # Failed checks that show before the reader asks for all rows.
 _MOST_MONITORED = 6  # Models that get a chart against the reference.
 
@@ -164,9 +169,29 @@ def trend(report: ReportData, page: PageBuilder) -> Markup | None:
         "sections/trend.html",
         monitored=monitored,
         alerts=alerts,
+        causes=_causes(report, page),
         measured=_measured(report, watched, page),
         most_periods=MOST_PERIODS,
     )
+
+
+def _causes(report: ReportData, page: PageBuilder) -> Values | None:
+    """Why the leader's metrics differ between the reference and the other rows."""
+    if report.monitored is None or report.monitored.causes is None:
+        return None
+    table = report.leaderboard.of_leader(report.monitored.causes).drop(report.plan.models)
+    keys = keys_before(table, "metric")
+    explained = explained_groups(table, keys)[:_MOST_EXPLAINED]
+    if not explained:
+        return None
+    findings = [about_group(rows.row(0, named=True), keys, finding(rows)) for rows in explained]
+    table = pl.concat(explained)
+    if not table["contribution"].count():
+        return {"findings": findings, "chart": None}
+    return {
+        "findings": findings,
+        "chart": page.figure("causes", charts.explain(table), CAUSE_PENS, is_fixed=True),
+    }
 
 
 def _monitored(

@@ -50,6 +50,10 @@ class Influence:
         """For each figure times its factor."""
         return Influence(self.rows, self.effects * factors[:, np.newaxis])
 
+    @property
+    def variance(self) -> Array:
+        return np.square(_standard_error(self.rows, self.effects))
+
     def is_exceeded_by(self, size: Array, z: float) -> Array:
         """Whether each figure of this size is further above 0 than noise explains."""
         is_beyond = size > z / 2 * _standard_error(self.rows, self.effects)  # This spares most of the work.
@@ -194,6 +198,7 @@ class Change:
     now: Array
     tested: Array  # Their difference, less what is known to be no change.
     slopes: Callable[[Array], Slopes]  # Of `tested`, for some of the periods.
+    weight: Array  # Of the period's rows that it rests on.
 
     @property
     def size(self) -> Array:
@@ -216,7 +221,7 @@ class Changes:
 
         before = self.reference.flag_rate[self.periods.series]
         now = self.periods.flag_rate
-        return Change(before, now, now - before, slopes)
+        return Change(before, now, now - before, slopes, self.periods.size("estimated"))
 
     def in_estimate(self, metric: Metric) -> Change:
         """It is tested against the reference's own estimate, which the fitted calibration flatters alike."""
@@ -225,7 +230,8 @@ class Changes:
             return self._slopes(metric, "estimated", groups)
 
         tested = self._difference(metric, "estimated") * self._is_ample
-        return Change(self.before(metric), self._of_periods(metric, "estimated").value, tested, slopes)
+        now = self._of_periods(metric, "estimated").value
+        return Change(self.before(metric), now, tested, slopes, self.periods.size("estimated"))
 
     def in_measured(self, metric: Metric) -> Change:
         """Labels may come first for the high scores. What that alone explains is no change."""
@@ -236,7 +242,8 @@ class Changes:
         selection_bias = self._difference(metric, "expected") - self._difference(metric, "estimated")
         seen = self._difference(metric, "measured")
         tested = _nearer_zero(seen, seen - np.nan_to_num(selection_bias))
-        return Change(self.before(metric), self._of_periods(metric, "measured").value, tested, slopes)
+        now = self._of_periods(metric, "measured").value
+        return Change(self.before(metric), now, tested, slopes, self.periods.size("measured"))
 
     def in_calibration(self, metric: Metric) -> Change:
         """The measured value against the estimate for the same rows, less that gap in the reference."""
@@ -247,7 +254,7 @@ class Changes:
         gap = self._difference(metric, "measured") - self._difference(metric, "expected")
         expected = self._of_periods(metric, "expected").value
         measured = self._of_periods(metric, "measured").value
-        return Change(expected, measured, gap * self._is_ample, slopes)
+        return Change(expected, measured, gap * self._is_ample, slopes, self.periods.size("measured"))
 
     def before(self, metric: Metric, way: Way = "measured") -> Array:
         """The reference's value, for each period."""

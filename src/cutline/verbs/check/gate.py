@@ -15,6 +15,7 @@ from cutline.evaluation.cautions import odd_defaults
 from cutline.evaluation.passes import Evaluation, with_total_marks
 from cutline.evaluation.running import Holding
 from cutline.expressions import Columns
+from cutline.expressions.terms import column
 from cutline.gate.expected import (
     IS_JUDGED,
     LARGEST,
@@ -200,6 +201,8 @@ class Gate:
             if figures.is_on_count(condition):
                 groups = _without_totals_over_periods(groups, evaluation.keys)
             size = pl.col(LARGEST if figures.needs_labels(condition) else LARGEST_LOAD)
+            if figures.needs_labels(condition):
+                size = pl.when(_is_too_recent(groups, evaluation.predictions)).then(-1).otherwise(size)
             verdicts = judged(condition, groups.with_columns(pl.coalesce(lacks), size.alias(_SIZE)))
             needed = _rows_needed(verdicts, condition, figures.ends(condition), figures.level)
             parts.append(verdicts.with_columns(rows_needed=needed))
@@ -236,6 +239,14 @@ def _joined(table: pl.DataFrame, expected: pl.DataFrame, predictions: BoundPredi
         return table.hstack(expected)
     both = table.join(expected, keys, "full", nulls_equal=True, coalesce=True, maintain_order="left_right")
     return both.with_columns(pl.col("rows").fill_null(0))
+
+
+def _is_too_recent(groups: pl.DataFrame, predictions: BoundPredictions) -> pl.Expr:
+    """Whether a group is a period in which no label is final. It is skipped, as a small one is."""
+    period = predictions.keys.period
+    if predictions.delay is None or period is None or period.name not in groups:
+        return pl.lit(False)
+    return predictions.delay.is_after(column(period.name), period.dtype)
 
 
 def _without_totals_over_periods(groups: pl.DataFrame, keys: Keys) -> pl.DataFrame:

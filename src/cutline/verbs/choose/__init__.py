@@ -27,6 +27,7 @@ from cutline.verbs.options import (
     Holdout,
     Interval,
     IntervalMethod,
+    Jointly,
     Maximize,
     Metrics,
     Minimize,
@@ -51,9 +52,7 @@ def choose(
     top_per: TopPer = None,
     holdout: Holdout = None,
     confidence: Confidence = None,
-    jointly: Annotated[
-        bool, Option("", "Make --confidence hold in all of a model's segments at once.", bool)
-    ] = False,
+    jointly: Jointly = False,
     folds: Annotated[
         Column | int | None,
         Option("COL|N", "Choose on the other folds, and report on each. A number makes so many at random."),

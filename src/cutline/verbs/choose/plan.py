@@ -170,7 +170,8 @@ def _note_conditions_on_counts(
     for condition in on_counts:
         note_counts_of_sample(predictions, condition.text)
     if on_counts and predictions.keys.segments and in_total is None:
-        note = f"{on_counts[0].text} holds for each segment alone."
-        if not goal.policy.has_review:
+        is_by_time = predictions.keys.segments == (predictions.keys.period,)
+        note = f"{on_counts[0].text} holds for each {'period' if is_by_time else 'segment'} alone."
+        if not goal.policy.has_review and not is_by_time:
             note += f" For one budget over all of them, use {spell('--require-total')}."
         predictions.observer.note(note)

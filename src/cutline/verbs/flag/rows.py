@@ -125,6 +125,7 @@ def _refuse_uncovered(plan: FlagPlan) -> None:
 
 @verb_without(
     **dict.fromkeys(("totals", "weight", "unit", "prevalence", "missing", "labels"), _NO_FIGURES),
+    **dict.fromkeys(("delay", "as_of"), "It reads no labels."),
     **dict.fromkeys(("cluster", "memory_limit"), "It streams."),
 )
 def flag_rows(

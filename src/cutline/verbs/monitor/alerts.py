@@ -2,20 +2,23 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property, partial
 from statistics import NormalDist
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
+import polars as pl
 
-from cutline.columns import ESTIMATED, REFERENCE, SCORE_SHIFT, UNLABELLED
+from cutline.columns import ALERT_KIND, ESTIMATED, REFERENCE, SCORE_SHIFT, UNLABELLED
 from cutline.errors import ArgumentError, listing
 from cutline.metrics.record import Array, Metric
 from cutline.spelling import spell
 from cutline.stats.monitoring.histograms import shift_margin
 from cutline.stats.monitoring.noise import Change, Changes
 from cutline.stats.monitoring.sample import growth
+from cutline.verbs.monitor.ordinary import Ordinary
 from cutline.wording import number
 
 Tolerances: TypeAlias = float | str | Sequence[float | str] | Mapping[str, float | str]
@@ -27,6 +30,9 @@ _NEAR_AN_END = 0.25  # The default is at most this share of the way from the ref
 FALSE_ALARMS = 0.05  # The chance of any alert in a whole table, if nothing changes.
 # A table with fewer periods is judged as if it had so many. It will grow, and be looked at again each time.
 FEWEST_PERIODS = 52
+UNUSUAL = (
+    0.05  # Where the reference's periods differ beyond noise: the chance of an alert in an ordinary one.
+)
 # How that chance is shared among the tests. Labels are the scarcest evidence, so their tests get the most.
 _SHIFT_SHARE = 0.05
 _FLAG_RATE_SHARE = 0.05
@@ -35,8 +41,23 @@ _MEASURED_SHARE = 0.6
 _CALIBRATION_SHARE = 0.14
 ARRIVALS_SHARE = 0.02  # For each of: rows that did not come, a new group, and rows with no score.
 
+# The kinds of alert, the gravest first.
+MISSING = "missing"
+_PERFORMANCE = "performance"
+_CALIBRATION = "calibration"
+_ESTIMATE = "estimate"
+_DRIFT = "drift"
+KINDS_OF_ALERT = (MISSING, _PERFORMANCE, _CALIBRATION, _ESTIMATE, _DRIFT)
+
 _EITHER_WAY = 0
 _SIGN_OF_WORSE = {"high": -1, "low": 1, None: _EITHER_WAY}  # By where the metric is best.
+
+
+class Chance(NamedTuple):
+    """Of a false alert in one model, segment and period. All its tests share that."""
+
+    of_noise: float  # If rows are independent.
+    of_spread: float  # If periods differ as the reference's own do.
 
 
 class _Amount(NamedTuple):
@@ -116,58 +137,88 @@ class Alerts:
     """The tests of some periods."""
 
     changes: Changes
+    in_reference: Callable[[], Changes | None]  # Those of the reference's own periods, if it has any.
     columns: Mapping[str, Array]  # Those of the result.
     metrics: Sequence[Metric]
     tolerance: Tolerance
-    chance: float  # Of a false alert in one period.
+    chance: Chance
 
-    def texts(self) -> list[str | None]:
-        """For each period, what moved. None where nothing did."""
-        estimated = [self._estimate(metric) for metric in self.metrics]
-        measured = [self._measured(metric) for metric in self.metrics]
-        calibration = self._calibration()
-
+    def table(self) -> pl.DataFrame:
+        """For each period, what moved in `alert`, and the gravest `ALERT_KIND`. Null where nothing did."""
+        tests = {
+            _DRIFT: [self._shift(), self._flag_rate()],
+            _ESTIMATE: [self._estimate(metric) for metric in self.metrics],
+            _PERFORMANCE: [self._measured(metric) for metric in self.metrics],
+            _CALIBRATION: [self._calibration()],
+        }
         clauses = defaultdict(list)
-        for test in (self._shift(), self._flag_rate(), *estimated, *measured, calibration):
-            for period, clause in test.items():
-                clauses[period].append(clause)
+        kinds = defaultdict(list)
+        for kind, tests_of_kind in tests.items():
+            for test in tests_of_kind:
+                for period, clause in test.items():
+                    clauses[period].append(clause)
+                    kinds[period].append(kind)
 
-        rests_on_labels = set(calibration).union(*measured)
-        for period in rests_on_labels:
+        for period in set().union(*tests[_PERFORMANCE], *tests[_CALIBRATION]):
             labelled = 1 - self.columns[UNLABELLED][period]
             if labelled < 0.995:
                 clauses[period].append(f"only {max(labelled, 0.01):.0%} of the rows have labels")
-        return ["; ".join(clauses[period]) or None for period in range(len(self.changes.follows))]
+        periods = range(len(self.changes.follows))
+        columns = {
+            "alert": ["; ".join(clauses[period]) or None for period in periods],
+            ALERT_KIND: [min(kinds[period], key=KINDS_OF_ALERT.index, default=None) for period in periods],
+        }
+        return pl.DataFrame(columns, dict.fromkeys(columns, pl.String))
+
+    @cached_property
+    def _tests(self) -> dict[str, Callable[[Changes], Change]]:
+        """By name, all but that of the scores' shift."""
+        tests: dict[str, Callable[[Changes], Change]] = {"flag_rate": Changes.in_flag_rate}
+        for metric in self.metrics:
+            tests[f"{_ESTIMATE} {metric.name}"] = partial(Changes.in_estimate, metric=metric)
+            tests[f"{_PERFORMANCE} {metric.name}"] = partial(Changes.in_measured, metric=metric)
+            tests[f"{_CALIBRATION} {metric.name}"] = partial(Changes.in_calibration, metric=metric)
+        return tests
+
+    @cached_property
+    def _ordinary(self) -> Ordinary:
+        return Ordinary(self.in_reference, self._tests, len(self.changes.reference.series))
 
     def _shift(self) -> _Clauses:
         periods = self.changes.periods
+        bins = periods.histograms
         reference_rows = self.changes.reference.histograms.effective_rows[periods.series]
-        margin = shift_margin(periods.histograms.effective_rows, reference_rows, self.chance * _SHIFT_SHARE)
+        margin = shift_margin(bins.effective_rows, reference_rows, self.chance.of_noise * _SHIFT_SHARE)
         least = self.tolerance.least(SCORE_SHIFT, 1, (0, 2))  # A share of all rows, with no end nearby.
         shift = self.columns[SCORE_SHIFT]
-        shifted = np.flatnonzero((shift > margin) & (shift >= least)).tolist()
-        return {period: f"the scores shifted by {number(shift[period])}" for period in shifted}
+        shifted = np.flatnonzero((shift > margin) & (shift >= least))
+        chance = self.chance.of_spread * _SHIFT_SHARE / 2
+        is_unusual = self._ordinary.is_unusual(
+            SCORE_SHIFT, shift[shifted], bins.size[shifted], periods.series[shifted], chance
+        )
+        return {
+            period: f"the scores shifted by {number(shift[period])}"
+            for period in shifted[is_unusual].tolist()
+        }
 
     def _flag_rate(self) -> _Clauses:
         change = self.changes.in_flag_rate()
         least = self.tolerance.least("flag_rate", change.before)
-        changed = self._test(change, least, _FLAG_RATE_SHARE, _EITHER_WAY, on_labels=False)
+        changed = self._test("flag_rate", change, least, _FLAG_RATE_SHARE, _EITHER_WAY, on_labels=False)
         return {period: _moved("flag_rate", change.before[period], change.now[period]) for period in changed}
 
     def _estimate(self, metric: Metric) -> _Clauses:
-        change = self.changes.in_estimate(metric)
+        change, changed = self._test_metric(_ESTIMATE, metric, _ESTIMATE_SHARE, _SIGN_OF_WORSE[metric.best])
         before = self._as_shown(metric, REFERENCE, change.before)
-        sign = _SIGN_OF_WORSE[metric.best]
-        changed = self._test_metric(metric, change, _ESTIMATE_SHARE, sign, on_labels=False)
         name = ESTIMATED + _title(metric)
         return {period: _moved(name, before[period], change.now[period]) for period in changed}
 
     def _measured(self, metric: Metric) -> _Clauses:
-        change = self.changes.in_measured(metric)
+        change, changed = self._test_metric(
+            _PERFORMANCE, metric, _MEASURED_SHARE, _SIGN_OF_WORSE[metric.best]
+        )
         before = self._as_shown(metric, REFERENCE, change.before)
         now = self._as_shown(metric, "", change.now)
-        sign = _SIGN_OF_WORSE[metric.best]
-        changed = self._test_metric(metric, change, _MEASURED_SHARE, sign, on_labels=True)
         return {
             period: _moved(_title(metric), before[period], now[period]) + remark
             for period, remark in changed.items()
@@ -177,9 +228,8 @@ class Alerts:
         """One clause for all the metrics that are not what the calibration expects."""
         gaps = defaultdict(list)
         for metric in self.metrics:
-            change = self.changes.in_calibration(metric)
+            change, changed = self._test_metric(_CALIBRATION, metric, _CALIBRATION_SHARE, _EITHER_WAY)
             now = self._as_shown(metric, "", change.now)
-            changed = self._test_metric(metric, change, _CALIBRATION_SHARE, _EITHER_WAY, on_labels=True)
             for period, remark in changed.items():
                 expected = number(change.before[period])
                 gaps[period].append(
@@ -195,13 +245,16 @@ class Alerts:
         return values if growth(metric) == "total" else self.columns[prefix + metric.name]
 
     def _test_metric(
-        self, metric: Metric, change: Change, share: float, sign: int, *, on_labels: bool
-    ) -> dict[int, str]:
+        self, kind: str, metric: Metric, share: float, sign: int
+    ) -> tuple[Change, dict[int, str]]:
+        name = f"{kind} {metric.name}"
+        change = self._tests[name](self.changes)
         least = self.tolerance.least(metric.name, self.changes.before(metric), metric.range)
-        return self._test(change, least, share / len(self.metrics), sign, on_labels=on_labels)
+        share /= len(self.metrics)
+        return change, self._test(name, change, least, share, sign, on_labels=kind != _ESTIMATE)
 
     def _test(
-        self, change: Change, least: Array, share: float, sign: int, *, on_labels: bool
+        self, name: str, change: Change, least: Array, share: float, sign: int, *, on_labels: bool
     ) -> dict[int, str]:
         """The periods whose change counts, each with any remark.
 
@@ -213,18 +266,22 @@ class Alerts:
             return {}
 
         # Bonferroni's correction, over the two directions and over the tests alone and in pairs.
-        chance = self.chance * share
         if sign == _EITHER_WAY:
-            chance /= 2
-        if on_labels:
-            chance /= 2
+            share /= 2
+        chance = self.chance.of_noise * share / (2 if on_labels else 1)
         needed = self.changes.periods_needed(
             change, periods, -NormalDist().inv_cdf(chance), in_pairs=on_labels
         )
-
-        remarks = dict.fromkeys(periods[needed == 1].tolist(), "")
-        remarks |= dict.fromkeys(periods[needed == 2].tolist(), " (judged together with the period before)")
-        return remarks
+        periods = periods[needed > 0]
+        is_unusual = self._ordinary.is_unusual(
+            name,
+            change.tested[periods],
+            change.weight[periods],
+            self.changes.periods.series[periods],
+            self.chance.of_spread * share,
+        )
+        remarks = np.where(needed[needed > 0] == 1, "", " (judged together with the period before)")
+        return dict(zip(periods[is_unusual].tolist(), remarks[is_unusual].tolist(), strict=True))
 
 
 def _title(metric: Metric) -> str:

@@ -1,38 +1,40 @@
 """The sums of the periods and of the reference on one grid, and which of their groups are compared."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 import polars as pl
 
 from cutline.columns import BIN, POSITIVE, PROBABILITIES
 from cutline.engine.batches import Batch
-from cutline.engine.counting.auto_grid import quantile_grid
 from cutline.engine.counting.bins import thresholds_of
-from cutline.engine.counting.counter import count_batches
-from cutline.engine.groups import OUTSIDE_0_1
 from cutline.engine.reading.passes import ScorePass
-from cutline.engine.sums import GROUP, CountSpec, Sums
+from cutline.engine.sums import GROUP, Sums
 from cutline.errors import DataError, listing
+from cutline.evaluation.fine_counts import (
+    QUANTILES,
+    are_few,
+    count_finely,
+    has_scores_outside_0_1,
+    is_crowded,
+    is_known_to_be_small,
+    usual_grid,
+    with_quantiles,
+)
 from cutline.evaluation.loads import lacks_their_scores
 from cutline.evaluation.passes import Evaluation
 from cutline.inputs.bound import BoundPredictions
 from cutline.metrics.record import Array
-from cutline.policies.grids import Quantiles, as_printed, even_edges, turned
-from cutline.policies.positions import positions
+from cutline.policies.grids import as_printed, even_edges, turned
+from cutline.policies.positions import in_one_type, positions
 from cutline.spelling import spell
 from cutline.stats.monitoring.histograms import Histograms
-from cutline.stored import default_grid
 from cutline.stored.grid import check_on_grid
 from cutline.wording import groups_text, key_text
 
-EVERY_SCORE_ROWS = 250_000  # Up to so many rows, each distinct score has a bin of its own.
-_QUANTILES = Quantiles(2000)
 _ALL_BINS = 80_000  # For all groups of the reference together.
 _FEWEST_BINS = 400  # For one group.
-_CROWDED = 0.05  # A bin with this share of a model's rows may hide how they differ.
-_ROWS = pl.col("rows")
 
 
 @dataclass(frozen=True)
@@ -52,8 +54,7 @@ class Counted:
         if predictions.weighted:
             summands += ["weight", "weight_squared"]
         summands.append("score" if predictions.stored else "unclipped_score")
-        spec = CountSpec(tuple(grid.tolist()), tuple(summands), is_fine=True)
-        (sums,) = evaluation.reduce(partial(count_batches, specs=[spec], rule=predictions.rule))
+        sums = count_finely(evaluation, grid, summands)
         if predictions.keeps_unlabelled and lacks_their_scores(predictions):
             raise DataError(
                 f"{predictions.table.name} holds the number of its unlabelled rows, but not their scores. "
@@ -86,16 +87,6 @@ class Counted:
     def has_labels(self) -> bool:
         return self.sums.frame[POSITIVE].is_not_null().any()
 
-    @property
-    def has_scores_outside_0_1(self) -> bool:
-        return bool(self.sums.groups.frame[OUTSIDE_0_1].sum())
-
-    @property
-    def is_crowded(self) -> bool:
-        """Whether some bin holds a large share of a model's rows."""
-        is_crowded = _CROWDED * _ROWS.sum().over(GROUP) < _ROWS
-        return bool(self.by_model().select(is_crowded.any()).item())
-
     def by_model(self) -> pl.DataFrame:
         """The frame of the sums, with a group for each model."""
         return self.by(self.predictions.keys.model_names).sums.frame
@@ -124,14 +115,9 @@ def count_both(periods: Evaluation, reference: Evaluation) -> tuple[Counted, Cou
         check_on_grid(tuple(grid.tolist()), thresholds, periods.predictions.rule)
         return _on_grid(periods, reference, grid)
     thresholds = turned(thresholds, periods.predictions.rule)
-    if _is_known_to_be_small(periods) and _is_known_to_be_small(reference):
+    if is_known_to_be_small(periods) and is_known_to_be_small(reference):
         return _at_every_score(periods, reference, thresholds)
     return _on_fitted_grid(periods, reference, thresholds)
-
-
-def _is_known_to_be_small(evaluation: Evaluation) -> bool:
-    part_rows = [part.rows for part in evaluation.predictions.table.parts]
-    return None not in part_rows and sum(rows or 0 for rows in part_rows) <= EVERY_SCORE_ROWS
 
 
 def _on_grid(periods: Evaluation, reference: Evaluation, grid: Array) -> tuple[Counted, Counted]:
@@ -154,29 +140,24 @@ def _distinct_scores(batch: Batch) -> Array:
 
 def _on_fitted_grid(periods: Evaluation, reference: Evaluation, thresholds: Array) -> tuple[Counted, Counted]:
     """Start from the grid of `count`, and go on to a finer one where that pays."""
-    grid = np.union1d([-np.inf, *default_grid(), np.inf], thresholds)
+    grid = np.union1d(usual_grid(), thresholds)
     counted_reference = Counted.of(reference, grid)
-    if counted_reference.has_scores_outside_0_1:
-        grid = _with_quantiles(_with_quantiles(grid, reference), periods)
+    if has_scores_outside_0_1(counted_reference.sums):
+        grid = with_quantiles(with_quantiles(grid, reference), periods)
         counted_reference = Counted.of(reference, grid)
     else:
-        if counted_reference.is_crowded:
-            counted_reference = Counted.of(reference, _with_quantiles(grid, reference))
+        if is_crowded(counted_reference.sums):
+            counted_reference = Counted.of(reference, with_quantiles(grid, reference))
         grid = _thinned_grid(counted_reference, thresholds)
 
     counted_periods = Counted.of(periods, grid)
-    if max(counted_periods.rows, counted_reference.rows) <= EVERY_SCORE_ROWS:
+    if are_few(max(counted_periods.rows, counted_reference.rows)):
         return _at_every_score(periods, reference, thresholds)
-    if counted_periods.has_scores_outside_0_1 and not counted_reference.has_scores_outside_0_1:
-        return _on_grid(periods, reference, _with_quantiles(grid, periods))
+    if has_scores_outside_0_1(counted_periods.sums) and not has_scores_outside_0_1(counted_reference.sums):
+        return _on_grid(periods, reference, with_quantiles(grid, periods))
     if counted_reference.grid is not grid:
         counted_reference = Counted.of(reference, grid)
     return counted_periods, counted_reference
-
-
-def _with_quantiles(grid: Array, evaluation: Evaluation) -> Array:
-    predictions = evaluation.predictions
-    return np.union1d(grid, quantile_grid(ScorePass(predictions), _QUANTILES, predictions.rule))
 
 
 def _thinned_grid(reference: Counted, thresholds: Array) -> Array:
@@ -185,7 +166,7 @@ def _thinned_grid(reference: Counted, thresholds: Array) -> Array:
     What stays are quantiles of each model's positives, of its negatives and of its rows with no label.
     """
     bins = max(_ALL_BINS // len(reference.sums.groups), _FEWEST_BINS)
-    if bins >= _QUANTILES.count:
+    if bins >= QUANTILES.count:
         return reference.grid
     histograms = reference.by_model().partition_by(GROUP, POSITIVE)
     shares = np.linspace(0, 1, max(bins // len(histograms), _FEWEST_BINS // 8))
@@ -209,6 +190,7 @@ class Pairing:
 
     periods: Counted
     reference: Counted
+    dated: Counted | None  # The reference by period, if it has dates.
 
     @cached_property
     def _series_keys(self) -> pl.DataFrame:
@@ -228,7 +210,7 @@ class Pairing:
         if not names:
             return np.zeros(len(self.periods.sums.groups), np.int64)
 
-        pairs = [_in_one_type(keys[name], reference_keys[name]) for name in names]
+        pairs = [in_one_type(keys[name], reference_keys[name]) for name in names]
         numbers = positions(
             pl.DataFrame([key for key, _ in pairs]),
             pl.DataFrame([reference_key for _, reference_key in pairs]),
@@ -245,6 +227,19 @@ class Pairing:
                 f"{spell('--reference')} has no rows for {unpaired}, so nothing is compared there."
             )
         return np.where(is_unpaired, -1, numbers).astype(np.int64)
+
+    def reference_periods(self, series: Array) -> tuple[Histograms, Array] | None:
+        """The reference's own periods in these of its groups, each with the number of its group."""
+        if self.dated is None:
+            return None
+        keys = self.dated.keys
+        of_period = np.broadcast_to(positions(keys, self.reference.keys), len(keys)).astype(np.intp)
+        is_kept = np.isin(of_period, series) & keys[:, -1].is_not_null().to_numpy()
+        if not is_kept.any():
+            return None
+        sums = self.dated.sums
+        kept = replace(self.dated, sums=sums.for_groups(sums.groups.only(is_kept), np.flatnonzero(is_kept)))
+        return kept.histograms(self.reference_thresholds[of_period[is_kept]]), of_period[is_kept]
 
     @cached_property
     def follows(self) -> Array:
@@ -276,39 +271,3 @@ def _check_one_model(model: pl.Series, one_side_has: str, other_side: str) -> No
             f"{one_side_has} the models {listing(map(key_text, models))}, and {other_side} names none. "
             "Give both a column of models, or keep one model."
         )
-
-
-def in_keys_of(keys: pl.DataFrame, groups: pl.DataFrame) -> pl.DataFrame:
-    """The groups' keys, spelled and typed as in `keys`. Groups that name no model get the only one."""
-    columns = []
-    for key in keys:
-        if key.name not in groups:
-            columns.append(key.gather([0] * len(groups)))
-            continue
-        values = groups[key.name]
-        known = key.unique()
-        comparable_known, comparable_values = _in_one_type(known, values)
-        places = positions(comparable_values.to_frame(), comparable_known.to_frame())
-        place = pl.Series(places, nan_to_null=True).cast(pl.Int64)
-        # A value that `keys` does not have is only converted.
-        if key.dtype == pl.Boolean and values.dtype == pl.String:
-            values = values.str.to_lowercase() == "true"
-        converted = values.cast(key.dtype, strict=False)
-        columns.append(known.gather(place).zip_with(place.is_not_null(), converted))
-    return pl.DataFrame(columns)
-
-
-def _in_one_type(first: pl.Series, second: pl.Series) -> tuple[pl.Series, pl.Series]:
-    """Two keys in a type in which they can be compared. A CSV file's keys are text."""
-    if first.dtype == second.dtype:
-        return first, second
-    first_text = first.cast(pl.String)
-    second_text = second.cast(pl.String)
-    if first.dtype.is_float() or second.dtype.is_float():
-        first_number = first_text.cast(pl.Float64, strict=False)
-        second_number = second_text.cast(pl.Float64, strict=False)
-        if first_number.count() == first.count() and second_number.count() == second.count():
-            return first_number, second_number
-    if pl.Boolean in (first.dtype, second.dtype):
-        return first_text.str.to_lowercase(), second_text.str.to_lowercase()
-    return first_text, second_text

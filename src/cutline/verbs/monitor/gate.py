@@ -1,17 +1,14 @@
 """`monitor` as a gate: the conditions on its own table, and the rows that may be missing."""
 
 from collections.abc import Sequence
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
 
-from cutline.columns import BOUNDS, TOTAL_OVER, working
+from cutline.columns import ALERT_KIND, BOUNDS, TOTAL_OVER, working
 from cutline.engine.groups import NO_SCORE, SEEN
-from cutline.engine.sums import CountSpec
-from cutline.errors import ArgumentError, CutlineError, listing, suggestion
-from cutline.evaluation.passes import Evaluation
+from cutline.errors import ArgumentError, listing, suggestion
 from cutline.expressions import Columns
 from cutline.expressions.terms import column
 from cutline.gate.arrivals import Arrivals
@@ -19,14 +16,13 @@ from cutline.gate.expected import bounds_unscored
 from cutline.gate.judging import LACK, STATUS, judged, unmet
 from cutline.inputs.bound import BoundPredictions, Schema
 from cutline.inputs.catalogs import ConditionKeys
-from cutline.inputs.keys import Key, period_key
-from cutline.inputs.roles import bind_role
+from cutline.inputs.keys import Key
 from cutline.metrics.catalog import Catalog
 from cutline.metrics.conditions import Condition, parse_conditions
 from cutline.metrics.record import Metric
-from cutline.policies.positions import positions
+from cutline.policies.positions import in_keys_of, positions
 from cutline.spelling import spell
-from cutline.verbs.monitor.counting import Counted, in_keys_of
+from cutline.verbs.monitor.counting import Counted
 
 GATE_COLUMNS: Schema = {"passed": pl.Boolean, "unmet": pl.String, "why_failed": pl.String}
 _FIGURE = working("figure ")
@@ -43,7 +39,12 @@ class PeriodGate:
     @classmethod
     def of(cls, predictions: BoundPredictions, require: Columns | None, columns: Schema) -> "PeriodGate":
         """`columns` are the result's, after its keys."""
-        keys = ConditionKeys(predictions)
+        # A condition tests the kind of alert as it does a key, since both are text.
+        kind = Key(ALERT_KIND, pl.String(), None)
+        keys = ConditionKeys(
+            predictions.with_keys(segments=(*predictions.keys.segments, kind), totals=predictions.keys.totals)
+        )
+        columns = {name: dtype for name, dtype in columns.items() if name != ALERT_KIND}
         available = {name.lower(): name for name in (*columns, "unscored")}
         named: dict[str, str] = {}
 
@@ -66,7 +67,9 @@ class PeriodGate:
         except ArgumentError as error:
             # To a condition the alert is a number, so Polars refuses any test of its text.
             if "alert" in named and isinstance(error.__context__, pl.exceptions.PolarsError):
-                raise ArgumentError(f"{error} Test alert with IS NULL or IS NOT NULL.") from None
+                raise ArgumentError(
+                    f"{error} Test alert with IS NULL or IS NOT NULL, or test {ALERT_KIND}."
+                ) from None
             raise
         return cls(conditions, named)
 
@@ -76,7 +79,9 @@ class PeriodGate:
 
     @property
     def reads_alert(self) -> bool:
-        return "alert" in self.columns
+        return "alert" in self.columns or any(
+            ALERT_KIND in condition.test.reads() for condition in self.conditions
+        )
 
     def judged(self, table: pl.DataFrame, keys: Sequence[str]) -> pl.DataFrame:
         """The table with the `GATE_COLUMNS`."""
@@ -113,7 +118,7 @@ class PeriodGate:
             for bound in ("", *BOUNDS):
                 if source + bound in table:
                     figures.append(column(source + bound).alias(_FIGURE + name + bound))
-        return table.select(*map(column, keys), LACK, *figures)
+        return table.select(*map(column, keys), ALERT_KIND, LACK, *figures)
 
 
 # Rows that did not come
@@ -128,7 +133,10 @@ class KeyedArrivals:
     period: Key
 
     @classmethod
-    def of(cls, periods: Counted, reference: Counted, chance: float, *, is_within: bool) -> "KeyedArrivals":
+    def of(
+        cls, periods: Counted, reference: Counted, dated: Counted | None, chance: float, *, is_within: bool
+    ) -> "KeyedArrivals":
+        """`dated` is the reference by period."""
         period = periods.predictions.keys.period
         assert period is not None and period.every is not None
         keys = periods.sizes.select(column(name) for name in periods.keys.columns if name != period.name)
@@ -143,9 +151,7 @@ class KeyedArrivals:
             return sizes.select(*dates, series=pl.Series(number), rows=SEEN, unscored=NO_SCORE)
 
         def read_dated_reference() -> pl.DataFrame:
-            sizes = _sizes_by_period(reference.predictions, period, is_within=is_within)
-            if sizes is None:
-                sizes = periods.sizes.clear()
+            sizes = periods.sizes.clear() if dated is None else dated.sizes
             return numbered(sizes, in_keys_of(keys, sizes))
 
         of_new_models = []
@@ -171,21 +177,3 @@ class KeyedArrivals:
         lacks = self.arrivals.lacks(allows_unscored=allows_unscored)
         keys = [key.gather(lacks["series"]) for key in self.series]
         return pl.DataFrame([*keys, lacks["period"].alias(self.period.name), lacks[LACK]])
-
-
-def _sizes_by_period(reference: BoundPredictions, period: Key, *, is_within: bool) -> pl.DataFrame | None:
-    """The reference's sizes in each of its periods. None for another source that has no such dates."""
-    assert period.role is not None and period.every is not None
-    if is_within:
-        return _read_sizes(reference.with_segments([period]))
-    with suppress(CutlineError):
-        time = period.role.typed if period.role.is_sql else period.role.name
-        key = period_key(reference.table, bind_role(reference.table, time, "--time", "time"), period.every)
-        if key.dtype == period.dtype:
-            return _read_sizes(reference.with_segments([replace(key, name=period.name)]))
-    return None
-
-
-def _read_sizes(predictions: BoundPredictions) -> pl.DataFrame:
-    (sums,) = Evaluation(predictions.quietly()).sums(CountSpec((), ("rows",)))
-    return sums.groups.sizes(sums.array("rows"))

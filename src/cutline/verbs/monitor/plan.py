@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from cutline.columns import ESTIMATED, REFERENCE, ROW_COST, SCORE_SHIFT, UNLABELLED
+from cutline.columns import ALERT_KIND, ESTIMATED, REFERENCE, ROW_COST, SCORE_SHIFT, UNLABELLED
 from cutline.engine.groups import NO_SCORE, SEEN, key_order
 from cutline.errors import ArgumentError, DataError, NoRowsError, listing
 from cutline.evaluation.cautions import check_policy
@@ -22,12 +22,13 @@ from cutline.gate.expected import ABSENT_CASES, UNPREDICTED, with_cases_elsewher
 from cutline.gate.judging import LACK
 from cutline.inputs.bound import BoundPredictions
 from cutline.inputs.catalogs import two_class_metrics
-from cutline.inputs.keys import Keys
+from cutline.inputs.keys import Key, Keys
 from cutline.inputs.opening import Input
 from cutline.inputs.reference import (
     EXAMPLE_CONDITION,
     Reference,
     bind_reference,
+    dated_reference,
     is_condition,
     reference_condition,
     with_reference_segments,
@@ -43,14 +44,33 @@ from cutline.policies.positions import joined_by
 from cutline.sources.roles import Role
 from cutline.spelling import spell, spell_quoted
 from cutline.stats.inference import Level
-from cutline.verbs.monitor.alerts import ARRIVALS_SHARE, FALSE_ALARMS, FEWEST_PERIODS, Tolerance, Tolerances
+from cutline.verbs.monitor.alerts import (
+    ARRIVALS_SHARE,
+    FALSE_ALARMS,
+    FEWEST_PERIODS,
+    MISSING,
+    UNUSUAL,
+    Chance,
+    Tolerance,
+    Tolerances,
+)
 from cutline.verbs.monitor.counting import Counted, Pairing, count_both
 from cutline.verbs.monitor.gate import GATE_COLUMNS, KeyedArrivals, PeriodGate
 from cutline.verbs.monitor.table import Watch
 
 _USUAL_METRICS = ("precision", "recall", "roc_auc")
 _ALWAYS_SHOWN = ("rows", "flag_rate", "threshold")
-_RESERVED = (*_ALWAYS_SHOWN, UNLABELLED, "unscored", "mean_score", "psi", SCORE_SHIFT, "alert", *GATE_COLUMNS)
+_RESERVED = (
+    *_ALWAYS_SHOWN,
+    UNLABELLED,
+    "unscored",
+    "mean_score",
+    "psi",
+    SCORE_SHIFT,
+    "alert",
+    ALERT_KIND,
+    *GATE_COLUMNS,
+)
 _ENOUGH_LABELS = 30  # In a period, for a gate to insist that they are compared with something.
 
 
@@ -148,16 +168,20 @@ class Monitor:
         reference = _with_cases_of_other_models(reference)
         period_rows.policy.check_models(periods.keys)
 
-        pairings = _pairings(keys, periods, reference)
+        dated = self._dated_reference(reference, keys.period)
+
+        pairings = _pairings(keys, periods, reference, dated)
         series_count = sum(int(np.count_nonzero(~pairing.follows)) for pairing in pairings)
         period_count = max(periods.keys[period].n_unique(), FEWEST_PERIODS)
-        chance = FALSE_ALARMS / series_count / period_count
+        chance = Chance(FALSE_ALARMS / series_count / period_count, UNUSUAL / series_count)
         # The first part has all the keys, and any others are totals.
         parts = [self.watch.table(pairing, chance) for pairing in pairings]
         self._check_default_threshold(periods, parts[0])
 
         is_within = isinstance(self.reference, Role)
-        keyed = KeyedArrivals.of(periods, reference, chance * ARRIVALS_SHARE, is_within=is_within)
+        keyed = KeyedArrivals.of(
+            periods, reference, dated, chance.of_noise * ARRIVALS_SHARE, is_within=is_within
+        )
         self._check_rows_beyond_reference(periods, reference, keyed.arrivals.calendar)
         parts[0] = self._with_lacks(parts[0], keyed, periods.sizes)
 
@@ -170,6 +194,13 @@ class Monitor:
         if latest is None:
             return table
         return self._latest(table, latest, period, keyed.arrivals, periods.predictions.observer)
+
+    def _dated_reference(self, reference: Counted, period: Key) -> Counted | None:
+        """The reference by period, on the same grid. None for another source that has no such dates."""
+        predictions = reference.predictions.quietly()
+        is_within = isinstance(self.reference, Role)
+        dated = predictions.with_segments([period]) if is_within else dated_reference(predictions, period)
+        return None if dated is None else Counted.of(Evaluation(dated), reference.grid)
 
     def _warn_or_refuse(self, observer: Observer, finding: str) -> None:
         """For what a reader may know already, but a gate must not pass."""
@@ -211,7 +242,8 @@ class Monitor:
         if self.gate is not None and self.gate.reads_alert:
             table = table.with_columns(pl.coalesce(LACK, self._lack_of_reference_labels()))
         alert = pl.concat_str(LACK, "alert", separator="; ", ignore_nulls=True)
-        return table.with_columns(alert=alert.replace("", None))
+        kind = pl.when(pl.col(LACK).is_not_null()).then(pl.lit(MISSING)).otherwise(ALERT_KIND)
+        return table.with_columns(kind.alias(ALERT_KIND), alert=alert.replace("", None))
 
     def _lack_of_reference_labels(self) -> pl.Expr:
         """Labels that have come cannot raise an alert if the reference has none."""
@@ -256,7 +288,7 @@ def _with_unlabelled_rows(predictions: BoundPredictions) -> BoundPredictions:
     return replace(predictions, keeps_unlabelled=predictions.prevalence is None, costs={})
 
 
-def _pairings(keys: Keys, periods: Counted, reference: Counted) -> list[Pairing]:
+def _pairings(keys: Keys, periods: Counted, reference: Counted, dated: Counted | None) -> list[Pairing]:
     """The two sides by all their segments, and then by those of each total. Periods are never added up."""
     assert keys.period is not None
     segments = [key.name for key in keys.segments if key is not keys.period]
@@ -264,7 +296,8 @@ def _pairings(keys: Keys, periods: Counted, reference: Counted) -> list[Pairing]
     pairings = []
     for names in keys.by(segments, totals=keys.totals).groupings:
         by_period = periods.by([*keys.model_names, *names, keys.period.name])
-        pairings.append(Pairing(by_period, reference.by([*reference_model, *names])))
+        reference_periods = dated and dated.by([*reference_model, *names, keys.period.name])
+        pairings.append(Pairing(by_period, reference.by([*reference_model, *names]), reference_periods))
     return pairings
 
 

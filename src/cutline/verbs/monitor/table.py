@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import pairwise
 from typing import TypeAlias
 
@@ -10,6 +10,7 @@ import numpy as np
 import polars as pl
 
 from cutline.columns import (
+    ALERT_KIND,
     BOUNDS,
     ENDS,
     ESTIMATED,
@@ -38,7 +39,7 @@ from cutline.stats.monitoring.histograms import FEWEST_ROWS, Histograms, Referen
 from cutline.stats.monitoring.noise import Changes, Figure
 from cutline.stats.monitoring.sample import Sample, Way, growth, is_smooth
 from cutline.stats.threshold_intervals import positive_share_ends
-from cutline.verbs.monitor.alerts import Alerts, Tolerance
+from cutline.verbs.monitor.alerts import Alerts, Chance, Tolerance
 from cutline.verbs.monitor.counting import Counted, Pairing
 from cutline.wording import groups_text
 
@@ -85,6 +86,7 @@ class Watch:
             REFERENCE + "mean_score": pl.Float64,
             **self._prefixed_columns(REFERENCE),
             "alert": pl.String,
+            ALERT_KIND: pl.String,
         }
 
     def _prefixed_columns(self, prefix: str) -> Schema:
@@ -94,8 +96,8 @@ class Watch:
             columns.update(with_ends({prefix + metric.name: pl.Float64}, level))
         return columns
 
-    def table(self, pairing: Pairing, chance: float) -> pl.DataFrame:
-        """A row for each group of the periods. `chance` is that of a false alert in one of them."""
+    def table(self, pairing: Pairing, chance: Chance) -> pl.DataFrame:
+        """A row for each group of the periods."""
         periods = pairing.periods
         reference, reference_columns = self._reference(pairing)
         exact = self._exact_columns(periods, pairing.thresholds)
@@ -115,8 +117,9 @@ class Watch:
 
             compared = self._compared_columns(sample, reference, reference_columns)
             changes = Changes(sample, reference, pairing.follows[block])
-            alerts = Alerts(changes, columns | compared, self.tested, self.tolerance, chance).texts()
-            comparison = _frame(compared).with_columns(alert=pl.Series(alerts, dtype=pl.String))
+            in_reference = partial(self._changes_in_reference, pairing, reference, series)
+            alerts = Alerts(changes, in_reference, columns | compared, self.tested, self.tolerance, chance)
+            comparison = _frame(compared).hstack(alerts.table())
             return _frame(columns).hstack(comparison.select(pl.when(pl.Series(series >= 0)).then(pl.all())))
 
         table = pl.concat(in_threads(block_table, _blocks(periods.sums, pairing.follows)))
@@ -129,6 +132,15 @@ class Watch:
             *(pl.lit(None).alias(name) for name in bounds if name not in exact),
             threshold_column(periods.evaluation.policy, periods.keys),
         )
+
+    def _changes_in_reference(self, pairing: Pairing, reference: Sample, series: Array) -> Changes | None:
+        """Those of the reference's own periods, in these series."""
+        periods = pairing.reference_periods(series)
+        if periods is None:
+            return None
+        histograms, series = periods
+        sample = Sample(histograms, reference.fit, series, self.metrics)
+        return Changes(sample, reference, np.zeros(len(series), bool))
 
     def _reference(self, pairing: Pairing) -> tuple[Sample, _Columns]:
         """The reference as a sample, and its own columns."""

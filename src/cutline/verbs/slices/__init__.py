@@ -136,7 +136,7 @@ class SliceSearch:
         """From the verb's arguments. Refuses those that cannot serve."""
         if predictions.classes is not None:
             predictions.needs_rows("Among many classes, the search for slices")
-        keys = _searched_keys(predictions, over)
+        keys = searched_keys(predictions, over)
         depth = min(_whole_number("--depth", depth, DEPTH), len(keys))
         min_rows = _whole_number("--min-rows", min_rows, MIN_ROWS)
         if alpha is None:
@@ -324,7 +324,7 @@ def _whole_number(option: str, value: int | None, default: int) -> int:
     return value
 
 
-def _searched_keys(predictions: BoundPredictions, over: Columns | None) -> list[Key]:
+def searched_keys(predictions: BoundPredictions, over: Columns | None) -> list[Key]:
     """A column that is a segment already is searched as that, in its bands or periods."""
     table = predictions.table
     segments = {key.name: key for key in predictions.keys.segments}

@@ -307,7 +307,11 @@ def _source_rows(predictions: BoundPredictions, operands: set[str]) -> pl.LazyFr
         # Under working names, since Polars would take a name such as `*` for a pattern.
         names = {f"\0{number}": name for number, name in enumerate(part.schema)}
         roles = {alias: Role("--query", name, name, "value") for alias, name in names.items()}
-        frames.append(part.select(Request(roles, predictions.where)).rename(names))
+        if predictions.delay is None or predictions.delay.as_of is None:  # The latter only while planning.
+            frames.append(part.select(Request(roles, predictions.where)).rename(names))
+        else:
+            rows = part.select(Request(roles | {"recent": predictions.delay.is_recent}, predictions.where))
+            frames.append(rows.remove("recent").drop("recent").rename(names))
     small_operands = pl.selectors.by_dtype(*_SMALL_INTEGERS) & pl.selectors.by_name(
         operands, require_all=False
     )

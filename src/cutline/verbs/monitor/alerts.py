@@ -30,9 +30,9 @@ _NEAR_AN_END = 0.25  # The default is at most this share of the way from the ref
 FALSE_ALARMS = 0.05  # The chance of any alert in a whole table, if nothing changes.
 # A table with fewer periods is judged as if it had so many. It will grow, and be looked at again each time.
 FEWEST_PERIODS = 52
-UNUSUAL = (
-    0.05  # Where the reference's periods differ beyond noise: the chance of an alert in an ordinary one.
-)
+# Where the reference's periods differ beyond noise: the chance of an alert in one more like them. Real
+# periods also wander with the seasons, which makes their alerts several times as common.
+UNUSUAL = 0.01
 # How that chance is shared among the tests. Labels are the scarcest evidence, so their tests get the most.
 _SHIFT_SHARE = 0.05
 _FLAG_RATE_SHARE = 0.05

@@ -62,7 +62,7 @@ OPTIONS = {
         {"time": "day", "every": "1mo"},
         {"bands": "amount=quantiles:2"},
     ],
-    "weights": [{}, {"weight": "weight"}, {"unit": "customer"}, {"prevalence": 0.1}],
+    "weights": [{}, {"weight": "weight"}, {"unit": "customer"}, {"prevalence": 0.1}, {"strata": "fold"}],
     "costs": [
         {},
         {"cost_fn": 5, "cost_fp": 1},
@@ -208,7 +208,7 @@ def is_sound(verb, shape, options):
                 or options.keys() & {"threshold", "maximize", "top"}
             ),
             shape.startswith("stored")
-            and (verb in ("mistakes", "recalibrate") or options.keys() & {"unit", "bands"}),
+            and (verb in ("mistakes", "recalibrate") or options.keys() & {"unit", "bands", "strata"}),
             shape == "stored classes" and verb in ("compare", "slices"),
             shape == "stored" and verb == "compare" and "id" in options,
             shape == "one model" and verb == "compare",
@@ -222,7 +222,7 @@ def is_sound(verb, shape, options):
             and shape != "top class"
             and options.keys() & {"review", "require_total"},
             verb == "choose" and options.keys() & {"review", "require_total"} and "interval" in options,
-            verb == "count" and options.keys() & {"unit", "bands"},
+            verb == "count" and options.keys() & {"unit", "bands", "strata"},
             verb == "fairness" and not has_segments,
             verb == "monitor"
             and (

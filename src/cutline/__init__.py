@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from cutline.verbs.mistakes import mistakes
     from cutline.verbs.monitor import monitor
     from cutline.verbs.probabilities import calibration, recalibrate
+    from cutline.verbs.sample import sample
     from cutline.verbs.slices import slices
     from cutline.verbs.sql import sql
     from cutline.verbs.summary import summary
@@ -67,6 +68,7 @@ __all__ = [
     "recalibrate",
     "recalibrated",
     "report",
+    "sample",
     "scorer",
     "slices",
     "sql",

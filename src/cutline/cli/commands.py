@@ -36,7 +36,7 @@ from cutline.results.blocks import (
 from cutline.results.explanations import explanation_blocks
 from cutline.results.keys import keys_before
 from cutline.results.markdown import gate_markdown, monitor_markdown
-from cutline.wording import exact, number
+from cutline.wording import exact, joined, number
 
 Run: TypeAlias = Callable[[Session], int | None]  # Runs a command, and gives any exit code other than 0.
 
@@ -360,6 +360,32 @@ def mistakes(session: Session) -> None:
 
 
 # Tables to keep
+
+
+@_command("scores.parquet --id id --size 500 --threshold 0.1 -o to_label.csv", has_mlflow=False)
+def sample(session: Session) -> None:
+    from cutline.verbs.sample import sample_with_widths
+
+    output = session.output
+    session.check_required()
+    rows, widths = sample_with_widths(session.predictions, **session.arguments)
+    session.finish(rows)
+    sentences = [f"Picked {plural(len(rows), 'row')}."]
+    if expected := [f"{number(width, 2)} for {metric}" for metric, width in widths.drop_nulls().rows()]:
+        where = ", in the least certain segment" if session.bound.keys.segments else ""
+        sentences.append(
+            f"If the scores are about right, expect 95% intervals of width {joined(expected)}{where}."
+        )
+    sentences.append("Once the rows have labels, evaluate them with --weight weight --strata stratum.")
+    notes = session.threshold_notes()
+    if output.for_people:
+        output.write(rows.cast({pl.selectors.integer(): pl.String}), after=[" ".join(sentences), *notes])
+        return
+    output.write(rows)
+    if output.path:
+        Output().show([" ".join(sentences)])
+    else:
+        session.notes(sentences)
 
 
 @_command("scores.parquet --method prior --prevalence 0.008", "-o recalibration.csv")

@@ -37,6 +37,7 @@ _SUBCOMMANDS = {
     "monitor": "Drift, estimated metrics and alerts for each period.",
     "recalibrate": "A small table that turns scores into probabilities.",
     "report": "One offline page on which a team can decide.",
+    "sample": "Pick the rows to label.",
     "slices": "Search for the slices on which a model does worse.",
     "sql": "Query the tables predictions, sweep, summary and calibration.",
     "summary": "ROC AUC, average precision and other exact metrics.",

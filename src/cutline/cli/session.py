@@ -105,12 +105,16 @@ class Session:
         assert self.terminal.reading is not None
         return self.terminal.reading
 
-    def collect(self) -> pl.DataFrame:
-        """Run the verb with the flags that were given."""
-        _ = self.output  # A bad destination is refused before the work.
+    def check_required(self) -> None:
+        """Refuse to run without an option that has no default."""
         for name, option in options_of(self.verb).items():
             if option.default is inspect.Parameter.empty and name not in self.flags:
                 raise ArgumentError(f"{self.verb.__name__} needs --{name}. {option.help}")
+
+    def collect(self) -> pl.DataFrame:
+        """Run the verb with the flags that were given."""
+        _ = self.output  # A bad destination is refused before the work.
+        self.check_required()
         table: pl.DataFrame = self.verb(self.predictions, **self.arguments).collect()
         self.finish(table)
         return table

@@ -19,7 +19,11 @@ from cutline.stored import STORED
 # The names of a batch's extras. `BIN` is one too, for rows whose scores alone do not give their bins.
 COSTS = ("cost_flagged", "cost_passed")  # What a row costs if it is flagged, and if it is not.
 OWN_COST = "own cost of "  # Before a cell: its cost column, until the expected saving has been worked out.
-HashColumn: TypeAlias = Literal["id", "unit", "row"]  # Hashes of two columns, and of the row's position.
+HashColumn: TypeAlias = Literal["id", "unit", "row", "stratum"]  # What picks a row's bucket.
+STRATUM: HashColumn = "stratum"
+# Each row's factor from `Strata`. As a summand it is times the weight, and its bucket is always its
+# stratum's.
+BY_STRATUM = "by stratum"
 IS_TOP = "top"  # In the rows of a class: whether it is the case's predicted class.
 ANSWER = "answer"  # In the rows of a class: the number of the predicted class.
 IS_UNLABELLED = "unlabelled"  # Where rows with no label are kept. None of them is marked positive.
@@ -148,10 +152,15 @@ def _whole_summand(rows: Batch, name: str) -> Array | None:
     It is a sum that stored counts bring along, one of `_SUMMANDS`, or else an extra times the weight.
     """
     if STORED + name in rows.extras:
-        return rows.extras[STORED + name]
-    if name in _SUMMANDS:
-        return _SUMMANDS[name](rows)
-    return _times(rows.extras[name], rows.weight)
+        values: Array | None = rows.extras[STORED + name]
+    elif name in _SUMMANDS:
+        values = _SUMMANDS[name](rows)
+    else:
+        values = _times(rows.extras[name], rows.weight)
+    if name == "weight_squared" and BY_STRATUM in rows.extras:
+        # Centring a stratum's effects hides one row's worth of their spread.
+        return _times(1 + np.square(rows.extras[BY_STRATUM]), values)
+    return values
 
 
 def _times(values: Array, weight: Array | None) -> Array:

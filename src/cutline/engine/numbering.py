@@ -17,6 +17,7 @@ from cutline.sources.arrays import is_mostly_distinct
 _BOOLEANS = pl.Series([False, True]).to_arrow()
 _NARROW_RANGE = 128  # Integers within such a range serve as their own codes, which fit even Int8.
 _FREE = -1  # In a slot of the hash table.
+_CACHED_VALUES = 1 << 15
 _GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)  # As a fraction of 2^64. Multiplying by it spreads the bits.
 
 
@@ -68,12 +69,23 @@ def encode_key(array: pa.Array) -> Coded:
     return encode(array)
 
 
-def scramble(numbers: Array) -> Array:
-    """The SplitMix64 finaliser: integers to well-spread UInt64 values, the same on every machine."""
-    mixed = numbers.astype(np.uint64) + _GOLDEN_RATIO
-    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
-        mixed = (mixed ^ (mixed >> np.uint64(shift))) * np.uint64(factor)
-    return mixed ^ (mixed >> np.uint64(31))
+def scramble(numbers: Array, start: int = 0) -> Array:
+    """The SplitMix64 finaliser: integers to well-spread UInt64 values, the same on every machine.
+
+    Another `start` gives other values.
+    """
+    mixed = np.empty(len(numbers), np.uint64)
+    offset = np.uint64((int(_GOLDEN_RATIO) + start) % 2**64)
+    # In place and in pieces that stay in the cache, which is three times as fast.
+    for first in range(0, len(mixed), _CACHED_VALUES):
+        piece = mixed[first : first + _CACHED_VALUES]
+        piece[:] = numbers[first : first + _CACHED_VALUES]
+        piece += offset
+        for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+            piece ^= piece >> np.uint64(shift)
+            piece *= np.uint64(factor)
+        piece ^= piece >> np.uint64(31)
+    return mixed
 
 
 class Numbering:

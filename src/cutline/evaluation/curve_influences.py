@@ -17,7 +17,7 @@ from cutline.policies.grids import Rule
 from cutline.stats.curve_classes import Classes
 from cutline.stats.curves import RowSlopes
 from cutline.stats.draws import GROUPS_AT_ONCE, CurveDraws, blocks_for_threads
-from cutline.stats.inference import Ends, Level
+from cutline.stats.inference import Ends, Level, no_ends
 from cutline.stats.influence import Influence, values_of
 from cutline.stats.intervals import interval
 
@@ -67,11 +67,10 @@ class CurveInfluences:
                 ends[metric.name] = interval(
                     values_of(metric, self.table), influences[metric.name], self.level
                 )
+        ends |= {metric.name: no_ends(self.table.height) for metric in self.resampled}
         # Each block's buckets are let go as soon as it has its ends, since there may be very many groups.
         for groups, by_metric in self._drawn_blocks():
             for metric, influence in zip(self.resampled, by_metric, strict=True):
-                if not groups.start:
-                    ends[metric.name] = np.empty(self.table.height), np.empty(self.table.height)
                 low, high = ends[metric.name]
                 low[groups], high[groups] = interval(
                     values_of(metric, self.table[groups]), influence, self.level

@@ -49,6 +49,20 @@ def count_finely(evaluation: Evaluation, grid: Array, summands: Sequence[str]) -
     return sums
 
 
+def count_on_fitted_grid(evaluation: Evaluation, summands: Sequence[str]) -> tuple[Sums, Array]:
+    """The sums, and their grid. Scores that do not suit the usual grid take two more passes."""
+    predictions = evaluation.predictions
+    if predictions.grid is not None:
+        return count_finely(evaluation, np.array(predictions.grid), summands), np.array(predictions.grid)
+    grid = usual_grid()
+    if predictions.may_be_probabilities:
+        sums = count_finely(evaluation, grid, summands)
+        if predictions.hard or not (has_scores_outside_0_1(sums) or is_crowded(sums)):
+            return sums, grid
+    grid = with_quantiles(grid, evaluation)
+    return count_finely(evaluation, grid, summands), grid
+
+
 def has_scores_outside_0_1(sums: Sums) -> bool:
     return bool(sums.groups.frame[OUTSIDE_0_1].sum())
 

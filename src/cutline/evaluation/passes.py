@@ -75,6 +75,8 @@ class Evaluation:
         segments = tuple(with_edges(key, predictions) for key in predictions.keys.segments)
         predictions = predictions.with_keys(segments=segments)
         self.predictions = replace(predictions, cluster=Cluster.of(predictions.cluster))
+        if predictions.strata is not None and not predictions.keeps_unlabelled:
+            predictions.strata.check_pooling(predictions.keys.names)
         self.policy = policy or predictions.default_policy
         self._source: Evaluation | None = None  # Set in a view by fewer keys, which reads nothing itself.
         self._kinds = {False: _Reduced(), True: _Reduced()}  # Under the value of `keys.per_class`.

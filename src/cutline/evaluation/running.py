@@ -10,12 +10,14 @@ import polars as pl
 
 from cutline.columns import POSITIVE
 from cutline.engine.parallel import Cluster, Result
+from cutline.engine.reading.adjusting import FACTOR
 from cutline.engine.reading.band_edges import with_edges
-from cutline.engine.reading.scan import FACTOR, Extra
+from cutline.engine.reading.scan import Extra
 from cutline.engine.sums import CountSpec
 from cutline.errors import DataError
 from cutline.evaluation.passes import Evaluation
 from cutline.evaluation.ranking import with_cuts
+from cutline.evaluation.strata import strata_of
 from cutline.inputs.bound import BoundPredictions
 from cutline.inputs.opening import refreshed, with_as_of
 from cutline.policies.policy import Policy
@@ -135,11 +137,15 @@ def evaluate(
 
 
 def _settled(predictions: BoundPredictions, policy: Policy) -> Evaluation:
-    """After the first look at the rows that `--delay`, `--prevalence` and the cuts of a ranking need."""
+    """After the first look at the rows that `--delay`, `--prevalence`, strata and rankings need."""
     predictions = with_as_of(predictions)
     if predictions.prevalence is not None:
         weights = _negative_weights(predictions, predictions.prevalence)
         predictions = replace(predictions, negative_weights=weights)
+    if predictions.has_strata and predictions.strata is None:
+        segments = tuple(with_edges(key, predictions) for key in predictions.keys.segments)
+        predictions = predictions.with_keys(segments=segments)
+        predictions = replace(predictions, strata=strata_of(predictions))
     keys = predictions.keys
     if not policy.splits_ties and not keys.hidden:
         return Evaluation(predictions, policy)

@@ -6,7 +6,7 @@ from typing import Any
 import polars as pl
 
 from cutline.columns import BOUNDS, CELLS, ENDS, PROBABILITIES, REVIEW_THRESHOLD, REVIEWED, ROW_COST
-from cutline.engine.batches import COSTS, HashColumn
+from cutline.engine.batches import BY_STRATUM, COSTS, STRATUM, HashColumn
 from cutline.engine.counting.bins import Fixed
 from cutline.engine.curves.statistics import fits_of, statistics_of, summands_by_bins
 from cutline.engine.sums import CountSpec
@@ -147,8 +147,10 @@ def threshold_spec(
     Their intervals need the weights' squares, and buckets where the four cells do not tell how they vary.
     """
     summands = ["weight"]
-    if level and predictions.weighted:
+    if level and (predictions.weighted or predictions.has_strata):
         summands += ["weight_squared", "rows"]
+    if level and predictions.has_strata:
+        summands.append(BY_STRATUM)
     if predictions.costs:
         summands += COSTS
     buckets: HashColumn | None = None
@@ -156,6 +158,8 @@ def threshold_spec(
         buckets = "unit"
     elif level and predictions.stored is None and any(ROW_COST in metric.reads() for metric in metrics):
         buckets = "row"
+    elif level and predictions.has_strata:
+        buckets = STRATUM
     if isinstance(thresholds, tuple):
         thresholds = turned_grid(thresholds, predictions.rule)
     return CountSpec(thresholds, tuple(summands), buckets)
@@ -168,6 +172,9 @@ def curve_specs(
     has_share = any(metric.interval == "wilson" for metric in estimated)
     buckets: HashColumn | None = "unit" if has_share and predictions.unit else None
     for_intervals = ["weight_squared"] if has_share else []
+    if has_share and predictions.has_strata:
+        buckets = buckets or STRATUM
+        for_intervals.append(BY_STRATUM)
     return {
         bins: CountSpec(even_edges(bins), (*summands, *for_intervals), buckets)
         for bins, summands in summands_by_bins(statistics_of(metrics)[0]).items()

@@ -340,6 +340,8 @@ def _ids_alone(predictions: BoundPredictions) -> BoundPredictions:
         recalibration=None,
         recalibration_keys=(),
         negative_weights=None,
+        stratum=None,
+        strata=None,
     )
 
 

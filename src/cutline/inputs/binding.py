@@ -10,14 +10,24 @@ import polars as pl
 
 from cutline.columns import CELLS, MARKER
 from cutline.errors import ArgumentError, listing
-from cutline.expressions import as_list
+from cutline.expressions import Column, as_list
+from cutline.expressions.terms import Term, placeholder
 from cutline.inputs.adopting import adopted
 from cutline.inputs.bound import BoundPredictions
 from cutline.inputs.class_advice import advising_on_classes
 from cutline.inputs.class_binding import bind_classes, stored_classes
 from cutline.inputs.named_scores import refuse_pick_by_place
 from cutline.inputs.options import TableOptions
-from cutline.inputs.roles import bind_condition, bind_label, bind_model, bind_role, checked_role, parse_role
+from cutline.inputs.roles import (
+    all_of,
+    bind_condition,
+    bind_label,
+    bind_model,
+    bind_role,
+    checked_role,
+    from_labels,
+    parse_role,
+)
 from cutline.observer import current_observer
 from cutline.options import options_in
 from cutline.policies.grids import is_downward
@@ -54,6 +64,10 @@ def bind_table(table: Table, options: Mapping[str, Any], choice: Choice | None =
         predictions = _with_recalibration(predictions, options["recalibration"])
     if options["rank"] is not None:
         predictions = _ranked_by_saving(predictions)
+    if options["strata"] is not None:
+        predictions = _with_strata(predictions, options["strata"])
+    if predictions.missing == "estimate":
+        _check_estimate(predictions)
     if is_downward(predictions.rule):
         _check_downward(predictions)
     return predictions
@@ -112,6 +126,30 @@ def _ranked_by_saving(predictions: BoundPredictions) -> BoundPredictions:
             f"{option} needs costs, such as {spell('--cost-fn', 'amount')} and {spell('--cost-fp', 5)}."
         )
     return replace(predictions, ranks_by_saving=True)
+
+
+def _with_strata(predictions: BoundPredictions, column: Column) -> BoundPredictions:
+    """Where `--labels` brings the strata, that table is the sample: it has the weights, and all the rows."""
+    predictions.needs_rows(spell("--strata"))
+    table = predictions.table
+    role = parse_role(table, column, "--strata", "key")
+    stratum = checked_role(table, from_labels(table, role))
+    if not any(find_column(late_columns(table), name) for name in stratum.needs()):
+        return replace(predictions, stratum=stratum)
+    weight = predictions.weight and checked_role(table, from_labels(table, predictions.weight))
+    source = Term.column(stratum.source) if isinstance(stratum.source, str) else stratum.source
+    has_stratum = Term("call", (source,), template=pl.col(placeholder(0)).is_not_null())
+    is_sampled = Role("--strata", f"{stratum.name} IS NOT NULL", has_stratum, "value")
+    where = all_of([is_sampled, predictions.where] if predictions.where else [is_sampled])
+    return replace(predictions, stratum=stratum, weight=weight, where=where)
+
+
+def _check_estimate(predictions: BoundPredictions) -> None:
+    option = spell("--missing", "estimate")
+    predictions.needs_one_score(f"{option} goes by one score")
+    if predictions.stratum is not None or predictions.true_prevalence is not None:
+        other = spell("--prevalence" if predictions.stratum is None else "--strata")
+        raise ArgumentError(f"{option} makes its own strata and weights, so it does not go with {other}.")
 
 
 def _check_downward(predictions: BoundPredictions) -> None:

@@ -14,6 +14,7 @@ from cutline.inputs.delay import Delay
 from cutline.inputs.keys import Key, Keys, check_whole_periods
 from cutline.inputs.options import Missing
 from cutline.inputs.roles import labelled_parts, why_absent
+from cutline.inputs.strata import Strata
 from cutline.observer import Observer, Quiet, current_observer
 from cutline.policies.grids import Rule, is_downward
 from cutline.policies.parsing import Choice
@@ -68,6 +69,8 @@ class BoundPredictions:
     keeps_unlabelled: bool = False  # Whether those with no label stay, marked as such.
     delay: Delay | None = None
     dropped_by: str | None = None  # The option under which rows are left out, if not `--missing drop`.
+    stratum: Role | None = None
+    strata: Strata | None = None  # Once they have been counted.
     prevalence: float | None = None
     negative_weights: pl.DataFrame | None = None  # Each model's factor for that, once it has been counted.
     recalibration: Recalibration | None = None
@@ -187,7 +190,16 @@ class BoundPredictions:
 
     @property
     def weighted(self) -> bool:
-        return self.weight is not None or self.prevalence is not None
+        return self.weight is not None or self.prevalence is not None or self.missing == "estimate"
+
+    @property
+    def has_strata(self) -> bool:
+        return self.stratum is not None or self.missing == "estimate"
+
+    @property
+    def drops_missing(self) -> bool:
+        """Whether rows that lack a value are left out, and not refused."""
+        return self.missing != "error"
 
     @property
     def true_prevalence(self) -> float | None:
@@ -197,7 +209,7 @@ class BoundPredictions:
     @property
     def leaves_rows_out(self) -> bool:
         """Whether rows may go uncounted, and not be refused. Results then give the share with no label."""
-        return self.missing == "drop" or self.delay is not None
+        return self.drops_missing or self.delay is not None
 
     @property
     def may_lack_labels(self) -> bool:

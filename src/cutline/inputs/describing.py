@@ -29,6 +29,11 @@ def describe(predictions: BoundPredictions, thresholds: Thresholds | None) -> De
     """All but the `origins`, which only the rows can tell. Refuses what counts cannot keep."""
     if predictions.unit:
         raise ArgumentError(f"Stored counts keep no units. Leave {spell('--unit')} out.")
+    if predictions.stratum:
+        raise ArgumentError(f"Stored counts keep no strata. Leave {spell('--strata')} out.")
+    if predictions.missing == "estimate":
+        option = spell("--missing", "estimate")
+        raise ArgumentError(f"Stored counts keep the unlabelled rows. Give {option} when you read them.")
     if predictions.classes and predictions.costs:
         raise ArgumentError("Stored counts of many classes keep no costs from columns. Give them as numbers.")
     if predictions.ranks_by_saving:

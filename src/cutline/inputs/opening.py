@@ -135,17 +135,20 @@ def _in_bytes(size: object) -> float | None:
     return count
 
 
+def unfiltered_table(predictions: BoundPredictions) -> Table:
+    """With any files that `--where` ruled out by the keys of their folders."""
+    table = predictions.table
+    may_lack_files = predictions.where is not None and any("=" in path for path in table.files)
+    return predictions.reopen(where=None).table if may_lack_files and predictions.reopen else table
+
+
 def with_as_of(predictions: BoundPredictions) -> BoundPredictions:
     """With the moment from which any delay is counted back. No filter moves it: the labels are as old."""
     delay = predictions.delay
     if delay is None:
         return predictions
     if delay.as_of is None:
-        table = predictions.table
-        may_lack_files = predictions.where is not None and any("=" in path for path in table.files)
-        if may_lack_files and predictions.reopen is not None:
-            table = predictions.reopen(where=None).table
-        delay = delay.as_of_latest(table)
+        delay = delay.as_of_latest(unfiltered_table(predictions))
     predictions.observer.note(str(delay))
     return replace(predictions, delay=delay)
 

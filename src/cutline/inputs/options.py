@@ -14,7 +14,7 @@ from cutline.sources.opening import Source
 from cutline.sources.results import Saved
 from cutline.sources.storage import StorageOptions
 
-Missing: TypeAlias = Literal["error", "drop"]
+Missing: TypeAlias = Literal["error", "drop", "estimate"]
 Bands: TypeAlias = Mapping[str, str | Sequence[float]] | str | Sequence[str]
 _Price: TypeAlias = float | Column | None
 
@@ -78,6 +78,10 @@ class TableOptions(TypedDict, total=False):
     unit: Annotated[
         Column | None, _of_columns("COL", "What rows repeat, such as a customer. Intervals respect it.")
     ]
+    strata: Annotated[
+        Column | None,
+        _of_columns("COL", "The strata of a sample, as sample gives them. Intervals respect them."),
+    ]
     where: Annotated[
         Columns | None, _of_rows("SQL", "Keep only the rows that meet these conditions.", repeats=True)
     ]
@@ -101,7 +105,10 @@ class TableOptions(TypedDict, total=False):
     missing: Annotated[
         Missing | None,
         _of_rows(
-            "", "Refuse (the default) or drop rows with no label, score or weight.", choices=("error", "drop")
+            "",
+            "Refuse (the default) or drop rows with no label, score or weight. Or estimate: labelled rows "
+            "stand for all rows of like score.",
+            choices=("error", "drop", "estimate"),
         ),
     ]
     cost_fp: Annotated[_Price, _of_costs("N|COL", "The cost of a false alarm.")]
@@ -134,7 +141,7 @@ class TableOptions(TypedDict, total=False):
 _CELL_COSTS = ("cost_fp", "cost_fn", "cost_tp", "cost_tn")
 COST_OPTIONS = (*_CELL_COSTS, "cost_review")
 # Those that can name a column.
-COLUMN_OPTIONS = ("label", "score", "predicted", "model", "weight", "id", "unit", *_CELL_COSTS)
+COLUMN_OPTIONS = ("label", "score", "predicted", "model", "weight", "id", "unit", "strata", *_CELL_COSTS)
 
 
 class _SegmentOptions(TypedDict, total=False):

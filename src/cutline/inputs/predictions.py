@@ -29,7 +29,7 @@ from cutline.sources.labels import with_labels
 from cutline.sources.notation import Notation
 from cutline.sources.opening import Opening, Source, open_table
 from cutline.sources.parts import Part, Table
-from cutline.spelling import spell
+from cutline.spelling import flag_of, spell
 
 Class = TypeVar("Class")
 
@@ -37,7 +37,14 @@ _OPTIONS = options_in(TableOptions)
 _NOT_IN_REPR = ("labels", "recalibration", "storage_options")  # Whole tables; and secret keys.
 # The files depend on these.
 _OPENING = {"columns", "encoding", "decimal", "date_format", "storage_options", "labels", "tag_separator"}
-_JOINING = {"label", "id", "classes", "tag_separator"}  # The join with `labels` depends on these.
+_JOINING = {
+    "label",
+    "id",
+    "classes",
+    "tag_separator",
+    "strata",
+    "weight",
+}  # The join with `labels` depends on these.
 # In `from_arrays`, an array under one of these names is a plain column, and no option.
 _PLAIN_AS_ARRAYS = ("classes", "top_class", "prevalence", "cost_review", "columns")
 _WEIGHTS = ("sample_weight", "weights")  # Other libraries' names. Left unused, they would go unnoticed.
@@ -262,6 +269,15 @@ def _join(table: Table, labels: Table, options: Mapping[str, Any]) -> Table:
     for part in labels.one_per_schema:
         for name in label_columns:
             part.actual(name, label)  # Raises if the part lacks it.
+    if options["strata"] is not None:  # A sample that has been labelled brings its design along.
+        strata, weight = (
+            parse_role(labels, options[name], flag_of(name), "key").needs()
+            if options[name] is not None
+            else []
+            for name in ("strata", "weight")
+        )
+        if all(map(labels.has, strata)):
+            label_columns += [name for name in (*strata, *weight) if labels.has(name)]
     return with_labels(table, labels, id, label_columns, empty_is_label=options["tag_separator"] is not None)
 
 

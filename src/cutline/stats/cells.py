@@ -13,7 +13,7 @@ import numpy as np
 import polars as pl
 
 from cutline.columns import CELLS, REVIEWED, ROW_COST
-from cutline.engine.batches import COSTS
+from cutline.engine.batches import BY_STRATUM, COSTS
 from cutline.metrics.record import Array, Metric
 from cutline.stats.evidence import fewest_buckets, largest_weight, quotient, unit_weight
 from cutline.stats.guard import DEAR, dominance, unseen_weights, with_unseen_rows
@@ -75,9 +75,11 @@ class CellSums:
         """What an unseen row of each cell weighs."""
         if not self.is_weighted:
             return np.ones(self.sums.shape)
-        # The rows may have been sampled by the score of either model.
+        # The rows may have been sampled by the score of either model. In strata, each pair of cells shows
+        # how.
+        memberships = () if BY_STRATUM in self.summands else self.memberships
         by_model = []
-        for membership in self.memberships or [np.eye(len(self.sums))]:
+        for membership in memberships or [np.eye(len(self.sums))]:
             sums, squares, rows = membership @ np.array([self.sums, self.squares, self.rows])
             by_model.append(membership.T @ unseen_weights(sums, squares, rows))
         return np.asarray(np.max(by_model, axis=0))
@@ -87,6 +89,14 @@ class CellSums:
         """The weights by bucket. Independent rows have none, though their costs may be counted in some."""
         weights = self.summands["weight"]
         return weights if self.clustered or self.by_case else weights[..., :0]
+
+    @property
+    def by_stratum(self) -> Array:
+        """The weights times their strata's factors, by the strata's buckets.
+
+        Without strata there are none.
+        """
+        return self.summands.get(BY_STRATUM, self.summands["weight"][..., :0])
 
 
 class _Costs(NamedTuple):
@@ -293,6 +303,7 @@ class CellInfluence(Influence):
             bucket_weights=bucket_weights,
             unit_rows=unit_rows,
             least_design_effect=np.full(results, float(not cells.by_case)),
+            stratum_effects=np.einsum("cr,crb->rb", slopes, cells.by_stratum),
             addends=addends,
             row_effects=row_effects,
             cost_variance=cost_variance,

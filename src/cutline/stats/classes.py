@@ -114,6 +114,7 @@ def _summed(statistic: ClassStatistic, influence: Influence, classes: int) -> In
         bucket_weights=by_group(influence.bucket_weights).sum(axis=1),
         unit_rows=by_group(influence.unit_rows).max(axis=1),
         least_design_effect=np.zeros(groups),
+        stratum_effects=by_group(influence.stratum_effects).sum(axis=1),
     )
 
 

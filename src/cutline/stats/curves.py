@@ -12,7 +12,7 @@ import numpy as np
 import polars as pl
 
 from cutline.columns import POSITIVE
-from cutline.engine.batches import BUCKETS, Batch, HashColumn
+from cutline.engine.batches import BUCKETS, BY_STRATUM, STRATUM, Batch, HashColumn
 from cutline.engine.counting.counter import bucket_of
 from cutline.engine.curves.blocks import CurveBlock, Curves, PointSums, by_class, run_starts
 from cutline.engine.curves.fits import Lines
@@ -131,7 +131,8 @@ class RowSlopes:
 
     def influences(self) -> dict[str, Influence]:
         # Where a point's rows need not be told apart, one heavy row stands for those of each class.
-        are_alike = not self._hashes and self._curves.rows.data.weight is None
+        data = self._curves.rows.data
+        are_alike = not self._hashes and data.weight is None and BY_STRATUM not in data.extras
         of_points = [each for each in self._formulas.values() if each.is_of_points and are_alike]
         of_rows = [each for each in self._formulas.values() if each not in of_points]
         formulas = [*of_points, *of_rows]
@@ -193,6 +194,7 @@ class Totals(NamedTuple):
     variance: Array
     skew: Array
     by_bucket: Array
+    by_stratum: Array
 
 
 class Effects(NamedTuple):
@@ -201,6 +203,7 @@ class Effects(NamedTuple):
     groups: Array
     sums: Array  # Of the effects, their squares and their cubes, as 3 × groups.
     by_bucket: Array  # For all the groups from the first to the last.
+    by_stratum: Array  # Likewise, times the strata's factors.
 
     @classmethod
     def of(
@@ -216,36 +219,46 @@ class Effects(NamedTuple):
             scale = np.sqrt(quotient(sizes, sizes - 1)).ravel().take(2 * group + rows.positive)
             for slopes in by_metric:
                 slopes *= scale
-        else:
-            cells = group * BUCKETS + bucket_of(rows.extras[hashes])
         weight = rows.summand("weight")
         row_weight = _per_weight(rows, "weight_squared")  # A row of stored counts stands for many.
 
+        def in_buckets(effects: Array, hashes: HashColumn | None) -> Array:
+            sums = np.zeros((span.stop - span.start, 0))
+            if hashes is None:
+                return sums
+            cells = group * BUCKETS + bucket_of(rows.extras[hashes])
+            return np.bincount(cells, effects, len(sums) * BUCKETS).reshape(-1, BUCKETS)
+
+        factors = rows.extras.get(BY_STRATUM)
         parts = []
         for slopes in by_metric:
-            effects, of_one_row = (
-                (slopes, slopes) if weight is None else (slopes * weight, slopes * row_weight)
-            )
+            effects = slopes if weight is None else slopes * weight
+            of_one_row = slopes if weight is None and factors is None else slopes * row_weight
             squares = effects * of_one_row
             sums = [np.add.reduceat(terms, starts) for terms in (effects, squares, squares * of_one_row)]
-            by_bucket = np.zeros((span.stop - span.start, 0))
-            if hashes is not None:
-                by_bucket = np.bincount(cells, effects, len(by_bucket) * BUCKETS).reshape(-1, BUCKETS)
-            parts.append(cls(rows.group[starts], np.array(sums), by_bucket))
+            by_stratum = (
+                in_buckets(effects, None) if factors is None else in_buckets(effects * factors, STRATUM)
+            )
+            parts.append(cls(rows.group[starts], np.array(sums), in_buckets(effects, hashes), by_stratum))
         return parts
 
     @staticmethod
     def totals(parts: Sequence["Effects"], classes: Classes) -> Totals:
         sums = np.zeros((3, len(classes.weights)))
         by_bucket = np.zeros((len(classes.weights), classes.buckets.shape[2]))
+        by_stratum = np.zeros((len(classes.weights), parts[0].by_stratum.shape[1] if parts else 0))
         for part in parts:
             sums[:, part.groups] += part.sums
+            by_stratum[part.groups[0] : part.groups[-1] + 1] += part.by_stratum
             by_bucket[part.groups[0] : part.groups[-1] + 1] += part.by_bucket
         total, squares, cubes = sums
         # The effects on a total do not add up to 0, as those on a rate do. The sample's size is no noise.
         mean = quotient(total, classes.weights.sum(axis=1))
         variance = (squares - np.square(mean) * classes.squares.sum(axis=1)).clip(min=0)
-        return Totals(variance, cubes, by_bucket - mean[:, np.newaxis] * classes.buckets.sum(axis=1))
+        by_bucket -= mean[:, np.newaxis] * classes.buckets.sum(axis=1)
+        # What a total's strata explain would have to be centred too, so they are not allowed for.
+        is_rate = np.square(total) <= 1e-6 * squares
+        return Totals(variance, cubes, by_bucket, by_stratum * is_rate[:, np.newaxis])
 
 
 def influence_on(metric: Metric, value: Array, classes: Classes, totals: Totals, unseen: Array) -> Influence:
@@ -269,4 +282,5 @@ def influence_on(metric: Metric, value: Array, classes: Classes, totals: Totals,
         bucket_weights=classes.bucket_weights,
         unit_rows=classes.unit_rows,
         least_design_effect=np.full(len(value), float(classes.clustered)),
+        stratum_effects=totals.by_stratum,
     )

@@ -48,6 +48,8 @@ class Influence:
     # The lowest ratio of the buckets' variance to the rows' that is believed. It is 1 for rows in units,
     # and 0 where the effects in a bucket may well cancel, as those of two models in one case do.
     least_design_effect: Array
+    # As results × buckets, of which there are none without strata. Their squares come off the variance.
+    stratum_effects: Array
 
     def margins(self, z: Array) -> Array:
         """As (below, above) × results: how far a true value lies that is `z` of its own standard errors away.
@@ -94,10 +96,12 @@ class Influence:
             unseen=reach(self.unseen),
             disagreement=reach(self.disagreement),
             bucket_effects=scaled(self.bucket_effects, column),
+            stratum_effects=scaled(self.stratum_effects, column),
         )
 
     def plus(self, other: "Influence") -> "Influence":
         """For the sum of two figures. Only the buckets show how far the two move together."""
+        strata = min(self.stratum_effects.shape[1], other.stratum_effects.shape[1])
         return Influence(
             variance=self.variance + other.variance,
             skew=self.skew + other.skew,
@@ -110,6 +114,7 @@ class Influence:
             bucket_weights=fewest_buckets(np.array([self.bucket_weights, other.bucket_weights])),
             unit_rows=np.maximum(self.unit_rows, other.unit_rows),
             least_design_effect=np.zeros(len(self.variance)),
+            stratum_effects=self.stratum_effects[:, :strata] + other.stratum_effects[:, :strata],
         )
 
     def minus(self, baseline: "Influence") -> "Influence":
@@ -147,7 +152,7 @@ def derivatives(formula: Callable[[Array], Array], variables: Array, steps: Arra
     steeper = np.where(np.abs(ahead) > np.abs(behind), ahead, behind)
     is_smooth = np.abs(ahead - behind) <= _SMOOTH * np.abs(steeper)
     slopes = np.where(is_smooth, (ahead + behind) / 2, steeper)
-    # As they may be for a product of tiny weights, whose bends nobody reads.
+    # The steps of tiny weights are so small that their bends can overflow.
     with np.errstate(over="ignore"):
         return Derivatives(slopes, np.where(is_smooth, (ahead - behind) / steps, 0))
 

@@ -15,11 +15,14 @@ from cutline.stats.inference import Ends, Level, two_sided
 from cutline.stats.influence import Influence
 
 _NEARLY_ALL = 0.99  # How much of the way to 0 the interval of a significant difference may reach.
+_LEAST_LEFT = (
+    0.2  # Of a variance from buckets, once strata have explained their part. It is too noisy for less.
+)
 _ROUNDING = 1e-12  # Weighted sums in another order differ by less than this share.
 
 
 class Design(NamedTuple):
-    """What it does to a figure that its rows are not independent, or are few."""
+    """What it does to a figure that its rows are not independent, are few, or were drawn in strata."""
 
     effect: Array  # The ratio of its variance to that of independent rows.
     samples: Array  # For Student's t.
@@ -28,6 +31,15 @@ class Design(NamedTuple):
 
     @classmethod
     def of(cls, influence: Influence, level: Level) -> "Design":
+        design = cls._of_units(influence, level)
+        if not influence.stratum_effects.shape[1]:
+            return design
+        explained = quotient(np.square(influence.stratum_effects).sum(axis=1), influence.variance)
+        least = _LEAST_LEFT * design.effect if influence.bucket_weights.shape[1] else 1e-12
+        return design._replace(effect=np.maximum(design.effect - explained, least))
+
+    @classmethod
+    def _of_units(cls, influence: Influence, level: Level) -> "Design":
         weights = influence.bucket_weights
         if not weights.shape[1]:
             ones = np.ones(len(weights))
@@ -39,8 +51,7 @@ class Design(NamedTuple):
         effects = quotient(influence.bucket_effects, 1 - shares)
         variance = np.square(effects).sum(axis=1) * quotient(buckets - 1, buckets)
         # Where hardly any row is wrong, little shows how alike a unit's rows are. So one unseen row is
-        # counted
-        # too. The more of the variance it makes up, the more of its unit it brings along.
+        # counted too. The more of the variance it makes up, the more of its unit it brings along.
         unseen = np.square(influence.unseen.max(axis=1)) * level.is_guarded
         of_rows = influence.variance + unseen
         share_unseen = quotient(unseen, of_rows)

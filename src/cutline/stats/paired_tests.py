@@ -73,7 +73,7 @@ def _paired_sums(pairs: PairedRows, slopes: Array, classes: Classes) -> tuple[Ar
     def of_span(span: slice) -> Effects:
         return Effects.of(pairs.rows[span], [slopes[span] - of_baseline[span]], classes, None)[0]
 
-    variance, skew, _ = Effects.totals(list(in_threads(of_span, pairs.rows.spans())), classes)
+    variance, skew, *_ = Effects.totals(list(in_threads(of_span, pairs.rows.spans())), classes)
     return variance, skew
 
 
@@ -123,7 +123,7 @@ def at_a_threshold(
     # Under the top class a row's label depends on the model. Such rows are paired only by their buckets.
     is_paired = has_cases and not predictions.is_top_class
     by_case = not is_paired and (has_cases or clustered)
-    if spec.buckets == "row" or (spec.buckets is None and by_case):
+    if spec.buckets == "row" or (spec.buckets != "unit" and by_case):
         spec = replace(spec, buckets=pairing_key(predictions) or "row")
     decisions = spec.bins
     sums = _joint_cells(pairs, spec, is_paired=is_paired)

@@ -90,6 +90,8 @@ def influence_of_draws(metric: Metric, versions: Array, classes: Classes, level:
         bias = bias.clip(min=0) * (1.5 + few) + few * np.sqrt(variance) / 2
     unseen = furthest(changes[:, DRAWN.stop :]) / level.z**2
     skew = (np.square(deviations) * deviations).mean(axis=1) / _SKEW_OF_DRAWS
-    influence = influence_on(metric, versions[:, 0], classes, Totals(variance, skew, effects), unseen)
+    influence = influence_on(
+        metric, versions[:, 0], classes, Totals(variance, skew, effects, effects[:, :0]), unseen
+    )
     # This variance allows for the units already.
     return replace(influence, bias=bias, least_design_effect=np.zeros(len(bias)))

@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 
 from cutline.columns import CELLS
+from cutline.engine.batches import BY_STRATUM
 from cutline.engine.counting.confusion import Confusion
 from cutline.engine.parallel import in_threads, slices
 from cutline.metrics.record import Array, Metric, with_metrics
@@ -60,7 +61,7 @@ def _ends(matrix: Matrix, metric: Metric, level: Level) -> Ends:
 def positive_share_ends(by_class: Mapping[str, Array], level: Level, *, clustered: bool) -> Ends:
     """The interval for the share of positives, from sums as classes × results × buckets."""
     all_flagged = {}
-    for name in by_class.keys() & {"weight", "weight_squared", "rows"}:
+    for name in by_class.keys() & {"weight", "weight_squared", "rows", BY_STRATUM}:
         negatives, positives = by_class[name]
         all_flagged[name] = [positives, negatives, 0 * positives, 0 * negatives]
     cells = CellSums.of(all_flagged, clustered=clustered)
@@ -81,7 +82,9 @@ def _share_ends(matrix: Matrix, metric: Metric, level: Level) -> Ends:
         return wilson_ends(share, total, level.z)
 
     squares = cells.squares
-    if level.is_guarded:  # A cell with uneven weights may lack the heaviest rows of its class by chance.
+    # A cell with uneven weights may lack the heaviest rows of its class by chance, unless strata rule that
+    # out.
+    if level.is_guarded and BY_STRATUM not in cells.summands:
         squares = cells.sums * row_weights(cells.sums, squares, np.arange(len(squares)) % 2, cells.rows)
     hit_squares, miss_squares = sides @ squares
     row_weight = (1 - share) * quotient(hit_squares, hits) + share * quotient(miss_squares, misses)

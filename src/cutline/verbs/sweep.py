@@ -86,7 +86,7 @@ def sweep_grid(
         predictions.needs_scores(spell("--thresholds"))
     if grid == "all" and threshold_spec(predictions, (), metrics, level).buckets:
         raise ArgumentError(
-            f"Intervals under {spell('--unit')} or with a cost column keep 256 sums for each threshold, "
+            "Intervals with units, strata or a cost column keep 256 sums for each threshold, "
             f"which is too much for {spell('--thresholds', 'all')}. Use a grid, such as quantiles:200."
         )
     return grid

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from cutline.columns import ACTUAL, BIN, POSITIVE, PREDICTED
-from cutline.engine.batches import BUCKETS, COSTS, IS_UNLABELLED, Batch, Batches
+from cutline.engine.batches import BUCKETS, BY_STRATUM, COSTS, IS_UNLABELLED, STRATUM, Batch, Batches
 from cutline.engine.by_class import ByClass, class_groups, priced
 from cutline.engine.counting.bins import binned, bins_for, thresholds_of
 from cutline.engine.groups import Groups
@@ -110,6 +110,9 @@ class _Counter:
         counts = None  # Without weights, several summands are just the number of rows.
         for summand in self.spec.summands:
             values = batch.summand(summand)
+            if summand == BY_STRATUM:
+                addends.append(_Addend(summand, self._by_stratum(batch, cells), values))
+                continue
             is_whole = values is not None and values.dtype.kind == "i"
             # bincount is the faster, unless its sums would be mostly zeros. It turns integers into floats.
             if is_sparse or is_whole:
@@ -121,6 +124,12 @@ class _Counter:
             else:
                 addends.append(_Addend(summand, None, np.bincount(cells, values)))
         return addends
+
+    def _by_stratum(self, batch: Batch, cells: Array) -> Array:
+        """The same cells, each in the bucket of its row's stratum."""
+        assert self.spec.buckets is not None
+        moves = bucket_of(batch.extras[STRATUM]) - bucket_of(batch.extras[self.spec.buckets])
+        return np.asarray(cells + moves * (2 * self.spec.bins))
 
     def _cells(self, batch: Batch) -> tuple[Batch, Array]:
         """The rows, and the number of each one's cell.
@@ -269,7 +278,7 @@ def fill_true_negatives(cells: Array) -> None:
     all_cases = cells[..., 1].sum(axis=(1, 3))[:, np.newaxis]
     rest = all_cases - cells.sum(axis=(3, 4))
     if rest.dtype.kind != "i":  # Weights leave rounding error where 0 belongs.
-        rest = np.where(rest > _DUST * all_cases, rest, 0)
+        rest = np.where(np.abs(rest) > _DUST * np.abs(all_cases), rest, 0)
     cells[..., 0, 0] = rest
 
 

@@ -34,6 +34,8 @@ _LOPSIDED = 8  # Only ids that repeat make a part of the cases so many times lon
 
 def pairing_key(predictions: BoundPredictions) -> HashColumn | None:
     """What tells cases apart, if anything does: the id, or the row where each model has a column."""
+    if predictions.missing == "estimate":  # Each model then gives a case another weight.
+        return None
     if predictions.id:
         return "id"
     return "row" if predictions.wide else None

@@ -1,35 +1,28 @@
 """One streaming pass over a table, which reads only the columns that it needs."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import polars as pl
-import pyarrow as pa
 
-from cutline.columns import UNLABELLED, working
-from cutline.engine.batches import OWN_COST, Batch, Batches
+from cutline.columns import UNLABELLED
+from cutline.engine.batches import Batch, Batches
 from cutline.engine.by_class import ByClass
 from cutline.engine.groups import ROW_COUNTS, GroupIndex, Groups
 from cutline.engine.numbering import encode_key, scramble
 from cutline.engine.parallel import Result, in_threads
 from cutline.engine.reading.adapters import adapter_for
+from cutline.engine.reading.adjusting import Adjuster
 from cutline.engine.reading.validation import IS_RECENT, ChunkRows, Validation, judge, refuse_early
 from cutline.engine.reading.wrong_columns import RowSample
 from cutline.errors import DataError, listing, plural
 from cutline.inputs.bound import BoundPredictions
 from cutline.inputs.keys import Key
 from cutline.metrics.record import Array
-from cutline.policies.grids import is_improbable
 from cutline.policies.policy import Policy
-from cutline.policies.positions import positions
-from cutline.policies.recalibration import Recalibration
-from cutline.policies.savings import expected_saving, needs_probabilities
 from cutline.sources.parts import Chunk, Part, Request
-from cutline.sources.roles import Role
-from cutline.stored import STORED
 from cutline.wording import key_text
 
 # Something that batches carry beside each row's score: a `HashColumn` or the `POSITION`. With many classes, a
@@ -39,11 +32,7 @@ Extra: TypeAlias = str
 # An extra: the number of a row's part, then `PART_BITS` bits for its place among the rows that `where` keeps.
 POSITION = "position"
 PART_BITS = 40
-FACTOR = working("factor")  # The column of `BoundPredictions.negative_weights`.
 HIGH_UNLABELLED = 0.2
-
-_RECALIBRATION_GROUP = "recalibration group"
-_WEIGHT_POWERS = {"rows": 0, "improbable": 0, "weight_squared": 2}  # In stored sums. The others have 1.
 
 
 def is_placed(extras: Collection[Extra]) -> bool:
@@ -84,7 +73,7 @@ class Scan:
         self._piece = piece
         self._adapter = adapter_for(self.predictions, policy or predictions.default_policy, extras)
         self._index = GroupIndex(list(self.predictions.keys))
-        self._adjuster = _Adjuster(self.predictions, self._index)
+        self._adjuster = Adjuster(self.predictions, self._index)
         self._is_recent = None if predictions.delay is None else predictions.delay.is_recent
         self._row_counts = {name: np.zeros(0, np.int64) for name in ROW_COUNTS}
 
@@ -119,6 +108,10 @@ class Scan:
         return sum(filter(None, sizes))
 
     def map(self, work: Callable[[Batch], Result]) -> Iterator[Result]:
+        return self.map_chunks(lambda batches: list(map(work, batches)))
+
+    def map_chunks(self, work: Callable[[Iterable[Batch]], list[Result]]) -> Iterator[Result]:
+        """As `map`, for work on all of a chunk's batches, such as those of a wide table's models."""
         rows_read = 0
         expected_rows = self.expected_rows()
         for chunk, rows, results in in_threads(partial(self._process, work), self._chunks()):
@@ -149,7 +142,7 @@ class Scan:
                         position += chunk.rows
 
     def _process(
-        self, work: Callable[[Batch], Result], placed: _PlacedChunk
+        self, work: Callable[[Iterable[Batch]], list[Result]], placed: _PlacedChunk
     ) -> tuple[ChunkRows, int, list[Result]]:
         """Runs in a thread. Gives the chunk with its findings, its size as it was read, and the results."""
         with placed.part.reading():
@@ -167,8 +160,8 @@ class Scan:
         chunk.extras |= self._adjuster.extras(columns, rows)
         for name, index in self.others.items():
             chunk.extras[name] = index.assign([encode_key(columns.pop(name))], rows)
-        results = [work(self._adjuster.adjusted(batch)) for batch in self._adapter.batches(chunk)]
-        return chunk, rows, results
+        batches = map(self._adjuster.adjusted, self._adapter.batches(chunk))
+        return chunk, rows, work(filter(len, batches))
 
     def size(self) -> int:
         return len(self._index)
@@ -207,7 +200,9 @@ def conclude(predictions: BoundPredictions, validation: Validation, sample: RowS
 def warn_of_unlabelled(predictions: BoundPredictions, groups: Callable[[], Groups]) -> None:
     """Labels rarely go missing at random: those of one class tend to arrive first."""
     reading = predictions.observer.reading
-    if predictions.keeps_unlabelled or reading is None or reading.unlabelled == reading.recent:
+    if predictions.keeps_unlabelled or predictions.missing == "estimate":
+        return
+    if reading is None or reading.unlabelled == reading.recent:
         return
     names = [key.name for key in predictions.keys.segments]
     segments = groups().merged(names)[0].described().filter(pl.col(UNLABELLED) >= HIGH_UNLABELLED)
@@ -221,70 +216,3 @@ def warn_of_unlabelled(predictions: BoundPredictions, groups: Callable[[], Group
     predictions.observer.warn(
         f"Many rows are still unlabelled {where}. Metrics from the labelled rows alone can be far off."
     )
-
-
-class _Adjuster:
-    """Applies `--recalibration`, `--rank` and `--prevalence` to each batch, once its rows are checked."""
-
-    def __init__(self, predictions: BoundPredictions, index: GroupIndex) -> None:
-        self._predictions = predictions
-        self._index = index
-        # A recalibration's keys need not be those of the pass, so its groups are numbered apart.
-        keys = [key for key in predictions.recalibration_keys if key.role]
-        self._groups = GroupIndex(keys)
-        self.roles: dict[str, Role] = {
-            f"{_RECALIBRATION_GROUP} {number}": key.role for number, key in enumerate(keys) if key.role
-        }
-
-    def extras(self, columns: dict[str, pa.Array], rows: int) -> dict[str, Array]:
-        """What a chunk's batches must carry to `adjusted`. It takes its `roles` out of the columns."""
-        if self._predictions.recalibration is None:
-            return {}
-        keys = [encode_key(columns.pop(name)) for name in self.roles]
-        return {_RECALIBRATION_GROUP: self._groups.assign(keys, rows)}
-
-    def adjusted(self, batch: Batch) -> Batch:
-        if self._predictions.recalibration is not None:
-            batch = self._recalibrated(batch, self._predictions.recalibration)
-        if self._predictions.ranks_by_saving:
-            batch = self._as_savings(batch)
-        if self._predictions.negative_weights is not None:
-            batch = self._reweighted(batch, self._predictions.negative_weights)
-        return batch
-
-    def _recalibrated(self, batch: Batch, recalibration: Recalibration) -> Batch:
-        extras = dict(batch.extras)
-        group = extras.pop(_RECALIBRATION_GROUP)
-        present = np.flatnonzero(np.bincount(group))  # The rows of the others may all have been left out.
-        keys = self._groups.keys()[present] if self.roles else pl.DataFrame(height=1)
-        if self._predictions.wide:
-            keys = keys.with_columns(model=pl.lit(self._index.keys()["model"][int(batch.group[0])]))
-        fit_of_group = np.zeros(present[-1] + 1, np.int32)
-        fit_of_group[present] = recalibration.lookup(keys)
-        score = recalibration.apply(fit_of_group[group], batch.score)
-        if np.isnan(score.min()):
-            raise DataError(recalibration.outside())
-        return replace(batch, score=score, extras=extras)
-
-    def _as_savings(self, batch: Batch) -> Batch:
-        if is_improbable(batch.score).any():
-            raise DataError(needs_probabilities())
-        extras = dict(batch.extras)
-        costs = {cell: extras.pop(OWN_COST + cell) for cell in self._predictions.costs}
-        saving = expected_saving(batch.score.astype(np.float64), {**self._predictions.prices, **costs})
-        return replace(batch, score=saving, extras=extras)
-
-    def _reweighted(self, batch: Batch, negative_weights: pl.DataFrame) -> Batch:
-        factors = negative_weights[FACTOR].to_numpy()
-        if len(factors) > 1:
-            model = positions(self._index.keys(), negative_weights.drop(FACTOR))
-            # A model that has no factor has no rows left, so any will do for it.
-            factors = factors[np.nan_to_num(model).astype(np.intp)][batch.group]
-        factor = np.where(batch.positive, 1.0, factors)
-        stored_sums = {}
-        for name, values in batch.extras.items():
-            power = _WEIGHT_POWERS.get(name.removeprefix(STORED), 1)
-            if name.startswith(STORED) and power:
-                stored_sums[name] = values * factor**power
-        weight = factor if batch.weight is None else factor * batch.weight
-        return replace(batch, weight=weight).with_extras(**stored_sums)

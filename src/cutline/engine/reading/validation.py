@@ -76,6 +76,11 @@ class Fault(NamedTuple):
 
     def remedy(self) -> str:
         leave_out = f"leave those rows out with {spell('--where')}"
+        if (self.kind, self.role) == ("missing", "label"):
+            return (
+                f"Leave such rows out with {spell('--missing', 'drop')}. If the rows to label were picked by "
+                f"their score, give {spell('--missing', 'estimate')}."
+            )
         remedies = {
             "missing": f"Leave such rows out with {spell('--missing', 'drop')}.",
             "negative": f"Weights must be finite and not negative. Mend them, or {leave_out}.",
@@ -379,8 +384,11 @@ def judge(validation: Validation, predictions: BoundPredictions) -> Reading:
     observer = predictions.observer
     for doubt in predictions.stored.doubts if predictions.stored else ():
         observer.warn(doubt)
-    if reasons:
-        observer.warn(f"Left out under {predictions.dropped_by or spell('--missing', 'drop')}: {reasons}.")
+    option = predictions.dropped_by or spell("--missing", predictions.missing)
+    if reasons and predictions.missing == "estimate" and all(fault.role == "label" for fault in dropped):
+        observer.note(f"Under {option}, {plural(validation.rows, 'labelled row')} stand for all: {reasons}.")
+    elif reasons:
+        observer.warn(f"Left out under {option}: {reasons}.")
     if recent:
         observer.note(f"Left out under {spell('--delay')}: {plural(recent, 'row')} with no final label.")
     two_classes = predictions.two_classes
@@ -438,7 +446,7 @@ def _check_probabilities(validation: Validation, predictions: BoundPredictions, 
 
 def _refuse_faults(validation: Validation, predictions: BoundPredictions) -> None:
     """Refuse the rows if they have a fault that neither `--missing drop` nor `--delay` settles."""
-    settled = ("recent", "missing") if predictions.missing == "drop" else ("recent",)
+    settled = ("recent", "missing") if predictions.drops_missing else ("recent",)
     faults = [fault for fault in validation.faults if fault.kind not in settled]
     if not faults:
         return

@@ -53,6 +53,8 @@ def provenance(report: ReportData, page: PageBuilder, command: Sequence[str]) ->
         scores=["the classes' columns" if role.name == PLACE else role.name for role in predictions.scores],
         weight=_name(predictions.weight),
         unit=_name(predictions.unit),
+        stratum=_name(predictions.stratum),
+        is_estimated=predictions.missing == "estimate",
         interval_methods=methods_text(observer.methods, is_guarded=observer.guards_intervals),
         test_methods=methods_text(tests, is_guarded=False) if tests else None,
         notes=[message for message, kind in observer.said.items() if kind == "note"],

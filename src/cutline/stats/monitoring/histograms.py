@@ -23,6 +23,7 @@ from cutline.metrics.curve import isotonic_blocks
 from cutline.metrics.record import Array, Metric, with_metrics
 from cutline.policies.grids import Rule, even_edges, turned, upward
 from cutline.stats.evidence import quotient
+from cutline.stats.influence import NUDGE
 
 FEWEST_ROWS = 10  # Of each class in the reference, for the noise in its calibration to be known.
 
@@ -97,6 +98,35 @@ class Bins:
             by_class.append(rows.summand(summand))
         even_bin = GridBins(even_edges(bins), self.rule).place(self.edge)
         return np.stack(self.tabulate(even_bin, bins, by_class), axis=-1)
+
+
+def step_slopes(
+    metric: Metric, groups: pl.DataFrame, rule: Rule, table: Array, flagged: Array, score: Array
+) -> Array:
+    """How the metric moves with each cell of some short curves, whose `table` is groups × steps × classes.
+
+    `flagged` and `score` are groups × steps. Only steps forward are taken, since an empty cell cannot shrink.
+    """
+    steps = table.shape[1]
+    class_weight = table.sum(axis=1, keepdims=True)
+    nudge = NUDGE * np.where(class_weight > 0, class_weight, class_weight.sum(axis=2, keepdims=True))
+    is_nudged = np.eye(2 * steps + 1, 2 * steps, -1).reshape(-1, steps, 2)
+    trials = len(is_nudged)
+    tables = table[:, np.newaxis] + nudge[:, np.newaxis] * is_nudged
+
+    # Each trial is a group of its own.
+    trial_score = np.repeat(score, trials, axis=0).ravel()
+    bins = Bins(
+        groups=groups[np.arange(len(groups)).repeat(trials)],
+        rule=rule,
+        group=np.arange(len(groups) * trials).repeat(steps),
+        edge=trial_score,
+        score=trial_score,
+        flagged=np.repeat(flagged, trials, axis=0).ravel(),
+    )
+    values = bins.metrics([metric], np.moveaxis(tables, -1, 0).reshape(2, -1))[metric.name]
+    values = values.reshape(len(groups), trials)
+    return quotient((values[:, 1:] - values[:, :1]).reshape(table.shape), nudge)
 
 
 @dataclass(frozen=True)

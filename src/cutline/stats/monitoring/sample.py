@@ -12,8 +12,8 @@ from cutline.columns import CELLS, PROBABILITIES
 from cutline.engine.parallel import slices
 from cutline.engine.sums import KINDS, UNLABELLED_ROWS
 from cutline.metrics.record import Array, Metric
-from cutline.stats.evidence import quotient, row_weights
-from cutline.stats.monitoring.histograms import STEPS, Bins, Histograms, Placement, ReferenceFit
+from cutline.stats.evidence import row_weights
+from cutline.stats.monitoring.histograms import STEPS, Bins, Histograms, Placement, ReferenceFit, step_slopes
 
 # The ways to take a metric:
 #   measured   from the labels
@@ -21,7 +21,6 @@ from cutline.stats.monitoring.histograms import STEPS, Bins, Histograms, Placeme
 #   expected   from the reference's calibration, on the rows that have labels
 Way: TypeAlias = Literal["measured", "estimated", "expected"]
 
-_NUDGE = 1e-6  # As a share of the class's weight.
 _GROUPS_AT_ONCE = 256
 
 
@@ -177,38 +176,16 @@ class Sample:
         flagged = self.flagged[groups]
         score = self._score[groups]
         if not metric.reads_counts:
-            return self._slopes_by_nudging(metric, groups, table, flagged, score)
+            return self._step_slopes(metric, groups, table, flagged, score)
 
         # A metric at a threshold needs only two steps: the rows that are not flagged, and those that are.
         sides = [(table * is_on_side[..., np.newaxis]).sum(axis=1) for is_on_side in (~flagged, flagged)]
         side_flagged = np.tile([False, True], (len(groups), 1))
-        slopes = self._slopes_by_nudging(metric, groups, np.stack(sides, axis=1), side_flagged, score[:, :2])
+        slopes = self._step_slopes(metric, groups, np.stack(sides, axis=1), side_flagged, score[:, :2])
         return np.take_along_axis(slopes, flagged.astype(np.intp)[..., np.newaxis], axis=1)
 
-    def _slopes_by_nudging(
+    def _step_slopes(
         self, metric: Metric, groups: Array, table: Array, flagged: Array, score: Array
     ) -> Array:
-        """Finite differences, so that any metric's own formula serves.
-
-        Each group's table is tried as it is, and then with each cell nudged in turn.
-        """
-        steps = table.shape[1]
-        class_weight = table.sum(axis=1, keepdims=True)
-        nudge = _NUDGE * np.where(class_weight > 0, class_weight, class_weight.sum(axis=2, keepdims=True))
-        is_nudged = np.eye(2 * steps + 1, 2 * steps, -1).reshape(-1, steps, 2)
-        trials = len(is_nudged)
-        tables = table[:, np.newaxis] + nudge[:, np.newaxis] * is_nudged
-
-        # Each trial is a group of its own.
-        trial_score = np.repeat(score, trials, axis=0).ravel()
-        bins = Bins(
-            groups=self.histograms.groups[groups.repeat(trials)],
-            rule=self.histograms.rule,
-            group=np.arange(len(groups) * trials).repeat(steps),
-            edge=trial_score,
-            score=trial_score,
-            flagged=np.repeat(flagged, trials, axis=0).ravel(),
-        )
-        values = bins.metrics([metric], np.moveaxis(tables, -1, 0).reshape(2, -1))[metric.name]
-        values = values.reshape(len(groups), trials)
-        return quotient((values[:, 1:] - values[:, :1]).reshape(table.shape), nudge)
+        bins = self.histograms
+        return step_slopes(metric, bins.groups[groups], bins.rule, table, flagged, score)

@@ -242,15 +242,10 @@ def _rows_of(evaluation: Evaluation, grid: Array | None) -> Rows:
     summands = ["rows", "weight", "weight_squared"] if predictions.weighted else ["rows"]
     if predictions.costs:
         summands += COSTS
-    sums = None
     if grid is None:
-        grid = fine_counts.usual_grid()
-        if predictions.may_be_probabilities:
-            sums = fine_counts.count_finely(evaluation, grid, summands)
-        if sums is None or fine_counts.has_scores_outside_0_1(sums) or fine_counts.is_crowded(sums):
-            grid = fine_counts.with_quantiles(grid, evaluation)
-            sums = None
-    sums = sums or fine_counts.count_finely(evaluation, grid, summands)
+        sums, grid = fine_counts.count_on_fitted_grid(evaluation, summands)
+    else:
+        sums = fine_counts.count_finely(evaluation, grid, summands)
 
     reading = predictions.observer.reading
     assert reading is not None

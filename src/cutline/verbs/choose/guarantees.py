@@ -21,6 +21,7 @@ import numpy as np
 import polars as pl
 
 from cutline.columns import CELLS, POSITIVE
+from cutline.engine.batches import BY_STRATUM
 from cutline.engine.counting.counter import count_batches
 from cutline.engine.curves.blocks import Curves, by_class, run_starts
 from cutline.engine.sums import CountSpec
@@ -219,7 +220,9 @@ def class_weights(predictions: BoundPredictions, curves: Curves) -> Array:
     """The one weight of each group's negatives, and of its positives. Refuses any that varies in a class."""
     if not predictions.weighted:
         return np.ones((curves.rows.size(), 2))
-    (sums,) = count_batches(curves.rows, [CountSpec((), ("rows", "weight", "weight_squared"))])
+    (sums,) = count_batches(
+        curves.rows.without([BY_STRATUM]), [CountSpec((), ("rows", "weight", "weight_squared"))]
+    )
     rows = sums.array("rows", POSITIVE)
     weight = sums.array("weight", POSITIVE)
     mean_weight = np.where(rows > 0, weight / np.maximum(rows, 1), 1)

@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 
 from cutline.columns import CELLS, PROBABILITIES, REFERENCE, ROW_COST, working
+from cutline.engine.batches import BY_STRATUM
 from cutline.engine.counting.confusion import Confusion, confusion_of
 from cutline.engine.groups import NO_LABEL, ROW_COUNTS, Groups
 from cutline.engine.sums import CountSpec, Sums
@@ -100,7 +101,8 @@ class Explanation:
         # A column that is a segment too keeps the edges that were found for it.
         found = {key.name: key for key in evaluation.root.keys.segments}
         over = [found.get(key.name, key) for key in self.over]
-        by_slice = [self._sums(evaluation, key, replace(spec, buckets=None)) for key in over]
+        of_slices = CountSpec(spec.thresholds, tuple(name for name in spec.summands if name != BY_STRATUM))
+        by_slice = [self._sums(evaluation, key, of_slices) for key in over]
         needs_own_pass = spec.buckets or not by_slice
         whole = _Sides.of(self._sums(evaluation, None, spec) if needs_own_pass else by_slice[0], names)
         self._check_sides(predictions, whole)

@@ -124,7 +124,7 @@ def _refuse_uncovered(plan: FlagPlan) -> None:
 
 
 @verb_without(
-    **dict.fromkeys(("totals", "weight", "unit", "prevalence", "missing", "labels"), _NO_FIGURES),
+    **dict.fromkeys(("totals", "weight", "unit", "strata", "prevalence", "missing", "labels"), _NO_FIGURES),
     **dict.fromkeys(("delay", "as_of"), "It reads no labels."),
     **dict.fromkeys(("cluster", "memory_limit"), "It streams."),
 )

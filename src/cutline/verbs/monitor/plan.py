@@ -362,6 +362,11 @@ def _check_options(predictions: BoundPredictions, policy: Policy) -> None:
 def _check_rows(predictions: BoundPredictions) -> None:
     """For the periods, and for a reference from another source."""
     predictions.needs_one_score("monitor follows one score")
+    if predictions.missing == "estimate":
+        raise ArgumentError(
+            f"monitor has estimates of its own, from the reference. For {spell('--missing', 'estimate')}, "
+            f"use summary with {spell('--time')}."
+        )
     if predictions.unit is not None:
         raise ArgumentError(
             f"monitor cannot allow for {spell('--unit')}: its tests take rows to be independent. Leave it "

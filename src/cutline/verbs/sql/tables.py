@@ -210,7 +210,7 @@ class QueryTables:
     ) -> pl.LazyFrame:
         if name == "predictions":
             return _source_rows(predictions, self.operands)
-        if not self.predictions.has_label_column or self.predictions.missing != "drop":
+        if not self.predictions.has_label_column or not self.predictions.drops_missing:
             self.predictions.needs_label_column()
         if name == "sweep":
             return self._with_standard_keys(self._sweep(shared, columns_in_memory))

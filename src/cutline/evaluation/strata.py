@@ -1,0 +1,163 @@
+"""The first look at the rows that finds their `Strata`."""
+
+from itertools import pairwise
+
+import numpy as np
+import polars as pl
+
+from cutline.columns import BIN, POSITIVE, working
+from cutline.engine.reading.key_counts import ROWS, key_counts
+from cutline.engine.sums import GROUP
+from cutline.errors import DataError, plural
+from cutline.evaluation.fine_counts import count_on_fitted_grid
+from cutline.evaluation.loads import keeping_unlabelled, lacks_their_scores, unknown_loads
+from cutline.evaluation.passes import Evaluation
+from cutline.expressions.terms import column
+from cutline.inputs.bound import BoundPredictions
+from cutline.inputs.keys import plain_key
+from cutline.inputs.opening import unfiltered_table
+from cutline.inputs.strata import Strata, factors_for, no_estimate
+from cutline.metrics.record import Array
+from cutline.policies.grids import turned
+from cutline.spelling import spell
+from cutline.stats.score_ranges import range_starts, unlabelled_range
+from cutline.wording import group_text, number
+
+_STRATUM = working("stratum")
+_FALSE_GAPS = 1e-4  # The chance that labels at random leave any gap that is taken for a range with none.
+_UNEVEN_WEIGHTS = 3  # From this ratio of weights on, labels were not picked at random.
+_MOST_WARNINGS = 3
+
+
+def strata_of(predictions: BoundPredictions) -> Strata | None:
+    if predictions.missing == "estimate":
+        return _ranges_of_scores(predictions)
+    return None if predictions.stratum is None else _given_strata(predictions)
+
+
+def _given_strata(predictions: BoundPredictions) -> Strata:
+    """A stratum has all its rows, in whatever segment, and whether or not a filter keeps them.
+
+    So a segment's share of a stratum is left to chance, as it was in the draw. But where each value of a key
+    has just as many rows of each stratum, each is a sample of its own, as folds and repeats are.
+    """
+    assert predictions.stratum is not None
+    stratum = plain_key(predictions.table, predictions.stratum, _STRATUM)
+    model = [key for key in (predictions.keys.model,) if key and key.role]
+    segments = [
+        key for key in predictions.keys.segments if key.role and key.role.then is None and not key.quantiles
+    ]
+    counts = key_counts(unfiltered_table(predictions), [*model, *segments, stratum])
+
+    def is_sample_of_its_own(name: str) -> bool:
+        within = [column(key.name) for key in (*model, stratum)]
+        sizes = counts.group_by(*within, column(name)).agg(pl.sum(ROWS))
+        by_stratum = sizes.group_by(within).agg(is_even=pl.n_unique(ROWS) == 1, values=pl.len())
+        return by_stratum["is_even"].all() and bool((by_stratum["values"] == counts[name].n_unique()).all())
+
+    own = [key for key in segments if is_sample_of_its_own(key.name)]
+    keys = (*model, *own, stratum)
+    names = [key.name for key in keys]
+    sizes = counts.group_by(map(column, names)).agg(pl.sum(ROWS)).sort(map(column, names), nulls_last=True)
+    numbers = sizes.select(pl.struct(map(column, names[len(model) :])).rank("dense") - 1).to_series()
+    # Rows with no stratum are taken to be independent.
+    factors = np.where(sizes[_STRATUM].is_null().to_numpy(), 0, factors_for(sizes[ROWS].to_numpy()))
+    return Strata(keys, sizes[names], (), np.arange(len(sizes)), numbers.to_numpy(), factors)
+
+
+def _ranges_of_scores(predictions: BoundPredictions) -> Strata:
+    """Each group's labelled rows are weighted to stand for all of its rows of like score."""
+    evaluation = Evaluation(keeping_unlabelled(predictions))
+    summands = ["rows", "weight"] if predictions.weight else ["rows"]
+    sums, grid = count_on_fitted_grid(evaluation, summands)
+    if lacks_their_scores(evaluation.predictions):
+        raise DataError(f"{unknown_loads(predictions)} {spell('--missing', 'estimate')} needs the rows.")
+    has_label = pl.col(POSITIVE).is_not_null()
+    weight = pl.col(summands[-1])
+    bins = sums.frame.group_by(GROUP, BIN, maintain_order=True).agg(
+        all_rows=pl.sum("rows"),
+        labelled=pl.col("rows").filter(has_label).sum(),
+        all_weight=weight.sum(),
+        labelled_weight=weight.filter(has_label).sum(),
+    )
+    group, bin, *totals = (values.to_numpy() for values in bins)
+    rows, labelled = totals[:2]
+    score = grid.take(bin, mode="clip")
+    keys = sums.groups.keys
+
+    starts = []
+    is_unknown = np.zeros(len(sums.groups), bool)
+    causes = []
+    chance = _FALSE_GAPS / max(labelled.sum(), 1)
+    for first, end in pairwise([*np.flatnonzero(np.diff(group, prepend=-1)).tolist(), len(group)]):
+        span = slice(first, end)
+        gap = unlabelled_range(rows[span], labelled[span], chance)
+        if gap is None:
+            starts.append(first + range_starts(score[span], rows[span], labelled[span]))
+            continue
+        starts.append(np.array([first]))
+        is_unknown[group[first]] = True
+        name = group_text(keys.row(int(group[first]), named=True), keys.columns) if keys.width else ""
+        causes.append(_gap_text(predictions, name, score[span], rows[span], gap))
+
+    firsts = np.concatenate(starts)
+    rows, labelled, all_weight, labelled_weight = (np.add.reduceat(values, firsts) for values in totals)
+    weights = np.where(is_unknown[group[firsts]], 0, all_weight / np.where(labelled, labelled_weight, 1))
+    _say_what_is_unknown(predictions, causes, is_anything_known=bool(weights.any()))
+    _warn_of_other_models(predictions, keys, group[firsts], weights, labelled)
+    # A group's first range also takes any lower bin.
+    first_bins = np.where(np.diff(group[firsts], prepend=-1) > 0, 0, bin[firsts])
+    return Strata(
+        keys=tuple(evaluation.keys),
+        groups=keys,
+        grid=tuple(grid.tolist()),
+        starts=group[firsts].astype(np.int64) * (len(grid) + 1) + first_bins,
+        numbers=np.arange(len(firsts)),
+        factors=factors_for(labelled, labelled / rows),
+        weights=weights,
+        unknown=no_estimate(causes[0]) if causes else "",
+    )
+
+
+def _gap_text(
+    predictions: BoundPredictions, name: str, score: Array, rows: Array, gap: tuple[int, int]
+) -> str:
+    first, last = gap
+    size = plural(int(rows[first : last + 1].sum()), "row")
+    where = f" of {name}" if name else ""
+    if last - first + 1 == len(rows):
+        return f"None of the {size}{where} has a label"
+    if predictions.hard:
+        return (
+            f"None of the {size}{where} that are predicted {'positive' if first else 'negative'} has a label"
+        )
+    low, high = np.sort(turned(score[[first, last]], predictions.rule)).tolist()
+    return f"None of the {size}{where} with scores from about {number(low)} to {number(high)} has a label"
+
+
+def _say_what_is_unknown(
+    predictions: BoundPredictions, causes: list[str], *, is_anything_known: bool
+) -> None:
+    if causes and not is_anything_known:
+        raise DataError(no_estimate(causes[0]))
+    for cause in causes[:_MOST_WARNINGS]:
+        predictions.observer.warn(f"{cause}, so its figures are undefined.")
+    if len(causes) > _MOST_WARNINGS:
+        predictions.observer.warn(f"So are those of {plural(len(causes) - _MOST_WARNINGS, 'more group')}.")
+
+
+def _warn_of_other_models(
+    predictions: BoundPredictions, keys: pl.DataFrame, group: Array, weights: Array, labelled: Array
+) -> None:
+    """Labels that were picked by one model's score are no fair sample among the like scores of another."""
+    if "model" not in predictions.keys.model_names or keys["model"].n_unique() < 2:
+        return
+    ample = pl.DataFrame({"group": group, "weight": weights}).filter(
+        pl.Series(labelled >= 30), pl.col("weight") > 0
+    )
+    if ample.select((pl.max("weight") / pl.min("weight")).over("group").max() > _UNEVEN_WEIGHTS).item():
+        predictions.observer.warn(
+            "The share of rows with a label depends on the score, and each model is weighted by its own. If "
+            "the rows were picked by one model's score, the figures of the others are biased. Give each row "
+            f"the {spell('--weight')} of that pick instead."
+        )

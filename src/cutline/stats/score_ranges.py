@@ -1,0 +1,94 @@
+"""Ranges of scores within which a group's labelled rows can stand for all of its rows.
+
+The ranges depend on the scores and on which rows have a label, and never on what the labels say. Each
+argument has a value for each filled bin of a fine grid, by rising score.
+"""
+
+import numpy as np
+
+from cutline.metrics.record import Array
+
+_FEWEST_LABELS = 5  # In a range that is split off only for its scores.
+_MOST_RANGES = 128
+_OTHER_RATE = 7.0  # The log of the likelihood ratio from which two ranges are labelled at different rates.
+_NEIGHBOURS = 20  # The labels on either side of a gap that show how far apart labels usually are there.
+
+
+def unlabelled_range(rows: Array, labelled: Array, chance: float) -> tuple[int, int] | None:
+    """The first and last bin of the longest run with no label, of those that this chance does not explain."""
+    if not labelled.any():
+        return 0, len(rows) - 1
+    filled = np.flatnonzero(labelled)
+    rows_before = np.append(0, np.cumsum(rows))
+    labels_before = np.append(0, np.cumsum(labelled))
+    first = np.append(0, filled + 1)
+    end = np.append(filled, len(rows))
+    gaps = rows_before[end] - rows_before[first]
+
+    # The nearest bins on either side that hold so many labels. The side with the sparser ones decides.
+    below = np.maximum(
+        np.searchsorted(labels_before, labels_before[first] - _NEIGHBOURS, "right") - 1, filled[0]
+    )
+    above = np.minimum(np.searchsorted(labels_before, labels_before[end] + _NEIGHBOURS), filled[-1] + 1)
+    log_chance = np.full(len(gaps), -np.inf)
+    for low, high in ((below, first), (end, above)):
+        labels = labels_before[high] - labels_before[low]
+        span = np.maximum(rows_before[high] - rows_before[low], 1)
+        log_chance = np.maximum(log_chance, np.where(labels > 0, -labels * np.log1p(gaps / span), -np.inf))
+    unexplained = np.flatnonzero(log_chance < np.log(chance))
+    if not len(unexplained):
+        return None
+    longest = unexplained[gaps[unexplained].argmax()]
+    return int(first[longest]), int(end[longest]) - 1
+
+
+def range_starts(score: Array, rows: Array, labelled: Array) -> Array:
+    """The first bin of each range. Ranges are split where the share with a label changes, and then for as
+    long as their rows' scores differ by enough to pay for one more.
+    """
+    # A few extreme scores would get all the ranges.
+    ends = np.quantile(score, [0.001, 0.999], weights=rows, method="inverted_cdf")
+    score = np.nan_to_num(score.clip(*ends), posinf=0, neginf=0)
+    score = score / max(np.abs(score).max(), 1e-300)
+    score = score - np.average(score, weights=rows)
+    # One more range adds about 1 / labels to the variance, since its size is then one more thing to go by.
+    least_gain = (rows * np.square(score)).sum() / labelled.sum() / 2
+
+    starts = [0]
+    pending = [(0, len(rows))]
+    while pending and len(starts) < _MOST_RANGES:
+        first, end = pending.pop(0)
+        span = slice(first, end)
+        split = _change_of_rate(rows[span], labelled[span])
+        split = split or _most_telling_split(score[span], rows[span], labelled[span], least_gain)
+        if split:
+            starts.append(first + split)
+            pending += [(first, first + split), (first + split, end)]
+    return np.sort(starts)
+
+
+def _sides(values: Array) -> Array:
+    """The sums below and above each split, as 2 × splits."""
+    below = np.cumsum(values)[:-1]
+    return np.array([below, values.sum() - below], np.float64)
+
+
+def _change_of_rate(rows: Array, labelled: Array) -> int | None:
+    def log_likelihood(rows: Array, labelled: Array) -> Array:
+        counts = np.array([labelled, rows - labelled], np.float64)
+        return np.asarray((counts * np.log(np.maximum(counts, 1) / rows)).sum(axis=0))
+
+    labels = _sides(labelled)
+    ratio = log_likelihood(_sides(rows), labels).sum(axis=0) - log_likelihood(rows.sum(), labelled.sum())
+    return _best(np.where(labels.min(axis=0) >= 2, ratio, 0), _OTHER_RATE)
+
+
+def _most_telling_split(score: Array, rows: Array, labelled: Array, least_gain: float) -> int | None:
+    gain = (np.square(_sides(rows * score)) / _sides(rows)).sum(axis=0) - (
+        rows * score
+    ).sum() ** 2 / rows.sum()
+    return _best(np.where(_sides(labelled).min(axis=0) >= _FEWEST_LABELS, gain, 0), least_gain)
+
+
+def _best(merits: Array, least: float) -> int | None:
+    return int(merits.argmax()) + 1 if len(merits) and merits.max() > least else None

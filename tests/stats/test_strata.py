@@ -1,0 +1,210 @@
+"""`--strata` and `--missing estimate`, against the textbook's formulas and in simulation."""
+
+import numpy as np
+import polars as pl
+import pytest
+from class_cases import PETS, pets
+from labels import pool, with_some_labels
+from polars.testing import assert_frame_equal
+
+import cutline as cl
+
+Z = 1.959964
+DESIGN = {"weight": "weight", "strata": "stratum"}
+RUNS = 300
+
+
+@pytest.fixture(scope="module")
+def population():
+    rows = pool(0.3, 2, rows=20_000)
+    rng = np.random.default_rng(1)
+    other = (rows["score"] + rng.normal(0, 0.15, len(rows))).clip(0, 1)
+    stratum = (pl.col("score") * 5).floor().clip(0, 4).cast(int)
+    return rows.with_columns(stratum=stratum, other=other, is_web=rng.random(len(rows)) < 0.3)
+
+
+def drawn(population, per_stratum, seed):
+    """With replacement, so that the population's own size plays no part."""
+    parts = population.with_columns(weight=pl.len().over("stratum") / per_stratum).partition_by("stratum")
+    return pl.concat(
+        part.sample(per_stratum, with_replacement=True, seed=seed * 5 + number)
+        for number, part in enumerate(parts)
+    )
+
+
+@pytest.fixture(scope="module")
+def samples(population):
+    return pl.concat(drawn(population, 80, run).with_columns(run=run) for run in range(RUNS))
+
+
+def half_width(result, name):
+    return (result[f"{name}_high"] - result[f"{name}_low"]) / 2
+
+
+def coverage(result, name, truth):
+    return ((result[f"{name}_low"] <= truth) & (truth <= result[f"{name}_high"])).mean()
+
+
+def test_the_variance_is_cochrans(population):
+    rows = drawn(population, 60, 0)
+    got = cl.matrix(rows, metrics="f1", interval_method="textbook", **DESIGN).collect()
+    tp, fp, fn, _, f1 = got.drop("threshold").row(0)[:5]
+    is_flagged = pl.col("score") > 0.5
+    effect = pl.col("weight") * (
+        2 * (is_flagged & pl.col("label")) - f1 * (is_flagged.cast(int) + pl.col("label"))
+    )
+    variance = rows.group_by("stratum").agg(v=pl.len() * effect.var())["v"].sum() / (2 * tp + fp + fn) ** 2
+    assert half_width(got, "f1").item() == pytest.approx(Z * variance**0.5, rel=1e-4)
+
+
+@pytest.mark.parametrize("name", ["f1", "recall", "prevalence", "roc_auc", "brier", "cost"])
+def test_intervals_are_as_wide_as_the_figures_vary(population, samples, name):
+    options = {"metrics": name, "threshold": 0.5} | ({"cost_fn": 3, "cost_fp": 1} if name == "cost" else {})
+    truth = cl.summary(population, **options).collect()[name].item()
+    got = cl.summary(samples, by="run", interval=0.95, **DESIGN, **options).collect()
+    assert coverage(got, name, truth) >= 0.92
+    assert (
+        half_width(got, name).mean() <= (1.5 if name in ("roc_auc", "brier") else 1.2) * Z * got[name].std()
+    )
+
+
+def test_a_segment_that_the_design_did_not_fix_keeps_its_chance_share(population, samples):
+    truth = population.filter("is_web")["label"].mean()
+    for options in ({"by": "run,is_web"}, {"by": "run", "where": "is_web"}):
+        got = cl.summary(samples, metrics="prevalence", interval=0.95, **DESIGN, **options).collect()
+        got = got.filter("is_web") if "is_web" in got else got
+        assert coverage(got, "prevalence", truth) >= 0.92
+        assert half_width(got, "prevalence").mean() <= 1.15 * Z * got["prevalence"].std()
+
+
+@pytest.mark.parametrize("name", ["f1", "roc_auc"])
+def test_paired_differences_allow_for_strata(population, samples, name):
+    options = {"score": ["other", "score"], "baseline": "other", "metrics": name, "threshold": 0.5}
+    options = options if name == "f1" else {**options, "threshold": None}
+    truth = cl.compare(population, **options).collect()["difference"].item()
+    got = cl.compare(samples, by="run", **DESIGN, **options).collect()
+    assert coverage(got, "difference", truth) >= 0.92
+    # An interval also allows for heavy rows that the sample lacks, which a curve feels most.
+    assert (
+        half_width(got, "difference").mean() <= (1.5 if name == "f1" else 2.5) * Z * got["difference"].std()
+    )
+
+
+def test_many_classes_and_units_take_strata():
+    table = pets(900).with_columns(customer=pl.int_range(pl.len()) // 2)
+    table = table.with_columns(stratum=pl.col("label") == pl.col("guess"))
+    for options in ({}, {"unit": "customer"}):
+        plain, stratified = (
+            cl.summary(
+                table, classes=PETS, metrics="accuracy,macro_f1", interval=0.95, strata=strata, **options
+            ).collect()
+            for strata in (None, "stratum")
+        )
+        for name in ("accuracy", "macro_f1"):
+            assert half_width(stratified, name).item() < 0.7 * half_width(plain, name).item()
+
+
+# --missing estimate
+
+
+def test_a_judges_pass_rate_is_corrected_by_a_few_labels():
+    """The judge passes 600 and fails 400. Of 50 and 20 that were checked, 40 and 2 deserved to pass."""
+    label = [1] * 40 + [0] * 10 + [None] * 550 + [1] * 2 + [0] * 18 + [None] * 380
+    table = pl.DataFrame({"label": label, "judge": [1] * 600 + [0] * 400})
+    got = cl.matrix(
+        table,
+        predicted="judge",
+        missing="estimate",
+        metrics="prevalence,flag_rate",
+        interval_method="textbook",
+    ).collect()
+    assert got["tp", "fp", "fn", "tn", "prevalence", "flag_rate"].row(0) == pytest.approx(
+        (480, 120, 40, 360, 0.52, 0.6)
+    )
+    error = (0.6**2 * 0.16 / 49 + 0.4**2 * 0.09 / 19) ** 0.5
+    assert half_width(got, "prevalence").item() == pytest.approx(Z * error, rel=0.06)
+
+
+def test_with_every_label_it_changes_nothing(population):
+    options = {"metrics": "f1,roc_auc", "threshold": 0.5, "interval": 0.95}
+    got = cl.summary(population, missing="estimate", **options).collect()
+    assert_frame_equal(got, cl.summary(population, **options).collect(), check_dtypes=False, rel_tol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["prevalence", "recall", "roc_auc"])
+def test_labels_that_follow_the_score_are_allowed_for(population, name):
+    table = population.head(4000)
+    truth = cl.summary(table, metrics=name, threshold=0.5).collect()[name].item()
+    runs = with_some_labels(table["label", "score"], 0.03 + 0.3 * table["score"].to_numpy(), 150)
+    got = cl.summary(runs, by="run", metrics=name, threshold=0.5, missing="estimate", interval=0.95).collect()
+    assert coverage(got, name, truth) >= 0.91
+    assert abs(got[name].mean() - truth) < 0.4 * got[name].std()
+
+
+def seen(table, condition):
+    return table.with_columns(label=pl.when(condition).then("label"))
+
+
+EVERY_TENTH = pl.int_range(pl.len()) % 10 == 0
+
+
+@pytest.mark.parametrize(
+    "gap", [pl.col("score") < 0.1, pl.col("score") > 0.9, pl.col("score").is_between(0.3, 0.5)]
+)
+@pytest.mark.parametrize("others", [pl.lit(True), EVERY_TENTH])
+def test_a_range_with_no_labels_is_refused(population, gap, others):
+    with pytest.raises(cl.DataError, match=r"None of the [\d,]+ rows with scores from about"):
+        cl.matrix(seen(population, ~gap & others), missing="estimate").collect()
+
+
+def test_a_segment_with_no_labels_is_undefined_and_no_total_passes_over_it(population):
+    table = seen(population, EVERY_TENTH & ~pl.col("is_web"))
+    with pytest.warns(cl.CutlineWarning, match="of is_web=true has a label"):
+        got = cl.matrix(table, by="is_web", missing="estimate").collect()
+        assert got["recall"].is_null().to_list() == [False, True]
+        with pytest.raises(cl.DataError, match="nothing to go by"):
+            cl.matrix(table, by="is_web", totals=True, missing="estimate").collect()
+
+
+def test_each_segment_and_model_stands_for_its_own_rows_and_counts_agree(population):
+    table = seen(population, EVERY_TENTH | pl.col("is_web"))
+    options = {"score": ["score", "other"], "by": "is_web"}
+    got = cl.matrix(table, missing="estimate", **options).collect()
+    sizes = got.select(pl.sum_horizontal("tp", "fp", "fn", "tn")).to_series()
+    assert sizes.to_list() == pytest.approx(
+        [*population["is_web"].value_counts().sort("is_web")["count"]] * 2
+    )
+    with pytest.warns(cl.CutlineWarning, match="no label"):
+        counts = cl.count(table, score="score", by="is_web").collect()
+    stored = cl.matrix(counts, by="is_web", missing="estimate").collect()
+    assert_frame_equal(stored, cl.matrix(table, by="is_web", missing="estimate").collect(), rel_tol=1e-9)
+
+
+@pytest.mark.filterwarnings("ignore::cutline.CutlineWarning")
+@pytest.mark.parametrize("design", [{"missing": "estimate"}, {"missing": "drop", **DESIGN}])
+@pytest.mark.parametrize(
+    ("verb", "options"),
+    [
+        ("sweep", {"interval": 0.9}),
+        ("calibration", {}),
+        ("choose", {"maximize": "f1", "interval": 0.9}),
+        ("choose", {"maximize": "f1", "holdout": "is_web", "interval": 0.9}),
+        ("check", {"require": "recall_low > 0.5"}),
+        ("compare", {"score": ["score", "other"], "baseline": "other"}),
+        ("slices", {"over": "is_web"}),
+        ("fairness", {"by": "is_web", "interval": 0.9}),
+        ("explain", {"reference": "is_web"}),
+        ("summary", {"metrics": "all", "interval": 0.9}),
+        ("matrix", {"top": "10%", "cost_fn": "other", "interval": 0.9}),
+        ("mistakes", {}),
+        ("recalibrate", {}),
+        ("report", {"score": ["score", "other"], "by": "is_web"}),
+    ],
+)
+def test_every_verb_takes_a_design(population, design, verb, options):
+    table = seen(drawn(population, 400, 0), pl.int_range(pl.len()) % 3 == 0)
+    result = getattr(cl, verb)(table, **design, **options)
+    if verb == "report":
+        assert "Threshold" in result.decision
+    else:
+        assert result.collect().schema == result.collect_schema()

@@ -43,7 +43,7 @@ def test_advice_in_python_can_be_pasted_into_python(cli):
     holed = pl.concat([ROWS, ROWS.with_columns(label=pl.Series([1, None, 0, 0]))])
     with pytest.raises(cl.DataError) as raised:
         cl.summary(holed).collect()
-    advice = eval(f"dict({re.search(r'with (missing=.*)[.]', str(raised.value))[1]})")
+    advice = eval(f"dict({re.search(r'with (missing=[^.]*)[.]', str(raised.value))[1]})")
     with pytest.warns(cl.CutlineWarning, match='missing="drop"'):
         assert cl.summary(holed, metrics="roc_auc", **advice).collect().item() == 10 / 12
     holed.write_parquet("p.parquet")

@@ -87,8 +87,11 @@ class Adjuster:
         if self._strata is not None:
             batch = self._in_strata(batch, self._strata)
         elif predictions.strata is not None:
-            zeros = np.zeros(len(batch), np.uint8)
-            batch = batch.with_extras(**{STRATUM: zeros, BY_STRATUM: zeros.astype(np.float32)})
+            of_none: dict[str, Array] = {
+                STRATUM: np.zeros(len(batch), np.uint8),
+                BY_STRATUM: np.zeros(len(batch), np.float32),
+            }
+            batch = batch.with_extras(**of_none)
         return batch
 
     def _keys_of(self, batch: Batch, purpose: str) -> tuple[Batch, pl.DataFrame, Array]:

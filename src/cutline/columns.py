@@ -18,6 +18,9 @@ TOTAL_OVER = "total_over"  # Names the keys that a row adds up.
 # Sums
 BIN = "bin"  # Of a score: the number of thresholds at which it is flagged.
 POSITIVE = "positive"  # Whether the cases are of the positive class.
+CASE_COST = "case cost"  # What a cost matrix makes of the actual and the predicted class.
+LABEL_CELLS = ("labels tp", "labels fp", "labels fn", "labels tn")  # A case's own matrix, over its labels.
+OVER_LABELS = "over labels, "  # Begins the name of a summand that is made from that matrix.
 DISTANCE = "distance"  # Between the actual and the predicted class, in the order of the classes.
 MARKER = "cutline_counts"  # Holds the description of stored counts, and marks a table as such.
 

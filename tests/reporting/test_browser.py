@@ -20,7 +20,7 @@ pytestmark = pytest.mark.slow
 
 STATE = """() => ({
     model: document.querySelector("#model option:checked")?.text,
-    segment: document.querySelector("#segment option:checked")?.text,
+    segment: document.querySelector(":is(#class, #segment) option:checked")?.text,
     cut: document.querySelector("#cut")?.value,
     goal: document.querySelector("#goal")?.textContent,
     texts: [...document.querySelectorAll("[data-column]")].map((at) => [at.dataset.column, at.textContent]),
@@ -315,7 +315,7 @@ def test_the_explorer_opens_on_the_segments_own_thresholds_and_names_a_model_wit
 def test_a_class_opens_at_the_top_class_and_then_takes_a_threshold(visit):
     table = pets()
     with visit(cl.report(table, classes=PETS).html) as page:
-        page.select_option("#segment", label="dog")
+        page.select_option("#class", label="dog")
         dogs = table.with_columns(label=pl.col("label") == "dog", top=pl.col("guess") == "dog")
         assert cells(page) == counted(dogs, 0.5, score="top")
         enter(page, "#cut", "0.2")

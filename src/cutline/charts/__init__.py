@@ -9,7 +9,17 @@ keep them the same in charts of different frames, give each chart the same list 
 With `overlay=True`, the segments or folds share one panel.
 """
 
-from cutline.charts.curves import cost, decision_curve, distribution, gain, lift, precision_recall, roc, sweep
+from cutline.charts.curves import (
+    cost,
+    decision_curve,
+    distribution,
+    gain,
+    lift,
+    precision_recall,
+    risk_coverage,
+    roc,
+    sweep,
+)
 from cutline.charts.estimates import differences, intervals, reliability
 from cutline.charts.explanations import explain
 from cutline.charts.matrices import confusion, matrix
@@ -30,6 +40,7 @@ __all__ = [
     "monitor",
     "precision_recall",
     "reliability",
+    "risk_coverage",
     "roc",
     "sweep",
     "trend",

@@ -106,6 +106,17 @@ def precision_recall(result: Result, *, models: Models = None, overlay: bool = F
     return _curve(data, formulas.recall(), formulas.precision(), lines, "Precision-recall curve")
 
 
+def risk_coverage(result: Result, *, models: Models = None, overlay: bool = False) -> Chart:
+    """The error rate of the answers against the share of cases that get one.
+
+    From a sweep with `top_class`.
+    """
+    data = _sweep_data(result, models, overlay=overlay)
+    lines = _against_rate("Coverage", Axis("Risk: share of answers that are wrong", zero=True), [])
+    lines = replace(lines, interpolate="step-before")
+    return _curve(data, formulas.flag_rate(), ratio(FP, TP + FP), lines, "Risk-coverage curve", whole=True)
+
+
 def gain(result: Result, *, models: Models = None, overlay: bool = False) -> Chart:
     """The share of the positives that is caught against the share of rows that is flagged."""
     data = _sweep_data(result, models, overlay=overlay)

@@ -20,7 +20,7 @@ from cutline.expressions.terms import column
 from cutline.inputs.opening import Input
 from cutline.inputs.roles import AbsentLabelError
 from cutline.options import Option
-from cutline.policies.recalibration import LINE
+from cutline.policies.recalibration import LINE, TEMPERATURE
 from cutline.results.blocks import (
     NO_SLICES,
     Block,
@@ -394,7 +394,7 @@ def recalibrate(session: Session) -> None:
     from cutline.verbs.probabilities import FIGURES
 
     output = session.output
-    keys = session.bound.keys.names
+    keys = session.bound.by_class(False).keys.names
     if output.path and output.for_people:
         raise ArgumentError("A recalibration is saved as CSV, JSON or Parquet. End its name in one of those.")
     table = session.collect()
@@ -414,7 +414,7 @@ def recalibrate(session: Session) -> None:
         notes.append("Save the table with -o FILE, and apply it with --recalibration FILE.")
 
     groups = table.unique([column(key) for key in keys], maintain_order=True) if keys else table.head(1)
-    parameters = [name for name in LINE if name in table]
+    parameters = [name for name in (*LINE, TEMPERATURE) if name in table]
     screen = output if output.for_people else Output()
     screen.write(groups.select(*map(column, keys), "method", *parameters, **figures), keys, after=notes)
 

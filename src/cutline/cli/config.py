@@ -143,7 +143,7 @@ def _with_paths_from(folder: Path, texts: list[str], option: click.Parameter) ->
     if option.name == "reference":
         are_paths = not is_condition([in_folder(text) for text in texts])
     else:
-        are_paths = option.name in ("source", "labels", "recalibration") or isinstance(
+        are_paths = option.name in ("source", "labels", "recalibration", "cost_matrix") or isinstance(
             option.type, click.Path
         )
     if not are_paths:

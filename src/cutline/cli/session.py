@@ -77,6 +77,7 @@ class Session:
             *self.flags.get("reference", ()),
             self.flags.get("query"),
             self.flags.get("recalibration"),
+            self.flags.get("cost_matrix"),
             self.config,
         ]
         return [str(value) for value in values if value and len(str(value)) <= _LONGEST_FILE_NAME]

@@ -8,11 +8,12 @@ from typing import Literal, Protocol, TypeAlias
 import numpy as np
 import polars as pl
 
-from cutline.columns import BIN, DISTANCE
+from cutline.columns import BIN, DISTANCE, LABEL_CELLS, OVER_LABELS
 from cutline.engine.groups import Groups
 from cutline.engine.parallel import Result
 from cutline.errors import DataError
 from cutline.metrics.record import EPSILON, Array
+from cutline.metrics.samples import over_labels
 from cutline.policies.grids import is_improbable
 from cutline.stored import STORED
 
@@ -149,12 +150,15 @@ class Batches(Protocol):
 def _whole_summand(rows: Batch, name: str) -> Array | None:
     """A summand before any `PORTION` is applied.
 
-    It is a sum that stored counts bring along, one of `_SUMMANDS`, or else an extra times the weight.
+    It is a sum that stored counts bring along, one of `_SUMMANDS`, a metric of a case's labels, or else an
+    extra times the weight.
     """
     if STORED + name in rows.extras:
         values: Array | None = rows.extras[STORED + name]
     elif name in _SUMMANDS:
         values = _SUMMANDS[name](rows)
+    elif name.startswith(OVER_LABELS):
+        values = _times(over_labels(name, [rows.extras[cell] for cell in LABEL_CELLS]), rows.weight)
     else:
         values = _times(rows.extras[name], rows.weight)
     if name == "weight_squared" and BY_STRATUM in rows.extras:
@@ -191,6 +195,19 @@ def _distance(rows: Batch) -> Array:
     return rows.extras[DISTANCE].astype(np.float64)
 
 
+def _sharpening(rows: Batch) -> Array:
+    """How each row's log loss moves if all its log probabilities grow by a share: the slope and the bend."""
+    if rows.by_class is None:
+        probabilities = np.array([1 - _probability(rows), _probability(rows)])
+        is_true = np.array([~rows.positive, rows.positive])
+    else:
+        probabilities = rows.by_class().score.reshape(-1, len(rows))
+        is_true = rows.by_class().positive.reshape(probabilities.shape)
+    logs = np.log(np.maximum(probabilities, np.finfo(np.float64).tiny))
+    gaps = logs - (probabilities * logs).sum(axis=0)
+    return np.array([-(gaps * is_true).sum(axis=0), (probabilities * gaps**2).sum(axis=0)])
+
+
 _SUMMANDS: dict[str, Callable[[Batch], Array | None]] = {
     "rows": lambda rows: None,
     "weight": lambda rows: rows.weight,
@@ -200,6 +217,8 @@ _SUMMANDS: dict[str, Callable[[Batch], Array | None]] = {
     "unclipped_score": lambda rows: _times(rows.score.astype(np.float64), rows.weight),
     "squared_error": lambda rows: _times(_squared_error(rows), rows.weight),
     "log_error": lambda rows: _times(_log_error(rows), rows.weight),
+    "sharpening slope": lambda rows: _times(_sharpening(rows)[0], rows.weight),
+    "sharpening bend": lambda rows: _times(_sharpening(rows)[1], rows.weight),
     f"{DISTANCE}^1": lambda rows: _times(_distance(rows), rows.weight),
     f"{DISTANCE}^2": lambda rows: _times(_distance(rows) ** 2, rows.weight),
 }

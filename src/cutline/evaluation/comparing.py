@@ -141,7 +141,7 @@ def _over_all_thresholds(
     pairs.rows.data = pairs.rows.without([FLAGGED]).data  # The flags would only slow the sort.
     specs = curve_specs(predictions, metrics, [])
     sums = dict(zip(specs, count_batches(pairs.rows, list(specs.values()), predictions.rule), strict=True))
-    curves = Curves(pairs.rows)
+    curves = Curves(pairs.rows, has_corners=not predictions.is_top_class)
     table = curve_table(predictions, metrics, sums, curves)
     units: HashColumn | None = "unit" if predictions.unit else None
     influences = CurveInfluences(curves, metrics, table, sums[max(sums)], predictions.rule, units, level)

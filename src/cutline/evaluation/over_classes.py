@@ -52,7 +52,9 @@ class Need(NamedTuple):
     @classmethod
     def of(cls, statistic: ClassStatistic, policy: Policy) -> "Need":
         if statistic.top is None:
-            return cls(statistic.rows, policy if statistic.needs_threshold else None)
+            # Cases have met the policy as they were read.
+            is_counted_at_policy = statistic.needs_threshold and statistic.rows != "cases"
+            return cls(statistic.rows, policy if is_counted_at_policy else None)
         if statistic.rows == "cases":
             return cls(statistic.rows, _within_top(statistic.top))
         return cls(statistic.rows, TOP_CLASS)
@@ -293,9 +295,14 @@ class OverClasses:
 
     def _warn_of_left_out(self, metric: Metric) -> None:
         for statistic, need in self._statistics([metric]).items():
+            if statistic.rows == "cases":
+                self._warn_of_cases_left_out(metric, statistic, need)
+                continue
             averaged, *weights = statistic.parts
             is_left_out = np.isnan(self._values(need, averaged.name))
             is_left_out &= ~is_left_out.all(axis=1, keepdims=True)
+            if statistic.is_average and self.predictions.classes is not None:
+                is_left_out[:, list(self.predictions.classes.ignored)] = False
             for weight in weights:
                 is_left_out &= self._values(need, weight.name) > 0
             if statistic.is_average and is_left_out.any():
@@ -303,6 +310,16 @@ class OverClasses:
                 where = groups_text(classes, [*self.predictions.keys.names, CLASS])
                 self.predictions.observer.warn(
                     f"{metric.name} leaves out where {averaged.name} is undefined: {where}."
+                )
+
+    def _warn_of_cases_left_out(self, metric: Metric, statistic: ClassStatistic, need: Need) -> None:
+        for undefined in statistic.parts[1:]:
+            share = np.nan_to_num(self._values(need, undefined.name)).max()
+            if share > 0:
+                most = "up to " if len(self.groups) > 1 else ""
+                self.predictions.observer.warn(
+                    f"{metric.name} leaves out {most}{100 * share:.3g}% of the cases, for which it is "
+                    "undefined, as where a case has no label."
                 )
 
     def influences(self) -> Iterator[tuple[Metric, Array, Influence]]:

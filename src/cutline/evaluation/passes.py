@@ -4,9 +4,10 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
 
+import numpy as np
 import polars as pl
 
-from cutline.columns import ACTUAL, BIN, PREDICTED, TOTAL_OVER
+from cutline.columns import ACTUAL, BIN, CLASS, PREDICTED, TOTAL_OVER
 from cutline.engine.batches import ANSWER, COSTS, IS_TOP, Batch, Batches, HashColumn
 from cutline.engine.counting.counter import ClassSpec, count_batches
 from cutline.engine.curves.blocks import Curves
@@ -137,6 +138,26 @@ class Evaluation:
         twin._kinds = self._kinds
         twin._filtered = self._filtered
         return twin
+
+    def _pooled_groups(self, groups: Groups) -> Array | None:
+        """Those of the root's groups that count here, where classes are pooled and some are ignored."""
+        many = self.predictions.classes
+        if many is None or not many.ignored or self.keys.per_class or not self.root.keys.per_class:
+            return None
+        return ~np.isin(groups.keys[CLASS].to_physical().to_numpy(), many.ignored)
+
+    def _regrouped_rows(self, rows: Rows) -> Rows:
+        """The root's rows by these keys."""
+        if self._source is None:
+            return rows
+        kept = self._pooled_groups(rows.groups())
+        return (rows if kept is None else rows.only(kept)).view(self.keys.names)
+
+    def _regrouped_sums(self, sums: Sums) -> Sums:
+        kept = self._pooled_groups(sums.groups)
+        if kept is not None:
+            sums = sums.for_groups(sums.groups.only(kept), np.flatnonzero(kept))
+        return sums.by(self.keys.names)
 
     def with_totals(self, table: Callable[["Evaluation"], pl.DataFrame]) -> pl.DataFrame:
         """The table of the segments and, under `totals`, that of each key alone and that of all rows."""
@@ -290,7 +311,7 @@ class Evaluation:
         if from_cases:
             sums = dict(zip(from_cases, root.by_class(False).sums(*from_cases.values()), strict=True))
             if self._source is not None:
-                sums = {spec: by_all_keys.by(self.keys.names) for spec, by_all_keys in sums.items()}
+                sums = {spec: self._regrouped_sums(by_all_keys) for spec, by_all_keys in sums.items()}
         if rest := [spec for spec in specs if spec not in sums]:
             sums |= zip(rest, self._sums_of_own_rows(rest), strict=True)
         return [replace(sums[spec], spec=spec) for spec in specs]
@@ -329,7 +350,7 @@ class Evaluation:
             policies = [spec.thresholds for spec in specs if isinstance(spec.thresholds, Policy)]
             has_their_keys = all(policy.is_known_by(self.keys.names) for policy in policies)
             if root.held_rows() is None or not has_their_keys:
-                return [sums.by(self.keys.names) for sums in root.sums(*specs)]
+                return list(map(self._regrouped_sums, root.sums(*specs)))
         known = self._reduced.sums
         for spec in specs:
             self._reduced.derive(spec)
@@ -349,7 +370,7 @@ class Evaluation:
         class_specs = [spec for spec in specs if isinstance(spec, ClassSpec)]
         if self.held_rows() is not None and not any(spec.needs_scores for spec in class_specs):
             rows = self.rows(*extras)
-            return count_batches(rows if self._source is None else rows.view(self.keys.names), specs, rule)
+            return count_batches(self._regrouped_rows(rows), specs, rule)
         assert self._reduced.is_whole
         if self.predictions.is_over_classes and len(class_specs) < len(specs):
             extras.append(CASES)
@@ -378,10 +399,12 @@ class Evaluation:
         if unwanted not in sorted_rows:
             is_in_place = self._source is None and not unwanted
             if not is_in_place:
-                rows = rows.view(self.keys.names).without(unwanted).copy()
+                rows = self._regrouped_rows(rows).without(unwanted).copy()
             sorted_rows[unwanted] = rows
         rows = sorted_rows[unwanted]
-        return Curves(rows.comparable(self.predictions.rule) if for_thresholds else rows, summands)
+        if for_thresholds:
+            rows = rows.comparable(self.predictions.rule)
+        return Curves(rows, summands, has_corners=not self.predictions.is_top_class)
 
     def _curves_of_all_rows(self, summands: Sequence[str]) -> Curves:
         whole = self.all_rows()
@@ -403,7 +426,7 @@ class Evaluation:
         rows = self.rows()
         if _unwanted(rows, ()) in self._reduced.sorted_rows:
             return self.curves()
-        return Corners(rows if self._source is None else rows.view(self.keys.names))
+        return Corners(self._regrouped_rows(rows))
 
 
 def _narrowed(predictions: BoundPredictions, condition: Role) -> BoundPredictions:

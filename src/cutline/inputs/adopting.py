@@ -203,6 +203,8 @@ def _classes(options: Mapping[str, Any], choice: Choice) -> dict[str, Any]:
     if given and goes_by_order and [name for name in given if name in classes] != classes:
         refuse_contradiction(choice, f"for the classes {listing(classes)}", spell("--classes"))
     completed = {"classes": given or classes, "top_class": is_top_class}
+    if "one_hot" in recorded and options["label"] is None:
+        completed["one_hot"] = True
     if options["tag_separator"] is None:
         completed["tag_separator"] = _tag_separator(choice)
     if "predicted" in recorded and options["predicted"] is None:

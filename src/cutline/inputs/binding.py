@@ -6,6 +6,7 @@ from dataclasses import replace
 from numbers import Real
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from cutline.columns import CELLS, MARKER
@@ -16,6 +17,7 @@ from cutline.inputs.adopting import adopted
 from cutline.inputs.bound import BoundPredictions
 from cutline.inputs.class_advice import advising_on_classes
 from cutline.inputs.class_binding import bind_classes, stored_classes
+from cutline.inputs.cost_matrix import Costs, read_cost_matrix
 from cutline.inputs.named_scores import refuse_pick_by_place
 from cutline.inputs.options import TableOptions
 from cutline.inputs.roles import (
@@ -43,7 +45,7 @@ from cutline.spelling import flag_of, spell, spell_quoted
 from cutline.stored import Description
 from cutline.stored.merging import describe
 
-_CLASS_OPTIONS = ("label", "score", "predicted", "tag_separator")
+_CLASS_OPTIONS = ("label", "score", "predicted", "one_hot", "tag_separator")
 
 
 def bind_table(table: Table, options: Mapping[str, Any], choice: Choice | None = None) -> BoundPredictions:
@@ -60,6 +62,10 @@ def bind_table(table: Table, options: Mapping[str, Any], choice: Choice | None =
     prevalence = _finite_number(options, "prevalence")
     if prevalence is not None:
         predictions = _with_prevalence(predictions, prevalence)
+    if options["cost_matrix"] is not None:
+        predictions = _with_cost_matrix(predictions, options["cost_matrix"])
+    if options["ignore_class"] is not None:
+        predictions = _with_ignored_classes(predictions, options["ignore_class"])
     if options["recalibration"] is not None:
         predictions = _with_recalibration(predictions, options["recalibration"])
     if options["rank"] is not None:
@@ -101,10 +107,46 @@ def _with_prevalence(predictions: BoundPredictions, prevalence: float) -> BoundP
     return replace(predictions, prevalence=prevalence)
 
 
+def _with_cost_matrix(predictions: BoundPredictions, costs: Costs) -> BoundPredictions:
+    many = predictions.many
+    if many is None or many.multilabel:
+        raise ArgumentError(
+            f"{spell('--cost-matrix')} needs {spell('--classes')}, with one true class for each case. "
+            f"Otherwise give {spell('--cost-fp')} and {spell('--cost-fn')}."
+        )
+    if many.top_class:  # No figure of it has a predicted class, but a recipe's costs are for every verb.
+        return predictions
+    return replace(predictions, many=replace(many, cost_matrix=read_cost_matrix(costs, many.known)))
+
+
+def _with_ignored_classes(predictions: BoundPredictions, given: object) -> BoundPredictions:
+    option = spell("--ignore-class")
+    many = predictions.classes
+    if many is None:
+        raise ArgumentError(f"{option} needs {spell('--classes')}, without {spell('--top-class')}.")
+    names: list[object] = []
+    for name in given if isinstance(given, list | tuple | set | np.ndarray) else [given]:
+        is_several = isinstance(name, str) and many.known.place(name) < 0
+        names += str(name).split(",") if is_several else [name]
+    for name in names:
+        if many.known.place(name) < 0:
+            raise ArgumentError(f'{option} names "{name}", which is none of: {listing(many.known.names)}.')
+    ignored = tuple(sorted(set(map(many.known.place, names))))
+    if len(ignored) == len(many.known):
+        raise ArgumentError(f"{option} leaves no class to average.")
+    return replace(predictions, many=replace(many, ignored=ignored))
+
+
 def _with_recalibration(predictions: BoundPredictions, saved: Saved) -> BoundPredictions:
     option = spell("--recalibration")
-    predictions.needs_one_score(f"{option} is for one score")
     recalibration = read_recalibration(saved)
+    if not recalibration.classes:
+        predictions.needs_one_score(f"{recalibration.origin} is for one score")
+    elif predictions.stored is None and not predictions.has_rival_scores:
+        raise ArgumentError(
+            f"{recalibration.origin} takes the scores of all of a case's classes together. Give them with "
+            f"{spell('--classes')}, or apply it first, with cl.recalibrated."
+        )
     if predictions.scale is None:
         return replace(predictions, recalibration=recalibration, scale=recalibration.fingerprint)
     # Stored counts have one in them already.
@@ -119,8 +161,14 @@ def _ranked_by_saving(predictions: BoundPredictions) -> BoundPredictions:
     option = spell("--rank", EXPECTED_SAVING)
     predictions.needs_scores(option)
     predictions.needs_rows(option)
-    if predictions.many is not None:
-        raise ArgumentError(f"{option} is for two classes. Leave {spell('--classes')} out.")
+    many = predictions.many
+    if many is not None:
+        if many.cost_matrix is None:
+            raise ArgumentError(
+                f"With many classes, {option} needs {spell('--cost-matrix')}, one true class for each case, "
+                f"and no {spell('--top-class')}."
+            )
+        return replace(predictions, many=replace(many, picks_cheapest=True))
     if not predictions.prices and not predictions.costs:
         raise ArgumentError(
             f"{option} needs costs, such as {spell('--cost-fn', 'amount')} and {spell('--cost-fp', 5)}."
@@ -193,8 +241,8 @@ def _bind_rows(table: Table, options: Mapping[str, Any]) -> BoundPredictions:
     many = None
     if options["classes"] is not None:
         many, label, scores = bind_classes(table, options, where)
-    elif options["top_class"] or options["tag_separator"] is not None:
-        option = spell("--top-class" if options["top_class"] else "--tag-separator")
+    elif of_classes := [name for name in ("top_class", "one_hot", "tag_separator") if options[name]]:
+        option = spell(flag_of(of_classes[0]))
         raise ArgumentError(f"{option} needs {spell('--classes')}, such as {spell('--classes', 'all')}.")
     else:
         with advising_on_classes(table, options):

@@ -159,6 +159,17 @@ class BoundPredictions:
         return self.classes is not None and (self.classes.multilabel or not self.hard)
 
     @property
+    def has_rival_scores(self) -> bool:
+        """Whether each case has a score for every class, of which one is right."""
+        many = self.many
+        return many is not None and not many.multilabel and many.predicted is None and not self.hard
+
+    @property
+    def picks_cheapest(self) -> bool:
+        """Whether the predicted class is that of the lowest expected cost, and not the top one."""
+        return self.many is not None and self.many.picks_cheapest
+
+    @property
     def is_read_at_policy(self) -> bool:
         """Whether all of a case's labels are right is settled as it is read, and so for one policy alone."""
         return self.classes is not None and self.classes.multilabel and not self.keys.per_class
@@ -300,6 +311,14 @@ class BoundPredictions:
         if self.stored is not None:
             way_out += " Count them that way too."
         raise ArgumentError(f"{reason}. {way_out}")
+
+    def needs_top_class(self, what: str) -> None:
+        """Refuse a predicted class that costs pick."""
+        if self.picks_cheapest:
+            raise ArgumentError(
+                f"With many classes, {spell('--rank')} picks each case's class, which {what} has no use for. "
+                "Leave it out."
+            )
 
     def needs_label_column(self) -> None:
         """Refuse a table that has a file without one."""

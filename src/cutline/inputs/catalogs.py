@@ -15,7 +15,7 @@ from cutline.inputs.bound import BoundPredictions
 from cutline.inputs.class_lists import has_guesses
 from cutline.metrics.catalog import Catalog
 from cutline.metrics.classes import class_catalog
-from cutline.metrics.curve import curve_catalog
+from cutline.metrics.curve import AURC, curve_catalog
 from cutline.metrics.record import Metric
 from cutline.metrics.threshold import answering_catalog, priced_catalog, review_catalog
 from cutline.policies.policy import Policy
@@ -45,6 +45,8 @@ def threshold_metrics(predictions: BoundPredictions, policy: Policy) -> Catalog:
 
 def curve_metrics_for(predictions: BoundPredictions, curve_metrics: Catalog) -> Catalog:
     """Of stored counts, `all` leaves out the metrics that need every row's own score."""
+    if predictions.is_top_class:
+        curve_metrics = replace(curve_metrics, entries=curve_metrics.entries | {AURC.name: AURC})
     if predictions.stored is None:
         return curve_metrics
     return curve_metrics.keeping(lambda metric: not metric.is_fitted)
@@ -70,7 +72,10 @@ def all_metrics(predictions: BoundPredictions, policy: Policy, curve_metrics: Ca
     catalog = two_class_metrics(predictions, policy, curve_metrics)
     if predictions.classes is None or predictions.keys.per_class:
         return catalog
-    over_classes = class_catalog(catalog, multilabel=predictions.classes.multilabel)
+    many = predictions.classes
+    over_classes = class_catalog(
+        catalog, multilabel=many.multilabel, ignored=many.ignored, has_costs=many.cost_matrix is not None
+    )
     return over_classes.keeping(lambda metric: lack_for(predictions, metric) is None)
 
 

@@ -37,6 +37,7 @@ from cutline.inputs.class_lists import (
     is_positional,
     list_role,
 )
+from cutline.inputs.cost_matrix import CostMatrix
 from cutline.inputs.keys import Key
 from cutline.inputs.named_scores import (
     has_names_beside,
@@ -80,6 +81,11 @@ class ManyClasses:
     has_names_beside: bool = False  # Whether a second list says which class each score is for.
     # Columns or fields that look like the scores of further classes. A pass refuses them if they can be.
     unlisted: tuple[str, ...] = ()
+    ignored: tuple[int, ...] = ()  # The places of those that averages leave out.
+    cost_matrix: CostMatrix | None = None
+    picks_cheapest: bool = False  # Whether the predicted class is that of the lowest expected cost.
+    # Whether each class's score gives way to its lead over the best other, so that the top one passes 0.5.
+    goes_by_lead: bool = False
 
     @property
     def is_ordered(self) -> bool:
@@ -116,7 +122,12 @@ def bind_classes(
     else:
         label = _bind_label_column(table, options["label"], may_be_absent=top_class)
     label = _split_into_tags(table, label, separator, names)
-    multilabel = _is_multilabel(label)
+    if options["one_hot"] and not _has_several_marks(label):
+        raise ArgumentError(
+            f"{spell('--one-hot')} is for a label with a 0 or 1 for each class, as in "
+            f"{spell_quoted('--label', 'y_{class}')}."
+        )
+    multilabel = _has_several_marks(label) and not options["one_hot"]
 
     named_scores = _named_scores(table, scores, predicted, where)
     if named_scores:
@@ -124,7 +135,9 @@ def bind_classes(
     _check_options(options, scores, predicted, multilabel=multilabel)
     forms: Sequence[_Form] = named_scores
     if predicted:
-        forms = [_predicted_form(table, column, label, separator, names) for column in predicted]
+        forms = [
+            _predicted_form(table, column, separator, names, multilabel=multilabel) for column in predicted
+        ]
     elif not named_scores:
         columns = scores or [_usual_scores(table)]
         forms = [_score_form(table, column, label, names, where) for column in columns]
@@ -133,7 +146,7 @@ def bind_classes(
         names = _all_classes(table, label, forms, where, is_by_position=is_by_position)
         if predicted:
             _check_shared(table, label, forms, options["model"])
-    models = _bind_models(table, forms, names, label)
+    models = _bind_models(table, forms, names, label, multilabel=multilabel)
 
     unlisted = () if multilabel else _unlisted_columns(table, forms, names, [label, *models], where)
     if not multilabel and any(name.lower() in MISSING for name in names):  # Such as NA, for North America.
@@ -160,7 +173,10 @@ def _check_options(
 ) -> None:
     top_class = spell("--top-class")
     if options["top_class"] and multilabel:
-        raise ArgumentError(f"{top_class} needs one true class for each case, and these labels have several.")
+        raise ArgumentError(
+            f"{top_class} needs one true class for each case, and these labels may have several. If they are "
+            f"one-hot, give {spell('--one-hot')}."
+        )
     if options["positive"] is not None and not is_class_pattern(options["label"]):
         raise ArgumentError(
             f"With {spell('--classes')}, each class is the positive one in turn. Leave "
@@ -186,7 +202,8 @@ def _with_every_word(role: Role) -> Role:
 # The label
 
 
-def _is_multilabel(label: Role) -> bool:
+def _has_several_marks(label: Role) -> bool:
+    """Whether its form lets it mark any number of classes."""
     return bool(label.members) or is_list(label)
 
 
@@ -276,13 +293,13 @@ def _score_form(
 
 
 def _predicted_form(
-    table: Table, column: Column, label: Role, separator: str | None, names: list[str] | None
+    table: Table, column: Column, separator: str | None, names: list[str] | None, *, multilabel: bool
 ) -> _Form:
     """A list holds tags where a case can have several labels, and otherwise ranked guesses."""
     form = _form(table, column, "--predicted")
     if isinstance(form, Pattern):
         return form
-    if _is_multilabel(label):
+    if multilabel:
         return _split_into_tags(table, form, separator, names)
     return as_guesses(table, form) if is_list(form) else form
 
@@ -327,12 +344,12 @@ def _all_classes(
         )
     first = forms[0]
     predicted = [form for form in forms if isinstance(form, Role) and form.option == "--predicted"]
-    if not _is_multilabel(label):  # A class that is only ever a later guess is in no cell of the matrix.
+    if not _has_several_marks(label):  # A class that is only ever a later guess is in no cell of the matrix.
         predicted = [first_guess(role) if is_list(role) else role for role in predicted]
     names = classes_in_rows(
         labelled, [label, *predicted], where, first if isinstance(first, Pattern) else None
     )
-    if _is_multilabel(label) and {canonical(name) for name in names} <= {"0", "1"}:
+    if _has_several_marks(label) and {canonical(name) for name in names} <= {"0", "1"}:
         raise ArgumentError(
             f'The lists in "{label.name}" hold only 0 and 1. If that is one for each class, name the classes '
             f"in their order, as in {spell('--classes', 'a,b,c')}."
@@ -358,10 +375,12 @@ def _all_classes(
     return list(scored.names)
 
 
-def _bind_models(table: Table, forms: Sequence[_Form], names: list[str], label: Role) -> list[Role]:
+def _bind_models(
+    table: Table, forms: Sequence[_Form], names: list[str], label: Role, *, multilabel: bool
+) -> list[Role]:
     """A role for each model. Plain columns of scores make one model, with a column for each class."""
     plain = [form for form in forms if isinstance(form, Role) and form.kind in ("number", "class")]
-    if plain and (_is_multilabel(label) or plain[0].kind == "number"):
+    if plain and (multilabel or plain[0].kind == "number"):
         if len(plain) != len(forms) or len(plain) != len(names):
             raise ArgumentError(
                 f"{spell_quoted(plain[0].option, plain[0].name)} is one value for each row, and "
@@ -373,7 +392,7 @@ def _bind_models(table: Table, forms: Sequence[_Form], names: list[str], label: 
 
 def _bind_pattern(table: Table, pattern: Pattern, names: list[str], label: Role) -> Role:
     is_hard = pattern.template.option == "--predicted"
-    if is_hard and not _is_multilabel(label):
+    if is_hard and not _has_several_marks(label):
         raise ArgumentError(
             f"Where a case has one true class, {spell('--predicted')} is the one column of its class."
         )

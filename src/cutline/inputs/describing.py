@@ -36,6 +36,7 @@ def describe(predictions: BoundPredictions, thresholds: Thresholds | None) -> De
         raise ArgumentError(f"Stored counts keep the unlabelled rows. Give {option} when you read them.")
     if predictions.classes and predictions.costs:
         raise ArgumentError("Stored counts of many classes keep no costs from columns. Give them as numbers.")
+    predictions.needs_top_class("count")
     if predictions.ranks_by_saving:
         example = spell_quoted("--score", "p * amount - (1 - p) * 5")
         raise ArgumentError(

@@ -15,7 +15,8 @@ from cutline.inputs.recording import text_of
 from cutline.inputs.roles import bind_role, checked_role
 from cutline.observer import current_observer
 from cutline.policies.parsing import Choice
-from cutline.policies.policy import ByGroup, Policy, split_scale
+from cutline.policies.policy import TOP_SCORE, ByGroup, Policy, split_scale
+from cutline.policies.recalibration import Recalibration
 from cutline.policies.settings import KeyRule, is_stored
 from cutline.sources.roles import Role, find_column
 from cutline.spelling import spell, spell_quoted
@@ -168,6 +169,8 @@ def _check_score(saved: ByGroup, predictions: BoundPredictions) -> None:
     """Warn if the table was made for another column of scores."""
     saved_score, _ = split_scale(saved.score)
     names = [role.name for role in predictions.scores] if predictions.wide else [predictions.score_name]
+    if isinstance(saved, Recalibration) and saved.classes:  # It serves under `--top-class` too.
+        names = [name.removeprefix(TOP_SCORE) for name in names]
     other_scores = [name for name in names if saved_score and name.casefold() != saved_score.casefold()]
     if isinstance(saved, Policy):
         check_scale(saved, predictions.scale, is_same_score=bool(predictions.scale) or not other_scores)

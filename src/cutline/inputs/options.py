@@ -6,6 +6,7 @@ from functools import partial
 from typing import Annotated, Literal, TypeAlias, TypedDict
 
 from cutline.expressions import Column, Columns
+from cutline.inputs.cost_matrix import Costs
 from cutline.metrics.curve import CurveOptions
 from cutline.options import Option
 from cutline.policies.grids import SIGNS, Rule
@@ -56,6 +57,14 @@ class TableOptions(TypedDict, total=False):
     top_class: Annotated[
         bool, _of_columns("", "Judge whether the top class is right, by its score.", bool, default=False)
     ]
+    one_hot: Annotated[
+        bool,
+        _of_columns("", "The label's columns of 0 and 1 mark one class for each case.", bool, default=False),
+    ]
+    ignore_class: Annotated[
+        object,
+        _of_columns("CLASS", "A background class, which averages over the classes leave out.", repeats=True),
+    ]
     tag_separator: Annotated[
         str | None,
         _of_columns("TEXT", "What joins a case's tags in one cell, such as ;. An empty cell means no tags."),
@@ -98,7 +107,8 @@ class TableOptions(TypedDict, total=False):
         Literal["expected-saving"] | None,
         _of_rows(
             "",
-            "Put thresholds on what a flag is expected to save, from each row's probability and costs.",
+            "Put thresholds on what a flag is expected to save, from each row's probability and costs. "
+            "With many classes, predict the one of the lowest expected cost.",
             choices=(EXPECTED_SAVING,),
         ),
     ]
@@ -118,6 +128,9 @@ class TableOptions(TypedDict, total=False):
     ]
     cost_tn: Annotated[_Price, _of_costs("N|COL", "The cost of a negative that passes.")]
     cost_review: Annotated[float | None, _of_costs("N", "The cost of a review, in a review zone.", float)]
+    cost_matrix: Annotated[
+        Costs | None, _of_costs("FILE", "For many classes: a cost for each actual and predicted class.")
+    ]
     labels: Annotated[
         Source | None,
         _of_columns("SOURCE", "Another table that holds the label, joined on id.", repeats=True),
@@ -139,7 +152,7 @@ class TableOptions(TypedDict, total=False):
 
 
 _CELL_COSTS = ("cost_fp", "cost_fn", "cost_tp", "cost_tn")
-COST_OPTIONS = (*_CELL_COSTS, "cost_review")
+COST_OPTIONS = (*_CELL_COSTS, "cost_review", "cost_matrix")
 # Those that can name a column.
 COLUMN_OPTIONS = ("label", "score", "predicted", "model", "weight", "id", "unit", "strata", *_CELL_COSTS)
 

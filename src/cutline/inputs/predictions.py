@@ -34,7 +34,7 @@ from cutline.spelling import flag_of, spell
 Class = TypeVar("Class")
 
 _OPTIONS = options_in(TableOptions)
-_NOT_IN_REPR = ("labels", "recalibration", "storage_options")  # Whole tables; and secret keys.
+_NOT_IN_REPR = ("labels", "recalibration", "cost_matrix", "storage_options")  # Whole tables; and secret keys.
 # The files depend on these.
 _OPENING = {"columns", "encoding", "decimal", "date_format", "storage_options", "labels", "tag_separator"}
 _JOINING = {
@@ -46,7 +46,7 @@ _JOINING = {
     "weight",
 }  # The join with `labels` depends on these.
 # In `from_arrays`, an array under one of these names is a plain column, and no option.
-_PLAIN_AS_ARRAYS = ("classes", "top_class", "prevalence", "cost_review", "columns")
+_PLAIN_AS_ARRAYS = ("classes", "top_class", "one_hot", "prevalence", "cost_review", "columns")
 _WEIGHTS = ("sample_weight", "weights")  # Other libraries' names. Left unused, they would go unnoticed.
 
 

@@ -118,6 +118,8 @@ def _label_options(predictions: BoundPredictions) -> dict[str, str]:
             options["predicted"] = ", ".join(
                 name for name in lists if not find_column(dict.fromkeys(scores), name)
             )
+        if given["one_hot"]:
+            options["one_hot"] = "true"
         if given["tag_separator"] is not None:
             options["tag_separator"] = json.dumps(given["tag_separator"])
     if predictions.is_top_class:

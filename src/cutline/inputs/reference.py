@@ -37,6 +37,7 @@ _ROW_OPTIONS = (
     "predicted",
     "classes",
     "top_class",
+    "one_hot",
     "tag_separator",
     "weight",
     "recalibration",
@@ -226,7 +227,8 @@ def _shared_conditions(predictions: BoundPredictions, table: Table, where: Colum
 def _check_same_scale(source: BoundPredictions, reference: BoundPredictions) -> None:
     """The scores of both sides must mean the same."""
     applies = {
-        "--top-class": (source.many is not None, reference.many is not None),
+        "--top-class": (source.is_top_class, reference.is_top_class),
+        "--classes": (source.many is not None, reference.many is not None),
         "--predicted": (source.hard, reference.hard),
         "--rank": (source.ranks_by_saving, reference.ranks_by_saving),
         "--recalibration": (bool(source.scale), bool(reference.scale)),

@@ -62,6 +62,8 @@ def at_threshold(
         predictions, policy = _at_top(predictions, Top.of(top), [*as_list(top_per), *folds], "--top")
     elif threshold is not None:
         predictions, policy = _at_given(predictions, threshold)
+    if not policy.is_top_class:
+        predictions.needs_top_class("a threshold")
     if review_top is not None:
         predictions, policy = _with_queue(predictions, policy, review_top, [*as_list(top_per), *folds])
     if policy.has_review and (not takes_review or predictions.is_over_classes):
@@ -83,6 +85,7 @@ def policy_to_choose(
     """Stands for thresholds that are yet to be chosen, as far as metrics and columns depend on them."""
     if isinstance(review_top, Policy):  # A report's is fitted to these predictions already.
         return predictions, review_top
+    predictions.needs_top_class("a threshold")
     if review_top is None and as_list(top_per):
         raise ArgumentError(f"With a goal, {spell('--top-per')} needs {spell('--review-top')}.")
     if not review and review_top is None:

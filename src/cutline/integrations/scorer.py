@@ -5,7 +5,7 @@ fitted. Each call then asks the estimator for its answers, and puts them to `sum
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
@@ -29,17 +29,20 @@ from cutline.integrations.estimators import (
     positive_position,
 )
 from cutline.metrics.catalog import Catalog
+from cutline.metrics.classes import class_catalog
+from cutline.metrics.curve import AURC
 from cutline.metrics.record import Array, Metric
 from cutline.observer import Quiet, observing
 from cutline.policies.grids import parse_threshold
 from cutline.policies.policy import DEFAULT_POLICY
 from cutline.sources.classes import OUTSIDE, ClassList, class_name
-from cutline.spelling import spell
+from cutline.spelling import flag_of, spell
 from cutline.verbs.choose import choose
 from cutline.verbs.choose.goal import Goal
 from cutline.verbs.summary import summary
 
 _OPTIONS = ("rule", "cost_fp", "cost_fn", "cost_tp", "cost_tn")
+_CLASS_OPTIONS = ("cost_matrix", "ignore_class", "rank")
 
 
 def scorer(
@@ -64,11 +67,13 @@ def scorer(
         maximize: A goal, as in `choose`. The score is its value at the best threshold, or the worst value
             that it can have if no threshold meets `require`. With `threshold`, it is the value there.
         positive: Needed for classes such as "spam" and "ham", unless the metric treats both alike.
-        options: `rule`, and the prices `cost_fp`, `cost_fn`, `cost_tp` and `cost_tn`.
+        options: `rule`, and the prices `cost_fp`, `cost_fn`, `cost_tp` and `cost_tn`. For many classes also
+            `cost_matrix`, with any `rank`, and `ignore_class`.
     """
+    class_options = {name: options.pop(name) for name in _CLASS_OPTIONS if name in options}
     unknown = [name for name in options if name not in _OPTIONS]
     if unknown:
-        hint = suggestion(unknown[0], (*_OPTIONS, "positive"))
+        hint = suggestion(unknown[0], (*_OPTIONS, *_CLASS_OPTIONS, "positive"))
         raise ArgumentError(f'A scorer has no option "{unknown[0]}".{hint}')
     if threshold is not None:
         threshold = parse_threshold(threshold, "--threshold")
@@ -81,8 +86,12 @@ def scorer(
                 f"Give a metric or a goal, not both. A goal is {spell('--maximize')} with any "
                 f"{spell('--require')}."
             )
-        resolved = _any_metric(example, metric, options)
+        resolved = _any_metric(example, metric, options, class_options)
         sign = _sign(resolved)
+    elif class_options:
+        raise ArgumentError(
+            f'With {spell(flag_of(next(iter(class_options))))}, name a metric, such as "cost".'
+        )
     else:
         has_costs = bool(options.keys() - {"rule"})
         if maximize is None and minimize is None and not has_costs:
@@ -114,7 +123,8 @@ def scorer(
         positive=positive,
         is_symmetric=resolved.symmetric and threshold is None and require is None,
         options=options,
-        is_over_classes=bool(resolved.over_classes),
+        class_options=class_options,
+        is_over_classes=bool(resolved.over_classes or class_options) or _is_of_answers(resolved),
     )
 
 
@@ -132,6 +142,7 @@ class Scorer:
     positive: object
     is_symmetric: bool = field(repr=False)  # Whether either class may be the positive one.
     options: Mapping[str, Any] = field(repr=False)
+    class_options: Mapping[str, Any] = field(default_factory=dict, repr=False)
     is_over_classes: bool = field(default=False, repr=False)  # Whether the metric is only for many classes.
     weight_request: bool | str | None = field(default=True, repr=False)
 
@@ -192,10 +203,11 @@ class Scorer:
             )
         metric, method = self._many_class_method(estimator, multilabel=False)
         answers = _dense(getattr(estimator, method)(X))
+        options = {**self.options, **self.class_options, "top_class": _is_of_answers(metric)}
         if method == "predict":
             if len(classes) > seen_count:
                 classes = sorted(classes)  # For the kappas of ordered classes.
-            return from_arrays(truth, predicted=answers, classes=classes, weight=weight, **self.options)
+            return from_arrays(truth, predicted=answers, classes=classes, weight=weight, **options)
         if answers.ndim == 1:
             answers = np.column_stack([-answers, answers])
         if len(classes) > seen_count:
@@ -203,7 +215,7 @@ class Scorer:
             top = max((statistic.top or 0 for statistic in metric.over_classes), default=0)
             classes[seen_count:seen_count] = [working(f"rank {rank}") for rank in range(seen_count, top)]
             answers = _padded(answers, len(classes) - seen_count, method)
-        return from_arrays(truth, score=answers, classes=classes, weight=weight, **self.options)
+        return from_arrays(truth, score=answers, classes=classes, weight=weight, **options)
 
     def _serves_many_classes(self) -> bool:
         """Whether a scorer for two classes means the same for more, as accuracy does and f1 does not."""
@@ -219,7 +231,14 @@ class Scorer:
             answers = _label_probabilities(answers, estimator.classes_)
         role = "predicted" if method == "predict" else "score"
         labels = list(range(truth.shape[1]))
-        return from_arrays(truth, **{role: _dense(answers)}, classes=labels, weight=weight, **self.options)
+        return from_arrays(
+            truth,
+            **{role: _dense(answers)},
+            classes=labels,
+            weight=weight,
+            **self.options,
+            **self.class_options,
+        )
 
     def _many_class_method(self, estimator: Any, *, multilabel: bool) -> tuple[Metric, Method]:
         """The metric as one of many classes, and where the estimator's answers for it come from."""
@@ -228,8 +247,10 @@ class Scorer:
                 f"A goal and {spell('--positive')} are for two classes. With many, give a metric such as "
                 "macro_f1."
             )
-        metric = _many_class_metric(self.metric, self.options, multilabel=multilabel)
+        metric = _many_class_metric(self.metric, self.options, self.class_options, multilabel=multilabel)
         methods = _many_class_methods(metric, multilabel=multilabel, cuts_scores=self.threshold is not None)
+        if "rank" in self.class_options or _is_of_answers(metric):
+            methods = ("predict_proba",)
         return metric, first_method(estimator, methods, "This scorer")
 
     # What scikit-learn asks of a scorer that takes weights
@@ -254,18 +275,31 @@ class Scorer:
 # Finding the metric
 
 
-def _any_metric(example: BoundPredictions, metric: Column, options: Mapping[str, Any]) -> Metric:
+def _any_metric(
+    example: BoundPredictions, metric: Column, options: Mapping[str, Any], class_options: Collection[str]
+) -> Metric:
     """One that two classes have too, such as accuracy, is resolved again when an estimator has more."""
     catalog = _catalog(example)
     if isinstance(metric, str) and not catalog.find(metric):
         for multilabel in (False, True):
             with suppress(ArgumentError):
-                return _many_class_metric(metric, options, multilabel=multilabel)
+                return _many_class_metric(metric, options, class_options, multilabel=multilabel)
     return catalog.one(metric, "The scorer")
 
 
-def _many_class_metric(metric: Column, options: Mapping[str, Any], *, multilabel: bool) -> Metric:
+def _is_of_answers(metric: Metric) -> bool:
+    """Whether it judges the top class by its probability."""
+    return metric.canonical == AURC.name
+
+
+def _many_class_metric(
+    metric: Column, options: Mapping[str, Any], class_options: Collection[str], *, multilabel: bool
+) -> Metric:
+    if isinstance(metric, str) and metric.lower() == AURC.name and not multilabel:
+        return AURC
     catalog = _catalog(_many_class_example(multilabel=multilabel, hard=False, options=tuple(options.items())))
+    if "cost_matrix" in class_options:
+        catalog = catalog.joined(class_catalog(catalog, multilabel=multilabel, has_costs=True))
     if isinstance(metric, str) and not catalog.find(metric) and catalog.find(f"macro_{metric}"):
         raise ArgumentError(
             f"With many classes, a scorer takes macro_{metric}, weighted_{metric} or micro_{metric}."

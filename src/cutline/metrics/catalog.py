@@ -46,6 +46,7 @@ class Catalog:
             self,
             entries=self.entries | added,
             families=[*self.families, *other.families],
+            hints=other.hints | self.hints,
             functions=other.functions,
             elsewhere="",
         )

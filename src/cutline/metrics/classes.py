@@ -9,11 +9,11 @@ from functools import partial
 import numpy as np
 import polars as pl
 
-from cutline.columns import CELLS, DISTANCE, working
-from cutline.metrics import curve
+from cutline.columns import CASE_COST, CELLS, DISTANCE, working
+from cutline.metrics import curve, samples
 from cutline.metrics.catalog import Catalog
 from cutline.metrics.record import Array, ClassRows, ClassStatistic, Metric, ratio
-from cutline.metrics.threshold import FN, FP, THRESHOLD_METRICS, TN, TP
+from cutline.metrics.threshold import FN, FP, THRESHOLD_METRICS, TP, or_worst
 from cutline.spelling import spell
 from cutline.wording import joined
 
@@ -36,13 +36,25 @@ _ACTUAL_SIZE = Metric(working("size"), TP + FN)
 _PREDICTED_SIZE = Metric(working("answers"), TP + FP)
 
 
-def class_catalog(two_class: Catalog, *, multilabel: bool) -> Catalog:
-    """The metrics of a whole model, with the averages of these two-class metrics."""
-    average = partial(_average, two_class)
+def class_catalog(
+    two_class: Catalog, *, multilabel: bool, ignored: tuple[int, ...] = (), has_costs: bool = False
+) -> Catalog:
+    """The metrics of a whole model, with the averages of these two-class metrics.
+
+    Means leave out the classes in the `ignored` places. `has_costs` says that there is a cost matrix.
+    """
+
+    def average(name: str) -> Metric | None:
+        metric = _average(two_class, name)
+        return metric and _ignoring(metric, ignored)
+
     hints = two_class.hints | _hints(two_class, multilabel=multilabel)
 
     metrics = [of_cases(_OVER_THRESHOLDS["rows"])]
     metrics += _multilabel_metrics() if multilabel else _single_label_metrics()
+    metrics = [_ignoring(metric, ignored) for metric in metrics]
+    if has_costs:
+        metrics.append(_cost())
     for name in _AVERAGED_IN_ALL:
         for kind in AVERAGES:
             if averaged := average(f"{kind}_{name}"):
@@ -51,11 +63,11 @@ def class_catalog(two_class: Catalog, *, multilabel: bool) -> Catalog:
     defaults = _MULTILABEL_DEFAULTS if multilabel else _SINGLE_LABEL_DEFAULTS
     return Catalog(
         columns=(),
-        defaults=tuple(defaults.split()),
+        defaults=(*defaults.split(), *(["cost"] if has_costs else [])),
         entries={metric.name: metric for metric in metrics},
-        families=[average] if multilabel else [average, _top_k_accuracy, _ordinal_kappa],
+        families=[average, _mean_over_cases] if multilabel else [average, _top_k_accuracy, _ordinal_kappa],
         hints=hints,
-        family_names=() if multilabel else ("top3_accuracy", *_KAPPA_POWERS),
+        family_names=("samples_f1",) if multilabel else ("top3_accuracy", *_KAPPA_POWERS),
         functions=tuple(f"{kind}_{name}" for name in two_class.functions for kind in AVERAGES),
         elsewhere=" macro_, weighted_ and micro_ can stand before any two-class metric.",
     )
@@ -83,6 +95,11 @@ def _hints(two_class: Catalog, *, multilabel: bool) -> dict[str, str]:
             advice += f", or take {joined(averages, 'or')}"
         hints[name] = f"Each class has its own {name}. {advice}."
 
+    if not multilabel:
+        own_cost = hints.get("cost", "")
+        hints["cost"] = f"The cost of a whole model needs {spell('--cost-matrix')}. {own_cost}".strip()
+        for name in _AT_THRESHOLD:
+            hints[f"samples_{name}"] = f"samples_{name} is a metric for multilabel predictions."
     for name in _KAPPA_POWERS:
         hints[name] = f"{name} is a metric for one true class."
     hints["weighted_kappa"] = (
@@ -227,6 +244,52 @@ def _loss(formula: Callable[[curve.Group], pl.Expr], largest: float, description
     return _whole_model_metric(name, part, description, rows="cases")
 
 
+def _cost() -> Metric:
+    group = curve.Group(())
+    total = group.total(CASE_COST)
+    part = Metric("cost", total, best="low", statistics=group.distinct_statistics)
+    return _whole_model_metric("cost", part, "Total cost of the predicted classes.", rows="cases")
+
+
+def _mean_over_cases(name: str) -> Metric | None:
+    """The family of `samples_f1`. Its second part is the share of the cases that have no value."""
+    kind, _, part_name = name.partition("_")
+    of_case = samples.of_one_case(part_name) if kind == "samples" else None
+    if of_case is None:
+        return None
+    group = curve.Group(())
+    undefined = group.total(samples.UNDEFINED + part_name)
+    defined = group.total("weight") - undefined
+    mean = pl.when(defined > 1e-12 * undefined).then(group.total(samples.VALUE + part_name) / defined)
+    share = ratio(undefined, group.total("weight"))
+    statistics = group.distinct_statistics
+    parts = (
+        Metric(working(name), mean, of_case.best, of_case.range, statistics=statistics),
+        Metric(working(f"{name} undefined"), share, range=(0, 1), statistics=statistics),
+    )
+    words = of_case.title or part_name.replace("_", " ")
+    description = f"Mean over the cases of the {words} of each one's labels."
+    metric = _whole_model_metric(name, parts[0], description, rows="cases", parts=parts, needs_threshold=True)
+    return replace(metric, canonical=f"samples_{of_case.canonical}", title=f"samples {words}")
+
+
+def _ignoring(metric: Metric, ignored: tuple[int, ...]) -> Metric:
+    """A mean over the classes, in which those in these places count as undefined."""
+    (statistic,) = metric.over_classes
+    if not ignored or not statistic.is_average:
+        return metric
+
+    def blanked(values: Array) -> Array:
+        return np.where(np.isin(np.arange(values.shape[-1]), ignored), np.nan, values)
+
+    statistic = replace(
+        statistic,
+        of=lambda values, *sizes: _mean(blanked(values), *sizes),
+        slopes=lambda values, *sizes: _mean_slopes(blanked(values), *sizes),
+    )
+    return replace(metric, statistics=(statistic,))
+
+
 def _top_k_accuracy(name: str) -> Metric | None:
     """The family of `top3_accuracy`."""
     match = re.fullmatch(r"top_?([1-9]\d{0,5})_accuracy", name)
@@ -302,26 +365,11 @@ def _average(two_class: Catalog, name: str) -> Metric | None:
     return replace(metric, canonical=f"{kind}_{part.canonical}", title=f"{kind} {words}")
 
 
-def or_worst(metric: Metric) -> Metric:
-    """The metric for an average over classes or folds.
-
-    It takes its worst value where it is undefined only because the model always gives the same answer. If
-    such a class were left out, a model could raise its macro precision by never predicting it.
-    """
-    worst = metric.range[0] if metric.best == "high" else metric.range[1]
-    if metric.best is None or not metric.reads_counts or not math.isfinite(worst):
-        return metric
-    is_never_flagged = (TP + FP == 0) & (FN > 0)
-    is_always_flagged = (TN + FN == 0) & (TP > 0) & (FP > 0)
-    value = pl.coalesce(metric.expr, pl.when(is_never_flagged | is_always_flagged).then(float(worst)))
-    return replace(metric, expr=value, interval="slopes")  # This is not a plain proportion.
-
-
 # The ways to combine a statistic's parts. In every array, the last axis runs over the classes.
 
 
-def _single_value(values: Array) -> Array:
-    """For rows that are not split by class."""
+def _single_value(values: Array, *others: Array) -> Array:
+    """For rows that are not split by class. Any other parts only describe the first."""
     return values[..., 0]
 
 

@@ -373,6 +373,26 @@ def calibration_intercept(group: Group) -> pl.Expr:
     return group.fit(has_slope=False)
 
 
+def aurc(group: Group) -> pl.Expr:
+    """Area under the risk-coverage curve: the error rate down to each case's score, averaged."""
+
+    def risks(points: Points) -> Array:
+        wrong, right = points.above + points.at
+        return points.at.sum(axis=0) * (wrong / (wrong + right))
+
+    def slopes(points: Points) -> Slopes:
+        wrong, right = points.above + points.at
+        risk = wrong / (wrong + right)
+        of_answered = np.array([1 - risk, -risk]) * (points.at.sum(axis=0) / (wrong + right))
+        return Slopes(at=of_answered + risk, above=of_answered)
+
+    return ratio(group.curve(risks, slopes=slopes, needs_every_score=True), group.total("weight"))
+
+
+# It is in no catalog but that of `--top-class`, where a negative is a wrong answer.
+AURC = _Formula(aurc, {"range": (0, 1), "best": "low", "title": "AURC"}).record()
+
+
 def _recalibrated_brier(group: Group) -> pl.Expr:
     """The Brier score after isotonic regression, where each pool's score is its share of positives."""
 
@@ -437,6 +457,7 @@ def curve_catalog(options: Mapping[str, Any]) -> Catalog:
         defaults=_DEFAULTS,
         entries=entries,
         families=[with_parameter],
+        hints={AURC.name: f"aurc needs {spell('--classes')} and {spell('--top-class')}."},
         family_names=tuple(examples),
         functions=tuple(functions),
         elsewhere=" Metrics at a threshold, such as recall and cost, are in matrix and sweep.",

@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from cutline.columns import CELLS, DISTANCE, LOADS, REVIEW_THRESHOLD, REVIEWED
+from cutline.columns import CASE_COST, CELLS, DISTANCE, LOADS, OVER_LABELS, REVIEW_THRESHOLD, REVIEWED
 from cutline.expressions.terms import Term
 
 # Probabilities are kept this far from 0 and 1, so that their logarithms are finite.
@@ -84,6 +84,7 @@ class CurveStatistic:
     pool: Callable[[Array, Array], tuple[Array, Array]] | None = field(default=None, compare=False)
     # Set if it is the highest merit of any threshold.
     merit: Merit | None = field(default=None, compare=False)
+    needs_every_score: bool = False  # Whether it changes if neighbouring negatives are taken as tied.
 
 
 @dataclass(frozen=True)
@@ -188,7 +189,8 @@ class Metric:
                 return True
             if isinstance(statistic, SumStatistic):
                 quantities = {summand.partition("^")[0] for summand in statistic.summands}
-                if not quantities <= {"rows", "weight", DISTANCE}:
+                is_of_labels = statistic.summands[0].startswith(OVER_LABELS)
+                if not quantities <= {"rows", "weight", DISTANCE, CASE_COST} and not is_of_labels:
                     return True
         return False
 
@@ -206,8 +208,11 @@ class Metric:
     @property
     def is_fitted(self) -> bool:
         """Whether it needs every row's own score, so that no counts can give it."""
-        if any(isinstance(statistic, FitStatistic) for statistic in self.statistics):
-            return True
+        for statistic in self.statistics:
+            if isinstance(statistic, FitStatistic):
+                return True
+            if isinstance(statistic, CurveStatistic) and statistic.needs_every_score:
+                return True
         return any(part.is_fitted for statistic in self.over_classes for part in statistic.parts)
 
     @cached_property

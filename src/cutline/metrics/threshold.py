@@ -410,3 +410,18 @@ def answering_catalog(catalog: Catalog) -> Catalog:
     added_defaults = [name for name in catalog.defaults if name not in THRESHOLD_METRICS.defaults]
     defaults = ("coverage", "selective_accuracy", *added_defaults)
     return replace(catalog, entries=entries, defaults=defaults, hints=catalog.hints | hints)
+
+
+def or_worst(metric: Metric) -> Metric:
+    """The metric for an average over classes, cases or folds.
+
+    It takes its worst value where it is undefined only because the model always gives the same answer. If
+    such a class were left out, a model could raise its macro precision by never predicting it.
+    """
+    worst = metric.range[0] if metric.best == "high" else metric.range[1]
+    if metric.best is None or not metric.reads_counts or not math.isfinite(worst):
+        return metric
+    is_never_flagged = (TP + FP == 0) & (FN > 0)
+    is_always_flagged = (TN + FN == 0) & (TP > 0) & (FP > 0)
+    value = pl.coalesce(metric.expr, pl.when(is_never_flagged | is_always_flagged).then(float(worst)))
+    return replace(metric, expr=value, interval="slopes")  # This is not a plain proportion.

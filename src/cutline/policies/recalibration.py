@@ -21,9 +21,11 @@ from cutline.sources.results import Saved, saved_table, with_names
 
 VERSION = "recalibration_format"  # The column that holds the format's number.
 FORMAT = 1
-METHODS = ("isotonic", "sigmoid", "prior")
+METHODS = ("isotonic", "sigmoid", "temperature", "prior")
 POINTS = ("score", "probability")  # The columns of `Steps`.
 LINE = ("slope", "intercept")  # The columns of a `Sigmoid`.
+TEMPERATURE = "temperature"
+CLASSES = "classes"  # The column that names them in JSON, where a temperature is for all of a case's scores.
 
 _REQUIRED_COLUMNS = ("method", VERSION)
 _ROW = working("row")
@@ -80,6 +82,29 @@ class Sigmoid:
         return Sigmoid(0 - self.slope, self.intercept, needs_probabilities=False)
 
 
+@dataclass(frozen=True)
+class Temperature(Sigmoid):
+    """Divides the log odds of one score, or the log probabilities or logits of all of a case's classes."""
+
+    classes: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, temperature: float, needs_probabilities: bool, classes: Sequence[str]) -> "Temperature":
+        return cls(1 / temperature, 0.0, needs_probabilities, tuple(classes))
+
+    def __call__(self, score: Array) -> Array:
+        """The scores of many classes are classes × cases."""
+        from scipy.special import softmax
+
+        if not self.classes:
+            return super().__call__(score)
+        if self.needs_probabilities:
+            # A probability of 0 stays the lowest, and gets a finite logarithm.
+            floor = np.where(score > 0, score, EPSILON).min(axis=0).clip(max=EPSILON) / 2
+            score = np.log(np.maximum(score, floor))
+        return np.asarray(softmax(self.slope * score.clip(-1e300, 1e300), axis=0))
+
+
 @dataclass(frozen=True, eq=False)
 class Recalibration(ByGroup):
     """A function for each group. The table gives each group the number of its function."""
@@ -99,21 +124,30 @@ class Recalibration(ByGroup):
         numbers = table.select(pl.col(pl.Float64)).to_numpy()
         return hashlib.sha256(numbers.astype("<f4").tobytes()).hexdigest()[:8]
 
+    @property
+    def classes(self) -> tuple[str, ...]:
+        """Those whose scores it takes together. There are none if it is for one score."""
+        first = self.functions[0]
+        return first.classes if isinstance(first, Temperature) else ()
+
     def apply(self, numbers: Array, score: Array) -> Array:
-        """Each score through the function of its number. NaN for a score outside that function's range."""
+        """Each score through the function of its number. NaN for a score outside that function's range.
+
+        With `classes`, the scores are classes × cases.
+        """
         order = np.argsort(numbers.astype(np.min_scalar_type(len(self.functions))), kind="stable")
         sizes = np.bincount(numbers)
         ends = np.append(0, np.cumsum(sizes))
-        ordered = score[order].astype(np.float64)
+        ordered = score[..., order].astype(np.float64)
         for number in np.flatnonzero(sizes).tolist():
             function = self.functions[number]
-            scores = ordered[ends[number] : ends[number + 1]]  # A view, which is overwritten in place.
+            scores = ordered[..., ends[number] : ends[number + 1]]  # A view, which is overwritten in place.
             is_outside = np.isnan(scores)
             if function.needs_probabilities:
                 is_outside |= is_improbable(scores)
             scores[:] = np.where(is_outside, np.nan, function(scores))
-        probability = np.empty(len(score))
-        probability[order] = ordered
+        probability = np.empty(score.shape)
+        probability[..., order] = ordered
         return probability
 
     def outside(self) -> str:
@@ -125,6 +159,8 @@ def function_columns(method: str) -> dict[str, type[pl.DataType]]:
     """The columns of the saved table that hold the functions."""
     if method == "isotonic":
         return {"points": pl.Int64, **dict.fromkeys(POINTS, pl.Float64)}
+    if method == TEMPERATURE:
+        return {TEMPERATURE: pl.Float64, "scale": pl.String, CLASSES: pl.String}
     return {**dict.fromkeys(LINE, pl.Float64), "scale": pl.String}
 
 
@@ -132,11 +168,16 @@ def functions_table(functions: Sequence[Steps | Sigmoid]) -> tuple[Array, pl.Dat
     """The functions as rows of `function_columns`, and the number of each row's function."""
     sigmoids = [function for function in functions if isinstance(function, Sigmoid)]
     if sigmoids:
-        rows = []
+        rows: list[tuple[object, ...]] = []
         for sigmoid in sigmoids:
             scale = "log-odds" if sigmoid.needs_probabilities else "score"
-            rows.append((sigmoid.slope, sigmoid.intercept, scale))
-        return np.arange(len(rows)), pl.DataFrame(rows, function_columns("sigmoid"), orient="row")
+            if isinstance(sigmoid, Temperature):
+                classes = json.dumps(sigmoid.classes) if sigmoid.classes else None
+                rows.append((1 / sigmoid.slope, scale, classes))
+            else:
+                rows.append((sigmoid.slope, sigmoid.intercept, scale))
+        method = TEMPERATURE if isinstance(sigmoids[0], Temperature) else "sigmoid"
+        return np.arange(len(rows)), pl.DataFrame(rows, function_columns(method), orient="row")
 
     all_steps = [function for function in functions if isinstance(function, Steps)]
     sizes = np.array([len(steps.score) for steps in all_steps])
@@ -154,11 +195,14 @@ def read_recalibration(saved: Saved | Recalibration) -> Recalibration:
     """Read a result of `recalibrate`, or a file to which one was saved."""
     if isinstance(saved, Recalibration):
         return saved
-    table, origin = saved_table(saved, "The recalibration", _REQUIRED_COLUMNS, numbers=(*POINTS, *LINE))
+    table, origin = saved_table(
+        saved, "The recalibration", _REQUIRED_COLUMNS, numbers=(*POINTS, *LINE, TEMPERATURE)
+    )
     table = with_names(table, _REQUIRED_COLUMNS)
     _check_format(table, origin)
     names = _key_names(table, origin)
-    other_columns = (*function_columns("isotonic"), *function_columns("sigmoid"), SCORE_COLUMN, PERIOD_LENGTH)
+    other_columns = [name for method in METHODS for name in function_columns(method)]
+    other_columns += [SCORE_COLUMN, PERIOD_LENGTH]
     table = with_names(table, other_columns, keys=names)
     keys = [column(name) for name in names]
     try:
@@ -210,17 +254,24 @@ def _key_names(table: pl.DataFrame, origin: str) -> list[str]:
 
 def _read_function(rows: pl.DataFrame) -> Steps | Sigmoid:
     """One group's function. Raises `ValueError` if its rows are damaged."""
-    if str(rows["method"][0]).strip().lower() == "isotonic":
+    method = str(rows["method"][0]).strip().lower()
+    if method == "isotonic":
         points = _finite_numbers(rows, POINTS)
         score, probability = points[np.argsort(points[:, 0])].T
         if len(rows) != float(rows["points"][0] or 0) or (np.diff(score) == 0).any():
             raise ValueError("A point is missing or repeated.")
         return Steps(score, probability)
 
-    slope, intercept = _finite_numbers(rows, LINE)[0]
     scale = str(rows["scale"][0]).strip().lower()
     if len(rows) != 1 or scale not in ("log-odds", "score"):
         raise ValueError("A sigmoid has one row, with a known scale.")
+    if method == TEMPERATURE:
+        temperature = _finite_numbers(rows, [TEMPERATURE]).item()
+        if temperature <= 0:
+            raise ValueError("A temperature is above 0.")
+        classes = json.loads(rows[CLASSES][0] or "[]")
+        return Temperature.of(temperature, scale == "log-odds", list(map(str, classes)))
+    slope, intercept = _finite_numbers(rows, LINE)[0]
     return Sigmoid(slope, intercept, needs_probabilities=scale == "log-odds")
 
 
@@ -296,9 +347,10 @@ def recalibration_in(texts: Sequence[str], origin: str) -> tuple[str | None, Rec
 
 
 def _function_in(record: Mapping[str, Any]) -> Steps | Sigmoid:
-    if "slope" in record:
-        line = pl.DataFrame([{name: record[name] for name in function_columns("sigmoid")}])
-        return _read_function(line.with_columns(method=pl.lit("sigmoid")))
+    if "scale" in record:
+        method = TEMPERATURE if TEMPERATURE in record else "sigmoid"
+        line = pl.DataFrame([{name: record[name] for name in function_columns(method)}])
+        return _read_function(line.with_columns(method=pl.lit(method)))
     points = pl.DataFrame(
         np.array([record[name] for name in POINTS], np.float64).T, list(POINTS), orient="row"
     )

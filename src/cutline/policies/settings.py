@@ -27,7 +27,17 @@ EXACT_KEYS = PREFIX + "exact_keys"
 NOT_STORED = "(Polars expression) "  # Before the name of one. It has to be given again.
 
 COSTS = tuple(f"cost_{cell}" for cell in (*CELLS, "review"))
-_OPTIONS = ("label", "positive", "model", "predicted", "top_class", "tag_separator", *COSTS, "rank")
+_OPTIONS = (
+    "label",
+    "positive",
+    "model",
+    "predicted",
+    "top_class",
+    "one_hot",
+    "tag_separator",
+    *COSTS,
+    "rank",
+)
 _OPTIONS_OF_QUEUE = ("review_top", "id")
 _OTHERS = ("classes", "top_per", "time", "time_zone", "types", "exact_keys")
 _KNOWN = re.compile(

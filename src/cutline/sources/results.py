@@ -77,7 +77,7 @@ def _read(path: Path, signs: Collection[str], numbers: Collection[str]) -> pl.Da
         return pl.DataFrame(rows, infer_schema_length=None).cast(pl.String)
     content = path.read_bytes()
     header = content.partition(b"\n")[0].strip()
-    has_signs = {sign.encode() for sign in signs} <= set(header.split(b","))
+    has_signs = bool(signs) and {sign.encode() for sign in signs} <= set(header.split(b","))
     is_utf8 = content.decode(errors="ignore").encode() == content
     if has_signs and is_utf8 and b"\r" not in header:
         table = _read_verbatim(path)

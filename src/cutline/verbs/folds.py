@@ -16,8 +16,8 @@ from cutline.expressions.terms import column
 from cutline.inputs.bound import BoundPredictions, Schema
 from cutline.inputs.catalogs import usual_curve_metrics
 from cutline.inputs.keys import bind_columns, plain_key
-from cutline.metrics.classes import or_worst
 from cutline.metrics.record import Metric, with_metrics
+from cutline.metrics.threshold import or_worst
 from cutline.policies.policy import Policy
 from cutline.spelling import spell
 from cutline.stats.inference import Level

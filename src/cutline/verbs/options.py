@@ -118,18 +118,31 @@ def refuse_unused_costs(
     """
     unused = [name for name in COST_OPTIONS if options.get(name) is not None]
     if predictions.ranks_by_saving:
-        unused = [name for name in unused if name == "cost_review"]
+        unused = [name for name in unused if name in ("cost_review", "cost_matrix")]
+    metrics = list(metrics)
+    if predictions.picks_cheapest or any(map(_uses_cost_matrix, metrics)):
+        unused = [name for name in unused if name != "cost_matrix"]
+    if "cost_matrix" in unused:
+        raise ArgumentError(
+            f"No figure here uses {spell('--cost-matrix')}. It gives the metric cost of a whole model, in "
+            "summary, compare, check and report."
+        )
     stored = predictions.stored
     if stored is not None:  # The options of counting may be given again.
         counted_with = {*stored.columns, *(f"cost_{cell}" for cell in stored.prices)}
         unused = [name for name in unused if name not in counted_with]
-    has_cost_metric = any(map(uses_costs, metrics))
+    has_cost_metric = any(uses_costs(metric) and not _uses_cost_matrix(metric) for metric in metrics)
     if has_cost_metric:
         unused = [name for name in unused if name == "cost_review" and not has_review]
     if not unused:
         return
     advice = f"Leave it out, or {way}." if way and not has_cost_metric else "Leave it out."
     raise ArgumentError(f"No figure here uses {spell(flag_of(unused[0]))}. {advice}")
+
+
+def _uses_cost_matrix(metric: Metric) -> bool:
+    is_that_cost = metric.canonical == "cost" and bool(metric.over_classes)
+    return is_that_cost or any(map(_uses_cost_matrix, metric.uses))
 
 
 def uses_costs(metric: Metric) -> bool:

@@ -1,7 +1,7 @@
 """Scores as probabilities: `calibration` shows how well they serve, and `recalibrate` mends them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, Any, Literal, Unpack
 
 import numpy as np
@@ -17,9 +17,10 @@ from cutline.evaluation.passes import Evaluation
 from cutline.evaluation.running import deferred
 from cutline.evaluation.schema import count_type, needs_even_bins, with_ends
 from cutline.evaluation.tables import metric_table
+from cutline.evaluation.temperature import fit_temperatures, through
 from cutline.expressions import Column
 from cutline.inputs.bound import BoundPredictions, Schema
-from cutline.inputs.catalogs import usual_curve_metrics
+from cutline.inputs.catalogs import all_metrics, usual_curve_metrics
 from cutline.inputs.opening import MOVING_BANDS, Input, bind
 from cutline.inputs.options import Options
 from cutline.inputs.recording import made_for
@@ -31,6 +32,7 @@ from cutline.policies.positions import positions
 from cutline.policies.recalibration import (
     FORMAT,
     METHODS,
+    TEMPERATURE,
     VERSION,
     Recalibration,
     Sigmoid,
@@ -122,8 +124,8 @@ class Calibration:
         }
 
     def table(self, evaluation: Evaluation) -> pl.DataFrame:
-        note_methods(evaluation.predictions, [_OBSERVED_RATE], self.level)
         """A row for each group and bin that has rows."""
+        note_methods(evaluation.predictions, [_OBSERVED_RATE], self.level)
         predictions = evaluation.predictions
         summands = ("weight", "weight_squared", "rows", "score")
         is_turned = is_downward(predictions.rule)
@@ -190,8 +192,13 @@ def recalibrate(
     predictions: Input,
     *,
     method: Annotated[
-        Literal["isotonic", "sigmoid", "prior"],
-        Option("", "Any rising curve, an S-curve, or only the undoing of down-sampling.", choices=METHODS),
+        Literal["isotonic", "sigmoid", "temperature", "prior"],
+        Option(
+            "",
+            "Any rising curve; an S-curve; one divisor for the logits of all classes; or only the undoing of "
+            "down-sampling.",
+            choices=METHODS,
+        ),
     ] = "isotonic",
     holdout: Annotated[
         Column | None,
@@ -209,7 +216,7 @@ def recalibrate(
     >>> cl.recalibrate(rows).select("score", "probability").collect().rows()
     [(0.1, 0.0), (0.2, 0.5), (0.3, 0.5), (0.4, 1.0)]
     """
-    bound = bind(predictions, options)
+    bound = bind(predictions, options, per_class=False)
     refuse_unused_costs(bound, options)
     _check_can_fit(bound, method)
     condition = bind_holdout(bound, holdout)
@@ -218,6 +225,7 @@ def recalibrate(
 
 
 def _refuse_rank(predictions: BoundPredictions, verb_name: str) -> None:
+    predictions.needs_top_class(verb_name)
     if predictions.ranks_by_saving:
         raise ArgumentError(f"{verb_name} is for the probabilities themselves. Leave {spell('--rank')} out.")
 
@@ -228,14 +236,24 @@ def _check_can_fit(predictions: BoundPredictions, method: str) -> None:
     _refuse_rank(predictions, "recalibrate")
     if method not in METHODS:
         raise ArgumentError(f'{spell("--method")} is one of {listing(METHODS)}, not "{method}".')
-    predictions.needs_one_score("recalibrate is for one score")
+    temperature = spell("--method", TEMPERATURE)
+    if method != TEMPERATURE:
+        rivals = f", unlike {temperature}" if predictions.has_rival_scores else ""
+        predictions.needs_one_score(f"{spell('--method', method)} is for one score{rivals}")
+    elif not predictions.has_rival_scores:
+        predictions.needs_one_score(f"{temperature} is for one true class")
+    elif predictions.is_top_class:
+        raise ArgumentError(
+            f"{temperature} is fitted to all the classes. Leave {spell('--top-class')} out here. The result "
+            "serves under it too."
+        )
     if predictions.recalibration:  # From `Predictions` or a recipe.
         raise ArgumentError(
             f"recalibrate starts from the model's own scores. Leave {spell('--recalibration')} out."
         )
-    if method == "prior" and is_downward(predictions.rule):
+    if method in ("prior", TEMPERATURE) and is_downward(predictions.rule):
         raise ArgumentError(
-            f"{spell('--method', 'prior')} needs probabilities of the positive class. Under "
+            f"{spell('--method', method)} needs scores that rise for the positive class. Under "
             f"{spell('--rule', predictions.rule)}, use {spell('--method', 'sigmoid')}."
         )
     if method == "prior" and not predictions.weighted:
@@ -289,6 +307,8 @@ def _without_empty_groups(evaluation: Evaluation) -> Evaluation:
 
 def _fit(evaluation: Evaluation, method: str, groups: pl.DataFrame) -> Sequence[Steps | Sigmoid]:
     """A function for each of the groups, which are as `Groups.described` gives them."""
+    if method == TEMPERATURE:
+        return fit_temperatures(evaluation)
     observer = evaluation.predictions.observer
     names = evaluation.keys.names
     are_probabilities = groups[PROBABILITIES].to_numpy()
@@ -350,6 +370,10 @@ def _figures(evaluation: Evaluation, recalibration: Recalibration, function_of_g
     """The `FIGURES` of each group. They mean nothing for one whose function is NaN."""
     has_function = ~np.isnan(function_of_group)
     numbers = np.nan_to_num(function_of_group).astype(np.intp)
+    if recalibration.classes:
+        functions = [recalibration.functions[number] for number in numbers]
+        sides = (evaluation.predictions.quietly(), through(evaluation, functions))
+        return _before_and_after(*(_class_figures(side, evaluation.groups().keys) for side in sides))
 
     def convert(batch: Batch) -> Array:
         probabilities = recalibration.apply(numbers[batch.group], batch.score)
@@ -359,6 +383,19 @@ def _figures(evaluation: Evaluation, recalibration: Recalibration, function_of_g
 
     metrics = usual_curve_metrics().resolve(["rows", "brier", "ece"])
     after = metric_table(evaluation.as_probabilities(convert), metrics)
-    before = metric_table(evaluation, metrics)
+    return _before_and_after(metric_table(evaluation, metrics), after)
+
+
+def _class_figures(predictions: BoundPredictions, keys: pl.DataFrame) -> pl.DataFrame:
+    """For these groups: the Brier score of all classes, and the ECE of the top one."""
+    assert predictions.many is not None
+    catalog = all_metrics(predictions, predictions.default_policy, usual_curve_metrics())
+    whole = metric_table(Evaluation(predictions), catalog.resolve(["rows", "brier"]))
+    of_top = Evaluation(replace(predictions, many=replace(predictions.many, top_class=True)))
+    table = whole.with_columns(metric_table(of_top, usual_curve_metrics().resolve("ece"))["ece"])
+    return table[positions(keys, table[keys.columns]).astype(np.intp)] if keys.width else table
+
+
+def _before_and_after(before: pl.DataFrame, after: pl.DataFrame) -> pl.DataFrame:
     columns = [before["rows"], before["brier"], after["brier"], before["ece"], after["ece"]]
     return pl.DataFrame(dict(zip(FIGURES, columns, strict=True)))

@@ -62,6 +62,7 @@ def sweep(
     [(0.3, 2, 1, 0, 1, 1.0), (0.7, 1, 0, 1, 2, 0.5)]
     """
     bound = bind(predictions, options)
+    bound.needs_top_class("sweep")
     level = Level.of(interval, interval_method)
     resolved = threshold_metrics(bound, bound.default_policy).beside_counts(metrics)
     grid = sweep_grid(bound, thresholds, resolved, level)

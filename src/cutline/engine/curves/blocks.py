@@ -204,10 +204,12 @@ def _shares_score_with_positive(positive: Array, starts_point: Array) -> Array:
 class Curves:
     """Every group's rows in order of score, with the names of the summands that will be asked for."""
 
-    def __init__(self, rows: Rows, sums: Sequence[str] = ("weight",)) -> None:
+    def __init__(self, rows: Rows, sums: Sequence[str] = ("weight",), *, has_corners: bool = True) -> None:
+        """Without `has_corners`, no scores are taken as one point, even where `corners` allows it."""
         rows.sort()
         self.rows = rows
         self.sums = sums
+        self._has_corners = has_corners
         self.offsets = np.append(0, np.cumsum(rows.sizes()))
         self._spans, self._large_points = self._split_into_blocks()
 
@@ -279,7 +281,7 @@ class Curves:
                 rows=self.rows[span],
                 span=span,
                 beyond=beyond.get(span.start, {}),
-                corners=corners,
+                corners=corners and self._has_corners,
                 before=np.nan if starts_group else score[points.start - 1],
                 after=np.nan if ends_group else score[points.stop],
                 is_piece=span.start in self._large_points,

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cutline.columns import DISTANCE
+from cutline.columns import CASE_COST, DISTANCE, LABEL_CELLS
 from cutline.engine.batches import Batch
 from cutline.engine.curves.blocks import CurveBlock, Curves, PointSums, run_starts, running
 from cutline.metrics.record import Array, CurveStatistic, Slopes
@@ -23,7 +23,10 @@ def unseen_rows(lowest: Array, highest: Array, weights: Array, seen: Batch) -> B
     score = np.where(UNSEEN_IS_TOP, highest[:, np.newaxis], lowest[:, np.newaxis]).astype(seen.score.dtype)
     if STORED + "log_error" in seen.extras and seen.grid is None:
         weights = 0 * weights  # These are cases of many classes, whose scores do not tell their loss.
-    return Batch(group, positive, score.ravel(), weights.ravel(), {DISTANCE: np.ones(len(group))})
+    extras = dict.fromkeys((DISTANCE, *LABEL_CELLS), np.ones(len(group)))
+    if CASE_COST in seen.extras:
+        extras[CASE_COST] = np.full(len(group), seen.extras[CASE_COST].max(initial=0))
+    return Batch(group, positive, score.ravel(), weights.ravel(), extras)
 
 
 class _Points(NamedTuple):

@@ -11,6 +11,7 @@ import numpy as np
 
 from cutline.engine.batches import COSTS, OWN_COST, Batch
 from cutline.engine.groups import OUTSIDE_0_1
+from cutline.engine.reading.adjusting import Adjuster
 from cutline.engine.reading.many_classes import ManyClassAdapter
 from cutline.engine.reading.stored_counts import StoredAdapter, StoredClassAdapter
 from cutline.engine.reading.validation import ChunkRows, Mask, any_of, row_roles
@@ -40,7 +41,9 @@ class Adapter(Protocol):
         """The chunk's sound rows. What is wrong with the others is tallied in the chunk."""
 
 
-def adapter_for(predictions: BoundPredictions, policy: Policy, extras: Collection[str]) -> Adapter:
+def adapter_for(
+    predictions: BoundPredictions, policy: Policy, extras: Collection[str], adjuster: Adjuster
+) -> Adapter:
     """The adapter whose batches carry these extras."""
     wanted = frozenset(extras)
     stored = predictions.stored
@@ -49,7 +52,7 @@ def adapter_for(predictions: BoundPredictions, policy: Policy, extras: Collectio
     if stored is not None:
         return StoredAdapter(stored, samples_scores=not predictions.hard and not predictions.is_top_class)
     if predictions.many is not None:
-        return ManyClassAdapter(predictions, predictions.many, policy, wanted)
+        return ManyClassAdapter(predictions, predictions.many, policy, wanted, adjuster.class_scores)
     return TwoClassAdapter(predictions, wanted)
 
 

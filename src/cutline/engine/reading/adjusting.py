@@ -78,8 +78,9 @@ class Adjuster:
     def adjusted(self, batch: Batch) -> Batch:
         """It may be left with no rows."""
         predictions = self._predictions
-        if predictions.recalibration is not None:
-            batch = self._recalibrated(batch, predictions.recalibration)
+        if predictions.recalibration is not None and not predictions.recalibration.classes:
+            batch, score = self._recalibrated(batch, batch.score, predictions.recalibration)
+            batch = replace(batch, score=score)
         if predictions.ranks_by_saving:
             batch = self._as_savings(batch)
         if predictions.negative_weights is not None:
@@ -94,6 +95,13 @@ class Adjuster:
             batch = batch.with_extras(**of_none)
         return batch
 
+    def class_scores(self, cases: Batch, scores: Array) -> tuple[Batch, Array]:
+        """For a recalibration of all classes together, which must come before the top one is picked."""
+        recalibration = self._predictions.recalibration
+        if recalibration is None or not recalibration.classes:
+            return cases, scores
+        return self._recalibrated(cases, scores, recalibration)
+
     def _keys_of(self, batch: Batch, purpose: str) -> tuple[Batch, pl.DataFrame, Array]:
         """The batch without that extra, the keys that its rows have, and each row's place among them."""
         groups = self._other_groups[purpose]
@@ -103,13 +111,13 @@ class Adjuster:
             keys = keys.with_columns(model=pl.lit(self._index.keys()["model"][int(batch.group[0])]))
         return replace(batch, extras=extras), keys, place
 
-    def _recalibrated(self, batch: Batch, recalibration: Recalibration) -> Batch:
+    def _recalibrated(self, batch: Batch, scores: Array, recalibration: Recalibration) -> tuple[Batch, Array]:
         batch, keys, place = self._keys_of(batch, "recalibration")
         fits = np.broadcast_to(recalibration.lookup(keys), len(keys)).astype(np.int32)
-        score = recalibration.apply(fits[place], batch.score)
-        if np.isnan(score.min()):
+        probabilities = recalibration.apply(fits[place], scores)
+        if np.isnan(probabilities.min()):
             raise DataError(recalibration.outside())
-        return replace(batch, score=score)
+        return batch, probabilities
 
     def _as_savings(self, batch: Batch) -> Batch:
         if is_improbable(batch.score).any():

@@ -1,14 +1,14 @@
 """The adapter for many classes. Labels, tags and scores are held as arrays of classes × cases."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
 
-from cutline.columns import ACTUAL, DISTANCE, PREDICTED
-from cutline.engine.batches import ANSWER, IS_TOP, Batch
+from cutline.columns import ACTUAL, CASE_COST, DISTANCE, LABEL_CELLS, PREDICTED
+from cutline.engine.batches import ANSWER, IS_TOP, IS_UNLABELLED, Batch
 from cutline.engine.by_class import priced, with_classes
 from cutline.engine.groups import NOT_ADDING_UP, OUTSIDE_0_1
 from cutline.engine.numbering import encode, scramble
@@ -16,7 +16,7 @@ from cutline.engine.parallel import slices
 from cutline.engine.reading.class_column import ClassColumn, stacked
 from cutline.engine.reading.list_order import OrderEvidence
 from cutline.engine.reading.validation import ChunkRows, Fault, Mask, any_of, row_roles
-from cutline.errors import plural
+from cutline.errors import DataError, plural
 from cutline.inputs.bound import BoundPredictions
 from cutline.inputs.class_binding import ManyClasses
 from cutline.inputs.class_columns import sum_tolerance
@@ -24,6 +24,7 @@ from cutline.inputs.class_lists import is_list
 from cutline.metrics.record import Array
 from cutline.policies.grids import FLAGS, in_precision, is_improbable
 from cutline.policies.policy import Policy
+from cutline.policies.savings import needs_probabilities
 from cutline.sources.classes import NO_CLASS, OUTSIDE
 from cutline.sources.parts import CHUNK_ROWS, Part
 from cutline.sources.roles import Role
@@ -64,12 +65,14 @@ class ManyClassAdapter:
     many: ManyClasses
     policy: Policy  # With many labels, a case is right if all of them are at these thresholds.
     wanted: frozenset[str]
+    # Takes cases and their scores, and gives them as they are after any recalibration of all the classes.
+    recalibrated: Callable[[Batch, Array], tuple[Batch, Array]]
 
     grid = None
 
     @property
     def width(self) -> int:
-        if self.predictions.hard and not self.many.multilabel:
+        if self.predictions.hard and not self.many.multilabel and not self.predictions.label.members:
             return 1
         return len(self.many.known) * len(self.predictions.scores)
 
@@ -95,6 +98,9 @@ class ManyClassAdapter:
         gaps.append(unknown_label)
         gaps += self._read_costs(chunk, no_label)
         gaps += chunk.read_identifiers(self.wanted)
+        if self.many.multilabel:
+            is_other = truth.sum(axis=0, dtype=np.int16) != 1
+            chunk.validation.not_one_label += int(np.count_nonzero(is_other)) if truth.any() else rows
         unlabelled = no_label
         if self.predictions.keeps_unlabelled:
             unlabelled = chunk.check_labelled(no_label)
@@ -138,12 +144,13 @@ class ManyClassAdapter:
         """`what` is `label` or `prediction`."""
         if role.members:
             members = zip(_member_names(name, role), role.members, strict=True)
-            indicators = [chunk.read_indicator(column, member, what) for column, member in members]
+            indicators = [self._read_indicator(chunk, column, member, what) for column, member in members]
             values = np.stack([is_set for is_set, _ in indicators])
-            return _Labels(values, any_of(missing for _, missing in indicators))
+            missing = any_of(missing for _, missing in indicators)
+            return self._as_wanted(chunk, _Labels(values, missing), role, what)
         column = ClassColumn(self.many.known, role)
         unknown = None
-        if self.many.multilabel:
+        if self.many.multilabel or is_list(role):
             values, missing = column.tags(chunk.columns[name])
             if what == "label" and (withheld := chunk.withheld) is not None:
                 missing = missing | withheld  # Among joined tags, a blank would pass for none.
@@ -153,7 +160,26 @@ class ManyClassAdapter:
             if column.unknown:
                 unknown = values == OUTSIDE
         _tally_faults(chunk, column, what)
-        return _Labels(values, self._check_missing(chunk, role, what, missing), unknown)
+        labels = _Labels(values, self._check_missing(chunk, role, what, missing), unknown)
+        return self._as_wanted(chunk, labels, role, what)
+
+    def _read_indicator(self, chunk: ChunkRows, name: str, role: Role, what: str) -> tuple[Array, Mask]:
+        is_set, missing = chunk.read_two_classes(name, what)
+        return is_set, None if missing is None else self._check_missing(chunk, role, what, missing)
+
+    def _as_wanted(self, chunk: ChunkRows, labels: _Labels, role: Role, what: str) -> _Labels:
+        """Under `--one-hot`, the class that each case's marks name."""
+        if self.many.multilabel or labels.values.ndim == 1:
+            return labels
+        is_present = True if labels.missing is None else ~labels.missing
+        marks = labels.values.sum(axis=0, dtype=np.int16)
+        is_bad = [
+            chunk.mark(Fault("marks", what, role.name, "no class"), (marks == 0) & is_present),
+            chunk.mark(Fault("marks", what, role.name, "several classes"), (marks > 1) & is_present),
+        ]
+        return _Labels(
+            np.where(is_present, _top_class(labels.values), NO_CLASS), labels.missing, any_of(is_bad)
+        )
 
     def _check_missing(self, chunk: ChunkRows, role: Role, what: str, is_missing: Array) -> Mask:
         """Such cases are a fault, unless they only lack a label and are kept."""
@@ -163,6 +189,9 @@ class ManyClassAdapter:
 
     def _read_predicted(self, chunk: ChunkRows, name: str, role: Role, truth: Array) -> _Answers:
         """One class for each case, or a ranked list of guesses, whose first is the predicted class."""
+        if role.members:
+            predicted, missing, unknown = self._read_labels(chunk, name, role, "prediction")
+            return _Answers(None, predicted, missing, unknown, predicted != truth)
         column = ClassColumn(self.many.known, role)
         if is_list(role):
             predicted, rank = column.guesses(chunk.columns[name], truth)
@@ -211,6 +240,7 @@ class ManyClassAdapter:
     ) -> Batch:
         many = self.many
         if scores is not None and not self.predictions.hard:
+            cases, scores = self.recalibrated(cases, scores)
             self._count_improbable(chunk, cases.group, scores)
         if scores is not None and self._needs_top_class and PREDICTED not in cases.extras:
             cases = cases.with_extras(**{PREDICTED: _top_class(scores)})
@@ -220,6 +250,16 @@ class ManyClassAdapter:
             assert scores is not None
             return self._right_or_wrong(cases, truth, scores)
 
+        standing = scores  # What ranks the classes.
+        if many.picks_cheapest:
+            assert scores is not None and many.cost_matrix is not None
+            if is_improbable(scores).any():
+                raise DataError(needs_probabilities())
+            standing = -many.cost_matrix.expected(scores)
+            cases = cases.with_extras(**{PREDICTED: _top_class(standing)})
+        if many.goes_by_lead and scores is not None:
+            scores = _leads(scores, cases.extras[PREDICTED])
+
         by_class = cache(partial(_by_class, cases, truth, scores, len(many.known), self.wanted))
         if not many.multilabel:
             cases = cases.with_extras(**{ACTUAL: truth})
@@ -228,8 +268,8 @@ class ManyClassAdapter:
             return cases
         if many.multilabel:
             assert scores is not None
-            return _judged_on_all_labels(cases, truth, self._flags(chunk, cases.group, scores))
-        return _ranked(cases, truth, scores)
+            return _judged_on_all_labels(cases, truth, self._flags(chunk, cases.group, scores), many.ignored)
+        return _ranked(with_errors(cases, many), truth, scores, standing)
 
     def _note_order(self, chunk: ChunkRows, column: int, cases: Batch, truth: Array, scores: Array) -> None:
         """Gather each model's signs that a list's scores are in another order than the classes."""
@@ -261,7 +301,7 @@ class ManyClassAdapter:
         if self.many.multilabel:
             return False
         is_wanted = not self.wanted.isdisjoint([CASES, PREDICTED, IS_TOP, ANSWER])
-        return is_wanted or self.many.top_class or self.many.is_by_position
+        return is_wanted or self.many.top_class or self.many.is_by_position or self.many.goes_by_lead
 
     def _count_improbable(self, chunk: ChunkRows, group: Array, scores: Array) -> None:
         """Count the cases whose scores are no probabilities."""
@@ -321,24 +361,36 @@ def _check_scored(chunk: ChunkRows, scores: Array, role: Role) -> Mask:
     return lacks_any
 
 
-def _ranked(cases: Batch, truth: Array, scores: Array | None) -> Batch:
-    """The cases with their losses, and with minus the rank of the true class as their score."""
+def with_errors(cases: Batch, many: ManyClasses) -> Batch:
+    """The cases with what follows from their `ACTUAL` and their `PREDICTED` class."""
+    actual = cases.extras[ACTUAL]
     predicted = cases.extras[PREDICTED]
-    cases = cases.with_extras(**{DISTANCE: np.abs(predicted - truth)})
-    if scores is None:
+    errors = {DISTANCE: np.abs(predicted - actual)}
+    if many.cost_matrix is not None:
+        errors[CASE_COST] = many.cost_matrix.costs[actual, predicted]
+    return cases.with_extras(**errors)
+
+
+def _ranked(cases: Batch, truth: Array, scores: Array | None, standing: Array | None) -> Batch:
+    """The cases with their losses, and with minus the rank of the true class as their score."""
+    if scores is None or standing is None:
         return cases
     true_score = scores[truth, np.arange(len(truth))]
     losses = {
         STORED + "squared_error": _summed_over_classes(cases, "squared_error"),
         STORED + "log_error": np.asarray(replace(cases, score=true_score).summand("log_error")),
     }
-    return replace(cases, score=-_rank(scores, true_score, truth).astype(np.float32)).with_extras(**losses)
+    return replace(cases, score=-_rank(standing, truth).astype(np.float32)).with_extras(**losses)
 
 
-def _judged_on_all_labels(cases: Batch, truth: Array, flags: Array) -> Batch:
+def _judged_on_all_labels(cases: Batch, truth: Array, flags: Array, ignored: tuple[int, ...]) -> Batch:
     """The cases with their losses, and with a score of −1 if any label is wrong."""
     is_wrong = (flags != truth).any(axis=0)
+    flags, kept = (np.delete(marks, list(ignored), axis=0) for marks in (flags, truth))
+    tp, flagged, positives = (marks.sum(axis=0, dtype=np.int16) for marks in (flags & kept, flags, kept))
+    cells = (tp, flagged - tp, positives - tp, len(flags) - flagged - positives + tp)
     extras = {
+        **dict(zip(LABEL_CELLS, cells, strict=True)),
         STORED + "squared_error": _summed_over_classes(cases, "squared_error"),
         STORED + "log_error": _summed_over_classes(cases, "log_error"),
         ACTUAL: np.asarray(scramble(np.arange(len(truth))) @ truth),  # One number for each set of labels.
@@ -358,8 +410,18 @@ def _top_class(scores: Array) -> Array:
     return (len(scores) - ((scores == scores.max(axis=0)) * countdown).max(axis=0)).astype(np.int16)
 
 
-def _rank(scores: Array, true_score: Array, truth: Array) -> Array:
+def _leads(scores: Array, top_class: Array) -> Array:
+    """0.5 plus half of each score's lead over the best other one. Only the top class's is above 0.5."""
+    is_top = np.arange(len(scores))[:, np.newaxis] == top_class
+    best_other = np.where(is_top, np.where(is_top, -np.inf, scores).max(axis=0), scores.max(axis=0))
+    with np.errstate(invalid="ignore"):
+        lead = 0.5 + (scores.astype(np.float64) - best_other) / 2
+    return np.where(is_top, np.fmax(lead, np.nextafter(0.5, 1)), np.fmin(lead, np.nextafter(0.5, 0)))
+
+
+def _rank(scores: Array, truth: Array) -> Array:
     """How many classes come before the true one: those with a higher score, and earlier ones that tie."""
+    true_score = scores[truth, np.arange(len(truth))]
     rank = (scores > true_score).sum(axis=0, dtype=np.int16)
     tied = np.flatnonzero((scores == true_score).sum(axis=0, dtype=np.int16) > 1)
     is_earlier = np.arange(len(scores))[:, np.newaxis] < truth[tied]
@@ -374,6 +436,8 @@ def _by_class(
     place = np.arange(classes, dtype=np.int16)[:, np.newaxis]
     positive = (truth if truth.ndim == 2 else place == truth).ravel()
     extras = {name: np.tile(values, classes) for name, values in cases.extras.items() if name != PREDICTED}
+    if IS_UNLABELLED in extras:
+        positive = positive & ~extras[IS_UNLABELLED]
     if IS_TOP in wanted:
         extras[IS_TOP] = (place == cases.extras[PREDICTED]).ravel()
     if ANSWER in wanted:

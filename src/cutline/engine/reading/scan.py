@@ -71,9 +71,11 @@ class Scan:
         self._class_key = predictions.keys.class_key
         self._extras = extras
         self._piece = piece
-        self._adapter = adapter_for(self.predictions, policy or predictions.default_policy, extras)
         self._index = GroupIndex(list(self.predictions.keys))
         self._adjuster = Adjuster(self.predictions, self._index)
+        self._adapter = adapter_for(
+            self.predictions, policy or predictions.default_policy, extras, self._adjuster
+        )
         self._is_recent = None if predictions.delay is None else predictions.delay.is_recent
         self._row_counts = {name: np.zeros(0, np.int64) for name in ROW_COUNTS}
 

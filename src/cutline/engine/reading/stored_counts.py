@@ -6,11 +6,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 import polars as pl
 
-from cutline.columns import ACTUAL, CLASS, DISTANCE, MARKER, PREDICTED
+from cutline.columns import ACTUAL, CLASS, MARKER, PREDICTED
 from cutline.engine.batches import BUCKETS, IS_UNLABELLED, Batch
 from cutline.engine.groups import NO_LABEL, NO_SCORE, NOT_ADDING_UP, OUTSIDE_0_1, SEEN
 from cutline.engine.numbering import encode
 from cutline.engine.reading.class_column import ClassColumn
+from cutline.engine.reading.many_classes import with_errors
 from cutline.engine.reading.validation import FAULTS, ChunkRows, Fault
 from cutline.errors import DataError
 from cutline.inputs.class_binding import ManyClasses
@@ -115,9 +116,7 @@ class StoredClassAdapter:
         ranks = bins[case_rows]
         _check_whole(chunk, cases, ranks, classes)
         cases = replace(cases, positive=np.ones(len(cases), bool), score=-ranks.astype(np.float32))
-        cases = cases.with_extras(
-            **{ACTUAL: actual, PREDICTED: predicted, DISTANCE: np.abs(actual - predicted)}
-        )
+        cases = with_errors(cases.with_extras(**{ACTUAL: actual, PREDICTED: predicted}), self.many)
         chunk.validation.rows += int(cases.extras[_ROWS].sum())
         if self.in_buckets:
             cases = _in_buckets(cases)

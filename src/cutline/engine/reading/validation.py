@@ -45,6 +45,7 @@ HASH = pl.when(pl.col("_").is_not_null()).then(pl.col("_").cast(pl.String).hash(
 IS_RECENT = "is recent"  # The column of a chunk that marks the rows whose labels are not final.
 _CASE_ID = "case id"  # The column of a chunk in which repeated ids are looked for.
 _MOST_VALUES = 50  # Reading stops here: the column is no label, and its values need not all be kept.
+_FEW_ROWS = 2  # Of so few, all may have one label by chance.
 _MOST_FAULTS = 10  # In one message.
 
 # Tallies
@@ -58,6 +59,7 @@ FAULTS = {  # Each kind, and what a row with it has.
     "vast": f"a {{role}} beyond {VAST:g}",
     "unknown": 'the {role} "{value}"',
     "length": "a list of {value}",
+    "marks": "a {role} that marks {value}",
 }
 
 
@@ -88,6 +90,7 @@ class Fault(NamedTuple):
             "huge": "Float64 cannot tell such integers apart. Subtract a constant in the expression.",
             "vast": "Products of their sums would overflow. Divide them all by a constant.",
             "unknown": f"That is not one of {spell('--classes')}. Add it there, or {leave_out}.",
+            "marks": f"Under {spell('--one-hot')}, each case has just one. Mend them, or {leave_out}.",
             "length": f"Each list needs one value for each of {spell('--classes')}, in that order.",
         }
         return remedies[self.kind]
@@ -102,6 +105,7 @@ class Validation:
     heaviest: float = 0
     has_outside: bool = False  # Whether a score of one of many classes lies outside [0, 1].
     not_adding_up: int = 0  # Cases whose scores lie within, and do not add up to 1.
+    not_one_label: int = 0  # Cases of many labels that have none, or several.
     order: dict[tuple[int, object], OrderEvidence] = field(default_factory=dict)  # By score column and model.
     faults: Counter[Fault] = field(default_factory=Counter)
     parts: dict[Fault, dict[str, None]] = field(default_factory=dict)  # Those in which each fault was seen.
@@ -119,6 +123,7 @@ class Validation:
         self.heaviest = max(self.heaviest, other.heaviest)
         self.has_outside |= other.has_outside
         self.not_adding_up += other.not_adding_up
+        self.not_one_label += other.not_one_label
         for model, evidence in other.order.items():
             self.order.setdefault(model, OrderEvidence()).add(evidence)
         self.faults.update(other.faults)
@@ -403,6 +408,12 @@ def judge(validation: Validation, predictions: BoundPredictions) -> Reading:
         for (column, _), evidence in validation.order.items():
             evidence.judge(predictions.many, predictions.scores[column])
         _check_probabilities(validation, predictions, predictions.many)
+        is_one_hot = predictions.many.multilabel and not validation.not_one_label
+        if is_one_hot and not predictions.stored and validation.rows > _FEW_ROWS:
+            observer.warn(
+                "Every case has exactly one label, yet each label is judged by itself, at a threshold. To "
+                f"predict the top class, give {spell('--one-hot')}."
+            )
         positive, negative = (RIGHT, WRONG) if predictions.many.top_class else ("the class", "the rest")
 
     left_out = {

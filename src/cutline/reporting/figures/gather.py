@@ -7,6 +7,7 @@ from functools import partial
 import polars as pl
 
 from cutline.charts.theme import legible
+from cutline.columns import CLASS
 from cutline.errors import plural
 from cutline.observer import Reading
 from cutline.reporting.figures.checks import checks_of, fairness_of
@@ -43,6 +44,8 @@ from cutline.reporting.figures.sweeps import (
 from cutline.verbs.mistakes import mistakes
 from cutline.verbs.sharing import SharedRows, with_shared_rows
 from cutline.wording import key_text
+
+MOST_CALIBRATED_CLASSES = 12
 
 
 @dataclass(frozen=True)
@@ -123,14 +126,20 @@ def _gather_classes(plan: ReportPlan, all_rows: SharedRows) -> ReportData:
     classes = classes_of(plan, rows, leaderboard, decision.choice)
     comparisons = comparisons_of(plan, rows, leaderboard)
     leaderboard = with_pick(plan, rows, leaderboard, comparisons)
+    # The averages of small groups often leave a class out, which is said once, for all rows.
+    segments = segments_of(plan, rows.quietly(), leaderboard, MOST_SEGMENTS)
+    calibration = calibration_of(plan, rows, leaderboard)
+    if calibration is not None:
+        worst_classes = classes.table[CLASS].head(MOST_CALIBRATED_CLASSES)
+        calibration = calibration.filter(pl.col(CLASS).is_in(worst_classes.implode()))
     return ReportData(
         plan=plan,
         reading=decision.reading,
         leaderboard=leaderboard,
         comparisons=comparisons,
-        # The averages of small groups often leave a class out, which is said once, for all rows.
-        segments=segments_of(plan, rows.quietly(), leaderboard, MOST_SEGMENTS),
-        sweeps=class_sweeps_of(plan, rows, leaderboard, classes),
+        segments=segments,
+        sweeps=class_sweeps_of(plan, rows, leaderboard, classes, segments),
+        calibration=calibration,
         trend=trend_of(plan, rows.quietly(), leaderboard),
         slices=slices_of(plan, rows, leaderboard),
         checks=checks_of(plan, rows, leaderboard),

@@ -56,10 +56,8 @@ class MonitoringPlan:
             return None
         _check_options(predictions, options)
         predictions, policy = at_threshold(predictions.with_keys(totals=False), options["threshold"])
-        metrics = None
-        if predictions.classes is None:
-            catalog = two_class_metrics(predictions, policy, curve_catalog(options))
-            metrics = _estimable(pieces_of(options["metrics"]), catalog) or None
+        catalog = two_class_metrics(predictions, policy, curve_catalog(options))
+        metrics = _estimable(pieces_of(options["metrics"]), catalog) or None
         level = Level.usual(options["interval"], options["interval_method"])
         plan = Monitor.of(predictions, policy, reference, source, options, metrics, level, tolerance)
         if isinstance(plan.reference, BoundPredictions):
@@ -120,6 +118,10 @@ class MonitoringPlan:
 
 def _check_options(predictions: BoundPredictions, options: Mapping[str, Any]) -> None:
     reference = spell("--reference")
+    if predictions.classes is not None:
+        raise ArgumentError(
+            f"With many classes, {reference} is for monitor, or for a report with {spell('--top-class')}."
+        )
     if predictions.keys.period is None:
         raise ArgumentError(f"{reference} is for the trend, which needs {spell('--time')}.")
     if moving := [name for name in ("top", "review", "review_top") if options[name]]:

@@ -248,6 +248,7 @@ def plan_report(
 ) -> ReportPlan:
     """`options` are the report's own, and `common_options` those that every verb takes."""
     predictions.observer.warns_of_thin = False
+    predictions.needs_top_class("a report")
     predictions, policy = _with_policy(predictions, options)
     level = Level.usual(options["interval"], options["interval_method"])
     plan = ReportPlan(options, predictions.by_class(False), policy, curve_catalog(common_options), level)
@@ -375,6 +376,8 @@ def _with_classes(plan: ReportPlan) -> ReportPlan:
         metrics.append(cost)
     curve_metrics = [metric for metric in named if not is_of_counts(metric)]
     curve_metrics = curve_metrics or [metric for metric in usual if not is_of_counts(metric)]
+    if cost := plan.all_metrics.find("cost"):  # That of a cost matrix, which no threshold moves.
+        curve_metrics = distinct([*curve_metrics, cost])
     return _with_metrics(plan, named, metrics, curve_metrics)
 
 

@@ -1,6 +1,7 @@
 """The leader's figures by segment, by class and by slice, and every model's by period."""
 
 from dataclasses import dataclass, replace
+from itertools import chain
 
 import numpy as np
 import polars as pl
@@ -40,7 +41,7 @@ class Segments:
 
     keys: pl.DataFrame  # Of all segments, sorted.
     labels: dict[int, str]  # In sorted order.
-    explored: list[int]  # The worst and the largest, for which the explorer has room.
+    worst_and_largest: list[int]  # Those for which the explorer has room, by turns.
     ranked_by: Metric
     metrics: list[Metric]
     # The leader's, worst first, with `_number`, `_rows` and `_positives`. `_small` is a reason, or null.
@@ -48,6 +49,10 @@ class Segments:
     scored: int  # How many have rows of the leader.
     alike: bool  # Whether all segments that can be judged have the same value.
     judged: int  # How many segments are not small and have a value.
+
+    @property
+    def explored(self) -> list[int]:
+        return sorted(self.worst_and_largest)
 
     @property
     def total(self) -> int:
@@ -81,7 +86,8 @@ def segments_of(plan: ReportPlan, rows: SharedRows, leaderboard: Leaderboard, mo
 
     worst_first = numbers[np.lexsort((merit, ~is_judged))].tolist()
     largest_first = np.argsort(-segments.rows, kind="stable").tolist()
-    explored = _first_distinct([*worst_first[: most // 2], *largest_first[:most]], most)
+    by_turns = chain.from_iterable(zip(worst_first[: most // 2], largest_first, strict=False))
+    explored = _first_distinct([*by_turns, *largest_first[:most]], most)
     tabled = _first_distinct([*np.intersect1d(explored, numbers).tolist(), *worst_first], MOST_ROWS)
 
     at_threshold = list(filter(is_of_counts, metrics))
@@ -97,7 +103,7 @@ def segments_of(plan: ReportPlan, rows: SharedRows, leaderboard: Leaderboard, mo
     return Segments(
         keys=segments.keys,
         labels=labels,
-        explored=sorted(explored),
+        worst_and_largest=explored,
         scored=len(numbers),
         ranked_by=ranked_by,
         metrics=metrics,

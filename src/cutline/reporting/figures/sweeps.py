@@ -102,12 +102,12 @@ def _bar_edges(steps: list[float]) -> list[float]:
 class Picker:
     """The segments or classes among which a reader picks, by their numbers."""
 
-    noun: str
-    labels: dict[int, str]
-    left_out: int
+    lists: dict[str, list[str]]  # Under its noun, each list to pick from. A class comes before a segment.
+    labels: dict[int, str]  # For each combination of those, with the first list changing fastest.
+    left_out: dict[str, int]
     judged: list[int]  # Those that the goal's conditions are put to.
     infeasible: set[tuple[int, int]]  # With their models: those for which no threshold meets the goal.
-    has_own_cuts: bool  # Whether a threshold is decided for the one that is picked, and not for all rows.
+    deciding: int  # So many of the first have a threshold decided for them. The others share theirs, in turn.
 
 
 @dataclass(frozen=True)
@@ -187,7 +187,14 @@ def sweeps_of(
 
     infeasible = [model for model in range(model_count) if leaderboard.standing[model] == Standing.INFEASIBLE]
     has_own_cuts = leaderboard.by_segment and plan.in_total is None
-    picker = Picker("segment", labels, left_out, [ALL_ROWS], set(product(infeasible, labels)), has_own_cuts)
+    picker = Picker(
+        lists={"segment": list(labels.values())},
+        labels=labels,
+        left_out={"segment": left_out},
+        judged=[ALL_ROWS],
+        infeasible=set(product(infeasible, labels)),
+        deciding=len(labels) if has_own_cuts else 1,
+    )
 
     # The explorer moves a single threshold.
     plan = plan.without_review
@@ -196,22 +203,47 @@ def sweeps_of(
     )
 
 
-def class_sweeps_of(plan: ReportPlan, rows: SharedRows, leaderboard: Leaderboard, classes: Classes) -> Sweeps:
-    """For each class, or else for the worst. The very worst comes first."""
+def class_sweeps_of(
+    plan: ReportPlan, rows: SharedRows, leaderboard: Leaderboard, classes: Classes, segments: Segments | None
+) -> Sweeps:
+    """For each class or else the worst, the very worst first; on all rows, and on the segments that fit."""
     class_plan = plan.per_class
     assert class_plan is not None
     class_count = len(classes.table)
     steps = explorer_steps(rows, plan.grid)
-    shown = classes.table["_number", CLASS].head(most_picked(class_plan, leaderboard, steps, class_count))
-    labels = {number: legible(name) for number, name in shown.rows()}
+    explored = segments.worst_and_largest if segments else []
+    room = most_picked(class_plan, leaderboard, steps, class_count * (1 + len(explored)))
+    most_classes = max(room // (1 + min(len(explored), _FEWEST_SEGMENTS)), _FEWEST_SEGMENTS)
+    shown = classes.table["_number", CLASS].head(most_classes)
+    explored = sorted(explored[: max(room // len(shown) - 1, 1)])
+
     keys = rows.sizes(per_class=True).keys
     model_numbers, class_numbers = np.divmod(np.arange(len(keys)), class_count)
+    groupings = [_Grouping(rows, [], keys, model_numbers, class_numbers)]
+    class_labels = {number: legible(name) for number, name in shown.rows()}
+    labels = dict(class_labels)
+    lists = {CLASS: list(class_labels.values())}
+    left_out = {CLASS: class_count - len(shown)}
+    if segments is not None:
+        by = plan.segments
+        some_rows = rows.only(np.isin(positions(rows.groups(by), segments.keys), explored), by)
+        keys = some_rows.sizes(by, per_class=True).keys
+        numbers = (positions(keys, segments.keys) + 1) * class_count + np.arange(len(keys)) % class_count
+        groupings.append(_Grouping(some_rows, by, keys, positions(keys, leaderboard.model_keys), numbers))
+        for segment, (number, name) in product(explored, class_labels.items()):
+            labels[(segment + 1) * class_count + number] = f"{name}, {segments.labels[segment]}"
+        lists["segment"] = ["All rows", *(segments.labels[segment] for segment in explored)]
+        left_out["segment"] = segments.total - len(explored)
+
     infeasible = set()
     if classes.choice is not None:
-        infeasible = {divmod(row, class_count) for row in (~classes.choice["feasible"]).arg_true()}
-    picker = Picker(CLASS, labels, class_count - len(labels), list(labels), infeasible, has_own_cuts=True)
-    grouping = _Grouping(rows, [], keys, model_numbers, class_numbers)
-    return _swept(class_plan, [grouping], leaderboard.policy, steps, picker)
+        is_feasible = classes.choice["feasible"].to_numpy().reshape(-1, class_count)
+        pairs = product(range(len(is_feasible)), labels)
+        infeasible = {
+            (model, number) for model, number in pairs if not is_feasible[model, number % class_count]
+        }
+    picker = Picker(lists, labels, left_out, list(class_labels), infeasible, len(shown))
+    return _swept(class_plan, groupings, leaderboard.policy, steps, picker)
 
 
 def _swept(

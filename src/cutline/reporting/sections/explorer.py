@@ -27,7 +27,7 @@ from cutline.reporting.builder import PRICED_CELLS, Definition, PageBuilder, Val
 from cutline.reporting.figures.gather import ReportData
 from cutline.reporting.figures.plan import ReportPlan
 from cutline.reporting.figures.segments import SEGMENT_NUMBER
-from cutline.reporting.figures.sweeps import ALL_ROWS, MODEL_NUMBER, PLOTTED, Sweeps
+from cutline.reporting.figures.sweeps import MODEL_NUMBER, PLOTTED, Sweeps
 from cutline.reporting.numbers import sides
 from cutline.verbs.flag.condition import sql_condition
 from cutline.wording import UNDEFINED, decimals_for, exact, number
@@ -75,10 +75,8 @@ def explorer(report: ReportData, page: PageBuilder) -> Markup:
         "sections/explorer.html",
         models=script_data["models"],
         leader_number=report.leaderboard.leader,
-        groups=script_data["segments"],
-        noun=sweeps.picker.noun,
-        listed_count=len(sweeps.picker.labels.keys() - {ALL_ROWS}),
-        left_out_count=sweeps.picker.left_out,
+        lists=sweeps.picker.lists,
+        left_out=sweeps.picker.left_out,
         first_step=first_step,
         first_threshold=exact(sweeps.steps[first_step]) if first_step < len(sweeps.steps) else "",
         last_step=len(sweeps.steps) - 1,
@@ -223,9 +221,9 @@ def _script_data(
         "models": [pen.name for pen in page.pens],
         "leader": leaderboard.leader,
         "colours": [themed(pen.colour) for pen in page.pens],
-        "picker": sweeps.picker.noun,
+        "lists": list(sweeps.picker.lists.items()),
         "segments": list(sweeps.picker.labels.values()),
-        "isByGroup": sweeps.picker.has_own_cuts,
+        "deciding": sweeps.picker.deciding,
         "rule": plain_text(page.render("sections/explorer_rule.html")),
         "columns": columns,
         "undefined": UNDEFINED,
@@ -355,12 +353,13 @@ def _origin(report: ReportData, group: Group) -> str:
 def _sql_data(report: ReportData) -> Values:
     """By model, then by segment or class: the SQL around a threshold, and its list of `constants`."""
     predictions = report.plan.predictions
-    picked = list(report.sweeps.picker.labels)
+    picker = report.sweeps.picker
+    picked = list(picker.labels)
     constants: dict[tuple[str, ...], int] = {}
     by_model = []
     for model in report.leaderboard.model_keys.iter_slices(1) if predictions.keys.model else [pl.DataFrame()]:
         conditions: list[Values | None] = []
-        for place in picked if report.classes is not None else [None]:
+        for place in picked[: picker.deciding] if report.classes is not None else [None]:
             condition = sql_condition(predictions, model, place, report.sweeps.steps)
             if condition is None:
                 conditions.append(None)

@@ -13,7 +13,7 @@ from cutline.errors import shortened
 from cutline.metrics.record import Metric, distinct
 from cutline.reporting import tables
 from cutline.reporting.builder import Figure, PageBuilder, Values, display_name, for_chart
-from cutline.reporting.figures.gather import ReportData
+from cutline.reporting.figures.gather import MOST_CALIBRATED_CLASSES, ReportData
 from cutline.reporting.figures.models import Leaderboard, Standing
 from cutline.reporting.figures.plan import is_of_counts
 from cutline.reporting.numbers import interval_text, p_text
@@ -244,10 +244,14 @@ def scores(report: ReportData, page: PageBuilder) -> Markup | None:
         drawn = {legible(name) for name in report.calibration.get_column("model", default=[])}
         # Only two models share a panel. More get one each, with their name as its title.
         pens = [pen for pen in page.pens if pen.name in drawn] if len(drawn) == 2 else []
+        if report.classes is not None and len(drawn) > 2:  # The panels are then the classes'.
+            pens = [pen for pen in page.pens if pen.name in drawn]
         chart = charts.reliability(report.calibration, models=page.models)
         reliability = {
             "chart": page.figure("reliability", chart, pens),
             "lacks_models": 0 < len(drawn) < len(page.models),
+            "lacks_classes": report.classes is not None
+            and len(report.classes.table) > MOST_CALIBRATED_CLASSES,
         }
 
     distribution = None

@@ -26,7 +26,7 @@ from cutline.spelling import flag_of
 from cutline.wording import methods_text
 
 _IN_MEMORY = "<from Python>"  # In the command, for a value that cannot be typed.
-_SWITCHES = ("totals", "top_class", "fairness", "review")  # The flags that take no value.
+_SWITCHES = ("totals", "top_class", "one_hot", "fairness", "review")  # The flags that take no value.
 
 
 def provenance(report: ReportData, page: PageBuilder, command: Sequence[str]) -> Markup:

@@ -68,7 +68,9 @@ function explorer(data) {
   function values() {
     const parameters = new URLSearchParams();
     if (data.models.length > 1) parameters.set("model", data.models[state.model]);
-    if (data.segments.length > 1) parameters.set(data.picker, data.segments[state.segment]);
+    data.lists.forEach(([noun, labels], list) => {
+      if (labels.length > 1) parameters.set(noun, labels[swept.picked(state, list)]);
+    });
     if (slider && state.step < swept.size) parameters.set("threshold", data.steps[state.step]);
     if (swept.isRepriced(state)) {
       for (const [cell, price] of Object.entries(state.prices)) parameters.set(`cost_${cell}`, price);
@@ -80,10 +82,13 @@ function explorer(data) {
   function restore(parameters) {
     const messages = [];
     state = opening();
-    for (const [part, name, names] of [["model", "model", data.models], ["segment", data.picker, data.segments]]) {
-      if (names.includes(parameters.get(name))) state[part] = names.indexOf(parameters.get(name));
-      else if (parameters.has(name)) messages.push(`The link names a ${name} that is not in this list.`);
+    function placeOf(name, names, usual) {
+      if (names.includes(parameters.get(name))) return names.indexOf(parameters.get(name));
+      if (parameters.has(name)) messages.push(`The link names a ${name} that is not in this list.`);
+      return usual;
     }
+    state.model = placeOf("model", data.models, state.model);
+    data.lists.forEach(([noun, labels], list) => (state.segment = swept.withPick(state, list, placeOf(noun, labels, 0))));
     for (const cell of Object.keys(data.prices).filter((cell) => parameters.has(`cost_${cell}`))) {
       const price = typedNumber(parameters.get(`cost_${cell}`));
       if (Number.isFinite(price)) state.prices[cell] = price;
@@ -147,7 +152,10 @@ function explorer(data) {
   }
 
   const stepBy = (way) => moveTo(state.step < swept.size ? state.step + way : data.usual);
-  for (const name of ["model", "segment"]) on(name, "change", (select) => change({ [name]: Number(select.value) }));
+  on("model", "change", (select) => change({ model: Number(select.value) }));
+  data.lists.forEach(([noun], list) => {
+    on(noun, "change", (select) => change({ segment: swept.withPick(state, list, Number(select.value)) }));
+  });
   slider?.addEventListener("input", () => moveTo(Number(slider.value)));
   slider?.addEventListener("change", () => remember("threshold"));
   on("lower", "click", () => stepBy(-1), "threshold");
@@ -181,6 +189,6 @@ function explorer(data) {
 
   const linked = bookmark.read();
   restore(linked);
-  if (["model", data.picker, "threshold"].some((name) => linked.get(name))) byId("explorer").scrollIntoView();
+  if (["model", "class", "segment", "threshold"].some((name) => linked.get(name))) byId("explorer").scrollIntoView();
   return { current, changes: () => changes, refresh: () => updateCharts(true) };
 }

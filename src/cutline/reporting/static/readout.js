@@ -106,9 +106,10 @@ function readout(data, swept) {
   }
 
   function show(state, message) {
-    for (const name of ["model", "segment"]) {
-      if (byId(name)) byId(name).value = state[name];
-    }
+    if (byId("model")) byId("model").value = state.model;
+    data.lists.forEach(([noun], list) => {
+      if (byId(noun)) byId(noun).value = swept.picked(state, list);
+    });
     showFigures(state);
     if (slider) {
       showThreshold(state);

@@ -23,8 +23,13 @@ function sweeps(data) {
   const isRepriced = ({ prices }) => Object.keys(prices).some((cell) => prices[cell] !== data.prices[cell]);
 
   // The rows that a threshold is decided for, and that the goal is put to.
-  const judged = (state) => (data.isByGroup ? state : { ...state, segment: 0 });
+  const judged = (state) => ({ ...state, segment: state.segment % data.deciding });
   const goal = (state) => group(judged(state))?.goal;
+
+  // `state.segment` numbers the combinations of the lists to pick from, with the first changing fastest.
+  const stride = (list) => (list ? data.lists[0][1].length : 1);
+  const picked = ({ segment }, list) => Math.floor(segment / stride(list)) % data.lists[list][1].length;
+  const withPick = (state, list, place) => state.segment + (place - picked(state, list)) * stride(list);
 
   function costs(state) {
     const { texts, exact } = group(state);
@@ -43,9 +48,9 @@ function sweeps(data) {
 
   // For each column, its text at each step. Null where the model has no such rows.
   function figures(state) {
-    const picked = group(state);
-    if (!picked) return null;
-    const texts = Object.fromEntries(data.columns.map((name, k) => [name, picked.texts[k].split(" ")]));
+    const counted = group(state);
+    if (!counted) return null;
+    const texts = Object.fromEntries(data.columns.map((name, k) => [name, counted.texts[k].split(" ")]));
     return isRepriced(state) ? { ...texts, [data.cost]: costTexts(state) } : texts;
   }
 
@@ -114,5 +119,7 @@ function sweeps(data) {
     return template.before + data.constants[template.constants][step] + template.after;
   }
 
-  return { size, thresholds, group, judged, goal, isRepriced, figures, cheapest, nearest, unmet, curves, shades, condition };
+  return {
+    size, thresholds, group, picked, withPick, judged, goal, isRepriced, figures, cheapest, nearest, unmet, curves, shades, condition,
+  };
 }

@@ -11,21 +11,21 @@ from functools import partial
 import polars as pl
 
 from cutline.columns import CLASS
-from cutline.engine.reading.class_column import ClassColumn
-from cutline.errors import ArgumentError, DataError
+from cutline.errors import ArgumentError
 from cutline.expressions import Column
 from cutline.expressions.terms import column
 from cutline.inputs.adopting import classes_of
 from cutline.inputs.class_columns import is_class_pattern
 from cutline.inputs.class_lists import is_positional
 from cutline.inputs.fitting import check_scale
-from cutline.policies.grids import Rule, as_printed
+from cutline.policies.grids import Rule
 from cutline.policies.parsing import Choice, read_choice
 from cutline.policies.policy import TOP_SCORE, Policy, split_scale
+from cutline.policies.recalibration import Recalibration
 from cutline.policies.settings import COSTS
 from cutline.sources.classes import ClassList
 from cutline.sources.results import Saved
-from cutline.sources.roles import Role, find_column
+from cutline.sources.roles import find_column
 from cutline.verbs.flag.arguments import check_keys, check_saved, column_name
 from cutline.verbs.flag.classes import (
     check_has_all_classes,
@@ -35,9 +35,10 @@ from cutline.verbs.flag.classes import (
     has_names_beside,
     is_confidence,
     recorded_score,
+    scores_in,
 )
 from cutline.verbs.flag.given import flags_of_frame
-from cutline.verbs.flag.recalibrated import recalibrated, recalibrations_in
+from cutline.verbs.flag.recalibrated import is_of_classes, recalibrated, recalibrations_in, through
 
 __all__ = ["flag", "recalibrated"]
 
@@ -71,6 +72,9 @@ def flag(choice: Saved, *, score: Column | None = None, rule: Rule | None = None
     saved = read_choice(choice)
     others = {*saved.settings.types, *saved.settings.options.keys() & COSTS, saved.settings.options.get("id")}
     check_keys(saved.policy, {name: values for name, values in keys.items() if name not in others})
+    recalibration = saved.settings.recalibration
+    if recalibration is not None and recalibration.classes and not recalibrations_in(score):
+        score = _recalibrated_classes(saved, recalibration, score, keys)
     saved = _on_scale_of(saved, score)
     if score is not None:
         score = column_name(score, "score") or score
@@ -84,6 +88,16 @@ def flag(choice: Saved, *, score: Column | None = None, rule: Rule | None = None
             'score=pl.max_horizontal("a", "b") or score=pl.col("p").list.max().'
         )
     return flags_of_frame(replace(saved, policy=_unchecked(saved)), score, rule, keys)
+
+
+def _recalibrated_classes(
+    choice: Choice, recalibration: Recalibration, score: Column | None, keys: Mapping[str, Column]
+) -> pl.Expr:
+    """A temperature takes all classes together, so it comes before they are flagged one by one."""
+    if score is None:
+        _, score = recorded_score(choice, None)
+    own_keys = {name: given for name, given in keys.items() if name in recalibration.names}
+    return through(recalibration, score, own_keys)
 
 
 def _on_scale_of(choice: Choice, score: Column | None) -> Choice:
@@ -122,6 +136,7 @@ def _flags_of_classes(
     is_of_all_classes = (
         score is None or is_class_pattern(score) or (isinstance(score, str) and score in recorded)
     )
+    is_of_all_classes = is_of_all_classes or is_of_classes(score)
     if is_top_class and not is_of_all_classes:
         return flags_of_frame(
             for_one_score(choice, "score"), score, rule, keys
@@ -177,11 +192,4 @@ def _scores_by_class(choice: Choice, classes: ClassList, nested: pl.Series) -> p
             f"{choice} is for scores beside a list of their names. Give both, as in "
             'score=pl.struct("labels", "scores").'
         )
-    if nested.is_empty():
-        return pl.DataFrame(schema=dict.fromkeys(classes.names, pl.Float64)).to_struct()
-    lists = ClassColumn(classes, Role("--score", "score", "score", "natural"))
-    scores = lists.scores(nested.to_arrow())
-    if lists.lengths:
-        length = next(iter(lists.lengths))
-        raise DataError(f"A row has a list of {length} scores, and the choice has {len(classes)} classes.")
-    return pl.DataFrame(dict(zip(classes.names, map(as_printed, scores), strict=True))).to_struct()
+    return scores_in(nested, classes.names).to_struct()

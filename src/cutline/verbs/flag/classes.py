@@ -8,19 +8,21 @@ from dataclasses import replace
 import polars as pl
 
 from cutline.columns import CLASS
-from cutline.errors import ArgumentError, listing
+from cutline.engine.reading.class_column import ClassColumn
+from cutline.errors import ArgumentError, DataError, listing
 from cutline.expressions import parse, split_commas
 from cutline.expressions.lists import is_vector
 from cutline.expressions.terms import COLUMN
 from cutline.inputs.adopting import classes_of, column_in
 from cutline.inputs.class_columns import PLACE, is_class_pattern
+from cutline.policies.grids import as_printed
 from cutline.policies.parsing import Choice
 from cutline.policies.policy import NAMED_SCORES, TOP_SCORE, with_scale
 from cutline.sources.classes import ClassList
-from cutline.sources.roles import find_column
+from cutline.sources.roles import Role, find_column
 from cutline.spelling import spell
 
-_OPTIONS_OF_CLASSES = ("top_class", "predicted", "tag_separator", "positive")
+_OPTIONS_OF_CLASSES = ("top_class", "one_hot", "predicted", "tag_separator", "positive")
 
 
 def recorded_score(choice: Choice, given: str | None) -> tuple[Choice, str]:
@@ -133,3 +135,15 @@ def choices_by_class(choice: Choice, scores: Sequence[str]) -> dict[str | None, 
         return {None: for_one_score(choice, top_score(scores))}
     pairs = zip(classes_of(choice), scores, strict=True)
     return {name: for_one_score(choice, score, name) for name, score in pairs}
+
+
+def scores_in(nested: pl.Series, classes: Sequence[str]) -> pl.DataFrame:
+    """A column for each class, from lists, structs or maps of their scores."""
+    if nested.is_empty():
+        return pl.DataFrame(schema=dict.fromkeys(classes, pl.Float64))
+    lists = ClassColumn(ClassList(tuple(classes)), Role("--score", "score", "score", "natural"))
+    scores = lists.scores(nested.to_arrow())
+    if lists.lengths:
+        length = next(iter(lists.lengths))
+        raise DataError(f"A row has a list of {length} scores, and there are {len(classes)} classes.")
+    return pl.DataFrame(dict(zip(classes, map(as_printed, scores), strict=True)))

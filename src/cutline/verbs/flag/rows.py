@@ -35,7 +35,7 @@ from cutline.verbs.options import ReviewTop, Top, TopPer
 
 _SOURCE_PREFIX = "source_"  # For a column of the source that is named like the flags'.
 _FOR_OPENING = ("columns", "encoding", "decimal", "date_format", "storage_options")
-_OF_CLASSES = ("classes", "top_class", "tag_separator", "predicted", "positive")
+_OF_CLASSES = ("classes", "top_class", "one_hot", "tag_separator", "predicted", "positive")
 _NO_FIGURES = "It computes no figures."
 
 

@@ -68,6 +68,8 @@ def monitor(
     moved from the reference. `estimated_NAME` is what to expect if the reference's calibration still holds,
     `NAME` is measured on the labels that have come, and `alert` says what moved or is missing.
 
+    With `classes` there is a row for each class too. Its `flag_rate` is its share of the predicted classes.
+
     With `require` the result gains `passed`, `unmet`, and for a row that could not be judged `why_failed`.
     The command then exits with 1 if any row fails.
 

@@ -39,7 +39,7 @@ from cutline.metrics.catalog import Catalog
 from cutline.metrics.curve import curve_catalog
 from cutline.metrics.record import Metric
 from cutline.observer import Observer
-from cutline.policies.policy import DEFAULT_POLICY, Policy
+from cutline.policies.policy import DEFAULT_POLICY, DEFAULT_THRESHOLD, Policy
 from cutline.policies.positions import joined_by
 from cutline.sources.roles import Role
 from cutline.spelling import spell, spell_quoted
@@ -59,6 +59,8 @@ from cutline.verbs.monitor.gate import GATE_COLUMNS, KeyedArrivals, PeriodGate
 from cutline.verbs.monitor.table import Watch
 
 _USUAL_METRICS = ("precision", "recall", "roc_auc")
+_USUAL_AT_TOP_CLASS = ("precision", "recall", "f1")
+_LEADING = Policy.fixed(DEFAULT_THRESHOLD)  # Flags the top class, by its lead.
 _ALWAYS_SHOWN = ("rows", "flag_rate", "threshold")
 _RESERVED = (
     *_ALWAYS_SHOWN,
@@ -95,14 +97,15 @@ class Monitor:
         tolerance: Tolerances | None,
     ) -> "Monitor":
         _check_options(predictions, policy)
+        at_top_class = policy.is_top_class
         if reference is None:
             raise ArgumentError(
                 f"monitor needs {spell('--reference')}: a condition such as {EXAMPLE_CONDITION}, "
                 "or a source such as the test set."
             )
-        watched = _watched_metrics(predictions, curve_catalog(options), metrics)
+        watched = _watched_metrics(predictions, curve_catalog(options), metrics, at_top_class=at_top_class)
         names = [SCORE_SHIFT, "flag_rate", *(metric.name for metric in watched)]
-        watch = Watch(watched, level, Tolerance.of(tolerance, names))
+        watch = Watch(watched, level, Tolerance.of(tolerance, names), at_top_class)
         if watch.silent:
             predictions.observer.warn(
                 f"No alert is raised on {listing(metric.name for metric in watch.silent)}, and no such "
@@ -132,15 +135,16 @@ class Monitor:
 
     def table(self, evaluation: Evaluation, latest: int | None = None) -> pl.DataFrame:
         """The result with each row's `LACK`, for an evaluation of the predictions that this was made for."""
-        predictions = _with_unlabelled_rows(evaluation.predictions)
+        predictions = self._as_read(evaluation.predictions)
+        policy = _LEADING if self.watch.at_top_class else evaluation.policy
         keys = predictions.keys
         assert keys.period is not None
         segments = tuple(key for key in keys.segments if key is not keys.period)
         # With the period as the last key, the periods of each model and segment lie side by side.
-        periods = Evaluation(predictions.with_keys(segments=(*segments, keys.period)), evaluation.policy)
+        periods = Evaluation(predictions.with_keys(segments=(*segments, keys.period)), policy)
 
         if isinstance(self.reference, BoundPredictions):
-            other_source = _with_unlabelled_rows(with_reference_segments(self.reference, predictions))
+            other_source = self._as_read(with_reference_segments(self.reference, predictions))
             return evaluate(other_source, lambda reference: self._compare(keys, periods, reference, latest))
 
         conditions = [self.reference, predictions.where] if predictions.where else [self.reference]
@@ -156,6 +160,14 @@ class Monitor:
                 f"{spell_quoted('--reference', self.reference.name)}. Widen it, or give another source. "
                 "A date needs quotes."
             ) from None
+
+    def _as_read(self, predictions: BoundPredictions) -> BoundPredictions:
+        """With the rows that have no label, and with no column of costs.
+
+        Under `--prevalence` a row with no label has no weight, and stays out.
+        """
+        many = predictions.many and replace(predictions.many, goes_by_lead=self.watch.at_top_class)
+        return replace(predictions, keeps_unlabelled=predictions.prevalence is None, costs={}, many=many)
 
     def _compare(
         self, keys: Keys, period_rows: Evaluation, reference_rows: Evaluation, latest: int | None
@@ -191,6 +203,8 @@ class Monitor:
             order = [by for name in names for by in key_order(part[name])]
             tables[tuple(names)] = _with_unscored(part, periods.sizes).sort(order, nulls_last=True)
         table = with_total_marks(keys, tables) if keys.totals else tables[tuple(keys.names)]
+        if self.watch.at_top_class:
+            table = table.with_columns(threshold=pl.lit(None, pl.Float64))
         if latest is None:
             return table
         return self._latest(table, latest, period, keyed.arrivals, periods.predictions.observer)
@@ -280,21 +294,15 @@ class Monitor:
         return latest
 
 
-def _with_unlabelled_rows(predictions: BoundPredictions) -> BoundPredictions:
-    """The rows as `monitor` reads them: with those that have no label, and with no column of costs.
-
-    Under `--prevalence` a row with no label has no weight, and stays out.
-    """
-    return replace(predictions, keeps_unlabelled=predictions.prevalence is None, costs={})
-
-
 def _pairings(keys: Keys, periods: Counted, reference: Counted, dated: Counted | None) -> list[Pairing]:
     """The two sides by all their segments, and then by those of each total. Periods are never added up."""
     assert keys.period is not None
     segments = [key.name for key in keys.segments if key is not keys.period]
     reference_model = reference.predictions.keys.model_names
+    classes = [keys.class_key.name] if keys.class_key else []
     pairings = []
-    for names in keys.by(segments, totals=keys.totals).groupings:
+    for grouping in keys.by(segments, totals=keys.totals).groupings:
+        names = [*grouping, *classes]
         by_period = periods.by([*keys.model_names, *names, keys.period.name])
         reference_periods = dated and dated.by([*reference_model, *names, keys.period.name])
         pairings.append(Pairing(by_period, reference.by([*reference_model, *names]), reference_periods))
@@ -361,7 +369,9 @@ def _check_options(predictions: BoundPredictions, policy: Policy) -> None:
 
 def _check_rows(predictions: BoundPredictions) -> None:
     """For the periods, and for a reference from another source."""
-    predictions.needs_one_score("monitor follows one score")
+    predictions.needs_top_class("monitor")
+    if predictions.classes and predictions.stored:
+        predictions.needs_rows("With many classes, monitor")
     if predictions.missing == "estimate":
         raise ArgumentError(
             f"monitor has estimates of its own, from the reference. For {spell('--missing', 'estimate')}, "
@@ -375,10 +385,15 @@ def _check_rows(predictions: BoundPredictions) -> None:
 
 
 def _watched_metrics(
-    predictions: BoundPredictions, curve_metrics: Catalog, names: Columns | None
+    predictions: BoundPredictions, curve_metrics: Catalog, names: Columns | None, *, at_top_class: bool
 ) -> list[Metric]:
     catalog = two_class_metrics(predictions, predictions.default_policy, curve_metrics)
     usual = tuple(name for name in _USUAL_METRICS if name in catalog.entries)
+    if at_top_class:
+        usual = _USUAL_AT_TOP_CLASS
+        catalog = catalog.keeping(lambda metric: not metric.reads_scores)
+    if predictions.classes:
+        catalog = replace(catalog, elsewhere=" monitor follows each class against the rest.")
     resolved = replace(catalog, defaults=usual).keeping(lambda metric: not metric.is_fitted).resolve(names)
     metrics = [metric for metric in resolved if metric.term or metric.name not in _ALWAYS_SHOWN]
 
@@ -386,9 +401,15 @@ def _watched_metrics(
         raise ArgumentError(
             f"monitor cannot estimate {of_cost_columns[0]} from costs that are columns. Give numbers."
         )
+    if at_top_class and (of_scores := [metric.name for metric in metrics if metric.reads_scores]):
+        raise ArgumentError(
+            f"At the top class, monitor follows metrics of the counts, and not {of_scores[0]}. To follow "
+            f"each class by its own score, give {spell('--threshold')}."
+        )
     if fitted := [metric.name for metric in metrics if metric.is_fitted]:
         raise ArgumentError(
-            f"monitor works on binned scores, and cannot fit {fitted[0]}. Use summary with {spell('--time')}."
+            f"monitor works on binned scores, and {fitted[0]} needs each row's own. Use summary with "
+            f"{spell('--time')}."
         )
     if mixed := [metric.name for metric in metrics if metric.reads_load and not metric.is_load]:
         raise ArgumentError(

@@ -60,6 +60,7 @@ class Watch:
     metrics: Sequence[Metric]
     level: Level | None
     tolerance: Tolerance
+    at_top_class: bool = False  # Each class then goes by its lead over the others, whose mean says little.
 
     @cached_property
     def tested(self) -> list[Metric]:
@@ -74,7 +75,7 @@ class Watch:
     def columns(self, predictions: BoundPredictions) -> Schema:
         """The result's columns, after its keys."""
         shares = [UNLABELLED, "unscored"] if predictions.missing == "drop" else [UNLABELLED]
-        return {
+        columns: dict[str, pl.DataType | type[pl.DataType]] = {
             "threshold": pl.Float64,
             "rows": pl.Int64,
             **dict.fromkeys(shares, pl.Float64),
@@ -88,6 +89,9 @@ class Watch:
             "alert": pl.String,
             ALERT_KIND: pl.String,
         }
+        if self.at_top_class:
+            del columns["mean_score"], columns[REFERENCE + "mean_score"]
+        return columns
 
     def _prefixed_columns(self, prefix: str) -> Schema:
         columns: dict[str, pl.DataType | type[pl.DataType]] = {}

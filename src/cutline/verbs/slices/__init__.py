@@ -379,6 +379,12 @@ def _searched_metrics(predictions: BoundPredictions, names: Columns | None) -> l
     metric_columns(predictions, policy, metrics, None)  # Refuses those that these predictions cannot give.
     for metric in metrics:
         _check_testable(metric)
+        is_pooled = any(statistic.rows == "pooled" for statistic in metric.over_classes)
+        if is_pooled and predictions.classes and predictions.classes.ignored:
+            raise ArgumentError(
+                f"Under {spell('--ignore-class')}, slices tests macro and weighted averages, not "
+                f"{metric.name}."
+            )
     return metrics
 
 

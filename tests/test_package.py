@@ -22,6 +22,7 @@ LAYERS = [
     "sources",
     "policies",
     "stored",
+    "warehouse",
     "agg",
     "inputs",
     "engine",

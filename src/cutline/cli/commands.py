@@ -42,6 +42,10 @@ Run: TypeAlias = Callable[[Session], int | None]  # Runs a command, and gives an
 
 _MOST_FAIRNESS_DRAWINGS = 6
 _MOST_ROWS_SHOWN = 100
+_QUERY_FLAGS = {
+    "emit_sql": Option("DIALECT", "Print a query that does this in duckdb, postgres or spark instead."),
+    "table": Option("NAME", "The table that the query reads. A dbt reference passes through."),
+}
 
 
 @dataclass(frozen=True)
@@ -69,6 +73,24 @@ def _command(*example: str, **fields: Any) -> Callable[[Run], Run]:
     return enter
 
 
+def _asks_for_query(session: Session) -> bool:
+    return not session.flags.keys().isdisjoint(_QUERY_FLAGS)
+
+
+def _write_query(session: Session, query_of: Callable[[str, str, Mapping[str, Any]], str]) -> None:
+    options = dict(session.flags)
+    dialect = options.pop("emit_sql", None)
+    table = options.pop("table", None)
+    if dialect is None or table is None or session.source:
+        raise ArgumentError("Give --emit-sql and --table together, and no SOURCE: the query reads the table.")
+    query = query_of(dialect, table, options)
+    if "model" not in options and len(options.get("score", ())) < 2:
+        say("note", "The query takes all rows to be one model's. If the table has several, give --model.")
+    if "label" not in options and session.verb is cl.count:
+        say("note", """The query reads the column "label". If the table has none yet, give --label ''.""")
+    Output(path=session.path).show([[query.rstrip()]])
+
+
 # Tables of metrics
 
 
@@ -82,12 +104,16 @@ def calibration(session: Session) -> None:
     _write_table(session)
 
 
-@_command("scores.parquet --thresholds 0:1:0.1 --metrics precision,recall")
+@_command("scores.parquet --thresholds 0:1:0.1 --metrics precision,recall", more_flags=_QUERY_FLAGS)
 def sweep(session: Session) -> None:
     """For programs, the rows are written as they come, so that they need not fit in memory."""
     from cutline.verbs.sweep import sweep_to_write
 
-    if session.output.for_people or session.logs_to_mlflow:
+    if _asks_for_query(session):
+        from cutline.warehouse.sweeps import sweep_query
+
+        _write_query(session, sweep_query)
+    elif session.output.for_people or session.logs_to_mlflow:
         _write_table(session)
     else:
         rows = sweep_to_write(session.predictions, **session.arguments)
@@ -100,11 +126,16 @@ def _write_table(session: Session) -> None:
     session.output.write(table, session.keys)
 
 
-@_command("scores.parquet --threshold 0.1 --interval 0.95")
+@_command("scores.parquet --threshold 0.1 --interval 0.95", more_flags=_QUERY_FLAGS)
 def matrix(session: Session) -> None:
-    from cutline.cli.matrices import run_matrix
+    if _asks_for_query(session):
+        from cutline.warehouse.sweeps import matrix_query
 
-    run_matrix(session)
+        _write_query(session, matrix_query)
+    else:
+        from cutline.cli.matrices import run_matrix
+
+        run_matrix(session)
 
 
 @_command("scores.parquet --threshold 0.1 --by channel")
@@ -128,18 +159,28 @@ def compare(session: Session) -> None:
 
 @_command("scores.parquet --by channel --threshold 0.1 --interval 0.95")
 def fairness(session: Session) -> None:
+    from cutline.verbs.adverse_impact import compared_within
+
     table = session.collect()
     session.keys = keys_before(table, "threshold")
     notes = session.threshold_notes()
-    if session.output.format == "table" and table.height <= _MOST_FAIRNESS_DRAWINGS:
-        session.output.show([*_fairness_blocks(table, session.keys), *notes])
+    keys = session.keys
+    gaps = table
+    impacts: list[Block] = []
+    if "favourable" in session.flags:
+        keys = compared_within(session.bound).keys.names
+        gaps = table.unique(list(map(column, keys)), maintain_order=True) if keys else table.head(1)
+        of_groups = table.columns[: table.columns.index("groups")]
+        impacts.append(KeyedTable(table[of_groups].drop("threshold"), session.keys))
+    if session.output.format == "table" and gaps.height <= _MOST_FAIRNESS_DRAWINGS:
+        session.output.show([*impacts, *_fairness_blocks(gaps, keys), *notes])
     else:
         session.output.write(table, session.keys, after=notes)
 
 
 def _fairness_blocks(table: pl.DataFrame, keys: list[str]) -> list[Block]:
     """For each row: a title, and a table with a line for each measure."""
-    figures = table.columns[len(keys) :]
+    figures = table.columns[table.columns.index("threshold") :]
     measures = [name.removesuffix("_lowest") for name in figures if name.endswith("_lowest")]
     ends = ("", *ENDS) if f"{measures[0]}_ratio{ENDS[0]}" in figures else ("",)
     kinds: dict[str, Any] = {gap + end: pl.Float64 for gap in ("difference", "ratio") for end in ends}
@@ -422,14 +463,13 @@ def recalibrate(session: Session) -> None:
 @_command(
     "scores.parquet --by country --time day -o counts.parquet",
     has_mlflow=False,
-    more_flags={
-        "emit_sql": Option("DIALECT", "Print the query that counts in duckdb, postgres or spark instead."),
-        "table": Option("NAME", "The table that the query reads."),
-    },
+    more_flags=_QUERY_FLAGS,
 )
 def count(session: Session) -> None:
-    if "emit_sql" in session.flags or "table" in session.flags:
-        _write_counting_query(session)
+    if _asks_for_query(session):
+        from cutline.warehouse.counts import counting_query
+
+        _write_query(session, counting_query)
         return
     output = session.output
     can_hold_counts = output.format == "parquet" if output.path else not output.for_people
@@ -439,23 +479,6 @@ def count(session: Session) -> None:
     output.write(table)
     if output.path:
         say("note", f"Counted {plural(session.reading.rows, 'row')} into {table.height:,}, in {output.path}.")
-
-
-def _write_counting_query(session: Session) -> None:
-    from cutline.stored.warehouse import counting_query
-
-    options = dict(session.flags)
-    dialect = options.pop("emit_sql", None)
-    table = options.pop("table", None)
-    thresholds = options.pop("thresholds", None)
-    if dialect is None or table is None or session.source:
-        raise ArgumentError("Give --emit-sql and --table together, and no SOURCE: the query reads the table.")
-    query = counting_query(dialect, table, thresholds, options)
-    if "model" not in options and len(options.get("score", ())) < 2:
-        say("note", "The query takes all rows to be one model's. If the table has several, give --model.")
-    if "label" not in options:
-        say("note", """The query reads the column "label". If the table has none yet, give --label ''.""")
-    Output(path=session.path).show([[query.rstrip()]])
 
 
 # Queries

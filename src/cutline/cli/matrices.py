@@ -80,7 +80,7 @@ class _Task(NamedTuple):
 
 def _show_two_class_matrix(session: Session) -> None:
     table = session.collect()
-    if table.height > MOST_MATRICES:
+    if table.height > MOST_MATRICES or table["tp"].has_nulls():
         _write_rows(session, table)
         return
     session.keys = keys_before(table, "threshold")

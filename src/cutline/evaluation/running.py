@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import polars as pl
 
-from cutline.columns import POSITIVE
+from cutline.columns import POSITIVE, UNLABELLED
 from cutline.engine.parallel import Cluster, Result
 from cutline.engine.reading.adjusting import FACTOR
 from cutline.engine.reading.band_edges import with_edges
@@ -94,7 +94,10 @@ def deferred_pieces(
     predictions = replace(predictions, cluster=Cluster.of(predictions.cluster))
 
     def pieces() -> Iterable[pl.DataFrame]:
-        return (conformed(piece, schema) for piece in evaluate(predictions, compute, policy, holdings))
+        computed = evaluate(predictions, compute, policy, holdings)
+        if predictions.why_no_labels is not None:
+            computed = (piece.with_columns(pl.lit(1.0).alias(UNLABELLED)) for piece in computed)
+        return (conformed(piece, schema) for piece in computed)
 
     return defer(pieces, schema)
 

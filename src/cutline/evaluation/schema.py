@@ -96,6 +96,8 @@ def reserve(predictions: BoundPredictions, metrics: Iterable[Metric], *names: st
 
 
 def _check_metric(predictions: BoundPredictions, metric: Metric) -> None:
+    if predictions.why_no_labels and not metric.is_load and metric.canonical != "rows":
+        predictions.needs_label_column()
     lack = lack_for(predictions, metric)
     if lack == "scores":
         predictions.needs_scores(metric.name)

@@ -16,17 +16,16 @@ from sqlglot import exp
 
 from cutline.errors import ArgumentError, listing, shortened
 from cutline.expressions.arithmetic import on_rows
+from cutline.expressions.databases import DatabaseTable, quoted_name, template
 from cutline.expressions.sql import (
     VERBATIM,
-    DatabaseTable,
     Node,
     expression_tree,
     is_column,
     number_in,
     polars_sql,
-    quoted_name,
-    template,
     term_of_sql,
+    truncation,
 )
 
 DIALECTS = ("duckdb", "postgres", "spark")
@@ -278,6 +277,10 @@ class Exporter:
             return exp.cast(
                 exp.Extract(this=exp.var(part.upper()), expression=self._value(node.expression)), "int"
             )
+        if call := truncation(node):
+            unit, time = call
+            start = exp.Anonymous(this="DATE_TRUNC", expressions=[exp.convert(unit), self._value(time)])
+            return exp.cast(start, "date") if dtype == pl.Date else start
         name = node.name.removeprefix(VERBATIM).lower() if isinstance(node, exp.Anonymous) else ""
         arguments = node.expressions
         if name in _SAME_FUNCTIONS:

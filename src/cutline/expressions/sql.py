@@ -1,4 +1,4 @@
-"""Users' SQL, parsed by sqlglot and translated: to a `Term`, to a query for Polars, or for a database.
+"""Users' SQL, parsed by sqlglot and translated to a `Term`, or to a query for Polars.
 
 Each translation follows the same conventions: `a < x < b` is a chain, and division is true division.
 
@@ -6,19 +6,16 @@ sqlglot would translate functions, types and typed constants into its own. So th
 parsing, which makes them plain names to it, and they come out again as they were typed.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache, lru_cache
 from itertools import pairwise
 from typing import Any, TypeAlias
 
 import polars as pl
-import sqlglot
 from sqlglot import Generator, Parser, Tokenizer, TokenType, exp
 from sqlglot.errors import ParseError, SqlglotError
-from sqlglot.optimizer.normalize_identifiers import normalize_identifiers
 
-from cutline.errors import ArgumentError, first_line, shortened
+from cutline.errors import ArgumentError, first_line, listing, shortened
 from cutline.expressions.terms import ALIAS, COLUMN, CONSTANT, MAX_DEPTH, OPAQUE, Term, placeholder, term_of
 from cutline.spelling import is_command_line, spell_quoted
 
@@ -37,11 +34,20 @@ POLARS_OPERATORS = {
 }
 _RESERVED_BY_SQLGLOT = ("IF", "GLOB", "DIV")
 _SPECIAL_FORMS = ("CAST", "TRY_CAST", "EXTRACT", "SUBSTRING", "TRIM", "POSITION", "OVERLAY", "CASE", "ANY")
+PERIOD_UNITS = {
+    "year": "1y",
+    "quarter": "1q",
+    "month": "1mo",
+    "week": "1w",
+    "day": "1d",
+    "hour": "1h",
+    "minute": "1m",
+    "second": "1s",
+}
 _INTERVAL_UNITS = ("YEAR", "MONTH", "WEEK", "DAY", "HOUR", "MINUTE", "SECOND")
-_COMPARISONS = {exp.EQ: "=", exp.NEQ: "!=", exp.LT: "<", exp.LTE: "<=", exp.GT: ">", exp.GTE: ">="}
-_ARITHMETIC = {exp.Add: "+", exp.Sub: "-", exp.Mul: "*", exp.Div: "/", exp.Mod: "%"}
-_OPERATORS = {**_ARITHMETIC, exp.And: "AND", exp.Or: "OR"}
-_NAN = "CAST('NaN' AS DOUBLE)"
+COMPARING_NODES = {exp.EQ: "=", exp.NEQ: "!=", exp.LT: "<", exp.LTE: "<=", exp.GT: ">", exp.GTE: ">="}
+ARITHMETIC_NODES = {exp.Add: "+", exp.Sub: "-", exp.Mul: "*", exp.Div: "/", exp.Mod: "%"}
+_OPERATORS = {**ARITHMETIC_NODES, exp.And: "AND", exp.Or: "OR"}
 
 
 class SqlSyntaxError(Exception):
@@ -88,7 +94,7 @@ def parse_tree(text: str) -> Node:
 
 def expression_tree(text: str) -> Node:
     """The syntax tree of one expression, with its chains of comparisons split."""
-    return _with_chains_split(parse_tree(f"({text}\n)").unnest())
+    return with_chains_split(parse_tree(f"({text}\n)").unnest())
 
 
 def _with_standard_operators(text: str) -> str:
@@ -172,11 +178,11 @@ def _attached_texts(token: Token, ahead: list[Token]) -> list[str]:
     return texts
 
 
-def _with_chains_split(tree: Node) -> Node:
+def with_chains_split(tree: Node) -> Node:
     """The tree with `a < x < b` as `a < x AND x < b`. SQL engines would compare `a < x`, a truth, with b."""
     holder = exp.Tuple(expressions=[tree])  # Only a node with a parent can be replaced.
     for node in reversed(list(holder.walk())):
-        if type(node) not in _COMPARISONS or type(node.parent) in _COMPARISONS:
+        if type(node) not in COMPARING_NODES or type(node.parent) in COMPARING_NODES:
             continue
         sides, signs = _chain(node)
         if len(signs) == 1 or _compares_a_truth(sides, signs):
@@ -190,7 +196,7 @@ def _with_chains_split(tree: Node) -> Node:
 
 def _chain(node: Node) -> tuple[list[Node], list[Any]]:
     """The sides of a run of comparisons, and the types of the comparisons between them."""
-    if type(node) not in _COMPARISONS:
+    if type(node) not in COMPARING_NODES:
         return [node], []
     left_sides, left_signs = _chain(node.left)
     right_sides, right_signs = _chain(node.right)
@@ -216,7 +222,54 @@ def polars_sql(tree: Node) -> str:
     return generator.generate(holder.expressions[0], copy=False).replace(VERBATIM, "")
 
 
+def truncation(node: Node) -> tuple[str, Node] | None:
+    """The unit and the time in a call of `date_trunc`."""
+    if not isinstance(node, exp.Anonymous) or node.name.removeprefix(VERBATIM).lower() != "date_trunc":
+        return None
+    arguments = node.expressions
+    unit = (
+        arguments[0].name.lower().removesuffix("s") if len(arguments) == 2 and arguments[0].is_string else ""
+    )
+    if unit not in PERIOD_UNITS:
+        raise ArgumentError(
+            f"date_trunc takes a unit and a time, as in date_trunc('month', day). The units are "
+            f"{listing(PERIOD_UNITS)}."
+        )
+    return unit, arguments[1]
+
+
+def _truncated(unit: str, time: Node) -> Node:
+    """`date_trunc`, which Polars' SQL lacks.
+
+    Days and longer periods give dates, and weeks start on Monday.
+    """
+
+    def before(day: str, days: str) -> str:
+        return f"CAST(CAST({day} AS INTEGER) - CAST({days} AS INTEGER) AS DATE)"
+
+    def start(day: str, part: str) -> str:
+        return before(day, f"date_part('{part}', {day}) - 1")
+
+    day = "CAST(strftime(t, '%F') AS DATE)"  # A plain cast would take a zoned time's date in UTC.
+    month = start(day, "day")
+    texts = {
+        "year": start(day, "doy"),
+        "quarter": start(before(month, f"28 * ((date_part('month', {day}) - 1) % 3)"), "day"),
+        "month": month,
+        "week": start(day, "isodow"),
+        "day": day,
+    }
+    for name, pattern in (("hour", "%H:00:00"), ("minute", "%H:%M:00"), ("second", "%H:%M:%S")):
+        texts[name] = f"CAST(strftime(t, '%FT{pattern}') AS TIMESTAMP)"
+    holder = exp.Tuple(expressions=[parse_tree(f"({texts[unit]})")])
+    for column in [column for column in holder.find_all(exp.Column) if column.name == "t"]:
+        column.replace(exp.paren(time))
+    return holder.expressions[0]
+
+
 def _in_polars_spelling(node: Node) -> Node:
+    if call := truncation(node):
+        return _truncated(*call)
     if isinstance(node, exp.RegexpILike):
         return exp.RegexpLike(this=node.this, expression=node.expression, flag=exp.convert("i"))
     if isinstance(node, exp.Array):
@@ -236,7 +289,7 @@ def _in_polars_spelling(node: Node) -> Node:
 def query_for_polars(text: str) -> tuple[str, set[str]]:
     """A whole query under the conventions, and the columns that it adds, subtracts or multiplies."""
     original = parse_tree(text)
-    tree = _with_chains_split(original.copy())
+    tree = with_chains_split(original.copy())
     operands: set[str] = set()
     for node in tree.find_all(exp.Add, exp.Sub, exp.Mul, exp.Neg):
         operands.update(column.name for column in node.find_all(exp.Column))
@@ -244,7 +297,21 @@ def query_for_polars(text: str) -> tuple[str, set[str]]:
         # Given a single divisor, Polars would multiply by its reciprocal. This sum has a value for each row.
         zero = exp.Is(this=exp.paren(division.left), expression=exp.null())
         division.set("expression", exp.paren(exp.cast(division.right, "double") + exp.cast(zero, "double")))
-    return (text if tree == original else polars_sql(tree)), operands
+    for select in tree.find_all(exp.Select):
+        for output in select.expressions:
+            if _counts_rows(output):
+                output.replace(exp.alias_(output.copy(), "count", quoted=True))
+    is_as_typed = tree == original and not any(map(truncation, tree.walk()))
+    return (text if is_as_typed else polars_sql(tree)), operands
+
+
+def _counts_rows(output: Node) -> bool:
+    """Whether it has no name, and starts with `count(*)` or `count(1)`, which Polars would call `len`."""
+    node = output
+    while isinstance(node, exp.Binary | exp.Paren | exp.Filter | exp.Window | exp.Cast):
+        node = node.this
+    is_count = isinstance(node, exp.Anonymous) and node.name.removeprefix(VERBATIM).lower() == "count"
+    return is_count and not any(map(is_column, node.walk()))
 
 
 # To a term. Operators are Cutline's own, and functions are looked up in Polars' SQL.
@@ -309,6 +376,12 @@ def _term(node: Node, depth: int) -> Term:
         return operation("*", exp.convert(-1), node.this)
     if isinstance(node, exp.Case):
         return operation("CASE", *_case_operands(node))
+    if call := truncation(node):
+        unit, time = call
+        start = pl.col(placeholder(0)).dt.truncate(PERIOD_UNITS[unit])
+        is_within_day = unit in ("hour", "minute", "second")
+        template = start if is_within_day else start.dt.date()
+        return Term("as time", (_term(time, depth + 1),), template=template, from_sql=True)
     sign = _plain_operator(node)
     if sign is not None:
         return operation(sign, *_binary_operands(node))
@@ -343,7 +416,7 @@ def _case_operands(case: Node) -> list[Node]:
 
 def _plain_operator(node: Node) -> str | None:
     """The sign of a binary operator. To Polars, `+ INTERVAL '1 month'` and `= ANY (…)` are functions."""
-    sign = _COMPARISONS.get(type(node)) or _OPERATORS.get(type(node))
+    sign = COMPARING_NODES.get(type(node)) or _OPERATORS.get(type(node))
     if sign is None or isinstance(node.right, exp.Any | exp.All):
         return None
     if isinstance(node.right, exp.Column) and node.right.name.upper().startswith(VERBATIM + "INTERVAL"):
@@ -364,7 +437,7 @@ def _binary_operands(node: Node) -> list[Node]:
 @cache
 def _arithmetic_template(sign: str) -> pl.Expr | None:
     """Polars' own operator, for arithmetic on what is not a number, such as two dates."""
-    if sign not in _ARITHMETIC.values():
+    if sign not in ARITHMETIC_NODES.values():
         return None
     return pl.sql_expr(f'"{placeholder(0)}" {sign} "{placeholder(1)}"')
 
@@ -407,180 +480,3 @@ def _is_computed_argument(node: Node) -> bool:
     if node.arg_key == "this" and isinstance(node.parent, exp.Window | exp.Filter | exp.Escape):
         return False  # It is the function itself, as in `avg(x) OVER (…)`.
     return type(node) in _OPERATORS or any(map(is_column, node.walk()))
-
-
-# For a database
-
-
-def template(text: str, **values: Node) -> Node:
-    """Cutline's own SQL, in which `:name` stands for a node or a constant. Users' text enters only so."""
-    return exp.replace_placeholders(sqlglot.parse_one(text), **values)
-
-
-def quoted_name(name: str) -> Node:
-    return exp.to_identifier(name, quoted=True)
-
-
-@dataclass(frozen=True)
-class DatabaseTable:
-    """A table in a database. Users write its expressions in the database's own dialect.
-
-    Its types are unknown, so where a convention depends on a type, the translation asks the database for it.
-    """
-
-    dialect: str
-    typed_name: str
-
-    @property
-    def node(self) -> Node:
-        return exp.to_table(self.typed_name, dialect=self.dialect)
-
-    @property
-    def name(self) -> str:
-        """Its name in standard SQL."""
-        return self.node.sql()
-
-    def query_text(self, query: Node) -> str:
-        return query.sql(self.dialect, pretty=True, identify=True)
-
-    def select(self, outputs: dict[str, Node], where: Node | None) -> Node:
-        """A SELECT of these named expressions from the table."""
-        aliases = [exp.alias_(node, name) for name, node in outputs.items()]
-        return exp.select(*aliases).from_(self.node).where(where)
-
-    def column(self, text: str) -> tuple[str, Node]:
-        """The name of a column or an expression, and its translation."""
-        if self._is_name(text):
-            return text, exp.column(text, quoted=True)
-        node = self._parse(text)
-        expression = node.unalias()
-        if isinstance(expression, exp.Column) and not expression.table:
-            return node.alias or expression.name, expression
-        return node.alias or text, exp.paren(self._translate(expression))
-
-    def condition(self, texts: Sequence[str]) -> tuple[str, Node]:
-        """Conditions joined by AND: as they read in standard SQL, and translated."""
-        condition = exp.and_(*map(self._parse, texts))
-        return condition.sql(), self._translate(condition)
-
-    def type_of(self, node: Node) -> Node:
-        """The name of the value's type, in lower case."""
-        function = "PG_TYPEOF" if self.dialect == "postgres" else "TYPEOF"
-        call = exp.Anonymous(this=function, expressions=[node.copy()])
-        return template("LOWER(CAST(:call AS TEXT))", call=call)
-
-    def as_number(self, node: Node) -> Node:
-        """The value in Float64, with NaN as null."""
-        if self.dialect == "duckdb":  # NEXTAFTER hides a Parquet file's bounds, which leave NaN out.
-            return template(f"NULLIF(NEXTAFTER(CAST(:x AS DOUBLE), CAST(:x AS DOUBLE)), {_NAN})", x=node)
-        if self.dialect != "postgres":
-            return template(f"NULLIF(CAST(:x AS DOUBLE), {_NAN})", x=node)
-        # PostgreSQL casts a Boolean only through text.
-        text = f"""CASE
-            WHEN :kind = 'boolean' THEN CASE CAST(:x AS TEXT) WHEN 'true' THEN 1 WHEN 'false' THEN 0 END
-            WHEN :kind = 'real' THEN NULLIF(CAST(CAST(CAST(:x AS TEXT) AS FLOAT) AS DOUBLE), {_NAN})
-            ELSE NULLIF(CAST(CAST(:x AS TEXT) AS DOUBLE), {_NAN}) END"""
-        return template(text, x=node, kind=self.type_of(node))
-
-    def as_text(self, node: Node) -> Node:
-        return exp.cast(node, "text")
-
-    def period_start(self, time: Node, unit: str) -> Node:
-        """The first day of the day, week, month, quarter or year that holds the time."""
-        return exp.cast(exp.Anonymous(this="DATE_TRUNC", expressions=[exp.convert(unit), time]), "date")
-
-    def _parse(self, text: str) -> Node:
-        nodes = sqlglot.parse(text, self.dialect)
-        if len(nodes) != 1 or not isinstance(nodes[0], exp.Condition | exp.Alias):
-            raise ArgumentError(f'"{text}" is not a single SQL expression.')
-        return nodes[0]
-
-    def _is_name(self, text: str) -> bool:
-        """With no schema to consult, text that is no expression is taken for a column's name."""
-        if any(character in text for character in "=<>()'\"`*/+%:[|"):
-            return False
-        try:
-            node = self._parse(text)
-        except (SqlglotError, ArgumentError):
-            return True
-        is_field = isinstance(node, exp.Column) and bool(node.table)
-        is_one_word = len(text.split()) == 1 and not is_field
-        is_alias_without_as = bool(node.alias) and "AS" not in text.upper().split()
-        return is_one_word or is_alias_without_as or "--" in text
-
-    def _translate(self, tree: Node) -> Node:
-        """The expression rewritten to give in the database what it gives on rows here."""
-        holder = exp.Tuple(expressions=[_with_chains_split(tree)])
-        if self.dialect == "postgres":
-            table_name = normalize_identifiers(self.node, self.dialect).name
-            for column in list(normalize_identifiers(holder, self.dialect).find_all(exp.Column)):
-                if column.table not in ("", table_name):  # There, a field of `o` is written `(o).s`.
-                    struct = exp.paren(exp.column(column.parts[0]))
-                    column.replace(exp.Dot.build([struct, *column.parts[1:]]))
-        for bracket in reversed(list(holder.find_all(exp.Bracket))):
-            if _is_list_item(bracket):
-                self.count_from_one(bracket)
-        rewrites = [(node, _database_rewrite(node)) for node in holder.walk()]
-        for node, rewrite in reversed(rewrites):
-            if rewrite is not None:
-                node.replace(template(rewrite, x=node.copy(), kind=self.type_of(_typed_side(node))))
-        return holder.expressions[0].pop()
-
-    def count_from_one(self, item: Node) -> None:
-        """Make `p[i]` count from 1, or from the end if negative, with null out of range. DuckDB's does."""
-        position = item.expressions[0].unnest()
-        constant = number_in(position)
-        if constant == 0:
-            raise ArgumentError(
-                f"{item.sql(self.dialect)} is no item. Cutline counts from 1 in every database, so the first "
-                "is [1] and the second [2]."
-            )
-        if self.dialect == "spark":
-            if constant is None:  # Spark raises an error for the position 0, which a map may have as a key.
-                text = "NULLIF(TRY_CAST(:i AS INT), CASE WHEN :kind LIKE 'array%' THEN 0 END)"
-                item.set("expressions", [template(text, i=position, kind=self.type_of(item.this))])
-            # This is how sqlglot holds TRY_ELEMENT_AT.
-            item.set("offset", 1)
-            item.set("safe", True)
-        elif self.dialect == "postgres" and (constant is None or constant < 0):
-            array = item.this
-            dimension = 1
-            while isinstance(array, exp.Bracket):  # There, `p[1][2]` is one item of a matrix.
-                array = array.this
-                dimension += 1
-            last = exp.Anonymous(this="ARRAY_UPPER", expressions=[array.copy(), exp.convert(dimension)])
-            text = "CASE WHEN (:i) < 0 THEN :last + 1 + (:i) ELSE :i END"
-            item.set("expressions", [template(text, i=position, last=last)])
-
-
-def _is_list_item(bracket: Node) -> bool:
-    """Whether it is `p[i]`, and not a field, a slice, or a function such as Spark's `element_at`."""
-    is_function = bracket.args.get("safe") is not None  # sqlglot parses that function as a bracket too.
-    if is_function or len(bracket.expressions) != 1:
-        return False
-    position = bracket.expressions[0].unnest()
-    return not position.is_string and not isinstance(position, exp.Slice)
-
-
-def _database_rewrite(node: Node) -> str | None:
-    """A template for true division, NaN as missing, or a number that is compared in the column's own type."""
-    parent = node.parent
-    is_fraction = node.is_number and not node.is_int
-    if isinstance(parent, exp.Div) or (is_fraction and type(parent) in _ARITHMETIC):
-        return "CAST(:x AS DOUBLE)" if node.is_number else f"NULLIF(CAST(:x AS DOUBLE), {_NAN})"
-    if is_fraction and (type(parent) in _COMPARISONS or isinstance(parent, exp.Between | exp.In)):
-        return """CASE WHEN :kind IN ('float', 'real') THEN CAST(CAST(:x AS FLOAT) AS DOUBLE)
-            ELSE CAST(:x AS DOUBLE) END"""
-    if not isinstance(node, exp.Column | exp.Dot | exp.Bracket) or node.find_ancestor(exp.Dot, exp.Bracket):
-        return None
-    if any(side.is_string or isinstance(side, exp.Cast) for side in parent.iter_expressions()):
-        return None  # Left plain beside text and dates, so that the database can still skip partitions.
-    return """CASE WHEN :kind IN ('float', 'real', 'double', 'double precision')
-        AND LOWER(CAST(:x AS TEXT)) LIKE '%nan' THEN NULL ELSE :x END"""
-
-
-def _typed_side(node: Node) -> Node:
-    """The node itself, or for a number in a comparison, what it is compared with."""
-    if not node.is_number or not isinstance(node.parent, exp.Predicate):
-        return node
-    return node.parent.expression if node.arg_key == "this" else node.parent.this

@@ -8,7 +8,7 @@ import polars as pl
 
 from cutline.columns import CLASS, NO_LABEL_COLUMN, TOTAL_OVER, UNLABELLED, WORKING
 from cutline.errors import ArgumentError, listing
-from cutline.expressions.terms import is_pattern
+from cutline.expressions.terms import Term, is_pattern
 from cutline.inputs.class_binding import ManyClasses
 from cutline.inputs.delay import Delay
 from cutline.inputs.keys import Key, Keys, check_whole_periods
@@ -66,6 +66,7 @@ class BoundPredictions:
     class_options: Mapping[str, Any] = field(default_factory=dict)  # For many classes, as they were given.
 
     # What happens to the rows as they are read.
+    why_no_labels: str | None = None  # Set where the table has none, so that every row stands as a negative.
     keeps_unlabelled: bool = False  # Whether those with no label stay, marked as such.
     delay: Delay | None = None
     dropped_by: str | None = None  # The option under which rows are left out, if not `--missing drop`.
@@ -121,6 +122,15 @@ class BoundPredictions:
                     f'Two keys are named "{key.name}". Rename one, as in {spell("--by", "... AS other")}.'
                 )
         return self.with_keys(segments=tuple(key for key in known.values() if key is not self.keys.model))
+
+    def with_labels_optional(self) -> "BoundPredictions":
+        """For a verb that gives loads such as `flag_rate` even where no file has a label column."""
+        if self.has_label_column or self.many is not None:
+            self.needs_label_column()
+            return self
+        negative = Role("--label", "no label", Term.constant(False), "class")
+        cause = why_absent(self.table, self.label)
+        return replace(self, label=negative, two_classes=Classes(), why_no_labels=cause)
 
     def quietly(self) -> "BoundPredictions":
         """For a pass whose findings another pass reports."""
@@ -322,6 +332,8 @@ class BoundPredictions:
 
     def needs_label_column(self) -> None:
         """Refuse a table that has a file without one."""
+        if self.why_no_labels is not None:
+            raise ArgumentError(self.why_no_labels)
         if self.stored is None and (cause := why_absent(self.table, self.label)):
             raise ArgumentError(cause)
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import polars as pl
 
@@ -34,7 +34,7 @@ def bind(
     *,
     threshold: object = None,
     per_class: bool | None = None,
-    needs_labels: bool = True,
+    needs_labels: bool | Literal["for some figures"] = True,
 ) -> BoundPredictions:
     """Check the options against the table's columns. No row is read.
 
@@ -46,7 +46,9 @@ def bind(
         regrouped = source.by(options.get("by") or (), totals=bool(options.get("totals")))
         return regrouped.by_class(per_class is None or per_class)
     predictions = bound_of(source, options, choice_in(threshold))
-    if needs_labels:
+    if needs_labels == "for some figures":
+        predictions = predictions.with_labels_optional()
+    elif needs_labels:
         predictions.needs_label_column()
     predictions = replace(
         predictions,

@@ -43,6 +43,7 @@ def page_of(report: ReportData, command: Sequence[str]) -> tuple[str, str]:
         "models": models.models(report, page),
         "segments": groups.segments(report, page),
         "fairness": groups.fairness(report, page),
+        "impact": groups.adverse_impact(report, page),
         "trend": operations.trend(report, page),
         "checks": operations.checks(report, page),
         "scores": models.scores(report, page),

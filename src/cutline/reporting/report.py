@@ -19,6 +19,7 @@ from cutline.verbs.options import (
     Candidate,
     Confidence,
     Depth,
+    Favourable,
     Holdout,
     Interval,
     IntervalMethod,
@@ -29,6 +30,7 @@ from cutline.verbs.options import (
     MinRows,
     OneThreshold,
     Over,
+    ReferenceGroup,
     Require,
     RequireTotal,
     Review,
@@ -79,6 +81,8 @@ def report(
     fairness: Annotated[
         bool, Option("", "Show how far apart the segments' rates are, with intervals.", bool)
     ] = False,
+    favourable: Favourable = None,
+    reference_group: ReferenceGroup = None,
     mistakes: Annotated[
         int | None,
         Option("N", "Show so many of the worst false alarms and misses, as the source's own rows.", int),

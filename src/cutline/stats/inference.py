@@ -166,6 +166,33 @@ def gap_ends(rates: Rates) -> dict[str, Array]:
     }
 
 
+def ratio_ends(rates: Rates, reference: int | None, eligible: Array) -> Ends:
+    """The ends of each group's rate over the reference's, for one threshold. The arrays are by group.
+
+    With no `reference` it is over the highest of the `eligible` rates, and so the least of its ratios to each
+    of those. The lower end holds if it does for the group that is truly highest. The upper end must hold
+    against all of them at once, and takes the wide ends.
+    """
+    logs = Rates(*np.log(np.clip(rates, _NO_RATE, None)))
+    if reference is None:
+        others = np.flatnonzero(eligible)
+        others = others[np.argsort(-rates.wide_high[others])[:_CONTENDERS]]
+        own_high, other_low = logs.wide_high, logs.wide_low
+    else:
+        others = np.array([reference])
+        own_high, other_low = logs.high, logs.low
+    gap = logs.value[:, np.newaxis] - logs.value[others]
+    below = np.hypot((logs.value - logs.low)[:, np.newaxis], (logs.high - logs.value)[others])
+    above = np.hypot((own_high - logs.value)[:, np.newaxis], (logs.value - other_low)[others])
+    # A rate of 0 has no logarithm to add a margin to, so its upper end stands in for it.
+    highest = np.where(
+        rates.value[:, np.newaxis] > 0, gap + above, own_high[:, np.newaxis] - other_low[others]
+    )
+    is_itself = np.arange(len(gap))[:, np.newaxis] == others
+    low, high = (np.exp(np.where(is_itself, 0, end).min(axis=1)) for end in (gap - below, highest))
+    return np.where(low < np.sqrt(_NO_RATE), 0, low), np.where(high > 1 / np.sqrt(_NO_RATE), np.inf, high)
+
+
 def _range_of_gap(rates: Rates) -> Ends:
     thresholds = rates.value.shape[1]
     least, most = no_ends(thresholds)

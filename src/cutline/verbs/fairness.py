@@ -17,7 +17,7 @@ from cutline.evaluation.schema import sweep_columns, threshold_spec, with_ends
 from cutline.evaluation.sweeps import resolved_grid, sweep_table
 from cutline.expressions.terms import column
 from cutline.gate.expected import LARGEST, LARGEST_LOAD, segment_sizes
-from cutline.inputs.bound import BoundPredictions
+from cutline.inputs.bound import BoundPredictions, Schema
 from cutline.inputs.catalogs import threshold_metrics
 from cutline.inputs.keys import Keys
 from cutline.inputs.opening import Input, bind
@@ -28,13 +28,17 @@ from cutline.metrics.threshold import THRESHOLD_METRICS
 from cutline.options import verb_without
 from cutline.policies.grids import Grid, parse_grid
 from cutline.policies.policy import Policy
+from cutline.policies.positions import joined_by
 from cutline.spelling import spell
 from cutline.stats.inference import Level, Rates, clipped_interval, gap_ends, refuse_exact
+from cutline.verbs.adverse_impact import AdverseImpact, compared_within
 from cutline.verbs.options import (
+    Favourable,
     Interval,
     IntervalMethod,
     ManyThresholds,
     OneThreshold,
+    ReferenceGroup,
     ReviewTop,
     Top,
     TopPer,
@@ -49,6 +53,7 @@ MEASURES = {
     "equalized_odds": ("recall", "fpr"),
     "predictive_parity": ("precision",),
 }
+WITHOUT_LABELS = "demographic_parity"
 # The result's columns of gaps, each with its measure.
 GAPS = {f"{measure}_{kind}": measure for measure in MEASURES for kind in ("difference", "ratio")}
 # What a group lacks where a rate is undefined.
@@ -74,6 +79,8 @@ def fairness(
     thresholds: ManyThresholds = None,
     interval: Interval = None,
     interval_method: IntervalMethod = None,
+    favourable: Favourable = None,
+    reference_group: ReferenceGroup = None,
     **options: Unpack[Options],
 ) -> pl.LazyFrame:
     """How far apart the groups' rates are.
@@ -81,15 +88,24 @@ def fairness(
     One row for each model and threshold, with each measure's difference, ratio and extreme groups. `by` and
     `bands` give the groups, and with `time` they are compared within each period. A measure is null, with a
     warning, where one group's rate is undefined. Intervals allow for the picking of the extremes.
+    A table with no labels gives demographic parity alone.
+
+    With `favourable` there is a row for each group too, with its `adverse_impact_ratio`.
 
     >>> import polars as pl, cutline as cl
     >>> rows = pl.DataFrame({"group": [*"aabb"], "label": [1, 0, 1, 0], "score": [0.9, 0.6, 0.8, 0.1]})
     >>> cl.fairness(rows, by="group").select("demographic_parity_ratio").collect().item()
     0.5
     """
-    bound = bind(predictions, options, threshold=threshold)
+    bound = bind(predictions, options, threshold=threshold, needs_labels="for some figures")
     refuse_unused_costs(bound, options)
-    within = compared_within(bound)
+    within = check_groups(bound)
+    impact = AdverseImpact.of(bound, favourable, reference_group)
+    if impact is not None and thresholds is not None:
+        raise ArgumentError(f"{spell('--favourable')} is for one cut. Give {spell('--threshold')}.")
+    measures = measures_of(bound)
+    if bound.why_no_labels is not None:
+        bound.observer.note(f"With no labels, only rates of flags are compared. {bound.why_no_labels}")
     level = Level.of(interval, interval_method)
     if thresholds is not None and (threshold is not None or top is not None):
         one_cut = spell("--top" if top else "--threshold")
@@ -107,24 +123,39 @@ def fairness(
         grid = parse_grid(thresholds)
 
     def compute(evaluation: Evaluation) -> pl.DataFrame:
-        return gaps_table(evaluation.by(bound.keys.names), grid or evaluation.policy, level)
+        groups = evaluation.by(bound.keys.names)
+        table = gaps_table(groups, grid or evaluation.policy, level, measures)
+        if impact is None:
+            return table
+        impacts = impact.table(groups, evaluation.policy, level)
+        return joined_by(impacts, table, within.keys.names, ["threshold", *of_all_groups])
 
-    gaps = with_ends(dict.fromkeys(GAPS, pl.Float64), level)
-    extremes = {f"{measure}_{end}": pl.String for measure in MEASURES for end in ("lowest", "highest")}
-    schema = within.schema({"threshold": pl.Float64, "groups": pl.Int64, **gaps, **extremes})
+    gaps = with_ends({gap: pl.Float64 for gap, measure in GAPS.items() if measure in measures}, level)
+    extremes = {f"{measure}_{end}": pl.String for measure in measures for end in ("lowest", "highest")}
+    of_all_groups: Schema = {"groups": pl.Int64, **gaps, **extremes}
+    if impact is None:
+        schema = within.schema({"threshold": pl.Float64, **of_all_groups})
+    else:
+        schema = bound.schema({"threshold": pl.Float64, **impact.columns(level), **of_all_groups})
     return deferred(flagged, compute, schema, policy)
 
 
-def compared_within(predictions: BoundPredictions) -> BoundPredictions:
-    """The predictions by the keys within which groups are compared. The other keys tell the groups apart."""
-    period = predictions.keys.period
-    if all(key is period for key in predictions.keys.segments):
-        raise ArgumentError(f"Name the groups to compare, with {spell('--by')} or {spell('--bands')}.")
+def check_groups(predictions: BoundPredictions) -> BoundPredictions:
+    """As `compared_within`. It also refuses a key that is named like a column of the groups' rates."""
+    within = compared_within(predictions)
     policy = predictions.default_policy
-    rates = threshold_metrics(predictions, policy).resolve(_RATES)
-    # This refuses a key that is named like a column of the groups' rates.
+    rates = threshold_metrics(predictions, policy).resolve(_rates_of(predictions))
     predictions.schema(sweep_columns(predictions, policy, rates, None))
-    return predictions.by([period.name] if period else [])
+    return within
+
+
+def measures_of(predictions: BoundPredictions) -> list[str]:
+    """Those that the table can give."""
+    return list(MEASURES) if predictions.why_no_labels is None else [WITHOUT_LABELS]
+
+
+def _rates_of(predictions: BoundPredictions) -> tuple[str, ...]:
+    return _RATES if predictions.why_no_labels is None else MEASURES[WITHOUT_LABELS]
 
 
 def gaps_table(

@@ -102,7 +102,7 @@ class MistakeList:
         figures = _figure_columns(predictions, has_baseline=baseline is not None)
         types = predictions.schema(figures)
         leading = {name: types[name] for name in (*key_names, *figures)}
-        shown_as = _source_names(predictions, source, leading)
+        shown_as = source_names(predictions, source, leading)
         schema = pl.Schema(leading | {new_name: source[name] for name, new_name in shown_as.items()})
         baseline_name = None if baseline is None else str(baseline)
         return cls(key_names, int(limit), baseline_name, schema, source, shown_as)
@@ -177,11 +177,13 @@ def _figure_columns(predictions: BoundPredictions, *, has_baseline: bool) -> Sch
     return columns
 
 
-def _source_names(predictions: BoundPredictions, source: pl.Schema, leading: Schema) -> dict[str, str]:
+def source_names(predictions: BoundPredictions, source: pl.Schema, leading: Schema) -> dict[str, str]:
     """The result's name for each of the source's columns, but for those that lead it already."""
     roles = {key.name: key.role for key in predictions.keys}
     if _is_score_in_source(predictions):
         roles["score"] = predictions.scores[0]
+    if predictions.weight is not None and predictions.true_prevalence is None:
+        roles.setdefault("weight", predictions.weight)
     unchanged = {name for name, role in roles.items() if role and role.source == name and role.then is None}
     names = {}
     for name in source:

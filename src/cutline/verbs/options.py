@@ -1,7 +1,7 @@
 """The options that several verbs have but not all, and the refusal of costs that a verb would ignore."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Annotated, Any, TypeAlias
+from typing import Annotated, Any, Literal, TypeAlias
 
 from cutline.errors import ArgumentError
 from cutline.expressions import Column, Columns
@@ -97,6 +97,14 @@ Over: TypeAlias = Annotated[
 Depth: TypeAlias = Annotated[int | None, Option("N", "The most columns that one slice combines.", int)]
 Alpha: TypeAlias = Annotated[
     float | None, Option("RATE", "The false discovery rate of the search, for each model.", float)
+]
+Favourable: TypeAlias = Annotated[
+    Literal["flagged", "unflagged"] | None,
+    Option("", "Which outcome people want. adverse_impact_ratio needs it.", choices=("flagged", "unflagged")),
+]
+ReferenceGroup: TypeAlias = Annotated[
+    object,
+    Option("GROUP", "What adverse_impact_ratio divides by. Default: the group that is favoured most often."),
 ]
 PerClass: TypeAlias = Annotated[
     bool, Option("", "With many classes: each against the rest, and not the model as a whole.", bool)

@@ -72,7 +72,9 @@ def summary(
     {'threshold': 0.3, 'roc_auc': 0.75, 'f1': 0.8}
     """
     level = Level.of(interval, interval_method)
-    bound = bind(predictions, options, threshold=threshold, per_class=bool(per_class))
+    bound = bind(
+        predictions, options, threshold=threshold, per_class=bool(per_class), needs_labels="for some figures"
+    )
     bound, fold_keys = with_folds(bound, folds, level)
     bound, policy = at_threshold(
         bound,

@@ -6,7 +6,7 @@ from typing import Any, Unpack
 
 import polars as pl
 
-from cutline.columns import ACTUAL, PREDICTED
+from cutline.columns import ACTUAL, CELLS, PREDICTED
 from cutline.errors import ArgumentError
 from cutline.evaluation.passes import Evaluation
 from cutline.evaluation.pieces import Sweep, counted_columns, to_hold, written_in_pieces
@@ -61,7 +61,7 @@ def sweep(
     >>> cl.sweep(rows, thresholds=[0.3, 0.7], metrics="recall").collect().rows()
     [(0.3, 2, 1, 0, 1, 1.0), (0.7, 1, 0, 1, 2, 0.5)]
     """
-    bound = bind(predictions, options)
+    bound = bind(predictions, options, needs_labels="for some figures")
     bound.needs_top_class("sweep")
     level = Level.of(interval, interval_method)
     resolved = threshold_metrics(bound, bound.default_policy).beside_counts(metrics)
@@ -113,7 +113,12 @@ def _lazy_sweep(
 
     counts_schema = counted_columns(predictions, policy, metrics, level)
     counts = deferred_pieces(predictions, pieces, counts_schema, policy)
-    return with_metrics(counts, metrics).select(map(column, schema))
+    table = with_metrics(counts, metrics).select(map(column, schema))
+    if predictions.why_no_labels is None:
+        return table
+    if not metrics:
+        predictions.needs_label_column()
+    return table.with_columns(pl.lit(None, schema[cell]).alias(cell) for cell in CELLS)
 
 
 @verb
@@ -188,7 +193,10 @@ def plan_matrix(
 ) -> MatrixPlan:
     """What `matrix` would do with these arguments. No row is read."""
     level = Level.of(interval, interval_method)
-    bound, fold_keys = with_folds(bind(predictions, options, threshold=threshold), folds, level)
+    bound = bind(
+        predictions, options, threshold=threshold, needs_labels=True if folds else "for some figures"
+    )
+    bound, fold_keys = with_folds(bound, folds, level)
     bound, policy = at_threshold(
         bound, threshold, top, top_per, review_top=review_top, folds=fold_keys, takes_review=True
     )

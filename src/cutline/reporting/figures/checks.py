@@ -10,6 +10,7 @@ from cutline.policies.positions import positions
 from cutline.reporting.figures.models import Leaderboard
 from cutline.reporting.figures.plan import ReportPlan
 from cutline.reporting.numbers import sides
+from cutline.verbs.adverse_impact import RATIO
 from cutline.verbs.check import check
 from cutline.verbs.fairness import GAPS, MEASURES
 from cutline.verbs.report_companions import fairness_gaps
@@ -86,6 +87,15 @@ def fairness_of(plan: ReportPlan, rows: SharedRows, leaderboard: Leaderboard) ->
         tables.append(gaps.select(*keys, "groups", pl.lit(measure).alias("measure"), *columns))
     places = {model: place for place, model in enumerate(leaderboard.ranking)}
     return pl.concat(tables).sort(pl.col("model").replace_strict(places), maintain_order=True)
+
+
+def impacts_of(plan: ReportPlan, rows: SharedRows, leaderboard: Leaderboard) -> pl.DataFrame | None:
+    """The leader's adverse impact ratios, the lowest first."""
+    if plan.impact is None:
+        return None
+    evaluation = rows.evaluation(plan.segments, per_class=True)
+    table = plan.impact.table(evaluation, leaderboard.policy, plan.level, plan.options["min_rows"] or 0)
+    return leaderboard.of_leader(table).sort(RATIO, nulls_last=True, maintain_order=True)
 
 
 def _checked_measures(plan: ReportPlan) -> list[str]:

@@ -10,7 +10,7 @@ from cutline.charts.theme import legible
 from cutline.columns import CLASS
 from cutline.errors import plural
 from cutline.observer import Reading
-from cutline.reporting.figures.checks import checks_of, fairness_of
+from cutline.reporting.figures.checks import checks_of, fairness_of, impacts_of
 from cutline.reporting.figures.decision import decide
 from cutline.reporting.figures.models import (
     Leaderboard,
@@ -62,6 +62,7 @@ class ReportData:
     slices: pl.DataFrame | None
     checks: pl.DataFrame | None
     fairness: pl.DataFrame | None
+    impacts: pl.DataFrame | None
     omissions: list[str]  # The rows that were read, and that a part of the page leaves out.
     mistakes: pl.DataFrame | None
     untried: list[str]  # The models that conditions were to be put to, and that have no held-out rows.
@@ -110,6 +111,7 @@ def _gather_two_class(plan: ReportPlan, all_rows: SharedRows) -> ReportData:
         slices=slices_of(plan, rows, leaderboard),
         checks=checks_of(plan, rows, leaderboard),
         fairness=fairness_of(plan, rows, leaderboard),
+        impacts=impacts_of(plan, rows, leaderboard),
         omissions=_omissions(plan, rows, leaderboard, comparisons),
         mistakes=_mistakes(plan, rows, leaderboard),
         untried=decision.untried,
@@ -144,6 +146,7 @@ def _gather_classes(plan: ReportPlan, all_rows: SharedRows) -> ReportData:
         slices=slices_of(plan, rows, leaderboard),
         checks=checks_of(plan, rows, leaderboard),
         fairness=fairness_of(plan, rows, leaderboard),
+        impacts=impacts_of(plan, rows, leaderboard),
         omissions=_omissions(plan, rows, leaderboard, comparisons),
         mistakes=_mistakes(plan, rows, leaderboard),
         untried=decision.untried,

@@ -26,12 +26,13 @@ from cutline.policies.policy import Policy
 from cutline.reporting.figures.monitoring import MonitoringPlan
 from cutline.spelling import flag_of, spell
 from cutline.stats.inference import Level
+from cutline.verbs.adverse_impact import AdverseImpact
 from cutline.verbs.check import check
 from cutline.verbs.check.gate import Gate
 from cutline.verbs.choose import plan_choice
 from cutline.verbs.choose.goal import Goal, TotalCondition
 from cutline.verbs.choose.plan import ChoicePlan
-from cutline.verbs.fairness import compared_within
+from cutline.verbs.fairness import check_groups
 from cutline.verbs.mistakes import mistakes
 from cutline.verbs.probabilities import calibration
 from cutline.verbs.sharing import check_call
@@ -149,6 +150,7 @@ class ReportPlan:
     search: SliceSearch | None = None
     search_options: Mapping[str, Any] = field(default_factory=dict)
     per_class: "ReportPlan | None" = None  # With many classes, this has the metrics of each class.
+    impact: AdverseImpact | None = None
     monitoring: MonitoringPlan | None = None
     spends_on_unlabelled: bool = False  # Whether the goal's loads count such rows. Only the rows can tell.
 
@@ -262,7 +264,9 @@ def plan_report(
     if options["baseline"] is not None:
         predictions.keys.needs_models(spell("--baseline"))
     if options["fairness"]:
-        compared_within(plan.predictions)
+        check_groups(plan.predictions)
+    impact = AdverseImpact.of(plan.predictions, options["favourable"], options["reference_group"])
+    plan = replace(plan, impact=impact)
     plan = _with_search(_with_checks(plan, common_options))
     plan = replace(plan, grid=_grid(predictions, options["thresholds"]))
     if options["mistakes"] is not None:
@@ -448,6 +452,7 @@ def _with_checks(plan: ReportPlan, common_options: Mapping[str, Any]) -> ReportP
         options["baseline"],
         candidate,
         min_rows,
+        plan.impact,
     )
     check_options = {
         **{name: common_options[name] for name in options_in(CurveOptions) if name in common_options},
@@ -455,6 +460,8 @@ def _with_checks(plan: ReportPlan, common_options: Mapping[str, Any]) -> ReportP
         "baseline": gate.baseline,  # The page may name one only to show the differences from it.
         "candidate": candidate,
         "min_rows": min_rows,
+        "favourable": options["favourable"],
+        "reference_group": options["reference_group"],
         **plan.level.as_options,
         "by": predictions.keys.names,
         "totals": predictions.keys.totals,

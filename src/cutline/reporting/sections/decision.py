@@ -41,6 +41,7 @@ def decision(report: ReportData, page: PageBuilder) -> dict[str, Markup]:
     topics |= {
         "Weakest": findings.weakest_groups(report, page),
         "Fairness": findings.widest_gap(report, page),
+        "Adverse impact": findings.lowest_impact(report, page),
         "Checks": findings.failed_checks(report, page),
         "Source": _source(report, page),
         "Alerts": findings.latest_alerts(report, page),

@@ -13,9 +13,10 @@ from cutline.reporting.builder import MOST_NAMED, PageBuilder, Values, display_n
 from cutline.reporting.figures.gather import ReportData
 from cutline.reporting.figures.segments import SMALL_CLASS, Classes, Segments
 from cutline.reporting.numbers import interval_text
-from cutline.reporting.sections.groups import measure_name
+from cutline.reporting.sections.groups import impact_labels, measure_name
 from cutline.reporting.sections.operations import newest_alerts, period_name
 from cutline.results.blocks import most_confused, never_checked, wants_of_evidence
+from cutline.verbs.adverse_impact import RATIO, REFERENCE_GROUP
 from cutline.wording import decimals_for, number
 
 _MANY_SEGMENTS = 20  # The worst of so many owes some of its gap to chance.
@@ -154,6 +155,19 @@ def widest_gap(report: ReportData, page: PageBuilder) -> Markup | None:
         gap_count=len(gaps),
         defined_count=len(defined),
         undefined_count=len(gaps) - len(defined),
+    )
+
+
+def lowest_impact(report: ReportData, page: PageBuilder) -> Markup | None:
+    if report.impacts is None:
+        return None
+    row = report.impacts.row(0, named=True)
+    return page.render(
+        "decision/impact.html",
+        ratio=row[RATIO],
+        interval=interval_text(row, RATIO),
+        group=impact_labels(report)[0],
+        reference=legible(row[REFERENCE_GROUP]),
     )
 
 

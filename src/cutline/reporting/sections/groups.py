@@ -18,6 +18,7 @@ from cutline.reporting.figures.segments import SEGMENT_NUMBER, SMALL_CLASS, Segm
 from cutline.reporting.numbers import p_text
 from cutline.reporting.tables import MOST_ROWS, Cell, Column
 from cutline.results.blocks import most_confused
+from cutline.verbs.adverse_impact import RATE, RATIO, REFERENCE_GROUP
 from cutline.verbs.fairness import MEASURES
 from cutline.wording import UNDEFINED
 
@@ -271,6 +272,31 @@ def fairness(report: ReportData, page: PageBuilder) -> Markup | None:
         shows_rates=plan.options["fairness"] and bool(plan.layout.rates),
         fewest_rows=plan.options["min_rows"],
         measures=measures,
+    )
+
+
+def impact_labels(report: ReportData) -> list[str]:
+    """The name of each group that has an adverse impact ratio."""
+    assert report.impacts is not None
+    keys = [*report.plan.segments, *([CLASS] if report.classes else [])]
+    return [group_label(row, keys) for row in report.impacts.head(MOST_ROWS).iter_rows(named=True)]
+
+
+def adverse_impact(report: ReportData, page: PageBuilder) -> Markup | None:
+    if report.impacts is None:
+        return None
+    impacts = report.impacts.head(MOST_ROWS)
+    columns = [
+        tables.groups("Segment", impact_labels(report), impacts[report.plan.segments]),
+        tables.numbers("Favourable rate", impacts[RATE]),
+        tables.estimates("Adverse impact ratio", impacts, RATIO),
+        _extreme_segments("Reference group", impacts[REFERENCE_GROUP]),
+    ]
+    return page.render(
+        "sections/impact.html",
+        impacts=page.table("Adverse impact", columns),
+        favourable=report.plan.options["favourable"],
+        group_count=len(report.impacts),
     )
 
 

@@ -14,15 +14,18 @@ from cutline.metrics.curve import curve_catalog
 from cutline.options import verb
 from cutline.spelling import spell, spell_quoted
 from cutline.stats.inference import USUAL_LEVEL, Level
+from cutline.verbs.adverse_impact import AdverseImpact
 from cutline.verbs.check.gate import Gate
 from cutline.verbs.options import (
     Baseline,
     Candidate,
+    Favourable,
     Interval,
     IntervalMethod,
     MinRows,
     OneThreshold,
     PerClass,
+    ReferenceGroup,
     Require,
     ReviewTop,
     Top,
@@ -45,6 +48,8 @@ def check(
     interval: Interval = USUAL_LEVEL,
     interval_method: IntervalMethod = None,
     per_class: PerClass = False,
+    favourable: Favourable = None,
+    reference_group: ReferenceGroup = None,
     **options: Unpack[OptionsWithCurves],
 ) -> pl.LazyFrame:
     """A release gate. The command exits with 1 if a condition fails in any group.
@@ -57,7 +62,8 @@ def check(
     `unlabelled` and `unscored`. With a baseline they may also name `baseline_recall`, `recall_difference`,
     its `_low` and `_high`, `recall_p_value` and `recall_p_adjusted`, and likewise for any metric.
 
-    They may also name the gaps of `fairness`, such as `equal_opportunity_difference_high`.
+    They may also name the gaps of `fairness`, such as `equal_opportunity_difference_high`, and with
+    `favourable` each segment's `adverse_impact_ratio`.
     With `classes`, a condition on macro_f1 or accuracy is put to the model, and one on recall to each class.
 
     A model fails if over 1% of its cases are unscored, unless a condition on `unscored` sets another bound.
@@ -70,10 +76,15 @@ def check(
     >>> cl.check(rows, require=["roc_auc > 0.7", "recall > 0.7"]).select("value", "passed").collect().rows()
     [(0.75, True), (0.5, False)]
     """
-    bound = bind(predictions, options, threshold=threshold, per_class=bool(per_class))
+    bound = bind(
+        predictions, options, threshold=threshold, per_class=bool(per_class), needs_labels="for some figures"
+    )
     bound, policy = at_threshold(bound, threshold, top, top_per, review_top=review_top, takes_review=True)
     level = Level.usual(interval, interval_method)
-    gate = Gate.of(bound, policy, curve_catalog(options), require, level, baseline, candidate, min_rows or 0)
+    impact = AdverseImpact.of(bound, favourable, reference_group)
+    gate = Gate.of(
+        bound, policy, curve_catalog(options), require, level, baseline, candidate, min_rows or 0, impact
+    )
     if baseline is not None and gate.baseline is None:
         raise ArgumentError(
             f"No condition uses {spell('--baseline')}. Name its figures, as in "

@@ -24,10 +24,12 @@ from cutline.metrics.catalog import Catalog
 from cutline.metrics.conditions import Condition, is_on_count, parse_conditions
 from cutline.metrics.record import Metric, distinct
 from cutline.policies.policy import Policy
+from cutline.policies.positions import joined_by
 from cutline.spelling import spell, spell_quoted
 from cutline.stats.inference import Level
+from cutline.verbs.adverse_impact import FIGURES, RATIO, AdverseImpact, needs_favourable
 from cutline.verbs.compare import Comparison
-from cutline.verbs.fairness import GAPS, MEASURES, compared_within, gaps_table
+from cutline.verbs.fairness import GAPS, MEASURES, WITHOUT_LABELS, check_groups, gaps_table
 
 # What may stand before and after a metric's name, and the part of the metric that is then meant.
 _OWN_PARTS = {("", suffix): suffix for suffix in ("", *ENDS, *BOUNDS)}
@@ -93,6 +95,7 @@ class Figures:
     per_class: bool  # Whether the conditions apply to each of many classes.
     comparison: Comparison | None = None
     are_gaps: bool = False  # Whether they are on the gaps between the segments, as `fairness` gives them.
+    impact: AdverseImpact | None = None  # Set if a condition is on it.
 
     # What a condition needs
 
@@ -100,7 +103,7 @@ class Figures:
         return any(figure.is_compared for figure in _figures_in(condition, self.named).values())
 
     def needs_threshold(self, condition: Condition) -> bool:
-        if self.are_gaps or condition.test.needs_threshold:
+        if self.are_gaps or condition.test.needs_threshold or is_on_impact(condition):
             return True
         return any(figure.metric.needs_threshold for figure in _figures_in(condition, self.named).values())
 
@@ -127,6 +130,8 @@ class Figures:
             gap = _gap_of(name)
             if gap is not None and gap != name:
                 ends[_FIGURE + name] = End(gap, _NO_RANGE)
+            if name in FIGURES[1:]:
+                ends[_FIGURE + name] = End(_FIGURE + RATIO, _NO_RANGE)
         for name, figure in _figures_in(condition, self.named).items():
             if figure.part in ENDS:
                 ends[_FIGURE + name] = End(figure.metric.name, figure.metric.range)
@@ -157,6 +162,11 @@ class Figures:
                 groups, metrics, self.level, policy=flagging, estimated=with_intervals
             )
         )
+
+        if self.impact is not None:
+            impacts = self.impact.table(evaluation, policy, self.level, min_rows)
+            impacts = impacts.rename({name: _FIGURE + name for name in FIGURES})
+            table = joined_by(table, impacts, evaluation.keys.names, [_FIGURE + name for name in FIGURES])
 
         sources = {}
         for name, figure in figures.items():
@@ -264,15 +274,20 @@ def plan_figures(
     level: Level,
     baseline: object,
     candidates: list[str],
+    impact: AdverseImpact | None,
 ) -> list[Figures]:
     """The conditions in up to three sets: on gaps between segments, on whole models, and on each class."""
     metrics = _metric_catalog(predictions, policy, curve_metrics)
     conditions, named = _parse(require, predictions, metrics, has_baseline=baseline is not None)
+    if impact is None and any(map(is_on_impact, conditions)):
+        raise ArgumentError(f"{RATIO} has no default for the favourable outcome. {needs_favourable()}")
+    if predictions.why_no_labels is not None and any(map(_names_labels, conditions)):
+        predictions.needs_label_column()
 
     sets = []
     on_gaps = [condition for condition in conditions if _is_on_gaps(condition)]
     if on_gaps:
-        compared_within(predictions)  # Refuses predictions that have no groups to compare.
+        check_groups(predictions)  # Refuses predictions that have no groups to compare.
         sets.append(Figures(on_gaps, {}, level, predictions.classes is not None, are_gaps=True))
 
     by_kind: dict[bool, list[Condition]] = {False: [], True: []}
@@ -285,7 +300,9 @@ def plan_figures(
         figures: dict[str, Figure] = {}
         for condition in of_kind:
             figures |= _figures_in(condition, named)
-        unbound = Figures(of_kind, figures, level, per_class)
+        unbound = Figures(
+            of_kind, figures, level, per_class, impact=impact if any(map(is_on_impact, of_kind)) else None
+        )
         sets.append(unbound.bound_to(predictions.by_class(per_class), policy, baseline, candidates))
     return sets
 
@@ -316,7 +333,7 @@ def _parse(
     def figure_column(name: str) -> Metric | None:
         if name in _SHARES_LEFT_OUT:
             return Metric(name, pl.col(_SHARES_LEFT_OUT[name]), can_excuse=True)
-        if _gap_of(name):
+        if _gap_of(name) or name in FIGURES:
             return Metric(name, pl.col(_FIGURE + name))
         figure = Figure.named(name, metrics)
         if figure is None:
@@ -332,7 +349,7 @@ def _parse(
         named[name] = figure
         return Metric(name, pl.col(_FIGURE + name), can_excuse=figure.metric.can_excuse and not figure.part)
 
-    offered = (*metrics.entries, *metrics.family_names, *_SHARES_LEFT_OUT, *GAPS)
+    offered = (*metrics.entries, *metrics.family_names, *_SHARES_LEFT_OUT, *GAPS, RATIO)
     catalog = replace(metrics, entries={}, families=[figure_column], family_names=offered)
     conditions = parse_conditions(require, catalog, ConditionKeys(predictions.by_class(True)))
     if not conditions:
@@ -354,6 +371,17 @@ def _gap_of(name: str) -> str | None:
     return None
 
 
+def is_on_impact(condition: Condition) -> bool:
+    return any(name.lower() in FIGURES for name in condition.term.columns)
+
+
+def _names_labels(condition: Condition) -> bool:
+    """Whether it needs them through anything but a metric."""
+    names = {name.lower() for name in condition.term.columns}
+    measures = {GAPS[gap] for gap in map(_gap_of, names) if gap is not None}
+    return bool(names & {*CELLS, UNLABELLED} or measures - {WITHOUT_LABELS})
+
+
 def _is_on_gaps(condition: Condition) -> bool:
     gaps = [name for name in condition.term.columns if _gap_of(name)]
     if gaps and len(gaps) < len(condition.term.columns):
@@ -371,6 +399,7 @@ def _is_per_class(condition: Condition, named: Mapping[str, Figure], predictions
         metric.name for metric in metrics if not metric.over_classes and metric.name.lower() != "rows"
     ]
     of_class += [name for name in (*CELLS, CLASS) if name in condition.test.reads()]
+    of_class += [RATIO] if is_on_impact(condition) else []
     if of_model and of_class:
         raise ArgumentError(
             f"{spell_quoted('--require', condition.text)} mixes {of_model[0]}, which is of the whole model, "

@@ -37,8 +37,9 @@ from cutline.policies.policy import DEFAULT_POLICY, Policy
 from cutline.policies.positions import joined_by
 from cutline.spelling import spell, spell_quoted
 from cutline.stats.inference import Level, wilson_ends
-from cutline.verbs.check.figures import End, Figures, on_shared_cases, plan_figures, row_keys
-from cutline.verbs.fairness import SECOND_LARGEST, compared_within
+from cutline.verbs.adverse_impact import AdverseImpact, compared_within
+from cutline.verbs.check.figures import End, Figures, is_on_impact, on_shared_cases, plan_figures, row_keys
+from cutline.verbs.fairness import SECOND_LARGEST
 from cutline.wording import group_text, key_text
 
 _ORDER = working("order")
@@ -68,12 +69,13 @@ class Gate:
         baseline: object,
         candidate: object,
         min_rows: int,
+        impact: AdverseImpact | None,
     ) -> "Gate":
         names = candidate if isinstance(candidate, list | tuple) else [candidate]
         candidates = [key_text(name) for name in names if name is not None]
         if candidates:
             predictions.keys.needs_models(spell("--candidate"))
-        sets = plan_figures(predictions, policy, curve_metrics, require, level, baseline, candidates)
+        sets = plan_figures(predictions, policy, curve_metrics, require, level, baseline, candidates, impact)
 
         used_baseline = next((figures.comparison.baseline for figures in sets if figures.comparison), None)
         are_all_compared = all(
@@ -198,6 +200,8 @@ class Gate:
                 lacks.append(odd_threshold)
             else:
                 groups = groups.with_columns(threshold=pl.lit(None, pl.Float64))
+            if is_on_impact(condition) and TOTAL_OVER in groups:  # A total is no group to compare.
+                groups = groups.filter(pl.col(TOTAL_OVER).is_null())
             if figures.is_on_count(condition):
                 groups = _without_totals_over_periods(groups, evaluation.keys)
             size = pl.col(LARGEST if figures.needs_labels(condition) else LARGEST_LOAD)

@@ -34,7 +34,7 @@ from cutline.policies.policy import Policy
 from cutline.spelling import spell, spell_quoted
 from cutline.verbs.choose.guarantees import Guarantee, guarantees_of
 from cutline.verbs.choose.parity import Window
-from cutline.verbs.fairness import GAPS, MEASURES, compared_within, with_gaps
+from cutline.verbs.fairness import GAPS, MEASURES, check_groups, with_gaps
 
 ALTERNATIVES = ("default", "flag nothing", "flag everything")  # What one might do without choosing.
 
@@ -262,7 +262,7 @@ class TotalCondition:
             )
         window = None
         if condition.test.reads() & GAPS.keys():
-            compared_within(predictions)  # This refuses predictions that have no groups to compare.
+            check_groups(predictions)  # This refuses predictions that have no groups to compare.
             window = _window(condition)
         elif not _is_budget(condition, forms):
             raise ArgumentError(

@@ -23,11 +23,12 @@ from cutline.inputs.bound import BoundPredictions
 from cutline.metrics.conditions import all_hold
 from cutline.metrics.linear import LOAD, UPPER, VARIABLES, Forms
 from cutline.metrics.record import Array, Metric, with_metrics
+from cutline.verbs.adverse_impact import compared_within
 from cutline.verbs.choose.alone import group_forms, relative_rounding, start_search, why_infeasible
 from cutline.verbs.choose.goal import TotalCondition
 from cutline.verbs.choose.knapsack import efficient_cuts, solve_knapsack
 from cutline.verbs.choose.parity import solve_parity
-from cutline.verbs.fairness import LACKS, compared_within
+from cutline.verbs.fairness import LACKS
 from cutline.wording import group_text, number
 
 _TIE_BREAK = 1e-11  # So small a share of the objective is paid to flag fewer rows, which breaks ties.

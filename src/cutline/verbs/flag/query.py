@@ -11,8 +11,9 @@ from sqlglot import exp
 
 from cutline.columns import ROUNDING
 from cutline.errors import ArgumentError
+from cutline.expressions.databases import DatabaseTable, template
 from cutline.expressions.exporting import Exporter, constant, double
-from cutline.expressions.sql import DatabaseTable, Node, template
+from cutline.expressions.sql import Node
 from cutline.inputs.keys import Key, band_names
 from cutline.metrics.record import EPSILON
 from cutline.policies.grids import in_precision, is_downward

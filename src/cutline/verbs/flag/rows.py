@@ -157,8 +157,8 @@ def flag_rows(
 
 def flag_query(dialect: str, options: Mapping[str, Any]) -> str:
     """The rule as one SQL expression. For many classes there is one for each, named with AS."""
+    from cutline.expressions.databases import quoted_name
     from cutline.expressions.exporting import dialect_of
-    from cutline.expressions.sql import quoted_name
     from cutline.verbs.flag.query import Query
 
     dialect = dialect_of(dialect)

@@ -14,18 +14,22 @@ from cutline.errors import ArgumentError, DataError, first_line, listing
 from cutline.evaluation.passes import Evaluation
 from cutline.evaluation.pieces import row_bytes
 from cutline.evaluation.running import deferred
-from cutline.expressions import pieces_of
+from cutline.expressions import Columns, pieces_of
 from cutline.expressions.queries import QueryTree, Ranking, names_in, with_calls_quoted
 from cutline.expressions.sql import SqlSyntaxError, query_for_polars
 from cutline.expressions.terms import column
 from cutline.inputs.bound import BoundPredictions
 from cutline.inputs.opening import Input, bind, check_per_class
 from cutline.inputs.options import OptionsWithCurves
+from cutline.inputs.threshold import at_threshold
 from cutline.metrics.curve import curve_catalog
 from cutline.options import Option, verb
 from cutline.sources.unstable import batches, sql_query
 from cutline.spelling import spell
-from cutline.verbs.options import Interval, IntervalMethod, ManyThresholds, Metrics, PerClass
+from cutline.stats.inference import Level
+from cutline.verbs.monitor import ReferenceOption
+from cutline.verbs.monitor.plan import Monitor
+from cutline.verbs.options import Interval, IntervalMethod, ManyThresholds, Metrics, OneThreshold, PerClass
 from cutline.verbs.probabilities import are_quantiles
 from cutline.verbs.sql.queries import Parameters, Query
 from cutline.verbs.sql.tables import QueryTables
@@ -43,6 +47,8 @@ def sql(
     param: Annotated[
         Parameters | None, Option("NAME=VALUE", "The value of $NAME in the query.", repeats=True)
     ] = None,
+    threshold: OneThreshold = None,
+    reference: ReferenceOption = None,
     thresholds: ManyThresholds = None,
     metrics: Metrics = None,
     interval: Interval = None,
@@ -50,10 +56,11 @@ def sql(
     per_class: PerClass = False,
     **options: Unpack[OptionsWithCurves],
 ) -> pl.LazyFrame:
-    """Query the tables predictions, sweep, summary and calibration.
+    """Query the predictions, and Cutline's results for them, as tables.
 
-    The last three are the results of the verbs of those names, with any other metrics that the query names.
-    Only they need a label column.
+    `predictions` has the source's rows, and `decisions` a row for each case and model. `sweep`, `summary` and
+    `calibration` are the results of those verbs, with any other metrics that the query names. `threshold`
+    adds `matrix`, `confusion` and the column `flagged` of `decisions`. `reference` adds `monitor`.
     With `classes` there are matrix and confusion too, and a shipped query answers for each class.
 
     >>> import polars as pl, cutline as cl
@@ -69,9 +76,9 @@ def sql(
     bins = options.get("bins") or 10
     # Only the table `calibration` takes bins at quantiles.
     common_options = {**options, "bins": None} if are_quantiles(bins) else options
-    bound = bind(predictions, common_options, needs_labels=False)
-    _check_needs(statement, bound)
-    bound = _with_declared_keys(statement, bound)
+    bound = bind(predictions, common_options, threshold=threshold, needs_labels=False)
+    _check_needs(statement, bound, {"--threshold": threshold, "--reference": reference})
+    bound, policy = at_threshold(_with_declared_keys(statement, bound), threshold, takes_review=True)
     if thresholds is None and not bound.hard:
         thresholds = statement.options.get("thresholds")
 
@@ -87,6 +94,9 @@ def sql(
         text = statement.text
         operands = set()
 
+    def plan_monitor(watched: Columns | None, level: Level | None) -> Monitor:
+        return Monitor.of(bound, policy, reference, predictions, common_options, watched, level, None)
+
     check_per_class(bound, per_class)
     # A query that says which keys its tables have knows nothing of classes, so it runs once for each.
     classes = bound.classes.known.names if bound.classes and statement.grouping else ()
@@ -101,6 +111,9 @@ def sql(
         interval_method=interval_method,
         bins=bins,
         per_class=per_class or bool(classes),
+        given_policy=None if threshold is None else policy,
+        plan_monitor=None if reference is None else plan_monitor,
+        selects_all=statement.selects_all,
     )
     tables.check_metrics()
 
@@ -126,10 +139,10 @@ def sql(
                 return _streamed(text, values, tables, evaluation).collect()
             return _execute(text, values, tables.frames(evaluation)).collect()
 
-    return deferred(bound, run, schema, holdings=tables.holdings)
+    return deferred(bound, run, schema, policy, tables.holdings)
 
 
-def _check_needs(query: Query, predictions: BoundPredictions) -> None:
+def _check_needs(query: Query, predictions: BoundPredictions, own_options: Mapping[str, object]) -> None:
     """Refuse to run a query without an option that it says it needs."""
     kinds_of_keys = {key.role.kind for key in predictions.keys.segments if key.role}
     is_given = {
@@ -137,6 +150,9 @@ def _check_needs(query: Query, predictions: BoundPredictions) -> None:
         "--by": "key" in kinds_of_keys,
         "--bands": "number" in kinds_of_keys,
         "--weight": predictions.weighted,
+        "--id": predictions.id is not None or predictions.wide,
+        "--threshold": own_options["--threshold"] is not None or predictions.hard,
+        "--reference": own_options["--reference"] is not None,
     }
     for cell in CELLS:
         is_given[f"--cost-{cell}"] = cell in predictions.prices or cell in predictions.costs

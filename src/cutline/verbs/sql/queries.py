@@ -66,6 +66,11 @@ class Query:
         _, names = names_in(self.text)
         return names
 
+    @property
+    def selects_all(self) -> bool:
+        """Whether it may read columns that it does not name."""
+        return re.search(r"(?i)\bcolumns\b|(select|distinct|[,.])\s*\*|\"\^", self.text) is not None
+
     def _declarations(self, heading: str, pattern: str) -> list[re.Match[str]]:
         """The comments such as `-- Needs: --time` that have this heading."""
         return list(re.finditer(rf"^-- {heading}: {pattern}", self.text, re.MULTILINE))

@@ -10,6 +10,7 @@ from typing import TypeAlias, TypeVar
 
 import polars as pl
 
+from cutline.columns import ESTIMATED, REFERENCE
 from cutline.engine.reading.many_classes import CASES
 from cutline.errors import ArgumentError, CutlineError
 from cutline.evaluation.passes import Evaluation
@@ -20,9 +21,9 @@ from cutline.evaluation.tables import metric_table, pair_table
 from cutline.expressions import Column
 from cutline.expressions.terms import column
 from cutline.inputs.bound import BoundPredictions
-from cutline.inputs.catalogs import all_metrics, threshold_metrics
+from cutline.inputs.catalogs import all_metrics, threshold_metrics, two_class_metrics
 from cutline.metrics.catalog import Catalog
-from cutline.metrics.record import Metric, with_metrics
+from cutline.metrics.record import Metric, distinct, with_metrics
 from cutline.policies.grids import Thresholds, parse_grid
 from cutline.policies.policy import Policy
 from cutline.sources.parts import Request
@@ -30,11 +31,14 @@ from cutline.sources.roles import Role
 from cutline.sources.unstable import defer, scan_batches
 from cutline.spelling import spell
 from cutline.stats.inference import USUAL_LEVEL, Approach, Level
+from cutline.verbs.flag.plan import FLAGGED
+from cutline.verbs.monitor.plan import Monitor
 from cutline.verbs.probabilities import Calibration
+from cutline.verbs.sql.decisions import CASE_NUMBER, Decisions
 from cutline.verbs.sweep import pair_columns, sweep_grid
 
 TABLES = ("predictions", "sweep", "summary", "calibration")
-CLASS_TABLES = ("matrix", "confusion")  # Only for many classes, where they need no threshold.
+_FURTHER_TABLES = ("decisions", "matrix", "confusion", "monitor")
 _SMALL_INTEGERS = (pl.Int8, pl.Int16, pl.Int32, pl.UInt8, pl.UInt16, pl.UInt32)
 
 _Value = TypeVar("_Value")
@@ -82,6 +86,9 @@ class QueryTables:
     interval_method: Approach | None
     bins: int | str
     per_class: bool  # For `summary`.
+    given_policy: Policy | None  # That of `--threshold`.
+    plan_monitor: Callable[[list[Column] | None, Level | None], Monitor] | None  # Set under `--reference`.
+    selects_all: bool  # Whether the query may have a `*` for all columns.
 
     # What the query names
 
@@ -91,7 +98,20 @@ class QueryTables:
 
     @property
     def _available(self) -> tuple[str, ...]:
-        return TABLES + CLASS_TABLES if self._policy.is_top_class else TABLES
+        flags = self._flagging
+        classes = self.predictions.classes
+        is_available = {
+            "decisions": self.predictions.stored is None and classes is None,
+            "matrix": flags is not None,
+            "confusion": flags is not None and not flags.has_review and (flags.is_top_class or not classes),
+            "monitor": self.plan_monitor is not None,
+        }
+        return (*TABLES, *(name for name in _FURTHER_TABLES if is_available[name]))
+
+    @property
+    def _flagging(self) -> Policy | None:
+        """The default threshold is nobody's decision, so it makes no table."""
+        return self.given_policy or (self._policy if self._policy.is_predicted else None)
 
     @cached_property
     def _named(self) -> list[str]:
@@ -121,8 +141,12 @@ class QueryTables:
 
     @cached_property
     def _threshold_catalog(self) -> Catalog:
-        """The metrics of `sweep` and `matrix`."""
+        """The metrics of `sweep`."""
         return threshold_metrics(self.predictions, self._policy)
+
+    @cached_property
+    def _matrix_catalog(self) -> Catalog:
+        return threshold_metrics(self.predictions, self._flagging or self._policy)
 
     @cached_property
     def _summary_catalog(self) -> Catalog:
@@ -141,7 +165,7 @@ class QueryTables:
 
     def check_metrics(self) -> None:
         """Refuse any of `metrics` that no table has, with the names that the query's table does have."""
-        catalogs = [self._threshold_catalog, self._summary_catalog]
+        catalogs = [self._threshold_catalog, self._summary_catalog, self._matrix_catalog]
         reads_only_summary = "summary" in self._named and "sweep" not in self._named
         nearest_catalog = self._summary_catalog if reads_only_summary else self._threshold_catalog
         for metric in self.metrics:
@@ -184,7 +208,19 @@ class QueryTables:
     def hints(self, schemas: Mapping[str, list[str]]) -> list[str]:
         """What to do about each metric that the query names, but that needs an option first."""
         columns = {name for table in self._named for name in schemas.get(table, [])}
-        hints = self._threshold_catalog.hints
+        hints = dict(self._threshold_catalog.hints)
+        needs = (
+            "rows with one score each",
+            spell("--threshold"),
+            "one predicted class for each row",
+            spell("--reference"),
+        )
+        for name, need in zip(_FURTHER_TABLES, needs, strict=True):
+            if name not in self._available:
+                hints[name] = f"The table {name} needs {need}."
+        if "decisions" in self._named:
+            hints[FLAGGED] = f"In decisions, {FLAGGED} needs {spell('--threshold')}."
+            hints[CASE_NUMBER] = f"{CASE_NUMBER} needs {spell('--id')}, or a column of scores for each model."
         return [hints[word] for word in self.words if word in hints and word not in columns]
 
     # The tables
@@ -210,7 +246,8 @@ class QueryTables:
     ) -> pl.LazyFrame:
         if name == "predictions":
             return _source_rows(predictions, self.operands)
-        if not self.predictions.has_label_column or not self.predictions.drops_missing:
+        may_lack_labels = name in ("decisions", "monitor") and not self.predictions.has_label_column
+        if not may_lack_labels and not (self.predictions.has_label_column and self.predictions.drops_missing):
             self.predictions.needs_label_column()
         if name == "sweep":
             return self._with_standard_keys(self._sweep(shared, columns_in_memory))
@@ -219,6 +256,8 @@ class QueryTables:
             "calibration": self._calibration,
             "matrix": self._matrix,
             "confusion": self._confusion,
+            "decisions": self._decisions,
+            "monitor": self._monitor,
         }
         plan = planners[name]()
         table = shared.once(plan.compute)
@@ -260,12 +299,13 @@ class QueryTables:
         return _Plan(schema, lambda evaluation: evaluation.with_totals(calibration.table))
 
     def _matrix(self) -> _Plan:
-        metrics, level = self._metrics_from(self._threshold_catalog)
-        schema = self.predictions.schema(sweep_columns(self.predictions, self._policy, metrics, level))
+        assert self._flagging is not None
+        metrics, level = self._metrics_from(self._matrix_catalog)
+        schema = self.predictions.schema(sweep_columns(self.predictions, self._flagging, metrics, level))
 
         def compute(evaluation: Evaluation) -> pl.DataFrame:
             return evaluation.with_totals(
-                lambda groups: metric_table(groups, metrics, level, policy=self._policy)
+                lambda groups: metric_table(groups, metrics, level, policy=evaluation.policy)
             )
 
         return _Plan(schema, compute)
@@ -274,6 +314,21 @@ class QueryTables:
         predictions = self.predictions.by_class(False)
         schema = predictions.schema(pair_columns(predictions, self._policy))
         return _Plan(schema, lambda evaluation: evaluation.by_class(False).with_totals(pair_table))
+
+    def _decisions(self) -> _Plan:
+        decisions = Decisions.of(self.predictions, self._flagging, None if self.selects_all else self.words)
+        return _Plan(decisions.schema, decisions.table)
+
+    def _monitor(self) -> _Plan:
+        """With any metric that the query names, be it as `estimated_f1`."""
+        assert self.plan_monitor is not None
+        usual = self.plan_monitor(self.metrics or None, None).watch.metrics
+        catalog = two_class_metrics(self.predictions, self._policy, self.curve_metrics)
+        words = [word.removeprefix(ESTIMATED).removeprefix(REFERENCE) for word in self.words]
+        given = replace(self, words=words, metrics=[])
+        named, level = given._metrics_from(replace(catalog, defaults=()))
+        plan = self.plan_monitor(distinct([*usual, *named]), level)  # type: ignore[arg-type]
+        return _Plan(self.predictions.schema(plan.watch.columns(self.predictions)), plan.table)
 
     def _with_standard_keys(self, table: pl.LazyFrame) -> pl.LazyFrame:
         """The table with `model` and `period` if the query names them, so that it serves any predictions."""

@@ -1,0 +1,2 @@
+name: cutline_example
+profile: cutline_example

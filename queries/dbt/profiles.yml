@@ -1,0 +1,6 @@
+cutline_example:
+  target: local
+  outputs:
+    local:
+      type: duckdb
+      path: example.duckdb

@@ -1,0 +1,47 @@
+-- In score bands that are fixed over all periods, what is each period's share of rows and rate of positives?
+-- The bands are of about equal size over all rows, from the lowest scores up. Tied scores stay together.
+-- Per: model and period
+-- Needs: --time
+-- Default: --every 1mo
+-- Parameter: bands = 10, their number
+WITH scores AS (
+    SELECT model, score, sum(weight) AS size FROM decisions GROUP BY model, score
+),
+ranked AS (
+    SELECT
+        model,
+        score,
+        sum(size) OVER (PARTITION BY model ORDER BY score) - size AS below,
+        sum(size) OVER (PARTITION BY model) AS total
+    FROM scores
+),
+banded AS (
+    -- The small term keeps rounding from pulling a band's first score into the band below.
+    SELECT model, score, 1 + CAST(floor(below * $bands / total + 1e-12) AS INTEGER) AS band FROM ranked
+),
+edges AS (
+    SELECT model, band, min(score) AS score_from, max(score) AS score_to FROM banded GROUP BY model, band
+),
+cells AS (
+    SELECT
+        model,
+        period,
+        band,
+        sum(weight) AS "rows",
+        sum(CASE WHEN positive THEN weight ELSE 0 END) AS positives,
+        sum(CASE WHEN positive IS NULL THEN 0 ELSE weight END) AS labelled
+    FROM decisions JOIN banded USING (model, score)
+    GROUP BY model, period, band
+)
+SELECT
+    model,
+    period,
+    band,
+    score_from,
+    score_to,
+    "rows",
+    "rows" / sum("rows") OVER (PARTITION BY model, period) AS share,
+    positives,
+    positives / nullif(labelled, 0) AS positive_rate
+FROM cells JOIN edges USING (model, band)
+ORDER BY model NULLS LAST, period NULLS LAST, band

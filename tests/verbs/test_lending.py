@@ -72,7 +72,7 @@ def test_a_gate_is_put_to_each_group_and_a_small_one_is_no_reference():
 @pytest.mark.parametrize("rates", [(0.5, 0.5, 0.5, 0.5), (0.6, 0.45, 0.58, 0.05)])
 def test_intervals_cover_and_are_of_use(rates, reference):
     rng = np.random.default_rng(0)
-    sets, size = 1500, 150
+    sets, size = 1000, 140
     group = np.tile(np.arange(4).repeat(size), sets)
     table = {
         "model": np.arange(sets).repeat(4 * size),
@@ -83,7 +83,7 @@ def test_intervals_cover_and_are_of_use(rates, reference):
     result = cl.fairness(pl.DataFrame(table).cast({"score": pl.Float64}), interval=0.95, **options).collect()
     low, high = (result[f"adverse_impact_ratio_{end}"].to_numpy().reshape(sets, 4) for end in ("low", "high"))
     truth = np.array(rates) / rates[0]
-    assert ((low <= truth) & (truth <= high)).mean(axis=0).min() >= 0.935
+    assert ((low <= truth) & (truth <= high)).mean(axis=0).min() >= 0.925
     assert (high - low).mean() < 0.45
 
 

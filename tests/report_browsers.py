@@ -108,3 +108,73 @@ def firefox(folder):
                 yield Firefox(stream)
         finally:
             process.terminate()
+
+
+STATE = """() => ({
+    model: document.querySelector("#model option:checked")?.text,
+    segment: document.querySelector(":is(#class, #segment) option:checked")?.text,
+    cut: document.querySelector("#cut")?.value,
+    goal: document.querySelector("#goal")?.textContent,
+    texts: [...document.querySelectorAll("[data-column]")].map((at) => [at.dataset.column, at.textContent]),
+})"""
+
+
+@pytest.fixture(scope="module")
+def window():
+    """One for all the tests, since Chromium takes longer to open a window than to draw a report."""
+    from playwright.sync_api import sync_playwright
+
+    path = program("chromium")
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=path, args=CHROMIUM_FLAGS)
+        yield browser.new_page(offline=True, has_touch=True, permissions=["clipboard-read"])
+
+
+@pytest.fixture
+def visit(window, tmp_path):
+    """Opens a page, which must then log no error and ask for nothing but itself."""
+    complaints = []
+    requests = []
+    listeners = {
+        "console": lambda message: message.type == "error" and complaints.append(message.text),
+        "pageerror": lambda error: complaints.append(str(error)),
+        "request": lambda request: requests.append(request.url),
+    }
+
+    @contextmanager
+    def opened(html, width=1200, theme="light"):
+        path = tmp_path / "page.html"
+        path.write_text(html, encoding="utf-8")
+        window.set_viewport_size({"width": width, "height": 700})
+        window.emulate_media(media="screen", color_scheme=theme)
+        window.goto(path.as_uri())
+        window.frames[-1].wait_for_selector("body[data-drawn]")
+        yield window
+        window.evaluate("localStorage.clear()")
+        assert complaints == []
+        assert {url.split("#")[0] for url in requests if not url.startswith("blob:")} == {path.as_uri()}
+
+    for event, listener in listeners.items():
+        window.on(event, listener)
+    yield opened
+    for event, listener in listeners.items():
+        window.remove_listener(event, listener)
+    window.goto("about:blank")
+
+
+def numbers(state):
+    return {name: None if text == "–" else float(text.replace(",", "")) for name, text in state["texts"]}
+
+
+def shown(page):
+    return numbers(page.evaluate(STATE))
+
+
+def enter(page, selector, text):
+    page.fill(selector, text)
+    page.press(selector, "Enter")
+
+
+def copied(page, button):
+    page.click(button)
+    return page.evaluate("navigator.clipboard.readText()")

@@ -97,9 +97,13 @@ _HOMES = {
     "to_markdown": "results.markdown",
 }
 
+__version__: str
+
 if not TYPE_CHECKING:  # A type checker would take any misspelt name for one of these.
 
     def __getattr__(name: str) -> object:
+        if name == "__version__":
+            return import_module("importlib.metadata").version("cutline")
         if name not in __all__ and name not in _HOMES:
             raise AttributeError(f"module 'cutline' has no attribute {name!r}")
         if name in ("agg", "charts", "metrics"):

@@ -18,6 +18,8 @@ TOTAL_OVER = "total_over"  # Names the keys that a row adds up.
 # Sums
 BIN = "bin"  # Of a score: the number of thresholds at which it is flagged.
 POSITIVE = "positive"  # Whether the cases are of the positive class.
+FOLDS = "folds"  # The column with their number.
+SPREAD = "_sd"  # After a metric's name: its standard deviation over the folds.
 CASE_COST = "case cost"  # What a cost matrix makes of the actual and the predicted class.
 LABEL_CELLS = ("labels tp", "labels fp", "labels fn", "labels tn")  # A case's own matrix, over its labels.
 OVER_LABELS = "over labels, "  # Begins the name of a summand that is made from that matrix.

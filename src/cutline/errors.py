@@ -8,6 +8,8 @@ from difflib import get_close_matches
 FOR_ARRAYS = "For arrays, give a verb cl.from_arrays(label, score)."
 _INVISIBLE = ("Cc", "Cs", "Zl", "Zp", "Cn")  # Unicode's categories of controls, separators and the like.
 
+HOW_TO_PRICE = "Each outcome's cost is an option of its own, as in cost_fn=5, cost_fp=1."
+
 
 class CutlineError(Exception):
     """The base of every error that Cutline raises on purpose."""
@@ -55,7 +57,10 @@ def plural(count: int, noun: str) -> str:
 
 def suggestion(name: str, known: Iterable[str]) -> str:
     """A sentence that offers the nearest known name, or nothing."""
-    near = get_close_matches(name, list(known), n=1)
+    known = list(known)
+    if name in ("cost", "costs", "fp", "fn", "tp", "tn") and "cost_fp" in known:
+        return f" {HOW_TO_PRICE}"
+    near = get_close_matches(name, known, n=1)
     return f' Did you mean "{near[0]}"?' if near else ""
 
 

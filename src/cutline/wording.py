@@ -25,7 +25,8 @@ def number(value: float | None, decimals: int | None = None) -> str:
     if decimals is None:
         decimals = decimals_for([value])
     if decimals > 2 and 0 < abs(value) < 10.0 ** (1 - decimals):
-        return f"{value:.2e}"
+        # Three significant digits, as decimals unless the zeros would have to be counted.
+        return f"{value:.{2 - math.floor(math.log10(abs(value)))}f}" if abs(value) >= 1e-6 else f"{value:.2e}"
     while value not in (0, 1) and round(value, decimals) in (0, 1) and decimals < 16:
         decimals += 1
     return f"{value + 0.0:,.{decimals}f}"  # Adding 0 turns −0 into 0.

@@ -106,7 +106,7 @@ def test_thinning_keeps_a_spike_one_point_wide():
 def test_precision_recall_steps_enclose_the_average_precision():
     rows = table(300).filter(model=NAMES[0])
     chart = cl.charts.precision_recall(cl.sweep(rows, thresholds="all"))
-    drawn = points(chart)
+    drawn = points(chart).drop_nulls("x")
     assert "step-before" in chart.to_json()
     area = np.diff(drawn["x"], prepend=0) @ drawn["y"].to_numpy()
     assert area == pytest.approx(sk.average_precision_score(rows["label"], rows["score"]))
@@ -220,7 +220,8 @@ def test_an_overlay_has_one_panel_with_a_series_for_each_model_and_segment(name,
     apart = draw(result, **options)
     together = draw(result, overlay=True, **options)
     assert points(together)["panel"].unique().to_list() == [0]
-    assert points(together)["name"].n_unique() == points(apart).n_unique(["name", "panel"])
+    curves, panels = (points(chart).drop_nulls("name") for chart in (together, apart))
+    assert curves["name"].n_unique() == panels.n_unique(["name", "panel"])
     assert any(text.startswith("</script>, a.b=x[0]") for text in texts(together, tmp_path / "c.svg"))
 
 
@@ -265,3 +266,90 @@ def test_long_names_leave_a_chart_its_size_and_look_alike_ones_are_told_apart(na
     shown, width = drawn("web", "web ")
     assert {"a.b=web", "a.b=web␣"} <= shown
     assert drawn("x" * 120, "a long name " * 10)[1] < 1.1 * width
+
+
+# Fit for a paper
+
+
+def svg_of(chart):
+    import vl_convert
+
+    return vl_convert.vegalite_to_svg(chart.to_dict())
+
+
+def paper_rows(rows=400):
+    rng = np.random.default_rng(0)
+    label = rng.random(rows) < 0.25
+    return pl.DataFrame(
+        {
+            "label": label,
+            "score": (0.3 * label + 0.7 * rng.random(rows)).round(3),
+            "g": rng.integers(0, 2, rows),
+        }
+    )
+
+
+PAPER = paper_rows()
+
+
+def test_altairs_configuration_enlarges_the_text():
+    chart = cl.charts.roc(cl.sweep(PAPER, by="g", thresholds="all"))
+    larger = chart.configure_axis(labelFontSize=21, titleFontSize=22).configure_header(labelFontSize=23)
+    sizes = set(re.findall(r'font-size="(\d+)px"', svg_of(larger.configure_text(fontSize=24))))
+    assert sizes == {"21", "22", "23", "24"}
+
+
+@pytest.mark.parametrize("by", [None, "g"])
+def test_a_curve_gives_its_area(by):
+    sweep = cl.sweep(PAPER, by=by, thresholds="all")
+    rows = PAPER.filter(g=1) if by else PAPER
+    assert f" {sk.roc_auc_score(rows['label'], rows['score']):.3f}<" in svg_of(cl.charts.roc(sweep))
+    area = sk.average_precision_score(rows["label"], rows["score"])
+    chart = cl.charts.precision_recall(sweep)
+    assert f"AP {area:.3f}<" in svg_of(chart)
+    assert points(chart).filter(note="level")["note_y"][-1] == pytest.approx(rows["label"].mean())
+
+
+@pytest.mark.parametrize("rule", ["gt", "ge", "lt", "le"])
+@pytest.mark.parametrize("threshold", [PAPER["score"][0], 0.43215])
+@pytest.mark.filterwarnings("ignore::cutline.CutlineWarning")
+def test_a_threshold_is_marked_where_it_operates(rule, threshold):
+    chart = cl.charts.roc(cl.sweep(PAPER, thresholds="all", rule=rule), threshold=threshold)
+    flagged = getattr(PAPER["score"], rule)(threshold)
+    expected = (flagged.filter(~PAPER["label"]).mean(), flagged.filter(PAPER["label"]).mean())
+    assert points(chart).filter(note="point")["note_x", "note_y"].row(0) == pytest.approx(expected)
+
+
+def test_a_choice_marks_each_segments_own_threshold():
+    choice = cl.choose(PAPER, by="g", maximize="f1").collect()
+    chart = cl.charts.precision_recall(cl.sweep(PAPER, by="g", thresholds="all"), threshold=choice)
+    marks = points(chart).filter(note="point").sort("panel")
+    assert marks["note_x", "note_y"].to_numpy() == pytest.approx(choice["recall", "precision"].to_numpy())
+    with pytest.raises(cl.ArgumentError, match=r"does not have the threshold 0\.123"):
+        cl.charts.roc(cl.sweep(PAPER), threshold=0.123)
+
+
+def test_folds_are_drawn_as_error_bars():
+    result = cl.summary(PAPER, folds="g", metrics="roc_auc").collect()
+    mean, spread = result["roc_auc", "roc_auc_sd"].row(0)
+    assert points(cl.charts.intervals(result))["low", "high"].rows() == [
+        pytest.approx((mean - spread, mean + spread))
+    ]
+
+
+def test_a_chart_says_which_segments_it_kept():
+    result = pl.DataFrame({"g": range(77), "roc_auc": 0.7, "rows": range(77)})
+    assert "The first 60 of 77" in svg_of(cl.charts.intervals(result.drop("rows")))
+    largest = cl.charts.intervals(result)
+    assert "The largest 60" in svg_of(largest) and points(largest)["at"][0] == "g=17"
+
+
+def test_small_shares_and_bins_are_shown_as_such():
+    pairs = pl.DataFrame({"actual": [*"aabb"], "predicted": [*"abab"], "count": [199, 1, 5, 5]})
+    assert points(cl.charts.confusion(pairs, shares=True))["says"].to_list() == [
+        "99.5%",
+        "0.5%",
+        "50%",
+        "50%",
+    ]
+    assert "Rows in the bin" in svg_of(cl.charts.reliability(cl.calibration(PAPER)))

@@ -78,9 +78,9 @@ def test_a_report_sorts_once_for_each_grouping(monkeypatch, options, sorts):
     were_in_order = []
     start = Curves.__init__
 
-    def noting_order(curves, rows, *arguments):
+    def noting_order(curves, rows, *arguments, **options):
         were_in_order.append(rows.in_order)
-        start(curves, rows, *arguments)
+        start(curves, rows, *arguments, **options)
 
     monkeypatch.setattr(Curves, "__init__", noting_order)
     cl.report(TABLE.filter(model="new"), maximize="f1", bins="quantiles:5", **options)

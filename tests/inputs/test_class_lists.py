@@ -183,9 +183,9 @@ def test_ranked_scores_of_many_labels_need_their_names_too():
     with pytest.raises(cl.DataError, match="sorted from its highest score down"):
         figures(rows.drop("labels"), "macro_roc_auc", classes=PETS, score="scores")
     expected = sk.roc_auc_score(np.eye(4)[TRUTH], PROBA)
-    assert figures(rows, "macro_roc_auc", classes=PETS, score="scores") == pytest.approx(
-        {"macro_roc_auc": expected}
-    )
+    with pytest.warns(cl.CutlineWarning, match="exactly one label"):
+        result = figures(rows, "macro_roc_auc", classes=PETS, score="scores")
+    assert result == pytest.approx({"macro_roc_auc": expected})
 
 
 @pytest.mark.parametrize("score", ["scores", "scores[2]"])

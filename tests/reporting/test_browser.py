@@ -1,7 +1,6 @@
 """The report in Chromium, opened as a file and offline."""
 
 import re
-from contextlib import contextmanager
 
 import duckdb
 import numpy as np
@@ -9,8 +8,8 @@ import polars as pl
 import pytest
 from class_cases import PETS, pets
 from monitor_cases import FIRST_WEEK, drawn
-from playwright.sync_api import expect, sync_playwright
-from report_browsers import CHROMIUM_FLAGS, program
+from playwright.sync_api import expect
+from report_browsers import STATE, copied, enter, numbers, shown
 from report_cases import AWKWARD, BUDGET, CASES, LOGIT, counted, figures, long_table, report_of, saved
 
 import cutline as cl
@@ -18,13 +17,6 @@ from cutline.charts.theme import ALERT_COLOUR
 
 pytestmark = pytest.mark.slow
 
-STATE = """() => ({
-    model: document.querySelector("#model option:checked")?.text,
-    segment: document.querySelector(":is(#class, #segment) option:checked")?.text,
-    cut: document.querySelector("#cut")?.value,
-    goal: document.querySelector("#goal")?.textContent,
-    texts: [...document.querySelectorAll("[data-column]")].map((at) => [at.dataset.column, at.textContent]),
-})"""
 EVERY_STEP = f"""() => Array.from({{ length: Number(threshold.max) + 1 }}, (_, step) => {{
     threshold.value = step;
     threshold.dispatchEvent(new Event("input"));
@@ -35,54 +27,6 @@ CUT_OFF = """() => [...document.querySelectorAll("th, td, .chart svg")]
     .filter((part) => part.getBoundingClientRect().right > innerWidth).map((part) => part.textContent)"""
 
 
-@pytest.fixture(scope="module")
-def window():
-    """One for all the tests, since Chromium takes longer to open a window than to draw a report."""
-    path = program("chromium")
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=path, args=CHROMIUM_FLAGS)
-        yield browser.new_page(offline=True, has_touch=True, permissions=["clipboard-read"])
-
-
-@pytest.fixture
-def visit(window, tmp_path):
-    """Opens a page, which must then log no error and ask for nothing but itself."""
-    complaints = []
-    requests = []
-    listeners = {
-        "console": lambda message: message.type == "error" and complaints.append(message.text),
-        "pageerror": lambda error: complaints.append(str(error)),
-        "request": lambda request: requests.append(request.url),
-    }
-
-    @contextmanager
-    def opened(html, width=1200, theme="light"):
-        path = tmp_path / "page.html"
-        path.write_text(html, encoding="utf-8")
-        window.set_viewport_size({"width": width, "height": 700})
-        window.emulate_media(media="screen", color_scheme=theme)
-        window.goto(path.as_uri())
-        window.frames[-1].wait_for_selector("body[data-drawn]")
-        yield window
-        assert complaints == []
-        assert {url.split("#")[0] for url in requests if not url.startswith("blob:")} == {path.as_uri()}
-
-    for event, listener in listeners.items():
-        window.on(event, listener)
-    yield opened
-    for event, listener in listeners.items():
-        window.remove_listener(event, listener)
-    window.goto("about:blank")
-
-
-def numbers(state):
-    return {name: None if text == "–" else float(text.replace(",", "")) for name, text in state["texts"]}
-
-
-def shown(page):
-    return numbers(page.evaluate(STATE))
-
-
 def cells(page):
     return dict(list(shown(page).items())[:4])
 
@@ -90,16 +34,6 @@ def cells(page):
 def picked(page):
     state = page.evaluate(STATE)
     return state["model"], state["segment"], state["cut"]
-
-
-def enter(page, selector, text):
-    page.fill(selector, text)
-    page.press(selector, "Enter")
-
-
-def copied(page, button):
-    page.click(button)
-    return page.evaluate("navigator.clipboard.readText()")
 
 
 def assert_equals_the_rows(state, table, options):

@@ -9,6 +9,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import cutline as cl
+from cutline.verbs.sql.queries import Query
 
 APPLICANTS = pl.DataFrame(
     {
@@ -234,3 +235,15 @@ def test_the_vintage_table_has_the_same_bands_in_every_period():
         share=pl.col("rows") / pl.sum("rows").over("period"), score_from=pl.col("band") * 500 - 200
     )
     assert_frame_equal(result[expected.columns], expected, check_dtypes=False)
+
+
+@pytest.mark.parametrize(
+    ("name", "param"), [("swap_set", {"baseline": "old"}), ("gains_by_period", {"bands": 5})]
+)
+def test_duckdb_gives_the_same_rows_over_exported_decisions(name, param):
+    options = {"id": "id", "threshold": 0.5, "weight": "w"}
+    if name == "gains_by_period":
+        options |= {"time": "day AS period", "every": "1mo"}
+    decisions = cl.sql(LONG, "SELECT * FROM decisions", **options).collect()  # noqa: F841
+    expected = duckdb.sql(Query.of(name).text, params=param).pl()
+    assert_frame_equal(cl.sql(LONG, name, param=param, **options).collect(), expected, check_dtypes=False)

@@ -9,7 +9,7 @@ Labels are Boolean or 0/1. A group's value is null if it has a bad row: another 
 or weight, or a weight that is negative or not finite. Every metric of `cl.metrics` is here, by any alias.
 """
 
-from typing import Protocol
+from typing import Never, Protocol
 
 import polars as pl
 
@@ -17,6 +17,7 @@ from cutline import metrics as _formulas
 from cutline.agg.aggregations import Rows as _Rows
 from cutline.agg.aggregations import at_threshold as _at_threshold
 from cutline.agg.aggregations import average_precision, brier, gini, ks, log_loss, roc_auc
+from cutline.errors import ArgumentError
 from cutline.errors import suggestion as _suggestion
 from cutline.expressions import Column
 from cutline.metrics.threshold import THRESHOLD_METRICS as _METRICS
@@ -69,9 +70,14 @@ def cost(
     tn: float = 0,
     rule: Rule = "gt",
     weight: Column | None = None,
+    **others: Never,
 ) -> pl.Expr:
     """Total cost of the outcomes, with gains as negative costs: each count times its price."""
-    formula = _formulas.cost(fp=fp, fn=fn, tp=tp, tn=tn)
+    if any(isinstance(price, str | pl.Expr) for price in (fp, fn, tp, tn)):
+        raise ArgumentError(
+            'agg.cost takes numbers. For a cost that differs by row, use cl.matrix(rows, cost_fn="amount").'
+        )
+    formula = _formulas.cost(fp=fp, fn=fn, tp=tp, tn=tn, **others)
     return _at_threshold(formula, _Rows.of(label, score, weight), threshold, rule).alias("cost")
 
 

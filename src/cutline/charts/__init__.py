@@ -6,7 +6,8 @@
 
 Each model has a colour, and each segment a panel. Colours go by the sorted names of the frame's models. To
 keep them the same in charts of different frames, give each chart the same list of names as `models`.
-With `overlay=True`, the segments or folds share one panel.
+With `overlay=True`, the segments or folds share one panel. `threshold` marks an operating point: a number, or
+a result of `choose`.
 """
 
 from cutline.charts.curves import (

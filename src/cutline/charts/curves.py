@@ -1,12 +1,20 @@
 """Charts of a sweep: metrics against the threshold or against each other, and the scores of each class."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import altair as alt
 import polars as pl
 
 from cutline import metrics as formulas
+from cutline.charts.annotations import (
+    CURVE,
+    Marked,
+    average_precisions,
+    marked_thresholds,
+    operating_points,
+    roc_areas,
+)
 from cutline.charts.frames import SEGMENT, SERIES, ChartData, Models, Result, drawable, exact_text
 from cutline.charts.layout import (
     Axis,
@@ -19,11 +27,12 @@ from cutline.charts.layout import (
     inline,
     metric_panels,
     named,
+    noted,
     strokes,
     threshold_axis,
     tips,
 )
-from cutline.charts.theme import GUIDE, Pen, class_pens, join_labels, metric_pens
+from cutline.charts.theme import GUIDE, MUTED, Pen, class_pens, join_labels, metric_pens
 from cutline.columns import CELLS
 from cutline.errors import ArgumentError
 from cutline.expressions import Columns
@@ -32,14 +41,18 @@ from cutline.metrics.threshold import FN, FP, THRESHOLD_METRICS, TN, TP
 
 _UNIT = (0, 1)
 _THRESHOLD = pl.col("threshold").cast(pl.Float64)
-_CURVE = (SEGMENT, SERIES)
 _MOST_DOTTED = 12  # A sweep of up to this many thresholds shows each as a dot.
 _MOST_BARS = 150
 _THINNED_BARS = 50  # The number of bars for a sweep that has more thresholds than that.
 
 
 def sweep(
-    result: Result, metrics: Columns | None = None, *, models: Models = None, overlay: bool = False
+    result: Result,
+    metrics: Columns | None = None,
+    *,
+    threshold: Marked = None,
+    models: Models = None,
+    overlay: bool = False,
 ) -> Chart:
     """Metrics against the threshold, with bands where the sweep has intervals.
 
@@ -76,59 +89,71 @@ def sweep(
     y = Axis(names[0] if len(names) == 1 else "Value", span if span == _UNIT else None, zero=True)
     lines = against_threshold(threshold_axis(thresholds), y)
     lines = replace(lines, dots=thresholds.n_unique() <= _MOST_DOTTED)
-    return lines.draw(pl.concat(curves), pens, panels)
+    notes = []
+    if threshold is not None:
+        marks = replace(data, frame=marked_thresholds(data, threshold).filter(_THRESHOLD.is_finite()))
+        ink = pl.lit(MUTED) if len(data.pens) == 1 else named([pen.colour for pen in data.pens], SERIES)
+        in_segment = 1 if share_panel else len(names)
+        for number in range(in_segment):
+            panel = pl.col(SEGMENT) * in_segment + number
+            notes.append(
+                noted(marks.points(x=_THRESHOLD, says=exact_text(_THRESHOLD), ink=ink, panel=panel), "cut")
+            )
+    return lines.draw(pl.concat(curves), pens, panels, notes)
 
 
-def cost(result: Result, *, models: Models = None, overlay: bool = False) -> Chart:
+def cost(result: Result, *, threshold: Marked = None, models: Models = None, overlay: bool = False) -> Chart:
     """The total cost against the threshold, from a sweep with `cost_fp`, `cost_fn` or another price."""
-    return sweep(result, "cost", models=models, overlay=overlay)
+    return sweep(result, "cost", threshold=threshold, models=models, overlay=overlay)
 
 
-def roc(result: Result, *, models: Models = None, overlay: bool = False) -> Chart:
-    """Recall against the false positive rate. `thresholds="all"` gives the exact curve.
+def roc(result: Result, *, threshold: Marked = None, models: Models = None, overlay: bool = False) -> Chart:
+    """Recall against the false positive rate, with each curve's AUC.
 
-    With `overlay`, the legend gives each curve's AUC.
+    `thresholds="all"` gives exact curves.
     """
     data = _sweep_data(result, models, overlay=overlay)
-    if overlay:
-        areas = _roc_area_texts(data.frame)
-        pens = []
-        for series, pen in enumerate(data.pens):
-            pens.append(pen._replace(name=join_labels(": ", pen.name, areas.get(series, ""))))
-        data = replace(data, pens=pens)
-    return _curve(data, formulas.fpr(), formulas.recall(), roc_lines(), "ROC curve", whole=True)
+    curve = _Curve("ROC curve", formulas.fpr(), formulas.recall(), roc_lines(), is_whole=True)
+    return curve.draw(data, threshold, roc_areas(data.frame), corner="right corner")
 
 
-def precision_recall(result: Result, *, models: Models = None, overlay: bool = False) -> Chart:
-    """Precision against recall."""
+def precision_recall(
+    result: Result, *, threshold: Marked = None, models: Models = None, overlay: bool = False
+) -> Chart:
+    """Precision against recall, with each curve's average precision. The dashed line is that of no skill."""
     data = _sweep_data(result, models, overlay=overlay)
-    lines = precision_recall_lines()
-    return _curve(data, formulas.recall(), formulas.precision(), lines, "Precision-recall curve")
+    curve = _Curve(
+        "Precision-recall curve", formulas.recall(), formulas.precision(), precision_recall_lines()
+    )
+    no_skill = data.points(y=formulas.prevalence(), panel=pl.col(SEGMENT)).unique(["panel", "series"])
+    no_skill = no_skill.with_columns(pl.col("y").round(9)).unique(["panel", "y"]).sort("panel", "y")
+    return curve.draw(
+        data, threshold, average_precisions(data.frame), notes=[noted(no_skill["panel", "y"], "level")]
+    )
 
 
-def risk_coverage(result: Result, *, models: Models = None, overlay: bool = False) -> Chart:
-    """The error rate of the answers against the share of cases that get one.
-
-    From a sweep with `top_class`.
-    """
-    data = _sweep_data(result, models, overlay=overlay)
+def risk_coverage(
+    result: Result, *, threshold: Marked = None, models: Models = None, overlay: bool = False
+) -> Chart:
+    """The error rate of the answers against the share of cases that get one. For a sweep with `top_class`."""
     lines = _against_rate("Coverage", Axis("Risk: share of answers that are wrong", zero=True), [])
     lines = replace(lines, interpolate="step-before")
-    return _curve(data, formulas.flag_rate(), ratio(FP, TP + FP), lines, "Risk-coverage curve", whole=True)
+    curve = _Curve("Risk-coverage curve", formulas.flag_rate(), ratio(FP, TP + FP), lines, is_whole=True)
+    return curve.draw(_sweep_data(result, models, overlay=overlay), threshold)
 
 
-def gain(result: Result, *, models: Models = None, overlay: bool = False) -> Chart:
+def gain(result: Result, *, threshold: Marked = None, models: Models = None, overlay: bool = False) -> Chart:
     """The share of the positives that is caught against the share of rows that is flagged."""
-    data = _sweep_data(result, models, overlay=overlay)
     lines = _against_rate("Share of rows flagged", Axis("Share of positives caught", _UNIT), [diagonal()])
-    return _curve(data, formulas.flag_rate(), formulas.recall(), lines, "Gain curve", whole=True)
+    curve = _Curve("Gain curve", formulas.flag_rate(), formulas.recall(), lines, is_whole=True)
+    return curve.draw(_sweep_data(result, models, overlay=overlay), threshold)
 
 
-def lift(result: Result, *, models: Models = None, overlay: bool = False) -> Chart:
+def lift(result: Result, *, threshold: Marked = None, models: Models = None, overlay: bool = False) -> Chart:
     """Lift against the share of rows that is flagged."""
-    data = _sweep_data(result, models, overlay=overlay)
     lines = _against_rate("Share of rows flagged", Axis("Lift", zero=True), [horizontal(1)])
-    return _curve(data, formulas.flag_rate(), formulas.lift(), lines, "Lift curve")
+    curve = _Curve("Lift curve", formulas.flag_rate(), formulas.lift(), replace(lines, rises=False))
+    return curve.draw(_sweep_data(result, models, overlay=overlay), threshold)
 
 
 def decision_curve(result: Result, *, models: Models = None) -> Chart:
@@ -168,7 +193,7 @@ def distribution(
     Scores beyond the first or last threshold are counted in the bar at that end.
     """
     data = ChartData.of(drawable(result, needs=("threshold", *CELLS), source="sweep"), models)
-    frame = data.frame.filter(_THRESHOLD.is_finite()).sort(*_CURVE, _THRESHOLD)
+    frame = data.frame.filter(_THRESHOLD.is_finite()).sort(*CURVE, _THRESHOLD)
     if frame["threshold"].n_unique() < 2:
         raise ArgumentError("A distribution is drawn from a sweep of scores at several thresholds.")
     x = threshold_axis(frame["threshold"], "Score")
@@ -203,7 +228,7 @@ def _bar_edges(frame: pl.DataFrame, x: Axis) -> pl.DataFrame:
     place = _THRESHOLD.log() if x.log else _THRESHOLD
     bar = ((place - place.min()) / (place.max() - place.min()) * _THINNED_BARS).floor()
     is_edge = (pl.len() <= _MOST_BARS) | bar.is_first_distinct() | (_THRESHOLD.max() == _THRESHOLD)
-    return frame.filter(is_edge.over(_CURVE))
+    return frame.filter(is_edge.over(CURVE))
 
 
 def _bars(
@@ -218,13 +243,13 @@ def _bars(
         .then(total)
         .otherwise(below)
     )
-    end = _THRESHOLD.shift(-1).over(_CURVE)
+    end = _THRESHOLD.shift(-1).over(CURVE)
     return edges.select(
         panel=pl.col(SEGMENT) * model_count + pl.col(SERIES),
         series=pl.lit(series),
         x=_THRESHOLD,
         end=end,
-        y=ratio((cumulative.shift(-1) - cumulative).over(_CURVE), total),
+        y=ratio((cumulative.shift(-1) - cumulative).over(CURVE), total),
         at=exact_text(_THRESHOLD) + " to " + exact_text(end),
     ).drop_nulls()
 
@@ -239,7 +264,9 @@ def roc_lines() -> Lines:
 
 def precision_recall_lines() -> Lines:
     # Steps, as average precision counts them: a straight line between two points would promise too much.
-    return replace(_against_rate("Recall", Axis("Precision", _UNIT), []), interpolate="step-before")
+    return replace(
+        _against_rate("Recall", Axis("Precision", _UNIT), []), interpolate="step-before", rises=False
+    )
 
 
 def _against_rate(x_title: str, y: Axis, guides: list[alt.Chart]) -> Lines:
@@ -264,7 +291,7 @@ def _sweep_data(
     data = ChartData.of(frame, models, overlay=overlay)
     # A total over several thresholds has no threshold.
     frame = data.frame.filter(_THRESHOLD.is_not_null())
-    frame = frame.sort(*_CURVE, _THRESHOLD if _flags_low_scores(frame) else -_THRESHOLD)
+    frame = frame.sort(*CURVE, _THRESHOLD if _flags_low_scores(frame) else -_THRESHOLD)
     if frame.is_empty():
         raise ArgumentError("This chart needs scores, and hard predictions have no threshold to move.")
     return replace(data, frame=frame)
@@ -275,21 +302,57 @@ def _flags_low_scores(frame: pl.DataFrame) -> bool:
     if not {"tp", "fp"} <= set(frame.columns):
         return False
     flagged = (TP + FP).sort_by(_THRESHOLD)
-    return frame.group_by(_CURVE).agg(rises=flagged.last() > flagged.first())["rises"].any()
+    return frame.group_by(CURVE).agg(rises=flagged.last() > flagged.first())["rises"].any()
 
 
-def _curve(
-    data: ChartData, x: pl.Expr, y: pl.Expr, lines: Lines, description: str, *, whole: bool = False
-) -> Chart:
-    """One metric against another. A `whole` curve runs from flagging nothing to flagging everything."""
-    frame = data.frame.select(*_CURVE, *CELLS, at=exact_text(_THRESHOLD))
-    if whole:
-        first_rows = frame.unique(_CURVE, maintain_order=True)
-        start = _flag_nothing(first_rows).with_columns(at=pl.lit("flag nothing"))
-        end = _flag_everything(first_rows).with_columns(at=pl.lit("flag everything"))
-        frame = pl.concat([start, frame, end], how="vertical_relaxed")
-    points = replace(data, frame=frame).points(x=x, y=y, at=pl.col("at"), panel=pl.col(SEGMENT))
-    return lines.draw(points, data.pens, Panels(data.segments, description, data.note))
+@dataclass(frozen=True)
+class _Curve:
+    """One metric against another."""
+
+    description: str
+    x: pl.Expr
+    y: pl.Expr
+    lines: Lines
+    is_whole: bool = False  # Whether it runs from flagging nothing to flagging everything.
+
+    def draw(
+        self,
+        data: ChartData,
+        threshold: Marked,
+        areas: pl.DataFrame | None = None,
+        *,
+        corner: str = "left corner",
+        notes: Sequence[pl.DataFrame] = (),
+    ) -> Chart:
+        """What the `areas` say stands in the legend or, with several panels, in a corner of each."""
+        notes = list(notes)
+        pens = data.pens
+        if areas is not None and len(data.segments) == 1:
+            texts = dict(areas[SERIES, "says"].rows())
+            pens = [
+                pen._replace(name=join_labels(": ", pen.name, texts.get(n, ""))) for n, pen in enumerate(pens)
+            ]
+        elif areas is not None:
+            line = pl.int_range(pl.len()).reverse().over(SEGMENT)
+            in_corner = replace(data, frame=areas).points(
+                says=pl.col("says"), line=line, panel=pl.col(SEGMENT)
+            )
+            floor = formulas.prevalence().clip(0, 0.5).max() if corner == "left corner" else pl.lit(0.0)
+            floors = data.frame.group_by(SEGMENT).agg(y=floor).select("y", panel=SEGMENT)
+            notes.append(noted(in_corner.join(floors, "panel", maintain_order="left"), corner))
+        if threshold is not None:
+            marks = replace(data, frame=operating_points(data, threshold))
+            marked = marks.points(x=self.x, y=self.y, says=exact_text(_THRESHOLD), panel=pl.col(SEGMENT))
+            notes.append(noted(marked.drop_nulls(), "point"))
+
+        frame = data.frame.select(*CURVE, *CELLS, at=exact_text(_THRESHOLD))
+        if self.is_whole:
+            first_rows = frame.unique(CURVE, maintain_order=True)
+            start = _flag_nothing(first_rows).with_columns(at=pl.lit("flag nothing"))
+            end = _flag_everything(first_rows).with_columns(at=pl.lit("flag everything"))
+            frame = pl.concat([start, frame, end], how="vertical_relaxed")
+        points = replace(data, frame=frame).points(x=self.x, y=self.y, at=pl.col("at"), panel=pl.col(SEGMENT))
+        return self.lines.draw(points, pens, Panels(data.segments, self.description, data.note), notes)
 
 
 def _flag_everything(counts: pl.DataFrame) -> pl.DataFrame:
@@ -304,36 +367,3 @@ def _flag_nothing(counts: pl.DataFrame) -> pl.DataFrame:
     return counts.with_columns(
         tp=zero, fp=zero, fn=pl.col("tp") + pl.col("fn"), tn=pl.col("fp") + pl.col("tn")
     )
-
-
-def _roc_area_texts(frame: pl.DataFrame) -> dict[int, str]:
-    """For each series, what a legend can say of the area under the curve that is drawn.
-
-    The rows between two thresholds can come in any order, which leaves some slack in the true area.
-    """
-    recall = (TP / (TP + FN)).append(pl.lit(1.0))
-    fpr = (FP / (FP + TN)).append(pl.lit(1.0))
-    rise = recall - recall.shift(fill_value=0)
-    run = fpr - fpr.shift(fill_value=0)
-    areas = frame.group_by(SERIES).agg(
-        area=(run * (recall - rise / 2)).sum(), slack=(run * rise / 2).sum(), is_exact=_has_every_score()
-    )
-    texts = {}
-    for series, area, slack, is_exact in areas.filter(pl.col("area").is_not_nan()).iter_rows():
-        if slack < 0.0005:  # It would not show in three decimals.
-            texts[series] = f"AUC {area:.3f}"
-        elif is_exact:  # The slack is then from tied scores, which count half, unless rows were filtered out.
-            texts[series] = f"AUC ≈ {area:.3f}"
-        else:
-            texts[series] = f"AUC {area:.3f} ± {slack:.3f} on this grid"
-    return texts
-
-
-def _has_every_score() -> pl.Expr:
-    """Whether a curve is like one of `thresholds="all"`.
-
-    That has one infinite threshold, and flags more rows at each step from none to all.
-    """
-    flagged = TP + FP
-    is_rising = (flagged.first() == 0) & (flagged.diff().drop_nulls() > 0).all()
-    return is_rising & (pl.col("threshold").is_infinite().sum() == 1) & ((FN + TN).last() == 0)

@@ -21,7 +21,7 @@ from cutline.charts.layout import (
     strokes,
     tips,
 )
-from cutline.charts.theme import AXIS, INK, elided, legible
+from cutline.charts.theme import AXIS, INK, elided, join_labels, legible
 from cutline.errors import ArgumentError, listing
 from cutline.expressions import Columns
 
@@ -42,7 +42,10 @@ def intervals(result: Result, metrics: Columns | None = None, *, models: Models 
     points = pl.concat(
         data.points(**data.estimate(name), panel=pl.lit(number)) for number, name in enumerate(names)
     )
-    panels = Panels(names, f"{', '.join(names)} with intervals", data.note, columns=3, free="x")
+    note = join_labels(
+        ". ", data.note, "Mean ± standard deviation over the folds" if data.is_over_folds else ""
+    )
+    panels = Panels(names, f"{', '.join(names)} with intervals", note, columns=3, free="x")
     return _dot_plot(data, points, panels, Axis(None))
 
 
@@ -63,7 +66,10 @@ def differences(result: Result, *, models: Models = None) -> Chart:
 
 
 def reliability(result: Result, *, models: Models = None, overlay: bool = False) -> Chart:
-    """The observed rate against the mean score of each bin of `calibration`, with intervals."""
+    """The observed rate against the mean score of each bin of `calibration`, with intervals.
+
+    A larger dot has more rows.
+    """
     frame = drawable(result, needs=("mean_score", "observed_rate", "rows"), source="calibration")
     data = ChartData.of(frame, models, first_figure="bin", overlay=overlay)
     points = data.points(
@@ -88,6 +94,7 @@ def reliability(result: Result, *, models: Models = None, overlay: bool = False)
         {"x": "Mean score", "y": "Observed rate", "rows": "Rows"},
         [diagonal(end)],
         dots=True,
+        sized_by="Rows in the bin",
     )
     return lines.draw(points, data.pens, panels)
 

@@ -7,7 +7,7 @@ from typing import TypeAlias
 import polars as pl
 
 from cutline.charts.theme import Pen, group_label, legible, model_pens, overlaid_pens
-from cutline.columns import CELLS, ENDS, TOTAL_OVER, UNLABELLED
+from cutline.columns import CELLS, ENDS, FOLDS, SPREAD, TOTAL_OVER, UNLABELLED
 from cutline.errors import ArgumentError, listing, suggestion
 from cutline.expressions import Column, Columns, as_list, split_commas
 from cutline.expressions.terms import column
@@ -50,6 +50,8 @@ def key_columns(frame: pl.DataFrame, first_figure: str = "tp") -> list[str]:
     """
     keys = _before(frame.columns, first_figure) if first_figure in frame.columns else _before_metrics(frame)
     keys = _before(keys, "threshold")
+    if any(name + SPREAD in frame.columns for name in frame.columns):
+        keys = _before(keys, FOLDS)
     # These two figures can stand ahead of the threshold, but a user's key can have the same name.
     for name in ("feasible", "rows"):
         if name in keys and _tell_rows_apart(frame, _before(keys, name)):
@@ -148,10 +150,16 @@ class ChartData:
         """Whether two rows have the same model and segment, and the same values of these expressions."""
         return self.frame.select(pl.struct(SERIES, SEGMENT, *others).is_duplicated().any()).item()
 
+    @property
+    def is_over_folds(self) -> bool:
+        return any(self.has(name + SPREAD) for name in self.frame.columns)
+
     def measures(self) -> list[str]:
         """The numeric columns that are neither keys, counts nor the ends of intervals."""
         others = {*self.keys, *CELLS, "threshold", "rows", "positives", UNLABELLED, SERIES, SEGMENT}
-        others |= {name + end for name in self.frame.columns for end in ENDS}
+        others |= {name + end for name in self.frame.columns for end in (*ENDS, SPREAD)}
+        if self.is_over_folds:
+            others.add(FOLDS)
         return [
             name for name, dtype in self.frame.schema.items() if dtype.is_numeric() and name not in others
         ]
@@ -192,7 +200,13 @@ class ChartData:
         return self.frame.select(series=pl.col(SERIES), segment=pl.col(SEGMENT).cast(pl.Int64), **fields)
 
     def estimate(self, name: str) -> dict[str, pl.Expr]:
-        """The fields `y`, `low` and `high` of a figure and its interval. Those that it lacks are null."""
+        """The fields `y`, `low` and `high` of a figure and its interval. Those that it lacks are null.
+
+        Over folds, it is one standard deviation either way.
+        """
+        if self.has(name, name + SPREAD):
+            mean = column(name).cast(pl.Float64)
+            return {"y": mean, "low": mean - column(name + SPREAD), "high": mean + column(name + SPREAD)}
         fields = {}
         for field, source in (("y", name), ("low", f"{name}_low"), ("high", f"{name}_high")):
             value = column(source) if self.has(source) else pl.lit(None)
@@ -224,6 +238,7 @@ def _number_segments(
     frame: pl.DataFrame, keys: list[str], size: pl.Expr | None
 ) -> tuple[pl.DataFrame, list[str], str]:
     """The rows of the largest segments with their numbers, those segments' labels, and any note."""
+    total: pl.Expr | None
     if size is not None:
         total = size.sum()
     elif set(CELLS) <= set(frame.columns):
@@ -231,14 +246,19 @@ def _number_segments(
     elif "rows" in frame.columns:
         total = pl.col("rows").sum()
     else:
-        total = pl.len()
+        total = None
 
     by = [column(name) for name in (*keys, TOTAL_OVER) if name in frame.columns]
-    segments = frame.group_by(by, maintain_order=True).agg(total.alias(_SIZE))
+    segments = frame.group_by(by, maintain_order=True).agg(
+        (pl.lit(0) if total is None else total).alias(_SIZE)
+    )
     shown = segments.filter(pl.col(_SIZE).rank("ordinal", descending=True) <= MOST_SEGMENTS).drop(_SIZE)
     frame = frame.join(shown.with_row_index(SEGMENT), by, nulls_equal=True, maintain_order="left")
     labels = [group_label(row, keys) for row in shown.iter_rows(named=True)]
-    note = f"The largest {len(shown)} of {len(segments):,} segments" if len(shown) < len(segments) else ""
+    note = ""
+    if len(shown) < len(segments):
+        note = f"The {'first' if total is None else 'largest'} {len(shown)} of {len(segments):,} segments"
+        note += ". Add the metric rows to get the largest" if total is None else ""
     return frame, labels, note
 
 

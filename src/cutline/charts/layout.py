@@ -15,7 +15,7 @@ import altair as alt
 import numpy as np
 import polars as pl
 
-from cutline.charts.theme import AXIS, GUIDE, HEADER, LEGEND, MUTED, TITLE, Pen, join_labels, wrapped
+from cutline.charts.theme import AXIS, GUIDE, HEADER, INK, LEGEND, MUTED, TITLE, Pen, join_labels, wrapped
 
 Chart: TypeAlias = alt.LayerChart | alt.FacetChart
 
@@ -225,7 +225,6 @@ class Panels:
             title=None,
             labelExpr=lookup([[""] * (most_lines - len(lines)) + lines for lines in titles]),
             labelAnchor="start",
-            labelLineHeight=14,
             labelLimit=width + _SPACING,
             **HEADER,
         )
@@ -253,6 +252,8 @@ class Lines:
     guides: Sequence[alt.Chart] = ()
     interpolate: Literal["linear", "step-before", "step-after"] = "linear"
     dots: bool = False
+    rises: bool = True  # From left to right, on the whole.
+    sized_by: str | None = None  # The title of the field `rows`, if that gives each dot its size.
 
     def place(self) -> dict[str, Any]:
         """The channels x and y."""
@@ -282,11 +283,20 @@ class Lines:
             point = filled.mark_circle(size=26, opacity=1, clip=clip, aria=False)
         else:  # Invisible, and large enough to hover over.
             point = filled.mark_circle(size=110, opacity=0, clip=clip, aria=False)
+        if self.sized_by is not None:
+            legend = alt.Legend(
+                title=self.sized_by, symbolFillColor=MUTED, tickCount=3, format=",d", **LEGEND
+            )
+            point = point.encode(
+                size=alt.Size("rows:Q", scale=alt.Scale(type="log", range=[14, 200]), legend=legend)
+            )
         layers.append(point.encode(**place, fill=fill, tooltip=tips(**titles)))
         return layers
 
-    def draw(self, points: pl.DataFrame, pens: Sequence[Pen], panels: Panels) -> Chart:
-        """The chart of points that are in order along each curve."""
+    def draw(
+        self, points: pl.DataFrame, pens: Sequence[Pen], panels: Panels, notes: Sequence[pl.DataFrame] = ()
+    ) -> Chart:
+        """The chart of points that are in order along each curve. `notes` are from `noted`."""
         points = points.drop("segment", strict=False).filter(pl.col("x").is_finite())
         if self.x.log and self.x.domain:
             points = points.filter(pl.col("x") >= self.x.domain[0])
@@ -306,7 +316,63 @@ class Lines:
             points = pl.concat([points, blanks], how="diagonal_relaxed")
             notice = alt.Chart().transform_filter("datum.blank")
             layers.append(notice.mark_text(text="undefined here", color=MUTED, fontStyle="italic"))
+        if notes:
+            points = pl.concat([points, *notes], how="diagonal_relaxed")
+            on_curves = [layer.transform_filter("!datum.note") for layer in layers[len(self.guides) :]]
+            layers = [*self.guides, *on_curves, *self._note_layers(set(points["note"]), pens)]
         return panels.draw(layers, inline(points))
+
+    def _note_layers(self, kinds: set[str], pens: Sequence[Pen]) -> list[alt.Chart]:
+        x = alt.X("note_x", **self.x.settings())
+        y = alt.Y("note_y", **self.y.settings())
+        shades = _scale_by_name([f" {pen.name}" for pen in pens], [pen.colour for pen in pens])
+        fill = alt.Fill("shade:N", scale=shades, legend=None)
+
+        def of_kind(kind: str) -> alt.Chart:
+            return alt.Chart().transform_filter(f"datum.note == '{kind}'")
+
+        def coloured(kind: str) -> alt.Chart:
+            return of_kind(kind).transform_calculate(
+                shade=f"' ' + {lookup([pen.name for pen in pens], 'datum.pen')}"
+            )
+
+        layers = []
+        if "level" in kinds:
+            layers.append(of_kind("level").mark_rule(color=GUIDE, strokeDash=[4, 4]).encode(y=y))
+        if "cut" in kinds:
+            cut = of_kind("cut").mark_rule(strokeDash=[2, 2])
+            ink = alt.Stroke("ink:N", scale=None)
+            layers.append(cut.encode(x=x, stroke=ink, tooltip=tips(says="Threshold")))
+        if "point" in kinds:
+            diamond = coloured("point").mark_point(
+                shape="diamond", size=150, opacity=1, stroke=INK, strokeWidth=1
+            )
+            layers.append(diamond.encode(x=x, y=y, fill=fill, tooltip=tips(says="Threshold")))
+            side = 1 if self.rises else -1  # The label goes below the curve.
+            label = of_kind("point").mark_text(
+                color=INK, align="left" if self.rises else "right", baseline="top", dx=8 * side, dy=6
+            )
+            layers.append(label.encode(x=x, y=y, text="says:N"))
+        for kind, side in (("right corner", 1), ("left corner", 0)):
+            if kind in kinds:
+                text = coloured(kind).mark_text(
+                    align="right" if side else "left",
+                    dx=-4 if side else 4,
+                    dy=alt.expr("-10 - 15 * datum.line"),
+                )
+                layers.append(text.encode(x=alt.XDatum(side), y=y, text="says:N", fill=fill))
+        return layers
+
+
+def noted(points: pl.DataFrame, kind: str) -> pl.DataFrame:
+    """Rows for `Lines.draw`, from the fields `panel` and `series` and those that the kind needs.
+
+    A `level` is a guide at `y`, and a `cut` a line at `x`. A `point` at both is marked with what it `says`,
+    which in a `left corner` or a `right corner` stands alone, on its `line` above `y`.
+    A `cut` has its own `ink`.
+    """
+    names = {"x": "note_x", "y": "note_y", "series": "pen"}
+    return points.drop("segment", strict=False).rename(names, strict=False).with_columns(note=pl.lit(kind))
 
 
 def _thinned(points: pl.DataFrame, x: Axis, width: int) -> pl.DataFrame:

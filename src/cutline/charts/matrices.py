@@ -9,7 +9,6 @@ from cutline.charts.frames import SEGMENT, SERIES, ChartData, Models, Result, dr
 from cutline.charts.layout import LETTER_WIDTH, Chart, Panels, crossed, inline, lookup, named, strokes, tips
 from cutline.charts.theme import (
     AXIS,
-    FONT,
     GRID,
     INK,
     LEGEND,
@@ -53,7 +52,6 @@ def matrix(
     labels: dict[str, Any] = {
         **AXIS,
         "labelExpr": lookup([positive, negative]),
-        "labelFontSize": 12,
         "labelLimit": 110,
     }
     scale = alt.Scale(paddingInner=0.03)
@@ -67,8 +65,10 @@ def matrix(
     colour = strokes(data.pens, legend=False)["color"]
     layers = [
         base.mark_rect(cornerRadius=4).encode(color=colour, opacity=shade),
-        base.mark_text(font=FONT, color=INK, fontSize=17, fontWeight="bold", dy=-7).encode(text="says:N"),
-        base.mark_text(font=FONT, color=INK, fontSize=11, dy=12).encode(text="what:N"),
+        base.mark_text(color=INK, fontSize=17, fontWeight="bold", baseline="bottom", dy=2).encode(
+            text="says:N"
+        ),
+        base.mark_text(color=INK, baseline="top", dy=6).encode(text="what:N"),
     ]
     panels = Panels(titles, "Confusion matrix", data.note)
     return panels.draw(layers, inline(pl.DataFrame(cells)), (240, 150))
@@ -172,11 +172,12 @@ def _percent(share: float | None) -> str:
     """A share is never shown as 0% or 100% unless it is exactly that."""
     if share is None:
         return ""
-    if 0 < share < 0.005:
-        return "<1%"
-    if 0.995 <= share < 1:
-        return ">99%"
-    return f"{share:.0%}"
+    if 0 < share < 0.001:
+        return "<0.1%"
+    if 0.999 < share < 1:
+        return ">99.9%"
+    is_near_an_end = 0 < share < 0.01 or 0.99 < share < 1
+    return f"{share:.1%}" if is_near_an_end else f"{share:.0%}"
 
 
 def _class_layers(
@@ -186,7 +187,6 @@ def _class_layers(
     is_numbered = len(labels) <= MOST_NUMBERED
     y_axis: dict[str, Any] = AXIS | {
         "labelExpr": lookup(labels),
-        "labelFontSize": min(cell_width, 12),
         "labelLimit": 130,
         "labelOverlap": False,
         "labelColor": INK,
@@ -209,8 +209,10 @@ def _class_layers(
         largest = layer_cells.select(pl.max("value")).item() or 1
         legend = None
         if not is_numbered:
-            label = f"format(datum.value * {largest}, '{'.0%' if shares else ',.3~r'}')"
-            legend = alt.Legend(title=title, values=[0, 1], labelExpr=label, gradientLength=110, **LEGEND)
+            label = f"format(datum.value * {largest}, '{'.2~p' if shares else ',.3~r'}')"
+            legend = alt.Legend(
+                title=title, values=[0, 0.25, 1], labelExpr=label, gradientLength=110, **LEGEND
+            )
         # From 0 to 1 in every chart, since joined charts share their scales.
         shade_scale = alt.Scale(type="sqrt", domain=[0, 1], range=shades, interpolate="rgb")
         layer = base.transform_filter(f"datum.across {'===' if on_diagonal else '!=='} datum.down")
@@ -222,5 +224,5 @@ def _class_layers(
         shaded("Wrong", WRONG_SHADES, alt.Fill, on_diagonal=False),
     ]
     if is_numbered:
-        layers.append(base.mark_text(font=FONT, color=INK, fontSize=12).encode(text="says:N"))
+        layers.append(base.mark_text(color=INK).encode(text="says:N"))
     return layers

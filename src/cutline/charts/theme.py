@@ -31,13 +31,15 @@ ALERT_COLOUR = "#c1272d"
 ON_DARK = {
     INK: "#e7eaef",
     MUTED: "#a5aebc",
-    GUIDE: "#687281",
+    GUIDE: "#8791a0",
     GRID: "#2a313c",
     **{colour: colour for colour in _MODEL_COLOURS + _OTHER_COLOURS},
     ALERT_COLOUR: "#ff6b70",
-    "#0072b2": "#3d9ae0",
+    "#0072b2": "#4fb0f5",
+    "#009e73": "#2cc79b",
+    "#999933": "#c4c45a",
     "#d55e00": "#f0803c",
-    "#56b4e9": "#a5dcf7",
+    "#56b4e9": "#b9e5fa",
     "#222222": "#dddddd",
     "#8a6a3b": "#b8955e",
     "#332288": "#9d90f5",
@@ -46,17 +48,14 @@ ON_DARK = {
 }
 _DASHES = ((1, 0), (7, 3), (2, 3), (9, 3, 2, 3))
 
+# Fonts and their sizes are left to the configuration, so that `configure_axis` and its like can set them.
 _TEXT = {
-    "labelFont": FONT,
-    "titleFont": FONT,
-    "titleFontSize": 12,
     "titleFontWeight": "normal",
     "titleColor": MUTED,
 }
 
 AXIS: dict[str, Any] = {
     **_TEXT,
-    "labelFontSize": 11,
     "labelColor": MUTED,
     "gridColor": GRID,
     "domain": False,
@@ -66,15 +65,14 @@ AXIS: dict[str, Any] = {
     "labelSeparation": 8,
     "labelOverlap": True,
 }
-LEGEND: dict[str, Any] = {**_TEXT, "labelFontSize": 12, "labelColor": INK, "labelLimit": 0, "symbolLimit": 0}
+LEGEND: dict[str, Any] = {**_TEXT, "labelColor": INK, "labelLimit": 0, "symbolLimit": 0}
 HEADER: dict[str, Any] = {
     **_TEXT,
-    "labelFontSize": 12,
     "labelFontWeight": "bold",
     "labelColor": INK,
     "labelPadding": 8,
 }
-TITLE: dict[str, Any] = {"font": FONT, "anchor": "start", "color": INK, "fontSize": 14, "offset": 10}
+TITLE: dict[str, Any] = {"anchor": "start", "color": INK, "offset": 10}
 
 _ISOLATE_START = "\u2068"
 _ISOLATE_END = "\u2069"

@@ -1,7 +1,8 @@
 """Charts over time: metrics by period, and `monitor`'s values beside their reference, with the alerts."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import altair as alt
@@ -37,10 +38,12 @@ _BACKTEST = _Kinds(
     {"chosen again": "", "hindsight": BEST, "first kept": KEPT}, "goal broken", "in a backtest"
 )
 DASHES = _MONITOR.dashes
+BACKTEST_DASHES = _BACKTEST.dashes
 
 _DISTANCES = ("psi", SCORE_SHIFT)
 _SHORTEST_DISTANCE_AXIS = 0.1  # On a shorter axis, noise would look like drift.
-_SCORE_COLUMNS = ("flag_rate", "mean_score", *_DISTANCES)
+_SHIFTS = ("mean_score", *_DISTANCES)
+_SCORE_COLUMNS = ("flag_rate", *_SHIFTS)
 _MOST_DOTTED = 40  # Up to this many periods get a dot of the usual size.
 _WEEK = 7 * 86_400_000  # In milliseconds.
 _LEGEND_BELOW: dict[str, Any] = {"title": None, "orient": "bottom", "offset": 10, "clipHeight": 12, **LEGEND}
@@ -134,7 +137,7 @@ def monitor(result: Result, metrics: Columns | None = None, *, models: Models = 
 
     Args:
         metrics: Those of the result, or flag_rate, mean_score, psi or score_shift. Default: the metrics and
-            score_shift; or without labels, what there is of the scores.
+            score_shift, with flag_rate if it has an alert; or without labels, what there is of the scores.
     """
     frame = drawable(result, needs=("rows", SCORE_SHIFT, "alert"), source="monitor")
     date_keys = _date_keys(frame, key_columns(frame, "rows"))
@@ -143,7 +146,26 @@ def monitor(result: Result, metrics: Columns | None = None, *, models: Models = 
     time = date_keys[-1]
     data = ChartData.of(_with_period(frame, time), models, first_figure="rows", along=time)
     names = _monitored_names(frame, metrics)
-    return _periods_chart(data, time, names, _MONITOR, pl.col("alert"))
+    return _periods_chart(data, time, names, _MONITOR, partial(_alert_on, names, watched_metrics(frame)))
+
+
+def _alert_on(drawn: list[str], watched: list[str], name: str) -> pl.Expr:
+    """The clauses of each alert that are about this figure.
+
+    One about no figure, such as missing rows, is on all.
+    """
+
+    def is_about(names: Sequence[str]) -> pl.Expr:
+        figures = "|".join(map(pl.escape_regex, names))
+        pattern = f"(^|: |, and )({ESTIMATED})?({figures})( per row)? (fell|rose|is) "
+        if not set(names).isdisjoint(_SHIFTS):
+            pattern += "|^the scores shifted"
+        return pl.element().str.contains(pattern)
+
+    clauses = pl.col("alert").cast(pl.String).str.split("; ")
+    is_remark = pl.element().str.contains("of the rows have labels$")
+    is_general = ~is_about([*drawn, *watched, *_SCORE_COLUMNS]) & ~is_remark
+    return clauses.list.filter(is_about([name]) | is_general).list.join("; ").replace("", None)
 
 
 def backtest(result: Result, metrics: Columns | None = None, *, models: Models = None) -> Chart:
@@ -164,16 +186,18 @@ def backtest(result: Result, metrics: Columns | None = None, *, models: Models =
     data = ChartData.of(_with_period(frame, time), models, along=time)
     of_goal = [name for name in frame.columns if KEPT + name in frame.columns and name != "held"]
     data, names = data.with_measures([*of_goal, "threshold"] if metrics is None else metrics)
-    return _periods_chart(data, time, names, _BACKTEST, pl.when(~pl.col("held")).then("unmet"))
+    return _periods_chart(data, time, names, _BACKTEST, lambda _: pl.when(~pl.col("held")).then("unmet"))
 
 
-def _periods_chart(data: ChartData, time: str, names: list[str], kinds: _Kinds, says: pl.Expr) -> Chart:
-    """A panel for each model, segment and figure. The periods in which `says` has words are marked."""
+def _periods_chart(
+    data: ChartData, time: str, names: list[str], kinds: _Kinds, says: Callable[[str], pl.Expr]
+) -> Chart:
+    """A panel for each model, segment and figure. The periods in which it `says` something are marked."""
     curves = []
     for number, name in enumerate(names):
         for kind, prefix in kinds.prefixes.items():
             fields = _period_fields(data.frame, time) | data.estimate(prefix + name)
-            curves.append(data.points(**fields, what=pl.lit(kind), says=says, metric=pl.lit(number)))
+            curves.append(data.points(**fields, what=pl.lit(kind), says=says(name), metric=pl.lit(number)))
     points = pl.concat(curves)
     panel_rows = points.select("segment", "series").unique().sort("segment", "series").with_row_index("row")
     points = points.join(panel_rows, ["segment", "series"]).sort("x", "row", "metric", "what")
@@ -206,7 +230,8 @@ def _monitored_names(frame: pl.DataFrame, metrics: Columns | None) -> list[str]:
     of_scores = [name for name in _SCORE_COLUMNS if name in frame.columns]
     if metrics is None:
         defined = [name for name in watched if frame[name].count() or frame[ESTIMATED + name].count()]
-        return [*defined, SCORE_SHIFT] if defined else of_scores
+        has_moved = frame["alert"].cast(pl.String).str.contains("(^|; )flag_rate ").any()
+        return [*defined, *(["flag_rate"] if has_moved else []), SCORE_SHIFT] if defined else of_scores
 
     available = watched + of_scores
     names = [str(piece) for piece in pieces_of(metrics)]

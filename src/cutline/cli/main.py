@@ -20,29 +20,44 @@ BAD_INPUT = 2
 INTERNAL_FAULT = 70
 PIPE_CLOSED = 141
 
-_SUBCOMMANDS = {
-    "backtest": "Whether a goal would have held, period by period.",
-    "calibration": "Mean score against observed rate, bin by bin.",
-    "check": "A release gate.",
-    "choose": "The threshold that best meets a goal.",
-    "compare": "Whether each model is really better than the baseline.",
-    "confusion": "The full confusion matrix, for any number of classes.",
-    "count": "Counts to store and merge.",
-    "demo": "A tour on the Wisconsin breast cancer data, and its report.",
-    "explain": "Why a metric changed: the mix, the prevalence or the model.",
-    "fairness": "How far apart the groups' rates are.",
-    "flag": "Apply a rule to rows, or print it as SQL.",
-    "matrix": "The confusion matrix at one threshold, beside the baselines.",
-    "mistakes": "The worst false alarms and misses.",
-    "monitor": "Drift, estimated metrics and alerts for each period.",
-    "recalibrate": "A small table that turns scores into probabilities.",
-    "report": "One offline page on which a team can decide.",
-    "sample": "Pick the rows to label.",
-    "slices": "Search for the slices on which a model does worse.",
-    "sql": "Query the tables predictions, sweep, summary and calibration.",
-    "summary": "ROC AUC, average precision and other exact metrics.",
-    "sweep": "Counts and metrics at many thresholds.",
+_BY_QUESTION = {
+    "Where do I start?": {
+        "demo": "A tour on the Wisconsin breast cancer data, and its report.",
+        "report": "One offline page on which a team can decide.",
+    },
+    "How good is the model?": {
+        "summary": "ROC AUC, average precision and other exact metrics.",
+        "matrix": "The confusion matrix at one threshold, beside the baselines.",
+        "confusion": "The full confusion matrix, for any number of classes.",
+        "sweep": "Counts and metrics at many thresholds.",
+        "calibration": "Mean score against observed rate, bin by bin.",
+        "compare": "Whether each model is really better than the baseline.",
+    },
+    "Where does it go wrong?": {
+        "slices": "Search for the slices on which a model does worse.",
+        "fairness": "How far apart the groups' rates are.",
+        "mistakes": "The worst false alarms and misses.",
+    },
+    "Which threshold should I use?": {
+        "choose": "The threshold that best meets a goal.",
+        "backtest": "Whether a goal would have held, period by period.",
+        "recalibrate": "A small table that turns scores into probabilities.",
+    },
+    "Can it ship?": {
+        "check": "A release gate.",
+        "flag": "Apply a rule to rows, or print it as SQL.",
+    },
+    "Is it still good?": {
+        "monitor": "Drift, estimated metrics and alerts for each period.",
+        "explain": "Why a metric changed: the mix, the prevalence or the model.",
+        "sample": "Pick the rows to label.",
+    },
+    "How do I ask my own questions?": {
+        "sql": "Query the predictions, and Cutline's results for them, as tables.",
+        "count": "Counts to store and merge.",
+    },
 }
+_SUBCOMMANDS = sorted(name for commands in _BY_QUESTION.values() for name in commands)
 
 
 def load_subcommand(name: str) -> click.Command | None:
@@ -68,8 +83,11 @@ class _Subcommands(click.Group):
         return load_subcommand(cmd_name)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        with formatter.section("Commands"):
-            formatter.write_dl(list(_SUBCOMMANDS.items()))
+        width = max(map(len, _SUBCOMMANDS))
+        for question, commands in _BY_QUESTION.items():
+            formatter.write(f"\n{question}\n")
+            with formatter.indentation():
+                formatter.write_dl([(name.ljust(width), text) for name, text in commands.items()])
 
 
 @click.group(

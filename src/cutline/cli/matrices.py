@@ -6,7 +6,18 @@ from typing import Any, NamedTuple
 import polars as pl
 
 from cutline.cli.session import Session
-from cutline.columns import ACTUAL, CELLS, CLASS, ENDS, PREDICTED, REVIEW_THRESHOLD, TOTAL_OVER, UNLABELLED
+from cutline.columns import (
+    ACTUAL,
+    CELLS,
+    CLASS,
+    ENDS,
+    FOLDS,
+    PREDICTED,
+    REVIEW_THRESHOLD,
+    SPREAD,
+    TOTAL_OVER,
+    UNLABELLED,
+)
 from cutline.errors import plural
 from cutline.inputs.bound import BoundPredictions
 from cutline.metrics.classes import AVERAGES
@@ -16,7 +27,6 @@ from cutline.policies.grids import SIGNS
 from cutline.results.blocks import Block, KeyedTable, about_group, baselines_of, most_confused
 from cutline.results.keys import keys_before
 from cutline.verbs.class_matrix import ClassMatrix, class_matrix
-from cutline.verbs.folds import FOLDS, SPREAD
 from cutline.verbs.sweep import MatrixPlan, plan_matrix
 from cutline.wording import against, decimals_for, exact, group_text, number
 

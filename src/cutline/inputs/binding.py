@@ -4,14 +4,14 @@ import math
 from collections.abc import Mapping
 from dataclasses import replace
 from numbers import Real
-from typing import Any
+from typing import Any, SupportsFloat
 
 import numpy as np
 import polars as pl
 
 from cutline.columns import CELLS, MARKER
 from cutline.errors import ArgumentError, listing
-from cutline.expressions import Column, as_list
+from cutline.expressions import Column, as_list, refuse_as_column
 from cutline.expressions.terms import Term, placeholder
 from cutline.inputs.adopting import adopted
 from cutline.inputs.bound import BoundPredictions
@@ -29,6 +29,7 @@ from cutline.inputs.roles import (
     checked_role,
     from_labels,
     parse_role,
+    selected_columns,
 )
 from cutline.observer import current_observer
 from cutline.options import options_in
@@ -221,6 +222,8 @@ def _prices(table: Table, options: Mapping[str, Any]) -> dict[str, float]:
         cost = options[f"cost_{cell}"]
         if cost is None or isinstance(cost, pl.Expr) or (isinstance(cost, str) and table.has(cost)):
             continue
+        if not isinstance(cost, str | SupportsFloat):
+            refuse_as_column(cost)
         try:
             prices[cell] = float(cost)
         except ValueError:
@@ -277,8 +280,8 @@ def _bind_rows(table: Table, options: Mapping[str, Any]) -> BoundPredictions:
 
 
 def _bind_scores(table: Table, options: Mapping[str, Any], label: Role) -> tuple[Role, ...]:
-    scores = as_list(options["score"])
-    predicted = as_list(options["predicted"])
+    scores = selected_columns(table, options["score"])
+    predicted = selected_columns(table, options["predicted"])
     if scores and predicted:
         raise ArgumentError(f"Give {spell('--score')} or {spell('--predicted')}, not both.")
     if predicted:

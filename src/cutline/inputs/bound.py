@@ -129,7 +129,7 @@ class BoundPredictions:
             self.needs_label_column()
             return self
         negative = Role("--label", "no label", Term.constant(False), "class")
-        cause = why_absent(self.table, self.label)
+        cause = f"{why_absent(self.table, self.label)} Only flag_rate and flagged need no labels."
         return replace(self, label=negative, two_classes=Classes(), why_no_labels=cause)
 
     def quietly(self) -> "BoundPredictions":

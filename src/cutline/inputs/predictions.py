@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, Unpack, get_type_hints
 import numpy as np
 import polars as pl
 
-from cutline.errors import FOR_ARRAYS, ArgumentError, CutlineError, suggestion
+from cutline.errors import FOR_ARRAYS, ArgumentError, CutlineError, listing, suggestion
 from cutline.expressions import Columns, as_list, parse
 from cutline.forks import refuse_forked
 from cutline.inputs.adopting import for_opening, has_columns
@@ -34,7 +34,7 @@ from cutline.spelling import flag_of, spell
 Class = TypeVar("Class")
 
 _OPTIONS = options_in(TableOptions)
-_NOT_IN_REPR = ("labels", "recalibration", "cost_matrix", "storage_options")  # Whole tables; and secret keys.
+_TABLES = ("labels", "recalibration", "cost_matrix")  # These may be whole frames.
 # The files depend on these.
 _OPENING = {"columns", "encoding", "decimal", "date_format", "storage_options", "labels", "tag_separator"}
 _JOINING = {
@@ -54,9 +54,9 @@ def _with_options(cls: type[Class]) -> type[Class]:
     """Make the class a frozen dataclass that also has a field for each of the `TableOptions`."""
     cls.__annotations__.update(get_type_hints(TableOptions))
     for name, option in _OPTIONS.items():
-        setattr(cls, name, field(default=option.default, kw_only=True, repr=name not in _NOT_IN_REPR))
+        setattr(cls, name, field(default=option.default, kw_only=True))
     cls.__doc__ = inspect.cleandoc(cls.__doc__ or "") + described(_OPTIONS)
-    return dataclass(frozen=True, eq=False)(cls)
+    return dataclass(frozen=True, eq=False, repr=False)(cls)
 
 
 @_with_options
@@ -98,8 +98,25 @@ class Predictions:
         object.__setattr__(self, "_tables", (table, labels))
         object.__setattr__(self, "_bound", bind_table(joined, _options_of(self), choice))
 
+    def __repr__(self) -> str:
+        """The source, the role of each column, and any other options but the keys to a store."""
+        bound = self._bound
+        facts: dict[str, object] = {"source": bound.table.name}
+        facts["label"] = bound.label.name if bound.has_label_column else None
+        names = [role.name for role in bound.scores]
+        facts["predicted" if bound.hard else "score"] = names if bound.wide else names[0]
+        roles = {"model": bound.model_column, "weight": bound.weight, "id": bound.id, "unit": bound.unit}
+        facts |= {name: role.name for name, role in roles.items() if role is not None}
+        if bound.classes is not None:
+            facts["classes"] = listing(bound.classes.known.names)
+        for name, value in _options_of(self).items():
+            is_given = value is not None and value is not False
+            if is_given and name not in facts and name != "storage_options":
+                facts[name] = "given" if name in _TABLES else value
+        return f"Predictions({', '.join(f'{name}={value!r}' for name, value in facts.items())})"
 
-@dataclass(frozen=True, eq=False)
+
+@dataclass(frozen=True, eq=False, repr=False)
 class _UnderChoice(Predictions):
     """Predictions whose options, where they are None, come from a saved choice."""
 

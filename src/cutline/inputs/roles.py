@@ -6,8 +6,8 @@ from typing import Any
 import polars as pl
 
 from cutline.columns import NO_LABEL_COLUMN
-from cutline.errors import ArgumentError
-from cutline.expressions import Column, Columns, as_list, parse, split_commas
+from cutline.errors import ArgumentError, listing
+from cutline.expressions import Column, Columns, as_list, parse, refuse_as_column, split_commas
 from cutline.expressions.terms import COLUMN, Term
 from cutline.sources.labels import late_columns
 from cutline.sources.parts import Part, Table
@@ -29,6 +29,8 @@ def parse_role(table: Table, column: Column, option: str, kind: Kind) -> Role:
         source = name if column.meta.is_column() else parse(column, option)
         return Role(option, name, source, kind, typed=str(column))
     if not isinstance(column, str):
+        if hasattr(column, "get_n_splits"):
+            refuse_as_column(column)
         raise ArgumentError(f"{spell(option)} takes a column's name or an expression, not {column!r}.")
     if table.has(column):
         return Role(option, column, column, kind)
@@ -50,10 +52,27 @@ def _sql_role(text: str, option: str, kind: Kind) -> Role:
     return Role(option, term.alias or text, term.bare, kind, typed=text)
 
 
+def selected_columns(table: Table, columns: Columns | None) -> list[Column]:
+    """With a selector, or `pl.col("a", "b")`, as the names that it picks."""
+    picked: list[Column] = []
+    for given in as_list(columns):
+        if isinstance(given, pl.Expr) and given.meta.has_multiple_outputs():
+            if not given.meta.is_column_selection():
+                raise ArgumentError("An expression must give one column. Select them first, or give a list.")
+            schema = table.whole().schema
+            names = pl.LazyFrame(schema=schema).select(given).collect_schema().names()
+            if not names:
+                raise ArgumentError(f"The selector picks none of the columns: {listing(schema, most=40)}.")
+            picked += names
+        else:
+            picked.append(given)
+    return picked
+
+
 def split_columns(table: Table, columns: Columns | None) -> list[Column]:
     """Columns that were given one by one, or with commas between them."""
     pieces: list[Column] = []
-    for column in as_list(columns):
+    for column in selected_columns(table, columns):
         if isinstance(column, str) and not table.has(column):
             pieces += split_commas(column)
         else:

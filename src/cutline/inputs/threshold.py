@@ -22,7 +22,7 @@ from cutline.sources.classes import ClassList
 from cutline.sources.roles import find_column
 from cutline.spelling import spell
 
-_PERIODS = {"1h": "hour", "1d": "day", "1w": "week", "1mo": "month", "1q": "quarter", "1y": "year"}
+PERIODS = {"1h": "hour", "1d": "day", "1w": "week", "1mo": "month", "1q": "quarter", "1y": "year"}
 
 
 def at_threshold(
@@ -250,7 +250,7 @@ def _ranking_key(key: Key) -> Key:
 
 
 def _in_words(key: Key) -> str:
-    return key.name if key.every is None else _PERIODS.get(key.every, f"period of {key.every}")
+    return key.name if key.every is None else PERIODS.get(key.every, f"period of {key.every}")
 
 
 def _for_classes(policy: Policy, classes: ClassList) -> Policy:

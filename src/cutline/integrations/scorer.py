@@ -9,7 +9,7 @@ from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 import numpy as np
 import polars as pl
@@ -70,6 +70,11 @@ def scorer(
         options: `rule`, and the prices `cost_fp`, `cost_fn`, `cost_tp` and `cost_tn`. For many classes also
             `cost_matrix`, with any `rank`, and `ignore_class`.
     """
+    if isinstance(metric, list | tuple | set):
+        raise ArgumentError(
+            "A scorer has one metric. For several, give scikit-learn a dict: "
+            "{name: cl.scorer(name) for name in names}."
+        )
     class_options = {name: options.pop(name) for name in _CLASS_OPTIONS if name in options}
     unknown = [name for name in options if name not in _OPTIONS]
     if unknown:
@@ -126,6 +131,10 @@ def scorer(
         class_options=class_options,
         is_over_classes=bool(resolved.over_classes or class_options) or _is_of_answers(resolved),
     )
+
+
+class NoSuchAttributeError(ArgumentError, AttributeError):
+    """An attribute that only scikit-learn's own scorers have."""
 
 
 @dataclass(eq=False)
@@ -252,6 +261,18 @@ class Scorer:
         if "rank" in self.class_options or _is_of_answers(metric):
             methods = ("predict_proba",)
         return metric, first_method(estimator, methods, "This scorer")
+
+    @property
+    def _score_func(self) -> NoReturn:
+        """`TunedThresholdClassifierCV` takes its own scorers apart by this.
+
+        Others only ask if it is there.
+        """
+        raise NoSuchAttributeError(
+            "TunedThresholdClassifierCV takes only scorers from make_scorer. cl.ThresholdClassifier does its "
+            "job "
+            'for any metric or goal, as in cl.ThresholdClassifier(model, maximize="f1").'
+        )
 
     # What scikit-learn asks of a scorer that takes weights
 

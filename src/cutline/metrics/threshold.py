@@ -257,8 +257,13 @@ def interventions_avoided(threshold: float | str | pl.Expr = "threshold") -> pl.
     return ratio(TN - FN * ratio(1 - risk, risk), ALL)
 
 
-def cost(*, fp: float = 0, fn: float = 0, tp: float = 0, tn: float = 0) -> pl.Expr:
+def cost(*, fp: float = 0, fn: float = 0, tp: float = 0, tn: float = 0, **others: float) -> pl.Expr:
     """Total cost of the outcomes, with gains as negative costs: each count times its price."""
+    if others:
+        raise ArgumentError(
+            f'cost takes the prices fp, fn, tp and tn, as in cost(fn=5), and not "{next(iter(others))}". '
+            "It is the verbs that take cost_fn=5."
+        )
     return (tp * TP + fp * FP + fn * FN + tn * TN).alias("cost")
 
 

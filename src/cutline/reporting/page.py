@@ -3,7 +3,7 @@
 import base64
 import gzip
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 from markupsafe import Markup
@@ -18,18 +18,18 @@ from cutline.reporting.sections import groups, models, operations
 from cutline.reporting.sections.decision import decision
 from cutline.reporting.sections.explorer import explorer
 from cutline.reporting.sections.opening import opening
-from cutline.reporting.sections.provenance import command_of, provenance
+from cutline.reporting.sections.provenance import call_of, discreetly, provenance
 
 
 def render(plan: ReportPlan, predictions: Input, options: Mapping[str, Any]) -> tuple[str, str, bool]:
     """The page, its opening sentences, and whether the models passed."""
     vega_script()
     report = gather(plan)
-    html, decision_text = page_of(report, command_of(predictions, options))
+    html, decision_text = page_of(report, call_of(predictions, options))
     return html, decision_text, report.passed
 
 
-def page_of(report: ReportData, command: Sequence[str]) -> tuple[str, str]:
+def page_of(report: ReportData, call: Mapping[str, Any]) -> tuple[str, str]:
     """The page, and its decision as plain text with a line for each topic."""
     page = PageBuilder(report)
     topics = decision(report, page)
@@ -45,10 +45,11 @@ def page_of(report: ReportData, command: Sequence[str]) -> tuple[str, str]:
         "fairness": groups.fairness(report, page),
         "impact": groups.adverse_impact(report, page),
         "trend": operations.trend(report, page),
+        "backtest": operations.backtest(report, page),
         "checks": operations.checks(report, page),
         "scores": models.scores(report, page),
         "mistakes": models.mistakes(report, page),
-        "read": provenance(report, page, command),
+        "read": provenance(report, page, call),
     }
     html = page.render(
         "page.html",
@@ -57,7 +58,11 @@ def page_of(report: ReportData, command: Sequence[str]) -> tuple[str, str]:
         class_count=len(report.classes.table) if report.classes else None,
         segment_count=report.segments.total if report.segments else None,
         has_calibration=report.calibration is not None,
-        sections={name: content for name, content in sections.items() if content is not None},
+        sections={
+            name: discreetly(content, report, call)
+            for name, content in sections.items()
+            if content is not None
+        },
         figures=_packed({"explorer": page.explorer, "charts": page.charts, "tables": page.tables}),
         style_sheet=style_sheet(),
         vega_script=vega_script().result(),

@@ -99,6 +99,9 @@ def report(
     interval_method: IntervalMethod = None,
     reference: ReferenceOption = None,
     tolerance: ToleranceOption = None,
+    redact: Annotated[
+        bool, Option("", "Leave the source's name, the filters and the command out of the page.", bool)
+    ] = False,
     title: Annotated[str | None, Option("TEXT", "The page's heading.")] = None,
     **options: Unpack[OptionsWithCurves],
 ) -> Report:

@@ -4,12 +4,11 @@ from typing import TypeAlias
 
 import polars as pl
 
-from cutline.columns import PREDICTED, TOTAL_OVER
+from cutline.columns import FOLDS, PREDICTED, TOTAL_OVER
 from cutline.errors import ArgumentError
 from cutline.metrics.classes import class_catalog
 from cutline.metrics.curve import curve_catalog
 from cutline.metrics.threshold import THRESHOLD_METRICS
-from cutline.verbs.folds import FOLDS
 
 Result: TypeAlias = pl.DataFrame | pl.LazyFrame
 

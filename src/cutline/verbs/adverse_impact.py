@@ -25,7 +25,7 @@ from cutline.wording import group_text, key_text
 RATIO = "adverse_impact_ratio"
 RATE = "favourable_rate"
 REFERENCE_GROUP = "reference_group"
-FIGURES = (RATIO, *(RATIO + end for end in ENDS))
+FIGURES = (RATE, RATIO, *(RATIO + end for end in ENDS))
 
 
 def compared_within(predictions: BoundPredictions) -> BoundPredictions:
@@ -101,7 +101,7 @@ class AdverseImpact:
                 f"{RATIO} is undefined where there is only one group, or where the reference group is absent "
                 "or never has the favourable outcome."
             )
-        columns = {RATE: rates.value, **dict(zip(FIGURES, figures, strict=True))}
+        columns = dict(zip(FIGURES, [rates.value, *figures], strict=True))
         table = keys.hstack(pl.DataFrame(columns, nan_to_null=True))
         return table.with_columns(pl.Series(REFERENCE_GROUP, references, pl.String))
 

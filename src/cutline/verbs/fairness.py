@@ -102,14 +102,19 @@ def fairness(
     within = check_groups(bound)
     impact = AdverseImpact.of(bound, favourable, reference_group)
     if impact is not None and thresholds is not None:
-        raise ArgumentError(f"{spell('--favourable')} is for one cut. Give {spell('--threshold')}.")
+        raise ArgumentError(f"{spell('--favourable')} needs one threshold. Give {spell('--threshold')}.")
     measures = measures_of(bound)
     if bound.why_no_labels is not None:
-        bound.observer.note(f"With no labels, only rates of flags are compared. {bound.why_no_labels}")
+        bound.observer.note(
+            "The table has no column of labels, so only flag rates are compared. If it has one, name it "
+            f"with {spell('--label')}."
+        )
     level = Level.of(interval, interval_method)
     if thresholds is not None and (threshold is not None or top is not None):
         one_cut = spell("--top" if top else "--threshold")
-        raise ArgumentError(f"Give {one_cut} for one cut or {spell('--thresholds')} for many, not both.")
+        raise ArgumentError(
+            f"Give {one_cut} for one threshold or {spell('--thresholds')} for many, not both."
+        )
     flagged, policy = at_threshold(
         bound, threshold, top, top_per, review_top=review_top, takes_review=True, checks_price=False
     )
@@ -237,8 +242,10 @@ def _rates(
     if level and level.method == "exact":
         refuse_exact("the gaps between groups")
     policy = cuts if isinstance(cuts, Policy) else evaluation.predictions.default_policy
-    metrics = threshold_metrics(evaluation.predictions, policy).resolve(_RATES)
-    rates = with_metrics(sweep_table(evaluation, cuts, metrics, level), metrics)
+    catalog = threshold_metrics(evaluation.predictions, policy)
+    names = _rates_of(evaluation.predictions)
+    metrics = catalog.resolve(names)
+    rates = with_metrics(sweep_table(evaluation, cuts, metrics, level), catalog.resolve(_RATES))
     group, step = np.divmod(np.arange(len(rates)), len(rates) // len(groups))
     rates = rates.hstack(groups[group]).with_columns(pl.Series(_STEP, step))
     if level is None:
@@ -250,7 +257,7 @@ def _rates(
     for rate_count in {len(MEASURES[measure]) for measure in measures}:
         wide = sweep_table(evaluation, cuts, metrics, level.among(pairs * rate_count))
         rates = rates.with_columns(
-            wide[rate + end].alias(_wide_end(rate, end, rate_count)) for rate in _RATES for end in ENDS
+            wide[rate + end].alias(_wide_end(rate, end, rate_count)) for rate in names for end in ENDS
         )
     return rates
 

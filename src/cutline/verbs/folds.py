@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from cutline.columns import CELLS, REVIEW_THRESHOLD, UNLABELLED
+from cutline.columns import CELLS, FOLDS, REVIEW_THRESHOLD, SPREAD, UNLABELLED
 from cutline.engine.groups import key_order
 from cutline.errors import ArgumentError, listing, plural
 from cutline.evaluation.passes import Evaluation
@@ -22,9 +22,6 @@ from cutline.policies.policy import Policy
 from cutline.spelling import spell
 from cutline.stats.inference import Level
 from cutline.wording import groups_text
-
-FOLDS = "folds"  # The column with their number.
-SPREAD = "_sd"  # After a metric's name: its standard deviation over the folds.
 
 
 def with_folds(

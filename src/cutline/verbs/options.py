@@ -88,7 +88,7 @@ Jointly: TypeAlias = Annotated[
 ]
 Baseline: TypeAlias = Annotated[str | None, Option("MODEL", "The model that the others are compared with.")]
 Candidate: TypeAlias = Annotated[
-    str | Sequence[str] | None, Option("MODEL", "Put the conditions to these models only.", repeats=True)
+    str | Sequence[str] | None, Option("MODEL", "Check only these models.", repeats=True)
 ]
 MinRows: TypeAlias = Annotated[int | None, Option("N", "Groups with fewer rows are too small to judge.", int)]
 Over: TypeAlias = Annotated[

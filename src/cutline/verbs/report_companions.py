@@ -12,6 +12,7 @@ from cutline.engine.counting.auto_grid import quantile_grid
 from cutline.evaluation.cautions import note_methods
 from cutline.evaluation.sweeps import resolved_grid
 from cutline.evaluation.tables import metric_table
+from cutline.inputs.catalogs import threshold_metrics
 from cutline.metrics.conditions import Condition
 from cutline.metrics.record import Array, Metric
 from cutline.policies.grids import Quantiles, turned_grid
@@ -124,3 +125,10 @@ def fairness_gaps(
 ) -> pl.DataFrame:
     """The table of `fairness` for only these measures. Small segments are left out if two others remain."""
     return gaps_table(rows.evaluation(by, per_class=True), policy, level, measures, min_rows)
+
+
+def reviews_by(rows: SharedRows, keys: Collection[str], policy: Policy) -> pl.DataFrame:
+    """The number `reviewed`, by model and these keys. They may be those of a queue, which no result has."""
+    evaluation = rows.evaluation().root.by(keys)
+    metrics = threshold_metrics(evaluation.predictions, policy).resolve("reviewed")
+    return metric_table(evaluation, metrics, policy=policy)

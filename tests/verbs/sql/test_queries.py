@@ -79,8 +79,9 @@ def assert_rows(table, expected):
 
 def test_every_query_is_tested_and_documented():
     page = (Path(__file__).parents[3] / "queries/README.md").read_text(encoding="utf-8")
-    assert list(shipped()) == list(OPTIONS)
-    assert [name for name in OPTIONS if Query.of(name).question not in page] == []
+    on_decisions = ["gains_by_period", "swap_set"]  # test_lending.py has their answers.
+    assert list(shipped()) == sorted([*OPTIONS, *on_decisions])
+    assert [name for name in shipped() if Query.of(name).question not in page] == []
 
 
 def test_best_threshold():

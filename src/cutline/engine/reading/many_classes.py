@@ -99,8 +99,7 @@ class ManyClassAdapter:
         gaps += self._read_costs(chunk, no_label)
         gaps += chunk.read_identifiers(self.wanted)
         if self.many.multilabel:
-            is_other = truth.sum(axis=0, dtype=np.int16) != 1
-            chunk.validation.not_one_label += int(np.count_nonzero(is_other)) if truth.any() else rows
+            chunk.validation.not_one_label += int(np.count_nonzero(truth.sum(axis=0, dtype=np.int16) != 1))
         unlabelled = no_label
         if self.predictions.keeps_unlabelled:
             unlabelled = chunk.check_labelled(no_label)

@@ -22,6 +22,7 @@ from cutline.reporting.figures.models import (
     with_pick,
 )
 from cutline.reporting.figures.monitoring import Monitored
+from cutline.reporting.figures.operations import Backtest, ReviewLoads, backtest_from, review_loads_of
 from cutline.reporting.figures.plan import ReportPlan
 from cutline.reporting.figures.segments import (
     Classes,
@@ -70,6 +71,8 @@ class ReportData:
     histogram: pl.DataFrame | None = None  # A sweep at the edges of the score distribution's bars.
     classes: Classes | None = None
     monitored: Monitored | None = None
+    review_loads: ReviewLoads | None = None
+    backtest: Backtest | None = None
 
     @property
     def passed(self) -> bool:
@@ -115,7 +118,9 @@ def _gather_two_class(plan: ReportPlan, all_rows: SharedRows) -> ReportData:
         omissions=_omissions(plan, rows, leaderboard, comparisons),
         mistakes=_mistakes(plan, rows, leaderboard),
         untried=decision.untried,
+        review_loads=review_loads_of(plan, rows, leaderboard),
     )
+    data = replace(data, backtest=backtest_from(plan, all_rows, data.trend))
     if plan.monitoring is None:
         return data
     return replace(data, monitored=plan.monitoring.tables(all_rows.predictions, leaderboard.policy))

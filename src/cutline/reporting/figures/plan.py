@@ -361,7 +361,7 @@ def _with_two_class_metrics(plan: ReportPlan, given: Columns | None) -> ReportPl
     if not plan.predictions.hard:
         curve_metrics = [metric for metric in named if not metric.needs_threshold]
         curve_metrics = curve_metrics or plan.catalog.resolve(_CURVE_METRICS)
-    return _with_metrics(plan, named, metrics, curve_metrics)
+    return _with_metrics(plan, given, metrics, curve_metrics)
 
 
 def _with_classes(plan: ReportPlan) -> ReportPlan:
@@ -382,7 +382,7 @@ def _with_classes(plan: ReportPlan) -> ReportPlan:
     curve_metrics = curve_metrics or [metric for metric in usual if not is_of_counts(metric)]
     if cost := plan.all_metrics.find("cost"):  # That of a cost matrix, which no threshold moves.
         curve_metrics = distinct([*curve_metrics, cost])
-    return _with_metrics(plan, named, metrics, curve_metrics)
+    return _with_metrics(plan, of_model, metrics, curve_metrics)
 
 
 def _split_metrics(plan: ReportPlan) -> tuple[list[Column], list[Column]]:
@@ -408,7 +408,7 @@ def _named_metrics(plan: ReportPlan, given: Columns | None) -> list[Metric]:
 
 
 def _with_metrics(
-    plan: ReportPlan, named: list[Metric], metrics: list[Metric], curve_metrics: list[Metric]
+    plan: ReportPlan, given: Columns | None, metrics: list[Metric], curve_metrics: list[Metric]
 ) -> ReportPlan:
     """Refuses the metrics that the table cannot give, and keys that are named like them."""
     keys = plan.predictions.keys
@@ -422,7 +422,8 @@ def _with_metrics(
         totals=keys.totals,
         per_class=keys.per_class,
     )
-    preferred = [metric for metric in named if metric.best and not is_total(metric)]
+    by_name = [name for name in pieces_of(given) if not isinstance(name, str) or name.lower() != "all"]
+    preferred = [metric for metric in _named_metrics(plan, by_name) if metric.best and not is_total(metric)]
     return replace(plan, metrics=distinct(metrics), curve_metrics=curve_metrics, preferred=preferred)
 
 

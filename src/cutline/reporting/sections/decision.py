@@ -25,7 +25,7 @@ from cutline.reporting.figures.gather import ReportData
 from cutline.reporting.figures.models import Standing, same_size, standing_of
 from cutline.reporting.figures.segments import Classes
 from cutline.reporting.numbers import decimals_against, sides
-from cutline.reporting.sections import findings
+from cutline.reporting.sections import findings, operations
 from cutline.sources.classes import canonical
 from cutline.verbs.choose.held_out import NO_HELD_OUT_ROWS
 from cutline.verbs.compare import UNDECIDED
@@ -74,6 +74,7 @@ def _reviewing(report: ReportData, page: PageBuilder) -> Topics:
     """Accuracy leaves the reviewed rows out, so it is set against no baseline."""
     outcome = _review_counts(report.leaderboard.row())
     outcome["recall"] = _leaders_figure(report, "overall_recall")
+    outcome["load"] = operations.review_load(report)
     return _two_class(report, page, outcome)
 
 
@@ -86,7 +87,13 @@ def _two_class(report: ReportData, page: PageBuilder, outcome: Values, **baselin
         "Holdout": _untried(report, page),
         "Model": _model(report, page),
         "Threshold": _threshold(report, page),
-        "Outcome": page.render("decision/outcome.html", cost=cost, **cells, **outcome),
+        "Outcome": page.render(
+            "decision/outcome.html",
+            cost=cost,
+            scaled_budget=operations.scaled_budget(report),
+            **cells,
+            **outcome,
+        ),
         "Baselines": page.render("decision/baselines.html", on_cost=_on_cost(report), **baselines),
     }
 

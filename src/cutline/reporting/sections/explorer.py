@@ -25,6 +25,7 @@ from cutline.policies.policy import DEFAULT_POLICY, DEFAULT_THRESHOLD
 from cutline.reporting.assets import themed
 from cutline.reporting.builder import PRICED_CELLS, Definition, PageBuilder, Values, display_name, plain_text
 from cutline.reporting.figures.gather import ReportData
+from cutline.reporting.figures.models import Standing
 from cutline.reporting.figures.plan import ReportPlan
 from cutline.reporting.figures.segments import SEGMENT_NUMBER
 from cutline.reporting.figures.sweeps import MODEL_NUMBER, PLOTTED, Sweeps
@@ -80,6 +81,7 @@ def explorer(report: ReportData, page: PageBuilder) -> Markup:
         first_step=first_step,
         first_threshold=exact(sweeps.steps[first_step]) if first_step < len(sweeps.steps) else "",
         last_step=len(sweeps.steps) - 1,
+        longest_step=max(len(text) for text in script_data["steps"]),
         has_conditions=bool(plan.conditions),
         has_confidence=bool(plan.options["confidence"]),
         positive=legible(report.reading.positive),
@@ -184,7 +186,7 @@ def _marked_chart(plot: _Plot) -> Chart:
         shade = alt.Chart(alt.NamedData("unmet")).mark_rect(color=GUIDE, opacity=0.25)
         layers.append(shade.encode(x=place["x"], x2=alt.X2("end:Q")))
         layers.append(threshold_at("step").mark_rule(color=MUTED, strokeWidth=1).encode(x=place["x"]))
-    opacity = alt.OpacityValue(alt.expr(f"{is_picked} ? 1 : 0.3"))
+    opacity = alt.OpacityValue(alt.expr(f"{is_picked} ? 1 : 0.45"))
     marker = points_at("step").mark_circle(
         size=90, opacity=1, stroke="white", strokeWidth=1.5, style="marker"
     )
@@ -232,6 +234,7 @@ def _script_data(
         "places": np.clip(sweeps.steps, *(axis.domain or (0, 1))).tolist(),
         "groups": groups_by_model,
         "prices": prices,
+        "caveat": _caveat(plan),
         "cost": plan.metric("cost").name if prices else None,
         "sign": SQL_SIGNS[plan.predictions.rule],
         **_sql_data(report),
@@ -249,6 +252,16 @@ def _open_prices(plan: ReportPlan) -> dict[str, float]:
         return {}
     prices = plan.predictions.prices
     return {cell: prices[cell] for cell in PRICED_CELLS if cell in prices}
+
+
+def _caveat(plan: ReportPlan) -> str:
+    """What a step that is picked at the reader's prices lacks, and the page's own threshold has."""
+    losses = []
+    if plan.options["confidence"]:
+        losses.append(f"It does not have the {plan.options['confidence'] * 100:g}% guarantee.")
+    if plan.has_holdout:
+        losses.append("It is picked on the held-out rows, so they no longer test it.")
+    return " ".join([*losses, "To keep that, make the report again at these prices."]) if losses else ""
 
 
 def _usual_step(sweeps: Sweeps) -> int:
@@ -347,7 +360,9 @@ def _origin(report: ReportData, group: Group) -> str:
         return "Acting"
     if report.plan.goal is None:
         return "Default" if leaderboard.policy is DEFAULT_POLICY else "Given"
-    return "Default" if group in report.sweeps.picker.infeasible else "Recommended"
+    if group in report.sweeps.picker.infeasible:
+        return "Default"
+    return "Recommended" if leaderboard.standing[group[0]] == Standing.MET else "Chosen"
 
 
 def _sql_data(report: ReportData) -> Values:

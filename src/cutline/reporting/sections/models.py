@@ -19,6 +19,7 @@ from cutline.reporting.figures.plan import is_of_counts
 from cutline.reporting.numbers import interval_text, p_text
 from cutline.reporting.tables import MOST_ROWS, Cell, Column, Table, Verdict
 from cutline.results.text import cell_texts
+from cutline.sources.roles import find_column
 from cutline.wording import UNDEFINED, key_text, number
 
 _MOST_CHARTED = 3  # Metrics in a chart that compares the models.
@@ -271,10 +272,21 @@ def mistakes(report: ReportData, page: PageBuilder) -> Markup | None:
         return None
     return page.render(
         "sections/mistakes.html",
-        mistakes=None if report.mistakes.is_empty() else _mistakes_table(report.mistakes, page),
+        mistakes=None if report.mistakes.is_empty() else _mistakes_table(_led_by_id(report), page),
         mistake_count=len(report.mistakes),
         has_cost_columns=bool(report.plan.predictions.costs),
     )
+
+
+def _led_by_id(report: ReportData) -> pl.DataFrame:
+    """A wide table comes in parts, which only its first column ties together."""
+    rows = report.mistakes
+    assert rows is not None
+    role = report.plan.predictions.id
+    name = find_column(rows.schema, role.name if role else "id")
+    if name is None:
+        return rows if "#" in rows else rows.with_row_index("#", offset=1)
+    return pl.DataFrame([rows[name], *(values for values in rows if values.name != name)])
 
 
 def _mistakes_table(rows: pl.DataFrame, page: PageBuilder) -> Table:

@@ -32,6 +32,7 @@ def opening(report: ReportData, page: PageBuilder, topics: Mapping[str, Markup])
         threshold=row["threshold"],
         review_threshold=row.get(REVIEW_THRESHOLD),
         is_default=leaderboard.policy is DEFAULT_POLICY or is_infeasible,
+        misses_goal=standings[leaderboard.leader] != Standing.MET,
         extreme=leaderboard.extremes.get(leaderboard.leader),
         estimates=[_rounded({**row, **leaderboard.picked}, metric) for metric in metrics],
         has_intervals=any(row.get(f"{metric.name}_low") is not None for metric in metrics),

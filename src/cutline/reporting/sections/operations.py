@@ -8,10 +8,11 @@ from markupsafe import Markup
 from cutline import charts
 from cutline.charts.explanations import CAUSE_PENS
 from cutline.charts.theme import MUTED, Pen, group_label, legible
-from cutline.charts.trends import DASHES
-from cutline.columns import GAP, HOLDOUT, REVIEWED, TOTAL, TOTAL_OVER, UNCONSTRAINED
+from cutline.charts.trends import BACKTEST_DASHES, DASHES
+from cutline.columns import ESTIMATED, GAP, HOLDOUT, REVIEWED, TOTAL, TOTAL_OVER, UNCONSTRAINED, UNLABELLED
 from cutline.expressions.terms import column
-from cutline.metrics.record import Metric, distinct
+from cutline.metrics.conditions import is_total
+from cutline.metrics.record import Metric, distinct, with_metrics
 from cutline.reporting import tables
 from cutline.reporting.builder import Figure, PageBuilder, Values, display_name, for_chart
 from cutline.reporting.figures.gather import ReportData
@@ -21,7 +22,8 @@ from cutline.reporting.tables import FIRST_ROWS, MOST_ROWS, Cell, Column, Table,
 from cutline.results.blocks import about_group
 from cutline.results.explanations import explained_groups, finding
 from cutline.results.keys import keys_before
-from cutline.wording import TOTAL_TEXT, decimals_for, key_text
+from cutline.verbs.backtest.record import records_of
+from cutline.wording import TOTAL_TEXT, decimals_for, joined, key_text, number
 
 _MOST_EXPLAINED = 6
 _MOST_OPEN_FAILURES = 100  # Failed checks that show before the reader asks for all rows.
@@ -51,6 +53,7 @@ def budget(report: ReportData, page: PageBuilder) -> Markup | None:
         condition=in_total.condition.text,
         reached=choice[TOTAL + in_total.subject.name],
         reached_on_holdout=choice.get(HOLDOUT + TOTAL + in_total.subject.name),
+        scaled=scaled_budget(report),
         objective=display_name(objective),
         objective_value=choice[TOTAL + objective.name],
         unconstrained=choice[UNCONSTRAINED + objective.name],
@@ -59,6 +62,16 @@ def budget(report: ReportData, page: PageBuilder) -> Markup | None:
         shares=table,
         segment_count=None if shares is None else len(shares),
     )
+
+
+def scaled_budget(report: ReportData) -> float | None:
+    """What a budget on a count comes to on the held-out rows, had they been as many as those that chose."""
+    in_total = report.plan.in_total
+    leaderboard = report.leaderboard
+    if in_total is None or leaderboard.scale is None or in_total.window or not is_total(in_total.subject):
+        return None
+    figures = with_metrics(leaderboard.as_judged(leaderboard.figures[leaderboard.leader]), [in_total.subject])
+    return figures[in_total.subject.name].item()
 
 
 def _shares_table(
@@ -98,7 +111,24 @@ def review_zone(report: ReportData, page: PageBuilder) -> Markup | None:
         tables.numbers("Share of all rows", (rows / rows.sum()).alias("share")),
         tables.numbers("Share that is positive", (positives / rows).fill_nan(None).alias("prevalence")),
     ]
-    return page.render("sections/review.html", zones=page.table("Review zone", columns))
+    return page.render(
+        "sections/review.html", zones=page.table("Review zone", columns), load=review_load(report)
+    )
+
+
+def review_load(report: ReportData) -> Values | None:
+    """The leader's reviews in a usual and in the busiest period, or queue."""
+    loads = report.review_loads
+    if loads is None or not loads.table["reviewed"].sum():
+        return None
+    reviews = loads.table["reviewed"]
+    busiest = loads.table.row(reviews.arg_max() or 0, named=True)
+    return {
+        "each": loads.each,
+        "usual": number(round(reviews.to_frame().median().item(), 1), 1).removesuffix(".0"),
+        "most": number(round(busiest["reviewed"], 1), 1).removesuffix(".0"),
+        "busiest": group_label(busiest, loads.keys),
+    }
 
 
 def checks(report: ReportData, page: PageBuilder) -> Markup | None:
@@ -113,7 +143,7 @@ def checks(report: ReportData, page: PageBuilder) -> Markup | None:
     columns = []
     if any(table["segment"]) or not has_several_models:
         segments = [Cell(label or "All rows") for label in table["segment"]]
-        columns.append(tables.texts("Segment", table["segment"], segments))
+        columns.append(tables.texts(_group_noun(report), table["segment"], segments))
     if has_several_models:
         columns.append(page.model_column(table["model"]))
     verdicts = [Cell(verdict=Verdict.of(status)) for status in table["status"]]
@@ -137,7 +167,39 @@ def checks(report: ReportData, page: PageBuilder) -> Markup | None:
     )
 
 
+def _group_noun(report: ReportData) -> str:
+    """What a check's groups are."""
+    nouns = ["segment"] if report.plan.segments else []
+    if report.plan.predictions.keys.period is not None:
+        nouns.append("period")
+    if report.plan.gate is not None and report.plan.gate.per_class:
+        nouns.append("class")
+    return joined(nouns or ["segment"]).capitalize()
+
+
 # Over time
+
+
+def backtest(report: ReportData, page: PageBuilder) -> Markup | None:
+    """How the leader's goal would have fared, period by period."""
+    if report.backtest is None:
+        return None
+    plan, table = report.backtest
+    table = report.leaderboard.of_leader(table)
+    records = records_of(table, plan)[:_MOST_EXPLAINED]
+    chart = None
+    if table["threshold"].count():
+        colour = page.pens[report.leaderboard.leader].colour
+        pens = [
+            Pen(line, MUTED if line == "first kept" else colour, tuple(dash))
+            for line, dash in BACKTEST_DASHES.items()
+        ]
+        chart = page.figure("backtest-chart", charts.backtest(table, models=page.models), pens)
+    findings = [
+        about_group(record.group, report.plan.goal_options["by"], " ".join(record.sentences()))
+        for record in records
+    ]
+    return page.render("sections/backtest.html", findings=findings, chart=chart)
 
 
 def period_name(report: ReportData) -> str:
@@ -164,6 +226,7 @@ def trend(report: ReportData, page: PageBuilder) -> Markup | None:
     if report.monitored is not None and report.plan.monitoring is not None:
         watched = report.plan.monitoring.monitor.watch.metrics
         monitored = _monitored(report, report.monitored.trend, watched, page)
+        monitored["table"] = _estimates_table(report, report.monitored.trend, watched, page)
         alerts = _alerts(report, report.monitored.keys, page)
     return page.render(
         "sections/trend.html",
@@ -211,6 +274,27 @@ def _monitored(
     }
 
 
+def _estimates_table(
+    report: ReportData, trend: pl.DataFrame, metrics: Sequence[Metric], page: PageBuilder
+) -> Table | None:
+    """The leader's, from the latest period back."""
+    period = period_name(report)
+    table = report.leaderboard.of_leader(trend).sort(
+        column(period), descending=True, nulls_last=True, maintain_order=True
+    )
+    table = table.head(MOST_ROWS)
+    if table.is_empty():
+        return None
+    columns = [_key_column("Period", table, period)]
+    columns += [_key_column(legible(name), table, name) for name in report.plan.segments if name in table]
+    columns += [tables.numbers("Rows", table["rows"]), tables.numbers("Unlabelled", table[UNLABELLED])]
+    for metric in metrics:
+        name = display_name(metric)
+        columns.append(tables.estimates(f"{name}, estimated", table, ESTIMATED + metric.name))
+        columns.append(tables.estimates(f"{name}, measured", table, metric.name))
+    return page.table("Estimates", columns)
+
+
 def _monitor_charts(table: pl.DataFrame, models: Sequence[int], page: PageBuilder) -> list[Figure]:
     """A chart for each of these models that has rows in the table."""
     figures = []
@@ -249,8 +333,8 @@ def _key_column(title: str, alerts: pl.DataFrame, name: str) -> Column:
     totalled = alerts.get_column(TOTAL_OVER, default=pl.Series([None] * len(alerts)))
     cells = []
     for value, totalled_keys in zip(alerts[name], totalled, strict=True):
-        is_total = totalled_keys and name in totalled_keys.split(", ")
-        cells.append(Cell(TOTAL_TEXT if is_total else legible(value)))
+        is_totalled = totalled_keys and name in totalled_keys.split(", ")
+        cells.append(Cell(TOTAL_TEXT if is_totalled else legible(value)))
     return tables.texts(title, alerts[name], cells)
 
 

@@ -2,13 +2,14 @@
 
 import os
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from importlib.metadata import version
 from numbers import Real
+from pathlib import Path
 from typing import Any
 
 import polars as pl
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
 from cutline.errors import plural
 from cutline.inputs.class_columns import PLACE
@@ -26,10 +27,20 @@ from cutline.spelling import flag_of
 from cutline.wording import methods_text
 
 _IN_MEMORY = "<from Python>"  # In the command, for a value that cannot be typed.
-_SWITCHES = ("totals", "top_class", "one_hot", "fairness", "review")  # The flags that take no value.
+_REDACTED = "(left out)"
+_PATH_OPTIONS = ("source", "labels", "reference", "threshold", "recalibration", "cost_matrix")
+_SWITCHES = (
+    "totals",
+    "top_class",
+    "one_hot",
+    "fairness",
+    "review",
+    "redact",
+)  # The flags that take no value.
 
 
-def provenance(report: ReportData, page: PageBuilder, command: Sequence[str]) -> Markup:
+def provenance(report: ReportData, page: PageBuilder, call: Mapping[str, Any]) -> Markup:
+    command = _command(call)
     predictions = report.plan.predictions
     choice_plan = report.plan.choice_plan
     dropped = [f"{plural(rows, 'row')} with {fault}" for fault, rows in report.reading.left_out.items()]
@@ -39,9 +50,11 @@ def provenance(report: ReportData, page: PageBuilder, command: Sequence[str]) ->
         for table in report.comparisons.values()
         for metric, test in table["metric", "test"].rows()
     }
+    is_redacted = report.plan.options["redact"]
     return page.render(
         "sections/provenance.html",
-        source=predictions.table.name,
+        is_redacted=is_redacted,
+        source=None if is_redacted else predictions.table.name,
         row_count=report.reading.rows,
         where=_name(predictions.where),
         holdout=_name(choice_plan.holdout) if choice_plan else None,
@@ -69,19 +82,56 @@ def _name(role: Role | None) -> str | None:
     return None if role is None else role.name
 
 
-def command_of(predictions: Input, options: Mapping[str, Any]) -> list[str]:
+def discreetly(content: Markup, report: ReportData, given: Mapping[str, Any]) -> Markup:
+    """A section without the folders of this machine and, under `redact`, without files' names and filters.
+
+    Messages quote those too, so they are taken out of the finished text.
+    """
+    replacements = {}
+    is_redacted = report.plan.options["redact"]
+    for name in _PATH_OPTIONS:
+        for text in _arguments(given.get(name), name) if given.get(name) is not None else ():
+            path = Path(text)
+            if is_redacted and (path.is_absolute() or path.exists() or "://" in text or "*" in text):
+                replacements[text] = _REDACTED
+            elif path.is_absolute():
+                folder = Path.cwd() if path.is_relative_to(Path.cwd()) else _folder_of(path)
+                if folder != Path(folder.anchor):
+                    replacements[f"{folder}{os.sep}"] = ""
+    if is_redacted:
+        for name in ("where", "holdout", "reference"):
+            texts = _arguments(given[name], name) if given.get(name) is not None else []
+            replacements |= dict.fromkeys(texts, _REDACTED)
+    for text in sorted(replacements, key=len, reverse=True):
+        if not text.isidentifier():  # A bare name gives nothing away, and could be any word of the page.
+            content = content.replace(escape(text), replacements[text])
+    return content
+
+
+def _folder_of(path: Path) -> Path:
+    """That which holds the file, or the first part of a glob."""
+    return next(folder for folder in path.parents if not set(str(folder)) & set("*?["))
+
+
+def call_of(predictions: Input, options: Mapping[str, Any]) -> dict[str, Any]:
+    """The `source`, and the options that would make the page again."""
+    source = predictions.source if isinstance(predictions, Predictions) else predictions
+    return {"source": source, **_options_to_repeat(predictions, options)}
+
+
+def _command(call: Mapping[str, Any]) -> list[str]:
     """The command line that equals a call, in parts that each stay on one line: a flag with its value.
 
     Each option is named like its flag.
     """
-    source = predictions.source if isinstance(predictions, Predictions) else predictions
+    options = dict(call)
     words = ["cutline", "report"]
-    for text in _arguments(source, "source"):
+    for text in _arguments(options.pop("source"), "source"):
         looks_like_flag = text.startswith("-") and text != "-"
         words.append(f"./{text}" if looks_like_flag else text)
 
     parts = [shlex.join(words)]
-    for name, value in _options_to_repeat(predictions, options).items():
+    for name, value in options.items():
         flag = flag_of(name)
         if name not in _SWITCHES:
             parts += [shlex.join([flag, text]) for text in _arguments(value, name)]

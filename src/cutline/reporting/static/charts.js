@@ -3,6 +3,13 @@
 const LEAST_PANEL = 225;
 const MOST_WIDTH = 560;
 const AXIS_ROOM = 62;
+const TEXT = {
+  font: getComputedStyle(document.body).fontFamily,
+  axis: { labelFontSize: 11, titleFontSize: 12 },
+  header: { labelFontSize: 12, labelLineHeight: 14 },
+  title: { fontSize: 14 },
+  text: { fontSize: 12 },
+};
 
 // A label that is wider than its panel would widen the drawing, and the page would then shrink all of it.
 function withLabelsWithin(spec, width) {
@@ -31,7 +38,7 @@ async function draw(element, spec) {
   drawn.get(element)?.finalize();
   const patch = (compiled) => ({ ...compiled, legends: [] }); // The page has legends of its own.
   // The element has a label, and the tables have the figures.
-  const config = { aria: false, padding: 8, background: "transparent" };
+  const config = { aria: false, padding: 8, background: "transparent", ...TEXT };
   const options = { actions: false, renderer: "svg", defaultStyle: false, config, patch };
   const { view, finalize } = await vegaEmbed(element, fitted(spec, width), options);
   drawn.set(element, { view, finalize, width });

@@ -50,8 +50,10 @@ function explorer(data) {
   }
 
   let changes = 0;
+  let said = ""; // Of the last move, such as that it went to the nearest step.
   function show(withCurves, message = "") {
     changes += 1;
+    said = message;
     shown.show(state, message);
     updateCharts(withCurves);
   }
@@ -140,7 +142,8 @@ function explorer(data) {
   }
 
   async function copy(text) {
-    shown.say(state, (await copyText(text)) ? `Copied: ${text}` : `The browser would not copy this: ${text}`);
+    const outcome = (await copyText(text)) ? `Copied: ${text}` : `The browser would not copy this: ${text}`;
+    shown.say(state, `${said} ${outcome}`);
   }
 
   // After an event that changes the state, the address gets the new one.
@@ -174,10 +177,17 @@ function explorer(data) {
     showPriceFields();
   });
   for (const field of priceFields) {
+    // While the text is no number, the price is the one from before the typing, and not its first digits.
+    let before;
+    const keep = () => (before = state.prices[field.dataset.price]);
+    field.addEventListener("focus", keep);
+    field.addEventListener("change", keep);
     on(field.id, "input", () => {
-      const price = typedNumber(field.value);
-      field.setAttribute("aria-invalid", !Number.isFinite(price));
-      if (Number.isFinite(price)) change({ prices: { ...state.prices, [field.dataset.price]: price } });
+      const price = typedPrice(field.value);
+      const isNumber = Number.isFinite(price);
+      field.setAttribute("aria-invalid", !isNumber);
+      change({ prices: { ...state.prices, [field.dataset.price]: isNumber ? price : before } });
+      if (!isNumber) shown.say(state, "A price is a number with a point, such as 1,000 or 2.5.");
     });
     field.addEventListener("change", showPriceFields); // A field that is left shows the price in use.
   }

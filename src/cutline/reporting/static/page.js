@@ -38,10 +38,21 @@ for (const link of document.querySelectorAll("nav a")) {
   });
 }
 
-// The page follows the system's theme until the reader switches.
+// The page follows the system's theme until the reader switches. A notebook's frame is refused any storage.
 const prefersDark = matchMedia("(prefers-color-scheme: dark)");
+const root = document.documentElement.dataset;
+function withStorage(use) {
+  try {
+    use(localStorage);
+  } catch {
+    // The theme then lasts until the page is loaded again.
+  }
+}
+withStorage((storage) => {
+  if (["light", "dark"].includes(storage.getItem("cutline-theme"))) root.theme = storage.getItem("cutline-theme");
+});
 byId("theme").addEventListener("click", () => {
-  const root = document.documentElement.dataset;
   const isDark = root.theme ? root.theme === "dark" : prefersDark.matches;
   root.theme = isDark ? "light" : "dark";
+  withStorage((storage) => storage.setItem("cutline-theme", root.theme));
 });

@@ -83,7 +83,7 @@ function readout(data, swept) {
     if (step === null) return `The goal holds at no step. ${rest}`;
     const cheapest = swept.goal(state) ? "cheapest step that meets the goal" : "cheapest step";
     const cost = swept.figures(swept.judged(state))[data.cost][step];
-    return `▽ At these prices the ${cheapest}${judgedRows(state)} is ${data.steps[step]}, with a cost of ${cost}. ${rest}`;
+    return `▽ At these prices the ${cheapest}${judgedRows(state)} is ${data.steps[step]}, with a cost of ${cost}. ${data.caveat} ${rest}`;
   }
 
   // What a reader could take amiss in this state.

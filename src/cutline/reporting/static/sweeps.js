@@ -10,6 +10,9 @@ function typedNumber(text) {
   return /^[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?$/.test(bare) ? Number(bare) : NaN;
 }
 
+// A price may have commas between its thousands.
+const typedPrice = (text) => typedNumber(/^\s*[-+−]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?\s*$/.test(text) ? text.replaceAll(",", "") : text);
+
 function decimalsFor(values) {
   if (values.every(Number.isInteger)) return 0;
   return Math.max(...values.map(Math.abs)) < 100 ? 4 : 2;

@@ -8,6 +8,9 @@ function fitTables(within) {
   for (const each of wide) each.classList.add("stacked");
 }
 
+// For searching: in lower case, and without accents.
+const plain = (text) => text.normalize("NFKD").replace(/\p{M}/gu, "").toLowerCase();
+
 function table(element, { rows, ranks, first, csv }) {
   const bodies = [...element.querySelectorAll("tbody")];
   const search = element.querySelector("input");
@@ -24,14 +27,29 @@ function table(element, { rows, ranks, first, csv }) {
   function rowTexts() {
     const parsed = rows.map((block) => Object.assign(document.createElement("template"), { innerHTML: block.join("") }));
     const cells = parsed.map((block) => [...block.content.children].map((row) => [...row.querySelectorAll("th, td:not(.figure)")]));
-    return numbers.map((row) => cells.flatMap((block) => block[row].map((cell) => cell.textContent)).join(" ").toLowerCase());
+    return numbers.map((row) => cells.flatMap((block) => block[row].map((cell) => cell.textContent)).join(" ")).map(plain);
+  }
+
+  // Each word finds the rows that have it whole; if none has, those with a word that starts so; or else any
+  // that holds it. The name of a key, as in `country=DE`, counts only if the word has it too.
+  function having(word) {
+    const pattern = word.replace(/[^\p{L}\p{N}]/gu, (sign) => `\\u{${sign.codePointAt(0).toString(16)}}`);
+    const start = `(?<![\\p{L}\\p{N}])${pattern}`;
+    const inValue = word.includes("=") ? "" : "(?![\\p{L}\\p{N}_]*=)";
+    for (const form of [`${start}(?![\\p{L}\\p{N}])${inValue}`, start + inValue, pattern]) {
+      const finder = new RegExp(form, "u");
+      const found = numbers.filter((row) => finder.test(texts[row]));
+      if (found.length) return new Set(found);
+    }
+    return new Set();
   }
 
   function matching() {
-    const words = search?.value.toLowerCase().split(/\s+/).filter(Boolean) ?? [];
+    const words = plain(search?.value ?? "").split(/\s+/).filter(Boolean);
     if (!words.length) return numbers;
     texts ??= rowTexts();
-    return numbers.filter((row) => words.every((word) => texts[row].includes(word)));
+    const found = words.map(having);
+    return numbers.filter((row) => found.every((rows) => rows.has(row)));
   }
 
   // Rows with no value come last, whichever way the column is sorted.

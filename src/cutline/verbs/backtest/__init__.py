@@ -63,7 +63,7 @@ def backtest(
     >>> rows = pl.DataFrame({"day": days, "label": [1, 1, 0] * 2, "score": [0.9, 0.7, 0.3, 0.8, 0.4, 0.2]})
     >>> result = cl.backtest(rows, time="day", maximize="precision", require="recall >= 0.9")
     >>> result.select("threshold", "recall", "held").collect().rows()
-    [(None, None, None), (0.8, 0.0, False)]
+    [(None, None, None), (0.5, 0.5, False)]
     """
     goal = {name: value for name, value in locals().items() if name not in ("predictions", "options")}
     return backtest_of(BacktestPlan.of(predictions, options, **goal))

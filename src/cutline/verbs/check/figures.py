@@ -130,7 +130,7 @@ class Figures:
             gap = _gap_of(name)
             if gap is not None and gap != name:
                 ends[_FIGURE + name] = End(gap, _NO_RANGE)
-            if name in FIGURES[1:]:
+            if name in (RATIO + end for end in ENDS):
                 ends[_FIGURE + name] = End(_FIGURE + RATIO, _NO_RANGE)
         for name, figure in _figures_in(condition, self.named).items():
             if figure.part in ENDS:
@@ -164,7 +164,9 @@ class Figures:
         )
 
         if self.impact is not None:
-            impacts = self.impact.table(evaluation, policy, self.level, min_rows)
+            names = {name.lower() for condition in self.conditions for name in condition.term.columns}
+            level = None if names.isdisjoint(RATIO + end for end in ENDS) else self.level
+            impacts = self.impact.table(evaluation, policy, level, min_rows)
             impacts = impacts.rename({name: _FIGURE + name for name in FIGURES})
             table = joined_by(table, impacts, evaluation.keys.names, [_FIGURE + name for name in FIGURES])
 

@@ -31,7 +31,7 @@ ReferenceOption: TypeAlias = Annotated[
     Reference | None,
     Option(
         "SQL|SOURCE",
-        "What periods are set beside: a condition on the rows, or another source such as the test set.",
+        "What periods are compared with: a condition on the rows, or another source such as the test set.",
         repeats=True,
     ),
 ]

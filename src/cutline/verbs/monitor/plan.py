@@ -231,7 +231,8 @@ class Monitor:
         if 0 <= periods.rows - reference.rows <= min(stray_rows, THIN * calendar.usual_rows):
             self._warn_or_refuse(
                 predictions.observer,
-                f"Every row meets {spell('--reference')}, so the periods are only set beside their own sum.",
+                f"Every row meets {spell('--reference')}, so the periods are only compared with their own "
+                "sum.",
             )
 
     def _check_default_threshold(self, periods: Counted, table: pl.DataFrame) -> None:

@@ -1,0 +1,1 @@
+from report_browsers import visit, window  # noqa: F401

@@ -1,5 +1,6 @@
 """A MkDocs hook that roots the site at the checkout, so that the same links serve there and on the site."""
 
+import logging
 from pathlib import Path
 
 from mkdocs.structure.files import File, Files
@@ -18,6 +19,11 @@ PUBLISHED = [
     "benchmarks/*.py",
     "src/cutline/data/README.md",
 ]
+
+# The names of `cutline.metrics` come from its catalog, which the reader of docstrings cannot evaluate.
+logging.getLogger("mkdocs.plugins.griffe").addFilter(
+    lambda record: "metrics.__all__" not in record.getMessage()
+)
 
 
 def on_files(files, config):

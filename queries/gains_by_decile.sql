@@ -1,5 +1,5 @@
 -- What share of the positives lies in the top tenth of the scores, the top fifth, and so on?
--- Each row is the lowest threshold that stays within its decile. Tied scores can skip a decile.
+-- Each row is the threshold that flags the most within its decile. Tied scores can skip a decile.
 -- Per: model
 -- Default: --thresholds all
 WITH deciles AS (
@@ -17,5 +17,5 @@ WITH deciles AS (
 )
 SELECT *
 FROM deciles
-QUALIFY row_number() OVER (PARTITION BY model, decile ORDER BY threshold) = 1
+QUALIFY row_number() OVER (PARTITION BY model, decile ORDER BY flag_rate DESC, threshold) = 1
 ORDER BY model NULLS LAST, decile

@@ -8,7 +8,7 @@ WITH best AS (
     FROM sweep
     WHERE recall >= $min_recall
     QUALIFY row_number() OVER (
-        PARTITION BY model ORDER BY precision DESC NULLS LAST, recall DESC, threshold DESC
+        PARTITION BY model ORDER BY precision DESC NULLS LAST, recall DESC, flag_rate, threshold DESC
     ) = 1
 )
 SELECT models.model, threshold, precision, recall, flag_rate

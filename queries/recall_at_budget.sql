@@ -7,7 +7,7 @@ WITH best AS (
     SELECT model, threshold, recall, precision, flag_rate
     FROM sweep
     WHERE flag_rate <= $max_flag_rate
-    QUALIFY row_number() OVER (PARTITION BY model ORDER BY recall DESC NULLS LAST, threshold DESC) = 1
+    QUALIFY row_number() OVER (PARTITION BY model ORDER BY recall DESC NULLS LAST, flag_rate, threshold DESC) = 1
 )
 SELECT models.model, threshold, recall, precision, flag_rate
 FROM (SELECT DISTINCT model FROM sweep) AS models

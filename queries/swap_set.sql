@@ -4,15 +4,16 @@
 -- Needs: --threshold
 -- Needs: --id
 -- Parameter: baseline = champion, the model that is in use
+-- Baseline: $baseline
 WITH baseline AS (
     SELECT case_number, flagged AS baseline_flagged
     FROM decisions
-    WHERE CAST(model AS TEXT) = $baseline
+    WHERE CAST(model AS TEXT) = CAST($baseline AS TEXT)
 ),
 others AS (
     SELECT model, case_number, flagged, positive, weight
     FROM decisions
-    WHERE CAST(model AS TEXT) <> $baseline
+    WHERE CAST(model AS TEXT) <> CAST($baseline AS TEXT)
 )
 SELECT
     model,

@@ -41,6 +41,10 @@ REVIEW_THRESHOLD = "review_threshold"  # The lower end of a review zone.
 GAP = "optimality_gap"  # Under --require-total, by how much another choice could be better.
 SCORE_SHIFT = "score_shift"
 ALERT_KIND = "alert_kind"
+MISSING = "missing"  # The kind of alert for rows or scores that did not arrive.
+ALERT_ON = "alert_on"  # The figures that moved, with `ALERT_SEPARATOR` between them.
+ALERT_SEPARATOR = "; "
+ALERT_COLUMNS = ("alert", ALERT_KIND, ALERT_ON)
 FINAL = "final"  # In `backtest`, whether all of a period's labels have had the time to come.
 
 # After a metric's name

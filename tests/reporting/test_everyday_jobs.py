@@ -9,6 +9,7 @@ import pytest
 from class_cases import PETS, pets
 from playwright.sync_api import expect
 from report_browsers import copied, enter, shown
+from report_cases import saved
 
 import cutline as cl
 from cutline.charts.theme import ALERT_COLOUR
@@ -250,3 +251,15 @@ def test_many_classes_have_a_picker_of_segments_and_a_reliability_chart(visit):
         assert {f"class={name}" for name in PETS} <= set(
             page.locator("#reliability text").all_text_contents()
         )
+
+
+def test_a_cost_matrix_ranks_the_models_by_their_cost(visit):
+    # "bold" is right more often, but its one kind of mistake is the dear one.
+    label = ["cat"] * 40 + ["dog"] * 40 + ["fox"] * 20
+    answers = {"bold": [*label[:90], *["dog"] * 10], "wary": [*["fox"] * 20, *label[20:]]}
+    rows = pl.DataFrame({"label": label, **answers})
+    costs = pl.DataFrame({"actual": ["fox", "cat"], "predicted": ["dog", "fox"], "cost": [10, 1]})
+    report = cl.report(rows, classes="all", predicted=["bold", "wary"], cost_matrix=costs)
+    assert saved(report, "metrics")["model", "cost"].rows() == [("wary", 20), ("bold", 100)]
+    with visit(report.html) as page:
+        assert "cost 20" in words(page, ".glance").lower()

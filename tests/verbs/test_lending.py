@@ -218,6 +218,8 @@ def test_the_swap_set(weight):
     ):
         result = cl.sql(source, "swap_set", **options, **more).collect()
         assert_frame_equal(result.drop("model"), expected, check_dtypes=False)
+    with pytest.raises(cl.ArgumentError, match='baseline = "odl" is not a model'):
+        cl.sql(LONG, "swap_set", id="id", **options | {"param": {"baseline": "odl"}}).collect()
     with pytest.raises(cl.ArgumentError, match="swap_set needs `id=`"):
         cl.sql(LONG, "swap_set", **options)
     with pytest.raises(cl.DataError, match="twice"), pytest.warns(cl.CutlineWarning):

@@ -5,12 +5,12 @@ import polars as pl
 
 from cutline.charts.frames import SEGMENT, SERIES, ChartData, Models, Result, drawable
 from cutline.charts.layout import Axis, Chart, Panels, inline, lookup, named, strokes, tips
-from cutline.charts.theme import AXIS, GUIDE, INK, elided, join_labels, legible, metric_pens
+from cutline.charts.theme import AXIS, GUIDE, INK, Pen, elided, join_labels, legible, metric_pens
 from cutline.errors import ArgumentError
 from cutline.results.explanations import CAUSES, EXPLANATION_NEEDS
 from cutline.wording import number
 
-CAUSE_PENS = metric_pens(list(CAUSES.values()))
+CAUSE_PENS = [Pen(pen.name, pen.colour) for pen in metric_pens(list(CAUSES.values()))]  # Bars have no dashes.
 
 _ROW_HEIGHT = 22  # In pixels.
 _WIDTH = 340

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any, NamedTuple
 
 import altair as alt
@@ -12,7 +11,18 @@ from cutline.charts.estimates import with_estimates
 from cutline.charts.frames import ChartData, Models, Result, drawable, key_columns
 from cutline.charts.layout import INTERVAL_TIPS, Axis, Chart, Lines, Panels, inline, metric_panels, tips
 from cutline.charts.theme import ALERT_COLOUR, LEGEND, MUTED, join_labels
-from cutline.columns import BEST, ESTIMATED, KEPT, REFERENCE, SCORE_SHIFT
+from cutline.columns import (
+    ALERT_COLUMNS,
+    ALERT_KIND,
+    ALERT_ON,
+    ALERT_SEPARATOR,
+    BEST,
+    ESTIMATED,
+    KEPT,
+    MISSING,
+    REFERENCE,
+    SCORE_SHIFT,
+)
 from cutline.errors import ArgumentError, listing, suggestion
 from cutline.expressions import Columns, pieces_of
 from cutline.expressions.terms import column
@@ -140,32 +150,26 @@ def monitor(result: Result, metrics: Columns | None = None, *, models: Models = 
             score_shift, with flag_rate if it has an alert; or without labels, what there is of the scores.
     """
     frame = drawable(result, needs=("rows", SCORE_SHIFT, "alert"), source="monitor")
+    frame = frame.with_columns(pl.lit(None).alias(name) for name in ALERT_COLUMNS if name not in frame)
     date_keys = _date_keys(frame, key_columns(frame, "rows"))
     if not date_keys:
         raise ArgumentError("This chart is drawn from the result of monitor. The frame has no key of dates.")
     time = date_keys[-1]
     data = ChartData.of(_with_period(frame, time), models, first_figure="rows", along=time)
     names = _monitored_names(frame, metrics)
-    return _periods_chart(data, time, names, _MONITOR, partial(_alert_on, names, watched_metrics(frame)))
+    return _periods_chart(data, time, names, _MONITOR, _alert_in_panel)
 
 
-def _alert_on(drawn: list[str], watched: list[str], name: str) -> pl.Expr:
-    """The clauses of each alert that are about this figure.
+def _alert_on(name: str) -> pl.Expr:
+    """Whether a period's alert is about this figure."""
+    figure = SCORE_SHIFT if name in _SHIFTS else name
+    return pl.col(ALERT_ON).cast(pl.String).str.split(ALERT_SEPARATOR).list.contains(figure)
 
-    One about no figure, such as missing rows, is on all.
-    """
 
-    def is_about(names: Sequence[str]) -> pl.Expr:
-        figures = "|".join(map(pl.escape_regex, names))
-        pattern = f"(^|: |, and )({ESTIMATED})?({figures})( per row)? (fell|rose|is) "
-        if not set(names).isdisjoint(_SHIFTS):
-            pattern += "|^the scores shifted"
-        return pl.element().str.contains(pattern)
-
-    clauses = pl.col("alert").cast(pl.String).str.split("; ")
-    is_remark = pl.element().str.contains("of the rows have labels$")
-    is_general = ~is_about([*drawn, *watched, *_SCORE_COLUMNS]) & ~is_remark
-    return clauses.list.filter(is_about([name]) | is_general).list.join("; ").replace("", None)
+def _alert_in_panel(name: str) -> pl.Expr:
+    """An alert on no one figure, such as one for missing rows, marks every panel."""
+    is_general = pl.col(ALERT_ON).is_null() | (pl.col(ALERT_KIND).cast(pl.String) == MISSING)
+    return pl.when(_alert_on(name) | is_general).then("alert")
 
 
 def backtest(result: Result, metrics: Columns | None = None, *, models: Models = None) -> Chart:
@@ -230,7 +234,7 @@ def _monitored_names(frame: pl.DataFrame, metrics: Columns | None) -> list[str]:
     of_scores = [name for name in _SCORE_COLUMNS if name in frame.columns]
     if metrics is None:
         defined = [name for name in watched if frame[name].count() or frame[ESTIMATED + name].count()]
-        has_moved = frame["alert"].cast(pl.String).str.contains("(^|; )flag_rate ").any()
+        has_moved = frame.select(_alert_on("flag_rate").any()).item()
         return [*defined, *(["flag_rate"] if has_moved else []), SCORE_SHIFT] if defined else of_scores
 
     available = watched + of_scores

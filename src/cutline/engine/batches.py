@@ -22,8 +22,8 @@ COSTS = ("cost_flagged", "cost_passed")  # What a row costs if it is flagged, an
 OWN_COST = "own cost of "  # Before a cell: its cost column, until the expected saving has been worked out.
 HashColumn: TypeAlias = Literal["id", "unit", "row", "stratum"]  # What picks a row's bucket.
 STRATUM: HashColumn = "stratum"
-# Each row's factor from `Strata`. As a summand it is times the weight, and its bucket is always its
-# stratum's.
+# Each row's factor from `Strata`. As a summand it is times the weight,
+# and its bucket is always its stratum's.
 BY_STRATUM = "by stratum"
 IS_TOP = "top"  # In the rows of a class: whether it is the case's predicted class.
 ANSWER = "answer"  # In the rows of a class: the number of the predicted class.

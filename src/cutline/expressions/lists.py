@@ -89,9 +89,10 @@ def vectors_in(text: pl.Expr, *, strict: bool) -> pl.Expr:
     return parsed.struct.with_fields(vector=vector).struct.field("vector")
 
 
+# The type of `vectors_in`.
 VECTOR = pl.Struct(
     {"type": pl.Int8, "size": pl.Int64, "indices": pl.List(pl.Int64), "values": pl.List(pl.Float64)}
-)  # The type of `vectors_in`.
+)
 
 
 def names_in(text: pl.Expr) -> pl.Expr:

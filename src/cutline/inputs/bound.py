@@ -83,9 +83,8 @@ class BoundPredictions:
     cluster: Any = None  # As it was given, until an evaluation makes it a `Cluster`.
     memory_limit: float | None = None  # In bytes.
     observer: Observer = field(default_factory=current_observer)
-    reopen: Callable[..., "BoundPredictions"] | None = (
-        None  # Binds the options, or others, to the files anew.
-    )
+    # Binds the options, or others, to the files anew.
+    reopen: Callable[..., "BoundPredictions"] | None = None
 
     # The same rows, grouped or read in another way
 

@@ -75,9 +75,8 @@ class CurveStatistic:
     column: str
     kernel: Callable[[Points], Array] = field(compare=False)
     combine: np.ufunc = np.add
-    slopes: Callable[[Points], Slopes] | None = field(
-        default=None, compare=False
-    )  # Without, it is resampled.
+    # Without slopes, it is resampled.
+    slopes: Callable[[Points], Slopes] | None = field(default=None, compare=False)
     # For stored counts: its lower bound, unless that comes with each bin's negatives above its positives.
     least: Callable[[Points], Array] | None = field(default=None, compare=False)
     # Merges neighbouring points before the kernel sees them. It takes and gives their groups and `at`.

@@ -232,9 +232,8 @@ def _key_rule(cells: _Cells, name: str) -> KeyRule:
     source = cells.one(f"{PREFIX}key_{name}") or name
     if (cells.one(PREFIX + "time") or "").casefold() == name.casefold():
         zone = cells.one(PREFIX + "time_zone")
-        pl.Series(dtype=pl.Datetime("us", "UTC")).dt.convert_time_zone(
-            zone or "UTC"
-        )  # Refuses an unknown one.
+        # Refuses an unknown zone.
+        pl.Series(dtype=pl.Datetime("us", "UTC")).dt.convert_time_zone(zone or "UTC")
         return KeyRule(source, every=(cells.one(PERIOD_LENGTH) or "1d").lower(), zone=zone)
     text = cells.one(f"{PREFIX}edges_{name}")
     if text is None:

@@ -11,7 +11,7 @@ import polars as pl
 
 from cutline.columns import (
     ACTUAL,
-    ALERT_KIND,
+    ALERT_COLUMNS,
     BOUNDS,
     CLASS,
     ENDS,
@@ -242,7 +242,7 @@ def _with_totals_apart(table: pl.DataFrame, keys: list[str]) -> list[Block]:
 # Periods and their alerts
 
 MONITOR_NEEDS = frozenset({"rows", SCORE_SHIFT, "alert"})
-_IN_SENTENCES = ("alert", ALERT_KIND, "passed", "unmet", "why_failed")
+_IN_SENTENCES = (*ALERT_COLUMNS, "passed", "unmet", "why_failed")
 
 
 def monitor_blocks(table: pl.DataFrame, keys: list[str]) -> list[Block]:

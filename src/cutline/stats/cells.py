@@ -75,8 +75,8 @@ class CellSums:
         """What an unseen row of each cell weighs."""
         if not self.is_weighted:
             return np.ones(self.sums.shape)
-        # The rows may have been sampled by the score of either model. In strata, each pair of cells shows
-        # how.
+        # The rows may have been sampled by the score of either model.
+        # In strata, each pair of cells shows how.
         memberships = () if BY_STRATUM in self.summands else self.memberships
         by_model = []
         for membership in memberships or [np.eye(len(self.sums))]:

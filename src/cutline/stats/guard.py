@@ -11,8 +11,8 @@ import numpy as np
 from cutline.metrics.record import Array, Metric
 from cutline.stats.evidence import quotient, row_weights
 
-# In rows of the scarcer class: up to where two curves may differ on an unseen row, and from where they do
-# not.
+# In rows of the scarcer class: up to where two curves may differ on an unseen row,
+# and from where they do not.
 _FEW_ROWS = 30
 _AMPLE_ROWS = 150
 # In standard errors: the effect from which an unseen row counts fully on a large curve, and from which it is

@@ -15,9 +15,8 @@ from cutline.stats.inference import Ends, Level, two_sided
 from cutline.stats.influence import Influence
 
 _NEARLY_ALL = 0.99  # How much of the way to 0 the interval of a significant difference may reach.
-_LEAST_LEFT = (
-    0.2  # Of a variance from buckets, once strata have explained their part. It is too noisy for less.
-)
+# Of a variance from buckets, once strata have explained their part. It is too noisy for less.
+_LEAST_LEFT = 0.2
 _ROUNDING = 1e-12  # Weighted sums in another order differ by less than this share.
 
 

@@ -82,8 +82,8 @@ def _share_ends(matrix: Matrix, metric: Metric, level: Level) -> Ends:
         return wilson_ends(share, total, level.z)
 
     squares = cells.squares
-    # A cell with uneven weights may lack the heaviest rows of its class by chance, unless strata rule that
-    # out.
+    # A cell with uneven weights may lack the heaviest rows of its class by chance,
+    # unless strata rule that out.
     if level.is_guarded and BY_STRATUM not in cells.summands:
         squares = cells.sums * row_weights(cells.sums, squares, np.arange(len(squares)) % 2, cells.rows)
     hit_squares, miss_squares = sides @ squares

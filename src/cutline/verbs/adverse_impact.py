@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from cutline.columns import ENDS
+from cutline.columns import ENDS, UNLABELLED
 from cutline.engine.groups import SEEN
 from cutline.engine.sums import CountSpec
 from cutline.errors import ArgumentError, DataError, listing
@@ -103,7 +103,9 @@ class AdverseImpact:
             )
         columns = dict(zip(FIGURES, [rates.value, *figures], strict=True))
         table = keys.hstack(pl.DataFrame(columns, nan_to_null=True))
-        return table.with_columns(pl.Series(REFERENCE_GROUP, references, pl.String))
+        return table.with_columns(
+            pl.Series(REFERENCE_GROUP, references, pl.String), sums.groups.described()[UNLABELLED]
+        )
 
     def _rates(self, evaluation: Evaluation, policy: Policy, level: Level | None, most_groups: int) -> Rates:
         metrics = threshold_metrics(evaluation.predictions, policy).resolve("flag_rate")

@@ -40,6 +40,11 @@ def test_an_alert_says_what_moved():
     ]
 
 
+def test_an_alert_names_its_figures_for_a_program():
+    result = weekly(counted(USUAL, USUAL, SHIFTED, MISSING_MORE), metrics="recall")
+    assert result["alert_on"].to_list()[1:] == [None, "score_shift; flag_rate; recall", "recall"]
+
+
 def test_a_drop_that_the_scores_foretell_leaves_the_calibration_alone():
     (text,) = alerts({0.2: (1260, 140), 0.8: (20, 80)})
     assert text.endswith("; recall fell from 0.8000 to 0.3636")
@@ -209,6 +214,7 @@ def test_the_chart_draws_the_values_the_reference_band_and_the_alerts(tmp_path):
     chart = cl.charts.monitor(result, "recall")
     (data,) = chart.to_dict()["datasets"].values()
     points = pl.DataFrame(json.loads(data), infer_schema_length=None)
+    assert cl.charts.monitor(result.drop("alert_kind", "alert_on"), "recall").to_dict() == chart.to_dict()
     for what, prefix in (("measured", ""), ("estimated", "estimated_"), ("reference", "reference_")):
         expected = result.select(f"{prefix}recall", f"{prefix}recall_low", "alert").rows()
         assert points.filter(what=what)["y", "low", "says"].rows() == expected

@@ -164,8 +164,8 @@ def test_a_totals_reference_is_for_as_many_rows_and_its_alert_is_per_row():
 def test_totals_are_each_periods_figures_over_all_segments():
     result = weekly(ROWS, by="shop", totals=True, interval=0.9)
     # The alerts may differ, because a table with more rows has stricter tests.
-    totals = result.filter(total_over="shop").drop("shop", "total_over", "alert", "alert_kind")
-    assert_frame_equal(totals, weekly(ROWS, interval=0.9).drop("alert", "alert_kind"))
+    totals = result.filter(total_over="shop").drop("shop", "total_over", "^alert.*$")
+    assert_frame_equal(totals, weekly(ROWS, interval=0.9).drop("^alert.*$"))
 
 
 def test_each_segment_can_have_its_own_threshold():

@@ -112,6 +112,14 @@ def test_below_baseline():
     assert answer("below_baseline", thresholds=0.05)["model"].to_list() == list(MODELS)
 
 
+@pytest.mark.parametrize(
+    "name", ["best_threshold", "gains_by_decile", "precision_at_recall", "recall_at_budget"]
+)
+def test_mirrored_scores_give_the_same_answer_under_lt(name):
+    mirrored = answer(name, ROWS.with_columns(-pl.col("score")), rule="lt")
+    assert_frame_equal(mirrored.with_columns(-pl.col("threshold")), answer(name))
+
+
 def test_gains_by_decile():
     expected = []
     for name, points in CURVES.items():

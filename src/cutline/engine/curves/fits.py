@@ -82,8 +82,8 @@ class Lines(NamedTuple):
         start = np.array([np.ones(rows.size()), np.zeros(rows.size())])
         if fit.has_slope:
             is_defined &= _classes_overlap(curves)
-            # A wrong score of 0 or 1 has infinite log odds, so the slope would tell only how they are
-            # clipped.
+            # A wrong score of 0 or 1 has infinite log odds,
+            # so the slope would tell only how they are clipped.
             is_defined &= sums_by_group(rows, _is_certain_and_wrong)[0] == 0
             odds = np.divide(positives, negatives, out=np.ones(rows.size()), where=is_defined)
             start = np.array([np.zeros(rows.size()), np.log(odds)])

@@ -48,9 +48,8 @@ class PairedRows:
     rows: Rows
     models: list[str]
     baseline: int
-    parts: int = (
-        0  # Of the cases, once those are known. A `CASE` is its number in its part × parts + the part.
-    )
+    # Of the cases, once those are known. A `CASE` is its number in its part × parts + the part.
+    parts: int = 0
 
     @classmethod
     def of(cls, rows: Rows, baseline: str) -> "PairedRows":
@@ -58,7 +57,7 @@ class PairedRows:
         models, model_of_group = groups.merged(["model"])
         segments, segment_of_group = groups.merged(groups.names[1:])
         names = [key_text(name) for name in models.frame["model"]]
-        _check_baseline(baseline, names)
+        check_baseline(baseline, names, spell_quoted("--baseline", baseline))
         size = len(models) * len(segments)
         if size > MAX_GROUPS:
             raise rows.too_many(f"more than the limit of {MAX_GROUPS:,} pairs of model and segment")
@@ -266,12 +265,12 @@ def _keep_one() -> str:
     return f"Keep one row for each, or name {spell('--unit')} instead."
 
 
-def _check_baseline(baseline: str, models: list[str]) -> None:
+def check_baseline(baseline: str, models: list[str], given_as: str) -> None:
     if baseline in models and len(models) > 1:
         return
     problem = "has no other model beside it" if baseline in models else "is not a model"
     raise ArgumentError(
-        f"{spell_quoted('--baseline', baseline)} {problem}. The models are: {listing(models)}."
+        f"{given_as} {problem}. The models are: {listing(models)}."
         + suggestion(baseline, set(models) - {baseline})
     )
 

@@ -15,7 +15,8 @@ from cutline.engine.numbering import encode_key, scramble
 from cutline.engine.parallel import Result, in_threads
 from cutline.engine.reading.adapters import adapter_for
 from cutline.engine.reading.adjusting import Adjuster
-from cutline.engine.reading.validation import IS_RECENT, ChunkRows, Validation, judge, refuse_early
+from cutline.engine.reading.validation import IS_RECENT, ChunkRows, Validation
+from cutline.engine.reading.verdict import judge, refuse_early
 from cutline.engine.reading.wrong_columns import RowSample
 from cutline.errors import DataError, listing, plural
 from cutline.inputs.bound import BoundPredictions

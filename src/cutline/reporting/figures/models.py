@@ -150,6 +150,8 @@ def class_leaderboard_of(plan: ReportPlan, decision: Decision) -> Leaderboard:
         average = plan.all_metrics.find(f"{kind}_{plan.goal.objective.name}")
         if average is not None:
             aims.append(replace(average, best=plan.goal.chosen.best))
+    elif decision.policy.is_predicted and (cost := plan.all_metrics.find("cost")):  # That of a cost matrix.
+        aims.append(cost)
 
     general_names = plan.layout.ranking
     if decision.policy is DEFAULT_POLICY:  # Nobody chose the threshold.

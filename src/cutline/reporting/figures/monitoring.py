@@ -6,7 +6,7 @@ from typing import Any, cast
 
 import polars as pl
 
-from cutline.columns import ROW_COST, TOTAL_OVER
+from cutline.columns import ALERT_COLUMNS, ROW_COST, TOTAL_OVER
 from cutline.errors import ArgumentError, CutlineError
 from cutline.expressions import Column, pieces_of
 from cutline.inputs.bound import BoundPredictions
@@ -108,8 +108,12 @@ class MonitoringPlan:
         models = by_segment.select(keys.model_names).unique(maintain_order=True)
         if keys.model:
             alerts = alerts.sort(pl.Series(positions(alerts, models)), maintain_order=True)
-        first_alerts = joined_by(trend.drop("alert"), alerts, pooled_names, ["alert"])["alert"]
-        return Monitored(trend.with_columns(pl.coalesce("alert", first_alerts)), alerts, keys.names)
+        first_alerts = joined_by(trend.drop(ALERT_COLUMNS), alerts, pooled_names, ALERT_COLUMNS)
+        has_own = pl.col("alert").is_not_null()
+        trend = trend.with_columns(
+            pl.when(has_own).then(name).otherwise(first_alerts[name]) for name in ALERT_COLUMNS
+        )
+        return Monitored(trend, alerts, keys.names)
 
     def _table(self, predictions: BoundPredictions, policy: Policy, by: list[str]) -> pl.DataFrame:
         options = {**self.options, "threshold": policy, "by": by}

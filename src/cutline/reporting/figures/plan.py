@@ -5,15 +5,11 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal, TypeAlias, cast
 
-import polars as pl
-
-from cutline.columns import CLASS, LOADS, PREDICTED
 from cutline.errors import ArgumentError
 from cutline.expressions import Column, Columns, as_list, pieces_of
 from cutline.gate.expected import bounds_unscored
 from cutline.inputs.bound import BoundPredictions
 from cutline.inputs.catalogs import all_metrics, threshold_metrics, two_class_metrics
-from cutline.inputs.class_binding import ManyClasses
 from cutline.inputs.opening import Input
 from cutline.inputs.threshold import at_threshold, policy_to_choose
 from cutline.metrics.catalog import Catalog
@@ -23,6 +19,7 @@ from cutline.metrics.record import Metric, distinct
 from cutline.options import options_in
 from cutline.policies.grids import Quantiles, Thresholds
 from cutline.policies.policy import Policy
+from cutline.reporting.figures.layout import Layout, layout_of
 from cutline.reporting.figures.monitoring import MonitoringPlan
 from cutline.spelling import flag_of, spell
 from cutline.stats.inference import Level
@@ -46,82 +43,6 @@ MOST_STEPS = 1001
 _CUT_OPTIONS = ("threshold", "top")
 _GOAL_OPTIONS = ("maximize", "minimize", "holdout", "confidence", "require_total", "review")
 _CURVE_METRICS = ("roc_auc", "average_precision", "brier", "log_loss")
-_FLAGGED, _REVIEWED, _ = LOADS
-
-
-@dataclass(frozen=True)
-class Layout:
-    """What the page shows of one shape of input. The lists are of metrics' names."""
-
-    task: Literal["flagging", "answering", "reviewing", "classes"]  # It picks the decision's sentences.
-    areas: list[str]  # ROC AUC, if there are scores to rank by.
-    always: list[str]  # What sentences and tables use, whichever metrics were asked for.
-    ranking: list[str]  # With no aim, the first that has a value ranks the models.
-    compared: list[str]
-    at_a_glance: list[str]
-    focus: list[str]  # The first that has a value tells segments, slices and periods apart.
-    by_segment: list[str]
-    by_period: list[str]
-    segment_sizes: list[str]
-    rates: list[str] = field(default_factory=list)  # Those behind the gaps, which segments add on request.
-    in_sentences: list[str] = field(default_factory=list)
-    caught: list[str] = field(default_factory=list)  # What ranks the models within a budget.
-    load: tuple[str, str] | None = None  # The word for the rows that are acted on, and their column.
-    class_types: Mapping[str, pl.DataType] = field(default_factory=dict)  # By these, mistakes sort by class.
-
-
-def _two_class_layout(predictions: BoundPredictions, policy: Policy, areas: list[str]) -> Layout:
-    recall = "overall_recall" if policy.has_review else "recall"  # What reviews find counts too.
-    outcome = ["coverage", "selective_accuracy"] if predictions.is_top_class else [recall, "precision"]
-    usual = ["accuracy", "balanced_accuracy", "majority_accuracy", "precision", "recall", "specificity"]
-    catalog = threshold_metrics(predictions, policy)
-    in_sentences = [*outcome, *filter(catalog.find, ["cost"])]
-    layout = Layout(
-        task="flagging",
-        areas=areas,
-        always=[*filter(catalog.find, usual), *outcome, *areas],
-        ranking=[*(areas or ["balanced_accuracy"]), "accuracy"],
-        compared=[*areas, "precision", "recall"],
-        at_a_glance=outcome,
-        focus=[recall, "specificity"],
-        by_segment=["precision", "recall", *areas],
-        by_period=["precision"],
-        segment_sizes=["rows", "positives"],
-        rates=["flag_rate", "fpr"],
-        in_sentences=[*in_sentences, "accuracy"],
-        caught=[recall],
-        load=("flagged", _FLAGGED),
-    )
-    if predictions.is_top_class:
-        layout = replace(
-            layout,
-            task="answering",
-            in_sentences=in_sentences,
-            caught=["selective_accuracy"],
-            load=("answered", _FLAGGED),
-        )
-    if policy.has_review:
-        layout = replace(layout, task="reviewing", load=("reviewed", _REVIEWED))
-    return layout
-
-
-def _class_layout(classes: ManyClasses, areas: list[str]) -> Layout:
-    of_labels = ["hamming_loss", "micro_f1"] if classes.multilabel else []
-    has_top_score = bool(areas) and not classes.multilabel
-    return Layout(
-        task="classes",
-        areas=areas,
-        always=["rows", "precision", "recall", *of_labels, *areas],
-        ranking=["f1", "accuracy"],
-        compared=["accuracy", *areas, "precision", "recall"],
-        at_a_glance=["accuracy", "f1"],
-        # An average over the classes is unsteady in a small segment.
-        focus=["micro_f1", "accuracy"] if classes.multilabel else ["accuracy"],
-        by_segment=["f1"],
-        by_period=["f1"],
-        segment_sizes=["rows"],
-        class_types=dict.fromkeys([CLASS, PREDICTED] if has_top_score else [CLASS], classes.key.dtype),
-    )
 
 
 @dataclass(frozen=True)
@@ -211,10 +132,7 @@ class ReportPlan:
 
     @cached_property
     def layout(self) -> Layout:
-        areas = [] if self.predictions.hard else ["roc_auc"]
-        if self.predictions.classes is None:
-            return _two_class_layout(self.predictions, self.policy, areas)
-        return _class_layout(self.predictions.classes, areas)
+        return layout_of(self.predictions, self.policy)
 
     def metric(self, name: str) -> Metric:
         """A metric of either kind, under the name by which the user asked for it, if they did.
@@ -381,7 +299,8 @@ def _with_classes(plan: ReportPlan) -> ReportPlan:
     curve_metrics = [metric for metric in named if not is_of_counts(metric)]
     curve_metrics = curve_metrics or [metric for metric in usual if not is_of_counts(metric)]
     if cost := plan.all_metrics.find("cost"):  # That of a cost matrix, which no threshold moves.
-        curve_metrics = distinct([*curve_metrics, cost])
+        curve_metrics = [metric for metric in curve_metrics if metric.name != cost.name]
+        (metrics if plan.policy.is_predicted else curve_metrics).insert(0, cost)
     return _with_metrics(plan, of_model, metrics, curve_metrics)
 
 

@@ -48,7 +48,11 @@ def opening(report: ReportData, page: PageBuilder, topics: Mapping[str, Markup])
 def _glanced_metrics(report: ReportData) -> list[Metric]:
     """The metrics that get a tile."""
     plan = report.plan
-    costs = [metric for metric in plan.metrics if metric.canonical in ("cost", "micro_cost")]
+    costs = [
+        metric
+        for metric in (*plan.metrics, *plan.curve_metrics)
+        if metric.canonical in ("cost", "micro_cost")
+    ]
     metrics = distinct([report.leaderboard.headline, *costs, *map(plan.metric, plan.layout.at_a_glance)])
     row = report.leaderboard.row()
     return [metric for metric in metrics if row[metric.name] is not None]

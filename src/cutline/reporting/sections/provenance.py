@@ -29,6 +29,7 @@ from cutline.wording import methods_text
 _IN_MEMORY = "<from Python>"  # In the command, for a value that cannot be typed.
 _REDACTED = "(left out)"
 _PATH_OPTIONS = ("source", "labels", "reference", "threshold", "recalibration", "cost_matrix")
+# The flags that take no value.
 _SWITCHES = (
     "totals",
     "top_class",
@@ -36,7 +37,7 @@ _SWITCHES = (
     "fairness",
     "review",
     "redact",
-)  # The flags that take no value.
+)
 
 
 def provenance(report: ReportData, page: PageBuilder, call: Mapping[str, Any]) -> Markup:

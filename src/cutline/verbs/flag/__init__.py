@@ -138,9 +138,8 @@ def _flags_of_classes(
     )
     is_of_all_classes = is_of_all_classes or is_of_classes(score)
     if is_top_class and not is_of_all_classes:
-        return flags_of_frame(
-            for_one_score(choice, "score"), score, rule, keys
-        )  # It is the top score itself.
+        # It is the top score itself.
+        return flags_of_frame(for_one_score(choice, "score"), score, rule, keys)
     scores = None
     if not isinstance(score, pl.Expr):
         choice, text = recorded_score(choice, score)

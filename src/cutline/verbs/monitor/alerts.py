@@ -11,7 +11,17 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 import polars as pl
 
-from cutline.columns import ALERT_KIND, ESTIMATED, REFERENCE, SCORE_SHIFT, UNLABELLED
+from cutline.columns import (
+    ALERT_COLUMNS,
+    ALERT_KIND,
+    ALERT_ON,
+    ALERT_SEPARATOR,
+    ESTIMATED,
+    MISSING,
+    REFERENCE,
+    SCORE_SHIFT,
+    UNLABELLED,
+)
 from cutline.errors import ArgumentError, listing
 from cutline.metrics.record import Array, Metric
 from cutline.spelling import spell
@@ -22,7 +32,6 @@ from cutline.verbs.monitor.ordinary import Ordinary
 from cutline.wording import number
 
 Tolerances: TypeAlias = float | str | Sequence[float | str] | Mapping[str, float | str]
-_Clauses: TypeAlias = dict[int, str]  # For some of the periods, by number.
 
 USUAL_TOLERANCE = 0.03
 _NEAR_AN_END = 0.25  # The default is at most this share of the way from the reference to an end of the range.
@@ -42,7 +51,6 @@ _CALIBRATION_SHARE = 0.14
 ARRIVALS_SHARE = 0.02  # For each of: rows that did not come, a new group, and rows with no score.
 
 # The kinds of alert, the gravest first.
-MISSING = "missing"
 _PERFORMANCE = "performance"
 _CALIBRATION = "calibration"
 _ESTIMATE = "estimate"
@@ -58,6 +66,14 @@ class Chance(NamedTuple):
 
     of_noise: float  # If rows are independent.
     of_spread: float  # If periods differ as the reference's own do.
+
+
+class _Clause(NamedTuple):
+    text: str
+    figures: list[str]  # The columns that it is about.
+
+
+_Clauses: TypeAlias = dict[int, _Clause]  # For some of the periods, by number.
 
 
 class _Amount(NamedTuple):
@@ -144,7 +160,7 @@ class Alerts:
     chance: Chance
 
     def table(self) -> pl.DataFrame:
-        """For each period, what moved in `alert`, and the gravest `ALERT_KIND`. Null where nothing did."""
+        """For each period, the `ALERT_COLUMNS`, with the gravest kind. Null where nothing moved."""
         tests = {
             _DRIFT: [self._shift(), self._flag_rate()],
             _ESTIMATE: [self._estimate(metric) for metric in self.metrics],
@@ -153,10 +169,12 @@ class Alerts:
         }
         clauses = defaultdict(list)
         kinds = defaultdict(list)
+        figures: dict[int, list[str]] = defaultdict(list)
         for kind, tests_of_kind in tests.items():
             for test in tests_of_kind:
                 for period, clause in test.items():
-                    clauses[period].append(clause)
+                    clauses[period].append(clause.text)
+                    figures[period] += clause.figures
                     kinds[period].append(kind)
 
         for period in set().union(*tests[_PERFORMANCE], *tests[_CALIBRATION]):
@@ -165,10 +183,11 @@ class Alerts:
                 clauses[period].append(f"only {max(labelled, 0.01):.0%} of the rows have labels")
         periods = range(len(self.changes.follows))
         columns = {
-            "alert": ["; ".join(clauses[period]) or None for period in periods],
+            "alert": [ALERT_SEPARATOR.join(clauses[period]) or None for period in periods],
             ALERT_KIND: [min(kinds[period], key=KINDS_OF_ALERT.index, default=None) for period in periods],
+            ALERT_ON: [ALERT_SEPARATOR.join(dict.fromkeys(figures[period])) or None for period in periods],
         }
-        return pl.DataFrame(columns, dict.fromkeys(columns, pl.String))
+        return pl.DataFrame(columns, dict.fromkeys(ALERT_COLUMNS, pl.String))
 
     @cached_property
     def _tests(self) -> dict[str, Callable[[Changes], Change]]:
@@ -197,7 +216,7 @@ class Alerts:
             SCORE_SHIFT, shift[shifted], bins.size[shifted], periods.series[shifted], chance
         )
         return {
-            period: f"the scores shifted by {number(shift[period])}"
+            period: _Clause(f"the scores shifted by {number(shift[period])}", [SCORE_SHIFT])
             for period in shifted[is_unusual].tolist()
         }
 
@@ -205,13 +224,19 @@ class Alerts:
         change = self.changes.in_flag_rate()
         least = self.tolerance.least("flag_rate", change.before)
         changed = self._test("flag_rate", change, least, _FLAG_RATE_SHARE, _EITHER_WAY, on_labels=False)
-        return {period: _moved("flag_rate", change.before[period], change.now[period]) for period in changed}
+        return {
+            period: _Clause(_moved("flag_rate", change.before[period], change.now[period]), ["flag_rate"])
+            for period in changed
+        }
 
     def _estimate(self, metric: Metric) -> _Clauses:
         change, changed = self._test_metric(_ESTIMATE, metric, _ESTIMATE_SHARE, _SIGN_OF_WORSE[metric.best])
         before = self._as_shown(metric, REFERENCE, change.before)
         name = ESTIMATED + _title(metric)
-        return {period: _moved(name, before[period], change.now[period]) for period in changed}
+        return {
+            period: _Clause(_moved(name, before[period], change.now[period]), [metric.name])
+            for period in changed
+        }
 
     def _measured(self, metric: Metric) -> _Clauses:
         change, changed = self._test_metric(
@@ -220,23 +245,23 @@ class Alerts:
         before = self._as_shown(metric, REFERENCE, change.before)
         now = self._as_shown(metric, "", change.now)
         return {
-            period: _moved(_title(metric), before[period], now[period]) + remark
+            period: _Clause(_moved(_title(metric), before[period], now[period]) + remark, [metric.name])
             for period, remark in changed.items()
         }
 
     def _calibration(self) -> _Clauses:
         """One clause for all the metrics that are not what the calibration expects."""
-        gaps = defaultdict(list)
+        gaps: dict[int, dict[str, str]] = defaultdict(dict)
         for metric in self.metrics:
             change, changed = self._test_metric(_CALIBRATION, metric, _CALIBRATION_SHARE, _EITHER_WAY)
             now = self._as_shown(metric, "", change.now)
             for period, remark in changed.items():
                 expected = number(change.before[period])
-                gaps[period].append(
+                gaps[period][metric.name] = (
                     f"{_title(metric)} is {number(now[period])} where {expected} was expected{remark}"
                 )
         return {
-            period: f"the calibration no longer holds: {', and '.join(texts)}"
+            period: _Clause(f"the calibration no longer holds: {', and '.join(texts.values())}", list(texts))
             for period, texts in gaps.items()
         }
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from cutline.columns import ALERT_KIND, BOUNDS, TOTAL_OVER, working
+from cutline.columns import ALERT_KIND, ALERT_ON, BOUNDS, TOTAL_OVER, working
 from cutline.engine.groups import NO_SCORE, SEEN
 from cutline.errors import ArgumentError, listing, suggestion
 from cutline.expressions import Columns
@@ -44,7 +44,7 @@ class PeriodGate:
         keys = ConditionKeys(
             predictions.with_keys(segments=(*predictions.keys.segments, kind), totals=predictions.keys.totals)
         )
-        columns = {name: dtype for name, dtype in columns.items() if name != ALERT_KIND}
+        columns = {name: dtype for name, dtype in columns.items() if name not in (ALERT_KIND, ALERT_ON)}
         available = {name.lower(): name for name in (*columns, "unscored")}
         named: dict[str, str] = {}
 

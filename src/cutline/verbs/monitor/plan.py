@@ -8,7 +8,17 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from cutline.columns import ALERT_KIND, ESTIMATED, REFERENCE, ROW_COST, SCORE_SHIFT, UNLABELLED
+from cutline.columns import (
+    ALERT_COLUMNS,
+    ALERT_KIND,
+    ALERT_SEPARATOR,
+    ESTIMATED,
+    MISSING,
+    REFERENCE,
+    ROW_COST,
+    SCORE_SHIFT,
+    UNLABELLED,
+)
 from cutline.engine.groups import NO_SCORE, SEEN, key_order
 from cutline.errors import ArgumentError, DataError, NoRowsError, listing
 from cutline.evaluation.cautions import check_policy
@@ -48,7 +58,6 @@ from cutline.verbs.monitor.alerts import (
     ARRIVALS_SHARE,
     FALSE_ALARMS,
     FEWEST_PERIODS,
-    MISSING,
     UNUSUAL,
     Chance,
     Tolerance,
@@ -69,8 +78,7 @@ _RESERVED = (
     "mean_score",
     "psi",
     SCORE_SHIFT,
-    "alert",
-    ALERT_KIND,
+    *ALERT_COLUMNS,
     *GATE_COLUMNS,
 )
 _ENOUGH_LABELS = 30  # In a period, for a gate to insist that they are compared with something.
@@ -256,7 +264,7 @@ class Monitor:
         table = table.with_columns(pl.col("rows").fill_null(0))
         if self.gate is not None and self.gate.reads_alert:
             table = table.with_columns(pl.coalesce(LACK, self._lack_of_reference_labels()))
-        alert = pl.concat_str(LACK, "alert", separator="; ", ignore_nulls=True)
+        alert = pl.concat_str(LACK, "alert", separator=ALERT_SEPARATOR, ignore_nulls=True)
         kind = pl.when(pl.col(LACK).is_not_null()).then(pl.lit(MISSING)).otherwise(ALERT_KIND)
         return table.with_columns(kind.alias(ALERT_KIND), alert=alert.replace("", None))
 

@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from cutline.columns import (
-    ALERT_KIND,
+    ALERT_COLUMNS,
     BOUNDS,
     ENDS,
     ESTIMATED,
@@ -86,8 +86,7 @@ class Watch:
             **with_ends({REFERENCE + "flag_rate": pl.Float64}, self.level),
             REFERENCE + "mean_score": pl.Float64,
             **self._prefixed_columns(REFERENCE),
-            "alert": pl.String,
-            ALERT_KIND: pl.String,
+            **dict.fromkeys(ALERT_COLUMNS, pl.String),
         }
         if self.at_top_class:
             del columns["mean_score"], columns[REFERENCE + "mean_score"]

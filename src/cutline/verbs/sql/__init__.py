@@ -9,7 +9,9 @@ from typing import Annotated, Unpack
 import polars as pl
 
 from cutline.columns import CELLS, CLASS
+from cutline.engine.curves.pairing import check_baseline
 from cutline.engine.memory import check_room
+from cutline.engine.sums import CountSpec
 from cutline.errors import ArgumentError, DataError, first_line, listing
 from cutline.evaluation.passes import Evaluation
 from cutline.evaluation.pieces import row_bytes
@@ -33,6 +35,7 @@ from cutline.verbs.options import Interval, IntervalMethod, ManyThresholds, Metr
 from cutline.verbs.probabilities import are_quantiles
 from cutline.verbs.sql.queries import Parameters, Query
 from cutline.verbs.sql.tables import QueryTables
+from cutline.wording import key_text
 
 BATCH_ROWS = 1 << 17
 
@@ -132,6 +135,7 @@ def sql(
         raise ArgumentError(f"{statement.name} gives no columns. Write a SELECT.")
 
     def run(evaluation: Evaluation) -> pl.DataFrame:
+        _check_baselines(statement, values, evaluation)
         with _errors_explained(statement, tables):
             if classes:
                 return _for_each_class(text, values, tables.frames(evaluation), classes).collect()
@@ -159,6 +163,17 @@ def _check_needs(query: Query, predictions: BoundPredictions, own_options: Mappi
     for alternatives in query.needs:
         if not any(is_given.get(option, True) for option in alternatives):
             raise ArgumentError(f"{query.name} needs {' or '.join(map(spell, alternatives))}.")
+
+
+def _check_baselines(query: Query, values: Mapping[str, object], evaluation: Evaluation) -> None:
+    for name in query.baselines:
+        if name not in values:
+            continue
+        (sums,) = evaluation.root.all_rows().sums(CountSpec())
+        models = sums.groups.keys.get_column("model", default=pl.Series([], dtype=pl.String))
+        baseline = key_text(values[name])
+        given_as = f'In {spell("--param")}, {name} = "{baseline}"'
+        check_baseline(baseline, [key_text(model) for model in models.unique(maintain_order=True)], given_as)
 
 
 def _with_declared_keys(query: Query, predictions: BoundPredictions) -> BoundPredictions:

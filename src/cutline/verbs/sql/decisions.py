@@ -67,9 +67,8 @@ class Decisions:
         root = evaluation.root
         predictions = root.predictions
         if predictions.has_label_column:
-            root.sums(
-                CountSpec(root.policy) if self.flags else CountSpec()
-            )  # Checks the rows, and any policy.
+            # Checks the rows, and any policy.
+            root.sums(CountSpec(root.policy) if self.flags else CountSpec())
         if not predictions.has_label_column or (
             predictions.may_lack_labels and predictions.missing != "estimate"
         ):
@@ -87,6 +86,10 @@ class Decisions:
         positive = pl.Series(data.positive)
         if IS_UNLABELLED in data.extras:
             positive = positive.set(pl.Series(data.extras[IS_UNLABELLED]), None)
+        if predictions.has_label_column and positive.has_nulls():
+            predictions.observer.note(
+                "The table decisions keeps the rows with no label. Their positive is null."
+            )
         columns: dict[str, Any] = {
             **(rows.groups().keys[data.group].to_dict() if root.keys.names else {}),
             "score": turned(as_printed(data.score), predictions.rule),

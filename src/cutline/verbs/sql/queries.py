@@ -37,9 +37,8 @@ class Query:
         if isinstance(given, str):
             if re.fullmatch(r"[\w-]*", given.strip()):
                 return cls._shipped(given.strip())
-            is_file = re.fullmatch(
-                r"(?!\s*--).*\.sql", given, re.IGNORECASE
-            )  # A comment may end in .sql too.
+            # A comment may end in .sql too.
+            is_file = re.fullmatch(r"(?!\s*--).*\.sql", given, re.IGNORECASE)
             if not is_file:
                 return cls(given)
         try:
@@ -96,6 +95,11 @@ class Query:
         """The keys that it expects its tables to have, if it says."""
         lines = self._declarations("Per", r"(model and period|model and segment|model)\s*$")
         return lines[0][1] if lines else None
+
+    @property
+    def baselines(self) -> list[str]:
+        """The parameters that name one model among several."""
+        return [line[1] for line in self._declarations("Baseline", r"\$(\w+)")]
 
     @property
     def defaults(self) -> dict[str, object]:

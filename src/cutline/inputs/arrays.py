@@ -102,9 +102,8 @@ def _warn_of_indexes(arrays: Mapping[Any, Any]) -> None:
     for (first_name, first), (second_name, second) in combinations(indexes.items(), 2):
         if not first.equals(second) and first.isin(second).all() and second.isin(first).all():
             current_observer().warn(
-                f'"{first_name}" and "{second_name}" have the same pandas index in different orders. '
-                "Rows are "
-                "matched by position. To match them by index, reindex one like the other."
+                f'"{first_name}" and "{second_name}" have the same pandas index in different orders. Rows '
+                "are matched by position. To match them by index, reindex one like the other."
             )
             return
 

@@ -91,9 +91,8 @@ def refuse_if_apart(label: Role, truth: set[object], whose: str, answers: set[ob
         remedy = f"If LABEL_0 is the class 0, give {as_named}."
     raise DataError(
         f'The labels in "{label.name}" ({listing(labels, 5)}) and the classes in {whose} '
-        f"({listing(names, 5)}) "
-        f"have no value in common, so no case could be right. {remedy} If that is truly so, name all the "
-        f"classes in {spell('--classes')}."
+        f"({listing(names, 5)}) have no value in common, so no case could be right. {remedy} If that is "
+        f"truly so, name all the classes in {spell('--classes')}."
     )
 
 

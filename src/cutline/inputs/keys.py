@@ -235,10 +235,9 @@ def check_whole_periods(table: Table, role: Role, name: str, every: str) -> None
         if not split.is_empty():
             raise ArgumentError(
                 f"{spell_quoted(role.option, role.name)} splits the period that starts at "
-                f"{split['start'][0]}, "
-                f"which {table.name} counted as a whole with {spell('--every', every)}. Compare with "
-                "the start "
-                "of a period by >= or <, or count by shorter periods."
+                f"{split['start'][0]}, which {table.name} counted as a whole with "
+                f"{spell('--every', every)}. Compare with the start of a period by >= or <, or count by "
+                "shorter periods."
             )
 
 

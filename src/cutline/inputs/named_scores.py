@@ -128,8 +128,7 @@ def refuse_guesses_as_names(table: Table, scores: Role, names: Role, where: Role
     if varies and not _is_sorted(sample["scores"]) and _are_guesses(lists, sample["scores"]):
         raise ArgumentError(
             f'The lists in "{names.name}" rank the classes by "{scores.name}", whose items keep their '
-            "places. "
-            f"Give {spell('--score')} or {spell('--predicted')} alone."
+            f"places. Give {spell('--score')} or {spell('--predicted')} alone."
         )
 
 
@@ -229,10 +228,9 @@ def _are_guesses(names: pl.Series, scores: pl.Series) -> bool:
 def _in_doubt(scores: Role, candidates: list[Role]) -> ArgumentError:
     names = listing(f'"{role.name}"' for role in candidates)
     return ArgumentError(
-        f'The scores in "{scores.name}" may be in the order of the names in {names}. If so, say which '
-        f"list names them, as in {spell_quoted('--predicted', candidates[0].name)} beside "
-        f"{spell('--score')}. "
-        f"If each class keeps one place, {by_place_advice(scores)}"
+        f'The scores in "{scores.name}" may be in the order of the names in {names}. If so, say which list '
+        f"names them, as in {spell_quoted('--predicted', candidates[0].name)} beside {spell('--score')}. If "
+        f"each class keeps one place, {by_place_advice(scores)}"
     )
 
 

@@ -304,9 +304,8 @@ def _key_in(reference: BoundPredictions, key: Key) -> Key:
 
     if lacking := [name for name in key.role.needs() if not table.has(name)]:
         raise ArgumentError(
-            f"Each segment is compared with the same segment of {spell('--reference')}, and {table.name} has "
-            "no "
-            f'"{lacking[0]}". Give a reference that has it, or leave {spell(key.role.option)} out.'
+            f"Each segment is compared with the same segment of {spell('--reference')}, and {table.name} "
+            f'has no "{lacking[0]}". Give a reference that has it, or leave {spell(key.role.option)} out.'
         )
     role = checked_role(table, key.role.uncut)
     if key.quantiles or key.edges is not None:

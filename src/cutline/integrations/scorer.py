@@ -269,9 +269,8 @@ class Scorer:
         Others only ask if it is there.
         """
         raise NoSuchAttributeError(
-            "TunedThresholdClassifierCV takes only scorers from make_scorer. cl.ThresholdClassifier does its "
-            "job "
-            'for any metric or goal, as in cl.ThresholdClassifier(model, maximize="f1").'
+            "TunedThresholdClassifierCV takes only scorers from make_scorer. cl.ThresholdClassifier does "
+            'its job for any metric or goal, as in cl.ThresholdClassifier(model, maximize="f1").'
         )
 
     # What scikit-learn asks of a scorer that takes weights

@@ -248,7 +248,8 @@ def _cost() -> Metric:
     group = curve.Group(())
     total = group.total(CASE_COST)
     part = Metric("cost", total, best="low", statistics=group.distinct_statistics)
-    return _whole_model_metric("cost", part, "Total cost of the predicted classes.", rows="cases")
+    metric = _whole_model_metric("cost", part, "Total cost of the predicted classes.", rows="cases")
+    return replace(metric, is_cost=True)
 
 
 def _mean_over_cases(name: str) -> Metric | None:

@@ -281,7 +281,7 @@ def _values_to_try(term: Term, frame: pl.DataFrame, bounds: Bounds) -> list[list
 def is_total(metric: Metric) -> bool:
     """Whether the metric grows with the number of rows, as a count or a cost does."""
     if not metric.needs_threshold:
-        return metric.canonical == "cost"
+        return metric.is_cost
     if metric.over_classes:
         return any(is_total(statistic.parts[0]) for statistic in metric.over_classes)
     frame = _made_up_counts([1, 2])

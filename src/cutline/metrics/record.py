@@ -134,6 +134,7 @@ class Metric:
     has_corners: bool = False  # Whether its slopes may jump or change their sign, as those of a maximum do.
     symmetric: bool = False  # Whether it stays the same when the two classes change places.
     load: pl.Expr | None = None  # For a metric that needs no labels: its formula over the `LOADS`.
+    is_cost: bool = False  # Whether it adds up the prices that the user gave.
     needs_order: bool = False  # Whether it depends on the order of many classes.
     can_excuse: bool = False  # Whether a test of it excuses undefined values, as in `rows < 30 OR …`.
     # The statistics that it and its `uses` read.

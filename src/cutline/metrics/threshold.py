@@ -295,7 +295,9 @@ def priced_catalog(prices: Mapping[str, float], *, by_row: bool) -> Catalog:
         return catalog
 
     expr = cost(**prices) + (pl.col(ROW_COST) if by_row else 0)
-    total_cost = Metric("cost", expr, best="low", description=cost.__doc__ or "", canonical="cost")
+    total_cost = Metric(
+        "cost", expr, best="low", description=cost.__doc__ or "", canonical="cost", is_cost=True
+    )
     return replace(
         catalog, entries=catalog.entries | {"cost": total_cost}, defaults=(*catalog.defaults, "cost")
     )
@@ -360,7 +362,7 @@ def review_catalog(catalog: Catalog, prices: Mapping[str, float], price: float |
         expr += ((price or 0) + prices.get("tp", 0)) * positives
         expr += ((price or 0) + prices.get("tn", 0)) * negatives
         description = "Total cost of the outcomes, with each reviewed row's review and right outcome."
-        metrics.append(Metric("cost", expr, best="low", description=description))
+        metrics.append(Metric("cost", expr, best="low", description=description, is_cost=True))
         defaults.append("cost")
 
     entries = dict(catalog.entries)

@@ -158,9 +158,8 @@ def comparison_blocks(table: pl.DataFrame, keys: list[str]) -> list[Block]:
     kind = "Paired" if table["paired"][0] else "Unpaired"
     blocks: list[Block] = [
         KeyedTable(table.drop("baseline", "paired"), keys),
-        f"{kind} tests against {table['baseline'][0]}. Verdicts go by p_adjusted, which allows for "
-        "the number "
-        "of tests (Holm). Intervals are not adjusted.",
+        f"{kind} tests against {table['baseline'][0]}. Verdicts go by p_adjusted, which allows for the "
+        "number of tests (Holm). Intervals are not adjusted.",
     ]
     segment_keys = keys[1:]
     for (model,), model_rows in table.group_by("model", maintain_order=True):

@@ -347,8 +347,7 @@ def _warn_of_undefined(
             continue
         where = " at some thresholds" if rate == "precision" and gaps[_STEP].max() else ""
         warn(
-            f"There are {lack}{where} in {groups_text(lacking, keys)}, so {rate} is undefined there, "
-            "and with "
-            f"it {' and '.join(affected)}. To compare the other groups, leave those out with "
+            f"There are {lack}{where} in {groups_text(lacking, keys)}, so {rate} is undefined there, and "
+            f"with it {' and '.join(affected)}. To compare the other groups, leave those out with "
             f"{spell('--where')}."
         )

@@ -149,11 +149,11 @@ def refuse_unused_costs(
 
 
 def _uses_cost_matrix(metric: Metric) -> bool:
-    is_that_cost = metric.canonical == "cost" and bool(metric.over_classes)
+    is_that_cost = metric.is_cost and bool(metric.over_classes)
     return is_that_cost or any(map(_uses_cost_matrix, metric.uses))
 
 
 def uses_costs(metric: Metric) -> bool:
     """Whether it is the cost, or is computed from that."""
     parts = [part for statistic in metric.over_classes for part in statistic.parts]
-    return metric.canonical == "cost" or any(map(uses_costs, (*metric.uses, *parts)))
+    return metric.is_cost or any(map(uses_costs, (*metric.uses, *parts)))

@@ -126,9 +126,8 @@ class RowSample:
         if predictions.model_column is not None:
             extent += " of one model"
         predictions.observer.warn(
-            f"{spell_quoted('--id', id.name)} repeats in {extent}, and every one of them counts. Keep "
-            "one row "
-            f"for each case or, if that is meant, give {spell_quoted('--unit', id.name)}."
+            f"{spell_quoted('--id', id.name)} repeats in {extent}, and every one of them counts. Keep one "
+            f"row for each case or, if that is meant, give {spell_quoted('--unit', id.name)}."
         )
 
 
@@ -255,7 +254,6 @@ def _warn_of_order(observer: Observer, answers: Array, class_names: Sequence[str
     best = answers[order, places].sum()
     if best - right >= margin:
         observer.warn(
-            f"The top class is right in about {right / cases:.0%} of the cases. If the scores are in "
-            "the order "
-            f"of {flag_for([class_names[place] for place in order])}, that is {best / cases:.0%}."
+            f"The top class is right in about {right / cases:.0%} of the cases. If the scores are in the "
+            f"order of {flag_for([class_names[place] for place in order])}, that is {best / cases:.0%}."
         )

@@ -316,10 +316,9 @@ def _say_how_exact(counted: Counted, metrics: Sequence[Metric], tied_pairs: Arra
     if not error or not names or _is_sorted(counted):
         return
     message = (
-        f"On so many rows, {listing(names)} {'is' if len(names) == 1 else 'are'} taken from fine bins of the "
-        f"scores. That moves ROC AUC by at most {error:.2g} in any group with {_MANY_ROWS} rows of "
-        "each class. "
-        "summary gives exact values."
+        f"On so many rows, {listing(names)} {'is' if len(names) == 1 else 'are'} taken from fine bins of "
+        f"the scores. That moves ROC AUC by at most {error:.2g} in any group with {_MANY_ROWS} rows of each "
+        "class. summary gives exact values."
     )
     if error > _NOTABLE_ERROR:
         counted.predictions.observer.warn(message)

@@ -1,4 +1,4 @@
--- Which models are no more accurate than always answering the larger class?
+-- Which models are no more accurate than always predicting the majority class?
 -- Each model is taken at its best threshold. To judge the one that ships, give only that in --thresholds.
 -- Per: model
 -- Default: --thresholds all

@@ -1,4 +1,4 @@
--- What share of the positives lies in the top tenth of the scores, the top fifth, and so on?
+-- What share of the positives is in the top 10% of the scores, the top 20%, and so on?
 -- Each row is the threshold that flags the most within its decile. Tied scores can skip a decile.
 -- Per: model
 -- Default: --thresholds all

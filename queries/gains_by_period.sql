@@ -1,4 +1,4 @@
--- In score bands that are fixed over all periods, what is each period's share of rows and rate of positives?
+-- What share of each period's rows falls in each fixed score band, and what is its positive rate?
 -- The bands are of about equal size over all rows, from the lowest scores up. Tied scores stay together.
 -- Per: model and period
 -- Needs: --time
@@ -24,24 +24,26 @@ edges AS (
 ),
 cells AS (
     SELECT
-        model,
+        decisions.model,
         period,
         band,
         sum(weight) AS "rows",
-        sum(CASE WHEN positive THEN weight ELSE 0 END) AS positives,
+        sum(CASE WHEN positive THEN weight WHEN NOT positive THEN 0 END) AS positives,
         sum(CASE WHEN positive IS NULL THEN 0 ELSE weight END) AS labelled
-    FROM decisions JOIN banded USING (model, score)
-    GROUP BY model, period, band
+    FROM decisions
+    JOIN banded ON decisions.model IS NOT DISTINCT FROM banded.model AND decisions.score = banded.score
+    GROUP BY decisions.model, period, band
 )
 SELECT
-    model,
+    cells.model,
     period,
-    band,
+    cells.band,
     score_from,
     score_to,
     "rows",
-    "rows" / sum("rows") OVER (PARTITION BY model, period) AS share,
+    "rows" / sum("rows") OVER (PARTITION BY cells.model, period) AS share,
     positives,
     positives / nullif(labelled, 0) AS positive_rate
-FROM cells JOIN edges USING (model, band)
-ORDER BY model NULLS LAST, period NULLS LAST, band
+FROM cells
+JOIN edges ON cells.model IS NOT DISTINCT FROM edges.model AND cells.band = edges.band
+ORDER BY cells.model NULLS LAST, period NULLS LAST, cells.band

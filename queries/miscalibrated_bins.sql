@@ -1,4 +1,4 @@
--- Where is the mean score outside the interval of the observed rate?
+-- Where is the mean score outside the confidence interval of the observed rate?
 -- At the usual level, about one bin in twenty is listed by chance alone.
 -- Per: model and segment
 -- Parameter: min_rows = 30, below which a bin is left out

@@ -1,4 +1,4 @@
--- How precise can each model be while it finds enough of the positives?
+-- What is each model's best precision at a minimum recall?
 -- A model that reaches the floor at no threshold keeps its row, with nulls.
 -- Per: model
 -- Default: --thresholds all

@@ -1,4 +1,4 @@
--- How much does each model find if only a share of the rows can be reviewed?
+-- What recall can each model reach if only a share of the rows can be reviewed?
 -- A model that keeps to the budget at no threshold keeps its row, with nulls.
 -- Per: model
 -- Default: --thresholds all

@@ -1,4 +1,4 @@
--- Whom would each model treat otherwise than the baseline does, and how many of those are positive?
+-- Which cases does each model decide differently from the baseline, and how many of them are positive?
 -- baseline_flagged is null for the cases that the baseline did not score.
 -- Per: model
 -- Needs: --threshold
@@ -13,14 +13,14 @@ WITH baseline AS (
 others AS (
     SELECT model, case_number, flagged, positive, weight
     FROM decisions
-    WHERE CAST(model AS TEXT) <> CAST($baseline AS TEXT)
+    WHERE CAST(model AS TEXT) IS DISTINCT FROM CAST($baseline AS TEXT)
 )
 SELECT
     model,
     baseline_flagged,
     flagged,
     sum(weight) AS "rows",
-    sum(CASE WHEN positive THEN weight ELSE 0 END) AS positives,
+    sum(CASE WHEN positive THEN weight WHEN NOT positive THEN 0 END) AS positives,
     sum(CASE WHEN positive THEN weight ELSE 0 END)
         / nullif(sum(CASE WHEN positive IS NULL THEN 0 ELSE weight END), 0) AS positive_rate
 FROM others LEFT JOIN baseline USING (case_number)

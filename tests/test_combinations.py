@@ -133,6 +133,8 @@ def prepared(verb, shape, picks):
     options = {**VERBS[verb], **options}
     for values, pick in zip(OPTIONS.values(), picks, strict=True):
         options |= taken(verb, values[pick])
+    if options.keys().isdisjoint({"top", "review_top"}):
+        options.pop("top_per", None)
     if verb == "summary" and shape in CLASS_SHAPES:
         options["metrics"] = "all"
     elif verb == "summary" and options.keys() & {"threshold", "top"}:
@@ -227,7 +229,7 @@ def is_sound(verb, shape, options):
             verb == "monitor"
             and (
                 options.keys() & {"unit", "prevalence"}
-                or (shape in CLASS_SHAPES and shape != "top class")
+                or shape == "stored classes"
                 or ("totals" in options and isinstance(options.get("threshold"), pl.DataFrame))
             ),
             options.keys() >= {"holdout", "folds"},

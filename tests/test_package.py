@@ -169,8 +169,8 @@ def test_the_list_of_commands_is_complete_and_loads_no_verb():
         assert run(["--help"]) == 0
         assert not {"polars", "numpy", "pyarrow", "rich"} & sys.modules.keys()"""
     shown = subprocess.check_output([sys.executable, "-c", inspect.cleandoc(program)], text=True)
-    listed = re.findall(r"^  (\w+)  +\w.*\.$", shown.partition("Commands:")[2], re.MULTILINE)
-    assert listed == sorted([*COMMANDS, "demo"])
+    listed = re.findall(r"^  (\w+)  +\w.*\.$", shown, re.MULTILINE)
+    assert sorted(listed) == sorted([*COMMANDS, "demo"])
 
 
 def test_the_demo_shows_the_trade_off_and_writes_the_report(cli):

@@ -41,7 +41,7 @@ AWKWARD_KEYS = ["_group", "_index", "_parent", "_seen", "_rows", "_model", "_ste
         (1, cl.compare, {"baseline": "old", "id": "id", "by": "region", "totals": True}),
         (1, cl.sql, {"query": "SELECT * FROM sweep JOIN summary USING (model)"}),
         (
-            1,
+            2,  # The backtest reads the rows by period.
             cl.report,
             {"by": "region", "time": "day", "maximize": "f1", "id": "id", "check": "recall_low > 0"},
         ),

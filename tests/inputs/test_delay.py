@@ -160,3 +160,20 @@ def test_refusals(rows, options, message):
 def test_a_placeholder_date_does_not_make_every_label_final():
     with pytest.raises(cl.DataError, match="9999-12-31, which is yet to come"):
         counted([date(2025, 1, 1), date(9999, 12, 31)], delay="1w")
+
+
+@pytest.mark.parametrize(
+    ("zone", "delay", "as_of", "last"),
+    [
+        ("Europe/Berlin", "1mo", "2025-03-01", "2025-02-01 00:00"),
+        ("America/New_York", "4w", "2025-03-31", "2025-03-03 00:00"),
+        ("America/New_York", "24h", "2025-03-10", "2025-03-08 23:00"),
+    ],
+)
+def test_days_and_months_are_those_of_the_local_calendar(zone, delay, as_of, last):
+    times = pl.datetime_range(
+        pl.datetime(2025, 1, 1), pl.datetime(2025, 4, 1), "1h", time_zone=zone, eager=True
+    )
+    rows = pl.DataFrame({"t": times, "score": 0.7, "label": 1})
+    result = cl.sql(rows, "SELECT max(t) FROM predictions", time="t", every="all", delay=delay, as_of=as_of)
+    assert f"{result.collect().item():%F %R}" == last

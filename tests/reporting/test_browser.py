@@ -277,7 +277,9 @@ def test_a_table_is_searched_sorted_and_saved_with_formulas_kept_as_text(visit):
             segments.get_by_role("button", name="Rows").click()
             assert [sizes[name] for name in regions()] == sorted(sizes.values(), reverse=is_falling)
         segments.locator("input").fill("SHOP 5")
-        assert set(regions()) == {name for name in names if "5" in name}
+        assert regions() == ["shop 5"]
+        segments.locator("input").fill("sho")
+        assert set(regions()) == {name for name in names if "shop" in name}
         with page.expect_download() as download:
             segments.locator(".save").click()
         content = download.value.path().read_bytes()
@@ -369,7 +371,7 @@ def test_without_javascript_the_figures_and_tables_still_show(window):
 def test_the_trend_draws_estimates_and_alerts_within_a_narrow_window(visit):
     rows = drawn(6000).with_columns(pl.col("model").replace("new", AWKWARD[0]))
     with visit(cl.report(rows, time="day", every="1w", reference=FIRST_WEEK).html, width=600) as page:
-        expect(page.locator("#trend .chart svg")).to_have_count(2)
+        expect(page.locator("#trend .chart svg")).to_have_count(3)  # One for each model, and the causes.
         assert page.locator(f'#trend .chart path[fill="{ALERT_COLOUR}"]').count() > 0
         assert AWKWARD[0] in page.locator("#trend table").inner_text()
         assert page.evaluate(CUT_OFF) == []

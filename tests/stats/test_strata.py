@@ -208,3 +208,50 @@ def test_every_verb_takes_a_design(population, design, verb, options):
         assert "Threshold" in result.decision
     else:
         assert result.collect().schema == result.collect_schema()
+
+
+def scored(score, rows, positives=0, negatives=0, **keys):
+    """So many rows with one score, of which only these have labels."""
+    labels = [1] * positives + [0] * negatives
+    label = pl.Series(labels + [None] * (rows - len(labels)), dtype=pl.Int8)
+    return pl.DataFrame({"label": label, "score": score, **keys})
+
+
+def test_a_goal_on_a_load_keeps_the_labels_weights():
+    rows = pl.concat([scored(0.9, 100, 80, 20), scored(0.1, 900, 9, 81)])
+    sweep = cl.sweep(rows, missing="estimate", thresholds="all", metrics="recall,flagged").collect()
+    assert sweep["fn", "recall", "flagged"].row(1) == pytest.approx((90, 80 / 170, 100))
+    goal = {"maximize": "precision", "require": ["recall >= 0.8", "flagged <= 100"]}
+    assert not cl.choose(rows, missing="estimate", **goal).collect()["feasible"].item()
+
+
+def test_each_side_of_an_explanation_has_its_own_weights():
+    before = [scored(0.9, 100, 80, 20, week=0), scored(0.1, 900, 90, 810, week=0)]
+    after = [scored(0.9, 100, 80, 20, week=1), scored(0.1, 900, 9, 81, week=1)]
+    options = {"reference": "week = 0", "missing": "estimate", "metrics": "recall"}
+    result = cl.explain(pl.concat(before + after), **options).collect()
+    assert result["overall_reference", "overall"].row(0) == pytest.approx((80 / 170, 80 / 170))
+
+
+def test_one_predicted_class_never_stands_for_the_other():
+    options = {"predicted": "score", "missing": "estimate", "metrics": "prevalence"}
+    rows = pl.concat([scored(1, 600, 18, 2), scored(0, 400, 1, 3)])
+    assert cl.matrix(rows, **options).collect()["prevalence"].item() == pytest.approx(0.54 + 0.1)
+    with pytest.raises(cl.DataError, match="2,000 rows that are predicted negative"):
+        cl.matrix(pl.concat([scored(1, 8000, 45, 5), scored(0, 2000)]), **options).collect()
+
+
+@pytest.mark.filterwarnings("ignore::cutline.CutlineWarning")
+def test_small_segments_learn_from_all_how_the_labels_were_picked():
+    shops = [[scored(0.9, 20, 3, 1, shop=shop), scored(0.1, 80, 0, 1, shop=shop)] for shop in range(40)]
+    rows = pl.concat([*(part for parts in shops for part in parts), scored(0.9, 20, 3, 1, shop=40)])
+    rows = pl.concat([rows, scored(0.1, 80, shop=40)])
+    result = cl.matrix(rows, by="shop", missing="estimate", metrics="prevalence").collect()
+    assert result["prevalence"].to_list() == [pytest.approx(0.15)] * 40 + [None]
+
+
+def test_prevalence_allows_for_a_positive_among_thinly_labelled_scores():
+    rows = pl.concat([scored(0.9, 400, 150, 50), scored(0.1, 1600, 0, 5)])
+    result = cl.matrix(rows, missing="estimate", metrics="prevalence", interval=0.95).collect()
+    # With a rate of 0.3, five labels show no positive in one sample out of six.
+    assert result["prevalence_high"].item() > 0.15 + 0.8 * 0.3

@@ -154,3 +154,19 @@ def test_the_dbt_example_is_what_the_command_writes(cli):
     folder = Path(__file__).parents[2] / "queries" / "dbt"
     command = (folder / "README.md").read_text().partition("cutline ")[2].partition(" -o ")[0]
     assert cli(command.replace("\\\n", "")).out == (folder / "models" / "sweep.sql").read_text()
+
+
+def test_a_positive_label_that_looks_missing_is_a_label(agrees):
+    table = pl.DataFrame({"label": ["NA", "NA", "EU", "EU"], "score": [0.9, 0.2, 0.6, 0.1]})
+    agrees(table, "matrix --positive NA --missing drop")
+
+
+def test_keys_of_nan_and_null_are_one_segment(agrees):
+    table = pl.DataFrame({"label": [1, 0, 1], "score": [0.9, 0.2, 0.6], "k": [np.nan, None, 1.5]})
+    agrees(table, "matrix --by k --metrics accuracy")
+
+
+def test_a_metric_of_an_undefined_one_is_undefined(agrees):
+    table = pl.DataFrame({"label": [1, 0, 1, 0], "score": [0.4, 0.2, 0.9, 0.2], "g": [*"aabb"]})
+    metrics = "CASE WHEN precision < 0.5 THEN 0 ELSE 1 END AS ok, least(precision, recall) AS worse"
+    agrees(table, f"matrix --by g --metrics '{metrics}'")

@@ -211,3 +211,23 @@ def test_the_chart_draws_the_goal_and_the_threshold(history):
 def test_it_needs_periods(history):
     with pytest.raises(cl.ArgumentError, match="backtest needs"):
         cl.backtest(history, **GOAL)
+
+
+def test_a_budget_is_for_the_periods_in_which_a_model_ran():
+    day = [date(2025, 1, 6) + timedelta(weeks=week) for week in range(8)]
+    week = pl.DataFrame({"score": np.arange(100) / 100, "label": np.arange(100) % 2})
+    old = week.join(pl.DataFrame({"day": day, "model": "old"}), how="cross")
+    new = old.filter(pl.col("day").is_in([day[4], *day[6:]])).with_columns(model=pl.lit("new"))
+    stray = old.head(1).with_columns(day=date(1970, 1, 1), model=pl.lit("stray"))
+    goal = {"maximize": "recall", "require": "flagged <= 11"}
+    result = cl.backtest(pl.concat([old, new, stray]), time="day", every="1w", **goal).collect()
+    assert result.filter(model="new")["flagged"].to_list() == [None, 11, 11]
+    assert result.filter(model="old")["flagged"].to_list() == [None] + [11] * 7
+
+
+def test_estimates_never_pass_over_a_day_with_no_labels():
+    day = np.datetime64("2025-01-06") + np.arange(1400) // 100
+    rows = pl.DataFrame({"day": day, "score": np.arange(1400) % 100 / 100, "label": np.arange(1400) % 2})
+    rows = rows.with_columns(label=pl.when(pl.col("day") != date(2025, 1, 15)).then("label"))
+    with pytest.raises(cl.DataError, match="day=2025-01-15"), pytest.warns(cl.CutlineWarning):
+        cl.backtest(rows, time="day", every="1w", window="7d", maximize="f1", missing="estimate").collect()

@@ -426,3 +426,39 @@ def test_monitor_takes_segments_hard_predictions_and_a_gate(cli):
     command = "monitor p.parquet --classes all --time day --every 1w --reference \"day < '2025-01-20'\""
     assert cli(f"{command} --require 'alert IS NULL'").code == 1
     assert cli(f"{command} --require 'alert IS NULL' --where \"day < '2025-01-27'\"").code == 0
+
+
+def test_the_cost_of_a_case_has_the_interval_of_the_total():
+    label = [*"abc"] * 100
+    rows = pl.DataFrame(
+        {"label": label, "guess": ["a" if row % 2 else name for row, name in enumerate(label)]}
+    )
+    costs = pl.DataFrame({"actual": ["b", "c"], "predicted": "a", "cost": [2, 5]})
+    options = {"classes": "all", "predicted": "guess", "cost_matrix": costs, "interval": 0.95}
+    result = cl.summary(rows, metrics="cost, cost / rows AS each", **options).collect()
+    assert result["each_low", "each_high"].row(0) == pytest.approx(
+        (result["cost_low", "cost_high"] / 300).row(0)
+    )
+
+
+def test_a_square_cost_matrix_may_have_a_row_for_each_predicted_class():
+    rows = pl.DataFrame({"label": ["a", "b"], "guess": ["b", "b"]})
+    costs = pl.DataFrame({"Predicted \\ actual": ["a", "b"], "a": [0, 3], "b": [7, 0]})
+    assert (
+        cl.summary(rows, classes="all", predicted="guess", cost_matrix=costs, metrics="cost").collect().item()
+        == 3
+    )
+
+
+def test_estimates_of_classes_follow_harder_cases_and_need_no_label_column():
+    rng = np.random.default_rng(5)
+    is_late = np.arange(40_000) >= 20_000
+    powers = np.exp(rng.normal(size=(40_000, 10)) * np.where(is_late, 1.5, 3)[:, np.newaxis])
+    scores = powers / powers.sum(axis=1, keepdims=True)
+    label = (rng.random((40_000, 1)) > scores.cumsum(axis=1)).sum(axis=1)
+    rows = pl.DataFrame({"label": label, "score": scores, "day": np.datetime64("2025-01-01") + is_late * 1})
+    reference, current = rows[:20_000], rows[20_000:].drop("label")
+    result = cl.monitor(current, classes=list(range(10)), time="day", reference=reference).collect()
+    assert result["estimated_precision"].mean() == pytest.approx(
+        scores[is_late].max(axis=1).mean(), abs=0.025
+    )

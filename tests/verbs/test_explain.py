@@ -9,6 +9,7 @@ from class_cases import PETS, pets
 from polars.testing import assert_frame_equal
 
 import cutline as cl
+from cutline.results.explanations import finding
 
 PARTS = ["from_mix", "from_prevalence", "from_model"]
 BEFORE = pl.col("when") == "before"
@@ -173,3 +174,14 @@ def test_the_chart_and_the_report_show_the_causes():
     assert "shop = 'app'" in chart.to_json()
     page = cl.report(table, time="day", by="shop", reference=BEFORE, threshold=0.5).html
     assert "precision fell from 0.7059 to 0.4444, which is beyond noise" in page
+
+
+def test_a_column_whose_values_never_repeat_names_no_cause():
+    rows = pl.DataFrame({"id": range(400), "label": 1, "os": ["ios", "web"] * 200})
+    rows = rows.with_columns(score=pl.when(pl.col("id") >= 200, os="ios").then(0.1).otherwise(0.9))
+
+    def said(over):
+        return finding(cl.explain(rows, reference="id < 200", over=over, metrics="recall").collect())
+
+    assert "The leading cause is the model" in said("os,id")
+    assert "cannot show the cause" in said("id")

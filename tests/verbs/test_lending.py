@@ -249,3 +249,30 @@ def test_duckdb_gives_the_same_rows_over_exported_decisions(name, param):
     decisions = cl.sql(LONG, "SELECT * FROM decisions", **options).collect()  # noqa: F841
     expected = duckdb.sql(Query.of(name).text, params=param).pl()
     assert_frame_equal(cl.sql(LONG, name, param=param, **options).collect(), expected, check_dtypes=False)
+
+
+def test_adverse_impact_does_not_guess_what_reviewers_decide():
+    zone = pl.DataFrame({"threshold": [0.95], "review_threshold": [0.5]})
+    with pytest.raises(cl.ArgumentError, match="reviewed case"):
+        cl.check(
+            APPLICANTS, **DECLINING | {"threshold": zone}, require="adverse_impact_ratio >= 0.8"
+        ).collect()
+
+
+def test_queries_on_a_table_with_no_labels():
+    result = cl.sql(
+        APPLICANTS, "SELECT g, tp, flag_rate FROM matrix", by="g", threshold=0.5, metrics="flag_rate"
+    )
+    assert result.collect().rows() == [("a", None, 0.5), ("b", None, 0.62), ("c", None, 0.4)]
+    result = cl.sql(APPLICANTS, "SELECT max(flag_rate) FROM sweep WHERE threshold > 0.5")
+    assert result.collect().item() == pytest.approx(116 / 210)
+    unlabelled = loans().drop("label")
+    swaps = cl.sql(unlabelled, "swap_set", score=["old", "new"], threshold=0.5, param={"baseline": "old"})
+    assert swaps.collect()["positives"].count() == 0
+
+
+def test_a_vintage_table_keeps_a_null_model_and_allows_a_column_named_period():
+    rows = loans().with_columns(score="old", model=pl.when(g="a").then("g"), period=pl.lit("x"))
+    result = cl.sql(rows, "gains_by_period", time="day").collect()
+    assert result["rows"].sum() == len(rows)
+    assert result["period"].n_unique() == 3

@@ -2,7 +2,7 @@
 WITH cutline_predictions AS (
     -- The columns that are read. NaN counts as missing.
     SELECT
-        "country" AS "country",
+        CASE WHEN LOWER(CAST(TYPEOF("country") AS TEXT)) IN ('float', 'real', 'double', 'double precision') AND LOWER(CAST("country" AS TEXT)) LIKE '%nan' THEN NULL ELSE "country" END AS "country",
         CAST("label" AS TEXT) AS label,
         NULLIF(NEXTAFTER(CAST("score" AS DOUBLE), CAST("score" AS DOUBLE)), CAST('NaN' AS DOUBLE)) AS score,
         LOWER(CAST(TYPEOF("score") AS TEXT)) IN ('float', 'real') AS is_float32

@@ -53,7 +53,7 @@ _BY_QUESTION = {
         "sample": "Pick the rows to label.",
     },
     "How do I ask my own questions?": {
-        "sql": "Query the predictions, and Cutline's results for them, as tables.",
+        "sql": "Query the predictions and their results as tables.",
         "count": "Counts to store and merge.",
     },
 }

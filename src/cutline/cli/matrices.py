@@ -18,7 +18,7 @@ from cutline.columns import (
     TOTAL_OVER,
     UNLABELLED,
 )
-from cutline.errors import plural
+from cutline.errors import listing, plural
 from cutline.inputs.bound import BoundPredictions
 from cutline.metrics.classes import AVERAGES
 from cutline.metrics.threshold import COIN_TOSS_ACCURACY, accuracy, majority_accuracy
@@ -247,6 +247,11 @@ def _class_blocks(plan: MatrixPlan, matrix: ClassMatrix, group: int) -> Iterator
     if matrix.averaged:
         averages = {name: [number(row[f"{kind}_{name}"]) for kind in AVERAGES] for name in matrix.averaged}
         yield KeyedTable(pl.DataFrame({"average": list(AVERAGES), **averages}), ["average"])
+        many = plan.predictions.classes
+        if many is not None and many.ignored:
+            yield f"The averages leave out: {listing(many.known.names[place] for place in many.ignored)}."
+    if matrix.has_cost:
+        yield f"By the cost matrix, the total cost is {number(row['cost'])}."
 
     name, baselines = baselines_of(classes, multilabel=matrix.is_multilabel)
     subject = name.replace("_", " ")
@@ -259,6 +264,8 @@ def _class_blocks(plan: MatrixPlan, matrix: ClassMatrix, group: int) -> Iterator
 def _class_rule_text(plan: MatrixPlan, row: Mapping[str, Any]) -> str:
     if plan.predictions.hard:
         return ""
+    if plan.predictions.picks_cheapest:
+        return "predicting the class with the lowest expected cost"
     if plan.policy.is_top_class:
         return "predicting the class with the top score"
     threshold = "its own threshold" if row["threshold"] is None else exact(row["threshold"])

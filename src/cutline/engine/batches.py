@@ -28,9 +28,11 @@ BY_STRATUM = "by stratum"
 IS_TOP = "top"  # In the rows of a class: whether it is the case's predicted class.
 ANSWER = "answer"  # In the rows of a class: the number of the predicted class.
 IS_UNLABELLED = "unlabelled"  # Where rows with no label are kept. None of them is marked positive.
+STANDS_FOR = "stands for"  # Beside those, under `--missing estimate`: the factor on a labelled row's weight.
 PORTION = "portion"  # Where rows are split between bins: the share of the row that each piece stands for.
 
 ALL_ROWS = "all "  # A prefix for the name of a summand, which then includes the rows with no label.
+_WEIGHT_POWERS = {"rows": 0, "improbable": 0, "weight_squared": 2}  # In stored sums. The others have 1.
 BUCKETS = 256  # Units are hashed into this many, so that sums by unit stay small and add up.
 
 
@@ -74,6 +76,15 @@ class Batch:
 
     def with_extras(self, **more: Array) -> "Batch":
         return replace(self, extras={**self.extras, **more})
+
+    def reweighted(self, factor: Array) -> "Batch":
+        stored_sums = {}
+        for name, values in self.extras.items():
+            power = _WEIGHT_POWERS.get(name.removeprefix(STORED), 1)
+            if name.startswith(STORED) and power:
+                stored_sums[name] = values * factor**power
+        weight = factor if self.weight is None else factor * self.weight
+        return replace(self, weight=weight).with_extras(**stored_sums)
 
     @staticmethod
     def joined(parts: Sequence["Batch"]) -> "Batch":

@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 
 from cutline.columns import CELLS, LOADS, REVIEWED
-from cutline.engine.batches import ALL_ROWS, COSTS, IS_UNLABELLED, Batch
+from cutline.engine.batches import ALL_ROWS, COSTS, IS_UNLABELLED, STANDS_FOR, Batch
 from cutline.engine.curves.rows import PRECISION
 from cutline.engine.groups import NO_LABEL, Groups
 from cutline.inputs.bound import BoundPredictions
@@ -49,13 +49,14 @@ def sums_over_all(sums: Sequence[str]) -> list[str]:
 def with_labelled_apart(sums: Sequence[str], batch: Batch) -> Batch:
     """Rows that add to these sums only if they have a label, and to the `sums_over_all` in any case."""
 
-    def summand(name: str) -> Array:
-        values = batch.summand(name)
+    def summand(rows: Batch, name: str) -> Array:
+        values = rows.summand(name)
         return np.ones(len(batch), np.int8) if values is None else values
 
     has_label = ~batch.extras[IS_UNLABELLED]
-    extras = {STORED + name: summand(name) * has_label for name in sums}
-    extras |= {STORED + name: summand(name.removeprefix(ALL_ROWS)) for name in sums_over_all(sums)}
+    labelled = batch.reweighted(batch.extras[STANDS_FOR]) if STANDS_FOR in batch.extras else batch
+    extras = {STORED + name: summand(labelled, name) * has_label for name in sums}
+    extras |= {STORED + name: summand(batch, name.removeprefix(ALL_ROWS)) for name in sums_over_all(sums)}
     extras = {name: values.astype(np.result_type(values, np.int64)) for name, values in extras.items()}
     if PRECISION in batch.extras:
         extras[PRECISION] = batch.extras[PRECISION]

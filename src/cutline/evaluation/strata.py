@@ -20,7 +20,13 @@ from cutline.inputs.strata import Strata, factors_for, no_estimate
 from cutline.metrics.record import Array
 from cutline.policies.grids import turned
 from cutline.spelling import spell
-from cutline.stats.score_ranges import range_starts, unlabelled_range
+from cutline.stats.score_ranges import (
+    labelling_rates,
+    range_starts,
+    starts_of_steps,
+    thinly_labelled_range,
+    unlabelled_range,
+)
 from cutline.wording import group_text, number
 
 _STRATUM = working("stratum")
@@ -84,6 +90,8 @@ def _ranges_of_scores(predictions: BoundPredictions) -> Strata:
     rows, labelled = totals[:2]
     score = grid.take(bin, mode="clip")
     keys = sums.groups.keys
+    model = sums.groups.merged(predictions.keys.model_names)[1][group]
+    rates = _rates_over_segments(model, bin, rows, labelled)
 
     starts = []
     is_unknown = np.zeros(len(sums.groups), bool)
@@ -91,9 +99,16 @@ def _ranges_of_scores(predictions: BoundPredictions) -> Strata:
     chance = _FALSE_GAPS / max(labelled.sum(), 1)
     for first, end in pairwise([*np.flatnonzero(np.diff(group, prepend=-1)).tolist(), len(group)]):
         span = slice(first, end)
-        gap = unlabelled_range(rows[span], labelled[span], chance)
+        if predictions.hard:  # Neither predicted class says anything of the other.
+            lacking = np.flatnonzero(labelled[span] == 0).tolist()
+            gap = (lacking[0], lacking[-1]) if lacking else None
+            given = np.arange(end - first)
+        else:
+            gap = unlabelled_range(rows[span], labelled[span], chance)
+            gap = gap or thinly_labelled_range(rates[span], rows[span], labelled[span])
+            given = starts_of_steps(rates[span], labelled[span])
         if gap is None:
-            starts.append(first + range_starts(score[span], rows[span], labelled[span]))
+            starts.append(first + range_starts(score[span], rows[span], labelled[span], given))
             continue
         starts.append(np.array([first]))
         is_unknown[group[first]] = True
@@ -117,6 +132,17 @@ def _ranges_of_scores(predictions: BoundPredictions) -> Strata:
         weights=weights,
         unknown=no_estimate(causes[0]) if causes else "",
     )
+
+
+def _rates_over_segments(model: Array, bin: Array, rows: Array, labelled: Array) -> Array:
+    """At each of these bins, its model's `labelling_rates`."""
+    rates = np.empty(len(bin))
+    for of_model in pl.DataFrame({"model": model}).with_row_index().partition_by("model"):
+        places = of_model["index"].to_numpy()
+        _, pooled = np.unique(bin[places], return_inverse=True)
+        totals = (np.bincount(pooled, values[places]) for values in (rows, labelled))
+        rates[places] = labelling_rates(*totals)[pooled]
+    return rates
 
 
 def _gap_text(

@@ -15,6 +15,8 @@ _NAN = "CAST('NaN' AS DOUBLE)"
 _WITHOUT_NAN = f"NULLIF(CAST(:x AS DOUBLE), {_NAN})"
 # NEXTAFTER hides a Parquet file's bounds, which leave NaN out.
 _WITHOUT_NAN_IN_DUCKDB = f"NULLIF(NEXTAFTER(CAST(:x AS DOUBLE), CAST(:x AS DOUBLE)), {_NAN})"
+_ANY_WITHOUT_NAN = """CASE WHEN :kind IN ('float', 'real', 'double', 'double precision')
+    AND LOWER(CAST(:x AS TEXT)) LIKE '%nan' THEN NULL ELSE :x END"""
 
 
 def template(text: str, **values: Node) -> Node:
@@ -78,6 +80,10 @@ class DatabaseTable:
             WHEN :kind = 'real' THEN NULLIF(CAST(CAST(CAST(:x AS TEXT) AS FLOAT) AS DOUBLE), {_NAN})
             ELSE NULLIF(CAST(CAST(:x AS TEXT) AS DOUBLE), {_NAN}) END"""
         return template(text, x=node, kind=self.type_of(node))
+
+    def without_nan(self, node: Node) -> Node:
+        """The value in its own type, whatever that is, with NaN as null."""
+        return template(_ANY_WITHOUT_NAN, x=node, kind=self.type_of(node))
 
     def as_text(self, node: Node) -> Node:
         return exp.cast(node, "text")
@@ -174,8 +180,7 @@ def _database_rewrite(node: Node, dialect: str) -> str | None:
         return None
     if any(side.is_string or isinstance(side, exp.Cast) for side in parent.iter_expressions()):
         return None  # Left plain beside text and dates, so that the database can still skip partitions.
-    return """CASE WHEN :kind IN ('float', 'real', 'double', 'double precision')
-        AND LOWER(CAST(:x AS TEXT)) LIKE '%nan' THEN NULL ELSE :x END"""
+    return _ANY_WITHOUT_NAN
 
 
 def _typed_side(node: Node) -> Node:

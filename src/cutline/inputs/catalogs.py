@@ -39,7 +39,11 @@ def threshold_metrics(predictions: BoundPredictions, policy: Policy) -> Catalog:
         # Against the rest, nearly every class looks accurate.
         defaults = tuple(name for name in catalog.defaults if name != "accuracy")
         elsewhere = f"{catalog.elsewhere} So are averages, such as macro_f1."
-        return replace(catalog, defaults=defaults, elsewhere=elsewhere)
+        catalog = replace(catalog, defaults=defaults, elsewhere=elsewhere)
+        if predictions.classes.cost_matrix is None:
+            return catalog
+        hint = f"{spell('--cost-matrix')} gives the cost of a whole model, in summary, compare and check."
+        return replace(catalog, hints=catalog.hints | {"cost": hint})
     return answering_catalog(catalog) if predictions.is_top_class else catalog
 
 

@@ -84,8 +84,8 @@ class ManyClasses:
     ignored: tuple[int, ...] = ()  # The places of those that averages leave out.
     cost_matrix: CostMatrix | None = None
     picks_cheapest: bool = False  # Whether the predicted class is that of the lowest expected cost.
-    # Whether each class's score gives way to its lead over the best other, so that the top one passes 0.5.
-    goes_by_lead: bool = False
+    # Whether each class's score is mapped so that only the top one passes 0.5.
+    sets_top_apart: bool = False
 
     @property
     def is_ordered(self) -> bool:
@@ -120,7 +120,7 @@ def bind_classes(
         names = names or _classes_of_label_pattern(table, options["label"], [*scores, *predicted])
         label = _bind_label_pattern(table, options["label"], names)
     else:
-        label = _bind_label_column(table, options["label"], may_be_absent=top_class)
+        label = _bind_label_column(table, options["label"])
     label = _split_into_tags(table, label, separator, names)
     if options["one_hot"] and not _has_several_marks(label):
         raise ArgumentError(
@@ -231,13 +231,12 @@ def _split_into_tags(table: Table, role: Role, separator: str | None, names: lis
     return as_tags(table, role, separator, names or ())
 
 
-def _bind_label_column(table: Table, column: Column, *, may_be_absent: bool) -> Role:
-    """One column, which holds a class or a list of tags."""
+def _bind_label_column(table: Table, column: Column) -> Role:
+    """One column, which holds a class or a list of tags. The verbs that need it refuse a file without."""
     label = label_role(table, column)
-    if may_be_absent:
-        table = labelled_parts(table, label)
-        if not table.parts:
-            return label
+    table = labelled_parts(table, label)
+    if not table.parts:
+        return label
     return as_lists(table, label) or checked_role(table, label)
 
 

@@ -73,7 +73,10 @@ def _table(given: Costs, classes: ClassList) -> tuple[pl.DataFrame, str]:
 
 
 def _pairs_of_square(table: pl.DataFrame, origin: str) -> pl.DataFrame:
-    """The first column names the actual class, unless it is called `predicted`. An empty cell is no pair."""
+    """The first column names the actual class, unless its heading starts with `predicted`.
+
+    An empty cell is no pair.
+    """
     if table.width < 2 or {ACTUAL, PREDICTED} <= set(table.columns):
         raise ArgumentError(
             f"{origin} needs the columns {ACTUAL}, {PREDICTED} and {_COST}; or a row for each actual class, "
@@ -81,7 +84,9 @@ def _pairs_of_square(table: pl.DataFrame, origin: str) -> pl.DataFrame:
             f"{listing(table.columns)}."
         )
     names, *columns = table.cast(pl.String)
-    of_rows, of_columns = (PREDICTED, ACTUAL) if names.name == PREDICTED else (ACTUAL, PREDICTED)
+    of_rows, of_columns = (
+        (PREDICTED, ACTUAL) if names.name.strip().casefold().startswith("pred") else (ACTUAL, PREDICTED)
+    )
     pairs = [
         pl.DataFrame({of_rows: names, of_columns: costs.name, _COST: costs}).drop_nulls(_COST)
         for costs in columns

@@ -8,7 +8,7 @@ import polars as pl
 
 from cutline.errors import ArgumentError, DataError
 from cutline.expressions.arithmetic import iso_time
-from cutline.inputs.keys import check_length, time_types
+from cutline.inputs.keys import check_length, is_within_day, time_types
 from cutline.observer import Quiet
 from cutline.sources.arrays import Periods
 from cutline.sources.parts import Part, Request, Table
@@ -55,7 +55,7 @@ class Delay:
     def last_final(self) -> datetime:
         """The latest time whose label has had the whole delay."""
         assert self.as_of is not None
-        last = shifted(self.as_of, f"-{self.length}")
+        last = self._before(self.as_of)
         # A month after any of 28 to 31 January is the same day.
         while self.has_dates and shifted(last + _DAY, self.length) <= self.as_of:
             last += _DAY
@@ -88,6 +88,12 @@ class Delay:
             f"With {spell('--delay', self.length)} as of {self._shown(self.as_of)}, labels are final up to "
             f"{self._shown(self.last_final)}."
         )
+
+    def _before(self, moment: datetime) -> datetime:
+        """Clocks change, so a delay of days or longer is counted on the local calendar."""
+        if self.zone is None or is_within_day(self.length):
+            return shifted(moment, f"-{self.length}")
+        return _moment(shifted(self._local(moment).replace(tzinfo=None), f"-{self.length}"), self.zone)
 
     def _local(self, moment: datetime) -> datetime:
         return moment if self.zone is None else moment.replace(tzinfo=UTC).astimezone(ZoneInfo(self.zone))

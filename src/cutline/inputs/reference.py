@@ -287,6 +287,13 @@ def dated_reference(reference: BoundPredictions, period: Key) -> BoundPrediction
     with suppress(CutlineError):
         time = period.role.typed if period.role.is_sql else period.role.name
         key = period_key(reference.table, bind_role(reference.table, time, "--time", "time"), period.every)
+        stored = reference.stored
+        if stored is not None and stored.period and not stored.nests(stored.period, period.every):
+            reference.observer.warn(
+                f"{reference.table.name} was counted with {spell('--every', stored.cuts[stored.period])}, so "
+                f"it cannot show how far ordinary periods of {period.every} differ, and these may raise "
+                f"alerts. Count it with {spell('--every', period.every)}."
+            )
         if key.dtype == period.dtype:
             return reference.with_segments([replace(key, name=period.name)])
     return None

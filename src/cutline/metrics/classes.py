@@ -216,7 +216,7 @@ def _whole_model_metric(
     keeps_method = like.interval is None or is_share_of_cases or like.is_resampled
     return Metric(
         name,
-        value.clip(*like.range) if like.interval else value.cast(pl.Int64),
+        value.clip(*like.range) if like.interval else value.round().cast(pl.Int64),
         best=like.best,
         range=like.range,
         description=description,

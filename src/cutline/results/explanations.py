@@ -21,6 +21,7 @@ CAUSES = {
 _NOTABLE_MIX = 0.2  # From this share of the contributions on, people see the slices' shares too.
 _MOST_SLICES = 10
 _MOST_OF_IT = 0.5
+_MOST_UNSHARED = 1 / 3
 
 
 def explanation_blocks(table: pl.DataFrame, keys: list[str]) -> list[Block]:
@@ -64,12 +65,21 @@ def finding(rows: pl.DataFrame) -> str:
     return f"{moved} {_leading_cause(rows)}" if rows["contribution"].count() else moved
 
 
+def _hardly_overlap(slices: pl.DataFrame) -> bool:
+    """As those of an amount or an id. A slice on one side alone counts as mix, whatever has changed."""
+    gone = slices.filter(pl.col("rows") == 0)["reference_share"].sum()
+    new = slices.filter(pl.col("reference_rows") == 0)["share"].sum()
+    return min(gone, new) > _MOST_UNSHARED
+
+
 def _leading_cause(rows: pl.DataFrame) -> str:
     change = rows["change"][0]
     # Each part as a share of the change.
     shares = rows.with_columns(pl.col(list(CAUSES)) / change)
     candidates = []
     for _, slices in shares.group_by("over", maintain_order=True):
+        if _hardly_overlap(slices):
+            continue
         totals = {cause: float(slices[cause].sum()) for cause in CAUSES}
         cause = max(totals, key=lambda name: totals[name])
         # A large slice has a large part of any change within slices. The one to name has more than its due.
@@ -79,6 +89,11 @@ def _leading_cause(rows: pl.DataFrame) -> str:
         )
         order = -list(CAUSES).index(cause) if totals[cause] > _MOST_OF_IT else -len(CAUSES)
         candidates.append((order, top["excess"], cause, totals[cause], top))
+    if not candidates:
+        return (
+            "Few slices have rows on both sides, so they cannot show the cause. Use a column with fewer "
+            "values, or --bands for a number."
+        )
     _, _, cause, total, top = max(candidates, key=lambda candidate: candidate[:2])
 
     sentence = f"The leading cause is {CAUSES[cause]}, with {number(total * change)} of {number(change)}"

@@ -77,11 +77,12 @@ class CellSums:
             return np.ones(self.sums.shape)
         # The rows may have been sampled by the score of either model.
         # In strata, each pair of cells shows how.
-        memberships = () if BY_STRATUM in self.summands else self.memberships
+        in_strata = BY_STRATUM in self.summands
+        memberships = () if in_strata else self.memberships
         by_model = []
         for membership in memberships or [np.eye(len(self.sums))]:
             sums, squares, rows = membership @ np.array([self.sums, self.squares, self.rows])
-            by_model.append(membership.T @ unseen_weights(sums, squares, rows))
+            by_model.append(membership.T @ unseen_weights(sums, squares, rows, in_strata=in_strata))
         return np.asarray(np.max(by_model, axis=0))
 
     @property

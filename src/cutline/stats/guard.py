@@ -38,13 +38,14 @@ def with_unseen_rows(z: Array, unseen_z: Array, row_weight: Array, squared_weigh
     return np.asarray(pull + np.sqrt(of_seen_rows + np.square(pull)))
 
 
-def unseen_weights(sums: Array, squares: Array, rows: Array) -> Array:
+def unseen_weights(sums: Array, squares: Array, rows: Array, *, in_strata: bool) -> Array:
     """What an unseen row of each cell weighs. Arrays are cells × results.
 
     The cells come in pairs of like scores: the positives, and then the negatives. Where rows were sampled by
     their score, the heavy rows may show in only one class of a pair. So an unseen row weighs at least as much
     as those of the other class, but for the factor by which that class was sampled more thinly. The factor is
-    taken from the pair whose two classes weigh most alike.
+    taken from the pair whose two classes weigh most alike. A lone pair `in_strata` may hide scores that were
+    sampled more thinly, so it gives no factor.
     """
     is_positive = np.arange(len(sums)) % 2 == 0
     other_class = np.arange(len(sums)) ^ 1
@@ -56,6 +57,8 @@ def unseen_weights(sums: Array, squares: Array, rows: Array) -> Array:
     is_candidate = has_both | ~has_both.any(axis=0)
     most_alike = np.where(is_candidate, np.abs(log_ratios), np.inf).argmin(axis=0)
     log_ratio = log_ratios[most_alike, np.arange(sums.shape[1])]
+    if in_strata:
+        log_ratio = log_ratio * (np.count_nonzero(has_rows[is_positive] | has_rows[~is_positive], axis=0) > 1)
     factor = np.exp(np.where(is_positive[:, np.newaxis], log_ratio, -log_ratio))
     of_pair = np.maximum(of_cell * has_rows, (quotient(squares, sums)[other_class] * factor))
     return np.where(of_pair > 0, of_pair, of_cell)

@@ -4,12 +4,16 @@ The ranges depend on the scores and on which rows have a label, and never on wha
 argument has a value for each filled bin of a fine grid, by rising score.
 """
 
+from itertools import pairwise
+
 import numpy as np
 
 from cutline.metrics.record import Array
 
-_FEWEST_LABELS = 5  # In a range that is split off only for its scores.
+_FEWEST_LABELS = 5  # In a range that is split off only for its scores. Fewer, where labels are very few.
 _MOST_RANGES = 128
+_FAR_RATE = 2  # From this ratio of two ranges' rates, every segment keeps them apart.
+_MOST_GUESSED = 0.25  # Of a segment's rows, the share for which labels picked at a far rate may stand.
 _OTHER_RATE = 7.0  # The log of the likelihood ratio from which two ranges are labelled at different rates.
 _NEIGHBOURS = 20  # The labels on either side of a gap that show how far apart labels usually are there.
 
@@ -42,9 +46,37 @@ def unlabelled_range(rows: Array, labelled: Array, chance: float) -> tuple[int, 
     return int(first[longest]), int(end[longest]) - 1
 
 
-def range_starts(score: Array, rows: Array, labelled: Array) -> Array:
-    """The first bin of each range. Ranges are split where the share with a label changes, and then for as
-    long as their rows' scores differ by enough to pay for one more.
+def labelling_rates(rows: Array, labelled: Array) -> Array:
+    """The share of rows with a label, in steps. All segments together show steps that one alone would not."""
+    split = _change_of_rate(rows, labelled)
+    if split:
+        rates = (_sides(labelled) / _sides(rows))[:, split - 1]
+        if rates.max() >= _FAR_RATE * rates.min():
+            sides = (slice(split), slice(split, None))
+            return np.concatenate([labelling_rates(rows[side], labelled[side]) for side in sides])
+    return np.full(len(rows), labelled.sum() / rows.sum())
+
+
+def starts_of_steps(rates: Array, labelled: Array) -> Array:
+    """The first bin of each step of `labelling_rates`. A step with no label joins a neighbour."""
+    firsts = np.flatnonzero(np.diff(rates, prepend=-1))
+    return np.append(0, firsts[np.add.reduceat(labelled, firsts) > 0][1:])
+
+
+def thinly_labelled_range(rates: Array, rows: Array, labelled: Array) -> tuple[int, int] | None:
+    """The first and last bin of the steps that have no label, if much would be guessed from unlike ones."""
+    starts = starts_of_steps(rates, labelled)
+    rate_of_labels = np.maximum.reduceat(rates * (labelled > 0), starts).repeat(np.diff([*starts, len(rows)]))
+    thin = np.flatnonzero(_FAR_RATE * rates <= rate_of_labels)
+    if rows[thin].sum() <= _MOST_GUESSED * rows.sum():
+        return None
+    run = max(np.split(thin, np.flatnonzero(np.diff(thin) > 1) + 1), key=lambda bins: rows[bins].sum())
+    return int(run[0]), int(run[-1])
+
+
+def range_starts(score: Array, rows: Array, labelled: Array, given: Array) -> Array:
+    """The first bin of each range. The `given` ones are split where the share with a label changes, and then
+    for as long as their rows' scores differ by enough to pay for one more.
     """
     # A few extreme scores would get all the ranges.
     ends = np.quantile(score, [0.001, 0.999], weights=rows, method="inverted_cdf")
@@ -53,14 +85,15 @@ def range_starts(score: Array, rows: Array, labelled: Array) -> Array:
     score = score - np.average(score, weights=rows)
     # One more range adds about 1 / labels to the variance, since its size is then one more thing to go by.
     least_gain = (rows * np.square(score)).sum() / labelled.sum() / 2
+    fewest = np.clip(labelled.sum() // _FEWEST_LABELS, 2, _FEWEST_LABELS)
 
-    starts = [0]
-    pending = [(0, len(rows))]
+    starts = given.tolist()
+    pending = list(pairwise([*starts, len(rows)]))
     while pending and len(starts) < _MOST_RANGES:
         first, end = pending.pop(0)
         span = slice(first, end)
         split = _change_of_rate(rows[span], labelled[span])
-        split = split or _most_telling_split(score[span], rows[span], labelled[span], least_gain)
+        split = split or _most_telling_split(score[span], rows[span], labelled[span], least_gain, fewest)
         if split:
             starts.append(first + split)
             pending += [(first, first + split), (first + split, end)]
@@ -80,14 +113,15 @@ def _change_of_rate(rows: Array, labelled: Array) -> int | None:
 
     labels = _sides(labelled)
     ratio = log_likelihood(_sides(rows), labels).sum(axis=0) - log_likelihood(rows.sum(), labelled.sum())
-    return _best(np.where(labels.min(axis=0) >= 2, ratio, 0), _OTHER_RATE)
+    return _best(np.where(labels.min(axis=0) > 0, ratio, 0), _OTHER_RATE)
 
 
-def _most_telling_split(score: Array, rows: Array, labelled: Array, least_gain: float) -> int | None:
-    gain = (np.square(_sides(rows * score)) / _sides(rows)).sum(axis=0) - (
-        rows * score
-    ).sum() ** 2 / rows.sum()
-    return _best(np.where(_sides(labelled).min(axis=0) >= _FEWEST_LABELS, gain, 0), least_gain)
+def _most_telling_split(
+    score: Array, rows: Array, labelled: Array, least_gain: float, fewest: int
+) -> int | None:
+    apart = (np.square(_sides(rows * score)) / _sides(rows)).sum(axis=0)
+    gain = apart - (rows * score).sum() ** 2 / rows.sum()
+    return _best(np.where(_sides(labelled).min(axis=0) >= fewest, gain, 0), least_gain)
 
 
 def _best(merits: Array, least: float) -> int | None:

@@ -63,6 +63,11 @@ class AdverseImpact:
         self, evaluation: Evaluation, policy: Policy, level: Level | None, min_rows: int = 0
     ) -> pl.DataFrame:
         """The keys and the `columns` of each group. One of under `min_rows` is never taken as the highest."""
+        if policy.has_review:
+            raise ArgumentError(
+                f"{RATIO} needs each case's outcome, and that of a reviewed case is not known. Give one "
+                f"{spell('--threshold')}, or the final decisions as {spell('--predicted')}."
+            )
         evaluation = evaluation.by(evaluation.keys.names)
         predictions = evaluation.predictions
         within = compared_within(predictions).keys.names

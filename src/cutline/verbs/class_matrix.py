@@ -24,6 +24,7 @@ class ClassMatrix:
     pairs: pl.DataFrame | None  # The result of `confusion`.
     averaged: list[str]  # The names of the metrics that have averages.
     is_multilabel: bool
+    has_cost: bool  # Whether `groups` has that of a cost matrix.
 
 
 def class_matrix(plan: MatrixPlan, *, with_pairs: bool) -> ClassMatrix:
@@ -39,7 +40,8 @@ def class_matrix(plan: MatrixPlan, *, with_pairs: bool) -> ClassMatrix:
     catalog = all_metrics(predictions.by_class(False), policy, usual_curve_metrics())
     averaged = [metric.name for metric in plan.metrics if catalog.find(f"macro_{metric.name}")]
     averages = [f"{kind}_{name}" for name in averaged for kind in AVERAGES]
-    group_metrics = catalog.resolve([*averages, "hamming_loss" if is_multilabel else "accuracy"])
+    costs = ["cost"] if policy.is_top_class and catalog.find("cost") else []
+    group_metrics = catalog.resolve([*averages, *costs, "hamming_loss" if is_multilabel else "accuracy"])
 
     def compute(by_class: Evaluation) -> ClassMatrix:
         cases = by_class.by_class(False)
@@ -55,6 +57,6 @@ def class_matrix(plan: MatrixPlan, *, with_pairs: bool) -> ClassMatrix:
         )
         groups = cases.with_totals(lambda rows: metric_table(rows, group_metrics, policy=policy))
         pairs = cases.with_totals(pair_table) if has_pairs else None
-        return ClassMatrix(conformed(classes, schema), groups, pairs, averaged, is_multilabel)
+        return ClassMatrix(conformed(classes, schema), groups, pairs, averaged, is_multilabel, bool(costs))
 
     return evaluate(predictions, compute, policy)

@@ -13,6 +13,9 @@ from cutline.warehouse.grids import double_type, number
 
 _BINDING = {"OR": 1, "AND": 2, **dict.fromkeys(COMPARISONS, 3), "+": 4, "-": 4, "*": 5, "/": 5}
 
+# In a user's metric, whatever is computed from an undefined one is undefined. In SQL these and CASE are not.
+_PASSING_OVER_NULLS = ("AND", "OR", "BETWEEN", "GREATEST", "LEAST")
+
 
 @cache
 def _functions() -> dict[str, Any]:
@@ -88,18 +91,23 @@ class _Writer:
         elif operator in _BINDING:
             text = f" {operator.replace('!=', '<>')} ".join([first, *others])
         elif operator == "BETWEEN":
-            return f"({first} BETWEEN {others[0]} AND {others[1]})"
+            text = f"({first} BETWEEN {others[0]} AND {others[1]})"
         elif operator == "CASE":
             *branches, default = first, *others
-            tests = [
-                f"WHEN {test} THEN {value}" for test, value in zip(branches[::2], branches[1::2], strict=True)
-            ]
+            tests = []
+            for test, value in zip(branches[::2], branches[1::2], strict=True):
+                if uses:
+                    tests.append(f"WHEN ({test}) IS NULL THEN NULL")
+                tests.append(f"WHEN {test} THEN {value}")
             return " ".join(["CASE", *tests, *([] if default == "NULL" else ["ELSE", default]), "END"])
         elif operator in _functions():
-            return f"{operator}({', '.join([first, *others])})"
+            text = f"{operator}({', '.join([first, *others])})"
         else:
             raise _NoTranslation
-        return f"({text})" if own < binding else text
+        if uses and operator in _PASSING_OVER_NULLS:
+            are_defined = " AND ".join(f"({operand}) IS NOT NULL" for operand in (first, *others))
+            return f"CASE WHEN {are_defined} THEN {text} END"
+        return f"({text})" if 0 < own < binding else text
 
 
 def _operator_of(term: Term) -> str:

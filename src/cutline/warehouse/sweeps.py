@@ -13,6 +13,7 @@ from sqlglot import exp
 from cutline.columns import CELLS, LOADS, NO_LABEL_COLUMN, PROBABILITIES, ROUNDING, ROW_COST, UNLABELLED
 from cutline.errors import ArgumentError, plural
 from cutline.expressions.databases import quoted_name, template
+from cutline.expressions.sql import Node
 from cutline.metrics.record import Metric
 from cutline.metrics.threshold import priced_catalog
 from cutline.policies.grids import SQL_SIGNS, Rule, is_downward, parse_grid
@@ -163,8 +164,9 @@ class _Sweep:
         source = inputs.source
         lines: list[str] = []
         for name, score in inputs.scores.items():
-            keys = [exp.convert(name)] if inputs.is_wide else []
-            outputs = dict(zip(self._keys, [*keys, *inputs.keys.values()], strict=True))
+            keys: list[Node] = [exp.convert(name)] if inputs.is_wide else []
+            keys += [key if by in inputs.cuts else source.without_nan(key) for by, key in inputs.keys.items()]
+            outputs = dict(zip(self._keys, keys, strict=True))
             outputs["label"] = template("CAST(:x AS TEXT)", x=inputs.columns["label"][1])
             outputs["score"] = source.as_number(score)
             outputs["is_float32"] = template(":kind IN ('float', 'real')", kind=source.type_of(score))
@@ -248,7 +250,8 @@ class _Sweep:
         text = "LOWER(TRIM(label))"
         if inputs.has_numbered_labels:
             text = f"REGEXP_REPLACE({text}, '[.]0*$', '')"
-        is_known = f"class_name NOT IN ({self._texts(_NO_LABEL)})"
+        no_label = [word for word in _NO_LABEL if word not in inputs.positive_texts]
+        is_known = f"class_name NOT IN ({self._texts(no_label)})"
         is_positive = f"CASE WHEN {is_known} THEN class_name IN ({self._texts(inputs.positive_texts)}) END"
         return [
             *_select(["*", f"{is_positive} AS is_positive"]),

@@ -51,3 +51,11 @@ def test_the_gravest_kind_is_named_and_can_be_required():
         table, time="day", reference="day < '2025-01-12'", require="alert_kind IS DISTINCT FROM 'missing'"
     )
     assert missing.collect()["passed"].to_list()[5:] == [True, True, True, False, True]
+
+
+def test_weekly_counts_cannot_show_how_days_differ():
+    day = np.datetime64("2025-01-06") + np.arange(2800) // 100
+    rows = pl.DataFrame({"day": day, "score": np.arange(2800) % 100 / 100, "label": np.arange(2800) % 2})
+    weekly = cl.count(rows[:2100], time="day", every="1w").collect()
+    with pytest.warns(cl.CutlineWarning, match="cannot show how far ordinary periods of 1d differ"):
+        cl.monitor(rows[2100:], time="day", reference=weekly, threshold=0.5).collect()

@@ -8,7 +8,7 @@ import polars as pl
 import pyarrow as pa
 
 from cutline.columns import working
-from cutline.engine.batches import BUCKETS, BY_STRATUM, OWN_COST, STRATUM, Batch
+from cutline.engine.batches import BUCKETS, BY_STRATUM, OWN_COST, STANDS_FOR, STRATUM, Batch
 from cutline.engine.counting.bins import GridBins
 from cutline.engine.groups import GroupIndex
 from cutline.engine.numbering import encode_key, scramble
@@ -22,11 +22,9 @@ from cutline.policies.positions import positions
 from cutline.policies.recalibration import Recalibration
 from cutline.policies.savings import expected_saving, needs_probabilities
 from cutline.sources.roles import Role
-from cutline.stored import STORED
 
 FACTOR = working("factor")  # The column of `BoundPredictions.negative_weights`.
 _STRATUM_GROUP = "stratum group"
-_WEIGHT_POWERS = {"rows": 0, "improbable": 0, "weight_squared": 2}  # In stored sums. The others have 1.
 
 
 class _OtherGroups:
@@ -61,8 +59,6 @@ class Adjuster:
                 "recalibration group", predictions.recalibration_keys
             )
         self._strata = predictions.strata
-        if self._strata is not None and self._strata.weights is not None and predictions.keeps_unlabelled:
-            self._strata = None  # Each row then stands for itself.
         if self._strata is not None:
             self._other_groups["strata"] = _OtherGroups(_STRATUM_GROUP, self._strata.keys)
             self._stratum_bins = GridBins(self._strata.grid, predictions.rule)
@@ -87,12 +83,6 @@ class Adjuster:
             batch = self._at_prevalence(batch, predictions.negative_weights)
         if self._strata is not None:
             batch = self._in_strata(batch, self._strata)
-        elif predictions.strata is not None:
-            of_none: dict[str, Array] = {
-                STRATUM: np.zeros(len(batch), np.uint8),
-                BY_STRATUM: np.zeros(len(batch), np.float32),
-            }
-            batch = batch.with_extras(**of_none)
         return batch
 
     def class_scores(self, cases: Batch, scores: Array) -> tuple[Batch, Array]:
@@ -133,7 +123,7 @@ class Adjuster:
             model = positions(self._index.keys(), negative_weights.drop(FACTOR))
             # A model that has no factor has no rows left, so any will do for it.
             factors = factors[np.nan_to_num(model).astype(np.intp)][batch.group]
-        return _reweighted(batch, np.where(batch.positive, 1.0, factors))
+        return batch.reweighted(np.where(batch.positive, 1.0, factors))
 
     def _in_strata(self, batch: Batch, strata: Strata) -> Batch:
         by_class = batch.by_class
@@ -152,20 +142,14 @@ class Adjuster:
         if strata.weights is None:
             return batch
         weights = strata.weights[stratum]
-        return _reweighted(batch, weights)[np.flatnonzero(weights)]
+        if (
+            self._predictions.keeps_unlabelled
+        ):  # In a load each row stands for itself, and lies in no stratum.
+            return batch.with_extras(**{STANDS_FOR: weights, BY_STRATUM: np.zeros(len(batch), np.float32)})
+        return batch.reweighted(weights)[np.flatnonzero(weights)]
 
 
 def _with_tiled(rows: Batch, extras: dict[str, Array]) -> Batch:
     kept = {name: values for name, values in rows.extras.items() if name != _STRATUM_GROUP}
     tiled = {name: np.tile(values, len(rows) // len(values)) for name, values in extras.items()}
     return replace(rows, extras=kept | tiled)
-
-
-def _reweighted(batch: Batch, factor: Array) -> Batch:
-    stored_sums = {}
-    for name, values in batch.extras.items():
-        power = _WEIGHT_POWERS.get(name.removeprefix(STORED), 1)
-        if name.startswith(STORED) and power:
-            stored_sums[name] = values * factor**power
-    weight = factor if batch.weight is None else factor * batch.weight
-    return replace(batch, weight=weight).with_extras(**stored_sums)

@@ -256,8 +256,8 @@ class ManyClassAdapter:
                 raise DataError(needs_probabilities())
             standing = -many.cost_matrix.expected(scores)
             cases = cases.with_extras(**{PREDICTED: _top_class(standing)})
-        if many.goes_by_lead and scores is not None:
-            scores = _leads(scores, cases.extras[PREDICTED])
+        if many.sets_top_apart and scores is not None:
+            scores = _top_apart(scores, cases.extras[PREDICTED])
 
         by_class = cache(partial(_by_class, cases, truth, scores, len(many.known), self.wanted))
         if not many.multilabel:
@@ -300,7 +300,7 @@ class ManyClassAdapter:
         if self.many.multilabel:
             return False
         is_wanted = not self.wanted.isdisjoint([CASES, PREDICTED, IS_TOP, ANSWER])
-        return is_wanted or self.many.top_class or self.many.is_by_position or self.many.goes_by_lead
+        return is_wanted or self.many.top_class or self.many.is_by_position or self.many.sets_top_apart
 
     def _count_improbable(self, chunk: ChunkRows, group: Array, scores: Array) -> None:
         """Count the cases whose scores are no probabilities."""
@@ -409,13 +409,16 @@ def _top_class(scores: Array) -> Array:
     return (len(scores) - ((scores == scores.max(axis=0)) * countdown).max(axis=0)).astype(np.int16)
 
 
-def _leads(scores: Array, top_class: Array) -> Array:
-    """0.5 plus half of each score's lead over the best other one. Only the top class's is above 0.5."""
-    is_top = np.arange(len(scores))[:, np.newaxis] == top_class
-    best_other = np.where(is_top, np.where(is_top, -np.inf, scores).max(axis=0), scores.max(axis=0))
+def _top_apart(scores: Array, top_class: Array) -> Array:
+    """Half of each probability, plus 0.5 for the top class. Scores that are none go through the softmax."""
+    scores = scores.astype(np.float64)
     with np.errstate(invalid="ignore"):
-        lead = 0.5 + (scores.astype(np.float64) - best_other) / 2
-    return np.where(is_top, np.fmax(lead, np.nextafter(0.5, 1)), np.fmin(lead, np.nextafter(0.5, 0)))
+        powers = np.nan_to_num(np.exp(scores - scores.max(axis=0)), nan=1)
+    halves = np.where(is_improbable(scores).any(axis=0), powers / powers.sum(axis=0), scores.clip(0, 1)) / 2
+    is_top = np.arange(len(scores))[:, np.newaxis] == top_class
+    return np.where(
+        is_top, np.fmax(0.5 + halves, np.nextafter(0.5, 1)), np.fmin(halves, np.nextafter(0.5, 0))
+    )
 
 
 def _rank(scores: Array, truth: Array) -> Array:

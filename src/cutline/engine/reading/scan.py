@@ -164,7 +164,8 @@ class Scan:
         for name, index in self.others.items():
             chunk.extras[name] = index.assign([encode_key(columns.pop(name))], rows)
         batches = map(self._adjuster.adjusted, self._adapter.batches(chunk))
-        return chunk, rows, work(filter(len, batches))
+        # A chunk of stored counts may have rows for the classes, and none for the cases.
+        return chunk, rows, work(batch for batch in batches if len(batch) or batch.by_class)
 
     def size(self) -> int:
         return len(self._index)

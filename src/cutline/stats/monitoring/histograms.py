@@ -226,6 +226,7 @@ class ReferenceFit:
     """
 
     histograms: Histograms
+    starts_again: float = np.inf  # Above this score lie other rows, whose calibration may start lower.
 
     def place(self, group: Array, bin: Array) -> "Placement":
         """Where some bins lie among the reference's bins of these groups."""
@@ -274,7 +275,7 @@ class ReferenceFit:
 
         classes = bins.classes[:, labelled]
         group = bins.group[labelled]
-        block_starts = isotonic_blocks(group, classes)
+        block_starts = isotonic_blocks(2 * group + (bins.edge[labelled] > self.starts_again), classes)
         negatives, positives = np.add.reduceat(classes, block_starts, axis=1)
         block_lengths = np.diff(block_starts, append=len(labelled))
         rate[labelled] = np.repeat(positives / (negatives + positives), block_lengths)
@@ -292,7 +293,9 @@ class ReferenceFit:
     @cached_property
     def step(self) -> Array:
         """Each bin's step, before the one at the threshold is added."""
-        step = np.searchsorted(_ROW_SHARES, self.below) + np.searchsorted(_RATES, self.rate)
+        rates = pl.DataFrame({"group": self.histograms.group, "rate": self.rate})
+        highest_so_far = rates.select(pl.col("rate").cum_max().over("group")).to_series().to_numpy()
+        step = np.searchsorted(_ROW_SHARES, self.below) + np.searchsorted(_RATES, highest_so_far)
         for weight in self.histograms.classes:
             step += np.searchsorted(_CLASS_SHARES, self.histograms.share_below(weight) + 1e-12)
         return step

@@ -1,6 +1,6 @@
 """The table of `backtest`: `choose` picks the thresholds on each window, and the gate judges each period."""
 
-from collections.abc import Callable
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import polars as pl
@@ -37,14 +37,14 @@ def backtest_table(evaluation: Evaluation, plan: BacktestPlan) -> pl.DataFrame:
     periods = history.evaluation(history.periods)
     groups = periods.groups().described()
 
-    lengths = history.window_lengths if plan.is_on_counts else np.ones(len(history.periods))
-    chosen = _choices(plan, history, history.windows, lengths, plan.choice_on)
+    chosen = _choices(plan, _in_windows(plan, history))
     chosen = joined_by(groups[keys], chosen, keys, [*_cuts(plan), "unmet"])
     table = _judged(plan, periods, chosen)
 
     objective = plan.objective.name
-    ones = np.ones(len(history.periods))
-    hindsight = _choices(plan, history, history.periods, ones, lambda _: plan.in_hindsight)
+    hindsight = _choices(
+        plan, ((rows, plan.in_hindsight) for rows in _blocks(plan, history, history.periods))
+    )
     hindsight = hindsight.with_columns(column(objective).alias(BEST + objective))
     table = joined_by(table, hindsight, keys, [BEST + objective])
 
@@ -60,22 +60,38 @@ def _cuts(plan: BacktestPlan) -> list[str]:
     return ["threshold", REVIEW_THRESHOLD] if has_pair else ["threshold"]
 
 
-def _choices(
-    plan: BacktestPlan,
-    history: History,
-    spans: Spans,
-    lengths: Array,
-    choice_on: Callable[[float], ChoicePlan],
-) -> pl.DataFrame:
-    """What `choose` gives on the rows of each span. `lengths` are those of the spans, in periods."""
+def _blocks(
+    plan: BacktestPlan, history: History, spans: Spans, kinds: Array | None = None
+) -> Iterator[Evaluation]:
+    """The rows of the spans, as many periods at a time as can be searched together."""
     has_rows = np.flatnonzero(history.has_rows(spans))
+    if plan.ties_segments:
+        kinds = np.arange(len(spans))
+    elif kinds is None:
+        kinds = np.zeros(len(spans))
     spans = spans[has_rows]
-    lengths = lengths[has_rows]
+    for block in history.blocks(spans, kinds[has_rows]):
+        yield history.evaluation(spans[block])
+
+
+def _in_windows(plan: BacktestPlan, history: History) -> Iterator[tuple[Evaluation, ChoicePlan]]:
+    """The rows of the windows, each with its goal. A limit on a count grows with the window's length."""
+    if not plan.is_on_counts:
+        yield from ((rows, plan.choice_on(1)) for rows in _blocks(plan, history, history.windows))
+        return
+    for rows in _blocks(plan, history, history.windows, history.window_lengths):
+        lengths = history.running_lengths(rows.groups().keys)
+        for length in np.unique(lengths).tolist():
+            yield rows.only(lengths == length), plan.choice_on(length)
+
+
+def _choices(plan: BacktestPlan, searches: Iterable[tuple[Evaluation, ChoicePlan]]) -> pl.DataFrame:
+    """What `choose` gives on each of these rows."""
     types = {key.name: key.dtype for key in plan.predictions.keys}
     types |= dict.fromkeys([*_cuts(plan), plan.objective.name], pl.Float64()) | {"unmet": pl.String()}
     tables = [pl.DataFrame(schema=types)]
-    for block in history.blocks(spans, has_rows if plan.ties_segments else lengths):
-        choice = choice_table(history.evaluation(spans[block]), choice_on(float(lengths[block.start])))
+    for rows, choice_plan in searches:
+        choice = choice_table(rows, choice_plan)
         tables.append(choice[[name for name in types if name in choice]])
     return pl.concat(tables, how="diagonal_relaxed")
 

@@ -10,7 +10,7 @@ import polars as pl
 from cutline.columns import BIN, POSITIVE
 from cutline.engine.batches import COSTS, IS_UNLABELLED, Batch
 from cutline.engine.curves.rows import Rows
-from cutline.engine.groups import Groups
+from cutline.engine.groups import SEEN, Groups
 from cutline.engine.sums import GROUP, POSITIVE_ROWS, UNLABELLED_ROWS, Sums
 from cutline.errors import DataError, plural
 from cutline.evaluation import fine_counts
@@ -20,6 +20,7 @@ from cutline.inputs.delay import time_span
 from cutline.inputs.keys import is_within_day
 from cutline.metrics.record import Array
 from cutline.policies.grids import Rule, upward
+from cutline.policies.positions import positions
 from cutline.sources.arrays import Periods
 from cutline.spelling import spell
 from cutline.stored import STORED
@@ -27,6 +28,7 @@ from cutline.verbs.backtest.plan import BacktestPlan
 
 MOST_PERIODS = 10_000
 _ROWS_AT_ONCE = 1 << 21
+_FEW_ROWS = 5  # For each period.
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,8 @@ class History:
         self._evaluation = evaluation.root
         self._plan = plan
         self._name = plan.period.name
+        if evaluation.predictions.strata is not None:  # Windows pool the steps.
+            evaluation.predictions.strata.check_pooling([])
         rows = _rows_of(self._evaluation, grid)
         self._groups = rows.groups()
         self.grid = rows.grid
@@ -116,18 +120,63 @@ class History:
         return self._spans(self.periods.periods, *self._window_ends)
 
     @cached_property
-    def window_lengths(self) -> Array:
-        """Each window in periods. The time before the first row is no part of one."""
+    def _edges(self) -> Array:
+        """The starts of all periods, with rows or without, and the end of the last."""
         every = self._plan.period.every
         assert every is not None
-        start, end = (moments.to_numpy() for moments in self._window_ends)
-        start = np.maximum(start, self._first_moment())
         bounds = self._moments(self.periods.periods.gather([0, -1]))
-        edges = pl.datetime_range(bounds[0], bounds.dt.offset_by(every)[1], every, eager=True).dt.epoch("us")
-        first, last = (
-            np.interp(moments.astype(np.int64), edges, np.arange(len(edges))) for moments in (start, end)
-        )
-        return np.asarray(np.round(last - first, 9))
+        return pl.datetime_range(bounds[0], bounds.dt.offset_by(every)[1], every, eager=True).to_numpy()
+
+    def _in_periods(self, moments: Array) -> Array:
+        """How many periods, and what part of one, lie before each moment."""
+        edges = self._edges.astype(np.int64)
+        return np.asarray(np.interp(moments.astype(np.int64), edges, np.arange(len(edges))))
+
+    @cached_property
+    def _window_places(self) -> Array:
+        """Each window's start and end, in periods. The time before the first row is no part of one."""
+        start, end = (moments.to_numpy() for moments in self._window_ends)
+        return self._in_periods(np.array([np.maximum(start, self._first_moment()), end]))
+
+    @property
+    def window_lengths(self) -> Array:
+        """Each window in periods."""
+        start, end = self._window_places
+        return np.asarray(np.round(end - start, 9))
+
+    def running_lengths(self, keys: pl.DataFrame) -> Array:
+        """For groups of the `windows`: the same, less the periods in which their series was not running.
+
+        A model may start late, and a shop may close on Sundays. Those periods have no part of a budget.
+        """
+        series_keys, running = self._running
+        series = np.broadcast_to(positions(keys, series_keys), len(keys)).astype(np.int64)
+        places = self._window_places[:, positions(keys, self.periods.periods.to_frame()).astype(np.intp)]
+        part, whole = np.modf(places)
+        cell = series * len(self._edges) + whole.astype(np.int64)
+        start, end = np.searchsorted(running, cell) + part * np.isin(cell, running)
+        return np.asarray(np.round(end - start, 9))
+
+    @cached_property
+    def _running(self) -> tuple[pl.DataFrame, Array]:
+        """The keys of each series, and in order: series × number of edges + each period in which it ran.
+
+        A series of few rows lacks some periods by chance, so it counts as running whenever any does.
+        """
+        keys = self._plan.predictions.keys
+        names = keys.model_names if self._plan.ties_segments else keys.names
+        merged, series = self._groups.merged([name for name in names if name != self._name])
+        is_dated = self._step_of_group < len(self.steps)
+        period_of_step = self._in_periods(self._moments(self.steps).to_numpy()).astype(np.int64)
+        period = period_of_step[self._step_of_group[is_dated]]
+        stride = len(self._edges)
+        running = np.unique(series[is_dated].astype(np.int64) * stride + period)
+
+        kept = np.bincount(self._data.group, self._data.summand("rows"), len(self._groups))
+        rows = np.bincount(series, self._groups.sizes(kept)[SEEN].to_numpy())
+        is_rare = rows < _FEW_ROWS * np.bincount(running // stride, minlength=len(rows))
+        always = np.flatnonzero(is_rare)[:, np.newaxis] * stride + np.unique(period)
+        return merged.keys, np.union1d(running, always)
 
     def _first_moment(self) -> np.datetime64:
         """The start of the first step or, where a step has many days, of the first day with rows."""
@@ -235,6 +284,8 @@ def _rows_of(evaluation: Evaluation, grid: Array | None) -> Rows:
     predictions = evaluation.predictions
     if predictions.stored is not None:
         predictions.observer.note("From stored counts, the thresholds are the best ones on their grid.")
+        return evaluation.rows()
+    if predictions.missing == "estimate":  # Bins would lose what each label stands for.
         return evaluation.rows()
     if grid is None and (evaluation.held_rows() or fine_counts.is_known_to_be_small(evaluation)):
         return evaluation.rows()

@@ -20,7 +20,7 @@ from cutline.options import Option, verb_without
 from cutline.policies.policy import Policy
 from cutline.spelling import spell
 from cutline.stats.inference import USUAL_LEVEL, Level, refuse_exact
-from cutline.verbs.explain.table import Explanation
+from cutline.verbs.explain.table import Explanation, by_side
 from cutline.verbs.options import (
     Interval,
     IntervalMethod,
@@ -86,7 +86,10 @@ def explain(
     refuse_unused_costs(bound, options, resolved, "ask for the metric cost")
 
     if is_condition(reference):
-        explanation = Explanation(reference_condition(bound, reference), keys, segments, resolved, level)
+        condition = reference_condition(bound, reference)
+        explanation = Explanation(condition, keys, segments, resolved, level)
+        if bound.missing == "estimate":  # Each side's labels stand for its own rows alone.
+            counted = by_side(counted, condition)
     else:
         if policy.top is not None:
             raise ArgumentError(

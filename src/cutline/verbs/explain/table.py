@@ -138,10 +138,7 @@ class Explanation:
         predictions = evaluation.root.predictions.by([*self.segments, *policy.names])
         predictions = predictions.with_segments([key] if key else [])
         if isinstance(self.reference, Role):
-            is_other = replace(self.reference, then=~pl.col("_").fill_null(False))
-            side = Key(_IS_OTHER, pl.Boolean(), is_other)
-            by_side = predictions.with_keys(segments=(*predictions.keys.segments, side))
-            return Evaluation(by_side, policy).sums(spec)[0]
+            return Evaluation(by_side(predictions, self.reference), policy).sums(spec)[0]
 
         (others,) = Evaluation(predictions, policy).sums(spec)
         other_source = with_reference_segments(self.reference, predictions)
@@ -165,6 +162,8 @@ class Explanation:
 
     def _check_sides(self, predictions: BoundPredictions, whole: _Sides) -> None:
         observer = predictions.observer
+        if predictions.strata is not None:
+            predictions.strata.check_pooling([])
         has_reference, has_others = whole.totals("rows") > 0
         option = spell("--reference")
         if isinstance(self.reference, Role):
@@ -246,6 +245,12 @@ class Explanation:
             )
             tables.append(table[[*keys.columns, _GROUP, *self.columns()]].cast({"over": pl.String}))
         return tables
+
+
+def by_side(predictions: BoundPredictions, reference: Role) -> BoundPredictions:
+    """With one more key, for whether a row lies outside the reference."""
+    side = Key(_IS_OTHER, pl.Boolean(), replace(reference, then=~pl.col("_").fill_null(False)))
+    return predictions.with_keys(segments=(*predictions.keys.segments, side))
 
 
 def _on_side(sums: Sums, keys: pl.DataFrame, *, is_other: bool) -> Sums:

@@ -191,6 +191,11 @@ def _by_class(
             )
         return {None: (rule, options)}
 
+    if rule.settings.recalibration is not None and rule.settings.recalibration.classes:
+        raise ArgumentError(
+            f"{rule} holds a temperature for all classes together, which only cl.flag in Python applies. For "
+            "this command, write out the probabilities of cl.recalibrated, and choose on those."
+        )
     choice, text = recorded_score(rule, ", ".join(map(str, as_list(options.get("score")))) or None)
     options = {name: value for name, value in options.items() if name not in (*_OF_CLASSES, "score")}
     if is_confidence(choice):

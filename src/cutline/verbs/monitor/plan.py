@@ -69,7 +69,7 @@ from cutline.verbs.monitor.table import Watch
 
 _USUAL_METRICS = ("precision", "recall", "roc_auc")
 _USUAL_AT_TOP_CLASS = ("precision", "recall", "f1")
-_LEADING = Policy.fixed(DEFAULT_THRESHOLD)  # Flags the top class, by its lead.
+_LEADING = Policy.fixed(DEFAULT_THRESHOLD)  # Flags the top class, once that is set apart.
 _ALWAYS_SHOWN = ("rows", "flag_rate", "threshold")
 _RESERVED = (
     *_ALWAYS_SHOWN,
@@ -174,7 +174,7 @@ class Monitor:
 
         Under `--prevalence` a row with no label has no weight, and stays out.
         """
-        many = predictions.many and replace(predictions.many, goes_by_lead=self.watch.at_top_class)
+        many = predictions.many and replace(predictions.many, sets_top_apart=self.watch.at_top_class)
         return replace(predictions, keeps_unlabelled=predictions.prevalence is None, costs={}, many=many)
 
     def _compare(
@@ -219,10 +219,10 @@ class Monitor:
 
     def _dated_reference(self, reference: Counted, period: Key) -> Counted | None:
         """The reference by period, on the same grid. None for another source that has no such dates."""
-        predictions = reference.predictions.quietly()
+        predictions = reference.predictions
         is_within = isinstance(self.reference, Role)
         dated = predictions.with_segments([period]) if is_within else dated_reference(predictions, period)
-        return None if dated is None else Counted.of(Evaluation(dated), reference.grid)
+        return None if dated is None else Counted.of(Evaluation(dated.quietly()), reference.grid)
 
     def _warn_or_refuse(self, observer: Observer, finding: str) -> None:
         """For what a reader may know already, but a gate must not pass."""

@@ -30,7 +30,7 @@ from cutline.evaluation.tables import metric_table
 from cutline.inputs.bound import BoundPredictions, Schema
 from cutline.metrics.record import Array, Metric
 from cutline.policies.grids import turned
-from cutline.policies.policy import Policy
+from cutline.policies.policy import DEFAULT_THRESHOLD, Policy
 from cutline.policies.positions import positions
 from cutline.spelling import spell
 from cutline.stats.evidence import quotient
@@ -60,7 +60,7 @@ class Watch:
     metrics: Sequence[Metric]
     level: Level | None
     tolerance: Tolerance
-    at_top_class: bool = False  # Each class then goes by its lead over the others, whose mean says little.
+    at_top_class: bool = False  # The scores are then mapped, and their mean says little.
 
     @cached_property
     def tested(self) -> list[Metric]:
@@ -150,7 +150,8 @@ class Watch:
         counted = pairing.reference
         thresholds = pairing.reference_thresholds
         histograms = counted.histograms(thresholds)
-        reference = Sample(histograms, ReferenceFit(histograms), np.arange(len(thresholds)), self.metrics)
+        fit = ReferenceFit(histograms, starts_again=DEFAULT_THRESHOLD if self.at_top_class else np.inf)
+        reference = Sample(histograms, fit, np.arange(len(thresholds)), self.metrics)
         _warn_of_few_labels(pairing, reference)
         exact = self._exact_columns(counted, thresholds)
         return reference, self._measured_columns(reference, reference, counted, exact)

@@ -34,7 +34,7 @@ from cutline.verbs.monitor.plan import Monitor
 from cutline.verbs.options import Interval, IntervalMethod, ManyThresholds, Metrics, OneThreshold, PerClass
 from cutline.verbs.probabilities import are_quantiles
 from cutline.verbs.sql.queries import Parameters, Query
-from cutline.verbs.sql.tables import QueryTables
+from cutline.verbs.sql.tables import QueryTables, needs_only_flags
 from cutline.wording import key_text
 
 BATCH_ROWS = 1 << 17
@@ -59,7 +59,7 @@ def sql(
     per_class: PerClass = False,
     **options: Unpack[OptionsWithCurves],
 ) -> pl.LazyFrame:
-    """Query the predictions, and Cutline's results for them, as tables.
+    """Query the predictions and their results as tables.
 
     `predictions` has the source's rows, and `decisions` a row for each case and model. `sweep`, `summary` and
     `calibration` are the results of those verbs, with any other metrics that the query names. `threshold`
@@ -80,6 +80,8 @@ def sql(
     # Only the table `calibration` takes bins at quantiles.
     common_options = {**options, "bins": None} if are_quantiles(bins) else options
     bound = bind(predictions, common_options, threshold=threshold, needs_labels=False)
+    if not bound.has_label_column and bound.many is None and needs_only_flags(statement.words):
+        bound = bound.with_labels_optional()
     _check_needs(statement, bound, {"--threshold": threshold, "--reference": reference})
     bound, policy = at_threshold(_with_declared_keys(statement, bound), threshold, takes_review=True)
     if thresholds is None and not bound.hard:

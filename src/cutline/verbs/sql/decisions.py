@@ -57,7 +57,7 @@ class Decisions:
         leading = {name: types[name] for name in (*predictions.keys.names, *figures)}
 
         source = source_schema(predictions)
-        shown_as = source_names(predictions, source, leading)
+        shown_as = source_names(predictions, source, leading | _added_later(predictions))
         shown_as = {name: shown for name, shown in shown_as.items() if wanted is None or shown in wanted}
         source = pl.Schema({name: source[name] for name in shown_as})
         schema = pl.Schema(leading | {shown: source[name] for name, shown in shown_as.items()})
@@ -111,6 +111,12 @@ class Decisions:
             return table
         source = fetch(predictions, data.extras[POSITION], self.source)
         return table.with_columns(source[name].alias(shown) for name, shown in self.shown_as.items())
+
+
+def _added_later(predictions: BoundPredictions) -> dict[str, pl.DataType]:
+    """Every table of a query has `period`, whatever the time's own name."""
+    period = predictions.keys.period
+    return {} if period is None else {"period": period.dtype}
 
 
 def _model_numbers(keys: pl.DataFrame) -> Array:

@@ -2,7 +2,7 @@
 
 import re
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
@@ -10,7 +10,7 @@ from typing import TypeAlias, TypeVar
 
 import polars as pl
 
-from cutline.columns import ESTIMATED, REFERENCE
+from cutline.columns import CELLS, ESTIMATED, REFERENCE
 from cutline.engine.reading.many_classes import CASES
 from cutline.errors import ArgumentError, CutlineError
 from cutline.evaluation.passes import Evaluation
@@ -179,7 +179,9 @@ class QueryTables:
         names. A name such as `recall_low` asks for intervals.
         """
         given = [metric for name in self.metrics for metric in _resolve_if_known(catalog, name)]
-        by_name = {metric.name: metric for metric in given or catalog.resolve(None)}
+        if not given and self.predictions.why_no_labels is None:
+            given = catalog.resolve(None)
+        by_name = {metric.name: metric for metric in given}
         interval = self.interval
         for word in self.words:
             if word in self.predictions.keys.names:
@@ -247,6 +249,7 @@ class QueryTables:
         if name == "predictions":
             return _source_rows(predictions, self.operands)
         may_lack_labels = name in ("decisions", "monitor") and not self.predictions.has_label_column
+        may_lack_labels |= self.predictions.why_no_labels is not None
         if not may_lack_labels and not (self.predictions.has_label_column and self.predictions.drops_missing):
             self.predictions.needs_label_column()
         if name == "sweep":
@@ -339,7 +342,15 @@ class QueryTables:
             added.append(pl.lit(self.predictions.scores[0].name).alias("model"))
         if "period" in lacking and keys.period is not None:
             added.append(column(keys.period.name).alias("period"))
+        if self.predictions.why_no_labels is not None:
+            table = table.with_columns(pl.lit(None, pl.Float64).alias(cell) for cell in CELLS)
         return table.select(*added, pl.all())
+
+
+def needs_only_flags(words: Sequence[str]) -> bool:
+    """Whether the results that a query names can all give `flag_rate` for a table with no labels."""
+    named = {word.lower() for word in words} & {*TABLES, *_FURTHER_TABLES} - {"predictions"}
+    return bool(named) and named <= {"sweep", "matrix"}
 
 
 def _resolve_if_known(catalog: Catalog, metric: Column) -> list[Metric]:

@@ -159,6 +159,7 @@ def test_the_dbt_example_is_what_the_command_writes(cli):
 def test_a_positive_label_that_looks_missing_is_a_label(agrees):
     table = pl.DataFrame({"label": ["NA", "NA", "EU", "EU"], "score": [0.9, 0.2, 0.6, 0.1]})
     agrees(table, "matrix --positive NA --missing drop")
+    agrees(table, "matrix --positive EU --missing drop")
 
 
 def test_keys_of_nan_and_null_are_one_segment(agrees):
@@ -168,5 +169,5 @@ def test_keys_of_nan_and_null_are_one_segment(agrees):
 
 def test_a_metric_of_an_undefined_one_is_undefined(agrees):
     table = pl.DataFrame({"label": [1, 0, 1, 0], "score": [0.4, 0.2, 0.9, 0.2], "g": [*"aabb"]})
-    metrics = "CASE WHEN precision < 0.5 THEN 0 ELSE 1 END AS ok, least(precision, recall) AS worse"
+    metrics = "CASE WHEN precision < 0.5 THEN 0 ELSE 1 END AS ok, least(tp / (tp + fp), 0.9) AS least"
     agrees(table, f"matrix --by g --metrics '{metrics}'")

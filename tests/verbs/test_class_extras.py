@@ -462,3 +462,49 @@ def test_estimates_of_classes_follow_harder_cases_and_need_no_label_column():
     assert result["estimated_precision"].mean() == pytest.approx(
         scores[is_late].max(axis=1).mean(), abs=0.025
     )
+
+
+def test_logits_are_monitored_as_their_probabilities_are():
+    rng = np.random.default_rng(1)
+    is_late = np.arange(4000) >= 2000
+    logits = 0.5 + rng.normal(size=(4000, 3)) * np.where(is_late, 0.25, 1.5)[:, np.newaxis]
+    probabilities = special.softmax(logits, axis=1)
+    label = (rng.random((4000, 1)) > probabilities.cumsum(axis=1)).sum(axis=1)
+
+    def monitored(scores):
+        rows = pl.DataFrame(
+            {"label": label, "score": scores, "day": np.datetime64("2025-01-01") + is_late * 1}
+        )
+        with warnings.catch_warnings(action="ignore"):
+            result = cl.monitor(rows, classes=[0, 1, 2], time="day", reference="day < '2025-01-02'").collect()
+        return result["psi", "estimated_precision"]
+
+    assert_frame_equal(monitored(logits), monitored(probabilities), abs_tol=0.002)
+
+
+def test_a_square_cost_matrix_needs_names_for_its_rows(tmp_path):
+    rows = pl.DataFrame({"label": range(5), "guess": 0})
+    distances = abs(np.arange(5)[:, np.newaxis] - np.arange(5))
+    options = {"classes": "all", "predicted": "guess", "metrics": "cost"}
+    with pytest.raises(cl.ArgumentError, match="first column names"):
+        cl.summary(rows, cost_matrix=pl.DataFrame(distances, [*"01234"]), **options)
+    lines = [",0,1,2,3,4", *(",".join(map(str, [name, *row])) for name, row in enumerate(distances))]
+    (tmp_path / "costs.csv").write_text("\n".join(lines))
+    assert cl.summary(rows, cost_matrix=tmp_path / "costs.csv", **options).collect().item() == 10
+
+
+def test_a_few_perfect_cases_do_not_prove_a_perfect_model():
+    rows = pl.DataFrame(
+        {"label": [["a"], ["a", "b"], ["b"]] * 10, "a": [0.9, 0.8, 0.2] * 10, "b": [0.1, 0.7, 0.8] * 10}
+    )
+    result = cl.summary(
+        rows, classes=["a", "b"], metrics="samples_f1", threshold=0.5, interval=0.95
+    ).collect()
+    assert result["samples_f1_low"].item() == pytest.approx(30 / (30 + 1.96**2), abs=0.03)  # Wilson's.
+
+
+def test_the_mix_of_predicted_classes_needs_no_labels():
+    scores = np.random.default_rng(0).dirichlet([1, 3, 1], 3000)
+    result = cl.matrix(pl.DataFrame({"score": scores}), classes=[*"abc"], metrics="flag_rate").collect()
+    assert result["flag_rate"].to_list() == pytest.approx(np.bincount(scores.argmax(axis=1)) / 3000)
+    assert result["tp"].count() == 0

@@ -276,3 +276,24 @@ def test_a_vintage_table_keeps_a_null_model_and_allows_a_column_named_period():
     result = cl.sql(rows, "gains_by_period", time="day").collect()
     assert result["rows"].sum() == len(rows)
     assert result["period"].n_unique() == 3
+
+
+@pytest.mark.filterwarnings("ignore::cutline.CutlineWarning")
+def test_a_rules_own_keys_do_not_split_the_groups():
+    rows = APPLICANTS.filter(pl.col("g") != "c").with_columns(
+        channel=pl.int_range(200) % 2, label=pl.int_range(200) % 3 == 0
+    )
+    options = DECLINING | {"threshold": pl.DataFrame({"channel": [0, 1], "threshold": [0.5, 0.6]})}
+    condition = "adverse_impact_ratio >= 0.8"
+    result = cl.check(rows, **options, require=[condition, "flag_rate < 1"], min_rows=60).collect()
+    on_impact = result.filter(condition=condition)["g", "total_over", "value", "passed"]
+    assert on_impact.rows() == [("a", "channel", 1, True), ("b", "channel", pytest.approx(0.76), False)]
+    report = cl.report(rows, **options, check=condition, min_rows=60)
+    assert not report.passed
+    assert "0.7600" in report.decision
+
+
+def test_a_segment_may_be_named_decision():
+    rows = pl.DataFrame({"label": [1, 0], "score": [0.9, 0.2], "decision": ["declined", "approved"]})
+    result = cl.sql(rows, "SELECT decision, flagged FROM decisions", by="decision", threshold=0.5)
+    assert result.collect().rows() == [("declined", True), ("approved", False)]

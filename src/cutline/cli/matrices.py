@@ -40,7 +40,7 @@ _MOST_PAIRS = 20
 def run_matrix(session: Session) -> None:
     if session.output.format != "table":
         _write_rows(session, session.collect())
-    elif session.bound.classes:
+    elif session.bound.classes and session.bound.has_label_column:
         _show_class_matrix(session)
     else:
         _show_two_class_matrix(session)

@@ -66,7 +66,7 @@ class BoundPredictions:
     class_options: Mapping[str, Any] = field(default_factory=dict)  # For many classes, as they were given.
 
     # What happens to the rows as they are read.
-    why_no_labels: str | None = None  # Set where the table has none, so that every row stands as a negative.
+    why_no_labels: str | None = None  # Set where the table has none, so that every row stands as one class.
     keeps_unlabelled: bool = False  # Whether those with no label stay, marked as such.
     delay: Delay | None = None
     dropped_by: str | None = None  # The option under which rows are left out, if not `--missing drop`.
@@ -124,12 +124,13 @@ class BoundPredictions:
 
     def with_labels_optional(self) -> "BoundPredictions":
         """For a verb that gives loads such as `flag_rate` even where no file has a label column."""
-        if self.has_label_column or self.many is not None:
+        if self.has_label_column:
             self.needs_label_column()
             return self
-        negative = Role("--label", "no label", Term.constant(False), "class")
         cause = f"{why_absent(self.table, self.label)} Only flag_rate and flagged need no labels."
-        return replace(self, label=negative, two_classes=Classes(), why_no_labels=cause)
+        value = False if self.many is None else self.many.known.names[0]
+        label = Role("--label", "no label", Term.constant(value), "class")
+        return replace(self, label=label, two_classes=Classes(), why_no_labels=cause)
 
     def quietly(self) -> "BoundPredictions":
         """For a pass whose findings another pass reports."""

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 import polars as pl
@@ -84,8 +84,8 @@ class ManyClasses:
     ignored: tuple[int, ...] = ()  # The places of those that averages leave out.
     cost_matrix: CostMatrix | None = None
     picks_cheapest: bool = False  # Whether the predicted class is that of the lowest expected cost.
-    # Whether each class's score is mapped so that only the top one passes 0.5.
-    sets_top_apart: bool = False
+    # Set to what the scores are, where they are mapped so that only the top class's passes 0.5.
+    sets_top_apart: Literal["probabilities", "logits"] | None = None
 
     @property
     def is_ordered(self) -> bool:

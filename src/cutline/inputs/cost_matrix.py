@@ -37,7 +37,11 @@ def read_cost_matrix(given: Costs, classes: ClassList) -> CostMatrix:
         raise ArgumentError(f"{spell('--cost-matrix')} is for up to {_MOST_CLASSES:,} classes.")
     table, origin = _table(given, classes)
     table = with_names(table, (ACTUAL, PREDICTED, _COST))
-    pairs = table if {ACTUAL, PREDICTED, _COST} <= set(table.columns) else _pairs_of_square(table, origin)
+    pairs = (
+        table
+        if {ACTUAL, PREDICTED, _COST} <= set(table.columns)
+        else _pairs_of_square(table, classes, origin)
+    )
 
     actual, predicted = (_places(pairs[side], classes, origin) for side in (ACTUAL, PREDICTED))
     is_repeated = pl.Series(actual * len(classes) + predicted).is_duplicated()
@@ -55,7 +59,10 @@ def read_cost_matrix(given: Costs, classes: ClassList) -> CostMatrix:
 
 def _table(given: Costs, classes: ClassList) -> tuple[pl.DataFrame, str]:
     if isinstance(given, Mapping) and all(isinstance(name, str) for name in given):
-        given = pl.DataFrame(dict(given), strict=False)
+        try:
+            given = pl.DataFrame(dict(given), strict=False)
+        except pl.exceptions.ShapeError:
+            raise ArgumentError(f"The columns of {spell('--cost-matrix')} differ in length.") from None
     if not isinstance(given, pl.DataFrame | pl.LazyFrame | str) and not hasattr(given, "__fspath__"):
         raise ArgumentError(
             f"{spell('--cost-matrix')} is a file or a Polars frame, with the columns {ACTUAL}, {PREDICTED} "
@@ -72,12 +79,12 @@ def _table(given: Costs, classes: ClassList) -> tuple[pl.DataFrame, str]:
     return table.rename({name: by_plain_name[name] for name in unknown if name in by_plain_name}), origin
 
 
-def _pairs_of_square(table: pl.DataFrame, origin: str) -> pl.DataFrame:
+def _pairs_of_square(table: pl.DataFrame, classes: ClassList, origin: str) -> pl.DataFrame:
     """The first column names the actual class, unless its heading starts with `predicted`.
 
     An empty cell is no pair.
     """
-    if table.width < 2 or {ACTUAL, PREDICTED} <= set(table.columns):
+    if table.width < 2 or classes.place(table.columns[0]) >= 0 or {ACTUAL, PREDICTED} <= set(table.columns):
         raise ArgumentError(
             f"{origin} needs the columns {ACTUAL}, {PREDICTED} and {_COST}; or a row for each actual class, "
             "which its first column names, and a column for each predicted one. It has: "

@@ -120,6 +120,8 @@ def _columns(header: Sequence[str], body: list[list[str]]) -> list[_Column]:
 def _could_be_data(columns: list[_Column], expected: Collection[str]) -> bool:
     if any(column.is_word_over_numbers for column in columns):
         return False
+    if len(columns) > 2 and all(column.heading in expected for column in columns[1:]):
+        return False  # A square table, whose first column names its rows.
     words = [column for column in columns if not is_number(column.heading)]
     if len(words) == len(columns):
         return _are_classes(columns)

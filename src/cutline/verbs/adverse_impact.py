@@ -15,6 +15,7 @@ from cutline.evaluation.schema import with_ends
 from cutline.evaluation.sweeps import sweep_table
 from cutline.inputs.bound import BoundPredictions, Schema
 from cutline.inputs.catalogs import threshold_metrics
+from cutline.inputs.keys import Keys
 from cutline.metrics.record import Array, with_metrics
 from cutline.policies.policy import Policy
 from cutline.sources.classes import canonical
@@ -40,12 +41,22 @@ def compared_within(predictions: BoundPredictions) -> BoundPredictions:
 class AdverseImpact:
     favours_flagged: bool
     reference: object  # As the user named it, or None for the highest.
+    segments: tuple[str, ...]  # The keys of the groups, and any period.
 
     @classmethod
     def of(
-        cls, predictions: BoundPredictions, favourable: str | None, reference: object
+        cls,
+        predictions: BoundPredictions,
+        favourable: "str | AdverseImpact | None",
+        reference: object,
+        given: Keys,
     ) -> "AdverseImpact | None":
-        """From a verb's options. None if they do not ask for it."""
+        """From a verb's options. None if they do not ask for it.
+
+        The groups are those of the `given` keys, if the user gave any. A rule's own keys do not split them.
+        """
+        if isinstance(favourable, AdverseImpact):  # A report's.
+            return favourable
         if favourable is None:
             if reference is not None:
                 raise ArgumentError(f"{spell('--reference-group')} is for {RATIO}. {needs_favourable()}")
@@ -53,7 +64,10 @@ class AdverseImpact:
         if favourable not in ("flagged", "unflagged"):
             raise ArgumentError(f'{spell("--favourable")} is flagged or unflagged, not "{favourable}".')
         compared_within(predictions)
-        return cls(favourable == "flagged", reference)
+        keys = predictions.keys
+        has_groups = any(key is not given.period for key in given.segments)
+        segments = (given if has_groups else keys).segments
+        return cls(favourable == "flagged", reference, tuple(key.name for key in segments))
 
     @staticmethod
     def columns(level: Level | None) -> Schema:
@@ -68,7 +82,7 @@ class AdverseImpact:
                 f"{RATIO} needs each case's outcome, and that of a reviewed case is not known. Give one "
                 f"{spell('--threshold')}, or the final decisions as {spell('--predicted')}."
             )
-        evaluation = evaluation.by(evaluation.keys.names)
+        evaluation = evaluation.by([name for name in evaluation.keys.names if name in self.segments])
         predictions = evaluation.predictions
         within = compared_within(predictions).keys.names
         own_keys = [name for name in predictions.keys.names if name not in within]

@@ -100,7 +100,7 @@ def fairness(
     bound = bind(predictions, options, threshold=threshold, needs_labels="for some figures")
     refuse_unused_costs(bound, options)
     within = check_groups(bound)
-    impact = AdverseImpact.of(bound, favourable, reference_group)
+    impact = AdverseImpact.of(bound, favourable, reference_group, bound.keys)
     if impact is not None and thresholds is not None:
         raise ArgumentError(f"{spell('--favourable')} needs one threshold. Give {spell('--threshold')}.")
     measures = measures_of(bound)

@@ -57,13 +57,15 @@ class _Writer:
 
     def metric(self, metric: Metric, binding: int) -> str:
         formula = metric.load if self._as_load and metric.load is not None else metric.expr
-        return self._term(metric.term or term_of(formula), {used.name: used for used in metric.uses}, binding)
+        return self._term(metric.term or term_of(formula), metric, binding)
 
-    def _term(self, term: Term, uses: Mapping[str, Metric], binding: int) -> str:
+    def _term(self, term: Term, metric: Metric, binding: int) -> str:
         """In brackets, if its operator binds less tightly than that."""
         operator = _operator_of(term)
         operands = term.operands
+        is_users = metric.term is not None
         if operator == COLUMN:
+            uses = {used.name: used for used in metric.uses}
             if term.value in uses:
                 return self.metric(uses[term.value], binding)
             return self._names.get(term.value, str(term.value))
@@ -73,17 +75,19 @@ class _Writer:
             return number(term.value[0], self._dialect) if term.value else "NULL"
         # A clip only trims rounding errors, and SQL's would turn a null into a bound.
         if operator in (ALIAS, "as double", "clip"):
-            return self._term(operands[0], uses, binding)
+            return self._term(operands[0], metric, binding)
         if operator == "CASE" and _is_ratio(term):
-            return self._term(operands[1], uses, binding)
+            return self._term(operands[1], metric, binding)
         if operator in ("+", "*"):
             operands = _without_nothings(operator, operands)
             if len(operands) == 1:
-                return self._term(operands[0], uses, binding)
+                return self._term(operands[0], metric, binding)
 
         own = _BINDING.get(operator, 0)
-        first = self._term(operands[0], uses, own)
-        others = [self._term(each, uses, 0 if operator == "/" else own + (own > 0)) for each in operands[1:]]
+        first = self._term(operands[0], metric, own)
+        others = [
+            self._term(each, metric, 0 if operator == "/" else own + (own > 0)) for each in operands[1:]
+        ]
         if operator == "/":
             if _may_be_integer(operands[0]) and _may_be_integer(operands[1]):
                 first = f"CAST({first} AS {double_type(self._dialect)})"
@@ -96,7 +100,7 @@ class _Writer:
             *branches, default = first, *others
             tests = []
             for test, value in zip(branches[::2], branches[1::2], strict=True):
-                if uses:
+                if is_users:
                     tests.append(f"WHEN ({test}) IS NULL THEN NULL")
                 tests.append(f"WHEN {test} THEN {value}")
             return " ".join(["CASE", *tests, *([] if default == "NULL" else ["ELSE", default]), "END"])
@@ -104,7 +108,7 @@ class _Writer:
             text = f"{operator}({', '.join([first, *others])})"
         else:
             raise _NoTranslation
-        if uses and operator in _PASSING_OVER_NULLS:
+        if is_users and operator in _PASSING_OVER_NULLS:
             are_defined = " AND ".join(f"({operand}) IS NOT NULL" for operand in (first, *others))
             return f"CASE WHEN {are_defined} THEN {text} END"
         return f"({text})" if 0 < own < binding else text

@@ -250,7 +250,7 @@ class _Sweep:
         text = "LOWER(TRIM(label))"
         if inputs.has_numbered_labels:
             text = f"REGEXP_REPLACE({text}, '[.]0*$', '')"
-        no_label = [word for word in _NO_LABEL if word not in inputs.positive_texts]
+        no_label = _NO_LABEL if inputs.positive is None else ["", "nan"]  # Among words, NA may be a class.
         is_known = f"class_name NOT IN ({self._texts(no_label)})"
         is_positive = f"CASE WHEN {is_known} THEN class_name IN ({self._texts(inputs.positive_texts)}) END"
         return [

@@ -21,9 +21,12 @@ def unseen_rows(lowest: Array, highest: Array, weights: Array, seen: Batch) -> B
     group = np.arange(len(weights)).repeat(len(UNSEEN_LABELS))
     positive = np.tile(UNSEEN_LABELS == 1, len(weights))
     score = np.where(UNSEEN_IS_TOP, highest[:, np.newaxis], lowest[:, np.newaxis]).astype(seen.score.dtype)
+    # Of a case with many labels, they are all right or all wrong.
+    extras: dict[str, Array] = dict(zip(LABEL_CELLS, [positive, ~positive, ~positive, positive], strict=True))
+    extras[DISTANCE] = np.ones(len(group))
     if STORED + "log_error" in seen.extras and seen.grid is None:
-        weights = 0 * weights  # These are cases of many classes, whose scores do not tell their loss.
-    extras = dict.fromkeys((DISTANCE, *LABEL_CELLS), np.ones(len(group)))
+        # These are cases of many classes, whose scores do not tell their loss.
+        extras |= {STORED + loss: np.full(len(group), np.nan) for loss in ("log_error", "squared_error")}
     if CASE_COST in seen.extras:
         extras[CASE_COST] = np.full(len(group), seen.extras[CASE_COST].max(initial=0))
     return Batch(group, positive, score.ravel(), weights.ravel(), extras)

@@ -243,7 +243,8 @@ class ManyClassAdapter:
             self._count_improbable(chunk, cases.group, scores)
         if scores is not None and self._needs_top_class and PREDICTED not in cases.extras:
             cases = cases.with_extras(**{PREDICTED: _top_class(scores)})
-        if scores is not None and many.is_by_position and self.predictions.observer.checks_columns:
+        checks_order = self.predictions.observer.checks_columns and self.predictions.why_no_labels is None
+        if scores is not None and many.is_by_position and checks_order:
             self._note_order(chunk, column, cases, truth, scores)
         if many.top_class:
             assert scores is not None
@@ -257,7 +258,7 @@ class ManyClassAdapter:
             standing = -many.cost_matrix.expected(scores)
             cases = cases.with_extras(**{PREDICTED: _top_class(standing)})
         if many.sets_top_apart and scores is not None:
-            scores = _top_apart(scores, cases.extras[PREDICTED])
+            scores = _top_apart(scores, cases.extras[PREDICTED], are_logits=many.sets_top_apart == "logits")
 
         by_class = cache(partial(_by_class, cases, truth, scores, len(many.known), self.wanted))
         if not many.multilabel:
@@ -300,7 +301,7 @@ class ManyClassAdapter:
         if self.many.multilabel:
             return False
         is_wanted = not self.wanted.isdisjoint([CASES, PREDICTED, IS_TOP, ANSWER])
-        return is_wanted or self.many.top_class or self.many.is_by_position or self.many.sets_top_apart
+        return is_wanted or self.many.top_class or self.many.is_by_position or bool(self.many.sets_top_apart)
 
     def _count_improbable(self, chunk: ChunkRows, group: Array, scores: Array) -> None:
         """Count the cases whose scores are no probabilities."""
@@ -409,12 +410,14 @@ def _top_class(scores: Array) -> Array:
     return (len(scores) - ((scores == scores.max(axis=0)) * countdown).max(axis=0)).astype(np.int16)
 
 
-def _top_apart(scores: Array, top_class: Array) -> Array:
-    """Half of each probability, plus 0.5 for the top class. Scores that are none go through the softmax."""
+def _top_apart(scores: Array, top_class: Array, *, are_logits: bool) -> Array:
+    """Half of each probability, plus 0.5 for the top class."""
     scores = scores.astype(np.float64)
-    with np.errstate(invalid="ignore"):
-        powers = np.nan_to_num(np.exp(scores - scores.max(axis=0)), nan=1)
-    halves = np.where(is_improbable(scores).any(axis=0), powers / powers.sum(axis=0), scores.clip(0, 1)) / 2
+    if are_logits:
+        with np.errstate(invalid="ignore"):
+            scores = np.nan_to_num(np.exp(scores - scores.max(axis=0)), nan=1)
+        scores /= scores.sum(axis=0)
+    halves = scores.clip(0, 1) / 2
     is_top = np.arange(len(scores))[:, np.newaxis] == top_class
     return np.where(
         is_top, np.fmax(0.5 + halves, np.nextafter(0.5, 1)), np.fmin(halves, np.nextafter(0.5, 0))

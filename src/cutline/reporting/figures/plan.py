@@ -169,6 +169,7 @@ def plan_report(
     """`options` are the report's own, and `common_options` those that every verb takes."""
     predictions.observer.warns_of_thin = False
     predictions.needs_top_class("a report")
+    given_keys = predictions.keys
     predictions, policy = _with_policy(predictions, options)
     level = Level.usual(options["interval"], options["interval_method"])
     plan = ReportPlan(options, predictions.by_class(False), policy, curve_catalog(common_options), level)
@@ -183,7 +184,7 @@ def plan_report(
         predictions.keys.needs_models(spell("--baseline"))
     if options["fairness"]:
         check_groups(plan.predictions)
-    impact = AdverseImpact.of(plan.predictions, options["favourable"], options["reference_group"])
+    impact = AdverseImpact.of(plan.predictions, options["favourable"], options["reference_group"], given_keys)
     plan = replace(plan, impact=impact)
     plan = _with_search(_with_checks(plan, common_options))
     plan = replace(plan, grid=_grid(predictions, options["thresholds"]))
@@ -380,8 +381,7 @@ def _with_checks(plan: ReportPlan, common_options: Mapping[str, Any]) -> ReportP
         "baseline": gate.baseline,  # The page may name one only to show the differences from it.
         "candidate": candidate,
         "min_rows": min_rows,
-        "favourable": options["favourable"],
-        "reference_group": options["reference_group"],
+        "favourable": plan.impact,
         **plan.level.as_options,
         "by": predictions.keys.names,
         "totals": predictions.keys.totals,

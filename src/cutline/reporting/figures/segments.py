@@ -2,13 +2,15 @@
 
 from dataclasses import dataclass, replace
 from itertools import chain
+from typing import cast
 
 import numpy as np
 import polars as pl
 
 from cutline.charts.theme import group_label
 from cutline.columns import ACTUAL, ENDS, PREDICTED, working
-from cutline.errors import plural
+from cutline.errors import ArgumentError, plural
+from cutline.expressions import Column
 from cutline.metrics.record import Array, Metric, distinct
 from cutline.policies.policy import DEFAULT_POLICY
 from cutline.policies.positions import positions
@@ -17,7 +19,7 @@ from cutline.reporting.figures.plan import ReportPlan, is_of_counts
 from cutline.reporting.tables import MOST_ROWS
 from cutline.results.blocks import baselines_of
 from cutline.verbs.sharing import SharedRows
-from cutline.verbs.slices import slices
+from cutline.verbs.slices import searched_metrics, slices
 from cutline.verbs.sweep import confusion
 
 SMALL_CLASS = 10
@@ -29,7 +31,17 @@ SEGMENT_NUMBER = working("segment number")
 def focus_of(plan: ReportPlan, leaderboard: Leaderboard) -> Metric:
     """The metric at a threshold by which segments, slices and periods are told apart."""
     candidates = [*filter(is_of_counts, plan.preferred), *map(plan.metric, plan.layout.focus)]
+    if plan.search is not None:
+        candidates = [metric for metric in candidates if _is_searchable(plan, metric)]
     return next(metric for metric in candidates if leaderboard.row()[metric.name] is not None)
+
+
+def _is_searchable(plan: ReportPlan, metric: Metric) -> bool:
+    try:
+        searched_metrics(plan.predictions, [cast(Column, metric)])
+    except ArgumentError:
+        return False
+    return True
 
 
 # Segments

@@ -275,10 +275,15 @@ def fairness(report: ReportData, page: PageBuilder) -> Markup | None:
     )
 
 
+def _impact_keys(report: ReportData) -> list[str]:
+    assert report.impacts is not None
+    return [name for name in report.plan.segments if name in report.impacts]
+
+
 def impact_labels(report: ReportData) -> list[str]:
     """The name of each group that has an adverse impact ratio."""
     assert report.impacts is not None
-    keys = [*report.plan.segments, *([CLASS] if report.classes else [])]
+    keys = [*_impact_keys(report), *([CLASS] if report.classes else [])]
     return [group_label(row, keys) for row in report.impacts.head(MOST_ROWS).iter_rows(named=True)]
 
 
@@ -287,7 +292,7 @@ def adverse_impact(report: ReportData, page: PageBuilder) -> Markup | None:
         return None
     impacts = report.impacts.head(MOST_ROWS)
     columns = [
-        tables.groups("Segment", impact_labels(report), impacts[report.plan.segments]),
+        tables.groups("Segment", impact_labels(report), impacts[_impact_keys(report)]),
         tables.numbers("Favourable rate", impacts[RATE]),
         tables.estimates("Adverse impact ratio", impacts, RATIO),
         _extreme_segments("Reference group", impacts[REFERENCE_GROUP]),

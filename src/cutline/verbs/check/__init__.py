@@ -79,9 +79,10 @@ def check(
     bound = bind(
         predictions, options, threshold=threshold, per_class=bool(per_class), needs_labels="for some figures"
     )
+    given_keys = bound.keys
     bound, policy = at_threshold(bound, threshold, top, top_per, review_top=review_top, takes_review=True)
     level = Level.usual(interval, interval_method)
-    impact = AdverseImpact.of(bound, favourable, reference_group)
+    impact = AdverseImpact.of(bound, favourable, reference_group, given_keys)
     gate = Gate.of(
         bound, policy, curve_catalog(options), require, level, baseline, candidate, min_rows or 0, impact
     )

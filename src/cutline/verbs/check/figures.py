@@ -1,6 +1,7 @@
 """The figures that a gate's conditions name, and the table that holds them for each group."""
 
 import math
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -96,6 +97,12 @@ class Figures:
     comparison: Comparison | None = None
     are_gaps: bool = False  # Whether they are on the gaps between the segments, as `fairness` gives them.
     impact: AdverseImpact | None = None  # Set if a condition is on it.
+    is_pooled: bool = False  # Whether they are on the impact's groups, which lack some of the rule's keys.
+
+    def view(self, evaluation: Evaluation) -> Evaluation:
+        """By the groups that the conditions apply to."""
+        evaluation = evaluation.by_class(self.per_class)
+        return evaluation.by(self.impact.segments) if self.impact and self.is_pooled else evaluation
 
     # What a condition needs
 
@@ -278,7 +285,7 @@ def plan_figures(
     candidates: list[str],
     impact: AdverseImpact | None,
 ) -> list[Figures]:
-    """The conditions in up to three sets: on gaps between segments, on whole models, and on each class."""
+    """The conditions in sets, by their groups: gaps between segments, whole models, and each class."""
     metrics = _metric_catalog(predictions, policy, curve_metrics)
     conditions, named = _parse(require, predictions, metrics, has_baseline=baseline is not None)
     if impact is None and any(map(is_on_impact, conditions)):
@@ -292,19 +299,21 @@ def plan_figures(
         check_groups(predictions)  # Refuses predictions that have no groups to compare.
         sets.append(Figures(on_gaps, {}, level, predictions.classes is not None, are_gaps=True))
 
-    by_kind: dict[bool, list[Condition]] = {False: [], True: []}
+    of_rule = {key.name for key in predictions.keys.segments if impact and key.name not in impact.segments}
+    by_kind: dict[tuple[bool, bool], list[Condition]] = defaultdict(list)
     for condition in conditions:
+        is_pooled = bool(of_rule) and is_on_impact(condition)
+        if is_pooled and (keys := of_rule & condition.test.reads()):
+            raise ArgumentError(f'To test {RATIO} by "{min(keys)}" too, add that to {spell("--by")}.')
         if not _is_on_gaps(condition):
-            by_kind[_is_per_class(condition, named, predictions)].append(condition)
-    for per_class, of_kind in by_kind.items():
-        if not of_kind:
-            continue
+            by_kind[_is_per_class(condition, named, predictions), is_pooled].append(condition)
+    for (per_class, is_pooled), of_kind in sorted(by_kind.items()):
         figures: dict[str, Figure] = {}
         for condition in of_kind:
             figures |= _figures_in(condition, named)
-        unbound = Figures(
-            of_kind, figures, level, per_class, impact=impact if any(map(is_on_impact, of_kind)) else None
-        )
+        unbound = Figures(of_kind, figures, level, per_class, is_pooled=is_pooled)
+        if any(map(is_on_impact, of_kind)):
+            unbound = replace(unbound, impact=impact)
         sets.append(unbound.bound_to(predictions.by_class(per_class), policy, baseline, candidates))
     return sets
 

@@ -99,7 +99,7 @@ class Gate:
     def columns(self) -> Schema:
         """The result's columns, after its keys."""
         # A condition that does not apply to each segment, or each class, is marked as a total over those.
-        has_totals = len(self.figures) > 1 or self.figures[0].are_gaps
+        has_totals = len(self.figures) > 1 or self.figures[0].are_gaps or self.figures[0].is_pooled
         marks = {TOTAL_OVER: pl.String} if has_totals else {}
         return {
             **marks,
@@ -120,13 +120,15 @@ class Gate:
 
     def table(self, evaluation: Evaluation, policy: Policy) -> pl.DataFrame:
         """A row for each group and condition."""
-        views = [evaluation.by_class(figures.per_class) for figures in self.figures]
+        views = [figures.view(evaluation) for figures in self.figures]
         # The figures come first, because their sums also give the sizes that `Expected` needs.
         tables = [
             figures.table(view, policy, self.min_rows)
             for figures, view in zip(self.figures, views, strict=True)
         ]
-        expected = Expected.of(views[0], policy, self.candidates, self.baseline)
+        expected = Expected.of(
+            evaluation.by_class(self.figures[0].per_class), policy, self.candidates, self.baseline
+        )
         verdicts = []
         for figures, view, table in zip(self.figures, views, tables, strict=True):
             groups = self._with_expected(table, figures, view.predictions, expected)

@@ -19,7 +19,8 @@ from cutline.columns import (
     SCORE_SHIFT,
     UNLABELLED,
 )
-from cutline.engine.groups import NO_SCORE, SEEN, key_order
+from cutline.engine.groups import NO_SCORE, OUTSIDE_0_1, SEEN, key_order
+from cutline.engine.sums import CountSpec
 from cutline.errors import ArgumentError, DataError, NoRowsError, listing
 from cutline.evaluation.cautions import check_policy
 from cutline.evaluation.passes import Evaluation, with_total_marks
@@ -125,6 +126,15 @@ class Monitor:
             return cls(reference_condition(predictions, reference), watch)
         other_source = bind_reference(predictions, reference, source, options)
         _check_rows(other_source)
+        if (
+            predictions.many
+            and other_source.many
+            and predictions.many.multilabel != other_source.many.multilabel
+        ):
+            raise ArgumentError(
+                f"Only one of {predictions.table.name} and {spell('--reference')} has several labels for "
+                "each case. Give both a column of such labels, which may be all null."
+            )
         other_source.warn_of_no_label_column()
         return cls(other_source, watch)
 
@@ -143,7 +153,7 @@ class Monitor:
 
     def table(self, evaluation: Evaluation, latest: int | None = None) -> pl.DataFrame:
         """The result with each row's `LACK`, for an evaluation of the predictions that this was made for."""
-        predictions = self._as_read(evaluation.predictions)
+        predictions = self._with_top_apart(_as_read(evaluation.predictions))
         policy = _LEADING if self.watch.at_top_class else evaluation.policy
         keys = predictions.keys
         assert keys.period is not None
@@ -152,7 +162,8 @@ class Monitor:
         periods = Evaluation(predictions.with_keys(segments=(*segments, keys.period)), policy)
 
         if isinstance(self.reference, BoundPredictions):
-            other_source = self._as_read(with_reference_segments(self.reference, predictions))
+            other_source = _as_read(with_reference_segments(self.reference, predictions))
+            other_source = self._with_top_apart(other_source)
             return evaluate(other_source, lambda reference: self._compare(keys, periods, reference, latest))
 
         conditions = [self.reference, predictions.where] if predictions.where else [self.reference]
@@ -169,13 +180,14 @@ class Monitor:
                 "A date needs quotes."
             ) from None
 
-    def _as_read(self, predictions: BoundPredictions) -> BoundPredictions:
-        """With the rows that have no label, and with no column of costs.
-
-        Under `--prevalence` a row with no label has no weight, and stays out.
-        """
-        many = predictions.many and replace(predictions.many, sets_top_apart=self.watch.at_top_class)
-        return replace(predictions, keeps_unlabelled=predictions.prevalence is None, costs={}, many=many)
+    def _with_top_apart(self, predictions: BoundPredictions) -> BoundPredictions:
+        """At the top class. A first look tells logits from probabilities, as no single case can."""
+        if predictions.many is None or not self.watch.at_top_class:
+            return predictions
+        (sums,) = Evaluation(replace(predictions, delay=None).by(()).quietly()).sums(CountSpec())
+        are_logits = sums.groups.frame[OUTSIDE_0_1].sum() > 0
+        many = replace(predictions.many, sets_top_apart="logits" if are_logits else "probabilities")
+        return replace(predictions, many=many)
 
     def _compare(
         self, keys: Keys, period_rows: Evaluation, reference_rows: Evaluation, latest: int | None
@@ -345,6 +357,14 @@ def _with_unscored(table: pl.DataFrame, sizes: pl.DataFrame) -> pl.DataFrame:
 
 
 # What monitor cannot do
+
+
+def _as_read(predictions: BoundPredictions) -> BoundPredictions:
+    """With the rows that have no label, and with no column of costs.
+
+    Under `--prevalence` a row with no label has no weight, and stays out.
+    """
+    return replace(predictions, keeps_unlabelled=predictions.prevalence is None, costs={})
 
 
 def _check_options(predictions: BoundPredictions, policy: Policy) -> None:

@@ -152,7 +152,7 @@ class SliceSearch:
                 f"more than the limit of {MAX_COMBINATIONS:,}. "
                 f"Search fewer columns, or lower {spell('--depth')}."
             )
-        searched = _searched_metrics(predictions, metrics)
+        searched = searched_metrics(predictions, metrics)
         check_method(predictions, searched, level)
         return cls(keys, searched, depth, min_rows, alpha, level)
 
@@ -363,7 +363,7 @@ def _searched_key(predictions: BoundPredictions, segments: dict[str, Key], colum
     return plain_key(table, role)
 
 
-def _searched_metrics(predictions: BoundPredictions, names: Columns | None) -> list[Metric]:
+def searched_metrics(predictions: BoundPredictions, names: Columns | None) -> list[Metric]:
     policy = predictions.default_policy
     if predictions.is_over_classes:
         catalog = all_metrics(predictions, policy, usual_curve_metrics())

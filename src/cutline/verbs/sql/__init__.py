@@ -80,7 +80,7 @@ def sql(
     # Only the table `calibration` takes bins at quantiles.
     common_options = {**options, "bins": None} if are_quantiles(bins) else options
     bound = bind(predictions, common_options, threshold=threshold, needs_labels=False)
-    if not bound.has_label_column and bound.many is None and needs_only_flags(statement.words):
+    if not bound.has_label_column and needs_only_flags(statement.words):
         bound = bound.with_labels_optional()
     _check_needs(statement, bound, {"--threshold": threshold, "--reference": reference})
     bound, policy = at_threshold(_with_declared_keys(statement, bound), threshold, takes_review=True)

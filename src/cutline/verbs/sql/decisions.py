@@ -100,12 +100,14 @@ class Decisions:
             bins = bins_for(root.policy, predictions.rule)
             decision = rows.each(lambda batch: bins.of(batch, rows), np.int8)[order]
             columns[FLAGGED] = decision == (2 if root.policy.has_review else 1)
-            columns[DECISION] = pl.Series(DECISIONS).gather(decision)
-        if CASE_NUMBER in self.schema:
+            if root.policy.has_review:
+                columns[DECISION] = pl.Series(DECISIONS).gather(decision)
+        has_case_numbers = CASE_NUMBER in self.schema and CASE_NUMBER not in root.keys.names
+        if has_case_numbers:
             case = pl.Series(data.extras["id" if predictions.id else POSITION])
             columns[CASE_NUMBER] = case.rank("dense")
         table = pl.DataFrame(columns)
-        if CASE_NUMBER in table and table[[*root.keys.model_names, CASE_NUMBER]].is_duplicated().any():
+        if has_case_numbers and table[[*root.keys.model_names, CASE_NUMBER]].is_duplicated().any():
             raise DataError(f"A model has the same {spell('--id')} twice, so its cases cannot be paired.")
         if not self.shown_as:
             return table
@@ -114,9 +116,9 @@ class Decisions:
 
 
 def _added_later(predictions: BoundPredictions) -> dict[str, pl.DataType]:
-    """Every table of a query has `period`, whatever the time's own name."""
+    """Every table of a query has `model`, and `period` whatever the time's own name."""
     period = predictions.keys.period
-    return {} if period is None else {"period": period.dtype}
+    return {"model": pl.String()} | ({} if period is None else {"period": period.dtype})
 
 
 def _model_numbers(keys: pl.DataFrame) -> Array:

@@ -353,3 +353,16 @@ def test_small_shares_and_bins_are_shown_as_such():
         "50%",
     ]
     assert "Rows in the bin" in svg_of(cl.charts.reliability(cl.calibration(PAPER)))
+
+
+def test_a_choice_on_another_scale_is_not_marked():
+    rows = pl.DataFrame({"label": [0, 0, 1, 0, 1, 1], "score": [0.01, 0.02, 0.03, 0.04, 0.05, 0.9]})
+    recalibration = cl.recalibrate(rows).collect()
+    choice = cl.choose(rows, recalibration=recalibration, maximize="f1").collect()
+    assert cl.charts.roc(
+        cl.sweep(rows, thresholds="all", recalibration=recalibration), threshold=choice
+    ).to_dict()
+    with pytest.raises(cl.ArgumentError, match="flags other rows"):
+        cl.charts.roc(cl.sweep(rows, thresholds="all"), threshold=choice)
+    with pytest.raises(cl.ArgumentError, match="not dict"):
+        cl.charts.roc(cl.sweep(rows), threshold={"a": 0.3})

@@ -263,3 +263,18 @@ def test_a_cost_matrix_ranks_the_models_by_their_cost(visit):
     assert saved(report, "metrics")["model", "cost"].rows() == [("wary", 20), ("bold", 100)]
     with visit(report.html) as page:
         assert "cost 20" in words(page, ".glance").lower()
+
+
+def test_the_opening_names_an_ignored_class():
+    report = cl.report(pets(), classes=PETS, ignore_class=PETS[0])
+    assert f"Averages over the classes leave out “{PETS[0]}”." in " ".join(report.decision.split())
+
+
+def test_a_weekly_backtest_of_daily_queues():
+    queue = {"review_top": 5, "top_per": "day", "cost_review": 1}
+    assert 'id="backtest"' in cl.report(ROWS, time="day", every="1w", **PRICES, **queue).html
+
+
+def test_a_file_url_gives_away_no_folder(tmp_path):
+    ROWS.write_parquet(tmp_path / "scores.parquet")
+    assert tmp_path.name not in cl.report((tmp_path / "scores.parquet").as_uri()).html

@@ -255,3 +255,55 @@ def test_prevalence_allows_for_a_positive_among_thinly_labelled_scores():
     result = cl.matrix(rows, missing="estimate", metrics="prevalence", interval=0.95).collect()
     # With a rate of 0.3, five labels show no positive in one sample out of six.
     assert result["prevalence_high"].item() > 0.15 + 0.8 * 0.3
+
+
+def test_a_holdout_has_its_own_weights():
+    choosing = [scored(0.9, 100, 80, 20, late=False), scored(0.1, 900, 9, 891, late=False)]
+    held_out = [scored(0.9, 100, 80, 20, late=True), scored(0.1, 900, 9, 81, late=True)]
+    goal = {"maximize": "precision", "require": "recall >= 0.8", "holdout": "late"}
+    choice = cl.choose(pl.concat(choosing + held_out), missing="estimate", **goal).collect()
+    assert choice["recall", "holdout_recall"].row(0) == pytest.approx((80 / 89, 80 / 170))
+    assert not choice["holdout_feasible"].item()
+
+
+def test_a_segment_of_which_nothing_is_known_is_not_taken_for_an_empty_one():
+    known = [scored(0.9, 100, 80, 20, shop="a"), scored(0.1, 900, 9, 81, shop="a")]
+    rows = pl.concat([*known, scored(0.9, 100, 80, 20, shop="z"), scored(0.1, 900, shop="z")])
+    options = {"by": "shop", "missing": "estimate"}
+    with pytest.warns(cl.CutlineWarning, match="shop=z"):
+        assert cl.matrix(rows, **options, cost_fn=1).collect()["fn", "cost"].rows() == [
+            (90, 90),
+            (None, None),
+        ]
+    with pytest.raises(cl.DataError, match="shop=z"):
+        cl.check(rows, **options, require="recall > 0.4", min_rows=30).collect()
+    with pytest.raises(cl.DataError, match="shop=z"):
+        cl.choose(rows, **options, minimize="flagged", require_total="recall >= 0.4").collect()
+
+
+def test_a_wide_gap_at_one_end_of_the_scores_needs_little_evidence():
+    label = [None] * 400 + [1 if row % 30 == 0 else None for row in range(600)]
+    rows = pl.DataFrame({"score": np.arange(1000) / 1000, "label": pl.Series(label, dtype=pl.Int8)})
+    with pytest.raises(cl.DataError, match="400 rows"):
+        cl.matrix(rows, missing="estimate").collect()
+
+
+def test_recent_rows_are_left_out_of_estimates():
+    first, last = (np.datetime64(day) for day in ("2025-01-01", "2025-02-01"))
+    rows = [
+        scored(0.9, 100, 40, 10, day=first),
+        scored(0.1, 900, 9, 81, day=first),
+        scored(0.9, 500, day=last),
+    ]
+    options = {"time": "day", "delay": "1w", "missing": "estimate", "metrics": "recall,flagged"}
+    result = cl.matrix(pl.concat(rows).cast({"day": pl.Date}), every="all", **options).collect()
+    assert result["tp", "fn", "flagged"].row(0) == pytest.approx((80, 90, 600))
+
+
+def test_a_table_explained_against_itself_has_nothing_to_explain():
+    rows = pl.concat(
+        [scored(0.9, 100, 40, 10, os="a"), scored(0.9, 100, 5, 15, os="b"), scored(0.1, 90, 9, 36, os="a")]
+    )
+    result = cl.explain(rows, reference=rows, over="os", missing="estimate", metrics="precision").collect()
+    assert result["value"].to_list() == pytest.approx(result["reference_value"].to_list())
+    assert result["contribution"].to_list() == pytest.approx([0, 0])

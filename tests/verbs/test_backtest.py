@@ -229,5 +229,55 @@ def test_estimates_never_pass_over_a_day_with_no_labels():
     day = np.datetime64("2025-01-06") + np.arange(1400) // 100
     rows = pl.DataFrame({"day": day, "score": np.arange(1400) % 100 / 100, "label": np.arange(1400) % 2})
     rows = rows.with_columns(label=pl.when(pl.col("day") != date(2025, 1, 15)).then("label"))
-    with pytest.raises(cl.DataError, match="day=2025-01-15"), pytest.warns(cl.CutlineWarning):
+    with pytest.raises(cl.DataError, match="day=2025-01-15"):
         cl.backtest(rows, time="day", every="1w", window="7d", maximize="f1", missing="estimate").collect()
+
+
+def daily(days, shop):
+    day = pl.DataFrame({"day": [date(2025, 1, 6) + timedelta(day) for day in days], "shop": shop})
+    return pl.DataFrame({"score": np.arange(100) / 100, "label": np.arange(100) % 2}).join(day, how="cross")
+
+
+@pytest.mark.parametrize("goal", [{"require": "flagged <= 77"}, {"require": "flagged <= 77", "window": "2w"}])
+def test_a_segment_that_starts_in_midweek_keeps_its_budget_beside_unlabelled_rows(goal):
+    rows = pl.concat([daily(range(49), "old"), daily(range(26, 49), "new")])
+    rows = rows.with_columns(label=pl.when(pl.int_range(pl.len()) > 0).then("label"))
+    result = cl.backtest(rows, time="day", every="1w", by="shop", missing="drop", maximize="recall", **goal)
+    assert result.collect()["flagged"].drop_nulls().to_list() == [77] * 9
+
+
+def test_a_total_budget_with_a_late_model_and_an_unlabelled_row():
+    rows = pl.concat(
+        [
+            daily(days, shop).with_columns(model=pl.lit(model))
+            for model, days in (("old", range(35)), ("new", range(14, 35)))
+            for shop in "ab"
+        ]
+    )
+    rows = rows.with_columns(label=pl.when(pl.int_range(pl.len()) > 0).then("label"))
+    goal = {"maximize": "recall", "require_total": "flagged <= 154"}
+    result = cl.backtest(rows, time="day", every="1w", by="shop", missing="drop", **goal).collect()
+    totals = result.drop_nulls("threshold").group_by("model", "day").agg(pl.sum("flagged"))
+    assert totals["flagged"].to_list() == [154] * 6
+
+
+def test_weeks_with_no_labels_add_nothing_to_a_limit_on_false_alarms():
+    rows = daily(range(42), "a").with_columns(
+        label=pl.when(~pl.col("day").dt.week().is_in([3, 4])).then("label")
+    )
+    result = cl.backtest(rows, time="day", every="1w", missing="drop", maximize="recall", require="fp <= 35")
+    assert result.collect()["fp"].to_list()[3:] == [35] * 3
+
+
+def test_the_worst_period_of_a_total_condition(cli):
+    rows = pl.concat([daily(range(28), shop) for shop in "ab"])
+    rise = pl.col("day").dt.week().replace_strict({4: 0.3, 5: 0.2}, default=0)
+    rows.with_columns(pl.col("score") + rise).write_parquet("t.parquet")
+    done = cli(
+        "backtest t.parquet --time day --every 1w --by shop --maximize recall --require-total 'flag_rate <= "
+        "0.1'"
+    )
+    assert done.code == 0, done.err
+    assert "The worst was 2025-01-20, which broke flag_rate <= 0.1 (it is 0.4000) in total" in " ".join(
+        done.out.split()
+    )

@@ -297,3 +297,12 @@ def test_a_segment_may_be_named_decision():
     rows = pl.DataFrame({"label": [1, 0], "score": [0.9, 0.2], "decision": ["declined", "approved"]})
     result = cl.sql(rows, "SELECT decision, flagged FROM decisions", by="decision", threshold=0.5)
     assert result.collect().rows() == [("declined", True), ("approved", False)]
+
+
+def test_decisions_from_rows_that_are_held_on_disk():
+    rows = loans(3000).rename({"old": "score"})
+    options = {"threshold": 0.5, "where": "g = 'a'"}
+    query = "SELECT id, flagged FROM decisions"
+    assert_frame_equal(
+        cl.sql(rows, query, memory_limit="1MB", **options).collect(), cl.sql(rows, query, **options).collect()
+    )

@@ -1,6 +1,7 @@
 """What a curve says beside its line: the area under it, and the place of a threshold."""
 
 import math
+import os
 from dataclasses import replace
 from numbers import Real
 from typing import TypeAlias
@@ -13,7 +14,7 @@ from cutline.errors import ArgumentError
 from cutline.expressions.terms import column
 from cutline.metrics.threshold import FN, FP, TN, TP
 from cutline.policies.parsing import read_choice
-from cutline.sources.results import Saved
+from cutline.sources.results import Saved, saved_table
 from cutline.wording import exact
 
 Marked: TypeAlias = float | Saved | None
@@ -73,7 +74,13 @@ def marked_thresholds(data: ChartData, threshold: float | Saved) -> pl.DataFrame
     curves = data.frame.unique(CURVE, maintain_order=True)
     if isinstance(threshold, Real):
         return curves.select(*CURVE, threshold=pl.lit(float(threshold)))
-    policy = read_choice(threshold).policy  # type: ignore[arg-type]
+    if not isinstance(threshold, pl.DataFrame | pl.LazyFrame | str | os.PathLike):
+        raise ArgumentError(
+            "A chart's threshold is a number, a choice or a table of thresholds, not "
+            f"{type(threshold).__name__}."
+        )
+    saved, _ = saved_table(threshold, "The choice", (), numbers=("threshold", *CELLS))
+    policy = read_choice(threshold).policy
     if "model" in policy.names and "model" not in data.keys and policy.table["model"].n_unique() == 1:
         policy = replace(policy, table=policy.table.drop("model"))
     if lacking := [name for name in policy.names if name not in data.keys]:
@@ -81,7 +88,37 @@ def marked_thresholds(data: ChartData, threshold: float | Saved) -> pl.DataFrame
             f'{policy.origin} has a threshold for each "{lacking[0]}". Sweep by that key too.'
         )
     rows = policy.rows_for(curves.select(map(column, data.keys or CURVE)))
-    return curves.select(*CURVE, threshold=policy.table["threshold"].gather(rows)).drop_nulls()
+    marks = curves.select(*CURVE, threshold=policy.table["threshold"].gather(rows)).drop_nulls()
+    if {"threshold", *CELLS} <= set(saved.columns) & set(data.frame.columns):
+        _check_same_flags(
+            data.frame, marks, saved.select(pl.col("threshold", *CELLS).cast(pl.Float64, strict=False))
+        )
+    return marks
+
+
+def _check_same_flags(sweep: pl.DataFrame, marks: pl.DataFrame, choice: pl.DataFrame) -> None:
+    """A sweep does not say how its scores were read. But if it is of the rows that chose, its counts tell."""
+    sizes = {"flagged": TP + FP, "positives": TP + FN, "negatives": FP + TN}
+    is_below = pl.col("step") <= pl.col("threshold")
+    is_above = pl.col("step") >= pl.col("threshold")
+    steps = sweep.select(*CURVE, step="threshold", **sizes).join(marks, CURVE).sort("step")
+    around = steps.group_by(*CURVE, "threshold").agg(
+        pl.first("positives", "negatives"),
+        below=pl.col("flagged").filter(is_below).last(),
+        above=pl.col("flagged").filter(is_above).first(),
+    )
+    both = around.join(choice.select("threshold", **sizes), "threshold", suffix="_chosen")
+    both = both.filter(pl.col(name).is_close(pl.col(f"{name}_chosen")) for name in ("positives", "negatives"))
+    slack = 1e-9 * pl.col("flagged")
+    is_between = pl.col("flagged").is_between(
+        pl.min_horizontal("below", "above") - slack, pl.max_horizontal("below", "above") + slack
+    )
+    agreeing = both.drop_nulls().group_by(CURVE).agg(is_between.any().alias("agrees"))
+    if not agreeing["agrees"].all():
+        raise ArgumentError(
+            "At its threshold, the choice flags other rows than the sweep does. Sweep with the same rule, "
+            "recalibration and rank."
+        )
 
 
 def operating_points(data: ChartData, threshold: float | Saved) -> pl.DataFrame:

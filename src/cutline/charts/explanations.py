@@ -67,7 +67,12 @@ def _with_rest_added_up(slices: pl.DataFrame, most: int) -> pl.DataFrame:
 
 
 def _layers(labels: list[str]) -> list[alt.Chart]:
-    names = alt.Axis(title=None, labelExpr=lookup(labels), labelLimit=0, **{**AXIS, "labelColor": INK})
+    names = alt.Axis(
+        title=None,
+        labelExpr=lookup(labels),
+        labelLimit=0,
+        **{**AXIS, "labelColor": INK, "labelOverlap": False},
+    )
     y = alt.Y("row:O", axis=names)
     x_settings = Axis("Change", zero=True).settings()
     bars = alt.Chart().mark_bar(size=12, aria=False)

@@ -29,6 +29,7 @@ from cutline.inputs.keys import Keys
 from cutline.inputs.roles import all_of
 from cutline.metrics.record import Array
 from cutline.policies.policy import Policy
+from cutline.policies.positions import positions
 from cutline.sources.roles import Role
 from cutline.spelling import spell
 
@@ -45,7 +46,7 @@ class _Reduced:
     sums: dict[CountSpec, Sums] = field(default_factory=dict)
     sorted_rows: dict[frozenset[str], Rows] = field(default_factory=dict)  # By the extras that they lack.
     is_whole: bool = True  # False for some of the rows, which were checked with the others.
-    all_rows: Callable[[], "Evaluation"] | None = None  # Gives at least the same groups, unlabelled rows too.
+    all_rows: Callable[[], "Evaluation"] | None = None  # Gives the same groups, unlabelled rows too.
 
     def forget_rows(self) -> None:
         self.rows = None
@@ -212,7 +213,13 @@ class Evaluation:
             by_class = root.by_class(True).held_rows()
         if by_class is not None:
             by_class = by_class.only(kept.repeat(by_class.size() // rows.size()))
-        subset = root.of_rows(rows.only(kept), by_class, root.all_rows)
+        keys = rows.groups().keys.filter(kept)
+
+        def all_rows() -> Evaluation:
+            whole = root.all_rows()
+            return whole.only(~np.isnan(positions(whole.groups().keys, keys))).root
+
+        subset = root.of_rows(rows.only(kept), by_class, cache(all_rows))
         return subset.view(subset.predictions.by(self.keys.names), self.policy)
 
     def keeping(self, mask_of: Callable[["Evaluation"], Array]) -> "Evaluation":

@@ -93,8 +93,12 @@ def deferred_pieces(
     # This refuses a bad cluster now, and keeps local workers for as long as the result lives.
     predictions = replace(predictions, cluster=Cluster.of(predictions.cluster))
 
+    def with_blanks(evaluation: Evaluation) -> Iterable[pl.DataFrame]:
+        strata = evaluation.predictions.strata
+        return compute(evaluation) if strata is None else map(strata.blanked, compute(evaluation))
+
     def pieces() -> Iterable[pl.DataFrame]:
-        computed = evaluate(predictions, compute, policy, holdings)
+        computed = evaluate(predictions, with_blanks, policy, holdings)
         if predictions.why_no_labels is not None:
             computed = (piece.with_columns(pl.lit(1.0).alias(UNLABELLED)) for piece in computed)
         return (conformed(piece, schema) for piece in computed)

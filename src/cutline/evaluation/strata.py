@@ -1,5 +1,6 @@
 """The first look at the rows that finds their `Strata`."""
 
+from collections.abc import Mapping
 from itertools import pairwise
 
 import numpy as np
@@ -14,7 +15,7 @@ from cutline.evaluation.loads import keeping_unlabelled, lacks_their_scores, unk
 from cutline.evaluation.passes import Evaluation
 from cutline.expressions.terms import column
 from cutline.inputs.bound import BoundPredictions
-from cutline.inputs.keys import plain_key
+from cutline.inputs.keys import Key, outside_key, plain_key
 from cutline.inputs.opening import unfiltered_table
 from cutline.inputs.strata import Strata, factors_for, no_estimate
 from cutline.metrics.record import Array
@@ -30,6 +31,9 @@ from cutline.stats.score_ranges import (
 from cutline.wording import group_text, number
 
 _STRATUM = working("stratum")
+_IS_OUTSIDE = working("is outside")
+_IS_RECENT = working("is recent")
+_FALSE_ENDS = 1e-3  # As below, for a wide gap at either end of the scores.
 _FALSE_GAPS = 1e-4  # The chance that labels at random leave any gap that is taken for a range with none.
 _UNEVEN_WEIGHTS = 3  # From this ratio of weights on, labels were not picked at random.
 _MOST_WARNINGS = 3
@@ -73,7 +77,12 @@ def _given_strata(predictions: BoundPredictions) -> Strata:
 
 def _ranges_of_scores(predictions: BoundPredictions) -> Strata:
     """Each group's labelled rows are weighted to stand for all of its rows of like score."""
-    evaluation = Evaluation(keeping_unlabelled(predictions))
+    segments = list(predictions.keys.segments)
+    if predictions.sides is not None:
+        segments.append(outside_key(predictions.sides, _IS_OUTSIDE))
+    if predictions.delay is not None and not predictions.delay.trusts_early_labels:
+        segments.append(Key(_IS_RECENT, pl.Boolean(), predictions.delay.is_recent))
+    evaluation = Evaluation(keeping_unlabelled(predictions).with_keys(segments=tuple(segments)))
     summands = ["rows", "weight"] if predictions.weight else ["rows"]
     sums, grid = count_on_fitted_grid(evaluation, summands)
     if lacks_their_scores(evaluation.predictions):
@@ -90,7 +99,9 @@ def _ranges_of_scores(predictions: BoundPredictions) -> Strata:
     rows, labelled = totals[:2]
     score = grid.take(bin, mode="clip")
     keys = sums.groups.keys
-    model = sums.groups.merged(predictions.keys.model_names)[1][group]
+    is_recent = keys[_IS_RECENT].to_numpy() if _IS_RECENT in keys else np.zeros(len(sums.groups), bool)
+    model = (2 * sums.groups.merged(predictions.keys.model_names)[1] + is_recent)[group]
+    has_two_scores = predictions.hard or len(np.unique(bin)) <= 2
     rates = _rates_over_segments(model, bin, rows, labelled)
 
     starts = []
@@ -99,12 +110,15 @@ def _ranges_of_scores(predictions: BoundPredictions) -> Strata:
     chance = _FALSE_GAPS / max(labelled.sum(), 1)
     for first, end in pairwise([*np.flatnonzero(np.diff(group, prepend=-1)).tolist(), len(group)]):
         span = slice(first, end)
-        if predictions.hard:  # Neither predicted class says anything of the other.
+        if is_recent[group[first]]:  # Such rows are left out, and no label stands for them.
+            starts.append(np.array([first]))
+            continue
+        if has_two_scores:  # Neither predicted class says anything of the other.
             lacking = np.flatnonzero(labelled[span] == 0).tolist()
             gap = (lacking[0], lacking[-1]) if lacking else None
             given = np.arange(end - first)
         else:
-            gap = unlabelled_range(rows[span], labelled[span], chance)
+            gap = unlabelled_range(rows[span], labelled[span], chance, _FALSE_ENDS / len(sums.groups))
             gap = gap or thinly_labelled_range(rates[span], rows[span], labelled[span])
             given = starts_of_steps(rates[span], labelled[span])
         if gap is None:
@@ -112,12 +126,14 @@ def _ranges_of_scores(predictions: BoundPredictions) -> Strata:
             continue
         starts.append(np.array([first]))
         is_unknown[group[first]] = True
-        name = group_text(keys.row(int(group[first]), named=True), keys.columns) if keys.width else ""
+        name = _group_name(predictions, keys.row(int(group[first]), named=True))
         causes.append(_gap_text(predictions, name, score[span], rows[span], gap))
 
     firsts = np.concatenate(starts)
     rows, labelled, all_weight, labelled_weight = (np.add.reduceat(values, firsts) for values in totals)
-    weights = np.where(is_unknown[group[firsts]], 0, all_weight / np.where(labelled, labelled_weight, 1))
+    weights = np.where(
+        (is_unknown | is_recent)[group[firsts]], 0, all_weight / np.where(labelled, labelled_weight, 1)
+    )
     _say_what_is_unknown(predictions, causes, is_anything_known=bool(weights.any()))
     _warn_of_other_models(predictions, keys, group[firsts], weights, labelled)
     # A group's first range also takes any lower bin.
@@ -131,7 +147,17 @@ def _ranges_of_scores(predictions: BoundPredictions) -> Strata:
         factors=factors_for(labelled, labelled / rows),
         weights=weights,
         unknown=no_estimate(causes[0]) if causes else "",
+        unknown_groups=keys.filter(is_unknown).drop(_IS_RECENT, strict=False) if causes else pl.DataFrame(),
     )
+
+
+def _group_name(predictions: BoundPredictions, row: Mapping[str, object]) -> str:
+    names = [group_text(row, predictions.keys.names)] if predictions.keys.names else []
+    if predictions.sides is not None:
+        names.append(
+            f"the side {'outside' if row[_IS_OUTSIDE] else 'within'} {spell(predictions.sides.option)}"
+        )
+    return ", ".join(names)
 
 
 def _rates_over_segments(model: Array, bin: Array, rows: Array, labelled: Array) -> Array:
@@ -164,7 +190,7 @@ def _gap_text(
 def _say_what_is_unknown(
     predictions: BoundPredictions, causes: list[str], *, is_anything_known: bool
 ) -> None:
-    if causes and not is_anything_known:
+    if causes and not (is_anything_known and predictions.allows_unknown):
         raise DataError(no_estimate(causes[0]))
     for cause in causes[:_MOST_WARNINGS]:
         predictions.observer.warn(f"{cause}, so its figures are undefined.")

@@ -72,6 +72,10 @@ class BoundPredictions:
     dropped_by: str | None = None  # The option under which rows are left out, if not `--missing drop`.
     stratum: Role | None = None
     strata: Strata | None = None  # Once they have been counted.
+    # Under `--missing estimate`: a condition on whose two sides the labels stand for their own rows alone;
+    # and whether the verb can leave a group undefined, if nothing is known of it.
+    sides: Role | None = None
+    allows_unknown: bool = False
     prevalence: float | None = None
     negative_weights: pl.DataFrame | None = None  # Each model's factor for that, once it has been counted.
     recalibration: Recalibration | None = None

@@ -103,6 +103,11 @@ def bind_columns(table: Table, columns: Columns | None, option: str) -> list[Rol
     return [bind_role(table, column, option, "key") for column in split_columns(table, columns)]
 
 
+def outside_key(condition: Role, name: str) -> Key:
+    """Whether a row fails the condition. Where that is null, it does."""
+    return Key(name, pl.Boolean(), replace(condition, then=~pl.col("_").fill_null(False)))
+
+
 def plain_key(table: Table, role: Role, name: str | None = None) -> Key:
     """A key in a type that holds the values of every part."""
     dtypes = list(dict.fromkeys(part.dtype(role) for part in table.one_per_schema))

@@ -1,13 +1,16 @@
 """The strata of a sample: those of `--strata`, or the ranges of scores that `--missing estimate` makes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import polars as pl
 
+from cutline.columns import TOTAL_OVER, UNLABELLED
 from cutline.errors import DataError
+from cutline.expressions.terms import column
 from cutline.inputs.keys import Key
 from cutline.metrics.record import Array
+from cutline.policies.positions import positions
 from cutline.spelling import spell
 
 
@@ -28,6 +31,7 @@ class Strata:
     factors: Array
     weights: Array | None = None  # How many rows a labelled row stands for. 0 where nothing is known.
     unknown: str = ""  # Why that is, for the first such group.
+    unknown_groups: pl.DataFrame = field(default_factory=pl.DataFrame)  # The keys of all of those.
 
     def of_rows(self, group: Array, bins: Array) -> Array:
         """Each row's stratum, given its place in `groups` and its bin on the `grid`."""
@@ -35,8 +39,18 @@ class Strata:
 
     def check_pooling(self, names: list[str]) -> None:
         """Refuse figures by only these keys, if they would pass over a group of which nothing is known."""
-        if self.unknown and not set(self.groups.columns) <= set(names):
+        if self.unknown and not set(self.unknown_groups.columns) <= set(names):
             raise DataError(self.unknown)
+
+    def blanked(self, table: pl.DataFrame) -> pl.DataFrame:
+        """With no figures for the groups of which nothing is known. Their counts would pass for 0."""
+        if not self.unknown:
+            return table
+        is_known = pl.Series(np.isnan(positions(table, self.unknown_groups)))
+        kept = {*self.unknown_groups.columns, "threshold", UNLABELLED, TOTAL_OVER}
+        return table.with_columns(
+            pl.when(is_known).then(column(name)) for name in table.columns if name not in kept
+        )
 
 
 def factors_for(rows: Array, share_seen: Array | float = 0) -> Array:

@@ -18,8 +18,13 @@ _OTHER_RATE = 7.0  # The log of the likelihood ratio from which two ranges are l
 _NEIGHBOURS = 20  # The labels on either side of a gap that show how far apart labels usually are there.
 
 
-def unlabelled_range(rows: Array, labelled: Array, chance: float) -> tuple[int, int] | None:
-    """The first and last bin of the longest run with no label, of those that this chance does not explain."""
+def unlabelled_range(
+    rows: Array, labelled: Array, chance: float, chance_at_ends: float
+) -> tuple[int, int] | None:
+    """The first and last bin of the longest run with no label, of those that chance does not explain.
+
+    A cut-off leaves a wide one at the lowest or the highest scores, where less evidence will do.
+    """
     if not labelled.any():
         return 0, len(rows) - 1
     filled = np.flatnonzero(labelled)
@@ -39,7 +44,10 @@ def unlabelled_range(rows: Array, labelled: Array, chance: float) -> tuple[int, 
         labels = labels_before[high] - labels_before[low]
         span = np.maximum(rows_before[high] - rows_before[low], 1)
         log_chance = np.maximum(log_chance, np.where(labels > 0, -labels * np.log1p(gaps / span), -np.inf))
-    unexplained = np.flatnonzero(log_chance < np.log(chance))
+    is_wide_end = ((first == 0) | (end == len(rows))) & (gaps > _MOST_GUESSED * rows.sum())
+    unexplained = np.flatnonzero(
+        log_chance < np.log(np.where(is_wide_end, max(chance, chance_at_ends), chance))
+    )
     if not len(unexplained):
         return None
     longest = unexplained[gaps[unexplained].argmax()]

@@ -221,6 +221,7 @@ def recalibrate(
     _check_can_fit(bound, method)
     condition = bind_holdout(bound, holdout)
     schema = bound.schema(_recalibration_columns(bound, method, has_holdout=condition is not None))
+    bound = replace(bound, sides=condition)
     return deferred(bound, lambda evaluation: _recalibration_table(evaluation, method, condition), schema)
 
 

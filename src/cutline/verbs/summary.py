@@ -108,6 +108,7 @@ def summary(
 
     if fold_keys:
         return OverFolds(fold_keys, resolved, columns, table).lazily(bound, policy)
+    bound = replace(bound, allows_unknown=True)
     return deferred(bound, lambda evaluation: evaluation.with_totals(table), bound.schema(columns), policy)
 
 

@@ -1,7 +1,7 @@
 """The verbs that give confusion counts: `sweep` at many thresholds, `matrix` at one, and `confusion`."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Unpack
 
 import polars as pl
@@ -112,7 +112,7 @@ def _lazy_sweep(
         return Sweep(evaluation, grid or evaluation.policy, metrics, level).pieces(kept_columns)
 
     counts_schema = counted_columns(predictions, policy, metrics, level)
-    counts = deferred_pieces(predictions, pieces, counts_schema, policy)
+    counts = deferred_pieces(replace(predictions, allows_unknown=True), pieces, counts_schema, policy)
     table = with_metrics(counts, metrics).select(map(column, schema))
     if predictions.why_no_labels is None:
         return table

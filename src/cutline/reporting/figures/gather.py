@@ -83,7 +83,8 @@ class ReportData:
 def gather(plan: ReportPlan) -> ReportData:
     """Read the rows, and make every figure of the page."""
     gather_from = _gather_classes if plan.predictions.classes else _gather_two_class
-    return with_shared_rows(plan.predictions, plan.policy, partial(gather_from, plan))
+    predictions = replace(plan.predictions, sides=plan.choice_plan.holdout if plan.choice_plan else None)
+    return with_shared_rows(predictions, plan.policy, partial(gather_from, plan))
 
 
 def _gather_two_class(plan: ReportPlan, all_rows: SharedRows) -> ReportData:

@@ -57,7 +57,8 @@ def backtest_from(plan: ReportPlan, rows: SharedRows, trend: Trend | None) -> Ba
     goal = {name: value for name, value in plan.goal_options.items() if name not in ("holdout", "totals")}
     goal["by"] = [*goal["by"], period.name]
     try:
-        backtest = plan_backtest(cast(Input, rows.predictions.quietly()), **goal)
+        predictions = rows.predictions.quietly().with_keys(hidden=plan.predictions.keys.hidden)
+        backtest = plan_backtest(cast(Input, predictions), **goal)
         if backtest.is_on_counts:
             cause = "A condition on a count is for all rows here, and for one period in backtest."
         elif trend.periods > MOST_PERIODS:

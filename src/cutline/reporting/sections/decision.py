@@ -104,7 +104,7 @@ def _classes(report: ReportData, page: PageBuilder) -> Topics:
     return {
         "Goal": _missed_class_goals(report, classes, page),
         "Holdout": _untried(report, page),
-        "Classes": findings.worst_classes(classes, page),
+        "Classes": findings.worst_classes(classes, report.plan.predictions.classes, page),
         "Confused": findings.confused_pairs(classes, page),
         "Model": _model(report, page),
         "Threshold": _class_threshold(report, page),

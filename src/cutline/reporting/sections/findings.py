@@ -9,6 +9,7 @@ from markupsafe import Markup
 from cutline.charts.theme import group_label, legible
 from cutline.columns import ACTUAL, CLASS, PREDICTED
 from cutline.expressions.terms import column
+from cutline.inputs.class_binding import ManyClasses
 from cutline.reporting.builder import MOST_NAMED, PageBuilder, Values, display_name, stated_estimate
 from cutline.reporting.figures.gather import ReportData
 from cutline.reporting.figures.segments import SMALL_CLASS, Classes, Segments
@@ -22,7 +23,7 @@ from cutline.wording import decimals_for, number
 _MANY_SEGMENTS = 20  # The worst of so many owes some of its gap to chance.
 
 
-def worst_classes(classes: Classes, page: PageBuilder) -> Markup:
+def worst_classes(classes: Classes, many: ManyClasses | None, page: PageBuilder) -> Markup:
     ranked = classes.ranked()
     metric = classes.metrics[0]
 
@@ -47,6 +48,7 @@ def worst_classes(classes: Classes, page: PageBuilder) -> Markup:
         best=class_figure(ranked.row(-1, named=True)) if len(ranked) else None,
         unjudged_count=classes.table["_small"].count() if leaves_small_out else 0,
         fewest_cases=SMALL_CLASS,
+        ignored=[legible(many.known.names[place]) for place in many.ignored] if many else [],
     )
 
 

@@ -103,12 +103,14 @@ def review_zone(report: ReportData, page: PageBuilder) -> Markup | None:
     negatives = pl.Series("negatives", [row["fp"], reviewed_negatives, row["tn"]], pl.Float64)
     rows = (positives + negatives).alias("rows")
     decimals = decimals_for([*positives, *negatives])
+    has_unlabelled = bool(row.get(UNLABELLED)) and report.plan.predictions.missing != "estimate"
+    kind = "labelled" if has_unlabelled else "all"
     columns = [
         tables.texts("Decision", pl.Series("decision", ["act", "review", "pass"])),
-        tables.numbers("Rows", rows, decimals),
+        tables.numbers("Labelled rows" if has_unlabelled else "Rows", rows, decimals),
         tables.numbers("Positives", positives, decimals),
         tables.numbers("Negatives", negatives, decimals),
-        tables.numbers("Share of all rows", (rows / rows.sum()).alias("share")),
+        tables.numbers(f"Share of {kind} rows", (rows / rows.sum()).alias("share")),
         tables.numbers("Share that is positive", (positives / rows).fill_nan(None).alias("prevalence")),
     ]
     return page.render(
@@ -125,6 +127,7 @@ def review_load(report: ReportData) -> Values | None:
     busiest = loads.table.row(reviews.arg_max() or 0, named=True)
     return {
         "each": loads.each,
+        "is_held_out": report.plan.has_holdout,
         "usual": number(round(reviews.to_frame().median().item(), 1), 1).removesuffix(".0"),
         "most": number(round(busiest["reviewed"], 1), 1).removesuffix(".0"),
         "busiest": group_label(busiest, loads.keys),
@@ -199,7 +202,9 @@ def backtest(report: ReportData, page: PageBuilder) -> Markup | None:
         about_group(record.group, report.plan.goal_options["by"], " ".join(record.sentences()))
         for record in records
     ]
-    return page.render("sections/backtest.html", findings=findings, chart=chart)
+    return page.render(
+        "sections/backtest.html", findings=findings, chart=chart, has_delay=plan.predictions.delay is not None
+    )
 
 
 def period_name(report: ReportData) -> str:

@@ -95,6 +95,8 @@ def discreetly(content: Markup, report: ReportData, given: Mapping[str, Any]) ->
             path = Path(text)
             if is_redacted and (path.is_absolute() or path.exists() or "://" in text or "*" in text):
                 replacements[text] = _REDACTED
+            elif text.startswith(("file://", "..")):
+                replacements[text] = path.relative_to(_folder_of(path)).as_posix()
             elif path.is_absolute():
                 folder = Path.cwd() if path.is_relative_to(Path.cwd()) else _folder_of(path)
                 if folder != Path(folder.anchor):

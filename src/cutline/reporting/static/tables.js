@@ -9,7 +9,9 @@ function fitTables(within) {
 }
 
 // For searching: in lower case, and without accents.
-const plain = (text) => text.normalize("NFKD").replace(/\p{M}/gu, "").toLowerCase();
+const UNSPLIT = { ł: "l", ø: "o", đ: "d", ı: "i", ß: "ss", æ: "ae", œ: "oe" }; // NFKD leaves these whole.
+const plain = (text) =>
+  text.normalize("NFKD").replace(/\p{M}/gu, "").toLowerCase().replace(/[łøđıßæœ]/gu, (letter) => UNSPLIT[letter]);
 
 function table(element, { rows, ranks, first, csv }) {
   const bodies = [...element.querySelectorAll("tbody")];

@@ -119,6 +119,12 @@ class BacktestPlan:
     def is_on_counts(self) -> bool:
         return any(map(is_on_count, self.choice.conditions))
 
+    @property
+    def limits_labelled_rows(self) -> bool:
+        """Whether a limit is on a count such as fp, to which a period with no labels adds nothing."""
+        on_counts = filter(is_on_count, self.choice.conditions)
+        return not all(condition.test.is_load for condition in on_counts)
+
     def choice_on(self, periods: float) -> ChoicePlan:
         """For a window of so many periods, whose counts must meet the conditions on average."""
         choice = replace(self.choice, metrics=[])

@@ -5,13 +5,16 @@ from typing import Any
 
 import polars as pl
 
-from cutline.columns import BEST, FINAL, KEPT
+from cutline.columns import BEST, CELLS, FINAL, KEPT, working
 from cutline.errors import plural
 from cutline.expressions.terms import column
-from cutline.metrics.conditions import Condition
+from cutline.metrics.conditions import Condition, is_total
 from cutline.metrics.record import with_metrics
+from cutline.policies.positions import joined_by
 from cutline.verbs.backtest.plan import BacktestPlan
 from cutline.wording import are_equal, key_text, number, told_apart
+
+_SHORTFALL = working("shortfall")
 
 
 @dataclass(frozen=True)
@@ -47,8 +50,7 @@ class Record:
         name = self.plan.objective.name
         badness = column(name).cast(pl.Float64) * -self.plan.choice.goal.sign
         if len(broken):
-            shortfalls = [_shortfall(condition, broken) for condition in self.plan.choice.goal.conditions]
-            worst = broken.sort(pl.max_horizontal(0, *shortfalls), badness, descending=True, nulls_last=True)
+            worst = broken.sort(_SHORTFALL, badness, descending=True, nulls_last=True)
             finding = f"which broke {worst['unmet'][0]}"
         elif tried[name].count():
             worst = tried.sort(badness, descending=True, nulls_last=True)
@@ -86,13 +88,31 @@ class Record:
 def records_of(table: pl.DataFrame, plan: BacktestPlan) -> list[Record]:
     """From the result of `backtest`."""
     names = [name for name in plan.predictions.keys.names if name != plan.period.name]
+    table = table.with_columns(_shortfalls(table, plan))
     records = []
     for _, rows in table.group_by(list(map(column, names)) or pl.lit(0), maintain_order=True):
         judged = rows.drop_nulls("held")
         final = judged.filter(FINAL) if FINAL in judged else judged
+        is_tried = pl.col("threshold").is_not_null() | pl.col("held").is_not_null()
+        provisional = len(rows.filter(is_tried, ~pl.col(FINAL))) if FINAL in rows else 0
         group = {name: rows[name][0] for name in names}
-        records.append(Record(group, final, len(judged) - len(final), plan))
+        records.append(Record(group, final, provisional, plan))
     return records
+
+
+def _shortfalls(table: pl.DataFrame, plan: BacktestPlan) -> pl.Series:
+    """For each row, the largest of any condition. That of a total condition is its model's in that period."""
+    shortfalls = [_shortfall(condition, table) for condition in plan.choice.goal.conditions]
+    in_total = plan.choice.in_total
+    if in_total is not None:
+        names = [*plan.predictions.keys.model_names, plan.period.name]
+        summed = [*CELLS, in_total.subject.name] if is_total(in_total.subject) else CELLS
+        totals = table.group_by(map(column, names)).agg(
+            column(name).sum() for name in set(summed) if name in table
+        )
+        totals = totals.with_columns(_shortfall(in_total.condition, totals).alias(_SHORTFALL))
+        shortfalls.append(pl.lit(joined_by(table[names], totals, names, [_SHORTFALL])[_SHORTFALL]))
+    return table.with_columns(pl.max_horizontal(0.0, *shortfalls).alias(_SHORTFALL))[_SHORTFALL]
 
 
 def _shortfall(condition: Condition, periods: pl.DataFrame) -> pl.Expr:

@@ -29,6 +29,7 @@ from cutline.verbs.backtest.plan import BacktestPlan
 MOST_PERIODS = 10_000
 _ROWS_AT_ONCE = 1 << 21
 _FEW_ROWS = 5  # For each period.
+_PART_OF_USUAL = 0.75  # Below this share of its usual rows, a series ran for only a part of a period.
 
 
 @dataclass(frozen=True)
@@ -54,8 +55,6 @@ class History:
         self._evaluation = evaluation.root
         self._plan = plan
         self._name = plan.period.name
-        if evaluation.predictions.strata is not None:  # Windows pool the steps.
-            evaluation.predictions.strata.check_pooling([])
         rows = _rows_of(self._evaluation, grid)
         self._groups = rows.groups()
         self.grid = rows.grid
@@ -149,34 +148,48 @@ class History:
 
         A model may start late, and a shop may close on Sundays. Those periods have no part of a budget.
         """
-        series_keys, running = self._running
+        series_keys, running, shares = self._running
         series = np.broadcast_to(positions(keys, series_keys), len(keys)).astype(np.int64)
         places = self._window_places[:, positions(keys, self.periods.periods.to_frame()).astype(np.intp)]
         part, whole = np.modf(places)
         cell = series * len(self._edges) + whole.astype(np.int64)
-        start, end = np.searchsorted(running, cell) + part * np.isin(cell, running)
+        before = np.append(0, np.cumsum(shares))
+        until_start, until_end = (before[np.searchsorted(running, cell + step)] for step in (0, 1))
+        start, end = until_start + part * (until_end - until_start)
         return np.asarray(np.round(end - start, 9))
 
     @cached_property
-    def _running(self) -> tuple[pl.DataFrame, Array]:
-        """The keys of each series, and in order: series × number of edges + each period in which it ran.
+    def _running(self) -> tuple[pl.DataFrame, Array, Array]:
+        """The keys of each series; the periods in which they ran, as series × edges + period; and for what
+        share of each.
 
         A series of few rows lacks some periods by chance, so it counts as running whenever any does.
         """
         keys = self._plan.predictions.keys
         names = keys.model_names if self._plan.ties_segments else keys.names
         merged, series = self._groups.merged([name for name in names if name != self._name])
-        is_dated = self._step_of_group < len(self.steps)
+        rows = np.bincount(self._data.group, self._data.summand("rows"), len(self._groups))
+        if not self._plan.limits_labelled_rows:
+            rows = self._groups.sizes(rows)[SEEN].to_numpy()
         period_of_step = self._in_periods(self._moments(self.steps).to_numpy()).astype(np.int64)
-        period = period_of_step[self._step_of_group[is_dated]]
-        stride = len(self._edges)
-        running = np.unique(series[is_dated].astype(np.int64) * stride + period)
+        period = np.append(period_of_step, -1)[self._step_of_group]
+        cells = pl.DataFrame({"series": series.astype(np.int64), "period": period, "rows": rows})
+        cells = cells.filter(pl.col("period") >= 0, pl.col("rows") > 0)
+        cells = cells.group_by("series", "period").agg(pl.sum("rows")).sort("series", "period")
 
-        kept = np.bincount(self._data.group, self._data.summand("rows"), len(self._groups))
-        rows = np.bincount(series, self._groups.sizes(kept)[SEEN].to_numpy())
-        is_rare = rows < _FEW_ROWS * np.bincount(running // stride, minlength=len(rows))
-        always = np.flatnonzero(is_rare)[:, np.newaxis] * stride + np.unique(period)
-        return merged.keys, np.union1d(running, always)
+        # Only its rows tell how much of a period a series ran, if it started or resumed in that.
+        has_resumed = pl.col("period").diff().over("series").fill_null(pl.col("period") + 1) > 1
+        share = pl.col("rows") / pl.median("rows").over("series")
+        cells = cells.with_columns(
+            share=pl.when(has_resumed, share < _PART_OF_USUAL).then(share).otherwise(1.0),
+            is_rare=pl.mean("rows").over("series") < _FEW_ROWS,
+        )
+        common = cells.filter(~pl.col("is_rare")).select("series", "period", "share")
+        rare = pl.DataFrame({"series": np.setdiff1d(np.arange(len(merged)), common["series"])})
+        rare = rare.join(cells.select(pl.col("period").unique(), share=1.0), how="cross")
+        cell = pl.col("series") * len(self._edges) + pl.col("period")
+        cells = pl.concat([common, rare]).select(cell, "share").sort("series")
+        return merged.keys, cells["series"].to_numpy(), cells["share"].to_numpy()
 
     def _first_moment(self) -> np.datetime64:
         """The start of the first step or, where a step has many days, of the first day with rows."""

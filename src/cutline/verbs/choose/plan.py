@@ -1,6 +1,6 @@
 """`ChoicePlan`: the options of `choose`, checked, and the columns of its result. Nothing here reads a row."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -81,11 +81,12 @@ class ChoicePlan:
             raise ArgumentError(
                 f'A choice keeps its rule in columns such as "{taken[0]}". Rename that metric.'
             )
+        held_out = bind_holdout(predictions, holdout)
         return cls(
-            predictions,
+            replace(predictions, sides=held_out),
             goal,
             shown,
-            holdout=bind_holdout(predictions, holdout),
+            holdout=held_out,
             folds=None if folds is None else Folds.of(predictions, folds),
             level=level,
             in_total=in_total,

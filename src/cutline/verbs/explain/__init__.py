@@ -20,7 +20,7 @@ from cutline.options import Option, verb_without
 from cutline.policies.policy import Policy
 from cutline.spelling import spell
 from cutline.stats.inference import USUAL_LEVEL, Level, refuse_exact
-from cutline.verbs.explain.table import Explanation, by_side
+from cutline.verbs.explain.table import Explanation
 from cutline.verbs.options import (
     Interval,
     IntervalMethod,
@@ -88,8 +88,7 @@ def explain(
     if is_condition(reference):
         condition = reference_condition(bound, reference)
         explanation = Explanation(condition, keys, segments, resolved, level)
-        if bound.missing == "estimate":  # Each side's labels stand for its own rows alone.
-            counted = by_side(counted, condition)
+        counted = replace(counted, sides=condition)
     else:
         if policy.top is not None:
             raise ArgumentError(

@@ -17,7 +17,7 @@ from cutline.evaluation.passes import Evaluation
 from cutline.evaluation.running import evaluate
 from cutline.evaluation.schema import threshold_spec
 from cutline.inputs.bound import BoundPredictions, Schema
-from cutline.inputs.keys import Key
+from cutline.inputs.keys import Key, outside_key
 from cutline.inputs.reference import with_reference_segments
 from cutline.metrics.conditions import is_total
 from cutline.metrics.record import Array, Metric, with_metrics
@@ -93,6 +93,18 @@ class Explanation:
         return columns | dict.fromkeys(_OVERALL, pl.Float64())
 
     def table(self, evaluation: Evaluation) -> pl.DataFrame:
+        return self._with_strata(evaluation)._table(evaluation)
+
+    def _with_strata(self, evaluation: Evaluation) -> "Explanation":
+        """Another source's are found once, so that every pass weighs its rows alike."""
+        if isinstance(self.reference, Role) or not self.reference.has_strata:
+            return self
+        by_segment = evaluation.root.predictions.by([*self.segments, *evaluation.policy.names])
+        other_source = with_reference_segments(self.reference, by_segment)
+        strata = evaluate(other_source, lambda rows: rows.predictions.strata, evaluation.policy)
+        return replace(self, reference=replace(self.reference, strata=strata))
+
+    def _table(self, evaluation: Evaluation) -> pl.DataFrame:
         """Each column of `over` takes a pass, so that their values are never crossed."""
         predictions = evaluation.predictions
         names = predictions.by(self.segments).keys.names
@@ -138,7 +150,8 @@ class Explanation:
         predictions = evaluation.root.predictions.by([*self.segments, *policy.names])
         predictions = predictions.with_segments([key] if key else [])
         if isinstance(self.reference, Role):
-            return Evaluation(by_side(predictions, self.reference), policy).sums(spec)[0]
+            by_side = (*predictions.keys.segments, outside_key(self.reference, _IS_OTHER))
+            return Evaluation(predictions.with_keys(segments=by_side), policy).sums(spec)[0]
 
         (others,) = Evaluation(predictions, policy).sums(spec)
         other_source = with_reference_segments(self.reference, predictions)
@@ -162,8 +175,6 @@ class Explanation:
 
     def _check_sides(self, predictions: BoundPredictions, whole: _Sides) -> None:
         observer = predictions.observer
-        if predictions.strata is not None:
-            predictions.strata.check_pooling([])
         has_reference, has_others = whole.totals("rows") > 0
         option = spell("--reference")
         if isinstance(self.reference, Role):
@@ -245,12 +256,6 @@ class Explanation:
             )
             tables.append(table[[*keys.columns, _GROUP, *self.columns()]].cast({"over": pl.String}))
         return tables
-
-
-def by_side(predictions: BoundPredictions, reference: Role) -> BoundPredictions:
-    """With one more key, for whether a row lies outside the reference."""
-    side = Key(_IS_OTHER, pl.Boolean(), replace(reference, then=~pl.col("_").fill_null(False)))
-    return predictions.with_keys(segments=(*predictions.keys.segments, side))
 
 
 def _on_side(sums: Sums, keys: pl.DataFrame, *, is_other: bool) -> Sums:

@@ -80,8 +80,9 @@ class Decisions:
             "The table decisions",
             f"Narrow it with {spell('--where')}.",
         )
-        order = np.lexsort((rows.data.extras[POSITION], _model_numbers(rows.groups().keys)[rows.data.group]))
-        data = rows.data[order]
+        data = rows[0 : len(rows)]  # In memory, wherever they are held.
+        order = np.lexsort((data.extras[POSITION], _model_numbers(rows.groups().keys)[data.group]))
+        data = data[order]
 
         positive = pl.Series(data.positive)
         if IS_UNLABELLED in data.extras:
@@ -98,7 +99,7 @@ class Decisions:
         }
         if self.flags:
             bins = bins_for(root.policy, predictions.rule)
-            decision = rows.each(lambda batch: bins.of(batch, rows), np.int8)[order]
+            decision = rows.each(lambda batch: bins.of(batch, rows), np.int8)[0 : len(rows)][order]
             columns[FLAGGED] = decision == (2 if root.policy.has_review else 1)
             if root.policy.has_review:
                 columns[DECISION] = pl.Series(DECISIONS).gather(decision)

@@ -267,6 +267,10 @@ def test_weeks_with_no_labels_add_nothing_to_a_limit_on_false_alarms():
     )
     result = cl.backtest(rows, time="day", every="1w", missing="drop", maximize="recall", require="fp <= 35")
     assert result.collect()["fp"].to_list()[3:] == [35] * 3
+    result = cl.backtest(
+        rows, time="day", every="1w", window="1w", missing="drop", maximize="recall", require="fp <= 35"
+    )
+    assert result.collect()["held"].to_list() == [None] * 4 + [True] * 2
 
 
 def test_the_worst_period_of_a_total_condition(cli):

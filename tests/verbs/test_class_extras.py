@@ -508,3 +508,13 @@ def test_the_mix_of_predicted_classes_needs_no_labels():
     result = cl.matrix(pl.DataFrame({"score": scores}), classes=[*"abc"], metrics="flag_rate").collect()
     assert result["flag_rate"].to_list() == pytest.approx(np.bincount(scores.argmax(axis=1)) / 3000)
     assert result["tp"].count() == 0
+
+
+def test_a_query_has_the_metrics_of_many_labels_at_a_threshold():
+    rows = pl.DataFrame({"label": [["a"], ["a", "b"]], "a": [0.9, 0.8], "b": [0.1, 0.4]})
+    query = "SELECT samples_f1 FROM summary"
+    values = [
+        cl.sql(rows, query, classes=["a", "b"], metrics="samples_f1", threshold=cut).collect().item()
+        for cut in (0.3, 0.5)
+    ]
+    assert values == pytest.approx([1, (1 + 2 / 3) / 2])

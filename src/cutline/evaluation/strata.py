@@ -26,6 +26,7 @@ from cutline.stats.score_ranges import (
     range_starts,
     starts_of_steps,
     thinly_labelled_range,
+    unlabelled_class,
     unlabelled_range,
 )
 from cutline.wording import group_text, number
@@ -77,12 +78,7 @@ def _given_strata(predictions: BoundPredictions) -> Strata:
 
 def _ranges_of_scores(predictions: BoundPredictions) -> Strata:
     """Each group's labelled rows are weighted to stand for all of its rows of like score."""
-    segments = list(predictions.keys.segments)
-    if predictions.sides is not None:
-        segments.append(outside_key(predictions.sides, _IS_OUTSIDE))
-    if predictions.delay is not None and not predictions.delay.trusts_early_labels:
-        segments.append(Key(_IS_RECENT, pl.Boolean(), predictions.delay.is_recent))
-    evaluation = Evaluation(keeping_unlabelled(predictions).with_keys(segments=tuple(segments)))
+    evaluation = Evaluation(_in_weighted_groups(keeping_unlabelled(predictions)))
     summands = ["rows", "weight"] if predictions.weight else ["rows"]
     sums, grid = count_on_fitted_grid(evaluation, summands)
     if lacks_their_scores(evaluation.predictions):
@@ -100,7 +96,7 @@ def _ranges_of_scores(predictions: BoundPredictions) -> Strata:
     score = grid.take(bin, mode="clip")
     keys = sums.groups.keys
     is_recent = keys[_IS_RECENT].to_numpy() if _IS_RECENT in keys else np.zeros(len(sums.groups), bool)
-    model = (2 * sums.groups.merged(predictions.keys.model_names)[1] + is_recent)[group]
+    model = sums.groups.merged([name for name in ("model", _IS_RECENT) if name in keys])[1][group]
     has_two_scores = predictions.hard or len(np.unique(bin)) <= 2
     rates = _rates_over_segments(model, bin, rows, labelled)
 
@@ -114,8 +110,7 @@ def _ranges_of_scores(predictions: BoundPredictions) -> Strata:
             starts.append(np.array([first]))
             continue
         if has_two_scores:  # Neither predicted class says anything of the other.
-            lacking = np.flatnonzero(labelled[span] == 0).tolist()
-            gap = (lacking[0], lacking[-1]) if lacking else None
+            gap = unlabelled_class(labelled[span])
             given = np.arange(end - first)
         else:
             gap = unlabelled_range(rows[span], labelled[span], chance, _FALSE_ENDS / len(sums.groups))
@@ -149,6 +144,16 @@ def _ranges_of_scores(predictions: BoundPredictions) -> Strata:
         unknown=no_estimate(causes[0]) if causes else "",
         unknown_groups=keys.filter(is_unknown).drop(_IS_RECENT, strict=False) if causes else pl.DataFrame(),
     )
+
+
+def _in_weighted_groups(predictions: BoundPredictions) -> BoundPredictions:
+    """With keys that keep apart any two `sides`, and the rows whose labels are not final."""
+    segments = list(predictions.keys.segments)
+    if predictions.sides is not None:
+        segments.append(outside_key(predictions.sides, _IS_OUTSIDE))
+    if predictions.delay is not None and not predictions.delay.trusts_early_labels:
+        segments.append(Key(_IS_RECENT, pl.Boolean(), predictions.delay.is_recent))
+    return predictions.with_keys(segments=tuple(segments))
 
 
 def _group_name(predictions: BoundPredictions, row: Mapping[str, object]) -> str:

@@ -54,6 +54,12 @@ def unlabelled_range(
     return int(first[longest]), int(end[longest]) - 1
 
 
+def unlabelled_class(labelled: Array) -> tuple[int, int] | None:
+    """As `unlabelled_range`, where each bin is a predicted class. Chance is no excuse there."""
+    lacking = np.flatnonzero(labelled == 0).tolist()
+    return (lacking[0], lacking[-1]) if lacking else None
+
+
 def labelling_rates(rows: Array, labelled: Array) -> Array:
     """The share of rows with a label, in steps. All segments together show steps that one alone would not."""
     split = _change_of_rate(rows, labelled)

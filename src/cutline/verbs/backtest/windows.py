@@ -160,11 +160,7 @@ class History:
 
     @cached_property
     def _running(self) -> tuple[pl.DataFrame, Array, Array]:
-        """The keys of each series; the periods in which they ran, as series × edges + period; and for what
-        share of each.
-
-        A series of few rows lacks some periods by chance, so it counts as running whenever any does.
-        """
+        """The keys of each series; their running periods, as series × edges + period; and the shares."""
         keys = self._plan.predictions.keys
         names = keys.model_names if self._plan.ties_segments else keys.names
         merged, series = self._groups.merged([name for name in names if name != self._name])
@@ -174,22 +170,9 @@ class History:
         period_of_step = self._in_periods(self._moments(self.steps).to_numpy()).astype(np.int64)
         period = np.append(period_of_step, -1)[self._step_of_group]
         cells = pl.DataFrame({"series": series.astype(np.int64), "period": period, "rows": rows})
-        cells = cells.filter(pl.col("period") >= 0, pl.col("rows") > 0)
-        cells = cells.group_by("series", "period").agg(pl.sum("rows")).sort("series", "period")
-
-        # Only its rows tell how much of a period a series ran, if it started or resumed in that.
-        has_resumed = pl.col("period").diff().over("series").fill_null(pl.col("period") + 1) > 1
-        share = pl.col("rows") / pl.median("rows").over("series")
-        cells = cells.with_columns(
-            share=pl.when(has_resumed, share < _PART_OF_USUAL).then(share).otherwise(1.0),
-            is_rare=pl.mean("rows").over("series") < _FEW_ROWS,
-        )
-        common = cells.filter(~pl.col("is_rare")).select("series", "period", "share")
-        rare = pl.DataFrame({"series": np.setdiff1d(np.arange(len(merged)), common["series"])})
-        rare = rare.join(cells.select(pl.col("period").unique(), share=1.0), how="cross")
-        cell = pl.col("series") * len(self._edges) + pl.col("period")
-        cells = pl.concat([common, rare]).select(cell, "share").sort("series")
-        return merged.keys, cells["series"].to_numpy(), cells["share"].to_numpy()
+        cells = _shares_of_periods(cells.filter(pl.col("period") >= 0, pl.col("rows") > 0), len(merged))
+        running = cells["series"] * len(self._edges) + cells["period"]
+        return merged.keys, running.to_numpy(), cells["share"].to_numpy()
 
     def _first_moment(self) -> np.datetime64:
         """The start of the first step or, where a step has many days, of the first day with rows."""
@@ -290,6 +273,26 @@ class History:
         first_row = rows.select(pl.col("row").min().over(map(column, parts))).to_series().to_numpy()
         is_first = first_row == np.arange(len(data))
         return (np.cumsum(is_first) - 1)[first_row], data[np.flatnonzero(is_first)]
+
+
+def _shares_of_periods(cells: pl.DataFrame, series_count: int) -> pl.DataFrame:
+    """From the `rows` by `series` and `period`, the `share` of each period for which each series ran.
+
+    A series of few rows lacks some periods by chance, so it counts as running whenever any does.
+    """
+    cells = cells.group_by("series", "period").agg(pl.sum("rows")).sort("series", "period")
+
+    # Only its rows tell how much of a period a series ran, if it started or resumed in that.
+    has_resumed = pl.col("period").diff().over("series").fill_null(pl.col("period") + 1) > 1
+    share = pl.col("rows") / pl.median("rows").over("series")
+    cells = cells.with_columns(
+        share=pl.when(has_resumed, share < _PART_OF_USUAL).then(share).otherwise(1.0),
+        is_rare=pl.mean("rows").over("series") < _FEW_ROWS,
+    )
+    common = cells.filter(~pl.col("is_rare")).select("series", "period", "share")
+    rare = pl.DataFrame({"series": np.setdiff1d(np.arange(series_count), common["series"])})
+    rare = rare.join(cells.select(pl.col("period").unique(), share=1.0), how="cross")
+    return pl.concat([common, rare]).sort("series", "period")
 
 
 def _rows_of(evaluation: Evaluation, grid: Array | None) -> Rows:

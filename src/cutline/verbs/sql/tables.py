@@ -153,7 +153,7 @@ class QueryTables:
         if not self._is_over_classes:
             return self.curve_metrics
         catalog = all_metrics(self.predictions.by_class(False), self._policy, self.curve_metrics)
-        if self._policy.is_predicted:
+        if self._flagging is not None:
             return catalog
 
         def find_without_threshold(name: str) -> Metric | None:

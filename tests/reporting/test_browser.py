@@ -373,5 +373,5 @@ def test_the_trend_draws_estimates_and_alerts_within_a_narrow_window(visit):
     with visit(cl.report(rows, time="day", every="1w", reference=FIRST_WEEK).html, width=600) as page:
         expect(page.locator("#trend .chart svg")).to_have_count(3)  # One for each model, and the causes.
         assert page.locator(f'#trend .chart path[fill="{ALERT_COLOUR}"]').count() > 0
-        assert AWKWARD[0] in page.locator("#trend table").inner_text()
+        assert AWKWARD[0] in page.get_by_role("table", name="Alerts").inner_text()
         assert page.evaluate(CUT_OFF) == []

@@ -47,6 +47,9 @@ def is_headed_by(header: Sequence[str], names: Sequence[str]) -> bool:
 
 def check_header(header: Sequence[str], body: list[list[str]], file: str, expected: Collection[str]) -> None:
     """Refuse a header that could be a row of data. The `expected` names speak for it."""
+    corner, *names = _folded(header) or [""]
+    if not corner and len(names) > 1 and set(names) <= set(_folded(expected)):
+        return  # A square table as pandas writes it, whose first column names its rows.
     if _could_be_data(_columns(header, body), _folded(expected)):
         raise no_header_error(header, file)
 
@@ -120,8 +123,6 @@ def _columns(header: Sequence[str], body: list[list[str]]) -> list[_Column]:
 def _could_be_data(columns: list[_Column], expected: Collection[str]) -> bool:
     if any(column.is_word_over_numbers for column in columns):
         return False
-    if len(columns) > 2 and all(column.heading in expected for column in columns[1:]):
-        return False  # A square table, whose first column names its rows.
     words = [column for column in columns if not is_number(column.heading)]
     if len(words) == len(columns):
         return _are_classes(columns)

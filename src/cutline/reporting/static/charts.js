@@ -3,6 +3,7 @@
 const LEAST_PANEL = 225;
 const MOST_WIDTH = 560;
 const AXIS_ROOM = 62;
+const TWO_FIXED_PANELS = 860;
 const TEXT = {
   font: getComputedStyle(document.body).fontFamily,
   axis: { labelFontSize: 11, titleFontSize: 12 },
@@ -18,7 +19,7 @@ function withLabelsWithin(spec, width) {
 }
 
 function fitted(spec, room) {
-  if (spec.usermeta?.fixed) return spec;
+  if (spec.usermeta?.fixed) return spec.facet && room < TWO_FIXED_PANELS ? { ...spec, columns: 1 } : spec;
   if (!spec.facet) {
     const width = Math.min(room, MOST_WIDTH);
     return { ...withLabelsWithin(spec, width - AXIS_ROOM), width, autosize: { type: "fit-x", contains: "padding" } };

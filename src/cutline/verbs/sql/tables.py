@@ -194,6 +194,8 @@ class QueryTables:
             if interval is None and word.endswith(("_low", "_high")):
                 interval = USUAL_LEVEL
         metrics = [metric for name, metric in by_name.items() if name not in catalog.columns]
+        if not metrics and self.predictions.why_no_labels is not None:
+            self.predictions.needs_label_column()
         return metrics, Level.of(interval, self.interval_method)
 
     # For error messages

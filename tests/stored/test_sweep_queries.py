@@ -171,3 +171,9 @@ def test_a_metric_of_an_undefined_one_is_undefined(agrees):
     table = pl.DataFrame({"label": [1, 0, 1, 0], "score": [0.4, 0.2, 0.9, 0.2], "g": [*"aabb"]})
     metrics = "CASE WHEN precision < 0.5 THEN 0 ELSE 1 END AS ok, least(tp / (tp + fp), 0.9) AS least"
     agrees(table, f"matrix --by g --metrics '{metrics}'")
+
+
+@pytest.mark.parametrize("dialect", ["duckdb", "postgres", "spark"])
+def test_a_chain_of_comparisons_is_split(cli, dialect):
+    query = cli(f"matrix --emit-sql {dialect} --table t --where '1 < 2 <= 3'").out
+    assert "WHERE (1 < 2 AND 2 <= 3)" in query

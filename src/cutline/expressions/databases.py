@@ -11,6 +11,7 @@ from sqlglot.optimizer.normalize_identifiers import normalize_identifiers
 from cutline.errors import ArgumentError
 from cutline.expressions.sql import ARITHMETIC_NODES, COMPARING_NODES, Node, number_in, with_chains_split
 
+_ORDERING = (exp.LT, exp.LTE, exp.GT, exp.GTE)
 _NAN = "CAST('NaN' AS DOUBLE)"
 _WITHOUT_NAN = f"NULLIF(CAST(:x AS DOUBLE), {_NAN})"
 # NEXTAFTER hides a Parquet file's bounds, which leave NaN out.
@@ -96,6 +97,10 @@ class DatabaseTable:
         nodes = sqlglot.parse(text, self.dialect)
         if len(nodes) != 1 or not isinstance(nodes[0], exp.Condition | exp.Alias):
             raise ArgumentError(f'"{text}" is not a single SQL expression.')
+        if self.dialect == "spark":  # sqlglot reads Spark's `a < x < b` as `(a < x) < b`.
+            for bracket in list(nodes[0].find_all(exp.Paren)):
+                if isinstance(bracket.this, _ORDERING) and isinstance(bracket.parent, _ORDERING):
+                    bracket.replace(bracket.this)
         return nodes[0]
 
     def _is_name(self, text: str) -> bool:

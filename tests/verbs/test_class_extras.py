@@ -518,3 +518,11 @@ def test_a_query_has_the_metrics_of_many_labels_at_a_threshold():
         for cut in (0.3, 0.5)
     ]
     assert values == pytest.approx([1, (1 + 2 / 3) / 2])
+
+
+@pytest.mark.parametrize(("lines", "message"), [("", "has no costs"), ("a,b,1\nb,a,about 2\n", '"about 2"')])
+def test_a_cost_file_says_what_is_wrong_with_it(tmp_path, lines, message):
+    (tmp_path / "costs.csv").write_text("actual,predicted,cost\n" + lines)
+    rows = pl.DataFrame({"label": ["a", "b"], "guess": ["b", "b"]})
+    with pytest.raises(cl.ArgumentError, match=message):
+        cl.summary(rows, classes="all", predicted="guess", cost_matrix=tmp_path / "costs.csv")

@@ -1,7 +1,6 @@
 """`--cost-matrix`: what it costs to predict each class for a case of each class."""
 
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -42,6 +41,8 @@ def read_cost_matrix(given: Costs, classes: ClassList) -> CostMatrix:
         if {ACTUAL, PREDICTED, _COST} <= set(table.columns)
         else _pairs_of_square(table, classes, origin)
     )
+    if pairs.is_empty():
+        raise ArgumentError(f"{origin} has no costs.")
 
     actual, predicted = (_places(pairs[side], classes, origin) for side in (ACTUAL, PREDICTED))
     is_repeated = pl.Series(actual * len(classes) + predicted).is_duplicated()
@@ -70,11 +71,17 @@ def _table(given: Costs, classes: ClassList) -> tuple[pl.DataFrame, str]:
         )
     # A file's columns of numbers come under such plain names.
     by_plain_name = {"_".join(name.casefold().split()): name for name in classes.names}
-    with suppress(ArgumentError):
+    error_as_pairs = None
+    try:
         table, origin = saved_table(given, _UNNAMED, (), numbers=[_COST])
         if {ACTUAL, PREDICTED} <= {name.casefold() for name in table.columns}:
             return table, origin
-    table, origin = saved_table(given, _UNNAMED, (), numbers=by_plain_name)
+    except ArgumentError as error:
+        error_as_pairs = error
+    try:
+        table, origin = saved_table(given, _UNNAMED, (), numbers=by_plain_name)
+    except ArgumentError as error:
+        raise error_as_pairs or error from None
     unknown = [name for name in table.columns if classes.place(name) < 0]
     return table.rename({name: by_plain_name[name] for name in unknown if name in by_plain_name}), origin
 

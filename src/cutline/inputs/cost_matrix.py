@@ -82,6 +82,8 @@ def _table(given: Costs, classes: ClassList) -> tuple[pl.DataFrame, str]:
         table, origin = saved_table(given, _UNNAMED, (), numbers=by_plain_name)
     except ArgumentError as error:
         raise error_as_pairs or error from None
+    if error_as_pairs and any(classes.place(name) < 0 for name in table.columns[1:]):
+        raise error_as_pairs  # It is no square table either.
     unknown = [name for name in table.columns if classes.place(name) < 0]
     return table.rename({name: by_plain_name[name] for name in unknown if name in by_plain_name}), origin
 

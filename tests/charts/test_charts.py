@@ -366,3 +366,10 @@ def test_a_choice_on_another_scale_is_not_marked():
         cl.charts.roc(cl.sweep(rows, thresholds="all"), threshold=choice)
     with pytest.raises(cl.ArgumentError, match="not dict"):
         cl.charts.roc(cl.sweep(rows), threshold={"a": 0.3})
+
+
+@pytest.mark.parametrize("rule", ["gt", "ge"])
+def test_one_models_choice_is_marked_beside_another_model(rule):
+    rows = pl.DataFrame({"label": [0, 0, 1, 1], "score": [0.1, 0.2, 0.3, 0.4], "other": [0.7, 0.8, 0.6, 0.9]})
+    sweep = cl.sweep(rows, score=["score", "other"], thresholds="all", rule=rule)
+    assert cl.charts.roc(sweep, threshold=cl.choose(rows, maximize="f1", rule=rule).collect()).to_dict()

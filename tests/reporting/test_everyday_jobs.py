@@ -278,3 +278,9 @@ def test_a_weekly_backtest_of_daily_queues():
 def test_a_file_url_gives_away_no_folder(tmp_path):
     ROWS.write_parquet(tmp_path / "scores.parquet")
     assert tmp_path.name not in cl.report((tmp_path / "scores.parquet").as_uri()).html
+
+
+def test_loads_of_many_classes_in_more_segments_than_are_shown():
+    rows = pets().with_columns(shop=pl.col("id") % 60, label=pl.when(pl.col("id") % 7 > 0).then("label"))
+    report = cl.report(rows, classes=PETS, by="shop", missing="drop", metrics="flag_rate")
+    assert "Classes: " in report.decision

@@ -307,3 +307,13 @@ def test_a_table_explained_against_itself_has_nothing_to_explain():
     result = cl.explain(rows, reference=rows, over="os", missing="estimate", metrics="precision").collect()
     assert result["value"].to_list() == pytest.approx(result["reference_value"].to_list())
     assert result["contribution"].to_list() == pytest.approx([0, 0])
+
+
+def test_a_total_over_many_small_segments_has_no_bias():
+    rng = np.random.default_rng(0)
+    score = 1 / (1 + np.exp(-rng.normal(-1.5, 1.8, 400_000)))
+    label = rng.random(len(score)) < score
+    rows = pl.DataFrame({"score": score, "label": label, "shop": np.arange(len(score)) % 1000})
+    some = rows.with_columns(label=pl.when(pl.Series(rng.random(len(score)) < 0.05)).then("label"))
+    result = cl.matrix(some, by="shop", totals=True, missing="estimate", metrics="prevalence").collect()
+    assert result["prevalence"][-1] == pytest.approx(label.mean(), abs=0.006)  # A standard error is 0.0028.

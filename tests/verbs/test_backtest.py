@@ -267,6 +267,9 @@ def test_weeks_with_no_labels_add_nothing_to_a_limit_on_false_alarms():
     )
     result = cl.backtest(rows, time="day", every="1w", missing="drop", maximize="recall", require="fp <= 35")
     assert result.collect()["fp"].to_list()[3:] == [35] * 3
+    goal = {"maximize": "recall", "require": ["flagged <= 77", "fp <= 1000"]}
+    result = cl.backtest(rows, time="day", every="1w", missing="drop", **goal)
+    assert result.collect()["flagged"].to_list()[1:] == [77] * 5
     result = cl.backtest(
         rows, time="day", every="1w", window="1w", missing="drop", maximize="recall", require="fp <= 35"
     )

@@ -480,6 +480,8 @@ def test_logits_are_monitored_as_their_probabilities_are():
         return result["psi", "estimated_precision"]
 
     assert_frame_equal(monitored(logits), monitored(probabilities), abs_tol=0.002)
+    with_stray = np.vstack([probabilities[:-1], [1.0001, 0, 0]])
+    assert_frame_equal(monitored(with_stray), monitored(probabilities), abs_tol=0.02, rel_tol=0.02)
 
 
 def test_a_square_cost_matrix_needs_names_for_its_rows(tmp_path):

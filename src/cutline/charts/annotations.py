@@ -80,7 +80,8 @@ def marked_thresholds(data: ChartData, threshold: float | Saved) -> pl.DataFrame
             f"{type(threshold).__name__}."
         )
     saved, _ = saved_table(threshold, "The choice", (), numbers=("threshold", *CELLS))
-    policy = read_choice(threshold).policy
+    choice = read_choice(threshold)
+    policy = choice.policy
     if "model" in policy.names and "model" not in data.keys and policy.table["model"].n_unique() == 1:
         policy = replace(policy, table=policy.table.drop("model"))
     if lacking := [name for name in policy.names if name not in data.keys]:
@@ -89,7 +90,10 @@ def marked_thresholds(data: ChartData, threshold: float | Saved) -> pl.DataFrame
         )
     rows = policy.rows_for(curves.select(map(column, data.keys or CURVE)))
     marks = curves.select(*CURVE, threshold=policy.table["threshold"].gather(rows)).drop_nulls()
-    if {"threshold", *CELLS} <= set(saved.columns) & set(data.frame.columns):
+    is_plain = (
+        policy.rule in (None, "gt") and not choice.settings.scale and "rank" not in choice.settings.options
+    )
+    if not is_plain and {"threshold", *CELLS} <= set(saved.columns) & set(data.frame.columns):
         _check_same_flags(
             data.frame, marks, saved.select(pl.col("threshold", *CELLS).cast(pl.Float64, strict=False))
         )
@@ -113,7 +117,8 @@ def _check_same_flags(sweep: pl.DataFrame, marks: pl.DataFrame, choice: pl.DataF
     is_between = pl.col("flagged").is_between(
         pl.min_horizontal("below", "above") - slack, pl.max_horizontal("below", "above") + slack
     )
-    agreeing = both.drop_nulls().group_by(CURVE).agg(is_between.any().alias("agrees"))
+    # One model of a segment is enough, since the others may be there only to be compared with it.
+    agreeing = both.drop_nulls().group_by(SEGMENT).agg(is_between.any().alias("agrees"))
     if not agreeing["agrees"].all():
         raise ArgumentError(
             "At its threshold, the choice flags other rows than the sweep does. Sweep with the same rule, "

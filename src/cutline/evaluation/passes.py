@@ -217,6 +217,8 @@ class Evaluation:
 
         def all_rows() -> Evaluation:
             whole = root.all_rows()
+            if by_class is not None:
+                whole.by_class(True).rows(CASES)
             return whole.only(~np.isnan(positions(whole.groups().keys, keys))).root
 
         subset = root.of_rows(rows.only(kept), by_class, cache(all_rows))

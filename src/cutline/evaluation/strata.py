@@ -98,6 +98,7 @@ def _ranges_of_scores(predictions: BoundPredictions) -> Strata:
     is_recent = keys[_IS_RECENT].to_numpy() if _IS_RECENT in keys else np.zeros(len(sums.groups), bool)
     model = sums.groups.merged([name for name in ("model", _IS_RECENT) if name in keys])[1][group]
     has_two_scores = predictions.hard or len(np.unique(bin)) <= 2
+    is_alone = len(np.unique(model)) == len(sums.groups)
     rates = _rates_over_segments(model, bin, rows, labelled)
 
     starts = []
@@ -117,7 +118,9 @@ def _ranges_of_scores(predictions: BoundPredictions) -> Strata:
             gap = gap or thinly_labelled_range(rates[span], rows[span], labelled[span])
             given = starts_of_steps(rates[span], labelled[span])
         if gap is None:
-            starts.append(first + range_starts(score[span], rows[span], labelled[span], given))
+            starts.append(
+                first + range_starts(score[span], rows[span], labelled[span], given, is_alone=is_alone)
+            )
             continue
         starts.append(np.array([first]))
         is_unknown[group[first]] = True

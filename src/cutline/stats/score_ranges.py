@@ -10,7 +10,9 @@ import numpy as np
 
 from cutline.metrics.record import Array
 
-_FEWEST_LABELS = 5  # In a range that is split off only for its scores. Fewer, where labels are very few.
+# In a range that is split off only for its scores: the labels that it has, or that it can expect.
+_FEWEST_LABELS = 5
+_EXPECTED_LABELS = 10
 _MOST_RANGES = 128
 _FAR_RATE = 2  # From this ratio of two ranges' rates, every segment keeps them apart.
 _MOST_GUESSED = 0.25  # Of a segment's rows, the share for which labels picked at a far rate may stand.
@@ -88,9 +90,12 @@ def thinly_labelled_range(rates: Array, rows: Array, labelled: Array) -> tuple[i
     return int(run[0]), int(run[-1])
 
 
-def range_starts(score: Array, rows: Array, labelled: Array, given: Array) -> Array:
+def range_starts(score: Array, rows: Array, labelled: Array, given: Array, *, is_alone: bool) -> Array:
     """The first bin of each range. The `given` ones are split where the share with a label changes, and then
     for as long as their rows' scores differ by enough to pay for one more.
+
+    A group that `is_alone` has no others to show how its labels were picked, so its ranges follow them
+    closely. That brings a slight bias, which would add up over many groups.
     """
     # A few extreme scores would get all the ranges.
     ends = np.quantile(score, [0.001, 0.999], weights=rows, method="inverted_cdf")
@@ -99,7 +104,7 @@ def range_starts(score: Array, rows: Array, labelled: Array, given: Array) -> Ar
     score = score - np.average(score, weights=rows)
     # One more range adds about 1 / labels to the variance, since its size is then one more thing to go by.
     least_gain = (rows * np.square(score)).sum() / labelled.sum() / 2
-    fewest = np.clip(labelled.sum() // _FEWEST_LABELS, 2, _FEWEST_LABELS)
+    fewest = np.clip(labelled.sum() // _FEWEST_LABELS, 2, _FEWEST_LABELS) if is_alone else None
 
     starts = given.tolist()
     pending = list(pairwise([*starts, len(rows)]))
@@ -131,11 +136,17 @@ def _change_of_rate(rows: Array, labelled: Array) -> int | None:
 
 
 def _most_telling_split(
-    score: Array, rows: Array, labelled: Array, least_gain: float, fewest: int
+    score: Array, rows: Array, labelled: Array, least_gain: float, fewest: int | None
 ) -> int | None:
+    """With the `fewest` labels on either side or, if that is None, where enough are to be expected."""
     apart = (np.square(_sides(rows * score)) / _sides(rows)).sum(axis=0)
     gain = apart - (rows * score).sum() ** 2 / rows.sum()
-    return _best(np.where(_sides(labelled).min(axis=0) >= fewest, gain, 0), least_gain)
+    labels = _sides(labelled).min(axis=0)
+    if fewest is not None:
+        return _best(np.where(labels >= fewest, gain, 0), least_gain)
+    expected = _sides(rows).min(axis=0) * labelled.sum() / rows.sum()
+    split = _best(np.where(expected >= _EXPECTED_LABELS, gain, 0), least_gain)
+    return split if split and labels[split - 1] > 1 else None
 
 
 def _best(merits: Array, least: float) -> int | None:

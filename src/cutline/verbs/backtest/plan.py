@@ -119,19 +119,17 @@ class BacktestPlan:
     def is_on_counts(self) -> bool:
         return any(map(is_on_count, self.choice.conditions))
 
-    @property
-    def limits_labelled_rows(self) -> bool:
-        """Whether a limit is on a count such as fp, to which a period with no labels adds nothing."""
-        on_counts = filter(is_on_count, self.choice.conditions)
-        return not all(condition.test.is_load for condition in on_counts)
+    def choice_on(self, periods: float, labelled_periods: float) -> ChoicePlan:
+        """For a window of so many periods, whose counts must meet the conditions on average.
 
-    def choice_on(self, periods: float) -> ChoicePlan:
-        """For a window of so many periods, whose counts must meet the conditions on average."""
+        A period with no labels adds nothing to a count such as fp.
+        """
         choice = replace(self.choice, metrics=[])
         catalog = threshold_metrics(self.predictions, self.policy)
 
         def for_window(condition: Condition) -> Condition:
-            return averaged_over(condition, periods, catalog) if is_on_count(condition) else condition
+            length = periods if condition.test.is_load else labelled_periods
+            return averaged_over(condition, length, catalog) if is_on_count(condition) else condition
 
         goal = replace(choice.goal, conditions=list(map(for_window, choice.goal.conditions)))
         if choice.in_total is None:

@@ -77,12 +77,12 @@ def _blocks(
 def _in_windows(plan: BacktestPlan, history: History) -> Iterator[tuple[Evaluation, ChoicePlan]]:
     """The rows of the windows, each with its goal. A limit on a count grows with the window's length."""
     if not plan.is_on_counts:
-        yield from ((rows, plan.choice_on(1)) for rows in _blocks(plan, history, history.windows))
+        yield from ((rows, plan.choice_on(1, 1)) for rows in _blocks(plan, history, history.windows))
         return
     for rows in _blocks(plan, history, history.windows, history.window_lengths):
         lengths = history.running_lengths(rows.groups().keys)
-        for length in np.unique(lengths).tolist():
-            yield rows.only(lengths == length), plan.choice_on(length)
+        for pair in np.unique(lengths, axis=0):
+            yield rows.only((lengths == pair).all(axis=1)), plan.choice_on(*pair.tolist())
 
 
 def _choices(plan: BacktestPlan, searches: Iterable[tuple[Evaluation, ChoicePlan]]) -> pl.DataFrame:

@@ -146,33 +146,44 @@ class History:
     def running_lengths(self, keys: pl.DataFrame) -> Array:
         """For groups of the `windows`: the same, less the periods in which their series was not running.
 
-        A model may start late, and a shop may close on Sundays. Those periods have no part of a budget.
+        A model may start late, and a shop may close on Sundays. Those periods have no part of a budget. Each
+        group has two lengths, of which the second leaves out the periods with no labels too.
         """
-        series_keys, running, shares = self._running
-        series = np.broadcast_to(positions(keys, series_keys), len(keys)).astype(np.int64)
+        series = np.broadcast_to(positions(keys, self._budgeted[0].keys), len(keys)).astype(np.int64)
         places = self._window_places[:, positions(keys, self.periods.periods.to_frame()).astype(np.intp)]
         part, whole = np.modf(places)
         cell = series * len(self._edges) + whole.astype(np.int64)
-        before = np.append(0, np.cumsum(shares))
-        until_start, until_end = (before[np.searchsorted(running, cell + step)] for step in (0, 1))
-        start, end = until_start + part * (until_end - until_start)
-        return np.asarray(np.round(end - start, 9))
+        lengths = []
+        for cells in self._running:
+            running = (cells["series"] * len(self._edges) + cells["period"]).to_numpy()
+            before = np.append(0, cells["share"].cum_sum())
+            until_start, until_end = (before[np.searchsorted(running, cell + step)] for step in (0, 1))
+            start, end = until_start + part * (until_end - until_start)
+            lengths.append(end - start)
+        return np.round(np.column_stack(lengths), 9)
 
     @cached_property
-    def _running(self) -> tuple[pl.DataFrame, Array, Array]:
-        """The keys of each series; their running periods, as series × edges + period; and the shares."""
+    def _budgeted(self) -> tuple[Groups, Array]:
+        """The series that have a budget of their own, and each group's number among them."""
         keys = self._plan.predictions.keys
         names = keys.model_names if self._plan.ties_segments else keys.names
-        merged, series = self._groups.merged([name for name in names if name != self._name])
-        rows = np.bincount(self._data.group, self._data.summand("rows"), len(self._groups))
-        if not self._plan.limits_labelled_rows:
-            rows = self._groups.sizes(rows)[SEEN].to_numpy()
+        return self._groups.merged([name for name in names if name != self._name])
+
+    @cached_property
+    def _running(self) -> list[pl.DataFrame]:
+        """The `_shares_of_periods`, by all rows and by the labelled ones."""
+        every = self._plan.period.every
+        assert every is not None
+        merged, series = self._budgeted
         period_of_step = self._in_periods(self._moments(self.steps).to_numpy()).astype(np.int64)
         period = np.append(period_of_step, -1)[self._step_of_group]
-        cells = pl.DataFrame({"series": series.astype(np.int64), "period": period, "rows": rows})
-        cells = _shares_of_periods(cells.filter(pl.col("period") >= 0, pl.col("rows") > 0), len(merged))
-        running = cells["series"] * len(self._edges) + cells["period"]
-        return merged.keys, running.to_numpy(), cells["share"].to_numpy()
+        labelled = np.bincount(self._data.group, self._data.summand("rows"), len(self._groups))
+        shares = []
+        for rows in (self._groups.sizes(labelled)[SEEN], labelled):
+            cells = pl.DataFrame({"series": series.astype(np.int64), "period": period, "rows": rows})
+            cells = cells.filter(pl.col("period") >= 0, pl.col("rows") > 0)
+            shares.append(_shares_of_periods(cells, len(merged), has_parts=not _is_a_day_or_less(every)))
+        return shares
 
     def _first_moment(self) -> np.datetime64:
         """The start of the first step or, where a step has many days, of the first day with rows."""
@@ -180,7 +191,7 @@ class History:
         predictions = self._evaluation.predictions
         step = self._plan.step
         assert step.role is not None and step.every is not None
-        if is_within_day(step.every) or step.every == "1d":
+        if _is_a_day_or_less(step.every):
             return first_step
         earliest, _ = time_span(predictions.table, step.role.uncut, predictions.where)
         zone = getattr(predictions.table.parts[0].dtype(step.role.uncut), "time_zone", None)
@@ -275,7 +286,11 @@ class History:
         return (np.cumsum(is_first) - 1)[first_row], data[np.flatnonzero(is_first)]
 
 
-def _shares_of_periods(cells: pl.DataFrame, series_count: int) -> pl.DataFrame:
+def _is_a_day_or_less(every: str) -> bool:
+    return is_within_day(every) or every == "1d"
+
+
+def _shares_of_periods(cells: pl.DataFrame, series_count: int, *, has_parts: bool) -> pl.DataFrame:
     """From the `rows` by `series` and `period`, the `share` of each period for which each series ran.
 
     A series of few rows lacks some periods by chance, so it counts as running whenever any does.
@@ -286,7 +301,7 @@ def _shares_of_periods(cells: pl.DataFrame, series_count: int) -> pl.DataFrame:
     has_resumed = pl.col("period").diff().over("series").fill_null(pl.col("period") + 1) > 1
     share = pl.col("rows") / pl.median("rows").over("series")
     cells = cells.with_columns(
-        share=pl.when(has_resumed, share < _PART_OF_USUAL).then(share).otherwise(1.0),
+        share=pl.when(has_resumed & has_parts, share < _PART_OF_USUAL).then(share).otherwise(1.0),
         is_rare=pl.mean("rows").over("series") < _FEW_ROWS,
     )
     common = cells.filter(~pl.col("is_rare")).select("series", "period", "share")

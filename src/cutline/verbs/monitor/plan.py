@@ -82,6 +82,7 @@ _RESERVED = (
     *ALERT_COLUMNS,
     *GATE_COLUMNS,
 )
+_STRAY_SCORES = 0.1  # With up to this share of the cases outside [0, 1], scores are still probabilities.
 _ENOUGH_LABELS = 30  # In a period, for a gate to insist that they are compared with something.
 
 
@@ -184,8 +185,8 @@ class Monitor:
         """At the top class. A first look tells logits from probabilities, as no single case can."""
         if predictions.many is None or not self.watch.at_top_class:
             return predictions
-        (sums,) = Evaluation(replace(predictions, delay=None).by(()).quietly()).sums(CountSpec())
-        are_logits = sums.groups.frame[OUTSIDE_0_1].sum() > 0
+        (sums,) = Evaluation(replace(predictions, delay=None).by(()).quietly()).sums(CountSpec((), ("rows",)))
+        are_logits = sums.groups.frame[OUTSIDE_0_1].sum() > _STRAY_SCORES * sums.array("rows").sum()
         many = replace(predictions.many, sets_top_apart="logits" if are_logits else "probabilities")
         return replace(predictions, many=many)
 

@@ -29,6 +29,10 @@ def quoted_name(name: str) -> Node:
     return exp.to_identifier(name, quoted=True)
 
 
+def date_trunc(unit: str, time: Node) -> Node:
+    return exp.Anonymous(this="DATE_TRUNC", expressions=[exp.convert(unit), time])
+
+
 @dataclass(frozen=True)
 class DatabaseTable:
     """Its types are unknown, so where a convention depends on a type, the translation asks the database."""
@@ -91,7 +95,7 @@ class DatabaseTable:
 
     def period_start(self, time: Node, unit: str) -> Node:
         """The first day of the day, week, month, quarter or year that holds the time."""
-        return exp.cast(exp.Anonymous(this="DATE_TRUNC", expressions=[exp.convert(unit), time]), "date")
+        return exp.cast(date_trunc(unit, time), "date")
 
     def _parse(self, text: str) -> Node:
         nodes = sqlglot.parse(text, self.dialect)

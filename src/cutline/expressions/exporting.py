@@ -16,7 +16,7 @@ from sqlglot import exp
 
 from cutline.errors import ArgumentError, listing, shortened
 from cutline.expressions.arithmetic import on_rows
-from cutline.expressions.databases import DatabaseTable, quoted_name, template
+from cutline.expressions.databases import DatabaseTable, date_trunc, quoted_name, template
 from cutline.expressions.sql import (
     VERBATIM,
     Node,
@@ -279,7 +279,7 @@ class Exporter:
             )
         if call := truncation(node):
             unit, time = call
-            start = exp.Anonymous(this="DATE_TRUNC", expressions=[exp.convert(unit), self._value(time)])
+            start = date_trunc(unit, self._value(time))
             return exp.cast(start, "date") if dtype == pl.Date else start
         name = node.name.removeprefix(VERBATIM).lower() if isinstance(node, exp.Anonymous) else ""
         arguments = node.expressions

@@ -18,7 +18,7 @@ from cutline.reporting.sections import groups, models, operations
 from cutline.reporting.sections.decision import decision
 from cutline.reporting.sections.explorer import explorer
 from cutline.reporting.sections.opening import opening
-from cutline.reporting.sections.provenance import call_of, discreetly, provenance
+from cutline.reporting.sections.provenance import call_of, discreetly, private_texts, provenance
 
 
 def render(plan: ReportPlan, predictions: Input, options: Mapping[str, Any]) -> tuple[str, str, bool]:
@@ -51,6 +51,7 @@ def page_of(report: ReportData, call: Mapping[str, Any]) -> tuple[str, str]:
         "mistakes": models.mistakes(report, page),
         "read": provenance(report, page, call),
     }
+    private = private_texts(call, is_redacted=report.plan.options["redact"])
     html = page.render(
         "page.html",
         title=report.plan.options["title"],
@@ -59,9 +60,7 @@ def page_of(report: ReportData, call: Mapping[str, Any]) -> tuple[str, str]:
         segment_count=report.segments.total if report.segments else None,
         has_calibration=report.calibration is not None,
         sections={
-            name: discreetly(content, report, call)
-            for name, content in sections.items()
-            if content is not None
+            name: discreetly(content, private) for name, content in sections.items() if content is not None
         },
         figures=_packed({"explorer": page.explorer, "charts": page.charts, "tables": page.tables}),
         style_sheet=style_sheet(),

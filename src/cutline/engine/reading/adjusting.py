@@ -142,9 +142,8 @@ class Adjuster:
         if strata.weights is None:
             return batch
         weights = strata.weights[stratum]
-        if (
-            self._predictions.keeps_unlabelled
-        ):  # In a load each row stands for itself, and lies in no stratum.
+        # In a load each row stands for itself, and lies in no stratum.
+        if self._predictions.keeps_unlabelled:
             return batch.with_extras(**{STANDS_FOR: weights, BY_STRATUM: np.zeros(len(batch), np.float32)})
         return batch.reweighted(weights)[np.flatnonzero(weights)]
 

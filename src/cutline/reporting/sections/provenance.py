@@ -30,14 +30,7 @@ _IN_MEMORY = "<from Python>"  # In the command, for a value that cannot be typed
 _REDACTED = "(left out)"
 _PATH_OPTIONS = ("source", "labels", "reference", "threshold", "recalibration", "cost_matrix")
 # The flags that take no value.
-_SWITCHES = (
-    "totals",
-    "top_class",
-    "one_hot",
-    "fairness",
-    "review",
-    "redact",
-)
+_SWITCHES = ("totals", "top_class", "one_hot", "fairness", "review", "redact")
 
 
 def provenance(report: ReportData, page: PageBuilder, call: Mapping[str, Any]) -> Markup:
@@ -83,15 +76,15 @@ def _name(role: Role | None) -> str | None:
     return None if role is None else role.name
 
 
-def discreetly(content: Markup, report: ReportData, given: Mapping[str, Any]) -> Markup:
-    """A section without the folders of this machine and, under `redact`, without files' names and filters.
+def private_texts(call: Mapping[str, Any], *, is_redacted: bool) -> dict[str, str]:
+    """What stands in for the folders of this machine and, if redacted, for files' names and filters."""
 
-    Messages quote those too, so they are taken out of the finished text.
-    """
+    def given(name: str) -> list[str]:
+        return [] if call.get(name) is None else _arguments(call[name], name)
+
     replacements = {}
-    is_redacted = report.plan.options["redact"]
     for name in _PATH_OPTIONS:
-        for text in _arguments(given.get(name), name) if given.get(name) is not None else ():
+        for text in given(name):
             path = Path(text)
             if is_redacted and (path.is_absolute() or path.exists() or "://" in text or "*" in text):
                 replacements[text] = _REDACTED
@@ -103,11 +96,15 @@ def discreetly(content: Markup, report: ReportData, given: Mapping[str, Any]) ->
                     replacements[f"{folder}{os.sep}"] = ""
     if is_redacted:
         for name in ("where", "holdout", "reference"):
-            texts = _arguments(given[name], name) if given.get(name) is not None else []
-            replacements |= dict.fromkeys(texts, _REDACTED)
-    for text in sorted(replacements, key=len, reverse=True):
-        if not text.isidentifier():  # A bare name gives nothing away, and could be any word of the page.
-            content = content.replace(escape(text), replacements[text])
+            replacements |= dict.fromkeys(given(name), _REDACTED)
+    # A bare name gives nothing away, and could be any word of the page.
+    return {text: stand_in for text, stand_in in replacements.items() if not text.isidentifier()}
+
+
+def discreetly(content: Markup, private: Mapping[str, str]) -> Markup:
+    """A section without the `private_texts`. Messages quote those too, so they leave the finished text."""
+    for text in sorted(private, key=len, reverse=True):
+        content = content.replace(escape(text), private[text])
     return content
 
 

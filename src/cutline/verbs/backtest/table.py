@@ -140,27 +140,23 @@ def _judged(plan: BacktestPlan, periods: Evaluation, chosen: pl.DataFrame) -> pl
     )
 
 
-def _totals_by_period(plan: BacktestPlan, table: pl.DataFrame) -> pl.DataFrame:
-    """Each model's counts in each period, over the segments that have a threshold."""
+def _unmet_in_total(plan: BacktestPlan, table: pl.DataFrame, has_threshold: pl.Series) -> pl.Series:
+    """For each row, why its model breaks the total condition in that period."""
     in_total = plan.choice.in_total
     assert in_total is not None
     period = plan.period.name
     keys = plan.predictions.keys
+    names = [*keys.model_names, period]
     # Within one period, the segments are those that the condition is about.
     segments = plan.predictions.by([name for name in keys.names if name != period])
-    totals = [table[[*keys.model_names, period]].clear().with_columns(unmet=pl.lit(None, pl.String))]
-    for rows in table.drop_nulls("threshold").partition_by(period):
+    verdicts = [table[names].clear().with_columns(unmet=pl.lit(None, pl.String))]
+    for rows in table.filter(has_threshold).partition_by(period):
         models = in_total.model_counts(segments, rows)
         start = pl.lit(rows[period].head(1)).first().alias(period)
-        totals.append(models.with_columns(start, unmet=unmet([in_total.condition], models)))
-    return pl.concat(totals, how="diagonal_relaxed")
-
-
-def _unmet_in_total(plan: BacktestPlan, table: pl.DataFrame, has_threshold: pl.Series) -> pl.Series:
-    """For each row, why its model breaks the total condition in that period."""
-    names = [*plan.predictions.keys.model_names, plan.period.name]
-    totals = _totals_by_period(plan, table.filter(has_threshold))
-    return joined_by(table[names], totals, names, ["unmet"])["unmet"] + " in total"
+        models = models.with_columns(start, unmet=unmet([in_total.condition], models))
+        verdicts.append(models[[*names, "unmet"]])
+    verdict = joined_by(table[names], pl.concat(verdicts, how="vertical_relaxed"), names, ["unmet"])
+    return verdict["unmet"] + " in total"
 
 
 def _with_finality(plan: BacktestPlan, evaluation: Evaluation, table: pl.DataFrame) -> pl.DataFrame:

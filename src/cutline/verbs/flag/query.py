@@ -11,7 +11,7 @@ from sqlglot import exp
 
 from cutline.columns import ROUNDING
 from cutline.errors import ArgumentError
-from cutline.expressions.databases import DatabaseTable, template
+from cutline.expressions.databases import DatabaseTable, date_trunc, template
 from cutline.expressions.exporting import Exporter, constant, double
 from cutline.expressions.sql import Node
 from cutline.inputs.keys import Key, band_names
@@ -273,7 +273,7 @@ class Query:
             time = exp.Anonymous(this="CONVERT_TIMEZONE", expressions=[exp.convert(zone), time])
         elif zone and key.every != "1m" and self.dialect != "spark":
             time = exp.Anonymous(this="TIMEZONE", expressions=[exp.convert(zone), time])
-        return exp.Anonymous(this="DATE_TRUNC", expressions=[exp.convert(_UNITS[key.every]), time])
+        return date_trunc(_UNITS[key.every], time)
 
 
 def _as_probability(score: Node) -> Node:

@@ -213,13 +213,13 @@ class QueryTables:
         """What to do about each metric that the query names, but that needs an option first."""
         columns = {name for table in self._named for name in schemas.get(table, [])}
         hints = dict(self._threshold_catalog.hints)
-        needs = (
-            "rows with one score each",
-            spell("--threshold"),
-            "one predicted class for each row",
-            spell("--reference"),
-        )
-        for name, need in zip(_FURTHER_TABLES, needs, strict=True):
+        needs = {
+            "decisions": "rows with one score each",
+            "matrix": spell("--threshold"),
+            "confusion": "one predicted class for each row",
+            "monitor": spell("--reference"),
+        }
+        for name, need in needs.items():
             if name not in self._available:
                 hints[name] = f"The table {name} needs {need}."
         if "decisions" in self._named:

@@ -219,6 +219,13 @@ def test_a_page_does_not_give_away_folders_or_filters(visit, tmp_path):
         assert not any(text in page.content() for text in ("scores.parquet", "board only", "Oslo"))
 
 
+def test_a_long_condition_is_redacted_too():
+    reference = " AND ".join(["code <> 'Atlantis'"] * 20 + [f"day <= '{ROWS['day'].sort()[len(ROWS) // 2]}'"])
+    options = {"time": "day", "every": "1w", "threshold": 0.3, "reference": reference}
+    assert "Atlantis" in cl.report(ROWS, **options).html
+    assert "Atlantis" not in cl.report(ROWS, redact=True, **options).html
+
+
 def test_a_goal_and_a_time_bring_a_backtest(visit):
     goal = {"time": "day", "every": "1w", "maximize": "precision", "require": "recall >= 0.7"}
     held = cl.backtest(ROWS, **goal).collect()["held"]

@@ -86,7 +86,8 @@ def private_texts(call: Mapping[str, Any], *, is_redacted: bool) -> dict[str, st
     for name in _PATH_OPTIONS:
         for text in given(name):
             path = Path(text)
-            if is_redacted and (path.is_absolute() or path.exists() or "://" in text or "*" in text):
+            exists = os.access(text, os.F_OK)  # `Path.exists` raises an error for SQL too long to be a name.
+            if is_redacted and (path.is_absolute() or exists or "://" in text or "*" in text):
                 replacements[text] = _REDACTED
             elif text.startswith(("file://", "..")):
                 replacements[text] = path.relative_to(_folder_of(path)).as_posix()
